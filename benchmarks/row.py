@@ -1,0 +1,87 @@
+"""A row of the benchmark, and how one process measures it."""
+
+import contextlib
+import gc
+import time
+import timeit
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass
+class Row:
+    """`statement` is timed after `setup` has run; both see `torch`, `np` and `data`.
+
+    The statement's first value (or `check`'s, afterwards) must agree between the libraries.
+    `setup` is source text, or a function from the library to the statement's further names.
+    """
+
+    group: str
+    statement: str
+    setup: object = ""
+    name: str = ""
+    check: str = ""
+    tolerance: float = 1e-3
+
+    @property
+    def title(self):
+        return self.name or self.statement
+
+
+def rows(group, setup, statements, label=""):
+    """A row for each line of `statements`."""
+    lines = [line.strip() for line in statements.strip().splitlines()]
+    return [Row(group, line, setup, f"{line}  [{label}]" if label else "") for line in lines]
+
+
+def _digest(value):
+    """A few numbers that depend on a result's shape, on its values and on their order."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (tuple, list)):
+        return [number for part in value[:16] for number in _digest(part)]
+    if hasattr(value, "detach"):
+        value = (value.coalesce().values() if value.is_sparse else value).detach()
+        value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
+    if not isinstance(value, (np.ndarray, int, float)):
+        return []
+    array = np.asarray(value)
+    flat = np.nan_to_num(np.abs(array.reshape(-1)[:: array.size // 100_003 + 1]).astype(float))
+    return [*array.shape, float(flat.sum()), float(flat @ np.linspace(0, 1, flat.size))]
+
+
+def _resident(field):
+    status = Path("/proc/self/status")
+    lines = status.read_text().splitlines() if status.exists() else []
+    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
+
+
+def measure(row, torch, seconds):
+    """The best time of a call, the peak extra memory of the first, and a digest of its result."""
+    rng = np.random.default_rng(0)
+
+    def data(*shape, dtype="float32", low=-1, high=1):
+        values = rng.random(shape, np.float32) * (high - low) + low
+        return torch.from_numpy(np.asarray(values)).to(getattr(torch, dtype), copy=True)
+
+    torch.manual_seed(0)
+    names = {"torch": torch, "np": np, "data": data}
+    if callable(row.setup):
+        names |= row.setup(torch)
+    else:
+        exec(row.setup, names)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
+    before = _resident("VmRSS")
+    result = (exec if row.check else eval)(row.statement, names)
+    peak = _resident("VmHWM") - before
+    digest = _digest(eval(row.check, names) if row.check else result)
+    del result
+    timer = timeit.Timer(row.statement, gc.enable, globals=names)
+    number = max(int(0.004 / timer.timeit(1) + 0.5), 1)
+    best, deadline = float("inf"), time.perf_counter() + seconds
+    while time.perf_counter() < deadline:
+        best = min(best, timer.timeit(number) / number)
+    return {"seconds": best, "peak": peak, "digest": digest}

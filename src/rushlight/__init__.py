@@ -1,0 +1,52 @@
+"""PyTorch's tensor system in Python: `import rushlight as torch`."""
+
+from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from rushlight import autograd, ops
+from rushlight.autograd.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from rushlight.core import dtypes as _dtypes
+from rushlight.core.devices import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    device,
+    layout,
+    memory_format,
+    preserve_format,
+    sparse_coo,
+    strided,
+)
+from rushlight.core.dtypes import dtype, get_default_dtype, set_default_dtype
+from rushlight.core.promotion import can_cast, promote_types
+from rushlight.core.shapes import Size
+from rushlight.core.tensor import Tensor
+from rushlight.ops.registry import FUNCTIONS as _FUNCTIONS
+from rushlight.settings import (
+    get_default_device,
+    get_num_threads,
+    set_default_device,
+    set_num_threads,
+)
+
+newaxis = None
+
+
+def __getattr__(name: str) -> _Any:
+    """Subpackages such as `nn` load when they are first named."""
+    if name.isidentifier() and not name.startswith("__") and _find_spec(f"{__name__}.{name}"):
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+# Last, because some of these names hide builtins. `__init__.pyi` lists them for type checkers.
+globals().update(_dtypes.BY_NAME | _dtypes.ALIASES | _FUNCTIONS)

@@ -1,0 +1,301 @@
+"""Walks the graph backward. Nodes run latest first, which puts each after all its consumers."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from heapq import heappop, heappush
+from sys import getrefcount
+from typing import Any
+
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import AccumulateGrad, Gradients, Node
+from rushlight.autograd.recording import node_of
+from rushlight.backends import empty
+from rushlight.core.plans import planner
+from rushlight.core.spec import Spec
+from rushlight.core.storage import OWNED
+from rushlight.core.tensor import Tensor, alias
+
+Tensors = Tensor | Iterable[Any]
+
+_accumulating = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_accumulating.acquire,
+        after_in_parent=_accumulating.release,
+        after_in_child=_accumulating.release,
+    )
+
+
+def _conformed(grad: Tensor, spec: Spec) -> Tensor:
+    """Undo broadcasting and promotion."""
+    if grad._spec.shape != spec.shape:
+        grad = grad.sum_to_size(spec.shape)
+    if grad._spec.dtype is not spec.dtype or grad._spec.device is not spec.device:
+        if grad._spec.dtype.is_complex and not spec.dtype.is_complex:
+            grad = grad.real
+        grad = grad.to(spec.device, spec.dtype)
+    return grad
+
+
+@planner
+def _grad_spec(spec: Spec) -> Spec:
+    return spec if spec.is_dense and not spec.first else spec.fresh()
+
+
+def _add_to_grad(tensor: Tensor, arrivals: list[Tensor]) -> None:
+    """The gradient comes in a list, so that taking it out leaves no stray reference to it."""
+    grad = arrivals.pop()
+    with _accumulating:
+        if tensor._grad is not None:
+            tensor._grad = tensor._grad + grad if mode.enabled else tensor._grad.add_(grad)
+            return
+        spec = _grad_spec(tensor._spec)
+        if not mode.enabled and grad._spec is spec:
+            grad = alias(grad)
+            # Memory that nothing else can reach is kept rather than copied. Each count includes
+            # the argument of `getrefcount`.
+            alone = getrefcount(grad._storage) == 2 == getrefcount(grad._storage.owner)
+            if alone and grad._storage.access == OWNED and grad._storage.nbytes == spec.nbytes:
+                tensor._grad = grad
+                return
+        tensor._grad = empty(spec).copy_(grad)
+
+
+def _replaced(old: Any, new: Any) -> Any:
+    if new is None:
+        return old
+    if not isinstance(new, Tensor):
+        raise TypeError(f"a gradient hook must return a tensor or None, not {type(new).__name__}")
+    if old is not None and (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device):
+        raise RuntimeError(f"a hook has changed a gradient from {old._spec} to {new._spec}")
+    return new
+
+
+def _listed(grad: Any) -> tuple[Any, ...]:
+    return tuple(map(grad.get, range(max(grad) + 1))) if isinstance(grad, Gradients) else (grad,)
+
+
+def _hooked_gradient(node: Node, grad: Any) -> Any:
+    assert node.hooks is not None
+    for hook in list(node.hooks.on_gradient.values()):
+        grad = _replaced(grad, hook(grad))
+    retainer = node.hooks.retainer() if node.hooks.retainer else None
+    if retainer is not None:
+        _add_to_grad(retainer, [grad])
+    return grad
+
+
+def _run_prehooks(node: Node, grad: Any) -> Any:
+    assert node.hooks is not None
+    for hook in list(node.hooks.before.values()):
+        listed = _listed(grad)
+        grads = [*map(_replaced, listed, hook(listed) or listed)]
+        present = ((at, each) for at, each in enumerate(grads) if each is not None)
+        grad = grads[0] if node.spec else Gradients(present)
+    return grad
+
+
+def _run_posthooks(node: Node, grads: Sequence[Any], grad: Any) -> Sequence[Any]:
+    assert node.hooks is not None
+    for hook in list(node.hooks.after.values()):
+        grads = hook(tuple(grads), _listed(grad)) or grads
+    return grads
+
+
+def _finish_leaf(node: AccumulateGrad, arrivals: list[Tensor]) -> None:
+    leaf = node.leaf()
+    if leaf is None or leaf._node is None:
+        return
+    if node.hooks is None:
+        _add_to_grad(leaf, arrivals)
+        return
+    grad = _run_prehooks(node, arrivals.pop())
+    _add_to_grad(leaf, [grad])
+    for hook in list(node.hooks.accumulated.values()):
+        hook(leaf)
+    _run_posthooks(node, (), grad)
+
+
+def check_saved(node: Node) -> bool:
+    """Raise unless the node's saved tensors are as it left them; returns whether it has any."""
+    if node.saved is None:
+        raise RuntimeError(
+            f"Trying to backward through the graph a second time, but {node.name()} has freed its "
+            "saved tensors; pass retain_graph=True to the earlier call"
+        )
+    holds_tensors = False
+    for value in node.saved:
+        if isinstance(value, Tensor):
+            holds_tensors = True
+            if value._storage.written_at > node.order:
+                raise RuntimeError(
+                    f"a {value._spec} tensor that {node.name()} needs for gradient computation has "
+                    "been modified by an inplace operation"
+                )
+    return holds_tensors
+
+
+def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
+    """The nodes from which some target can be reached by one edge or more."""
+    seen, waiting = set(roots), list(roots)
+    while waiting:
+        for edge in waiting.pop().edges:
+            if edge is not None and edge not in seen:
+                seen.add(edge)
+                waiting.append(edge)
+    leading: set[Node] = set()
+    for node in sorted(seen, key=lambda node: node.order):
+        if any(edge in leading or edge in targets for edge in node.edges):
+            leading.add(node)
+    return leading
+
+
+def _propagate(pending: dict[Node, Any], retain: bool, targets: set[Node] | None) -> None:
+    """Run the graph from the roots in `pending`, leaving there what reached leaves and targets."""
+    leading = None if targets is None else _leading_to(pending, targets)
+    ready = sorted((-node.order, node) for node in pending if node.rule is not None)
+    differentiable = mode.enabled
+    while ready:
+        node = heappop(ready)[1]
+        grad, edges = pending.pop(node), node.edges
+        if node.hooks is not None:
+            grad = _hooked_gradient(node, grad)
+        if targets is not None and leading is not None:
+            if node in targets:
+                pending[node] = grad
+            if node not in leading:
+                continue
+            edges = [edge if edge in leading or edge in targets else None for edge in edges]
+        if node.hooks is not None:
+            grad = _run_prehooks(node, grad)
+        saved = node.saved
+        frees = saved != () and check_saved(node) and not retain
+        grads = node.rule(grad, edges, *(map(node.reattached, saved) if differentiable else saved))
+        if frees:
+            node.saved = None
+        if node.hooks is not None:
+            grads = _run_posthooks(node, grads, grad)
+        for edge, grad in zip(edges, grads):  # noqa: B905 - the keyword would double this loop's cost
+            if edge is None or grad is None:
+                continue
+            if edge.spec is not None and grad._spec is not edge.spec:
+                grad = _conformed(grad, edge.spec)
+            if edge in pending:
+                pending[edge] = pending[edge] + grad
+            else:
+                pending[edge] = grad
+                if edge.rule is not None:
+                    heappush(ready, (-edge.order, edge))
+
+
+def _sequence(given: Any) -> Sequence[Any]:
+    return (given,) if isinstance(given, Tensor) else tuple(given)
+
+
+def _nodes(role: str, tensors: Sequence[Any]) -> list[Node]:
+    nodes = []
+    for at, tensor in enumerate(tensors):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"element {at} of {role} is {type(tensor).__name__}, not a tensor")
+        node = node_of(tensor)
+        if node is None:
+            raise RuntimeError(f"element {at} of {role} does not require grad and has no grad_fn")
+        nodes.append(node)
+    return nodes
+
+
+def _seed(at: int, spec: Spec, grad: Any) -> Tensor:
+    if grad is None:
+        if spec.numel != 1 or spec.dtype.is_complex:
+            raise RuntimeError(
+                f"grad can be implicitly created only for real scalar outputs, not {spec}"
+            )
+        return empty(spec.fresh() if spec.ndim else spec).fill_(1.0)
+    if not isinstance(grad, Tensor):
+        raise TypeError(f"gradient {at} is {type(grad).__name__}, not a tensor or None")
+    if grad._spec.shape != spec.shape or grad._spec.dtype.is_complex != spec.dtype.is_complex:
+        raise RuntimeError(f"output {at} is {spec}, but its gradient is {grad._spec}")
+    return _conformed(grad, spec)
+
+
+def _run(
+    outputs: Tensors,
+    grads: Any,
+    inputs: Sequence[Tensor] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+    accumulate: bool,
+) -> list[Any]:
+    outputs = _sequence(outputs)
+    grads = (None,) * len(outputs) if grads is None else _sequence(grads)
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"got {len(outputs)} outputs but {len(grads)} gradients")
+    if inputs is not None and not inputs:
+        raise RuntimeError("`inputs` can't be empty")
+    wanted = None if inputs is None else _nodes("inputs", inputs)
+    pending: dict[Node, Any] = {}
+    before = mode.enabled
+    try:
+        mode.enabled = create_graph
+        for at, node in enumerate(_nodes("tensors", outputs)):
+            seed = _seed(at, outputs[at]._spec, grads[at])
+            pending[node] = pending[node] + seed if node in pending else seed
+        if inputs is not None and accumulate:
+            for tensor in inputs:
+                tensor.retain_grad()
+        retain = create_graph if retain_graph is None else retain_graph
+        _propagate(pending, retain, None if wanted is None else set(wanted))
+        for node in list(pending):
+            if isinstance(node, AccumulateGrad) and (wanted is None or node in wanted):
+                if node.hooks is not None:
+                    pending[node] = _hooked_gradient(node, pending[node])
+                if accumulate:
+                    _finish_leaf(node, [pending.pop(node)])
+    finally:
+        mode.enabled = before
+    return [pending.get(node) for node in wanted or ()]
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Tensors | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `.grad` of their leaves, or of `inputs` alone."""
+    if inputs is not None:
+        inputs = _sequence(inputs.values() if isinstance(inputs, dict) else inputs)
+    _run(tensors, grad_tensors, inputs, retain_graph, create_graph, True)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Tensors | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` is touched."""
+    if not only_inputs or is_grads_batched:
+        raise NotImplementedError("grad: only_inputs=False and is_grads_batched are not supported")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
+    inputs = _sequence(inputs)
+    grads = _run(outputs, grad_outputs, inputs, retain_graph, create_graph, False)
+    for at, tensor in enumerate(inputs):
+        if grads[at] is None and materialize_grads:
+            grads[at] = empty(_grad_spec(tensor._spec)).zero_().requires_grad_(create_graph)
+        elif grads[at] is None and not allow_unused:
+            raise RuntimeError(
+                f"input {at} appears to not have been used in the graph; pass allow_unused=True to "
+                "get None for it"
+            )
+    return tuple(grads)

@@ -1,0 +1,114 @@
+"""Whether ops are being recorded. Each thread has its own setting."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator
+from functools import wraps
+from typing import Any
+
+_GENERATOR_FLAG = 0x20
+
+
+class _Mode(threading.local):
+    enabled = True
+    inference = False
+    outer: Any = None  # the settings to return to, as a linked list
+
+
+mode = _Mode()
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops on tensors that require gradients are recorded."""
+    return mode.enabled
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode`."""
+    return mode.inference
+
+
+class _Switch:
+    """A setting for a `with` block, or for every call of a decorated function or generator."""
+
+    enabled = True
+    inference: bool | None = None
+
+    def __new__(cls, mode: Any = None) -> Any:
+        return cls()(mode) if callable(mode) else object.__new__(cls)
+
+    def __enter__(self) -> None:
+        mode.outer = (mode.enabled, mode.inference, mode.outer)
+        mode.enabled = self.enabled
+        if self.inference is not None:
+            mode.inference = self.inference
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        mode.enabled, mode.inference, mode.outer = mode.outer
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            generator = function(*args, **kwargs)
+            resume, value = generator.send, None
+            while True:
+                try:
+                    with self:
+                        produced = resume(value)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, value = generator.send, (yield produced)
+                except BaseException as error:
+                    resume, value = generator.throw, error
+
+        flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
+        return wraps(function)(iterate if flags & _GENERATOR_FLAG else call)
+
+
+class no_grad(_Switch):
+    """Stop recording."""
+
+    enabled = False
+
+
+class enable_grad(_Switch):
+    """Record, even inside `no_grad`."""
+
+
+class inference_mode(_Switch):
+    """Stop recording. Tensors made meanwhile are ordinary tensors."""
+
+    def __init__(self, mode: bool = True) -> None:
+        self.enabled, self.inference = not mode, bool(mode)
+
+
+class set_grad_enabled(_Switch):
+    """Turn recording on or off from now on, or for a block, or for a decorated function."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled takes a bool, not {type(mode).__name__}")
+        self.enabled = mode
+        self._before: bool | None = _swap(mode)
+
+    def _undo_constructor(self) -> None:
+        if self._before is not None:
+            mode.enabled, self._before = self._before, None
+
+    def __enter__(self) -> None:
+        self._undo_constructor()
+        super().__enter__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._undo_constructor()
+        return super().__call__(function)
+
+
+def _swap(enabled: bool) -> bool:
+    before, mode.enabled = mode.enabled, enabled
+    return before

@@ -1,0 +1,151 @@
+"""How ops enter the graph: new results, views, and writes in place.
+
+An op tests `tensor._node is not None` itself, and comes here only if that holds for some input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight.autograd import windows
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Node, Rule, outlet
+from rushlight.core.spec import Spec
+from rushlight.core.storage import clock
+from rushlight.core.tensor import Tensor
+
+# In place of a view's node: it has no history, or it was taken under `no_grad` and never gets one.
+PLAIN, CUT = "plain view", "cut view"
+_new = object.__new__
+
+
+def node_of(tensor: Tensor) -> Node | None:
+    """The tensor's node, or None if it needs no gradient. A view's follows writes to its base."""
+    node, base = tensor._node, tensor._base
+    if base is None:
+        return node
+    if node is CUT:
+        return base._node and Node(windows.discard, (), (), tensor._spec)
+    if tensor._base_node is not base._node:
+        tensor._base_node = base._node
+        if base._node is not None and (window := windows.locate(tensor)):
+            _set_node(tensor, Node(windows.read_backward, (base._node,), window, tensor._spec))
+        elif node is not PLAIN and node.rule is not None:
+            tensor._node = PLAIN
+        node = tensor._node
+    return None if node is PLAIN else node
+
+
+def new_node(spec: Spec | None, rule: Rule, inputs: Sequence[Any], saved: Any) -> Node | None:
+    """A node that leads to the inputs, unless nothing is to be recorded."""
+    if not mode.enabled:
+        return None
+    edges: list[Node | None] = []
+    live = False
+    for each in inputs:
+        edge = None
+        if isinstance(each, Tensor) and each._node is not None:
+            edge = each._node if each._base is None else node_of(each)
+            live = live or edge is not None
+        edges.append(edge)
+    if not live:
+        return None
+    node = _new(Node)
+    node.rule = rule
+    node.edges = edges
+    node.saved = saved
+    node.spec = spec
+    node.order = next(clock)
+    node.hooks = None
+    return node
+
+
+def record(result: Tensor, rule: Rule, inputs: Sequence[Any], *saved: Any) -> Tensor:
+    """Give a new tensor its history. Inputs that are not tensors get no gradient.
+
+    Tensors among `saved` (not inside containers) are checked for later writes. To save the result
+    itself, pass `saved_result(result)`.
+    """
+    spec = result._spec
+    if spec.dtype.differentiable:
+        result._node = new_node(spec, rule, inputs, saved)
+    return result
+
+
+def record_several(
+    results: Sequence[Tensor], rule: Rule, inputs: Sequence[Any], *saved: Any
+) -> None:
+    """As `record`, with one node for all the results; its rule receives `Gradients`."""
+    hub = new_node(None, rule, inputs, saved)
+    if hub is not None:
+        for at, result in enumerate(results):
+            if result._spec.dtype.differentiable:
+                result._node = outlet(hub, at, result._spec)
+
+
+def is_recorded(*inputs: Any) -> bool:
+    """Whether an op on these inputs would enter the graph."""
+    return mode.enabled and any(isinstance(each, Tensor) and node_of(each) for each in inputs)
+
+
+def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any) -> Tensor:
+    """A view of `source`, with its history. Without a rule, follow with `record_several`."""
+    result = _new(Tensor)
+    result._spec = spec
+    result._storage = source._storage
+    result._offset = offset
+    result._grad = None
+    result._node = PLAIN
+    base = source._base
+    result._base = base = source if base is None else base
+    result._base_node = base._node
+    if base._node is not None or (source._node is not None and source._node is not PLAIN):
+        if not mode.enabled or source._node is CUT:
+            result._node = CUT
+        elif rule is not None:
+            result._node = new_node(spec, rule, (source,), saved) or PLAIN
+    return result
+
+
+def check_write(name: str, target: Tensor, *sources: Any) -> bool:
+    """Before a write in place: whether it must be recorded. Raises where it can't be."""
+    if not target._spec.dtype.differentiable or not is_recorded(target, *sources):
+        return False
+    if target._node is CUT:
+        raise RuntimeError(
+            f"{name}: a view that was created in no_grad mode is being modified in place with grad "
+            "mode enabled; take the view and write to it in the same mode"
+        )
+    for what, tensor in (("a leaf", target), ("a view of a leaf", target._base)):
+        if tensor is not None and (node := node_of(tensor)) and node.rule is None:
+            raise RuntimeError(
+                f"{name}: {what} tensor that requires grad is being used in an in-place operation; "
+                "write under no_grad, or to a clone"
+            )
+    return True
+
+
+def record_write(target: Tensor, rule: Rule, inputs: Sequence[Any], *saved: Any) -> None:
+    """After a write for which `check_write` said so. Among `inputs`, `target` is its old self."""
+    set_history(target, new_node(target._spec, rule, inputs, saved))
+
+
+def set_history(target: Tensor, node: Node | None) -> None:
+    """Say that `target` now holds the values that `node` stands for."""
+    base = target._base
+    if base is not None:
+        if window := windows.locate(target):
+            _set_node(base, Node(windows.write_backward, (base._node, node), window, base._spec))
+            return  # the view catches up with its base when it is next used
+        target._base = None
+    _set_node(target, node)
+
+
+def _set_node(tensor: Tensor, node: Node | None) -> None:
+    hooks = getattr(tensor._node, "hooks", None)
+    if (
+        hooks is not None and node is not None and hooks.retainer
+    ):  # `retain_grad` follows the tensor
+        node.own_hooks().retainer, hooks.retainer = hooks.retainer, None
+    tensor._node = node

@@ -1,0 +1,92 @@
+"""The only code that knows which device it is on.
+
+An op describes a Call and asks for a routine by name. The routine `"matmul.product"` on a CPU is
+the function `product` in `backends/cpu/matmul.py`; it runs once per plan and returns the launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from rushlight.core.devices import CPU, META, device, strided
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
+from rushlight.core.storage import Storage
+from rushlight.core.tensor import Tensor, make
+
+
+class LayoutError(NotImplementedError):
+    """An op met a tensor that is not strided."""
+
+
+class Call(NamedTuple):
+    """What a launch takes and gives. `float`, `int` and `bool` stand for Python numbers.
+
+    The launch takes the operands and returns the new result, or a tuple of several; a result that
+    is a Python number stands alone. With `in_place` it takes the results first, and returns the
+    first. Operands are always read as they were before the launch, even if it writes over them.
+    """
+
+    name: str
+    results: Sequence[Any]
+    operands: Sequence[Any] = ()
+    in_place: bool = False
+
+
+def device_of(name: str, operands: Sequence[Any]) -> device:
+    """The device that the operands share. A 0-dim CPU tensor may join any."""
+    specs = [operand for operand in operands if isinstance(operand, Spec)]
+    for spec in specs:
+        if spec.layout is not strided:
+            raise LayoutError(f"{name} does not support tensors of layout {spec.layout}")
+    found = {spec.device for spec in specs if spec.ndim or spec.device is not CPU}
+    if len(found) > 1:
+        listed = " and ".join(sorted(map(str, found)))
+        raise RuntimeError(f"{name}: expected all tensors on one device, but found {listed}")
+    return found.pop() if found else CPU
+
+
+@cache
+def routine(kind: str, path: str) -> Any:
+    """A backend's function, imported on first use."""
+    module, function = path.split(".")
+    if kind != "cpu":
+        raise NotImplementedError(f"{path} is not available on the {kind} device")
+    return getattr(import_module(f"rushlight.backends.{kind}.{module}"), function)
+
+
+def _pretend(call: Call) -> Launch:
+    """Meta tensors have no elements, so there is nothing to compute."""
+    if call.in_place:
+        return lambda first, *others: first
+    if not all(isinstance(result, Spec) for result in call.results):
+        raise RuntimeError(f"{call.name}: a tensor on the meta device has no values")
+
+    def launch(*operands: Any) -> Any:
+        results = tuple(make(spec, Storage(None, 0, spec.nbytes)) for spec in call.results)
+        return results[0] if len(results) == 1 else results
+
+    return launch
+
+
+def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
+    """The launch that does `call` on its tensors' device."""
+    where = device_of(call.name, (*call.results, *call.operands))
+    if where is META:
+        return _pretend(call)
+    launch: Launch = routine(where.type, path)(call, *options, **named)
+    return launch
+
+
+@planner
+def allocator(spec: Spec) -> Launch:
+    """A function that returns a new tensor of this spec, uninitialised."""
+    return plan("launch.nothing", Call("empty", [spec]))
+
+
+def empty(spec: Spec) -> Tensor:
+    tensor: Tensor = allocator(spec)()
+    return tensor

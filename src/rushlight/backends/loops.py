@@ -1,0 +1,59 @@
+"""Turns shapes and strides into the fewest nested loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec
+
+
+class Dim(NamedTuple):
+    """A loop: how often it turns, and how far each operand moves in a turn."""
+
+    size: int
+    strides: Shape
+
+    def blocks(self, block: int, *tags: int) -> Dim:
+        """The loop over blocks of this one. Each tag is the stride of a further, imagined operand."""
+        return Dim(-(-self.size // block), tuple(step * block for step in self.strides + tags))
+
+    def padded(self, before: int = 0, after: int = 0) -> Dim:
+        """The same loop with further operands that stand still."""
+        return Dim(self.size, (0,) * before + self.strides + (0,) * after)
+
+
+def dims_of(shape: Shape, operands: Iterable[Any]) -> list[Dim]:
+    """A Dim for each dimension of `shape`, to which the operands broadcast."""
+    still = (0,) * len(shape)
+    table = [each.strides_for(shape) if isinstance(each, Spec) else still for each in operands]
+    return [Dim(size, tuple(strides[dim] for strides in table)) for dim, size in enumerate(shape)]
+
+
+def by_stride(dims: Iterable[Dim]) -> list[Dim]:
+    """Outermost first, in the memory order of the first operand, then of the next."""
+    return sorted(dims, key=lambda dim: [-abs(stride) for stride in dim.strides])
+
+
+def merged(dims: Iterable[Dim]) -> list[Dim]:
+    """The same walk with dimensions of size 1 dropped and seamless neighbours joined."""
+    loops: list[Dim] = []
+    for dim in dims:
+        if dim.size == 1:
+            continue
+        if loops and loops[-1].strides == tuple(stride * dim.size for stride in dim.strides):
+            dim = Dim(loops.pop().size * dim.size, dim.strides)
+        loops.append(dim)
+    return loops
+
+
+def innermost(dims: list[Dim], operands: int) -> Dim:
+    """Take the last loop off the list; where there is none, one that turns once."""
+    return dims.pop() if dims else Dim(1, (0,) * operands)
+
+
+def grid(dims: Sequence[Dim]) -> list[int]:
+    """The sizes that `Task.grid` reads, for loops given outermost first."""
+    turning = [dim for dim in reversed(dims) if dim.size != 1]
+    return [len(turning), *(word for dim in turning for word in (dim.size, *dim.strides))]

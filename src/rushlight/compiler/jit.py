@@ -1,0 +1,120 @@
+"""Turns traced functions into machine code in this process. The only user of llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from rushlight.compiler import cache as disk
+from rushlight.compiler.builder import ENTRY, trace
+from rushlight.compiler.target import Target
+
+Recipe = tuple[Any, ...]  # a function to trace, then its parameters
+
+_AVX2 = ("haswell", "+avx2,+fma,+f16c")
+_OPTIMISATION = 2
+
+_lock = threading.RLock()
+loaded: dict[Recipe, int] = {}
+_addresses: dict[str, int] = {}  # different recipes often trace to the same text
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@cache
+def host() -> Target:
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    limit = os.environ.get("RUSHLIGHT_ISA")
+    if not limit:
+        return Target(triple, llvm.get_host_cpu_name(), features.flatten())
+    if limit != "avx2" or not features.get("avx2"):
+        raise RuntimeError(f"RUSHLIGHT_ISA={limit}: the one choice is avx2, on a CPU that has it")
+    return Target(triple, *_AVX2)
+
+
+def _new_machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=_OPTIMISATION, jit=True
+    )
+
+
+_machine = cache(_new_machine)
+
+
+def immortal(owner: Any) -> Any:
+    """Keep an object through the interpreter's shutdown, when native threads may still use it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+    return owner
+
+
+@cache
+def _engine() -> Any:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+    return immortal(engine)
+
+
+@cache
+def _toolchain() -> bytes:
+    """Everything besides a function's text that decides its machine code."""
+    with open(__file__, "rb") as source:
+        return source.read() + repr((llvmlite.__version__, host())).encode()
+
+
+def machine_code(text: str, target: Target) -> bytes:
+    """An object file for `target`, from LLVM IR."""
+    machine = _machine(target)
+    with llvm.parse_assembly(text) as module:
+        module.triple = target.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        # Kernels are vectorised and unrolled as written.
+        options = llvm.create_pipeline_tuning_options(speed_level=_OPTIMISATION)
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        code: bytes = machine.emit_object(module)
+    return code
+
+
+def _load(function: Callable[..., None], *parameters: Any) -> int:
+    builder = trace(host(), function, *parameters)
+    text = builder.text()
+    key = sha256(_toolchain() + text.encode()).hexdigest()[:40]
+    if key not in _addresses:
+        engine = _engine()
+        for symbol in builder.declarations:  # LLVM would end the process over a missing one
+            if not symbol.startswith("@llvm.") and not llvm.address_of_symbol(symbol[1:]):
+                raise RuntimeError(f"this process has no C function named {symbol[1:]}")
+        name = f"kernel_{key}"
+        code = disk.read(key)
+        if code is None:
+            code = machine_code(text.replace(ENTRY, name), host())
+            disk.write(key, code)
+        if not engine.get_function_address(name):
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+        _addresses[key] = engine.get_function_address(name)
+    return _addresses[key]
+
+
+def address_of(*recipe: Any) -> int:
+    """The address of the machine code for `function(*parameters)`, compiled at most once."""
+    address = loaded.get(recipe)
+    if address is None:
+        with _lock:
+            address = loaded[recipe] = _load(*recipe)
+    return address

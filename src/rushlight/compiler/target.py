@@ -1,0 +1,34 @@
+"""What a kernel needs to know about the processor that will run it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rushlight.compiler.types import Type
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a partial vector is loaded and stored as cheaply as a whole one."""
+        return "+avx512bw" in self.features
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has_masks else 32 if "+avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and not self.has_masks else 32
+
+    def lanes(self, *types: Type) -> int:
+        """How many elements of the widest of `types` fill a vector register."""
+        return self.vector_bytes // max(type.widened.bytes for type in types)

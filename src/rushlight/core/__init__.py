@@ -1,0 +1,1 @@
+"""What a tensor is: dtypes, devices, specs, storages and the Tensor class. Nothing here computes."""

@@ -1,0 +1,118 @@
+"""Where a tensor lives, and how its elements are arranged."""
+
+from __future__ import annotations
+
+import threading
+from operator import index as as_integer
+from typing import Any
+
+_DEVICE_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "mtia")
+
+
+class device:
+    """A device such as `device("cpu")` or `device("cuda", 1)`.
+
+    In a `with` block it is the default for new tensors.
+    """
+
+    __slots__ = ("_index", "_type")
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        text = f"cuda:{type}" if isinstance(type, int) else type
+        if not isinstance(text, (str, device)):
+            raise TypeError(f"a device is named by a string such as 'cpu', not by {type!r}")
+        name, colon, number = str(text).partition(":")
+        name = "cuda" if name == "gpu" else name
+        if name not in _DEVICE_TYPES or (colon and not number.isdecimal()):
+            raise RuntimeError(f"invalid device {type!r}: the types are {', '.join(_DEVICE_TYPES)}")
+        if index is not None and (colon or as_integer(index) < 0):
+            raise RuntimeError(f"invalid index {index} for device {type!r}")
+        self._type = name
+        self._index = int(number) if colon else index
+
+    @property
+    def type(self) -> str:
+        return self._type
+
+    @property
+    def index(self) -> int | None:
+        return self._index
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self._type, self._index) == (
+            other._type,
+            other._index,
+        )
+
+    def __hash__(self) -> int:
+        return hash((self._type, self._index))
+
+    def __str__(self) -> str:
+        return self._type if self._index is None else f"{self._type}:{self._index}"
+
+    def __repr__(self) -> str:
+        index = "" if self._index is None else f", index={self._index}"
+        return f"device(type={self._type!r}{index})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+    def __enter__(self) -> device:
+        defaults.outer = (*defaults.outer, defaults.device)
+        defaults.device = as_device(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        defaults.device, defaults.outer = defaults.outer[-1], defaults.outer[:-1]
+
+
+CPU = device("cpu")
+META = device("meta")
+_canonical: dict[Any, device] = {"cpu": CPU, "meta": META}
+
+
+class _Defaults(threading.local):
+    outer: tuple[device, ...] = ()
+    device = CPU
+
+
+defaults = _Defaults()
+
+
+def as_device(given: Any, default: device | None = None) -> device:
+    """Read a `device=` argument, as the one object that tensors on that device share."""
+    if given is None:
+        return default or defaults.device
+    if given is CPU or given == "cpu":
+        return CPU
+    parsed = device(given)
+    return _canonical.get(parsed.type) or _canonical.setdefault(parsed, parsed)
+
+
+class _Constant:
+    """A named singleton, which pickles as the global of that name in this module."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+class layout(_Constant):
+    """How a tensor stores its elements."""
+
+
+class memory_format(_Constant):
+    """An order of a strided tensor's dimensions in memory."""
+
+
+strided = layout("strided")
+sparse_coo = layout("sparse_coo")
+contiguous_format = memory_format("contiguous_format")
+preserve_format = memory_format("preserve_format")
+channels_last = memory_format("channels_last")
+channels_last_3d = memory_format("channels_last_3d")

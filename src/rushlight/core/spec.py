@@ -1,0 +1,147 @@
+"""A Spec is all of a tensor but its memory: dtype, shape, strides, device and layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+from operator import index
+from typing import Any
+from weakref import ref
+
+from rushlight.core import devices, dtypes
+from rushlight.core.devices import CPU, strided
+from rushlight.core.shapes import Shape, Size
+
+MAX_DIMS = 64
+_LIMIT = 1 << 63
+_live: dict[tuple[Any, ...], ref[Spec]] = {}
+
+
+class Spec:
+    """Immutable and interned: equal specs are one object, so a plan is found by identity.
+
+    `first` and `last` bound the elements that the strides reach, relative to element [0, …, 0].
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "contiguous",
+        "device",
+        "dtype",
+        "first",
+        "last",
+        "layout",
+        "ndim",
+        "numel",
+        "shape",
+        "size",
+        "strides",
+    )
+
+    dtype: dtypes.dtype
+    shape: Shape
+    size: Size  # the shape as users see it; indexing a plain tuple is faster
+    strides: Shape
+    device: devices.device
+    layout: devices.layout
+    ndim: int
+    numel: int
+    contiguous: bool
+    first: int
+    last: int
+
+    def __new__(
+        cls,
+        dtype: dtypes.dtype,
+        shape: Iterable[int],
+        strides: Iterable[int] | None = None,
+        device: devices.device = CPU,
+        layout: devices.layout = strided,
+    ) -> Spec:
+        shape = tuple(shape)
+        strides = dense_strides(shape) if strides is None else tuple(strides)
+        key = (dtype, shape, strides, id(device), layout)
+        known = _live.get(key)
+        if known is not None and (spec := known()) is not None:
+            return spec
+        spec = object.__new__(cls)
+        spec.dtype, spec.device, spec.layout = dtype, device, layout
+        spec._measure(shape, tuple(map(index, strides)))
+        # Entering and forgetting run no Python code, so threads can't make a spec twice.
+        return _live.setdefault(key, ref(spec, partial(_live.pop, key)))() or spec
+
+    def _measure(self, shape: Shape, strides: Shape) -> None:
+        self.size = Size(shape)
+        self.shape, self.strides = tuple(self.size), strides
+        self.ndim, self.numel = len(shape), math.prod(self.shape)
+        first = last = 0
+        expected, contiguous = 1, True
+        for size, stride in zip(reversed(self.shape), reversed(strides), strict=True):
+            if not 0 <= size < _LIMIT:
+                raise RuntimeError(f"a tensor can't have the shape {list(shape)}")
+            contiguous = contiguous and (size == 1 or stride == expected)
+            expected *= size
+            if stride < 0:
+                first += (size - 1) * stride
+            else:
+                last += (size - 1) * stride
+        self.first, self.last = (first, last) if self.numel else (0, -1)
+        self.contiguous = contiguous or not self.numel
+        if self.ndim > MAX_DIMS:
+            raise RuntimeError(f"a tensor has at most {MAX_DIMS} dimensions, not {self.ndim}")
+        if self.layout is strided and max(self.numel, self.nbytes) >= _LIMIT:
+            raise RuntimeError(f"the size of a tensor of shape {list(shape)} overflows 64 bits")
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
+    @property
+    def nbytes(self) -> int:
+        """The length of the memory that the strides span."""
+        return (self.last - self.first + 1) * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements fill a block of memory exactly once, in some order of dimensions."""
+        return self.contiguous or self.follows(self.memory_order())
+
+    @property
+    def repeats_elements(self) -> bool:
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self.numel > 0 and any(size > 1 and not stride for size, stride in pairs)
+
+    def follows(self, order: Sequence[int]) -> bool:
+        """Whether the tensor is contiguous with its dimensions in `order`, outermost first."""
+        wanted = dense_strides(self.shape, order)
+        return all(self.shape[dim] == 1 or self.strides[dim] == wanted[dim] for dim in order)
+
+    def memory_order(self) -> list[int]:
+        return sorted(range(self.ndim), key=lambda dim: -abs(self.strides[dim]))
+
+    def strides_for(self, shape: Shape) -> Shape:
+        """The strides that read this tensor as if it were broadcast to `shape`."""
+        added = len(shape) - self.ndim
+        own = zip(self.shape, self.strides, shape[added:], strict=True)
+        return (0,) * added + tuple(stride if size == to else 0 for size, stride, to in own)
+
+    def viewed(self, shape: Iterable[int], strides: Iterable[int] | None = None) -> Spec:
+        """The same dtype and device with another shape; contiguous unless strides are given."""
+        return Spec(self.dtype, shape, strides, self.device)
+
+    def permuted(self, order: Sequence[int]) -> Spec:
+        return self.viewed([self.shape[dim] for dim in order], [self.strides[dim] for dim in order])
+
+    def fresh(self, dtype: dtypes.dtype | None = None, shape: Iterable[int] | None = None) -> Spec:
+        """The spec of a new contiguous tensor on the same device."""
+        return Spec(dtype or self.dtype, self.shape if shape is None else shape, None, self.device)
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """The strides of a gapless tensor whose dimensions lie in `order`, outermost first."""
+    strides = [1] * len(shape)
+    step = 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        strides[dim] = step
+        step *= shape[dim] or 1
+    return tuple(strides)

@@ -1,0 +1,1 @@
+"""Kernels: scalar maths that every device shares, and each device's loops."""

@@ -1,0 +1,1 @@
+"""Loops for the CPU, and the native code that launches them."""

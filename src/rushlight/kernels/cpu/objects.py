@@ -1,0 +1,118 @@
+"""Python objects as native code sees them. Everything here needs the GIL."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rushlight.compiler.control import call, define, finish, when
+from rushlight.compiler.memory import Pointer
+from rushlight.compiler.types import ADDRESS, I32, I64, U8
+from rushlight.compiler.values import Value, constant, index
+
+NULL = constant(ADDRESS, 0)
+
+# Every builtin's table starts with the addresses of these objects.
+TENSOR, STORAGE, NONE, ZERO, COMMON_WORDS = range(5)
+
+
+class Slots(NamedTuple):
+    """Byte offsets in an object, a Tensor and a Storage, measured in the running interpreter."""
+
+    cls: int
+    spec: int
+    storage: int
+    offset: int
+    node: int
+    base: int
+    base_node: int
+    grad: int
+    owner: int
+    address: int
+    nbytes: int
+    access: int
+    version: int
+    written_at: int
+
+
+def field(owner: Value, offset: int) -> Pointer:
+    return (Pointer(U8, owner) + offset).cast(ADDRESS)
+
+
+def retain(thing: Value) -> Value:
+    call("Py_IncRef", None, thing)
+    return thing
+
+
+def release(thing: Value) -> None:
+    """Drop a reference; null is allowed."""
+    call("Py_DecRef", None, thing)
+
+
+def as_integer(thing: Value) -> Value:
+    return call("PyLong_AsLongLong", I64, thing)
+
+
+def new_integer(number: Value) -> Value:
+    return call("PyLong_FromLongLong", ADDRESS, number.to(I64))
+
+
+class Builtin:
+    """A METH_FASTCALL function whose `self` is a bytes object: a table of 64-bit words."""
+
+    def __init__(self, slots: Slots) -> None:
+        self.slots = slots
+        self.self, arguments, self.count = define(ADDRESS, ADDRESS, ADDRESS, I64)
+        self.arguments = Pointer(ADDRESS, arguments)
+        self.words = Pointer(I64, call("PyBytes_AsString", ADDRESS, self.self))
+        self.objects = self.words.cast(ADDRESS)
+
+    def checked(self, made: Value, *held: Value) -> Value:
+        """Pass on the exception if `made` is null, after dropping the `held` references."""
+        with when(made == 0):
+            for thing in held:
+                release(thing)
+            finish(NULL)
+        return made
+
+    def expect(self, condition: Value) -> None:
+        """Raise TypeError unless the arguments are those that the table was made for."""
+        with when(~condition):
+            call("PyErr_BadArgument", I32)
+            finish(NULL)
+
+    def read(self, owner: Value, offset: int) -> Value:
+        return field(owner, offset).load()
+
+    def first_element(self, tensor: Value, itemsize: Value) -> Value:
+        slots = self.slots
+        start = as_integer(self.read(self.read(tensor, slots.storage), slots.address))
+        return start + as_integer(self.read(tensor, slots.offset)) * itemsize
+
+    def _instance(self, cls: int, fields: dict[int, Value], held: list[Value]) -> Value:
+        made = call("PyType_GenericAlloc", ADDRESS, self.objects[cls], index(0))
+        self.checked(made, *fields.values(), *held)
+        for offset, thing in fields.items():
+            field(made, offset).store(thing)
+        return made
+
+    def new_storage(
+        self, owner: Value, address: Value, nbytes: Value, access: Value, *held: Value
+    ) -> Value:
+        """Takes over the reference to `owner`. `address` is a number, the rest are objects."""
+        slots, zero = self.slots, self.objects[ZERO]
+        fields = {
+            slots.owner: owner,
+            slots.address: self.checked(new_integer(address), owner, *held),
+        }
+        borrowed = {slots.nbytes: nbytes, slots.access: access}
+        borrowed |= {slots.version: zero, slots.written_at: zero}
+        fields |= {offset: retain(thing) for offset, thing in borrowed.items()}
+        return self._instance(STORAGE, fields, list(held))
+
+    def new_tensor(self, spec: Value, storage: Value, offset: Value, *held: Value) -> Value:
+        """Takes over the reference to `storage`."""
+        slots = self.slots
+        fields = {slots.storage: storage, slots.spec: retain(spec), slots.offset: retain(offset)}
+        for empty in (slots.node, slots.base, slots.base_node, slots.grad):
+            fields[empty] = retain(self.objects[NONE])
+        return self._instance(TENSOR, fields, list(held))

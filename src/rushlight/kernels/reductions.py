@@ -1,0 +1,73 @@
+"""Reductions, described apart from any device's loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rushlight.compiler.types import BOOL, F64, I64, Type
+from rushlight.compiler.values import Value, select
+
+
+def unchanged(*values: Value) -> tuple[Value, ...]:
+    return values
+
+
+def state_itself(count: Value, *state: Value) -> tuple[Value, ...]:
+    return state
+
+
+class Reduction(NamedTuple):
+    """A state of one or more values, folded over the elements in any grouping.
+
+    start: from the first term's type to the state's types and neutral values.
+    combine: from two states, as one list of arguments, to one.
+    term: from the operands' elements to a state.
+    finish: from the number of elements and the state to the results.
+    indexed: whether each term is followed by its row-major position among the reduced elements.
+
+    Kernels are cached by these functions' identity, so define them at the top of a module.
+    """
+
+    start: Callable[[Type], tuple[tuple[Type, float], ...]]
+    combine: Callable[..., Any]
+    term: Callable[..., Any] = unchanged
+    finish: Callable[..., Any] = state_itself
+    indexed: bool = False
+
+
+def accumulator(type: Type) -> Type:
+    """Floats add up in double precision, so a long sum does not drift."""
+    return F64 if type.kind in "fh" else I64
+
+
+def _greater(a: Value, b: Value) -> Value:
+    return (a > b) | (a != a)
+
+
+def _less(a: Value, b: Value) -> Value:
+    return (a < b) | (a != a)
+
+
+def _first_best(beats: Callable[[Value, Value], Value]) -> Callable[..., Any]:
+    def combine(a: Value, i: Value, b: Value, j: Value) -> tuple[Value, Value]:
+        a_wins, b_wins = beats(a, b), beats(b, a)
+        take_b = select(a_wins == b_wins, j < i, b_wins)
+        return select(take_b, b, a), select(take_b, j, i)
+
+    return combine
+
+
+SUM = Reduction(lambda type: ((accumulator(type), 0),), lambda a, b: a + b)
+MEAN = SUM._replace(finish=lambda count, total: total / count.to(F64))
+PRODUCT = Reduction(lambda type: ((accumulator(type), 1),), lambda a, b: a * b)
+ALL = Reduction(lambda type: ((BOOL, 1),), lambda a, b: a & b)
+ANY = Reduction(lambda type: ((BOOL, 0),), lambda a, b: a | b)
+MAX = Reduction(lambda type: ((type, type.lowest),), lambda a, b: select(_greater(b, a), b, a))
+MIN = Reduction(lambda type: ((type, type.highest),), lambda a, b: select(_less(b, a), b, a))
+MAX_AT = Reduction(
+    lambda type: ((type, type.lowest), (I64, I64.highest)), _first_best(_greater), indexed=True
+)
+MIN_AT = Reduction(
+    lambda type: ((type, type.highest), (I64, I64.highest)), _first_best(_less), indexed=True
+)

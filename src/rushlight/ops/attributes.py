@@ -1,0 +1,203 @@
+"""Questions about a tensor, and its value as a Python object."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight import backends
+from rushlight.backends import Call
+from rushlight.backends.arrays import to_array
+from rushlight.core import devices, dtypes
+from rushlight.core.devices import contiguous_format, memory_format
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import wrap_dim
+from rushlight.core.spec import Spec
+from rushlight.core.strides import has_format
+from rushlight.core.tensor import Tensor, address_of
+from rushlight.ops.copying import convert
+from rushlight.ops.registry import attribute, function, method, op
+
+
+def _entry(name: str, values: tuple[int, ...], dim: int) -> int:
+    if not values:
+        raise IndexError(f"{name}: dimension {dim} was given, but the tensor has no dimensions")
+    return values[wrap_dim(name, dim, len(values))]
+
+
+@method(direct=True)
+def size(input: Tensor, dim: int | None = None) -> Any:
+    """The shape, or the size of one dimension."""
+    if dim is None:
+        return input._spec.size
+    try:
+        return input._spec.shape[dim]
+    except IndexError:
+        return _entry("size", input._spec.shape, dim)
+
+
+@method(direct=True)
+def stride(input: Tensor, dim: int | None = None) -> Any:
+    """How many elements apart neighbours lie in memory, in every dimension or in one."""
+    return input._spec.strides if dim is None else _entry("stride", input._spec.strides, dim)
+
+
+@method(direct=True, aliases="ndimension")
+def dim(input: Tensor) -> int:
+    """The number of dimensions."""
+    return input._spec.ndim
+
+
+@op(direct=True)
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input._spec.numel
+
+
+method(name="nelement", direct=True)(numel)
+
+
+@method(direct=True)
+def __len__(input: Tensor) -> int:
+    if not input._spec.ndim:
+        raise TypeError("len() of a 0-d tensor")
+    return input._spec.shape[0]
+
+
+@method
+def storage_offset(input: Tensor) -> int:
+    """How many elements of its storage precede the tensor's first."""
+    return input._offset
+
+
+@method
+def data_ptr(input: Tensor) -> int:
+    """The address of the first element."""
+    return address_of(input) if input._spec.numel else 0
+
+
+@method(direct=True)
+def element_size(input: Tensor) -> int:
+    """The number of bytes in an element."""
+    return input._spec.dtype.itemsize
+
+
+@attribute
+def itemsize(input: Tensor) -> int:
+    """The number of bytes in an element."""
+    return input._spec.dtype.itemsize
+
+
+@attribute
+def nbytes(input: Tensor) -> int:
+    """The number of bytes in all the elements."""
+    return input._spec.numel * input._spec.dtype.itemsize
+
+
+@method(direct=True)
+def is_contiguous(input: Tensor, memory_format: memory_format = contiguous_format) -> bool:
+    """Whether the elements lie without gaps, in that order."""
+    return has_format(input._spec, memory_format)
+
+
+@op(direct=True)
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating-point type."""
+    return input._spec.dtype.is_floating_point
+
+
+@op(direct=True)
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is complex."""
+    return input._spec.dtype.is_complex
+
+
+@function
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+@attribute
+def is_cpu(input: Tensor) -> bool:
+    """Whether the tensor is in main memory."""
+    return input._spec.device is devices.CPU
+
+
+@attribute
+def is_cuda(input: Tensor) -> bool:
+    """Whether the tensor is on a CUDA device."""
+    return input._spec.device.type == "cuda"
+
+
+@attribute
+def is_meta(input: Tensor) -> bool:
+    """Whether the tensor has a shape and a dtype, but no elements."""
+    return input._spec.device is devices.META
+
+
+@attribute
+def is_sparse(input: Tensor) -> bool:
+    """Whether the layout is `sparse_coo`."""
+    return input._spec.layout is devices.sparse_coo
+
+
+@planner
+def _reader(spec: Spec) -> Launch:
+    if spec.numel != 1:
+        raise RuntimeError(f"a tensor with {spec.numel} elements can't be converted to a number")
+    if spec.dtype in (dtypes.complex64, dtypes.complex128, dtypes.uint64):
+        return lambda tensor: to_array(tensor).item()
+    number = {"b": bool, "f": float}.get(spec.dtype.kind, int)
+    return backends.plan("map.item", Call("item", [number], [spec]))
+
+
+@method(direct=True)
+def item(input: Tensor) -> Any:
+    """The one element as a Python number."""
+    return _reader(input._spec)(input)
+
+
+@method
+def tolist(input: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    if input._spec.dtype is dtypes.bfloat16 or input._spec.device is not devices.CPU:
+        input = convert(input.detach(), dtypes.widened(input._spec.dtype), devices.CPU)
+    return to_array(input).tolist()
+
+
+def _number(input: Tensor) -> Any:
+    if input._spec.numel != 1:
+        raise ValueError(f"only one element tensors convert to Python numbers, not {input._spec}")
+    value = item(input)
+    return value.real if isinstance(value, complex) and not value.imag else value
+
+
+@method(direct=True)
+def __bool__(input: Tensor) -> bool:
+    if input._spec.numel != 1:
+        raise RuntimeError(
+            f"the truth value of a tensor with {input._spec.numel} elements is ambiguous"
+        )
+    return bool(_reader(input._spec)(input))
+
+
+@method(direct=True)
+def __float__(input: Tensor) -> float:
+    return float(_number(input))
+
+
+@method(direct=True)
+def __int__(input: Tensor) -> int:
+    return int(_number(input))
+
+
+@method(direct=True)
+def __complex__(input: Tensor) -> complex:
+    return complex(_number(input))
+
+
+@method(direct=True)
+def __index__(input: Tensor) -> int:
+    if input._spec.numel != 1 or input._spec.dtype.differentiable:
+        raise TypeError(f"only integer tensors of one element can be an index, not {input._spec}")
+    return int(item(input))

@@ -1,0 +1,251 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.backends.arrays import from_array, quietly, to_array
+from rushlight.core import dtypes, shapes
+from rushlight.core.devices import META
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
+from rushlight.core.storage import OWNED
+from rushlight.core.tensor import Tensor, alias, make
+from rushlight.lazy import np
+from rushlight.ops.copying import convert, filler
+from rushlight.ops.registry import method, op
+from rushlight.ops.sums import total
+
+
+def _flipped(spec: Spec) -> Spec:
+    return (
+        spec.permuted([*range(spec.ndim - 2), spec.ndim - 1, spec.ndim - 2])
+        if spec.ndim > 1
+        else spec
+    )
+
+
+def _stack(spec: Spec, shape: shapes.Shape) -> Spec:
+    return spec.viewed(shape, spec.strides_for(shape))
+
+
+def _by_parts(result: Spec, *views: Spec) -> Launch:
+    """For what the backend's kernel doesn't take: complex dtypes, no depth, and awkward biases."""
+    left, right, *bias = views
+    product = Spec(result.dtype, (*left.shape[:-1], right.shape[-1]), None, result.device)
+
+    def run(*operands: Tensor) -> Tensor:
+        a, b, *c = (
+            make(view, each._storage, each._offset)
+            for view, each in zip(views, operands, strict=True)
+        )
+        if not left.shape[-1]:
+            out = filler(product, bool, False)(False)
+        elif result.dtype.is_complex:
+            values = quietly(np.matmul, to_array(a), to_array(b), order="C")
+            out = from_array(values, OWNED)
+        else:
+            out = _plan("matmul", left, right)(a, b)
+        return make(result, (out.add_(c[0]) if bias else out)._storage)
+
+    return run
+
+
+@planner
+def _plan(
+    name: str,
+    a: Spec,
+    b: Spec,
+    bias: Spec | None = None,
+    flip_a: bool = False,
+    flip_b: bool = False,
+) -> Launch:
+    """`a @ b + bias`, where an operand may be read with its last two dimensions swapped."""
+    operands = [a, b] if bias is None else [a, b, bias]
+    device = backends.device_of(name, operands)
+    if any(each.dtype is not a.dtype for each in operands):
+        raise RuntimeError(f"{name}: the operands must have the same dtype, but are {operands}")
+    if not a.ndim or not b.ndim or a.dtype is dtypes.bool_:
+        raise RuntimeError(f"{name}: can't multiply {a} by {b}; both need dimensions and numbers")
+    left, right = _flipped(a) if flip_a else a, _flipped(b) if flip_b else b
+    rows, columns = left.shape[-2:-1], right.shape[1:][-1:]  # empty for a vector
+    depth = left.shape[-1]
+    if depth != right.shape[-1 - len(columns)]:
+        raise RuntimeError(
+            f"{name}: shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied"
+        )
+    batch = shapes.broadcast(name, left.shape[:-2], right.shape[:-2])
+    result = Spec(a.dtype, batch + rows + columns, None, device)
+    if bias and shapes.broadcast(name, bias.shape, result.shape) != result.shape:
+        raise RuntimeError(f"{name}: the addend {bias} does not broadcast to the product, {result}")
+
+    if a.dtype is not dtypes.widened(a.dtype):
+
+        def widening(*tensors: Tensor) -> Tensor:
+            wide = [convert(alias(each), dtypes.float32) for each in tensors]
+            launch = _plan(
+                name, wide[0]._spec, wide[1]._spec, bias and wide[2]._spec, flip_a, flip_b
+            )
+            return convert(launch(*wide), a.dtype)
+
+        return widening
+
+    height, width = (*rows, 1)[0], (*columns, 1)[0]
+    right = right if columns else right.viewed((depth, 1), (*right.strides, 1))
+    views = [_stack(left, (*batch, height, depth)), _stack(right, (*batch, depth, width))]
+    if bias:
+        strides = list(bias.strides_for(result.shape))
+        if not rows:
+            strides.insert(len(batch), 0)
+        views.append(bias.viewed((*batch, height, width), strides + [1] * (not columns)))
+    awkward = bias and width > 1 and views[2].strides[-1] != 1
+    if device is not META and (a.dtype.is_complex or not depth or awkward):
+        return _by_parts(result, *views)
+    return backends.plan("matmul.product", Call(name, [result], operands), *views)
+
+
+def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
+    """For gradients: a product in which a flipped operand is also conjugated."""
+    if mode.enabled or a._spec.dtype.is_complex:
+        a, b = a.mT if flip_a else a, b.mT if flip_b else b
+        if a._spec.dtype.is_complex:
+            a, b = a.conj() if flip_a else a, b.conj() if flip_b else b
+        return matmul(a, b)
+    return _plan("matmul", a._spec, b._spec, None, flip_a, flip_b)(a, b)
+
+
+def _rows(input: Tensor) -> Tensor:
+    """The matrix of all the vectors along the last dimension."""
+    shape = input._spec.shape
+    return input if len(shape) == 2 else input.reshape(shapes.Size(shape[:-1]).numel(), shape[-1])
+
+
+def _product_backward(
+    grad: Tensor, needs: Needs, a: Any, b: Any, a_ndim: int, b_ndim: int
+) -> tuple[Tensor | None, Tensor | None]:
+    if b_ndim == 1:
+        grad, b = grad.unsqueeze(-1), b if b is None else b.unsqueeze(-1)
+    if a_ndim == 1:
+        grad, a = grad.unsqueeze(-2), a if a is None else a.unsqueeze(-2)
+    grad_a = _product(grad, b, flip_b=True) if needs[0] else None
+    if not needs[1]:
+        return grad_a, None
+    if b_ndim <= 2:  # one product sums over the batch too
+        a, grad = _rows(a), _rows(grad)
+    grad_b = _product(a, grad, flip_a=True)
+    return grad_a, grad_b.view(-1) if b_ndim == 1 else grad_b
+
+
+_LABELS = {(1, 1): "Dot", (2, 1): "Mv", (2, 2): "Mm", (3, 3): "Bmm", (0, 0): "UnsafeView"}
+_RULES = dict(
+    zip(
+        _LABELS,
+        relabelled(_product_backward, *(f"{each}Backward0" for each in _LABELS.values())),
+        strict=True,
+    )
+)
+
+
+def _multiply(name: str, a: Tensor, b: Tensor) -> Tensor:
+    result: Tensor = _plan(name, a._spec, b._spec)(a, b)
+    if a._node is not None or b._node is not None:
+        ranks = a._spec.ndim, b._spec.ndim
+        saved = a if b.requires_grad else None, b if a.requires_grad else None
+        record(result, _RULES.get(ranks) or _RULES[0, 0], (a, b), *saved, *ranks)
+    return result
+
+
+def _with_ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> Tensor:
+    if (a._spec.ndim, b._spec.ndim) != ranks or a._spec.shape[:-2] != b._spec.shape[:-2]:
+        wanted = f"{ranks[0]}-D and {ranks[1]}-D tensors" + " with one batch size" * (ranks[0] == 3)
+        raise RuntimeError(f"{name}: expected {wanted}, but got {a._spec} and {b._spec}")
+    return _multiply(name, a, b)
+
+
+@op(out=True)
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product. Leading dimensions broadcast, and a vector acts as one row or column."""
+    return _multiply("matmul", input, other)
+
+
+@method(direct=True)
+def __matmul__(input: Tensor, other: Any) -> Any:
+    if not isinstance(other, Tensor):
+        return NotImplemented
+    try:
+        return _multiply("matmul", input, other)
+    except backends.LayoutError:
+        return input.matmul(other)
+
+
+@method
+def __rmatmul__(input: Tensor, other: Any) -> Any:
+    return _multiply("matmul", other, input) if isinstance(other, Tensor) else NotImplemented
+
+
+@op(out=True)
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return _with_ranks("mm", input, mat2, 2, 2)
+
+
+@op(out=True)
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long stacks of matrices."""
+    return _with_ranks("bmm", input, mat2, 3, 3)
+
+
+@op(out=True)
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return _with_ranks("mv", input, vec, 2, 1)
+
+
+@op(out=True)
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return _with_ranks("dot", input, tensor, 1, 1)
+
+
+def _linear_backward(grad: Tensor, needs: Needs, input: Any, weight: Any) -> tuple[Any, Any, Any]:
+    grad_input = None
+    if needs[0]:
+        grad_input = _product(grad, weight.conj() if weight._spec.dtype.is_complex else weight)
+    rows, grad_weight, grad_bias = _rows(grad), None, grad
+    if needs[1]:
+        grad_weight = _product(rows, _rows(input), flip_a=True)
+        if rows._spec.dtype.is_complex:
+            grad_weight = grad_weight.conj()
+    if needs[2] and needs[2].spec.shape == rows._spec.shape[1:]:
+        grad_bias = total(rows, 0)
+    return grad_input, grad_weight, grad_bias
+
+
+_LINEAR_RULES = relabelled(
+    _linear_backward, "MmBackward0", "AddmmBackward0", "UnsafeViewBackward0", "ViewBackward0"
+)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    if weight._spec.ndim != 2:
+        product = matmul(input, weight.t())
+        return product if bias is None else product + bias
+    if bias is None:
+        result: Tensor = _plan("linear", input._spec, weight._spec, None, False, True)(
+            input, weight
+        )
+    else:
+        result = _plan("linear", input._spec, weight._spec, bias._spec, False, True)(
+            input, weight, bias
+        )
+    if mode.enabled:
+        backward = _LINEAR_RULES[(bias is not None) + 2 * (input._spec.ndim != 2)]
+        saved = input if weight._node is not None else None, weight if input.requires_grad else None
+        record(result, backward, (input, weight, bias), *saved)
+    return result

@@ -1,0 +1,223 @@
+"""The public forms of elementwise ops. The common calls take one Python frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rushlight.autograd.grad_mode import mode
+from rushlight.backends import LayoutError
+from rushlight.backends.arrays import from_array
+from rushlight.core import dtypes
+from rushlight.core.tensor import Tensor, number_kind
+from rushlight.lazy import np
+from rushlight.ops.elementwise import Elementwise, Formula, OperandError
+from rushlight.ops.registry import FUNCTIONS, Function, attach, dressed, public
+
+Choice = tuple[Any, ...]  # an Elementwise, then its operands
+_UNUSUAL = (AttributeError, OperandError, LayoutError)
+_MISSING: Any = object()
+
+
+def elementwise(**options: Any) -> Callable[[Formula], Elementwise]:
+    """Declare a formula that has no public name of its own. See `Elementwise` for the options."""
+    return lambda formula: Elementwise(formula, **options)
+
+
+def _usable(operand: Any, beside: Any) -> Any:
+    """NumPy's bools and arrays as operands. With an array, the dtype is the one NumPy would give."""
+    if isinstance(operand, Tensor) or not type(operand).__module__.startswith("numpy"):
+        return operand
+    if isinstance(operand, np.ndarray) and isinstance(beside, Tensor):
+        common = np.result_type(operand, dtypes.to_numpy(dtypes.widened(beside.dtype)))
+        return from_array(np.array(operand, common)).to(beside.device)
+    return bool(operand) if isinstance(operand, np.bool_) else operand
+
+
+def _general(name: str, choose: Callable[..., Choice], in_place: bool) -> Function:
+    def call(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Tensor:
+        op, *operands = choose(*args, **kwargs)
+        beside = next((each for each in operands if isinstance(each, Tensor)), None)
+        if beside is None and (len(operands) == 1 or not number_kind(type(operands[0]))):
+            raise OperandError(f"{name}: expected a tensor, not {type(operands[0]).__name__}")
+        operands = [_usable(operand, beside) for operand in operands]
+        if in_place:
+            if out is not None:
+                raise TypeError(f"{name}: an in-place op takes no out=")
+            return op.write(args[0] if args else kwargs["input"], *operands)
+        return op(*operands) if out is None else op.into(out, *operands)
+
+    return public(call, name)
+
+
+def _unary(op: Elementwise, general: Function, in_place: bool) -> Function:
+    plan, plan_into, node = op.plan, op.plan_into, op.node
+
+    def apply(input: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
+        if not (rest or options):
+            try:
+                result = plan(input._spec)(input)
+            except _UNUSUAL:
+                return general(input)
+            if input._node is not None:
+                result._node = node(result, (input,))
+            return result
+        return general(**options) if input is _MISSING else general(input, *rest, **options)
+
+    def write(input: Any, *rest: Any, **options: Any) -> Any:
+        try:
+            if not (rest or options) and (input._node is None or not mode.enabled):
+                return plan_into(input._spec, input._spec)(input, input)
+        except _UNUSUAL:
+            pass
+        return general(input, *rest, **options)
+
+    return write if in_place else apply
+
+
+def _binary(op: Elementwise, general: Function, in_place: bool) -> Function:
+    plan, plan_into, node = op.plan, op.plan_into, op.node
+
+    def apply(x: Any = _MISSING, y: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
+        if not (rest or options):
+            try:
+                if isinstance(y, Tensor):
+                    result = plan(x._spec, y._spec)(x, y)
+                    if x._node is not None or y._node is not None:
+                        result._node = node(result, (x, y))
+                else:
+                    result = plan(x._spec, type(y))(x, y)
+                    if x._node is not None:
+                        result._node = node(result, (x, y))
+                return result
+            except _UNUSUAL:
+                pass
+        return general(*(each for each in (x, y) if each is not _MISSING), *rest, **options)
+
+    def write(x: Any, y: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
+        if not (rest or options):
+            try:
+                if isinstance(y, Tensor):
+                    if (x._node is None and y._node is None) or not mode.enabled:
+                        return plan_into(x._spec, x._spec, y._spec)(x, x, y)
+                elif x._node is None or not mode.enabled:
+                    return plan_into(x._spec, x._spec, type(y))(x, x, y)
+            except _UNUSUAL:
+                pass
+        return general(x, *(() if y is _MISSING else (y,)), *rest, **options)
+
+    return write if in_place else apply
+
+
+def _form(
+    name: str, op: Elementwise | None, general: Function, declared: Function, in_place: bool = False
+) -> Function:
+    """`general` behind a shortcut to `op`, for calls with just its operands."""
+    shortcut = op and {1: _unary, 2: _binary}.get(len(op.parameters))
+    if op and shortcut:
+        general = shortcut(op, general, in_place)
+        # Its own code object gives the op its own inline caches, and its name in tracebacks.
+        general.__code__ = general.__code__.replace(co_name=name, co_qualname=name)
+    return dressed(general, declared, name)
+
+
+def _declining(general: Function) -> Function:
+    """An operator leaves operands that it doesn't know to their own class."""
+
+    def call(*operands: Any) -> Any:
+        try:
+            return general(*operands)
+        except OperandError:
+            return NotImplemented
+
+    return call
+
+
+def operator(name: str, declared: Elementwise | Function, in_place: bool = False) -> None:
+    """Attach `__name__` for an Elementwise or a published formula, with the operands in order."""
+    op = declared if isinstance(declared, Elementwise) else vars(declared)["elementwise"]
+    spelling = f"{op.name}_" if in_place else op.name
+    general = _declining(_general(spelling, lambda *operands: (op, *operands), in_place))
+    attach(f"__{name}__", _form(f"__{name}__", op, general, op.formula, in_place))
+
+
+def reflect(name: str, forward: Function) -> None:
+    """Attach `__rname__` as `forward` with its operands swapped."""
+    swapped = _declining(lambda input, other: forward(other, input))
+    attach(f"__r{name}__", dressed(swapped, forward, f"__r{name}__"))
+
+
+def _publish(
+    choose: Callable[..., Choice],
+    declared: Function,
+    plain: Elementwise | None,
+    name: str,
+    aliases: str,
+    in_place: bool,
+    namespace: dict[str, Any] | None,
+) -> Function:
+    forms = {"": _form(name, plain, _general(name, choose, False), declared)}
+    if in_place:
+        forms["_"] = _form(f"{name}_", plain, _general(f"{name}_", choose, True), declared, True)
+    for ending, form in forms.items():
+        for spelling in (name, *aliases.split()):
+            (FUNCTIONS if namespace is None else namespace)[spelling + ending] = form
+            if namespace is None:
+                attach(spelling + ending, form)
+    forms[""].elementwise = plain  # type: ignore[attr-defined]
+    return forms[""]
+
+
+def choice(
+    plain: Elementwise | None = None,
+    *,
+    name: str = "",
+    aliases: str = "",
+    in_place: bool = True,
+    namespace: dict[str, Any] | None = None,
+) -> Callable[[Callable[..., Choice]], Callable[..., Tensor]]:
+    """Publish a function that reads an op's arguments and returns an Elementwise and its operands.
+
+    plain: what it would choose for a call with only that Elementwise's one or two operands.
+    namespace: where the functions go, if not to `rushlight` and Tensor.
+    """
+
+    def declare(choose: Callable[..., Choice]) -> Function:
+        return _publish(
+            choose, choose, plain, name or choose.__name__, aliases, in_place, namespace
+        )
+
+    return declare
+
+
+def pointwise(
+    *,
+    aliases: str = "",
+    in_place: bool = True,
+    namespace: dict[str, Any] | None = None,
+    **options: Any,
+) -> Callable[[Formula], Callable[..., Tensor]]:
+    """Publish a formula as function, method, in-place and `out=` forms.
+
+    Its parameters and their defaults are the op's, the first being known to users as `input`.
+    """
+
+    def declare(formula: Formula) -> Function:
+        op = Elementwise(formula, **options)
+
+        def choose(*args: Any, **kwargs: Any) -> Choice:
+            return (op, *_bound(op, args, kwargs))
+
+        return _publish(choose, formula, op, op.name, aliases, in_place, namespace)
+
+    return declare
+
+
+def _bound(op: Elementwise, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    names = ("input", *op.parameters[1:])
+    defaults = dict(zip(reversed(names), reversed(op.formula.__defaults__ or ()), strict=False))
+    given, rest = defaults | kwargs, names[len(args) :]
+    if len(args) > len(names) or not kwargs.keys() <= set(rest) <= given.keys():
+        got = ", ".join([*(type(each).__name__ for each in args), *(f"{key}=" for key in kwargs)])
+        raise TypeError(f"{op.name} takes ({', '.join(names)}), but got ({got})")
+    return [*args, *(given[name] for name in rest)]

@@ -1,0 +1,78 @@
+"""Makes ops out of Reductions: reads `dim` and `keepdim`, and plans the launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd import recording
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.backends import Call
+from rushlight.core import shapes
+from rushlight.core.dtypes import dtype
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import Dims, Shape, wrap_dims
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.kernels.reductions import Reduction
+
+
+def hashable(dim: Any) -> Any:
+    """A `dim` argument in a form that may key a plan."""
+    if dim is None or type(dim) is int:
+        return dim
+    return tuple(map(index, dim)) if isinstance(dim, Sequence) else index(dim)
+
+
+def reduced_dims(name: str, dim: Dims, ndim: int) -> Shape:
+    """The dimensions to reduce, in order. None and an empty list mean all."""
+    dims = wrap_dims(name, None if dim == () else dim, ndim)
+    return tuple(sorted(dims)) if ndim else ()
+
+
+def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
+    return tuple(
+        1 if dim in dims else size for dim, size in enumerate(shape) if keepdim or dim not in dims
+    )
+
+
+def plan_reduction(
+    name: str,
+    reduction: Reduction,
+    operands: Sequence[Any],
+    dims: Shape,
+    keepdim: bool,
+    computed: dtype,
+    results: Sequence[dtype],
+    cost: float = 1,
+) -> Launch:
+    """Reduce `dims` of real operands (specs, or `float` or `int` for numbers), which broadcast."""
+    device = backends.device_of(name, operands)
+    shape = shapes.broadcast(name, *(each.shape for each in operands if isinstance(each, Spec)))
+    specs = [Spec(each, reduced_shape(shape, dims, keepdim), None, device) for each in results]
+    conversions = [computed] * len(operands)
+    return backends.plan(
+        "reduce.reduce", Call(name, specs, operands), reduction, shape, dims, conversions, cost
+    )
+
+
+@planner
+def _spread(grad: Spec, shape: Shape, dims: Shape) -> Spec:
+    kept = [dim for dim in range(len(shape)) if grad.ndim == len(shape) or dim not in dims]
+    strides = dict(zip(kept, grad.strides, strict=True))
+    return grad.viewed(shape, [0 if dim in dims else strides[dim] for dim in range(len(shape))])
+
+
+@rule("ExpandBackward0")
+def _spread_backward(grad: Tensor, needs: Needs, dims: Shape, shape: Shape) -> tuple[Tensor]:
+    return (grad.sum(dims, keepdim=True).reshape(shape) if dims else grad,)
+
+
+def spread(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
+    """A view that repeats a reduction's result, with or without `keepdim`, over the input's shape."""
+    spec = reduced._spec
+    return recording.view(
+        reduced, _spread(spec, shape, dims), reduced._offset, _spread_backward, dims, spec.shape
+    )

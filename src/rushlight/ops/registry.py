@@ -1,0 +1,203 @@
+"""Turns one declaration into an op's public forms: function, method, in place and `out=`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
+
+from rushlight.autograd.recording import check_write, is_recorded, node_of, set_history
+from rushlight.backends import LayoutError
+from rushlight.core.promotion import can_cast
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias
+
+Function = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Function)
+
+FUNCTIONS: dict[str, Function] = {}  # these become `rushlight.<name>`
+METHODS: dict[str, Any] = {}
+SPARSE: dict[str, Function] = {}  # by an op's name: what to call instead if an operand is sparse
+
+_SYNONYMS = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "x": "input",
+    "a": "input",
+    "x1": "input",
+    "x2": "other",
+}
+_TRANSLATED = frozenset({"out", *_SYNONYMS})
+
+
+def check_result(name: str, result: Spec, target: Spec) -> None:
+    """Raise unless a result may be written into an existing tensor."""
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"{name}: the result, {result}, does not match its destination, {target}"
+        )
+    if not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"{name}: the result type {result.dtype} can't be cast to {target.dtype}"
+        )
+    if target.repeats_elements:
+        raise RuntimeError(
+            f"{name}: more than one element of the destination refers to a single memory location; "
+            "clone() it first"
+        )
+
+
+def prepare_out(name: str, out: Any, result: Spec, *operands: Any) -> None:
+    """Make an `out=` argument ready to take a result."""
+    if not isinstance(out, Tensor):
+        raise TypeError(f"{name}: out must be a tensor, not {type(out).__name__}")
+    if is_recorded(out, *operands):
+        raise RuntimeError(f"{name}: out= doesn't support automatic differentiation")
+    if out._spec.shape != result.shape and can_cast(result.dtype, out._spec.dtype):
+        out.resize_(result.shape)
+    check_result(name, result, out._spec)
+
+
+def _deliver(name: str, result: Any, out: Any) -> Any:
+    if isinstance(result, tuple):
+        if not isinstance(out, (tuple, list)) or len(out) != len(result):
+            raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
+        filled = [_deliver(name, *pair) for pair in zip(result, out, strict=True)]
+        return tuple.__new__(type(result), filled)
+    prepare_out(name, out, result._spec, result)
+    return out.copy_(result)
+
+
+def recover(name: str, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Explain an op's failure on an operand that is no strided tensor, or reroute the op."""
+    culprit = getattr(error, "obj", None)
+    if isinstance(error, AttributeError):
+        if error.name not in Tensor.__slots__ and error.name not in METHODS:
+            raise error
+        if not isinstance(culprit, Tensor):
+            raise TypeError(
+                f"{name}: expected a tensor, but got {type(culprit).__name__}"
+            ) from None
+    if name not in SPARSE:
+        raise LayoutError(f"{name} does not support sparse tensors") from None
+    return SPARSE[name](*args, **kwargs)
+
+
+def dressed(wrapper: _Function, function: Function, name: str) -> _Function:
+    """A quicker `functools.wraps`, which matters a thousand times at import."""
+    wrapper.__name__ = wrapper.__qualname__ = name
+    wrapper.__doc__, wrapper.__module__ = function.__doc__, "rushlight"
+    wrapper.__wrapped__ = function  # type: ignore[attr-defined]
+    return wrapper
+
+
+def public(function: Function, name: str = "", out: bool = False) -> Function:
+    """The function as users call it: with NumPy's keywords, `out=`, and clear type errors."""
+    name = name or function.__name__
+
+    def translated(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        code = function.__code__
+        own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        for synonym in _SYNONYMS.keys() & kwargs.keys():
+            if synonym not in own and _SYNONYMS[synonym] not in kwargs:
+                kwargs[_SYNONYMS[synonym]] = kwargs.pop(synonym)
+        target = kwargs.pop("out", None) if out else None
+        result = function(*args, **kwargs)
+        return result if target is None else _deliver(name, result, target)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if not kwargs:
+                return function(*args)
+            if _TRANSLATED.isdisjoint(kwargs):
+                return function(*args, **kwargs)
+            return translated(args, dict(kwargs))
+        except (AttributeError, LayoutError) as error:
+            return recover(name, error, args, kwargs)
+
+    call.takes_out = out  # type: ignore[attr-defined]
+    return dressed(call, function, name)
+
+
+def in_place_form(function: Function, name: str) -> Function:
+    """Compute the result apart, then copy it in; so a failure leaves the tensor unchanged."""
+    compute = public(function, name)
+
+    def write(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not check_write(name, input, *args, *kwargs.values()):
+            result = compute(input, *args, **kwargs)
+            check_result(name, result._spec, input._spec)
+            return input.copy_(alias(result))
+
+        def spared(operand: Any) -> Any:  # the rule may save what is about to be overwritten
+            shares = isinstance(operand, Tensor) and operand._storage is input._storage
+            return operand.clone() if shares else operand
+
+        named = {key: spared(value) for key, value in kwargs.items()}
+        result = compute(*map(spared, (input, *args)), **named)
+        check_result(name, result._spec, input._spec)
+        result = result.to(input._spec.dtype)
+        alias(input).copy_(alias(result))
+        set_history(input, node_of(result))
+        return input
+
+    return dressed(write, function, name)
+
+
+def attach(name: str, member: Any) -> None:
+    METHODS[name] = member
+    setattr(Tensor, name, member)
+
+
+class _Declare:
+    """A decorator that publishes a function, and returns it as it was written.
+
+    name: the public name, where the function's own would hide a builtin.
+    aliases: further names, separated by spaces.
+    out, in_place: also derive that form.
+    direct: attach the method unwrapped, for the few whose whole cost is the call.
+    """
+
+    def __init__(self, as_function: bool, as_method: bool) -> None:
+        self.as_function, self.as_method = as_function, as_method
+
+    @overload
+    def __call__(self, function: _Function, /) -> _Function: ...
+    @overload
+    def __call__(self, /, **options: Any) -> Callable[[_Function], _Function]: ...
+    def __call__(self, function: Any = None, /, **options: Any) -> Any:
+        return (
+            self._publish(function) if function else lambda later: self._publish(later, **options)
+        )
+
+    def _publish(
+        self,
+        function: _Function,
+        name: str = "",
+        aliases: str = "",
+        out: bool = False,
+        in_place: bool = False,
+        direct: bool = False,
+    ) -> _Function:
+        name = name or function.__name__
+        form = public(function, name, out)
+        writer = in_place_form(function, f"{name}_") if in_place else None
+        for spelling in (name, *aliases.split()):
+            is_operator = spelling.startswith("__")
+            if self.as_function and not is_operator:
+                FUNCTIONS[spelling] = form
+            if self.as_method:
+                attach(spelling, function if direct else form)
+            if writer and not is_operator:
+                attach(f"{spelling}_", writer)
+        return function
+
+
+op = _Declare(as_function=True, as_method=True)
+function = _Declare(as_function=True, as_method=False)
+method = _Declare(as_function=False, as_method=True)
+
+
+def attribute(getter: _Function, setter: Any = None, deleter: Any = None) -> _Function:
+    """Attach a property, named after its getter."""
+    attach(getter.__name__, property(getter, setter, deleter))
+    return getter

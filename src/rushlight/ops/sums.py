@@ -1,0 +1,115 @@
+"""Sums and means."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.recording import record
+from rushlight.core import dtypes, shapes
+from rushlight.core.dtypes import as_dtype
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import Dims, Shape, as_shape
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias, make
+from rushlight.kernels.reductions import MEAN, SUM
+from rushlight.ops.copying import convert
+from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims, spread
+from rushlight.ops.registry import method, op
+
+
+def _as_pairs(spec: Spec) -> Spec:
+    """A complex tensor as a real one with a last dimension of size 2."""
+    strides = (*(2 * stride for stride in spec.strides), 1)
+    return Spec(spec.dtype.to_real(), (*spec.shape, 2), strides, spec.device)
+
+
+def _by_components(
+    name: str, spec: Spec, dims: Shape, keepdim: bool, dtype: dtypes.dtype
+) -> Launch:
+    if spec.dtype is not dtype:
+        return lambda tensor: _launch(name, convert(alias(tensor), dtype), dims, keepdim)
+    pairs, real = _as_pairs(spec), dtype.to_real()
+    launch = plan_reduction(
+        name, SUM if name == "sum" else MEAN, [pairs], dims, keepdim, real, [real]
+    )
+
+    def run(tensor: Tensor) -> Tensor:
+        result = launch(make(pairs, tensor._storage, 2 * tensor._offset))
+        return make(spec.fresh(shape=result._spec.shape[:-1]), result._storage)
+
+    return run
+
+
+def _launch(name: str, input: Tensor, dims: Shape, keepdim: bool) -> Any:
+    return _plan(name, input._spec, dims, keepdim, None)[0](input)
+
+
+@planner
+def _plan(name: str, spec: Spec, dim: Dims, keepdim: bool, given: Any) -> tuple[Launch, Shape]:
+    dims = reduced_dims(name, dim, spec.ndim)
+    dtype = as_dtype(given, spec.dtype if spec.dtype.differentiable else dtypes.int64)
+    if name == "mean" and not dtype.differentiable:
+        raise RuntimeError(
+            f"mean: expected a floating point or complex dtype, not {given or spec.dtype}"
+        )
+    if dtype.is_complex:
+        return _by_components(name, spec, dims, keepdim, dtype), dims
+    if spec.dtype.is_complex:
+        return lambda tensor: _launch(name, convert(alias(tensor), dtype), dims, keepdim), dims
+    return plan_reduction(
+        name, SUM if name == "sum" else MEAN, [spec], dims, keepdim, dtype, [dtype]
+    ), dims
+
+
+def _sum_backward(grad: Tensor, needs: Needs, shape: Shape, dims: Shape) -> tuple[Tensor]:
+    return (spread(grad, shape, dims),)
+
+
+def _mean_backward(grad: Tensor, needs: Needs, shape: Shape, dims: Shape) -> tuple[Tensor]:
+    return (spread(grad / math.prod([shape[dim] for dim in dims]), shape, dims),)
+
+
+_SUM_RULES = relabelled(_sum_backward, "SumBackward0", "SumBackward1")
+_MEAN_RULES = relabelled(_mean_backward, "MeanBackward0", "MeanBackward1")
+
+
+@op(name="sum", out=True)
+def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The sum over the given dimensions, or over all. Integers and bools add up as int64."""
+    launch, dims = _plan("sum", input._spec, dim if dim is None else hashable(dim), keepdim, dtype)
+    result: Tensor = launch(input)
+    if input._node is not None:
+        record(result, _SUM_RULES[dim is not None], (input,), input._spec.shape, dims)
+    return result
+
+
+@op(out=True)
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The average over the given dimensions, or over all."""
+    launch, dims = _plan("mean", input._spec, dim if dim is None else hashable(dim), keepdim, dtype)
+    result: Tensor = launch(input)
+    if input._node is not None:
+        record(result, _MEAN_RULES[dim is not None], (input,), input._spec.shape, dims)
+    return result
+
+
+@planner
+def _broadcast_dims(source: Shape, shape: Shape) -> tuple[Shape, bool]:
+    if shapes.broadcast("sum_to_size", source, shape) != source:
+        raise RuntimeError(f"sum_to_size: {list(shape)} does not expand to {list(source)}")
+    added = len(source) - len(shape)
+    dims = tuple(
+        dim for dim, size in enumerate(source) if dim < added or size != shape[dim - added]
+    )
+    return dims, len(dims) > added
+
+
+@method
+def sum_to_size(input: Tensor, *size: Any) -> Tensor:
+    """Undo a broadcast from `size`, by summing."""
+    shape = as_shape("sum_to_size", size)
+    dims, keepdim = _broadcast_dims(input._spec.shape, shape)
+    result = total(input, dims, keepdim) if dims else input
+    return result if result._spec.shape == shape else result.view(shape)

@@ -1,0 +1,193 @@
+"""Runs every record in `table/` through each form of its op, beside PyTorch."""
+
+import runpy
+from contextlib import contextmanager
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import agree, values_of
+
+import rushlight
+
+OPS = [
+    pytest.param(op, id=f"{path.stem}-{op.name}")
+    for path in sorted(Path(__file__).with_name("table").glob("*.py"))
+    for op in runpy.run_path(str(path))["OPS"]
+]
+each_op = pytest.mark.parametrize("op", OPS)
+
+
+def has_function(name):
+    return "." in name or (callable(getattr(torch, name, None)) and not name.startswith("__"))
+
+
+def as_method(name):
+    def call(tensor, *args, **kwargs):
+        member = getattr(tensor, name)
+        return member(*args, **kwargs) if callable(member) else member
+
+    return call
+
+
+def resolve(name, library):
+    return attrgetter(name)(library) if has_function(name) else as_method(name)
+
+
+@contextmanager
+def noting(*context):
+    try:
+        yield
+    except BaseException as error:
+        error.add_note(" ".join(map(str, context)))
+        raise
+
+
+def outputs_of(result, library):
+    results = result if isinstance(result, (tuple, list)) else [result]
+    return [each for each in results if isinstance(each, library.Tensor) and each.requires_grad]
+
+
+def noise(library, tensor, seed):
+    values = np.array(np.random.default_rng(seed).standard_normal(tuple(tensor.shape)))
+    return library.from_numpy(values).to(tensor.dtype)
+
+
+def gradients(library, outputs, leaves, seed=1, **options):
+    seeds = [noise(library, output, seed + at) for at, output in enumerate(outputs)]
+    grads = library.autograd.grad(outputs, leaves, seeds, materialize_grads=True, **options)
+    return list(grads)
+
+
+def accepted(program):
+    try:
+        program(torch)
+    except Exception:
+        return False
+    return True
+
+
+def compare(op, program, dtypes, layouts=("contiguous",), **options):
+    """Compare wherever PyTorch accepts the sample; returns on how many it did."""
+    options = {"strides": op.strides, "slack": op.slack} | options
+    count = 0
+    for sample in op.samples:
+        for dtype in dtypes:
+            for layout in layouts:
+
+                def run(library, arguments=(dtype, layout), sample=sample):
+                    return program(library, *sample.build(library, *arguments))
+
+                if accepted(run):
+                    with noting(sample, dtype, layout):
+                        count += agree(run, **options)
+    return count
+
+
+@each_op
+def test_values(op):
+    def program(library, args, kwargs, leaves):
+        return resolve(op.name, library)(*args, **kwargs)
+
+    first, *others = op.dtypes.split()
+    assert compare(op, program, [first]) == len(op.samples)
+    compare(op, program, [first], ["reversed", "gapped"])
+    compare(op, program, others)
+
+
+@each_op
+def test_other_forms(op):
+    def method(library, args, kwargs, leaves):
+        return as_method(op.name)(*args, **kwargs)
+
+    def in_place(library, args, kwargs, leaves):
+        return as_method(f"{op.name}_")(*args, **kwargs) is args[0], args[0]
+
+    def out(library, args, kwargs, leaves):
+        function = resolve(op.name, library)
+        plain = function(*args, **kwargs)
+        if isinstance(plain, tuple):
+            targets = tuple(library.from_numpy(np.zeros(0)).to(each.dtype) for each in plain)
+        else:
+            targets = library.from_numpy(np.zeros(0)).to(plain.dtype)
+        return function(*args, **kwargs, out=targets), targets
+
+    for program in (method, in_place, out):
+        compare(op, program, op.dtypes.split()[:1], strides=False)
+
+
+@each_op
+def test_gradients(op):
+    def program(library, args, kwargs, leaves, name=op.name):
+        for leaf in leaves:
+            leaf.requires_grad_()
+        if name != op.name:
+            args = (args[0].clone(), *args[1:])
+        call = resolve(name, library) if name == op.name else as_method(name)
+        outputs = outputs_of(call(*args, **kwargs), library)
+        return outputs and gradients(library, outputs, leaves)
+
+    dtypes = [each for each in op.dtypes.split() if each in ("float32", "complex64")]
+    compare(op, program, dtypes, strides=False)
+    compare(op, lambda *built: program(*built, f"{op.name}_"), dtypes[:1], strides=False)
+
+
+@pytest.mark.parametrize(
+    "op", [each for each in OPS if each.values[0].order and "float" in each.values[0].dtypes]
+)
+def test_finite_differences(op):
+    for sample in op.samples:
+        for order in range(op.order):
+            with noting(sample, f"order {order + 1}"):
+                check_derivative(op, sample, order)
+
+
+def check_derivative(op, sample, order):
+    """The gradient of the op's `order`-th gradient, along one random direction."""
+
+    def evaluate(step):
+        args, kwargs, leaves = sample.build(rushlight, "float64")
+        for at, leaf in enumerate(leaves):
+            leaf.add_(noise(rushlight, leaf, 100 + at) * step).requires_grad_()
+        outputs = outputs_of(resolve(op.name, rushlight)(*args, **kwargs), rushlight)
+        if order and outputs:
+            outputs = gradients(rushlight, outputs, leaves, 50, create_graph=True)
+        return outputs, leaves
+
+    def projected(tensors, seed):
+        pairs = enumerate(tensors, seed)
+        return sum(
+            np.sum(values_of(each) * values_of(noise(rushlight, each, at))).real
+            for at, each in pairs
+        )
+
+    outputs, leaves = evaluate(0)
+    if any(each.element_size() < 8 for each in outputs):
+        return
+    pairs = [
+        (each, noise(rushlight, each, at))
+        for at, each in enumerate(outputs, 1)
+        if each.requires_grad
+    ]
+    exact = 0
+    if pairs:
+        tracked, seeds = zip(*pairs, strict=True)
+        exact = projected(
+            rushlight.autograd.grad(tracked, leaves, seeds, materialize_grads=True), 100
+        )
+    measured = (projected(evaluate(1e-6)[0], 1) - projected(evaluate(-1e-6)[0], 1)) / 2e-6
+    assert exact == pytest.approx(measured, rel=1e-4, abs=1e-5) or np.isnan(measured)
+
+
+@pytest.mark.parametrize("op", [each for each in OPS if each.values[0].bad])
+def test_bad_input(op):
+    for sample in op.bad:
+
+        def program(library, sample=sample):
+            args, kwargs, _ = sample.build(library, op.dtypes.split()[0])
+            return resolve(op.name, library)(*args, **kwargs)
+
+        with noting(sample):
+            assert not agree(program), "PyTorch accepts this sample"
