@@ -97,7 +97,7 @@ def _load(function: Callable[..., None], *parameters: Any) -> int:
     if key not in _addresses:
         engine = _engine()
         for symbol in builder.declarations:  # LLVM would end the process over a missing one
-            if not symbol.startswith("@llvm.") and not llvm.address_of_symbol(symbol[1:]):
+            if not symbol.startswith(("@llvm.", "!")) and not llvm.address_of_symbol(symbol[1:]):
                 raise RuntimeError(f"this process has no C function named {symbol[1:]}")
         name = f"kernel_{key}"
         code = disk.read(key)

@@ -85,6 +85,13 @@ class Pointer:
             value = value.to(self.type).to(self._stored)
             current().emit(f"store {value}, {self.address}, align {value.type.bytes}")
 
+    def stream(self, value: Value) -> None:
+        """Write a vector, to an address aligned to its size, without reading it into the cache."""
+        value = value.to(self.type).to(self._stored)
+        current().declarations["!0"] = "!0 = !{i32 1}"
+        size = value.type.bytes * value.lanes
+        current().emit(f"store {value}, {self.address}, align {size}, !nontemporal !0")
+
     def gather(self, offsets: Value, mask: Value) -> Value:
         return (self + offsets)._masked_load("gather", f"v{mask.lanes}p0", mask)
 

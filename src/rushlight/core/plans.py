@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 Launch = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_PLANS_PER_OP = 1024
+_PLANS_PER_OP = 2048
 _planners: list[Any] = []
 
 

@@ -16,7 +16,8 @@ from rushlight.core.tensor import Tensor, address_of, key_of, make
 from rushlight.kernels.cpu import launcher, task
 
 MAX_OPERANDS = 4096  # their addresses go on the stack
-_NANOSECONDS_PER_THREAD = 5000  # less work than this does not repay calling a worker
+_SHARED_NANOSECONDS = 8000  # less work than this does not repay calling a worker
+_CHUNK_NANOSECONDS = 2500
 _NUMBERS = {float: launcher.FLOAT, int: launcher.INTEGER, bool: launcher.TRUTH}
 _SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffers.LARGE)
 
@@ -87,13 +88,13 @@ def bind(
     everything = (*call.results, *call.operands)
     if len(everything) > MAX_OPERANDS:
         raise RuntimeError(f"{call.name}: one launch takes at most {MAX_OPERANDS} tensors")
-    long = nanoseconds >= 2 * _NANOSECONDS_PER_THREAD
+    long = nanoseconds >= _SHARED_NANOSECONDS
     written = len(call.results) if call.in_place else 0
     words = [
         *_SHARED,
         threads.STATE,
         threads.share_code() if long else 0,
-        min(items, int(nanoseconds // _NANOSECONDS_PER_THREAD)),
+        min(items, int(nanoseconds // _CHUNK_NANOSECONDS)),
         jit.address_of(task.entry, *kernel) if items else 0,
         items,
         len(call.results) - written,

@@ -22,6 +22,7 @@ from rushlight.kernels.reductions import unchanged
 from rushlight.lazy import np
 
 _TILE_ELEMENTS = 4096
+_STREAMED_BYTES = 30 << 20
 _TRANSPOSING_COLUMNS = 64
 _NANOSECONDS_PER_BYTE = 0.012
 
@@ -62,6 +63,10 @@ def _tiled(
     )
     moved = sum(access.computed.bytes * (4 if access.step == STRIDED else 1) for access in accesses)
     count = len(call.results)
+    if not call.in_place and call.results[0].nbytes >= _STREAMED_BYTES:
+        aligned = all(dim.strides[0] % 64 == 0 for dim in (*loops, rows))
+        if aligned and columns.strides[0] == 1:
+            accesses = (accesses[0]._replace(step=kernels.STREAMED), *accesses[1:])
     return bind(
         call,
         (kernels.apply, formula, accesses[:count], accesses[count:]),

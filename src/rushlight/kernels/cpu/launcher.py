@@ -32,7 +32,7 @@ from rushlight.kernels.cpu.objects import (
     LARGE,  # number of bytes from which ALLOCATE is called
     POOL,
     SHARE,  # the pool's entry, or null where the work is too short to let go of the GIL
-    THREADS,
+    PIECES,  # the most chunks that are worth cutting the items into
     KERNEL,
     ITEMS,
     CREATED,  # how many results the launcher allocates
@@ -176,7 +176,7 @@ class _Launcher(Builtin):
                     with when(self.entry(self.created + at)[SPEC] > TRUTH):
                         self.owners[at] = retain(self.read(self.storage(at), self.slots.owner))
                 thread = call("PyEval_SaveThread", ADDRESS)
-                job = (objects[POOL], objects[KERNEL], frame, sizes, items, self.words[THREADS])
+                job = (objects[POOL], objects[KERNEL], frame, sizes, items, self.words[PIECES])
                 status.value = call(objects[SHARE], I64, *job)
                 call("PyEval_RestoreThread", None, thread)
                 for at in loop(self.count):

@@ -14,6 +14,7 @@ from rushlight.kernels.cpu.task import Task
 
 # How an operand moves along the vectorised dimension.
 CONTIGUOUS, CONSTANT, STRIDED = "contiguous", "constant", "strided"
+STREAMED = "streamed"  # a contiguous, aligned result that is too large for the caches
 
 
 class Access(NamedTuple):
@@ -52,7 +53,9 @@ class Stream:
 
     def write(self, offset: Value, stride: Value, at: Value, value: Value, count: Any) -> None:
         assert isinstance(self.source, Pointer)
-        if self.access.step == CONTIGUOUS:
+        if self.access.step == STREAMED and count is None:
+            (self.source + (offset + at)).stream(value)
+        elif self.access.step in (CONTIGUOUS, STREAMED):
             (self.source + (offset + at)).store(value, count)
         else:
             (self.source + (offset + at * stride)).store(value, count, stride)

@@ -2,7 +2,8 @@
 
 A job's items are cut into chunks, and each thread is dealt a few. It takes its own first, so that
 it meets the same memory from one op to the next, then any that are left. The caller therefore
-finishes the job alone if no worker turns up. Workers spin briefly after a job, then park on a lock.
+finishes the job alone if no worker turns up. Every other job takes its chunks backward, starting on
+the memory that the last job left in the cache. Workers spin briefly after a job, then park on a lock.
 """
 
 from __future__ import annotations
@@ -10,16 +11,16 @@ from __future__ import annotations
 from rushlight.compiler.control import call, cases, define, finish, loop, pause, repeat, when
 from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.types import ADDRESS, I32, I64
-from rushlight.compiler.values import Value, constant, smaller
+from rushlight.compiler.values import Value, constant, select, smaller
 
 MAX_THREADS = 256
-_CHUNKS_PER_THREAD = 4
+_CHUNKS_PER_THREAD = 32
 _SPINS = 12_000  # a few hundred microseconds
 
 # The state, in 64-bit words. Words that different threads write lie in different cache lines.
 LINE = 16
 THREADS, WORKER_CODE, _STARTED, _BUSY = range(4)
-_GENERATION, _KERNEL, _FRAME, _SIZES, _ITEMS, _TEAM, _HAND = range(LINE, LINE + 7)
+_GENERATION, _KERNEL, _FRAME, _SIZES, _ITEMS, _TEAM, _HAND, _BACKWARD = range(LINE, LINE + 8)
 _DONE, _STATUS = 2 * LINE, 2 * LINE + 1
 _SEATS = 3 * LINE
 _UNCLAIMED, _PARKED, _LOCK, _SEAT_NUMBER = range(4)
@@ -40,7 +41,8 @@ def _take_chunks(state: Pointer, own: Value, team: Value) -> None:
             # The job is read only after a claim: it can't end while one of its chunks is held.
             with when(unclaimed.replace(left, left - 1)):
                 hand, items, job = state[_HAND], state[_ITEMS], state.cast(ADDRESS)
-                chunk, chunks = (number + 1) * hand - left, state[_TEAM] * hand
+                chunk = number * hand + select(state[_BACKWARD] == 1, left - 1, hand - left)
+                chunks = state[_TEAM] * hand
                 begin, end = items * chunk // chunks, items * (chunk + 1) // chunks
                 status = call(job[_KERNEL], I64, job[_FRAME], job[_SIZES], begin, end)
                 with when(status != 0):
@@ -90,10 +92,10 @@ def _start_workers(state: Pointer, team: Value) -> None:
 
 
 def share() -> None:
-    """Run a kernel over its items on at most `most` threads, and return its status."""
-    address, kernel, frame, sizes, items, most = define(I64, *[ADDRESS] * 4, I64, I64)
+    """Run a kernel over its items in at most `pieces` chunks, and return its status."""
+    address, kernel, frame, sizes, items, pieces = define(I64, *[ADDRESS] * 4, I64, I64)
     state = Pointer(I64, address)
-    team = smaller(state[THREADS], most)
+    team = smaller(state[THREADS], pieces)
     alone = Variable(team < 2)
     with when(~alone.value):
         alone.value = ~(state + _BUSY).replace(0, 1)  # another Python thread may have the pool
@@ -103,7 +105,8 @@ def share() -> None:
     _start_workers(state, team)
     job = state.cast(ADDRESS)
     job[_KERNEL], job[_FRAME], job[_SIZES] = kernel, frame, sizes
-    hand = smaller(items // team, _CHUNKS_PER_THREAD)
+    hand = smaller(pieces // team, _CHUNKS_PER_THREAD)
+    state[_BACKWARD] ^= 1
     state[_ITEMS], state[_TEAM], state[_HAND] = items, team, hand
     state[_DONE] = state[_STATUS] = 0
     for number in loop(team):

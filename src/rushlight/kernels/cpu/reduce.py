@@ -13,7 +13,8 @@ from rushlight.kernels.cpu.map import Access, Stream, as_tuple, lanes_for
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.reductions import Reduction
 
-ACROSS_WIDTH = 1024  # results whose states one item keeps on the stack
+_ROWS = 4
+ACROSS_WIDTH = 4096  # results whose states one item keeps on the stack
 State = Sequence[Value]
 
 
@@ -156,10 +157,20 @@ def across(task: Task, *description: Any) -> None:
         for at in loop(0, width, lanes):
             store(at, job.neutral())
         for origin, offsets, begin, end in job.runs():
-            for step in loop(begin, end):
-                readers = job.readers(offsets, step, job.run_strides, job.kept_strides)
-                for at, count in vectors(width, lanes):
-                    term = job.term([read(at, count) for read in readers], origin + step)
-                    store(at, job.combine(load(at), term))
+            # Several rows a pass: fewer trips to the states, and more streams for the prefetcher.
+            grouped = end - ((end - begin) & (_ROWS - 1))
+            for first, last, rows in ((begin, grouped, _ROWS), (grouped, end, 1)):
+                for top in loop(first, last, rows):
+                    steps = [top + row for row in range(rows)]
+                    lines = [
+                        job.readers(offsets, each, job.run_strides, job.kept_strides)
+                        for each in steps
+                    ]
+                    for at, count in vectors(width, lanes):
+                        state = load(at)
+                        for step, readers in zip(steps, lines, strict=True):
+                            elements = [read(at, count) for read in readers]
+                            state = job.combine(state, job.term(elements, origin + step))
+                        store(at, state)
         for at, count in vectors(width, lanes):
             job.write(load(at), at, count)
