@@ -30,7 +30,9 @@ from rushlight.core.dtypes import dtype, get_default_dtype, set_default_dtype
 from rushlight.core.promotion import can_cast, promote_types
 from rushlight.core.shapes import Size
 from rushlight.core.tensor import Tensor
+from rushlight.ops.generators import Generator, default_generator
 from rushlight.ops.registry import FUNCTIONS as _FUNCTIONS
+from rushlight.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from rushlight.settings import (
     get_default_device,
     get_num_threads,

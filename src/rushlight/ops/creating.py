@@ -1,0 +1,140 @@
+"""What every factory does: read its keywords into a spec, and hand over the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rushlight.core import devices, dtypes
+from rushlight.core.devices import CPU, as_device, defaults, strided
+from rushlight.core.dtypes import as_dtype
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import Shape, as_shape
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.strides import like, order_of
+from rushlight.core.tensor import Number, Tensor, number_kind
+from rushlight.ops.registry import FUNCTIONS, dressed, prepare_out
+
+Options = dict[str, Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_KEYWORDS = {"dtype", "layout", "device", "requires_grad", "pin_memory", "memory_format"}
+
+
+def factory(function: _Function) -> _Function:
+    """Publish a function unwrapped: it takes no tensor, and reads `out=` itself."""
+    FUNCTIONS[function.__name__] = function
+    return function
+
+
+def read_size(name: str, size: tuple[Any, ...], options: Options) -> Shape:
+    """A shape given as `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
+    if not size:
+        if "size" not in options:
+            raise TypeError(f"{name}: the size is missing")
+        size = (options.pop("size"),)
+    if len(size) == 1 and isinstance(size[0], (tuple, list)):
+        size = tuple(size[0])
+    for each in size:
+        if type(each) is not int:
+            return as_shape(name, (size,))
+    return size
+
+
+def read_number(name: str, value: Any) -> Number:
+    """A Python number, from one of NumPy's or from a tensor of one element too."""
+    kind = number_kind(type(value))
+    if kind is not None:
+        return kind(value)  # type: ignore[no-any-return]
+    if isinstance(value, Tensor) and value._spec.numel == 1:
+        return value.item()  # type: ignore[no-any-return]
+    raise TypeError(f"{name}: expected a number, not {type(value).__name__}")
+
+
+@planner
+def _spec_for(
+    name: str,
+    model: Shape | Spec,
+    usual: dtypes.dtype | None,
+    home: devices.device,
+    /,
+    **given: Any,
+) -> Spec:
+    if unknown := given.keys() - _KEYWORDS:
+        raise TypeError(f"{name} got an unexpected keyword argument {unknown.pop()!r}")
+    layout = given.get("layout") or getattr(model, "layout", strided)
+    if not isinstance(layout, devices.layout):
+        raise TypeError(f"{name}: layout must be a layout such as torch.strided, not {layout!r}")
+    if layout is not strided:
+        raise NotImplementedError(f"{name} does not support the layout {layout}")
+    if given.get("pin_memory"):
+        raise RuntimeError(f"{name}: pin_memory=True needs an accelerator, and none is in use")
+    dtype, device = as_dtype(given.get("dtype"), usual), as_device(given.get("device"), home)
+    if given.get("requires_grad") and not dtype.differentiable:
+        raise RuntimeError(f"{name}: only floating and complex dtypes take gradients, not {dtype}")
+    memory_format = given.get("memory_format")
+    if isinstance(model, Spec):
+        return like(model, dtype, device, memory_format)
+    if min(model, default=0) < 0:
+        raise RuntimeError(f"{name}: the size {list(model)} has a negative dimension")
+    order = None if memory_format is None else order_of(memory_format, len(model))
+    return Spec(dtype, model, dense_strides(model, order), device)
+
+
+def describe(
+    name: str,
+    model: Shape | Spec,
+    options: Options,
+    dtype: dtypes.dtype | None = None,
+    device: devices.device | None = None,
+) -> Spec:
+    """The spec of a factory's result, which has a shape or is like another. Readies `out=`.
+
+    `dtype` and `device` apply where the options name none.
+    """
+    if not options:
+        return _spec_for(name, model, dtype, device or defaults.device)
+    if "out" not in options:
+        return _spec_for(name, model, dtype, device or defaults.device, **options)
+    others = dict(options)
+    out = others.pop("out")
+    if out is None:
+        return describe(name, model, others, dtype, device)
+    if not isinstance(out, Tensor):
+        raise TypeError(f"{name}: out must be a tensor, not {type(out).__name__}")
+    spec = _spec_for(name, model, out._spec.dtype, out._spec.device, **others)
+    if spec.dtype is not out._spec.dtype or spec.device is not out._spec.device:
+        raise RuntimeError(
+            f"{name}: {spec.dtype} on {spec.device} was asked for, "
+            f"but out is {out._spec.dtype} on {out._spec.device}"
+        )
+    prepare_out(name, out, spec)
+    return out._spec
+
+
+def describe_like(name: str, input: Tensor, options: Options) -> Spec:
+    spec = input._spec
+    return describe(name, spec, options, spec.dtype, spec.device)
+
+
+def hand_over(result: Tensor, options: Options) -> Tensor:
+    """Honour `out=` and `requires_grad=`, for a result that `describe` described."""
+    out = options.get("out")
+    if out is not None and out is not result:
+        result = out.copy_(result)
+    return result.requires_grad_() if options.get("requires_grad") else result
+
+
+def publish_quick(general: Callable[..., Any], plan: Callable[[Spec], Launch]) -> None:
+    """Publish a factory so that a call with only sizes is one lookup and one launch."""
+    name = general.__name__
+    launch_for = planner(lambda size: plan(describe(name, size, {})))
+
+    def call(*size: Any, **options: Any) -> Any:
+        if options or not size or defaults.device is not CPU:
+            return general(*size, **options)
+        for each in size:
+            if type(each) is not int:
+                return launch_for(read_size(name, size, options))()
+        return launch_for(size)()
+
+    FUNCTIONS[name] = dressed(call, general, name)

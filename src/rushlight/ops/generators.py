@@ -1,0 +1,139 @@
+"""Generators of random numbers, and their seeds and states."""
+
+from __future__ import annotations
+
+import os
+import struct
+from _thread import RLock
+from array import array
+from operator import index
+from typing import Any
+
+from rushlight import backends
+from rushlight.backends import Call
+from rushlight.backends.arrays import from_array, to_array
+from rushlight.core import devices, dtypes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.storage import OWNED
+from rushlight.core.tensor import Tensor
+from rushlight.kernels.random_state import HAS_SPARE, LENGTH, NEXT, ONLY_SEEDED, SPARE, WORDS
+from rushlight.lazy import np
+
+# Held while any state is read or changed. Plan first: compiling takes a lock of its own.
+lock = RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a draw that is half done
+    os.register_at_fork(
+        before=lock.acquire,
+        after_in_parent=lock.release,
+        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+_UNSEEDED = 67280421310721
+_ALIGNMENT = 64
+# The seed, words left, whether seeded, the next word, the words, a spare normal and its flag.
+_SAVED = struct.Struct(f"<QiiQ{WORDS}Q8xd8xi12x")
+
+
+@planner
+def _seed_expander() -> Launch:
+    return backends.plan("random.expand_seed", Call("get_state", [], [int]))
+
+
+class Generator:
+    """A stream of random numbers, the same as PyTorch's on a CPU for the same seed."""
+
+    __slots__ = ("__weakref__", "_address", "_seed", "_state")
+
+    def __init__(self, device: Any = "cpu") -> None:
+        if devices.as_device(device, devices.CPU) is not devices.CPU:
+            raise RuntimeError(f"there is no Generator for the {device} device")
+        memory = array("I", bytes(4 * LENGTH + _ALIGNMENT))
+        skipped = -memory.buffer_info()[0] % _ALIGNMENT
+        self._state = memoryview(memory)[skipped // 4 :]
+        self._address = memory.buffer_info()[0] + skipped
+        self.manual_seed(_UNSEEDED)
+
+    @property
+    def device(self) -> devices.device:
+        """The device whose tensors it fills."""
+        return devices.CPU
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Restart the stream from a seed."""
+        if not hasattr(seed, "__index__"):
+            raise RuntimeError(f"manual_seed expects an integer, not {type(seed).__name__}")
+        seed = index(seed)
+        if not -(1 << 63) <= seed < 1 << 64:
+            raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
+        with lock:
+            self._seed, state = seed % (1 << 64), self._state
+            state[0], state[NEXT], state[HAS_SPARE] = seed & 0xFFFFFFFF, ONLY_SEEDED, 0
+        return self
+
+    def seed(self) -> int:
+        """Restart the stream from a seed that the operating system chooses, and return that."""
+        seed = int.from_bytes(os.urandom(8))
+        self.manual_seed(seed)
+        return seed
+
+    def initial_seed(self) -> int:
+        """The seed from which the stream started."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The state as a tensor of bytes, in PyTorch's format."""
+        expand = _seed_expander()
+        with lock:
+            is_fresh = self._state[NEXT] == ONLY_SEEDED
+            state = array("I", self._state)
+            seed = self._seed
+        expand(state.buffer_info()[0])
+        left, position = (1, 0) if is_fresh else (WORDS + 1 - state[NEXT], state[NEXT])
+        spare = struct.unpack_from("d", state, 4 * SPARE)[0] if state[HAS_SPARE] else 0.0
+        saved = _SAVED.pack(seed, left, 1, position, *state[:WORDS], spare, state[HAS_SPARE])
+        return from_array(np.frombuffer(saved, np.uint8).copy(), OWNED)
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Continue from what `get_state` returned, here or in PyTorch."""
+        spec = new_state._spec if isinstance(new_state, Tensor) else None
+        if spec is None or spec.dtype is not dtypes.uint8 or spec.device is not devices.CPU:
+            found = spec or type(new_state).__name__
+            raise TypeError(f"a generator's state is a uint8 tensor on the CPU, not {found}")
+        if spec.numel != _SAVED.size or not spec.contiguous:
+            raise RuntimeError(f"a generator's state is {_SAVED.size} contiguous bytes, not {spec}")
+        fields = _SAVED.unpack(to_array(new_state).tobytes())
+        seed, left, seeded, position, *words, spare, has_spare = fields
+        if not (seeded and 0 < left <= WORDS and position <= WORDS):
+            raise RuntimeError("these bytes are not a generator's state")
+        with lock:
+            self._seed, state = seed, self._state
+            state[:WORDS] = array("I", [word & 0xFFFFFFFF for word in words])
+            state[NEXT], state[HAS_SPARE] = WORDS + 1 - left, bool(has_spare)
+            struct.pack_into("d", state, 4 * SPARE, spare)
+        return self
+
+    def clone_state(self) -> Generator:
+        """A new generator at the same place in the same stream."""
+        twin = Generator()
+        with lock:
+            twin._seed, twin._state[:LENGTH] = self._seed, self._state[:LENGTH]
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), to_array(self.get_state()).tobytes()
+
+    def __setstate__(self, state: bytes) -> None:
+        self.set_state(from_array(np.frombuffer(bytearray(state), np.uint8)))
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def state_of(generator: Generator | None) -> int:
+    """What a launch is given for a `generator=` argument. Launch with `lock` held."""
+    if generator is None:
+        return default_generator._address
+    if not isinstance(generator, Generator):
+        raise TypeError(f"generator must be a Generator, not {type(generator).__name__}")
+    return generator._address

@@ -1,0 +1,136 @@
+"""Evenly spaced numbers."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from operator import index
+from typing import Any
+
+from rushlight import backends
+from rushlight.backends import Call
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import common_dtype
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Number, Tensor
+from rushlight.kernels import sequences
+from rushlight.ops.creating import Options, describe, factory, hand_over, read_number
+from rushlight.ops.registry import function
+
+Bound = Tensor | Number
+_SPACED = (float, float, int)
+
+
+@planner
+def _generator(name: str, spec: Spec, formula: Any, kinds: tuple[type, ...]) -> Launch:
+    if spec.dtype.kind in "bc":
+        raise NotImplementedError(f"{name} is not implemented for {spec.dtype}")
+    nanoseconds = {sequences.powers: 8, sequences.exponentials: 1}.get(formula, 0.1)
+    call = Call(name, [spec.fresh()], kinds)
+    return backends.plan("positions.generate", call, formula, nanoseconds)
+
+
+def _read_steps(name: str, *given: Any) -> tuple[Any, Any, Any]:
+    start, end, step = given
+    if not type(start) is type(end) is type(step) is int:
+        start, end, step = numbers = [read_number(name, each) for each in given]
+        if complex in map(type, numbers) or not (math.isfinite(start) and math.isfinite(end)):
+            raise RuntimeError(f"{name}: can't count from {start} to {end} by {step}")
+    if not ((step > 0 and end >= start) or (step < 0 and end <= start)):
+        raise RuntimeError(f"{name}: a step of {step} does not lead from {start} to {end}")
+    return start, end, step
+
+
+def _stepped(name: str, spec: Spec, start: Any, step: Any, options: Options) -> Tensor:
+    if spec.dtype.differentiable:
+        result = _generator(name, spec, sequences.stepped, (float, float))(start, step)
+    else:
+        result = _generator(name, spec, sequences.stepped, (int, int))(int(start), int(step))
+    return hand_over(result, options) if options else result  # type: ignore[no-any-return]
+
+
+def _count(name: str, start: float, end: float, step: float) -> float:
+    count = (end - start) / step
+    if count >= 1 << 63:
+        raise RuntimeError(f"{name}: from {start} to {end} by {step} is too many elements")
+    return count
+
+
+@factory
+def arange(
+    start: Bound | None = None, end: Bound | None = None, step: Bound = 1, **options: Any
+) -> Tensor:
+    """The numbers from `start` (or 0) up to but without `end`."""
+    if end is None:
+        start, end = 0, start
+    low, high, by = _read_steps("arange", 0 if start is None else start, end, step)
+    if float not in (type(low), type(high), type(by)):
+        spec = describe("arange", (-((low - high) // by),), options, dtypes.int64)
+    else:
+        spec = describe("arange", (math.ceil(_count("arange", low, high, by)),), options)
+    return _stepped("arange", spec, low, by, options)
+
+
+@function(name="range")
+def inclusive_range(start: Bound, end: Bound, step: Bound = 1, **options: Any) -> Tensor:
+    """The numbers from `start` up to and with `end`. Deprecated: use `arange`."""
+    warnings.warn("range is deprecated: use arange, which leaves out the end", stacklevel=3)
+    low, high, by = _read_steps("range", start, end, step)
+    spec = describe("range", (int(_count("range", low, high, by) + 1),), options)
+    return _stepped("range", spec, low, by, options)
+
+
+def _read_span(
+    name: str, start: Bound, end: Bound, steps: int, options: Options
+) -> tuple[Any, ...]:
+    """The result's spec and the two ends."""
+    for each in (start, end):
+        if isinstance(each, Tensor) and each._spec.ndim:
+            raise RuntimeError(f"{name}: an end must be a number or 0-dim, not {each._spec}")
+    first, last = read_number(name, start), read_number(name, end)
+    is_complex = type(first) is complex or type(last) is complex
+    spec = describe(name, (index(steps),), options, common_dtype([complex]) if is_complex else None)
+    if is_complex and not spec.dtype.is_complex:
+        raise RuntimeError(f"{name}: complex ends need a complex dtype, not {spec.dtype}")
+    return spec, first, last
+
+
+def _spaced(spec: Spec, start: Any, end: Any) -> Tensor:
+    dtype = spec.dtype
+    if dtype.is_complex:
+        part = spec.fresh(dtype.to_real())
+        real, imaginary = _spaced(part, start.real, end.real), _spaced(part, start.imag, end.imag)
+        return real + imaginary * 1j  # type: ignore[no-any-return]
+    if not dtype.is_floating_point:
+        low, high = dtype.element.lowest, dtype.element.highest
+        if not all(min(low, -high) <= each <= high for each in (start, end)):
+            raise RuntimeError(f"linspace: {start} to {end} does not fit in {dtype}")
+        start, end = int(start), int(end)
+    formula = sequences.spaced_single if dtype is dtypes.float32 else sequences.spaced
+    result: Tensor = _generator("linspace", spec, formula, _SPACED)(start, end, spec.numel)
+    return result
+
+
+@factory
+def linspace(start: Bound, end: Bound, steps: int = 100, **options: Any) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    return hand_over(_spaced(*_read_span("linspace", start, end, steps, options)), options)
+
+
+@factory
+def logspace(
+    start: Bound, end: Bound, steps: int = 100, base: float = 10.0, **options: Any
+) -> Tensor:
+    """`base` raised to each of `linspace(start, end, steps)`."""
+    spec, first, last = _read_span("logspace", start, end, steps, options)
+    if spec.dtype.is_complex:
+        exponents = _spaced(spec.fresh(dtypes.complex128), first, last)
+        return hand_over((base**exponents).to(spec.dtype), options)
+    formula = sequences.powers
+    if not spec.dtype.is_floating_point:
+        first, last = int(first), int(last)
+    elif spec.dtype is not dtypes.float64 and 0 < base < math.inf:
+        formula, base = sequences.exponentials, math.log(base)
+    launch = _generator("logspace", spec, formula, (*_SPACED, float))
+    return hand_over(launch(first, last, spec.numel, base), options)
