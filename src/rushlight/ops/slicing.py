@@ -1,0 +1,214 @@
+"""Views of a part of a tensor. Plans depend on lengths alone; offsets are computed on each call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import index as as_int
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd import recording
+from rushlight.autograd.nodes import Needs, Node, Rule, relabelled
+from rushlight.core.plans import planner
+from rushlight.core.shapes import Shape, wrap_dim
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.ops.copying import clone, copy_, filler
+from rushlight.ops.registry import op
+
+_view = recording.view
+_BASIC = frozenset({int, slice, type(None), type(...)})
+_DROP, _INSERT, _KEEP = "drop", "insert", "keep"  # any other edit is a slice's length and step
+_LONGEST_STEP = 1 << 31
+
+
+@planner
+def _zeros_plan(like: Spec, shape: Shape) -> Any:
+    return filler(like.fresh(shape=shape), bool, False)
+
+
+def zeros_for(grad: Tensor, shape: Shape) -> Tensor:
+    """New contiguous zeros with the dtype and device of `grad`."""
+    zeros: Tensor = _zeros_plan(grad._spec, shape)(False)
+    return zeros
+
+
+def place_gradient(
+    grad: Tensor, needs: Needs, shape: Shape, take: Callable[..., Tensor], *arguments: Any
+) -> tuple[Tensor]:
+    """The rule of any view `take(source, *arguments)` that shows no element twice."""
+    whole = zeros_for(grad, shape)
+    copy_(take(whole, *arguments), grad)
+    return (whole,)
+
+
+def placing_rule(label: str) -> Rule:
+    """`place_gradient` under a label. Save the source's shape, the view function, its arguments."""
+    return relabelled(place_gradient, label)[0]
+
+
+select_backward = placing_rule("SelectBackward0")
+slice_backward = placing_rule("SliceBackward0")
+_RULES = {
+    _DROP: select_backward,
+    _INSERT: placing_rule("UnsqueezeBackward0"),
+    _KEEP: placing_rule("AliasBackward0"),
+}
+
+
+def out_of_range(name: str, index: int, dim: int, size: int) -> str:
+    return f"{name}: index {index} is out of bounds for dimension {dim} with size {size}"
+
+
+def too_many_indices(spec: Spec) -> IndexError:
+    hint = "" if spec.ndim else "; item() gives a 0-dim tensor's value"
+    return IndexError(f"too many indices for {spec}, a tensor of dimension {spec.ndim}{hint}")
+
+
+@planner
+def _edited(spec: Spec, *edits: Any) -> tuple[Spec, Rule]:
+    """The view that treats each leading dimension as told, and the rule of its last change."""
+    backends.device_of("indexing", [spec])
+    dims = [*zip(spec.shape, spec.strides, strict=True)]
+    at, last = 0, _RULES[_KEEP]
+    for edit in edits:
+        if edit is _DROP:
+            del dims[at]
+        elif edit is _INSERT:
+            dims.insert(at, (1, dims[at][0] * dims[at][1] if at < len(dims) else 1))
+        elif edit is _KEEP or edit == (dims[at][0], 1):
+            edit = _KEEP
+        else:
+            length, step = edit
+            dims[at] = length, dims[at][1] * (step if length > 1 or 0 < step < _LONGEST_STEP else 1)
+        at += edit is not _DROP
+        if edit is not _KEEP:
+            last = _RULES.get(edit, slice_backward)
+    return spec.viewed([size for size, _ in dims], [stride for _, stride in dims]), last
+
+
+def _checked_dim(name: str, spec: Spec, dim: int) -> int:
+    if not spec.ndim:
+        raise too_many_indices(spec)
+    return wrap_dim(name, dim, spec.ndim)
+
+
+@planner
+def selected(spec: Spec, dim: int = 0) -> tuple[Spec, int, int]:
+    """The spec without a dimension, and that dimension's size and stride."""
+    dim = _checked_dim("select", spec, dim)
+    return _edited(spec, *[_KEEP] * dim, _DROP)[0], spec.shape[dim], spec.strides[dim]
+
+
+@planner
+def sliced(spec: Spec, dim: int, length: int, step: int) -> Spec:
+    return _edited(spec, *[_KEEP] * dim, (length, step))[0]
+
+
+@op
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of one position along a dimension, without that dimension."""
+    spec, dim, index = input._spec, as_int(dim), as_int(index)
+    part, size, stride = selected(spec, dim)
+    if not -size <= index < size:
+        raise IndexError(out_of_range("select", index, dim % spec.ndim, size))
+    offset = input._offset + index % size * stride
+    return _view(input, part, offset, select_backward, spec.shape, select, dim, index)
+
+
+def stepped(input: Tensor, dim: int, start: int, length: int, step: int = 1) -> Tensor:
+    """A slice whose `dim`, `start` and `length` the caller has checked, and made non-negative."""
+    spec = input._spec
+    part, offset = sliced(spec, dim, length, step), input._offset + start * spec.strides[dim]
+    return _view(input, part, offset, slice_backward, spec.shape, stepped, dim, start, length, step)
+
+
+@op
+def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
+    """A view of `length` positions along a dimension, from `start`."""
+    spec, first, length = input._spec, as_int(start), as_int(length)
+    if not spec.ndim or length < 0:
+        raise RuntimeError(f"narrow: can't take a length of {length} from {spec}")
+    dim = wrap_dim("narrow", dim, spec.ndim)
+    size = spec.shape[dim]
+    if not -size <= first <= size:
+        raise IndexError(out_of_range("narrow", first, dim, size))
+    if first < 0:
+        first += size
+    if first + length > size:
+        raise RuntimeError(
+            f"narrow: start {first} plus length {length} exceeds size {size} of dimension {dim}"
+        )
+    return stepped(input, dim, first, length)
+
+
+@op(out=True)
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A contiguous copy of what `narrow` shows."""
+    return clone(narrow(input, dim, start, length).contiguous())
+
+
+def _locate(spec: Spec, key: tuple[Any, ...]) -> tuple[tuple[Spec, Rule], int] | None:
+    shape, strides = spec.shape, spec.strides
+    edits: list[Any] = []
+    dim = offset = 0
+    for entry in key:
+        if entry is None:
+            edits.append(_INSERT)
+        elif entry is ...:
+            if not _BASIC.issuperset(map(type, key)):
+                return None
+            if key.count(...) > 1:
+                raise IndexError("an index may hold only a single ellipsis")
+            skipped = spec.ndim + 1 + key.count(None) - len(key)
+            if skipped < 0:
+                raise too_many_indices(spec)
+            edits += [_KEEP] * skipped
+            dim += skipped
+        elif type(entry) is int:
+            if dim == spec.ndim:
+                raise too_many_indices(spec)
+            size = shape[dim]
+            if not -size <= entry < size:
+                raise IndexError(out_of_range("indexing", entry, dim, size))
+            offset += entry % size * strides[dim]
+            edits.append(_DROP)
+            dim += 1
+        elif type(entry) is slice:
+            if dim == spec.ndim:
+                raise too_many_indices(spec)
+            start, stop, step = entry.indices(shape[dim])
+            length = stop - start if step == 1 and start <= stop else len(range(start, stop, step))
+            if start > 0:
+                offset += start * strides[dim]
+            edits.append((length, step))
+            dim += 1
+        else:
+            return None
+    return _edited(spec, *edits), offset
+
+
+def _window(whole: Tensor, part: Spec, offset: int) -> Tensor:
+    """A view that was located in a contiguous tensor like `whole`."""
+    saved = whole._spec.shape, _window, part, offset
+    return _view(whole, part, whole._offset + offset, slice_backward, *saved)
+
+
+@planner
+def _contiguous(spec: Spec) -> Spec:
+    return spec.fresh()
+
+
+def basic_view(input: Tensor, key: tuple[Any, ...]) -> Tensor | None:
+    """`input[key]` if the key holds only ints, slices, None and an ellipsis; otherwise None."""
+    spec = input._spec
+    found = _locate(spec, key)
+    if found is None:
+        return None
+    (part, rule), offset = found
+    result = _view(input, part, input._offset + offset, rule)
+    if type(result._node) is Node:  # the key itself can't be saved: a slice's bounds may be tensors
+        if (dense := _contiguous(spec)) is not spec:
+            (part, _), offset = _locate(dense, key)  # type: ignore[misc]
+        result._node.saved = spec.shape, _window, part, offset
+    return result
