@@ -56,6 +56,10 @@ class Task:
         """The next tensor's element [0, …, 0]. One past the last operand reads as null."""
         return Pointer(type, self._next(ADDRESS))
 
+    def remaining_pointers(self) -> Pointer:
+        """The addresses of the tensors not yet read, to be indexed at run time."""
+        return self._frame.cast(ADDRESS)
+
     def number(self, kind: type) -> Value:
         """The next Python number: a float as f64, an int or a bool as i64."""
         return self._next(F64 if kind is float else I64)

@@ -1,0 +1,73 @@
+"""Plans the joining of tensors that have the result's dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate
+
+from rushlight.backends import Call, allocator
+from rushlight.backends.cpu import native
+from rushlight.backends.cpu.launch import bind
+from rushlight.compiler.types import UNSIGNED
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, address_of
+from rushlight.kernels.cpu import join as kernels
+
+_TILE_BYTES = 1 << 15
+_NANOSECONDS_PER_BYTE = 0.024
+
+
+def _words(spec: Spec) -> int:
+    """How many machine words the kernel moves for one element."""
+    return max(spec.dtype.itemsize // 8, 1)
+
+
+def _bound(call: Call, rows: int, count: int, table: Sequence[int] | None) -> Launch:
+    (result,) = call.results
+    word = UNSIGNED[min(result.dtype.itemsize, 8)]
+    nbytes = result.numel * result.dtype.itemsize
+    columns = nbytes // word.bytes // rows
+    width = min(columns, _TILE_BYTES // word.bytes)
+    height = _TILE_BYTES // word.bytes // width
+    return bind(
+        call,
+        (kernels.join, word, table is None),
+        [count, rows, columns, height, width, *(table or ())],
+        items=-(-rows // height) * -(-columns // width),
+        nanoseconds=nbytes * _NANOSECONDS_PER_BYTE + rows * count,
+    )
+
+
+def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
+    """Each operand is `rows` gapless runs, a stride apart. The result is dense and not empty."""
+    words = _words(call.results[0])
+    starts = accumulate([spec.numel // rows * words for spec in call.operands], initial=0)
+    return _bound(call, rows, len(strides), [*starts, *[stride * words for stride in strides]])
+
+
+@cache
+def _survey() -> Launch:
+    return native.builtin(native.table((), None), kernels.survey, native._slot(Spec, "numel"))
+
+
+def listed(call: Call, rows: int, count: int) -> Launch:
+    """For any number of contiguous tensors, with a plan that doesn't depend on each one's size.
+
+    The launch takes them as a tuple, and a list of the specs that were checked, which it uses up.
+    """
+    (result,) = call.results
+    spec = Spec(dtypes.int64, [3 * count + 1])
+    new_table, survey = allocator(spec), _survey()
+    join = _bound(Call(call.name, call.results, [spec]), rows, count, None)
+    sizes = result.dtype.itemsize, _words(result), rows
+
+    def launch(tensors: tuple[Tensor, ...], specs: list[Spec]) -> Tensor:
+        table = new_table()
+        survey(tensors, specs, address_of(table), *sizes)
+        joined: Tensor = join(table)
+        return joined
+
+    return launch

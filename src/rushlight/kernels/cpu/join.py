@@ -1,0 +1,104 @@
+"""Joins pieces side by side. The result is a matrix, and each piece fills some of its columns."""
+
+from __future__ import annotations
+
+from rushlight.compiler.builder import target
+from rushlight.compiler.control import call, cases, finish, loop, repeat, vectors, when
+from rushlight.compiler.memory import Pointer, Variable
+from rushlight.compiler.types import ADDRESS, I32, I64, Type
+from rushlight.compiler.values import Value, larger, select, smaller
+from rushlight.kernels.cpu.objects import NONE, TENSOR, Builtin, Slots, as_integer, retain
+from rushlight.kernels.cpu.task import Task
+
+
+def _piece_at(column: Value, starts: Pointer, count: Value) -> Value:
+    """The last piece that starts at or before a column."""
+    low, high = Variable(0), Variable(count)
+    with repeat() as leave_if:
+        leave_if(high.value - low.value <= 1)
+        middle = (low.value + high.value) >> 1
+        before = starts[middle] <= column
+        low.value, high.value = (
+            select(before, middle, low.value),
+            select(before, high.value, middle),
+        )
+    return low.value
+
+
+def _copy_block(
+    to: Pointer, to_stride: Value, source: Pointer, stride: Value, rows: Value, width: Value
+) -> None:
+    lanes = target().vector_bytes // to.type.bytes
+    for single in cases(width == 1):
+        for row in loop(rows):
+            written, read = to + row * to_stride, source + row * stride
+            if single:
+                written.store(read.load())
+                continue
+            for at, count in vectors(width, lanes):
+                (written + at).store((read + at).load(lanes, count), count)
+
+
+def join(task: Task, word: Type, listed: bool) -> None:
+    """An item is a tile of the result.
+
+    A piece has an address, a first column and a stride between rows. The pieces are the operands,
+    or if `listed`, the one operand is a table that `survey` has written.
+    """
+    result = task.pointer(word)
+    count, rows, columns, tile_rows, tile_columns = task.sizes(5)
+    if listed:
+        addresses = task.pointer(I64).cast(ADDRESS)
+        starts = (addresses + count).cast(I64)
+    else:
+        addresses = task.remaining_pointers()
+        starts = task.table(2 * count + 1)
+    strides = starts + (count + 1)
+    across = (columns + tile_columns - 1) // tile_columns
+    for item in task.items():
+        top, left = item // across * tile_rows, item % across * tile_columns
+        height, right = smaller(tile_rows, rows - top), smaller(left + tile_columns, columns)
+        piece = Variable(_piece_at(left, starts, count))
+        with repeat() as leave_if:
+            at = piece.value
+            start, stride = starts[at], strides[at]
+            leave_if(start >= right)
+            first, last = larger(start, left), smaller(starts[at + 1], right)
+            source = Pointer(word, addresses[at]) + (top * stride + first - start)
+            to = result + (top * columns + first)
+            _copy_block(to, columns, source, stride, height, last - first)
+            piece.value = at + 1
+            leave_if(last >= right)
+
+
+def survey(slots: Slots, numel_slot: int) -> None:
+    """Writes the table for a tuple of contiguous tensors, unless one's spec is not as expected.
+
+    It takes the tensors, a list of their specs, the table's address, and then the bytes in an
+    element, the words in an element and the number of rows. Each spec in the list is replaced by
+    the owner of that tensor's memory, which then outlives the copy whatever other threads do.
+    """
+    self = Builtin(slots)
+    tensors, specs = self.arguments[0], self.arguments[1]
+    address, itemsize, words, rows = (as_integer(self.arguments[at]) for at in range(2, 6))
+    count = call("PyTuple_Size", I64, tensors)
+    addresses = Pointer(I64, address.to(ADDRESS))
+    starts = addresses + count
+    strides = starts + (count + 1)
+    starts[0] = 0
+    for at in loop(count):
+        tensor = call("PyTuple_GetItem", ADDRESS, tensors, at)
+        cls = self.read(tensor, slots.cls)
+        with when(cls != self.objects[TENSOR]):
+            self.expect(call("PyType_IsSubtype", I32, cls, self.objects[TENSOR]) != 0)
+        spec = self.read(tensor, slots.spec)
+        self.expect(spec == call("PyList_GetItem", ADDRESS, specs, at))
+        width = Variable(as_integer(self.read(spec, numel_slot)) * words)
+        with when(rows > 1):
+            width.value //= rows
+        addresses[at] = self.first_element(tensor, itemsize)
+        starts[at + 1] = starts[at] + width.value
+        strides[at] = width.value
+        owner = self.read(self.read(tensor, slots.storage), slots.owner)
+        call("PyList_SetItem", I32, specs, at, retain(owner))
+    finish(retain(self.objects[NONE]))

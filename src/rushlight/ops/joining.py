@@ -1,0 +1,249 @@
+"""Joining tensors along an existing or a new dimension."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import attrgetter
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.backends.loops import Dim, merged
+from rushlight.core import devices
+from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import promote_types
+from rushlight.core.shapes import wrap_dim
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.strides import order_of
+from rushlight.core.tensor import Tensor, alias
+from rushlight.ops.copying import _copy_into as copier
+from rushlight.ops.registry import function
+
+Tensors = Sequence[Tensor]
+
+_FEW = 32  # up to this many tensors, a plan is made for their exact sequence of specs
+_LISTS = (list, tuple)
+_spec_of = attrgetter("_spec")
+_node_of = attrgetter("_node")
+_LAST = {4: devices.channels_last, 5: devices.channels_last_3d}
+
+
+def _is_placeholder(spec: Spec) -> bool:
+    """An empty vector joins tensors of any shape, so that a loop can start from `tensor([])`."""
+    return spec.shape == (0,)
+
+
+def _looks_channels_last(spec: Spec) -> bool:
+    if spec.ndim not in _LAST or not spec.strides[1]:
+        return False
+    reach = spec.strides[1]
+    for dim in reversed(order_of(_LAST[spec.ndim], spec.ndim)):
+        if (
+            not spec.shape[dim]
+            or spec.strides[dim] < reach
+            or (not dim and reach == spec.strides[1])
+        ):
+            return False
+        reach = spec.strides[dim] * spec.shape[dim]
+    return True
+
+
+def _with_new_dim(spec: Spec, dim: int) -> Spec:
+    shape, strides = spec.shape, spec.strides
+    stride = shape[dim] * strides[dim] if dim < spec.ndim else 1
+    return spec.viewed((*shape[:dim], 1, *shape[dim:]), (*strides[:dim], stride, *strides[dim:]))
+
+
+def _stacked_shape(dim: int, counts: Mapping[Spec, int]) -> tuple[list[int], int]:
+    if not counts:
+        raise RuntimeError("stack: expected at least one tensor")
+    first = next(iter(counts))
+    for spec in counts:
+        if spec.shape != first.shape:
+            raise RuntimeError(f"stack: expected tensors of one shape, but got {first} and {spec}")
+    dim = wrap_dim("stack", dim, first.ndim + 1)
+    return [*first.shape[:dim], sum(counts.values()), *first.shape[dim:]], dim
+
+
+def _catenated_shape(dim: int, counts: Mapping[Spec, int]) -> tuple[list[int], int]:
+    if not counts:
+        raise ValueError("cat: expected at least one tensor")
+    if not all([spec.ndim for spec in counts]):
+        raise RuntimeError("cat: a zero-dimensional tensor can't be concatenated; use stack")
+    first = next((spec for spec in counts if not _is_placeholder(spec)), None)
+    if first is None:
+        return [0], 0
+    dim = wrap_dim("cat", dim, first.ndim)
+    before, after, total = first.shape[:dim], first.shape[dim + 1 :], 0
+    for spec, count in counts.items():
+        shape = spec.shape
+        if spec.ndim == first.ndim and shape[:dim] == before and shape[dim + 1 :] == after:
+            total += shape[dim] * count
+        elif not _is_placeholder(spec):
+            raise RuntimeError(
+                f"cat: sizes must match except in dimension {dim}, but got {first} and {spec}"
+            )
+    return [*before, total, *after], dim
+
+
+def _joined(name: str, dim: int, counts: Mapping[Spec, int]) -> tuple[Spec, int, Sequence[int]]:
+    """The result, the dimension that grows, and the order of its dimensions in memory."""
+    device = backends.device_of(name, [*counts])
+    shape, dim = (_stacked_shape if name == "stack" else _catenated_shape)(dim, counts)
+    dtype = reduce(promote_types, {spec.dtype: None for spec in counts})
+    order: Sequence[int] = range(len(shape))
+    if len(shape) in _LAST and all(
+        _looks_channels_last(_with_new_dim(spec, dim) if name == "stack" else spec)
+        for spec in counts
+    ):
+        order = order_of(_LAST[len(shape)], len(shape))
+    return Spec(dtype, shape, dense_strides(tuple(shape), order), device), dim, order
+
+
+def _row_stride(spec: Spec, outer: Sequence[int], inner: Sequence[int]) -> int | None:
+    """The distance between a piece's rows, if it is the same for all and they have no gaps."""
+    if not spec.numel:
+        return 0
+    rows, run = (
+        merged([Dim(spec.shape[dim], (spec.strides[dim],)) for dim in dims])
+        for dims in (outer, inner)
+    )
+    if len(rows) > 1 or len(run) > 1 or (run and run[0].strides != (1,)):
+        return None
+    return rows[0].strides[0] if rows else 0
+
+
+@planner
+def _placed(name: str, result: Spec, dim: int, spec: Spec) -> tuple[Spec, int, Launch]:
+    """A piece's window in the result, how far it moves the next one, and the copy into it."""
+    if name == "stack":
+        window = spec.shape, (*result.strides[:dim], *result.strides[dim + 1 :])
+        size = 1
+    else:
+        window = spec.shape, (1,) if _is_placeholder(spec) else result.strides
+        size = 0 if _is_placeholder(spec) else spec.shape[dim]
+    target = result.viewed(*window)
+    return target, size * result.strides[dim], copier(target, spec)
+
+
+def _one_by_one(name: str, result: Spec, dim: int, specs: Sequence[Spec]) -> Launch:
+    """For pieces that need converting or transposing, which the ordinary copy does best."""
+    steps = [_placed(name, result, dim, spec) for spec in specs]
+    allocate = backends.allocator(result)
+
+    def launch(*tensors: Tensor) -> Tensor:
+        joined: Tensor = allocate()
+        window = alias(joined)
+        for (window._spec, step, copy), tensor in zip(steps, tensors):  # noqa: B905
+            copy(window, tensor)
+            window._offset += step
+        return joined
+
+    return launch
+
+
+@planner
+def _plan(name: str, dim: int, *specs: Spec) -> Launch:
+    result, dim, order = _joined(name, dim, Counter(specs))
+    if not result.numel or any([spec.dtype is not result.dtype for spec in specs]):
+        return _one_by_one(name, result, dim, specs)
+    outer, inner = order[: order.index(dim)], order[order.index(dim) :]
+    rows = math.prod([result.shape[each] for each in outer])
+    strides = [
+        spec.numel // rows
+        if spec.contiguous and isinstance(order, range)
+        else _row_stride(_with_new_dim(spec, dim) if name == "stack" else spec, outer, inner)
+        for spec in specs
+    ]
+    if None in strides:
+        return _one_by_one(name, result, dim, specs)
+    return backends.plan("join.pieces", Call(name, [result], specs), rows, strides)
+
+
+@planner
+def _plan_listed(name: str, result: Spec, dim: int, count: int) -> Launch:
+    return backends.plan("join.listed", Call(name, [result]), math.prod(result.shape[:dim]), count)
+
+
+@planner
+def _plan_uniform(name: str, dim: int, spec: Spec, count: int) -> tuple[Spec, int, Sequence[int]]:
+    return _joined(name, dim, {spec: count})
+
+
+def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int) -> Tensor:
+    specs = list(map(_spec_of, tensors))
+    if specs[0] is specs[-1] and specs.count(specs[0]) == len(specs):
+        distinct: Any = specs[:1]
+        result, dim, _ = _plan_uniform(name, dim, specs[0], len(specs))
+    else:
+        distinct = Counter(specs)
+        result, dim, _ = _joined(name, dim, distinct)
+    plain = all([spec.contiguous and spec.dtype is result.dtype for spec in distinct])
+    joined: Tensor
+    if plain and result.numel and result.contiguous:
+        joined = _plan_listed(name, result, dim, len(specs))(tensors, specs)
+    else:
+        joined = _one_by_one(name, result, dim, specs)(*tensors)
+    return joined
+
+
+@rule("CatBackward0")
+def _cat_backward(grad: Tensor, needs: Needs, dim: int, specs: Sequence[Spec]) -> Sequence[Tensor]:
+    if _is_placeholder(grad._spec):
+        return [grad] * len(specs)
+    sizes = [0 if _is_placeholder(spec) else spec.shape[dim] for spec in specs]
+    pieces = grad.split_with_sizes(sizes, dim)
+    if 0 not in sizes:
+        return pieces
+    return [
+        piece.reshape(0) if _is_placeholder(spec) else piece
+        for piece, spec in zip(pieces, specs, strict=True)
+    ]
+
+
+@rule("StackBackward0")
+def _stack_backward(grad: Tensor, needs: Needs, dim: int) -> Sequence[Tensor]:
+    return grad.unbind(dim)
+
+
+def check_list(name: str, tensors: Any) -> None:
+    if not isinstance(tensors, _LISTS):
+        raise TypeError(
+            f"{name}: expected a list or tuple of tensors, not {type(tensors).__name__}"
+        )
+
+
+def _join(name: str, tensors: Tensors, dim: int) -> Tensor:
+    check_list(name, tensors)
+    tensors = tuple(tensors)
+    if len(tensors) > _FEW:
+        result = _join_many(name, tensors, dim)
+    else:
+        result = _plan(name, dim, *map(_spec_of, tensors))(*tensors)
+    if not any(map(_node_of, tensors)):
+        return result
+    if name == "stack":
+        return record(result, _stack_backward, tensors, dim)
+    return record(result, _cat_backward, tensors, dim, [*map(_spec_of, tensors)])
+
+
+@function(aliases="concat concatenate", out=True)
+def cat(tensors: Tensors, dim: int = 0) -> Tensor:
+    """The tensors end to end along a dimension, in the dtype that holds them all."""
+    if type(tensors) in _LISTS and len(tensors) == 2:
+        a, b = tensors
+        if a._node is None and b._node is None:
+            result: Tensor = _plan("cat", dim, a._spec, b._spec)(a, b)
+            return result
+    return _join("cat", tensors, dim)
+
+
+@function(out=True)
+def stack(tensors: Tensors, dim: int = 0) -> Tensor:
+    """Tensors of one shape, side by side along a new dimension."""
+    return _join("stack", tensors, dim)

@@ -1,0 +1,140 @@
+"""Views that read the same memory as another dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import view
+from rushlight.core import dtypes
+from rushlight.core.devices import contiguous_format
+from rushlight.core.plans import planner
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, make
+from rushlight.ops.copying import clone
+from rushlight.ops.registry import attribute, function
+
+
+@planner
+def _retyped(name: str, spec: Spec, dtype: dtypes.dtype) -> Spec:
+    """The last dimension grows or shrinks, so that it covers the same bytes."""
+    old, new = spec.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return Spec(dtype, spec.shape, spec.strides, spec.device)
+    if not spec.ndim or spec.strides[-1] != 1:
+        raise RuntimeError(
+            f"{name}: to be read as {dtype}, {spec} needs a last dimension of stride 1, "
+            f"but its strides are {spec.strides}"
+        )
+    *outer, last = (count * old for count in (*spec.strides[:-1], spec.shape[-1]))
+    if any(nbytes % new for nbytes in (*outer, last)):
+        raise RuntimeError(
+            f"{name}: to be read as {dtype}, the last size and the other strides of {spec} "
+            f"(strides {spec.strides}) must be multiples of {new // old}"
+        )
+    strides = [nbytes // new for nbytes in outer]
+    return Spec(dtype, (*spec.shape[:-1], last // new), (*strides, 1), spec.device)
+
+
+def _offset_as(name: str, input: Tensor, dtype: dtypes.dtype) -> int:
+    offset, rest = divmod(input._offset * input._spec.dtype.itemsize, dtype.itemsize)
+    if rest:
+        raise RuntimeError(
+            f"{name}: the storage offset of {input._spec}, {input._offset}, "
+            f"does not fall on an element of {dtype}"
+        )
+    return offset
+
+
+def reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
+    """The same bits as another dtype. No gradient passes."""
+    spec = _retyped("view", input._spec, dtype)
+    return make(spec, input._storage, _offset_as("view", input, dtype))
+
+
+@planner
+def _component(name: str, spec: Spec) -> Spec:
+    if not spec.dtype.is_complex:
+        raise RuntimeError(f"{name}: expected a complex tensor, but got {spec}")
+    strides = [2 * stride for stride in spec.strides]
+    return Spec(spec.dtype.to_real(), spec.shape, strides, spec.device)
+
+
+@planner
+def _components(spec: Spec) -> Spec:
+    one = _component("view_as_real", spec)
+    return one.viewed((*one.shape, 2), (*one.strides, 1))
+
+
+@planner
+def _paired(spec: Spec) -> Spec:
+    if spec.dtype not in (dtypes.float32, dtypes.float64) or spec.shape[-1:] != (2,):
+        raise RuntimeError(
+            f"view_as_complex: expected float32 or float64 with a last size of 2, but got {spec}"
+        )
+    steps = zip(spec.shape[:-1], spec.strides, strict=False)
+    if spec.strides[-1] != 1 or any(stride % 2 for size, stride in steps if size != 1):
+        raise RuntimeError(
+            f"view_as_complex: the last stride must be 1 and the others even, not {spec.strides}"
+        )
+    strides = [stride // 2 for stride in spec.strides[:-1]]
+    return Spec(spec.dtype.to_complex(), spec.shape[:-1], strides, spec.device)
+
+
+@rule("ViewAsRealBackward0")
+def _as_real_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    return (view_as_complex(clone(grad, memory_format=contiguous_format)),)
+
+
+@rule("ViewAsComplexBackward0")
+def _as_complex_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    return (view_as_real(grad),)
+
+
+@function
+def view_as_real(input: Tensor) -> Tensor:
+    """A complex tensor as a real one, with a last dimension for the two components."""
+    return view(input, _components(input._spec), 2 * input._offset, _as_real_backward)
+
+
+@function
+def view_as_complex(input: Tensor) -> Tensor:
+    """A real tensor with a last dimension of size 2 as a complex one."""
+    spec = _paired(input._spec)
+    offset = _offset_as("view_as_complex", input, spec.dtype)
+    return view(input, spec, offset, _as_complex_backward)
+
+
+@rule("SelectBackward0")
+def _component_backward(grad: Tensor, needs: Needs, part: int) -> tuple[Tensor]:
+    whole = grad.to(grad._spec.dtype.to_complex())
+    if part:  # multiplying by 1j would turn an infinity into NaN
+        imag(whole.zero_()).copy_(grad)
+    return (whole,)
+
+
+@function
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts; a real tensor is its own."""
+    if not input._spec.dtype.is_complex:
+        return input
+    return view(input, _component("real", input._spec), 2 * input._offset, _component_backward, 0)
+
+
+@function
+def imag(input: Tensor) -> Tensor:
+    """A view of a complex tensor's imaginary parts."""
+    spec = _component("imag", input._spec)
+    return view(input, spec, 2 * input._offset + 1, _component_backward, 1)
+
+
+def _set_real(input: Tensor, value: Any) -> None:
+    real(input).copy_(value)
+
+
+def _set_imag(input: Tensor, value: Any) -> None:
+    imag(input).copy_(value)
+
+
+attribute(real, _set_real)
+attribute(imag, _set_imag)

@@ -1,0 +1,239 @@
+"""Cutting a tensor into views. They share one graph node, so backward is linear in their number."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from operator import index
+from typing import Any, NamedTuple
+
+from rushlight import backends
+from rushlight.autograd import recording
+from rushlight.autograd.nodes import Gradients, Needs, Rule, relabelled
+from rushlight.autograd.recording import PLAIN
+from rushlight.core import dtypes
+from rushlight.core.plans import planner
+from rushlight.core.shapes import as_shape, wrap_dim
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.ops.joining import cat, stack
+from rushlight.ops.registry import function, method, op
+from rushlight.ops.views import existing_dim
+
+Pieces = tuple[Tensor, ...]
+_new = object.__new__
+
+
+class _Cuts(NamedTuple):
+    """Each piece's spec, and its offset from the whole's."""
+
+    specs: Sequence[Spec]
+    shifts: Sequence[int]
+    dim: int
+
+
+def _pieces_backward(grads: Gradients, needs: Needs, whole: Spec, cuts: _Cuts) -> tuple[Tensor]:
+    if len(grads) == len(cuts.specs):
+        pieces = [grads[at] for at in range(len(grads))]
+    else:
+        zero = backends.empty(whole.fresh(shape=())).zero_()
+        blanks = {spec: zero.expand(spec.shape) for spec in set(cuts.specs)}
+        pieces = [grads.get(at, blanks[spec]) for at, spec in enumerate(cuts.specs)]
+    return ((cat if cuts.specs[0].ndim == whole.ndim else stack)(pieces, cuts.dim),)
+
+
+_SPLIT, _SPLIT_WITH_SIZES, _UNBIND, _SLICE = relabelled(
+    _pieces_backward,
+    "SplitBackward0",
+    "SplitWithSizesBackward0",
+    "UnbindBackward0",
+    "SliceBackward0",
+)
+
+
+def _cut(input: Tensor, cuts: _Cuts, rule: Rule) -> Pieces:
+    storage, offset, base = input._storage, input._offset, input._base
+    base = input if base is None else base
+    specs, shifts, _ = cuts
+    pieces = []
+    if base._node is None and (base is input or input._node is PLAIN):
+        for spec, shift in zip(specs, shifts):  # noqa: B905
+            piece = _new(Tensor)  # `recording.view`, without a call for each piece
+            piece._spec = spec
+            piece._storage = storage
+            piece._offset = offset + shift
+            piece._base = base
+            piece._node = PLAIN
+            piece._grad = piece._base_node = None
+            pieces.append(piece)
+        return tuple(pieces)
+    for spec, shift in zip(specs, shifts, strict=True):
+        pieces.append(recording.view(input, spec, offset + shift, None))
+    if pieces and pieces[0]._node is PLAIN:
+        recording.record_several(pieces, rule, (input,), input._spec, cuts)
+    return tuple(pieces)
+
+
+def _dim_to_cut(name: str, spec: Spec, dim: int) -> int:
+    if not spec.ndim:
+        raise RuntimeError(f"{name}: a zero-dimensional tensor can't be split")
+    return wrap_dim(name, dim, spec.ndim)
+
+
+def _narrowed(spec: Spec, dim: int, size: int) -> Spec:
+    return spec.viewed((*spec.shape[:dim], size, *spec.shape[dim + 1 :]), spec.strides)
+
+
+def _multiples(step: int, count: int) -> Sequence[int]:
+    return range(0, step * count, step) if step else (0,) * count
+
+
+@planner
+def _sized(name: str, spec: Spec, dim: int, *sizes: int) -> _Cuts:
+    dim = _dim_to_cut(name, spec, dim)
+    if min(sizes, default=0) < 0 or sum(sizes) != spec.shape[dim]:
+        raise RuntimeError(
+            f"{name}: the sizes {list(sizes)} must be non-negative and add up to "
+            f"{spec.shape[dim]}, the size of {spec} in dimension {dim}"
+        )
+    specs = {size: _narrowed(spec, dim, size) for size in set(sizes)}
+    shifts = [start * spec.strides[dim] for start in accumulate(sizes, initial=0)]
+    return _Cuts([specs[size] for size in sizes], shifts[:-1], dim)
+
+
+@planner
+def _evenly(spec: Spec, dim: int, size: int) -> _Cuts:
+    dim = _dim_to_cut("split", spec, dim)
+    total = spec.shape[dim]
+    if size < 0 or (total and not size):
+        raise RuntimeError(f"split: can't cut dimension {dim} of {spec} into pieces of size {size}")
+    count = -(-total // size) if total else 1
+    last = _narrowed(spec, dim, total - (count - 1) * size)
+    others = [_narrowed(spec, dim, min(size, total))] * (count - 1)
+    return _Cuts([*others, last], _multiples(size * spec.strides[dim], count), dim)
+
+
+@planner
+def _chunked(spec: Spec, dim: int, chunks: int) -> _Cuts:
+    dim = _dim_to_cut("chunk", spec, dim)
+    if chunks <= 0:
+        raise RuntimeError(f"chunk: the number of chunks must be positive, not {chunks}")
+    if not spec.shape[dim]:
+        return _Cuts([spec] * chunks, [0] * chunks, dim)
+    return _evenly(spec, dim, -(-spec.shape[dim] // chunks))
+
+
+@planner
+def _unbound(spec: Spec, dim: int) -> _Cuts:
+    dim = existing_dim("unbind", dim, spec)
+    piece = spec.permuted([each for each in range(spec.ndim) if each != dim])
+    return _Cuts([piece] * spec.shape[dim], _multiples(spec.strides[dim], spec.shape[dim]), dim)
+
+
+@op
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> Pieces:
+    """Views of the given sizes, which add up to that of the dimension."""
+    cuts = _sized("split", input._spec, dim, *map(index, split_sizes))
+    return _cut(input, cuts, _SPLIT_WITH_SIZES)
+
+
+@method(direct=True)
+def split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> Pieces:
+    """Views of one size, of which the last may be shorter, or of each of the given sizes."""
+    if type(split_size) is not int and isinstance(split_size, (list, tuple)):
+        return split_with_sizes(input, split_size, dim)
+    return _cut(input, _evenly(input._spec, dim, index(split_size)), _SPLIT)  # type: ignore[arg-type]
+
+
+@function(name="split")
+def _split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> Pieces:
+    """Views of one size, of which the last may be shorter, or of each of the given sizes."""
+    return split(tensor, split_size_or_sections, dim)
+
+
+@op
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> Pieces:
+    """At most `chunks` views of one size, of which the last may be shorter."""
+    return _cut(input, _chunked(input._spec, dim, index(chunks)), _SPLIT)
+
+
+@op
+def unbind(input: Tensor, dim: int = 0) -> Pieces:
+    """A view for each position along a dimension, without that dimension."""
+    return _cut(input, _unbound(input._spec, dim), _UNBIND)
+
+
+@method(direct=True)
+def __iter__(input: Tensor) -> Iterator[Tensor]:
+    if not input._spec.ndim:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(unbind(input))
+
+
+@planner
+def _sectioned(spec: Spec, dim: int, sections: int) -> _Cuts:
+    dim = _dim_to_cut("tensor_split", spec, dim)
+    if sections <= 0:
+        raise RuntimeError(f"tensor_split: the number of sections must be positive, not {sections}")
+    size, longer = divmod(spec.shape[dim], sections)
+    return _sized("tensor_split", spec, dim, *[size + 1] * longer, *[size] * (sections - longer))
+
+
+@op
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: Any = None,
+    dim: int = 0,
+    *,
+    sections: int | None = None,
+    indices: Sequence[int] | None = None,
+    tensor_indices_or_sections: Tensor | None = None,
+) -> Pieces:
+    """So many views of nearly equal size, or the views between the given indices."""
+    spellings = (indices_or_sections, sections, indices, tensor_indices_or_sections)
+    given = [each for each in spellings if each is not None]
+    if len(given) != 1:
+        raise TypeError("tensor_split: expected either a number of sections or indices")
+    where, spec = given[0], input._spec
+    if isinstance(where, Tensor):
+        if where._spec.dtype is not dtypes.int64 or where._spec.ndim > 1:
+            raise RuntimeError(
+                f"tensor_split: expected an int64 number or vector, but got {where._spec}"
+            )
+        where = where.tolist()
+    if not isinstance(where, (list, tuple)):
+        return _cut(input, _sectioned(spec, dim, index(where)), _SLICE)
+    dim = _dim_to_cut("tensor_split", spec, dim)
+    total = spec.shape[dim]
+    bounds = [0, *as_shape("tensor_split", [where]), total]
+    spans = [range(total)[start:stop] for start, stop in pairwise(bounds)]
+    if sum(map(len, spans)) == total:
+        return _cut(input, _sized("tensor_split", spec, dim, *map(len, spans)), _SLICE)
+    return tuple(input.narrow(dim, span.start, len(span)) for span in spans)  # they overlap
+
+
+def _split_along(name: str, input: Tensor, where: Any, ndim: int, dim: int) -> Pieces:
+    spec = input._spec
+    if spec.ndim < ndim:
+        raise RuntimeError(f"{name}: expected at least {ndim} dimensions, but got {spec}")
+    if not isinstance(where, (list, tuple)) and (not index(where) or spec.shape[dim] % where):
+        raise RuntimeError(f"{name}: dimension {dim} of {spec} has no {where} equal sections")
+    return tensor_split(input, where, dim)
+
+
+@op
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> Pieces:
+    """Views of some columns each: equal sections, or those between the given indices."""
+    return _split_along("hsplit", input, indices_or_sections, 1, int(input._spec.ndim > 1))
+
+
+@op
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> Pieces:
+    """Views of some rows each: equal sections, or those between the given indices."""
+    return _split_along("vsplit", input, indices_or_sections, 2, 0)
+
+
+@op
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> Pieces:
+    """Views along the third dimension: equal sections, or those between the given indices."""
+    return _split_along("dsplit", input, indices_or_sections, 3, 2)
