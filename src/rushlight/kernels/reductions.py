@@ -71,3 +71,13 @@ MAX_AT = Reduction(
 MIN_AT = Reduction(
     lambda type: ((type, type.highest), (I64, I64.highest)), _first_best(_less), indexed=True
 )
+ARGMAX = MAX_AT._replace(finish=lambda count, value, position: position)
+ARGMIN = MIN_AT._replace(finish=ARGMAX.finish)
+MIN_AND_MAX = Reduction(
+    lambda type: MIN.start(type) + MAX.start(type),
+    lambda low, high, other_low, other_high: (
+        MIN.combine(low, other_low),
+        MAX.combine(high, other_high),
+    ),
+)
+ALL_EQUAL = ALL._replace(term=lambda a, b: a == b)

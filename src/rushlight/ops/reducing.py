@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any
 
 from rushlight import backends
 from rushlight.autograd import recording
+from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.backends import Call
 from rushlight.core import shapes
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
-from rushlight.core.shapes import Dims, Shape, wrap_dims
+from rushlight.core.shapes import Dims, Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.reductions import Reduction
+from rushlight.ops.elementwise import Elementwise
 
 
 def hashable(dim: Any) -> Any:
@@ -30,6 +32,27 @@ def reduced_dims(name: str, dim: Dims, ndim: int) -> Shape:
     """The dimensions to reduce, in order. None and an empty list mean all."""
     dims = wrap_dims(name, None if dim == () else dim, ndim)
     return tuple(sorted(dims)) if ndim else ()
+
+
+def one_dim(name: str, dim: Any, ndim: int) -> int:
+    """A `dim` argument that must name a single dimension, counted from the front."""
+    if not hasattr(dim, "__index__"):
+        raise TypeError(f"{name}: dim must be an integer, not {dim!r}")
+    return wrap_dim(name, dim, ndim)
+
+
+def require_kind(name: str, spec: Spec, kinds: str) -> None:
+    """Raise unless the dtype's kind is among `kinds`."""
+    if spec.dtype.kind not in kinds:
+        raise NotImplementedError(f"{name} is not implemented for {spec.dtype}")
+
+
+def require_elements(name: str, spec: Spec, dims: Shape, whole: bool = False) -> None:
+    """For reductions that have no answer over nothing. `whole` says that no `dim` was given."""
+    if any(not spec.shape[dim] for dim in dims):
+        if whole:
+            raise RuntimeError(f"{name}: {spec} has no elements; name a dim that has some")
+        raise IndexError(f"{name}: can't reduce {spec} over {list(dims)}, where it has no elements")
 
 
 def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
@@ -76,3 +99,25 @@ def spread(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
     return recording.view(
         reduced, _spread(spec, shape, dims), reduced._offset, _spread_backward, dims, spec.shape
     )
+
+
+def fused(formula: Callable[..., Any], cost: float = 1) -> Callable[..., Tensor]:
+    """A step of a backward rule: one launch, or op by op where it must be differentiable."""
+    kernel = Elementwise(formula, cost=cost)
+
+    def step(grad: Tensor, *others: Any) -> Tensor:
+        composed = mode.enabled or grad._spec.dtype.is_complex
+        return formula(grad, *others) if composed else kernel(grad, *others)
+
+    return step
+
+
+def placed_backward(
+    grad: Tensor, needs: Needs, shape: Shape, dim: int, indices: Tensor
+) -> tuple[Tensor]:
+    """The rule of an op that picks distinct elements along `dim`, which it may have dropped."""
+    if not shape:
+        return (grad,)
+    if grad._spec.ndim < len(shape):
+        grad, indices = grad.unsqueeze(dim), indices.unsqueeze(dim)
+    return (backends.empty(grad._spec.fresh(shape=shape)).zero_().scatter_(dim, indices, grad),)

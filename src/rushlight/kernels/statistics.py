@@ -1,0 +1,72 @@
+"""Reductions that fuse some maths: norms, variances and sums of exponentials."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from rushlight.compiler.types import F64
+from rushlight.compiler.values import Value, larger, select
+from rushlight.kernels.maths import exp, log, sqrt
+from rushlight.kernels.reductions import MAX, MIN, SUM, Reduction
+
+
+def _squared(x: Value) -> Value:
+    wide = x.to(F64)  # no float32's square overflows or vanishes in double precision
+    return wide * wide
+
+
+NORMS = {
+    0: SUM._replace(term=lambda x: x != 0),
+    1: SUM._replace(term=lambda x: abs(x)),
+    2: SUM._replace(term=_squared, finish=lambda count, total: sqrt(total)),
+    float("inf"): MAX._replace(term=lambda x: abs(x), start=lambda type: ((type, 0),)),
+    float("-inf"): MIN._replace(term=lambda x: abs(x)),
+}
+SUM_OF_POWERS = SUM._replace(term=lambda x, power: exp(power * log(abs(x))))
+SUM_OF_NUMBERS = SUM._replace(term=lambda x: select(x == x, x, 0))
+
+
+def _deviation(x: Value, centre: Value) -> tuple[Value, Value]:
+    difference = x.to(F64) - centre.to(F64)
+    return difference, difference * difference
+
+
+_MOMENTS = Reduction(
+    lambda type: ((F64, 0), (F64, 0)), lambda a, a2, b, b2: (a + b, a2 + b2), _deviation
+)
+
+
+@lru_cache(64)
+def variance(correction: float, root: bool) -> Reduction:
+    """Of the first operand. The second is any value near its mean, which averts cancellation."""
+
+    def finish(count: Value, total: Value, squares: Value) -> Value:
+        size = count.to(F64)
+        result = larger(0, squares - total * (total / size)) / larger(0, size - correction)
+        return sqrt(result) if root else result
+
+    return _MOMENTS._replace(finish=finish)
+
+
+def _shifted_exp(x: Value, peak: Value) -> tuple[Value, Value]:
+    shift = select(abs(peak) == float("inf"), 0, peak)
+    return exp(x - shift), shift
+
+
+# Of the first operand, given its maximum. The state carries the shift along to the finish.
+LOG_SUM_EXP = Reduction(
+    lambda type: ((F64, 0), (type, type.lowest)),
+    lambda a, shift, b, other: (a + b, larger(shift, other)),
+    _shifted_exp,
+    lambda count, total, shift: log(total.to(shift.type)) + shift,
+)
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    high, low = select(a > b, a, b), select(a > b, b, a)
+    small = exp(select(low == high, 0, low - high))
+    whole = 1 + small
+    return high + (log(whole) + (small - (whole - 1)) / whole)  # restores what `1 +` rounded off
+
+
+LOG_ADD_EXP = Reduction(lambda type: ((F64, F64.lowest),), _log_add_exp)

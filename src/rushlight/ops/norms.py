@@ -1,0 +1,118 @@
+"""Vector norms."""
+
+from __future__ import annotations
+
+import math
+from importlib import import_module
+from typing import Any
+
+from rushlight.autograd.nodes import Needs, rule, saved_result
+from rushlight.autograd.recording import record
+from rushlight.core.dtypes import as_dtype, float64
+from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import promote_types
+from rushlight.core.shapes import Dims, Shape
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.kernels.maths import where
+from rushlight.kernels.statistics import NORMS, SUM_OF_POWERS
+from rushlight.ops.copying import convert
+from rushlight.ops.reducing import fused, hashable, one_dim, plan_reduction, reduced_dims, spread
+from rushlight.ops.registry import op
+
+
+@planner
+def _plan(spec: Spec, order: float, dim: Dims, keepdim: bool) -> tuple[Launch, Shape]:
+    dtype, dims = spec.dtype, reduced_dims("norm", dim, spec.ndim)
+    if not dtype.is_floating_point:
+        raise RuntimeError(f"norm: expected a floating point or complex tensor, not {spec}")
+    if (order < 0 or order == math.inf) and any(not spec.shape[each] for each in dims):
+        raise RuntimeError(f"norm: there is no norm of order {order} over no elements, in {spec}")
+    if order in NORMS:
+        return plan_reduction("norm", NORMS[order], [spec], dims, keepdim, dtype, [dtype]), dims
+    powers = plan_reduction(
+        "norm", SUM_OF_POWERS, [spec, float], dims, keepdim, float64, [float64], cost=20
+    )
+    return lambda input: convert(powers(input, order) ** (1 / order), dtype), dims
+
+
+@fused
+def _euclidean_gradient(grad: Any, x: Any, norm: Any) -> Any:
+    return where(norm == 0, 0, grad * (x / where(norm == 0, 1, norm)))
+
+
+@rule("LinalgVectorNormBackward0")
+def _backward(
+    grad: Tensor, needs: Needs, input: Tensor, result: Tensor, order: float, dims: Shape
+) -> tuple[Tensor | None]:
+    if order == 0:
+        return (None,)
+    shape = input._spec.shape
+    grad, norm = spread(grad, shape, dims), spread(result, shape, dims)
+    if order == 2:
+        return (_euclidean_gradient(grad, input, norm),)
+    signed = grad * input.sign()
+    if order == 1:
+        return (signed,)
+    if math.isinf(order):
+        chosen = (input.abs() == norm) | input.isnan()
+        return (signed * chosen / chosen.sum(dims, True),)
+    flat = (input == 0) | (norm == 0)
+    ratio = input.abs().masked_fill(flat, 1) / norm.masked_fill(flat, 1)
+    return ((signed * ratio ** (order - 1)).masked_fill(flat, 0),)
+
+
+def vector_norm(
+    input: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
+    """The norm of order `ord` over the given dimensions, or over all."""
+    if dtype is not None:
+        own, dtype = input._spec.dtype, as_dtype(dtype)
+        if own.kind != dtype.kind or promote_types(own, dtype) is not dtype:
+            raise RuntimeError(f"norm: dtype must be {own} or a wider one of its kind, not {dtype}")
+        input = convert(input, dtype)
+    if input._spec.dtype.is_complex:
+        input = input.abs()
+    if isinstance(ord, (str, complex)):
+        raise TypeError(f"norm: the order of a vector norm must be a real number, not {ord!r}")
+    order = float(ord)
+    launch, dims = _plan(input._spec, order, dim if dim is None else hashable(dim), keepdim)
+    result: Tensor = launch(input)
+    if input._node is not None:
+        record(result, _backward, (input,), input, saved_result(result), order, dims)
+    return result
+
+
+@op(out=True)
+def norm(
+    input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
+    """The `p`-norm of the elements as one vector, or along `dim`; "nuc" is the nuclear norm."""
+    if type(p) is not str:
+        return vector_norm(input, 2 if p is None else p, dim, keepdim, dtype)
+    if p == "fro":
+        return vector_norm(input, 2, dim, keepdim, dtype)
+    if p != "nuc":
+        raise RuntimeError(f"norm: p must be a number, 'fro' or 'nuc', not {p!r}")
+    dims = tuple(range(input._spec.ndim)) if dim is None else dim
+    return import_module("rushlight.linalg").matrix_norm(input, p, dims, keepdim, dtype=dtype)
+
+
+@op
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of the difference of two tensors."""
+    return vector_norm(input - other, p)
+
+
+@op(out=True, in_place=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Each slice along `dim` scaled down, if need be, to a `p`-norm of `maxnorm`."""
+    spec = input._spec
+    if spec.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise RuntimeError(
+            f"renorm: expected two or more dimensions, p > 0 and maxnorm >= 0, but got {spec}, "
+            f"{p} and {maxnorm}"
+        )
+    kept = one_dim("renorm", dim, spec.ndim)
+    norms = vector_norm(input, p, [each for each in range(spec.ndim) if each != kept], True)
+    return input * (maxnorm / (norms + 1e-7)).masked_fill(norms <= maxnorm, 1)

@@ -1,0 +1,74 @@
+"""Reductions that ask whether something holds."""
+
+from __future__ import annotations
+
+from rushlight.core.dtypes import bool_, int64, uint8
+from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import promote_types
+from rushlight.core.shapes import Dims
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias
+from rushlight.kernels.reductions import ALL, ALL_EQUAL, ANY, SUM
+from rushlight.ops.copying import convert
+from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims
+from rushlight.ops.registry import op
+
+
+@planner
+def _plan(name: str, spec: Spec, dim: Dims, keepdim: bool) -> Launch:
+    if spec.dtype.is_complex:
+
+        def through_bools(input: Tensor) -> Tensor:
+            truths = convert(alias(input), bool_)
+            return _plan(name, truths._spec, dim, keepdim)(truths)
+
+        return through_bools
+    if name == "count_nonzero":
+        dims = reduced_dims(name, dim, spec.ndim)
+        return plan_reduction(name, SUM, [spec], dims, keepdim, bool_, [int64])
+    dims = () if dim == () else reduced_dims(name, dim, spec.ndim)
+    result = uint8 if spec.dtype is uint8 else bool_
+    return plan_reduction(
+        name, ALL if name == "all" else ANY, [spec], dims, keepdim, bool_, [result]
+    )
+
+
+@op(name="all", out=True)
+def every(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is nonzero, over the given dimensions or over all."""
+    return _plan("all", input._spec, hashable(dim), keepdim)(input)
+
+
+@op(name="any", out=True)
+def some(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element is nonzero, over the given dimensions or over all."""
+    return _plan("any", input._spec, hashable(dim), keepdim)(input)
+
+
+@op
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements are nonzero, over the given dimensions or over all."""
+    return _plan("count_nonzero", input._spec, hashable(dim), False)(input)
+
+
+@planner
+def _plan_equal(a: Spec, b: Spec) -> Launch:
+    common = promote_types(a.dtype, b.dtype)
+    if common.is_complex:
+        return lambda input, other: every(input == other)
+    return plan_reduction("equal", ALL_EQUAL, [a, b], tuple(range(a.ndim)), False, common, [bool_])
+
+
+@op
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape and the same elements."""
+    a, b = input._spec, other._spec
+    return a.shape == b.shape and _plan_equal(a, b)(input, other).item()
+
+
+@op
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds for every pair of elements."""
+    return every(alias(input).isclose(alias(other), rtol, atol, equal_nan)).item()
