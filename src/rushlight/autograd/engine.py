@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 from sys import getrefcount
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import AccumulateGrad, Gradients, Node
+from rushlight.autograd.nodes import AccumulateGrad, Gradients, Held, Node
 from rushlight.autograd.recording import node_of
 from rushlight.backends import empty
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
-from rushlight.core.storage import OWNED
+from rushlight.core.storage import OWNED, clock
 from rushlight.core.tensor import Tensor, alias
 
 Tensors = Tensor | Iterable[Any]
+
+# Anomaly detection puts itself here, to call each node's rule.
+supervisor: Callable[..., Sequence[Any]] | None = None
 
 _accumulating = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -74,8 +77,20 @@ def _replaced(old: Any, new: Any) -> Any:
     return new
 
 
-def _listed(grad: Any) -> tuple[Any, ...]:
-    return tuple(map(grad.get, range(max(grad) + 1))) if isinstance(grad, Gradients) else (grad,)
+def _listed(node: Node, grad: Any) -> tuple[Any, ...]:
+    if not isinstance(grad, Gradients):
+        return (grad,)
+    return tuple(map(grad.get, range(node.width or max(grad) + 1)))
+
+
+def _all_replaced(old: Sequence[Any], new: Sequence[Any] | None) -> Sequence[Any]:
+    if new is None:
+        return old
+    if len(new) != len(old):
+        raise RuntimeError(f"a hook returned {len(new)} gradients in place of {len(old)}")
+    return [
+        None if each is None else _replaced(was, each) for was, each in zip(old, new, strict=True)
+    ]
 
 
 def _hooked_gradient(node: Node, grad: Any) -> Any:
@@ -91,8 +106,8 @@ def _hooked_gradient(node: Node, grad: Any) -> Any:
 def _run_prehooks(node: Node, grad: Any) -> Any:
     assert node.hooks is not None
     for hook in list(node.hooks.before.values()):
-        listed = _listed(grad)
-        grads = [*map(_replaced, listed, hook(listed) or listed)]
+        listed = _listed(node, grad)
+        grads = _all_replaced(listed, hook(listed))
         present = ((at, each) for at, each in enumerate(grads) if each is not None)
         grad = grads[0] if node.spec else Gradients(present)
     return grad
@@ -101,7 +116,11 @@ def _run_prehooks(node: Node, grad: Any) -> Any:
 def _run_posthooks(node: Node, grads: Sequence[Any], grad: Any) -> Sequence[Any]:
     assert node.hooks is not None
     for hook in list(node.hooks.after.values()):
-        grads = hook(tuple(grads), _listed(grad)) or grads
+        grads = tuple(  # in the shapes of the inputs, as a hook expects them
+            _conformed(each, edge.spec) if edge is not None and each is not None else None
+            for edge, each in zip(node.edges, grads, strict=False)
+        )
+        grads = _all_replaced(grads, hook(grads, _listed(node, grad)))
     return grads
 
 
@@ -113,21 +132,30 @@ def _finish_leaf(node: AccumulateGrad, arrivals: list[Tensor]) -> None:
         _add_to_grad(leaf, arrivals)
         return
     grad = _run_prehooks(node, arrivals.pop())
+    if grad is None:
+        return
     _add_to_grad(leaf, [grad])
     for hook in list(node.hooks.accumulated.values()):
         hook(leaf)
     _run_posthooks(node, (), grad)
 
 
-def check_saved(node: Node) -> bool:
+def freed_error(node: Node) -> RuntimeError:
+    return RuntimeError(
+        f"Trying to backward through the graph a second time, but {node.name()} has freed its "
+        "saved tensors; pass retain_graph=True to the earlier call"
+    )
+
+
+def check_unchanged(node: Node, saved: Any) -> bool:
     """Raise unless the node's saved tensors are as it left them; returns whether it has any."""
-    if node.saved is None:
-        raise RuntimeError(
-            f"Trying to backward through the graph a second time, but {node.name()} has freed its "
-            "saved tensors; pass retain_graph=True to the earlier call"
-        )
+    if type(saved) is not tuple:
+        if saved is None:
+            raise freed_error(node)
+        if isinstance(saved, Held):
+            return True
     holds_tensors = False
-    for value in node.saved:
+    for value in saved:
         if isinstance(value, Tensor):
             holds_tensors = True
             if value._storage.written_at > node.order:
@@ -138,42 +166,70 @@ def check_saved(node: Node) -> bool:
     return holds_tensors
 
 
-def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
-    """The nodes from which some target can be reached by one edge or more."""
-    seen, waiting = set(roots), list(roots)
+def _reachable(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they lead to, earliest first."""
+    seen = set(roots)
+    waiting = list(seen)
     while waiting:
         for edge in waiting.pop().edges:
             if edge is not None and edge not in seen:
                 seen.add(edge)
                 waiting.append(edge)
+    return sorted(seen, key=lambda node: node.order)
+
+
+def _last_turns(roots: Iterable[Node]) -> dict[Node | None, float]:
+    """For each node, a place in the queue just after that of its last consumer to run."""
+    return {edge: 0.5 - node.order for node in _reachable(roots)[::-1] for edge in node.edges}
+
+
+def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
+    """The nodes from which some target can be reached by one edge or more."""
     leading: set[Node] = set()
-    for node in sorted(seen, key=lambda node: node.order):
+    for node in _reachable(roots):
         if any(edge in leading or edge in targets for edge in node.edges):
             leading.add(node)
     return leading
 
 
-def _propagate(pending: dict[Node, Any], retain: bool, targets: set[Node] | None) -> None:
-    """Run the graph from the roots in `pending`, leaving there what reached leaves and targets."""
+def _propagate(
+    pending: dict[Node, Any], retain: bool, targets: set[Node] | None, accumulate: bool
+) -> None:
+    """Run the graph from the roots in `pending`, leaving there what reached leaves and targets.
+
+    A leaf with hooks joins the queue, so that they run as soon as its gradient is whole.
+    """
     leading = None if targets is None else _leading_to(pending, targets)
-    ready = sorted((-node.order, node) for node in pending if node.rule is not None)
-    differentiable = mode.enabled
+    ready: list[tuple[Any, ...]] = sorted(
+        (-node.order, node)
+        for node in pending
+        if node.rule is not None or (node.hooks and (targets is None or node in targets))
+    )
+    differentiable, supervise, turns = mode.enabled, supervisor, None
     while ready:
-        node = heappop(ready)[1]
+        node = heappop(ready)[-1]
         grad, edges = pending.pop(node), node.edges
         if node.hooks is not None:
             grad = _hooked_gradient(node, grad)
+            if node.rule is None:
+                if accumulate:
+                    _finish_leaf(node, [grad])
+                else:
+                    pending[node] = grad
+                continue
         if targets is not None and leading is not None:
             if node in targets:
                 pending[node] = grad
             if node not in leading:
                 continue
             edges = [edge if edge in leading or edge in targets else None for edge in edges]
-        if node.hooks is not None:
-            grad = _run_prehooks(node, grad)
+        if node.hooks is not None and (grad := _run_prehooks(node, grad)) is None:
+            continue
         saved = node.saved
-        frees = saved != () and check_saved(node) and not retain
-        grads = node.rule(grad, edges, *(map(node.reattached, saved) if differentiable else saved))
+        frees = saved != () and check_unchanged(node, saved) and not retain
+        if differentiable:
+            saved = map(node.reattached, saved)
+        grads = supervise(node, grad, edges, saved) if supervise else node.rule(grad, edges, *saved)
         if frees:
             node.saved = None
         if node.hooks is not None:
@@ -189,6 +245,9 @@ def _propagate(pending: dict[Node, Any], retain: bool, targets: set[Node] | None
                 pending[edge] = grad
                 if edge.rule is not None:
                     heappush(ready, (-edge.order, edge))
+                elif edge.hooks is not None:
+                    turns = turns or _last_turns([node, *(entry[-1] for entry in ready)])
+                    heappush(ready, (turns[edge], next(clock), edge))
 
 
 def _sequence(given: Any) -> Sequence[Any]:
@@ -247,16 +306,40 @@ def _run(
             for tensor in inputs:
                 tensor.retain_grad()
         retain = create_graph if retain_graph is None else retain_graph
-        _propagate(pending, retain, None if wanted is None else set(wanted))
-        for node in list(pending):
+        _propagate(pending, retain, None if wanted is None else set(wanted), accumulate)
+        for node in list(pending) if accumulate else ():
             if isinstance(node, AccumulateGrad) and (wanted is None or node in wanted):
-                if node.hooks is not None:
+                if node.hooks is not None:  # registered while the graph was running
                     pending[node] = _hooked_gradient(node, pending[node])
-                if accumulate:
-                    _finish_leaf(node, [pending.pop(node)])
+                _finish_leaf(node, [pending.pop(node)])
     finally:
         mode.enabled = before
     return [pending.get(node) for node in wanted or ()]
+
+
+def stacked(rows: Sequence[Tensor]) -> Tensor:
+    """Tensors of one shape along a new first dimension, as `stack` in the layer above does."""
+    spec = rows[0]._spec
+    whole = empty(spec.fresh(shape=(len(rows), *spec.shape)))
+    for at, row in enumerate(rows):
+        whole[at].copy_(row)
+    return whole
+
+
+def _run_batched(
+    outputs: Tensors, grads: Any, inputs: Any, retain_graph: bool | None, *options: bool
+) -> list[Any]:
+    """One run for each row of the gradients, with the results stacked."""
+    grads = () if grads is None else _sequence(grads)
+    sizes = {len(each) if isinstance(each, Tensor) and each.ndim else 0 for each in grads}
+    if len(sizes) != 1 or not (size := sizes.pop()):
+        raise RuntimeError("is_grads_batched needs grad_outputs of one, non-zero, first dimension")
+    outputs, retains = _sequence(outputs), [True] * (size - 1) + [retain_graph]
+    rows = [
+        _run(outputs, [each[at] for each in grads], inputs, retain, *options)
+        for at, retain in enumerate(retains)
+    ]
+    return [None if column[0] is None else stacked(column) for column in zip(*rows, strict=True)]
 
 
 def backward(
@@ -284,12 +367,13 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` is touched."""
-    if not only_inputs or is_grads_batched:
-        raise NotImplementedError("grad: only_inputs=False and is_grads_batched are not supported")
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
     inputs = _sequence(inputs)
-    grads = _run(outputs, grad_outputs, inputs, retain_graph, create_graph, False)
+    run = _run_batched if is_grads_batched else _run
+    grads = run(outputs, grad_outputs, inputs, retain_graph, create_graph, False)
     for at, tensor in enumerate(inputs):
         if grads[at] is None and materialize_grads:
             grads[at] = empty(_grad_spec(tensor._spec)).zero_().requires_grad_(create_graph)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import ref
@@ -68,6 +68,14 @@ class Hooks:
         self.after: dict[int, Any] = {}
 
 
+class Held:
+    """In place of a node's `saved` tuple: values that look after their own checks."""
+
+    def __iter__(self) -> Iterator[Any]:
+        """The rule's further arguments."""
+        return iter(())
+
+
 class Node:
     __slots__ = ("__dict__", "__weakref__", "edges", "hooks", "order", "rule", "saved", "spec")
 
@@ -77,6 +85,8 @@ class Node:
     spec: Any  # of the tensor that the node stands for; None if the op has several results
     order: int  # later than that of every node it leads to
     hooks: Hooks | None
+    is_custom = False  # whether a user wrote the rule
+    width = 0  # the number of results, where hooks must be shown them all
 
     def __init__(
         self, rule: Any, edges: Sequence[Node | None], saved: Any, spec: Spec | None
@@ -98,7 +108,11 @@ class Node:
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return tuple((None, 0) if edge is None else edge.shown() for edge in self.edges)
 
-    def shown(self) -> tuple[Node, int]:
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        return self.__dict__.setdefault("metadata", {})
+
+    def shown(self) -> tuple[Any, int]:
         """The node as `grad_fn` gives it, in a class named after its rule, and a result's number."""
         if self.rule is _join:
             return self.edges[0].shown()[0], self.saved[0]  # type: ignore[union-attr]
@@ -124,8 +138,11 @@ class Node:
         if not isinstance(saved, Tensor) or type(saved._node) is not int:
             return saved
         result = alias(saved)
-        result._node = self if self.spec else outlet(self, saved._node, saved._spec)
+        result._node = self.result_node(saved._node, saved._spec)
         return result
+
+    def result_node(self, at: int, spec: Spec) -> Node:
+        return self if self.spec else outlet(self, at, spec)
 
 
 @cache

@@ -5,7 +5,7 @@ An op tests `tensor._node is not None` itself, and comes here only if that holds
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.autograd import windows
@@ -19,6 +19,31 @@ from rushlight.core.tensor import Tensor
 PLAIN, CUT = "plain view", "cut view"
 _new = object.__new__
 
+# Each is shown every new node. Empty unless anomaly detection or saved-tensor hooks are in use.
+observers: list[Callable[[Node], None]] = []
+
+
+def notify(node: Node) -> None:
+    for observer in observers.copy():
+        observer(node)
+
+
+def _custom_source(view: Tensor) -> Node | None:
+    """The call of a Function that lies between a view and its base, if there is one."""
+    node = view._node
+    while isinstance(node, Node) and node is not view._base_node:
+        if node.is_custom:
+            return node
+        node = node.edges[0] if node.edges else None
+    return None
+
+
+def _bypass_error(source: Node, event: str) -> RuntimeError:
+    return RuntimeError(
+        f"an output of {source.name()} is a view and {event} inplace, which would bypass that "
+        "backward; clone() the output"
+    )
+
 
 def node_of(tensor: Tensor) -> Node | None:
     """The tensor's node, or None if it needs no gradient. A view's follows writes to its base."""
@@ -28,6 +53,10 @@ def node_of(tensor: Tensor) -> Node | None:
     if node is CUT:
         return base._node and Node(windows.discard, (), (), tensor._spec)
     if tensor._base_node is not base._node:
+        if source := _custom_source(tensor):
+            if base._storage.written_at > source.order:
+                raise _bypass_error(source, "its base has been modified")
+            return node
         tensor._base_node = base._node
         if base._node is not None and (window := windows.locate(tensor)):
             _set_node(tensor, Node(windows.read_backward, (base._node,), window, tensor._spec))
@@ -58,6 +87,8 @@ def new_node(spec: Spec | None, rule: Rule, inputs: Sequence[Any], saved: Any) -
     node.spec = spec
     node.order = next(clock)
     node.hooks = None
+    if observers:
+        notify(node)
     return node
 
 
@@ -123,6 +154,8 @@ def check_write(name: str, target: Tensor, *sources: Any) -> bool:
                 f"{name}: {what} tensor that requires grad is being used in an in-place operation; "
                 "write under no_grad, or to a clone"
             )
+    if target._base is not None and (source := _custom_source(target)):
+        raise _bypass_error(source, "is being modified")
     return True
 
 
