@@ -14,6 +14,7 @@ from rushlight.autograd.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from rushlight.compat.alias import install_as_torch
 from rushlight.core import dtypes as _dtypes
 from rushlight.core.devices import (
     channels_last,
@@ -39,6 +40,7 @@ from rushlight.settings import (
     set_default_device,
     set_num_threads,
 )
+from rushlight.torch_version import __version__
 
 newaxis = None
 

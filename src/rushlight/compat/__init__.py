@@ -1,0 +1,1 @@
+"""What lets programs written for PyTorch run unchanged."""
