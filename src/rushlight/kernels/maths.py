@@ -6,27 +6,32 @@ which stand in for complex tensors; and tensors, when a gradient is itself diffe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 from rushlight.compiler.control import libm
-from rushlight.compiler.values import Operand, Value, intrinsic, select, unify
+from rushlight.compiler.values import Operand, Value, fma, intrinsic, select, unify
+from rushlight.kernels import integers
 from rushlight.lazy import np
 
 
-def shared(traced: Callable[..., Value], numpy_name: str = "") -> Callable[..., Value]:
-    """Extend a function of Values to arrays and tensors, through their functions of its name."""
-    name = traced.__name__
+def shared(
+    traced: Callable[..., Value], name: str = "", arrays: Any = None
+) -> Callable[..., Value]:
+    """Extend a function of Values to tensors and arrays, through their functions of its name.
 
-    @wraps(traced)
+    arrays: what stands in where NumPy has no such function.
+    """
+    name = name or traced.__name__
+
     def function(*operands: Any) -> Any:
         if any(isinstance(operand, Value) for operand in operands):
             return traced(*operands)
         for operand in operands:
             if hasattr(operand, "_evaluate"):
                 return operand._evaluate(name, *operands)
-        return getattr(np, numpy_name or name)(*operands)
+        return (arrays or getattr(np, name))(*operands)
 
     return function
 
@@ -74,3 +79,113 @@ def exp(x: Value) -> Value:
 @shared
 def log(x: Value) -> Value:
     return libm("log", x)
+
+
+@shared
+def tanh(x: Value) -> Value:
+    return libm("tanh", x)
+
+
+@shared
+def erf(x: Value) -> Value:
+    return libm("erf", x)
+
+
+@shared
+def log1p(x: Value) -> Value:
+    return libm("log1p", x)
+
+
+@shared
+def expm1(x: Value) -> Value:
+    return libm("expm1", x)
+
+
+@shared
+def sin(x: Value) -> Value:
+    return libm("sin", x)
+
+
+@shared
+def cos(x: Value) -> Value:
+    return libm("cos", x)
+
+
+@shared
+def pow(x: Value, y: Value) -> Value:
+    return libm("pow", x, y)
+
+
+def sigmoid(x: Value) -> Value:
+    return 1 / (1 + exp(-x))
+
+
+@shared
+def sign(x: Value) -> Value:
+    """0 for NaN."""
+    if x.type.kind in "bu":
+        return (x != 0).to(x.type)
+    return select(x > 0, 1, select(x < 0, -1, x.like(0)))
+
+
+@shared
+def conj(x: Value) -> Value:
+    return x
+
+
+@shared
+def real(x: Value) -> Value:
+    return x
+
+
+@shared
+def isnan(x: Value) -> Value:
+    return x != x
+
+
+@shared
+def isinf(x: Value) -> Value:
+    return abs(x) == math.inf if x.type.kind == "f" else x != x
+
+
+@shared
+def isfinite(x: Value) -> Value:
+    return abs(x) < math.inf if x.type.kind == "f" else x == x
+
+
+@shared
+def floor(x: Value) -> Value:
+    return intrinsic("floor", x) if x.type.kind == "f" else x
+
+
+@shared
+def ceil(x: Value) -> Value:
+    return intrinsic("ceil", x) if x.type.kind == "f" else x
+
+
+@shared
+def trunc(x: Value) -> Value:
+    return intrinsic("trunc", x) if x.type.kind == "f" else x
+
+
+@shared
+def round(x: Value) -> Value:
+    """Halves go to the even neighbour."""
+    return intrinsic("rint", x) if x.type.kind == "f" else x
+
+
+sgn = shared(sign, "sgn", lambda x: np.where(x == 0, 0, x / abs(x)))
+floor_divide = shared(integers.floored_quotient, "floor_divide")
+multiply_add = shared(fma, "multiply_add", lambda a, b, c: a * b + c)
+
+
+@shared
+def imag(x: Value) -> Value:
+    return x.like(0)
+
+
+def from_parts(real: Any, imaginary: Any) -> Any:
+    """A complex array. Multiplying by 1j would turn an infinite part into NaN."""
+    result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imaginary
+    return result

@@ -1,11 +1,44 @@
-"""The four operations, and negation."""
+"""The four operations, their fused forms, and quotients and remainders."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from rushlight.compiler.values import Value
-from rushlight.core.tensor import Number, Tensor
-from rushlight.ops.elementwise import NUMBERS, PASS, TO_FLOAT
-from rushlight.ops.pointwise import Choice, choice, elementwise, operator, pointwise
+from rushlight.core import dtypes
+from rushlight.core.devices import META
+from rushlight.core.dtypes import dtype
+from rushlight.core.promotion import common_dtype
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Number, Tensor, key_of, number_kind
+from rushlight.kernels import integers, maths
+from rushlight.ops.elementwise import NUMBERS, PASS, REAL_NUMBERS, TO_FLOAT, Check, OperandError
+from rushlight.ops.pointwise import Choice, choice, elementwise, operator, operators, pointwise
+from rushlight.ops.registry import attach, function, op
+
+
+def _is_bool(operand: Spec | type) -> bool:
+    return operand is bool or getattr(operand, "dtype", None) is dtypes.bool_
+
+
+def _no_bools(name: str, computed: dtype, x: Any, other: Any, *factor: Any) -> None:
+    if _is_bool(x) or _is_bool(other):
+        raise RuntimeError(
+            f"{name}: can't subtract with a bool operand; use ~mask to invert a mask, "
+            "or a ^ b for where two masks differ"
+        )
+    if factor:
+        _factor_fits(name, computed, *factor)
+
+
+def _factor_fits(name: str, computed: dtype, *operands: Any) -> None:
+    """The last operand scales the others, and may not be of a higher category than they."""
+    factor = operands[-1]
+    if isinstance(factor, Spec):
+        if factor.ndim:
+            raise OperandError(f"{name}: the factor must be a number, not {factor}")
+    elif computed.category < {float: 2, complex: 3}.get(factor, 0):
+        raise RuntimeError(f"{name}: a {factor.__name__} can't scale operands of dtype {computed}")
 
 
 @elementwise(gradient=(PASS, PASS))
@@ -13,33 +46,55 @@ def _add(x: Value, other: Value) -> Value:
     return x + other
 
 
-@elementwise(name="add", gradient=(PASS, lambda grad, alpha: grad * alpha, None))
+@elementwise(
+    name="add",
+    weak=("alpha",),
+    guard=_factor_fits,
+    gradient=(PASS, lambda grad, alpha: grad * alpha, None),
+)
 def _add_scaled(x: Value, other: Value, alpha: Value) -> Value:
-    return x + other * alpha
+    return maths.multiply_add(other, alpha, x)
 
 
-@elementwise(accepts=NUMBERS, gradient=(PASS, lambda grad: -grad))
+@elementwise(accepts=NUMBERS, guard=_no_bools, gradient=(PASS, lambda grad: -grad))
 def _sub(x: Value, other: Value) -> Value:
     return x - other
 
 
+_sub_scaled = _add_scaled.variant(name="sub", label="SubBackward0", guard=_no_bools)
+
+
 @elementwise(
-    name="rsub", accepts=NUMBERS, label="RsubBackward1", gradient=(lambda grad: -grad, PASS)
+    name="rsub",
+    accepts=NUMBERS,
+    guard=_no_bools,
+    label="RsubBackward1",
+    gradient=(lambda grad: -grad, PASS),
 )
 def _subtracted_from(x: Value, other: Value) -> Value:
     return other - x
 
 
+def _is_one(alpha: Number) -> bool:
+    return alpha.__class__ is int and alpha == 1
+
+
 @choice(_add)
 def add(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Choice:
     """`input + alpha * other`."""
-    return (_add, input, other) if alpha == 1 else (_add_scaled, input, other, alpha)
+    return (_add, input, other) if _is_one(alpha) else (_add_scaled, input, other, alpha)
 
 
 @choice(_sub, aliases="subtract")
 def sub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Choice:
     """`input - alpha * other`."""
-    return (_sub, input, other) if alpha == 1 else (_add_scaled, input, other, -alpha)
+    return (_sub, input, other) if _is_one(alpha) else (_sub_scaled, input, other, -alpha)
+
+
+@function
+def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return _subtracted_from(input, other) if _is_one(alpha) else _sub_scaled(other, input, -alpha)
 
 
 @pointwise(
@@ -51,13 +106,82 @@ def mul(x: Value, other: Value) -> Value:
 
 
 @pointwise(
-    aliases="divide true_divide",
     promote=TO_FLOAT,
+    label="DivBackward0",
     gradient=(lambda grad, other: grad / other, lambda grad, x, other: -grad * (x / other / other)),
 )
-def div(x: Value, other: Value) -> Value:
+def true_divide(x: Value, other: Value) -> Value:
     """The quotient of each pair of elements."""
     return x / other
+
+
+_div = vars(true_divide)["elementwise"].variant(name="div")
+
+
+@elementwise(
+    name="div",
+    promote=TO_FLOAT,
+    label="MulBackward0",
+    gradient=(lambda grad, x, other: -grad * (other / x / x), lambda grad, x: grad / x),
+)
+def _divided_into(x: Value, other: Value) -> Value:
+    return other / x
+
+
+def _nonzero_divisor(name: str, computed: dtype, x: Any, divisor: Any) -> Check | None:
+    if computed.differentiable or getattr(divisor, "device", None) is META:
+        return None
+    modulus = 1 << computed.element.bits
+
+    def check(x: Any, other: Any) -> None:
+        if not (other.all().item() if isinstance(other, Tensor) else int(other) % modulus):
+            raise RuntimeError(f"{name}: ZeroDivisionError, the {computed} divisor holds a zero")
+
+    return check
+
+
+_DIVIDING: dict[str, Any] = {"accepts": REAL_NUMBERS, "guard": _nonzero_divisor, "cost": 3}
+_STEPS = (lambda grad: maths.zeros_like(grad),) * 2
+
+
+@elementwise(name="div", label="DivBackward2", gradient=_STEPS, **_DIVIDING)
+def _div_trunc(x: Value, other: Value) -> Value:
+    return integers.truncated_quotient(x, other)
+
+
+@pointwise(label="NotImplemented", gradient=_STEPS, **_DIVIDING)
+def floor_divide(x: Value, other: Value) -> Value:
+    """Each quotient rounded down."""
+    return integers.floored_quotient(x, other)
+
+
+_ROUNDINGS = {
+    None: _div,
+    "trunc": _div_trunc,
+    "floor": vars(floor_divide)["elementwise"].variant(name="div", label="DivBackward2"),
+}
+
+
+@choice(_div, aliases="divide")
+def div(input: Tensor, other: Tensor | Number, *, rounding_mode: str | None = None) -> Choice:
+    """The quotient of each pair of elements, which `rounding_mode` may "trunc" or "floor"."""
+    if rounding_mode not in _ROUNDINGS:
+        raise RuntimeError(f"div: rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}")
+    return _ROUNDINGS[rounding_mode], input, other
+
+
+@pointwise(
+    gradient=(PASS, lambda grad, x, other: -grad * maths.floor_divide(x, other)), **_DIVIDING
+)
+def remainder(x: Value, other: Value) -> Value:
+    """The remainder of each division, with the divisor's sign."""
+    return integers.floored_remainder(x, other)
+
+
+@pointwise(gradient=(PASS, lambda grad, x, other: -grad * maths.trunc(x / other)), **_DIVIDING)
+def fmod(x: Value, other: Value) -> Value:
+    """The remainder of each division, with the dividend's sign."""
+    return integers.truncated_remainder(x, other)
 
 
 @pointwise(aliases="negative", accepts=NUMBERS, gradient=lambda grad: -grad)
@@ -66,10 +190,110 @@ def neg(x: Value) -> Value:
     return -x
 
 
-for _name, _op in (("add", _add), ("sub", _sub), ("mul", mul), ("truediv", div)):
+@op(aliases="__pos__")
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
+    if input._spec.dtype is dtypes.bool_:
+        raise RuntimeError("positive: a bool tensor has no sign")
+    return input
+
+
+@pointwise(promote=TO_FLOAT, gradient=lambda grad, out: -grad * (out * out))
+def reciprocal(x: Value) -> Value:
+    """One over each element."""
+    return 1 / x
+
+
+@elementwise(
+    accepts=NUMBERS,
+    weak=("value",),
+    gradient=(
+        PASS,
+        lambda grad, tensor2, value: grad * (tensor2 * value),
+        lambda grad, tensor1, value: grad * (tensor1 * value),
+        None,
+    ),
+)
+def _addcmul(x: Value, tensor1: Value, tensor2: Value, value: Value) -> Value:
+    return maths.multiply_add(value * tensor1, tensor2, x)
+
+
+@choice()
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Choice:
+    """`input + value * tensor1 * tensor2`."""
+    return _addcmul, input, tensor1, tensor2, value
+
+
+def _inexact_quotient(name: str, computed: dtype, x: Any, top: Any, bottom: Any, _: Any) -> None:
+    if not common_dtype((top, bottom)).differentiable:
+        raise RuntimeError(f"{name}: can't divide the integers {top} and {bottom}; convert one")
+
+
+@elementwise(
+    accepts="fc",
+    weak=("value",),
+    guard=_inexact_quotient,
+    gradient=(
+        PASS,
+        lambda grad, tensor2, value: grad * (value / tensor2),
+        lambda grad, tensor1, tensor2, value: -grad * (value * tensor1 / (tensor2 * tensor2)),
+        None,
+    ),
+)
+def _addcdiv(x: Value, tensor1: Value, tensor2: Value, value: Value) -> Value:
+    return x + value * tensor1 / tensor2
+
+
+@choice()
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Choice:
+    """`input + value * tensor1 / tensor2`."""
+    return _addcdiv, input, tensor1, tensor2, value
+
+
+def _one_dtype(name: str, computed: dtype, x: Any, end: Any, weight: Any) -> None:
+    if not (isinstance(x, Spec) and isinstance(end, Spec)):
+        raise OperandError(f"{name}: input and end must be tensors")
+    if end.dtype is not x.dtype or (getattr(weight, "ndim", 0) and weight.dtype is not x.dtype):
+        raise RuntimeError(f"{name}: expected one dtype, but got {x}, {end} and {weight}")
+
+
+@pointwise(
+    accepts="fc",
+    weak=("weight",),
+    guard=_one_dtype,
+    gradient=(
+        lambda grad, weight: grad * (1 - weight),
+        lambda grad, weight: grad * weight,
+        lambda grad, x, end: grad * (end - x),
+    ),
+)
+def lerp(x: Value, end: Value, weight: Value) -> Value:
+    """`input + weight * (end - input)`, exact at both ends."""
+    near = abs(weight) < 0.5
+    step = maths.where(near, weight, weight - 1)
+    return maths.multiply_add(step, end - x, maths.where(near, x, end))
+
+
+@function
+def result_type(tensor: Tensor | Number, other: Tensor | Number) -> dtype:
+    """The dtype in which arithmetic on the two operands is done."""
+    keys = [
+        key if isinstance(key, Spec) else number_kind(key) for key in map(key_of, (tensor, other))
+    ]
+    if None in keys:
+        raise TypeError("result_type: expected tensors or numbers")
+    return common_dtype(keys)  # type: ignore[arg-type]
+
+
+for _name, _op in (("add", _add), ("sub", _sub), ("mul", mul), ("truediv", _div)):
     operator(_name, _op)
     operator(f"i{_name}", _op, in_place=True)
 operator("radd", _add)
 operator("rsub", _subtracted_from)
 operator("rmul", mul)
+operator("rtruediv", _divided_into)
 operator("neg", neg)
+operators("floordiv", floor_divide)
+operators("mod", remainder)
+for _name in ("div", "rdiv", "idiv"):
+    attach(f"__{_name}__", getattr(Tensor, f"__{_name.replace('div', 'truediv')}__"))

@@ -21,6 +21,7 @@ from rushlight.core.tensor import Tensor, key_of, number_kind
 from rushlight.ops.registry import FUNCTIONS, check_result, method, prepare_out
 
 Formula = Callable[..., Any]
+Check = Callable[..., None]
 
 
 class Promotion(NamedTuple):
@@ -72,8 +73,11 @@ class Elementwise:
         are `grad`, then any of the op's own by name and `out` for its result; only those are saved.
         For complex operands, give the plain derivative: it is conjugated here.
     label: the name that `grad_fn` shows, if not the op's in camel case.
+    holomorphic: if false, the gradient is taken as written for complex operands too.
     masks: the parameters that are bool tensors, and take no part in promotion.
-    guard: given the computed dtype, may return a check to run on the operands before each launch.
+    weak: further parameters that take no part in promotion.
+    guard: is given the name, the computed dtype and each operand's spec or class of number. It may
+        raise, or return a check to run on the operands before each launch.
     cost: the formula's time relative to an addition's, which decides when threads pay.
     """
 
@@ -86,17 +90,27 @@ class Elementwise:
         accepts: str = EVERYTHING,
         gradient: Formula | Sequence[Formula | None] = (),
         label: str = "",
+        holomorphic: bool = True,
         masks: Sequence[str] = (),
-        guard: Callable[[dtype], Callable[..., None] | None] | None = None,
+        weak: Sequence[str] = (),
+        guard: Callable[..., Check | None] | None = None,
         cost: float = 1,
     ) -> None:
         self.formula, self.parameters = formula, _parameters(formula)
         self.name = name or formula.__name__.lstrip("_")
         self.promote, self.accepts, self.masks = promote, accepts, masks
-        self.guard, self.cost = guard, cost
+        self.guard, self.cost, self.holomorphic = guard, cost, holomorphic
+        self.unpromoted = (*masks, *weak)
         self.gradients = (gradient,) if callable(gradient) else tuple(gradient)
         self.label = label or f"{self.name.title().replace('_', '')}Backward0"
         self.plan, self.plan_into = planner(self._plan), planner(self._plan_into)
+
+    def variant(self, **changes: Any) -> Elementwise:
+        """The same op with another `name`, `label` or `guard`, say."""
+        other = object.__new__(Elementwise)
+        vars(other).update(vars(self), **changes)
+        other.plan, other.plan_into = planner(other._plan), planner(other._plan_into)
+        return other
 
     def _describe(self, keys: Sequence[Any]) -> tuple[Spec, list[Any], dtype]:
         """The result, the operands as a Call names them, and the computed dtype."""
@@ -110,7 +124,7 @@ class Elementwise:
                 raise RuntimeError(f"{self.name}: {parameter} must be a bool tensor, not {operand}")
         device = backends.device_of(self.name, operands)
         pairs = zip(self.parameters, operands, strict=True)
-        promoted = [operand for parameter, operand in pairs if parameter not in self.masks]
+        promoted = [operand for parameter, operand in pairs if parameter not in self.unpromoted]
         computed = self.promote.computed(common_dtype(promoted))  # type: ignore[arg-type]
         if computed.kind not in self.accepts:
             raise RuntimeError(f"{self.name} is not implemented for {computed}")
@@ -129,16 +143,16 @@ class Elementwise:
             conversion = dtypes.widened(computed) if is_scalar and not compares else computed
             conversions.append(dtypes.bool_ if parameter in self.masks else conversion)
             operands.append(float if operand is int and computed.differentiable else operand)
+        check = self.guard and self.guard(self.name, computed, *call.operands)
         call = call._replace(operands=operands)
         launch = backends.plan("map.elementwise", call, self.formula, conversions, self.cost)
-        check = self.guard and self.guard(computed)
         skipped = len(call.results) if call.in_place else 0
         if compares and int in operands and computed.category == 1 and computed is not dtypes.int64:
             wide: Launch = partial(self._bind, call, dtypes.int64)
             wide, at = cache(wide), skipped + operands.index(int)
             low, high = computed.element.lowest, computed.element.highest
             return lambda *args: (launch if low <= args[at] <= high else wide())(*args)
-        if check:
+        if check and call.results[0].numel:
             return lambda *args: check(*args[skipped:]) or launch(*args)
         return launch
 
@@ -151,7 +165,7 @@ class Elementwise:
         check_result(self.name, result, target)
         return self._bind(Call(self.name, [target], operands, in_place=True), computed)
 
-    def __call__(self, *operands: Any) -> Tensor:
+    def apply(self, *operands: Any) -> Tensor:
         keys, tracked = [], False
         for operand in operands:
             if isinstance(operand, Tensor):
@@ -164,14 +178,24 @@ class Elementwise:
             result._node = self.node(result, operands)
         return result
 
+    __call__ = apply
+
     def in_place(self, target: Tensor, *others: Any) -> Tensor:
         """Write the result over the first operand."""
         return self.write(target, target, *others)
 
     def write(self, target: Tensor, *operands: Any) -> Tensor:
         """Write the result into `target`, which takes over its history."""
-        launch = self.plan_into(target._spec, *map(key_of, operands))
-        if not (mode.enabled and check_write(f"{self.name}_", target, *operands)):
+        keys: list[Any] = []
+        tracked = target._node is not None
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                keys.append(operand._spec)
+                tracked = tracked or operand._node is not None
+            else:
+                keys.append(type(operand))
+        launch = self.plan_into(target._spec, *keys)
+        if not (tracked and mode.enabled and check_write(f"{self.name}_", target, *operands)):
             return launch(target, *operands)
         edges = getattr(new_node(None, self.backward, operands, ()), "edges", ())
         needed = {at for edge, used in zip(edges, self._uses, strict=False) if edge for at in used}
@@ -240,7 +264,7 @@ class Elementwise:
                     continue
                 values = [saved[value] for value in used]
                 if mode.enabled or grad._spec.dtype.is_complex:
-                    grads[at] = _composed(formula, grad, values)
+                    grads[at] = self._composed(kernel, grad, values)
                 else:
                     grads[at] = kernel(grad, *values)
             return grads
@@ -248,21 +272,20 @@ class Elementwise:
         backward.label = self.label  # type: ignore[attr-defined]
         return backward
 
+    def _composed(self, gradient: Elementwise, grad: Tensor, values: Sequence[Any]) -> Tensor:
+        """A gradient computed op by op, which makes it differentiable."""
+        spec = grad._spec
 
-def _composed(formula: Formula, grad: Tensor, values: Sequence[Any]) -> Tensor:
-    """A gradient computed op by op, which makes it differentiable."""
+        def operand(parameter: str, value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return backends.empty(spec.fresh(dtypes.widened(spec.dtype), ())).fill_(value)
+            keeps = parameter in self.masks or value._spec.dtype.is_complex
+            return value if keeps else value.to(spec.dtype)
 
-    def operand(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return backends.empty(grad._spec.fresh(dtypes.widened(grad._spec.dtype), ())).fill_(
-                value
-            )
-        is_mask = value._spec.dtype is dtypes.bool_
-        return value if is_mask or value._spec.dtype.is_complex else value.to(grad._spec.dtype)
-
-    if grad._spec.dtype.is_complex:
-        return formula(grad.conj(), *map(operand, values)).conj()
-    return formula(grad, *map(operand, values))
+        operands = map(operand, gradient.parameters[1:], values)
+        if spec.dtype.is_complex and self.holomorphic:
+            return gradient.formula(grad.conj(), *operands).conj()
+        return gradient.formula(grad, *operands)
 
 
 @method(direct=True)

@@ -109,10 +109,29 @@ def _binary(op: Elementwise, general: Function, in_place: bool) -> Function:
     return write if in_place else apply
 
 
+def _chosen(choose: Callable[..., Choice], general: Function, in_place: bool) -> Function:
+    def apply(input: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
+        if isinstance(input, Tensor) and "out" not in options:
+            try:
+                op, *operands = choose(input, *rest, **options)
+                return op.write(input, *operands) if in_place else op.apply(*operands)
+            except (TypeError, AttributeError, LayoutError):
+                pass
+        return general(**options) if input is _MISSING else general(input, *rest, **options)
+
+    return apply
+
+
 def _form(
-    name: str, op: Elementwise | None, general: Function, declared: Function, in_place: bool = False
+    name: str,
+    op: Elementwise | None,
+    choose: Callable[..., Choice],
+    general: Function,
+    declared: Function,
+    in_place: bool,
 ) -> Function:
-    """`general` behind a shortcut to `op`, for calls with just its operands."""
+    """`general` behind shortcuts: to `op` for calls with just its operands, then to the choice."""
+    general = _chosen(choose, general, in_place)
     shortcut = op and {1: _unary, 2: _binary}.get(len(op.parameters))
     if op and shortcut:
         general = shortcut(op, general, in_place)
@@ -135,10 +154,20 @@ def _declining(general: Function) -> Function:
 
 def operator(name: str, declared: Elementwise | Function, in_place: bool = False) -> None:
     """Attach `__name__` for an Elementwise or a published formula, with the operands in order."""
-    op = declared if isinstance(declared, Elementwise) else vars(declared)["elementwise"]
-    spelling = f"{op.name}_" if in_place else op.name
-    general = _declining(_general(spelling, lambda *operands: (op, *operands), in_place))
-    attach(f"__{name}__", _form(f"__{name}__", op, general, op.formula, in_place))
+    if isinstance(declared, Elementwise):
+        op, spelling, described = declared, declared.name, declared.formula
+    else:
+        op, spelling, described = vars(declared)["elementwise"], declared.__name__, declared
+    choose = (lambda *operands: (op, *operands)) if op else vars(declared)["choose"]
+    general = _declining(_general(spelling + "_" * in_place, choose, in_place))
+    attach(f"__{name}__", _form(f"__{name}__", op, choose, general, described, in_place))
+
+
+def operators(name: str, declared: Function) -> None:
+    """Attach a binary operator with its in-place and reflected forms."""
+    operator(name, declared)
+    operator(f"i{name}", declared, in_place=True)
+    reflect(name, declared)
 
 
 def reflect(name: str, forward: Function) -> None:
@@ -156,15 +185,16 @@ def _publish(
     in_place: bool,
     namespace: dict[str, Any] | None,
 ) -> Function:
-    forms = {"": _form(name, plain, _general(name, choose, False), declared)}
-    if in_place:
-        forms["_"] = _form(f"{name}_", plain, _general(f"{name}_", choose, True), declared, True)
+    forms = {}
+    for ending in ("", "_")[: 1 + in_place]:
+        general = _general(name + ending, choose, bool(ending))
+        forms[ending] = _form(name + ending, plain, choose, general, declared, bool(ending))
     for ending, form in forms.items():
         for spelling in (name, *aliases.split()):
             (FUNCTIONS if namespace is None else namespace)[spelling + ending] = form
             if namespace is None:
                 attach(spelling + ending, form)
-    forms[""].elementwise = plain  # type: ignore[attr-defined]
+    vars(forms[""]).update(elementwise=plain, choose=choose)
     return forms[""]
 
 

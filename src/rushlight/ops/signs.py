@@ -1,0 +1,190 @@
+"""Magnitudes, signs, rounding, and the parts of complex numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.compiler.values import Value
+from rushlight.core.dtypes import dtype
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.kernels import maths
+from rushlight.kernels.lanes import bits_of, with_sign
+from rushlight.kernels.maths import where
+from rushlight.ops.elementwise import (
+    FLOATS,
+    NUMBERS,
+    PASS,
+    REAL_NUMBERS,
+    REALS,
+    TO_FLOAT,
+    TO_REAL,
+    OperandError,
+)
+from rushlight.ops.pointwise import Choice, choice, elementwise, operator, pointwise
+from rushlight.ops.registry import op
+
+
+def _flat(grad: Value) -> Value:
+    return maths.zeros_like(grad)
+
+
+@pointwise(
+    name="abs",
+    aliases="absolute",
+    promote=TO_REAL,
+    accepts=NUMBERS,
+    gradient=lambda grad, x: grad * maths.sgn(x),
+)
+def _abs(x: Value) -> Value:
+    """The magnitude of each element."""
+    return abs(x)
+
+
+operator("abs", _abs)
+
+
+@pointwise(accepts=REALS, gradient=_flat)
+def sign(x: Value) -> Value:
+    """-1, 0 or 1 for each element; 0 for NaN."""
+    return maths.sign(x)
+
+
+def _sgn_gradient(grad: Any, x: Any, out: Any) -> Any:
+    if not (isinstance(x, Tensor) and x._spec.dtype.is_complex):
+        return _flat(grad)
+    return where(x == 0, 0, (grad - out * out * grad.conj()) / (2 * abs(x)))
+
+
+@pointwise(holomorphic=False, gradient=_sgn_gradient)
+def sgn(x: Value) -> Value:
+    """Each element divided by its magnitude, or 0."""
+    return maths.sgn(x)
+
+
+@pointwise(
+    promote=TO_FLOAT,
+    accepts=FLOATS,
+    gradient=(lambda grad, x, out: grad * (maths.sign(x) * maths.sign(out)), _flat),
+)
+def copysign(x: Value, other: Value) -> Value:
+    """Each element's magnitude with the other's sign."""
+    return with_sign(x, other)
+
+
+def _same_dtypes(name: str, computed: dtype, x: Any, other: Any) -> None:
+    if not (isinstance(x, Spec) and isinstance(other, Spec)):
+        raise OperandError(f"{name}: expected two tensors")
+    if x.dtype is not other.dtype:
+        raise RuntimeError(f"{name}: expected one dtype, but got {x.dtype} and {other.dtype}")
+
+
+@pointwise(accepts=REALS, guard=_same_dtypes)
+def heaviside(x: Value, values: Value) -> Value:
+    """0 below zero, 1 above it, and `values` at zero."""
+    return where(x == 0, values, (x > 0).to(x.type))
+
+
+def _full_width(name: str, computed: dtype, *operands: Any) -> None:
+    if computed.itemsize < 4:
+        raise RuntimeError(f"{name} is not implemented for {computed}")
+
+
+@pointwise(
+    accepts=FLOATS,
+    guard=_full_width,
+    gradient=(lambda grad, x, other: where(x == other, 0, grad), _flat),
+)
+def nextafter(x: Value, other: Value) -> Value:
+    """The float next to each element, in the direction of the other's."""
+    bits = bits_of(x)
+    stepped = where((x < other) == (x > 0), bits + 1, bits - 1).bits_as(x.type)
+    stepped = where(x == 0, with_sign(bits.like(1).bits_as(x.type), other), stepped)
+    return where((x != x) | (other != other), x + other, where(x == other, other, stepped))
+
+
+@pointwise(accepts=REAL_NUMBERS, gradient=_flat)
+def floor(x: Value) -> Value:
+    """Each element rounded down."""
+    return maths.floor(x)
+
+
+@pointwise(accepts=REAL_NUMBERS, gradient=_flat)
+def ceil(x: Value) -> Value:
+    """Each element rounded up."""
+    return maths.ceil(x)
+
+
+@pointwise(aliases="fix", accepts=REAL_NUMBERS, gradient=_flat)
+def trunc(x: Value) -> Value:
+    """Each element rounded towards zero."""
+    return maths.trunc(x)
+
+
+@pointwise(accepts=FLOATS, gradient=PASS)
+def frac(x: Value) -> Value:
+    """The fractional part of each element, with its sign."""
+    return x - maths.trunc(x)
+
+
+@elementwise(name="round", accepts=REAL_NUMBERS, gradient=_flat)
+def _nearest(x: Value) -> Value:
+    return maths.round(x)
+
+
+_SCALED: dict[str, Any] = {
+    "name": "round",
+    "accepts": FLOATS,
+    "weak": ("scale",),
+    "label": "RoundBackward1",
+    "gradient": (_flat, None),
+}
+
+
+@elementwise(**_SCALED)
+def _nearest_fraction(x: Value, scale: Value) -> Value:
+    return maths.round(x * scale) / scale
+
+
+@elementwise(**_SCALED)
+def _nearest_multiple(x: Value, scale: Value) -> Value:
+    return maths.round(x / scale) * scale
+
+
+@choice(_nearest, name="round")
+def _round(input: Tensor, *, decimals: int = 0) -> Choice:
+    """Each element rounded to that many decimal places. Halves go to the even neighbour."""
+    if not decimals:
+        return _nearest, input
+    scale = 10.0 ** abs(decimals) if abs(decimals) < 309 else math.inf
+    return _nearest_fraction if decimals > 0 else _nearest_multiple, input, scale
+
+
+@elementwise(holomorphic=False, gradient=lambda grad: maths.conj(grad))
+def _conj(x: Value) -> Value:
+    return maths.conj(x)
+
+
+@op
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate, as a copy. A real tensor is returned as it is."""
+    return _conj(input) if input._spec.dtype.is_complex else input
+
+
+@op(out=True, in_place=True)
+def conj_physical(input: Tensor) -> Tensor:
+    """The same as `conj`."""
+    return conj(input)
+
+
+@op(aliases="resolve_neg")
+def resolve_conj(input: Tensor) -> Tensor:
+    """The tensor itself: conjugation and negation are never deferred."""
+    return input
+
+
+@op(aliases="is_neg")
+def is_conj(input: Tensor) -> bool:
+    """False: conjugation and negation are never deferred."""
+    return False
