@@ -28,6 +28,7 @@ from rushlight.core.devices import (
     strided,
 )
 from rushlight.core.dtypes import dtype, get_default_dtype, set_default_dtype
+from rushlight.core.limits import finfo, iinfo
 from rushlight.core.promotion import can_cast, promote_types
 from rushlight.core.shapes import Size
 from rushlight.core.tensor import Tensor
@@ -47,6 +48,8 @@ newaxis = None
 
 def __getattr__(name: str) -> _Any:
     """Subpackages such as `nn` load when they are first named."""
+    if name in ("is_anomaly_enabled", "is_anomaly_check_nan_enabled", "set_anomaly_enabled"):
+        return getattr(autograd.anomaly_mode, name)
     if name.isidentifier() and not name.startswith("__") and _find_spec(f"{__name__}.{name}"):
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

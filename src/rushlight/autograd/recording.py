@@ -59,7 +59,7 @@ def node_of(tensor: Tensor) -> Node | None:
             return node
         tensor._base_node = base._node
         if base._node is not None and (window := windows.locate(tensor)):
-            _set_node(tensor, Node(windows.read_backward, (base._node,), window, tensor._spec))
+            set_node(tensor, Node(windows.read_backward, (base._node,), window, tensor._spec))
         elif node is not PLAIN and node.rule is not None:
             tensor._node = PLAIN
         node = tensor._node
@@ -169,13 +169,13 @@ def set_history(target: Tensor, node: Node | None) -> None:
     base = target._base
     if base is not None:
         if window := windows.locate(target):
-            _set_node(base, Node(windows.write_backward, (base._node, node), window, base._spec))
+            set_node(base, Node(windows.write_backward, (base._node, node), window, base._spec))
             return  # the view catches up with its base when it is next used
         target._base = None
-    _set_node(target, node)
+    set_node(target, node)
 
 
-def _set_node(tensor: Tensor, node: Node | None) -> None:
+def set_node(tensor: Tensor, node: Node | None) -> None:
     hooks = getattr(tensor._node, "hooks", None)
     if (
         hooks is not None and node is not None and hooks.retainer

@@ -28,7 +28,7 @@ def has_format(spec: Spec, memory_format: devices.memory_format) -> bool:
     return spec.contiguous if order is None else len(order) == spec.ndim and spec.follows(order)
 
 
-def _agreed_order(shape: Shape, operands: Sequence[Shape]) -> list[int]:
+def agreed_order(shape: Shape, operands: Sequence[Shape]) -> list[int]:
     """Dimensions outermost first. The first operand that tells two dimensions apart decides."""
 
     def is_outside(a: int, b: int) -> bool | None:
@@ -63,7 +63,7 @@ def pointwise_strides(shape: Shape, operands: Sequence[Spec | type]) -> Shape:
             return dense_strides(shape, _CHANNELS_LAST[devices.channels_last])
         if all(spec.is_dense and spec.strides == specs[0].strides for spec in specs):
             return specs[0].strides
-    return dense_strides(shape, _agreed_order(shape, [spec.strides_for(shape) for spec in specs]))
+    return dense_strides(shape, agreed_order(shape, [spec.strides_for(shape) for spec in specs]))
 
 
 def like(
@@ -78,7 +78,7 @@ def like(
     elif spec.is_dense:
         strides = spec.strides
     else:
-        strides = dense_strides(spec.shape, _agreed_order(spec.shape, [spec.strides]))
+        strides = dense_strides(spec.shape, agreed_order(spec.shape, [spec.strides]))
     return Spec(dtype or spec.dtype, spec.shape, strides, device or spec.device)
 
 

@@ -12,8 +12,8 @@ from rushlight.core.devices import contiguous_format, memory_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.strides import has_format
-from rushlight.core.tensor import Tensor, address_of
+from rushlight.core.strides import agreed_order, has_format
+from rushlight.core.tensor import Tensor, address_of, number_kind
 from rushlight.ops.copying import convert
 from rushlight.ops.registry import attribute, function, method, op
 
@@ -201,3 +201,65 @@ def __index__(input: Tensor) -> int:
     if input._spec.numel != 1 or input._spec.dtype.differentiable:
         raise TypeError(f"only integer tensors of one element can be an index, not {input._spec}")
     return int(item(input))
+
+
+@op
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the one element is not zero."""
+    return __bool__(input)
+
+
+@op
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative values."""
+    return input._spec.dtype.is_signed
+
+
+@op
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have one shape."""
+    return input._spec.shape == other._spec.shape
+
+
+@op
+def get_device(input: Tensor) -> int:
+    """The index of the tensor's device, or -1 if that has none."""
+    number = input._spec.device.index
+    return -1 if number is None else number
+
+
+@method
+def dim_order(input: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
+    """The dimensions as they lie in memory, outermost first."""
+    spec = input._spec
+    if ambiguity_check is not False:
+        formats = (contiguous_format, devices.channels_last, devices.channels_last_3d)
+        listed = formats if ambiguity_check is True else ambiguity_check
+        fitting = sum(has_format(spec, each) for each in listed)
+        if fitting > 1 or 1 in spec.shape or len(set(spec.strides)) < spec.ndim:
+            raise RuntimeError(f"dim_order: {spec} with strides {spec.strides} fits several orders")
+    return tuple(agreed_order(spec.shape, [spec.strides]))
+
+
+@method
+def __reversed__(input: Tensor) -> Tensor:
+    return input.flip(0) if input._spec.ndim else input
+
+
+@method
+def __contains__(input: Tensor, element: Any) -> bool:
+    if not isinstance(element, Tensor) and number_kind(type(element)) is None:
+        raise RuntimeError(f"a tensor holds numbers; can't look for a {type(element).__name__}")
+    return bool((input == element).any())
+
+
+@method
+def apply_(input: Tensor, callable: Any) -> Tensor:
+    """Replace each element by a Python function of it. This is slow."""
+    if input.requires_grad:
+        raise RuntimeError("apply_: the tensor requires gradients; call it on detach()")
+    spec = input._spec
+    results = [callable(number) for number in tolist(input.reshape(-1))]
+    if not all(isinstance(each, Tensor) or number_kind(type(each)) for each in results):
+        raise TypeError("apply_: the function must return numbers")
+    return input.copy_(input.new_tensor(results).view(spec.shape))

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from operator import index
+from typing import Any
 
 from rushlight import backends
-from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import view
-from rushlight.core.plans import planner
-from rushlight.core.shapes import Shape, wrap_dim
+from rushlight.autograd.nodes import Needs, Rule, relabelled, rule
+from rushlight.autograd.recording import check_write, record, record_write, view
+from rushlight.autograd.windows import read_backward
+from rushlight.backends import Call
+from rushlight.backends.arrays import to_array
+from rushlight.core import dtypes
+from rushlight.core.devices import as_device, contiguous_format, strided
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
-from rushlight.ops.registry import op
+from rushlight.core.tensor import Number, Tensor, alias, make
+from rushlight.lazy import np
+from rushlight.ops.copying import clone, zero_
+from rushlight.ops.registry import check_result, function, method, op
 
 
 @planner
@@ -41,3 +49,198 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     where = index(offset), dim1, dim2
     spec, shift = _diagonal(input._spec, *where)
     return view(input, spec, input._offset + shift, _diagonal_backward, input._spec.shape, *where)
+
+
+@planner
+def _embedding(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Launch, Spec, int, Launch]:
+    """What allocates the result, the diagonal's spec and offset in it, and the copy into that."""
+    if not spec.ndim:
+        raise IndexError(f"diag_embed: expected at least 1 dimension, but got {spec}")
+    shape = list(spec.shape[:-1])
+    for dim in sorted(wrap_dims("diag_embed", (dim1, dim2), spec.ndim + 1)):
+        shape.insert(dim, spec.shape[-1] + abs(offset))
+    whole = spec.fresh(shape=shape)
+    line, shift = _diagonal(whole, offset, dim1, dim2)
+    copy = backends.plan("map.copy", Call("diag_embed", [line], [spec], in_place=True))
+    return backends.allocator(whole), line, shift, copy
+
+
+@rule("DiagEmbedBackward0")
+def _embed_backward(grad: Tensor, needs: Needs, *where: int) -> tuple[Tensor]:
+    return (diagonal(grad, *where),)
+
+
+@op
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices of zeros, with the last dimension's elements on a diagonal."""
+    where = index(offset), dim1, dim2
+    allocate, line, shift, copy = _embedding(input._spec, *where)
+    result = zero_(allocate())
+    copy(make(line, result._storage, shift), input)
+    return result if input._node is None else record(result, _embed_backward, (input,), *where)
+
+
+(_COPIED_DIAGONAL,) = relabelled(_diagonal_backward, "DiagonalBackward0_copy")
+
+
+@op(out=True)
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
+    if input._spec.ndim == 1:
+        return diag_embed(input, diagonal)
+    if input._spec.ndim != 2:
+        raise RuntimeError(f"diag: expected a vector or a matrix, but got {input._spec}")
+    offset = index(diagonal)
+    spec, shift = _diagonal(input._spec, offset, 0, 1)
+    result = clone(make(spec, input._storage, input._offset + shift))
+    if input._node is not None:
+        record(result, _COPIED_DIAGONAL, (input,), input._spec.shape, offset)
+    return result
+
+
+@op
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """A matrix with all the elements on a diagonal."""
+    return diag_embed(input.reshape(-1), offset)
+
+
+@method
+def fill_diagonal_(input: Tensor, fill_value: Tensor | Number, wrap: bool = False) -> Tensor:
+    """Fill the main diagonal. With `wrap`, a tall matrix's starts again after skipping a row."""
+    spec = input._spec
+    if spec.ndim < 2 or (spec.ndim > 2 and len(set(spec.shape)) > 1):
+        raise RuntimeError(f"fill_diagonal_: expected a matrix or equal sizes, but got {spec}")
+    if isinstance(fill_value, Tensor):
+        fill_value = fill_value.item()
+    rows, columns = spec.shape[:2]
+    step, rest = sum(spec.strides), 0
+    if wrap and rows > columns:
+        whole, rest = divmod(rows, columns + 1)
+        lines = spec.viewed((whole, columns), ((columns + 1) * spec.strides[0], step))
+    else:
+        lines = _main_diagonal(spec)
+    parts = [(lines, 0)]
+    if rest:
+        parts.append((spec.viewed([rest], [step]), (rows - rest) * spec.strides[0]))
+    for part, shift in parts:
+        window = spec, part, shift * spec.dtype.itemsize
+        view(input, part, input._offset + shift, read_backward, *window).fill_(fill_value)
+    return input
+
+
+@planner
+def _main_diagonal(spec: Spec) -> Spec:
+    return spec.viewed([min(spec.shape)], [sum(spec.strides)])
+
+
+def _has_gapless_rows(spec: Spec) -> bool:
+    return spec.shape[-1] == 1 or spec.strides[-1] == 1
+
+
+@planner
+def _triangle(name: str, spec: Spec, diagonal: int) -> Launch:
+    if spec.ndim < 2:
+        raise RuntimeError(f"{name}: expected at least 2 dimensions, but got {spec}")
+    lower, in_place = name.startswith("tril"), name.endswith("_")
+    if in_place:
+        check_result(name, spec, spec)
+    if _has_gapless_rows(spec):
+        call = Call(name, [spec], in_place=True) if in_place else Call(name, [spec.fresh()], [spec])
+        return backends.plan("triangle.keep", call, lower, diagonal)
+    clear = _triangle(name.rstrip("_") + "_", spec.fresh(), diagonal)
+
+    def through_copy(tensor: Tensor) -> Any:
+        result = clear(clone(alias(tensor), memory_format=contiguous_format))
+        return alias(tensor).copy_(result) if in_place else result
+
+    return through_copy
+
+
+def _triangle_backward(grad: Tensor, needs: Needs, name: str, diagonal: int) -> tuple[Tensor]:
+    return ((tril if name == "tril" else triu)(grad, diagonal),)
+
+
+_TRIL, _TRIU = relabelled(_triangle_backward, "TrilBackward0", "TriuBackward0")
+
+
+@op(out=True)
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of each matrix with zeros above a diagonal."""
+    diagonal = index(diagonal)
+    result: Tensor = _triangle("tril", input._spec, diagonal)(input)
+    return result if input._node is None else record(result, _TRIL, (input,), "tril", diagonal)
+
+
+@op(out=True)
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of each matrix with zeros below a diagonal."""
+    diagonal = index(diagonal)
+    result: Tensor = _triangle("triu", input._spec, diagonal)(input)
+    return result if input._node is None else record(result, _TRIU, (input,), "triu", diagonal)
+
+
+def _clear(name: str, rule: Rule, input: Tensor, diagonal: int) -> Tensor:
+    recorded = input._node is not None and check_write(name, input)
+    _triangle(name, input._spec, diagonal)(input)
+    if recorded:
+        record_write(input, rule, (input,), name[:-1], diagonal)
+    return input
+
+
+@method
+def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Write zeros above a diagonal of each matrix."""
+    return _clear("tril_", _TRIL, input, index(diagonal))
+
+
+@method
+def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Write zeros below a diagonal of each matrix."""
+    return _clear("triu_", _TRIU, input, index(diagonal))
+
+
+def _positions(
+    name: str, rows: int, columns: int, offset: int, dtype: Any, device: Any, layout: Any
+) -> Tensor:
+    dtype = dtypes.as_dtype(dtype, dtypes.int64)
+    if index(rows) < 0 or index(columns) < 0:
+        raise RuntimeError(f"{name}: a matrix can't have the shape {[rows, columns]}")
+    if dtype.kind not in "iu" or layout not in (None, strided):
+        raise NotImplementedError(f"{name}: indices are strided integers, not {dtype} in {layout}")
+    lower = name == "tril_indices"
+    edges = np.clip(np.arange(rows) + (index(offset) + lower), 0, columns)
+    counts = edges if lower else columns - edges
+    ends = counts.cumsum()
+    result = backends.empty(Spec(dtype, (2, int(counts.sum()))))
+    array = to_array(result)
+    array[0] = np.arange(rows).repeat(counts)
+    array[1] = np.arange(array.shape[1]) - (ends - (edges if lower else columns)).repeat(counts)
+    return result.to(as_device(device))
+
+
+@function
+def tril_indices(
+    row: int,
+    col: int,
+    offset: int = 0,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    layout: Any = None,
+) -> Tensor:
+    """The rows and the columns of the elements that `tril` keeps."""
+    return _positions("tril_indices", row, col, offset, dtype, device, layout)
+
+
+@function
+def triu_indices(
+    row: int,
+    col: int,
+    offset: int = 0,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    layout: Any = None,
+) -> Tensor:
+    """The rows and the columns of the elements that `triu` keeps."""
+    return _positions("triu_indices", row, col, offset, dtype, device, layout)

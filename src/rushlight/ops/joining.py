@@ -21,7 +21,6 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import order_of
 from rushlight.core.tensor import Tensor, alias
-from rushlight.ops.copying import _copy_into as copier
 from rushlight.ops.registry import function
 
 Tensors = Sequence[Tensor]
@@ -38,19 +37,18 @@ def _is_placeholder(spec: Spec) -> bool:
     return spec.shape == (0,)
 
 
-def _looks_channels_last(spec: Spec) -> bool:
+def suggested_order(spec: Spec) -> Sequence[int]:
+    """The order in memory that a joined result inherits: channels last, or else a range."""
+    usual = range(spec.ndim)
     if spec.ndim not in _LAST or not spec.strides[1]:
-        return False
-    reach = spec.strides[1]
-    for dim in reversed(order_of(_LAST[spec.ndim], spec.ndim)):
-        if (
-            not spec.shape[dim]
-            or spec.strides[dim] < reach
-            or (not dim and reach == spec.strides[1])
-        ):
-            return False
+        return usual
+    order, reach = order_of(_LAST[spec.ndim], spec.ndim), spec.strides[1]
+    for dim in reversed(order):
+        undecided = not dim and reach == spec.strides[1]
+        if undecided or not spec.shape[dim] or spec.strides[dim] < reach:
+            return usual
         reach = spec.strides[dim] * spec.shape[dim]
-    return True
+    return order
 
 
 def _with_new_dim(spec: Spec, dim: int) -> Spec:
@@ -73,7 +71,7 @@ def _stacked_shape(dim: int, counts: Mapping[Spec, int]) -> tuple[list[int], int
 def _catenated_shape(dim: int, counts: Mapping[Spec, int]) -> tuple[list[int], int]:
     if not counts:
         raise ValueError("cat: expected at least one tensor")
-    if not all([spec.ndim for spec in counts]):
+    if not all(spec.ndim for spec in counts):
         raise RuntimeError("cat: a zero-dimensional tensor can't be concatenated; use stack")
     first = next((spec for spec in counts if not _is_placeholder(spec)), None)
     if first is None:
@@ -97,11 +95,12 @@ def _joined(name: str, dim: int, counts: Mapping[Spec, int]) -> tuple[Spec, int,
     shape, dim = (_stacked_shape if name == "stack" else _catenated_shape)(dim, counts)
     dtype = reduce(promote_types, {spec.dtype: None for spec in counts})
     order: Sequence[int] = range(len(shape))
-    if len(shape) in _LAST and all(
-        _looks_channels_last(_with_new_dim(spec, dim) if name == "stack" else spec)
-        for spec in counts
-    ):
-        order = order_of(_LAST[len(shape)], len(shape))
+    if len(shape) in _LAST:
+        orders = {
+            suggested_order(_with_new_dim(spec, dim) if name == "stack" else spec)
+            for spec in counts
+        }
+        order = orders.pop() if len(orders) == 1 else order
     return Spec(dtype, shape, dense_strides(tuple(shape), order), device), dim, order
 
 
@@ -128,7 +127,8 @@ def _placed(name: str, result: Spec, dim: int, spec: Spec) -> tuple[Spec, int, L
         window = spec.shape, (1,) if _is_placeholder(spec) else result.strides
         size = 0 if _is_placeholder(spec) else spec.shape[dim]
     target = result.viewed(*window)
-    return target, size * result.strides[dim], copier(target, spec)
+    copy = backends.plan("map.copy", Call(name, [target], [spec], in_place=True))
+    return target, size * result.strides[dim], copy
 
 
 def _one_by_one(name: str, result: Spec, dim: int, specs: Sequence[Spec]) -> Launch:
@@ -150,7 +150,7 @@ def _one_by_one(name: str, result: Spec, dim: int, specs: Sequence[Spec]) -> Lau
 @planner
 def _plan(name: str, dim: int, *specs: Spec) -> Launch:
     result, dim, order = _joined(name, dim, Counter(specs))
-    if not result.numel or any([spec.dtype is not result.dtype for spec in specs]):
+    if not result.numel or any(spec.dtype is not result.dtype for spec in specs):
         return _one_by_one(name, result, dim, specs)
     outer, inner = order[: order.index(dim)], order[order.index(dim) :]
     rows = math.prod([result.shape[each] for each in outer])
@@ -183,7 +183,7 @@ def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int) -> Tensor:
     else:
         distinct = Counter(specs)
         result, dim, _ = _joined(name, dim, distinct)
-    plain = all([spec.contiguous and spec.dtype is result.dtype for spec in distinct])
+    plain = all(spec.contiguous and spec.dtype is result.dtype for spec in distinct)
     joined: Tensor
     if plain and result.numel and result.contiguous:
         joined = _plan_listed(name, result, dim, len(specs))(tensors, specs)

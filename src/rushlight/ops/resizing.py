@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from rushlight import backends
+from rushlight.autograd.grad_mode import enable_grad
+from rushlight.autograd.nodes import Rule, relabelled
+from rushlight.autograd.recording import check_write, node_of, set_node
 from rushlight.core.devices import contiguous_format, memory_format
-from rushlight.core.shapes import as_shape
+from rushlight.core.shapes import Dims, as_shape
 from rushlight.core.spec import dense_strides
-from rushlight.core.storage import OWNED
+from rushlight.core.storage import OWNED, clock
 from rushlight.core.strides import order_of
 from rushlight.core.tensor import Tensor, make, rebind
-from rushlight.ops.registry import method
+from rushlight.ops import views
+from rushlight.ops.registry import method, op
+from rushlight.ops.windows import as_strided
 
 
 def _grow(tensor: Tensor, elements: int) -> None:
@@ -45,3 +52,69 @@ def resize_(input: Tensor, *size: Any, memory_format: memory_format = contiguous
         input._storage.note_write()
     rebind(input, spec, input._storage, input._offset)
     return input
+
+
+@op
+def resize_as_(
+    input: Tensor, the_template: Tensor, *, memory_format: memory_format = contiguous_format
+) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    return resize_(input, the_template._spec.shape, memory_format=memory_format)
+
+
+def _become(name: str, input: Tensor, derive: Callable[..., Tensor], *args: Any) -> Tensor:
+    """Make a tensor into a view of its former self."""
+    check_write(name, input)
+    node = node_of(input)
+    computed = not input.is_leaf
+    with enable_grad():  # even under no_grad, a history must lead to the tensor's present shape
+        viewed = derive(input, *args)
+    # Graphs that saved the tensor must notice. No element changes, so it may be read-only.
+    storage = input._storage
+    storage.version, storage.written_at = storage.version + 1, next(clock)
+    rebind(input, viewed._spec, storage, viewed._offset)
+    if computed:
+        viewed._node.rule = _in_place_rule(viewed._node.rule)
+        set_node(input, viewed._node)
+    elif node is not None:
+        node.spec = input._spec
+    return input
+
+
+@cache
+def _in_place_rule(rule: Any) -> Rule:
+    """The in-place forms are numbered after those that return a view."""
+    stem, number = rule.label[:-1], int(rule.label[-1])
+    return relabelled(rule, f"{stem}{number + (3 if stem == 'SqueezeBackward' else 1)}")[0]
+
+
+@method
+def t_(input: Tensor) -> Tensor:
+    """Transpose a matrix in place, by changing its strides."""
+    return _become("t_", input, views.t)
+
+
+@method(aliases="swapdims_ swapaxes_")
+def transpose_(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swap two dimensions in place."""
+    return _become("transpose_", input, views.transpose, dim0, dim1)
+
+
+@method
+def squeeze_(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+    """Remove dimensions of size 1 in place."""
+    return _become("squeeze_", input, views.squeeze, dim, *more)
+
+
+@method
+def unsqueeze_(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1 in place."""
+    return _become("unsqueeze_", input, views.unsqueeze, dim)
+
+
+@op
+def as_strided_(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """Give the tensor another shape, strides and offset within its storage."""
+    return _become("as_strided_", input, as_strided, size, stride, storage_offset)

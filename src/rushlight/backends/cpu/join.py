@@ -50,7 +50,7 @@ def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
 
 @cache
 def _survey() -> Launch:
-    return native.builtin(native.table((), None), kernels.survey, native._slot(Spec, "numel"))
+    return native.builtin(native.table((), None), kernels.survey, native.slot_of(Spec, "numel"))
 
 
 def listed(call: Call, rows: int, count: int) -> Launch:

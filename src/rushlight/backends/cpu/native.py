@@ -29,7 +29,7 @@ def offset_of(owner: object, word: int) -> int:
     return list(words).index(word) * _WORD
 
 
-def _slot(cls: type, name: str) -> int:
+def slot_of(cls: type, name: str) -> int:
     instance: object = object.__new__(cls)
     marker = object()
     setattr(instance, name, marker)
@@ -39,7 +39,7 @@ def _slot(cls: type, name: str) -> int:
 @cache
 def slots() -> Slots:
     offsets = (
-        _slot(Storage, name) if hasattr(Storage, name) else _slot(Tensor, f"_{name}")
+        slot_of(Storage, name) if hasattr(Storage, name) else slot_of(Tensor, f"_{name}")
         for name in Slots._fields[1:]
     )
     return Slots(offset_of(object(), id(object)), *offsets)

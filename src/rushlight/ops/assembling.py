@@ -1,0 +1,212 @@
+"""Conveniences over joining and broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import index
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import record
+from rushlight.core import dtypes
+from rushlight.core.plans import planner
+from rushlight.core.promotion import promote_types
+from rushlight.core.shapes import Shape, Size, as_shape, broadcast, wrap_dim
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias, make
+from rushlight.ops.joining import cat, check_list, stack
+from rushlight.ops.registry import function, op
+from rushlight.ops.views import expand, reshape, unsqueeze
+
+
+def _unpacked(tensors: Sequence[Any]) -> Sequence[Tensor]:
+    """Read tensors given as `f(a, b)` or as `f([a, b])`."""
+    return tensors[0] if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)) else tensors
+
+
+def _vector(tensor: Tensor) -> Tensor:
+    return tensor if tensor._spec.ndim else reshape(tensor, 1)
+
+
+def _matrix(tensor: Tensor) -> Tensor:
+    return tensor if tensor._spec.ndim > 1 else unsqueeze(_vector(tensor), 0)
+
+
+def _cuboid(tensor: Tensor) -> Tensor:
+    return tensor if tensor._spec.ndim > 2 else unsqueeze(_matrix(tensor), 2)
+
+
+def _column(tensor: Tensor) -> Tensor:
+    return tensor if tensor._spec.ndim > 1 else unsqueeze(_vector(tensor), 1)
+
+
+def _each(change: Callable[[Tensor], Tensor], tensors: Sequence[Any]) -> Any:
+    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
+        return change(tensors[0])
+    return tuple(map(change, _unpacked(tensors)))
+
+
+@function
+def atleast_1d(*tensors: Any) -> Any:
+    """Each tensor with at least one dimension."""
+    return _each(_vector, tensors)
+
+
+@function
+def atleast_2d(*tensors: Any) -> Any:
+    """Each tensor with at least two dimensions; a vector becomes a row."""
+    return _each(_matrix, tensors)
+
+
+@function
+def atleast_3d(*tensors: Any) -> Any:
+    """Each tensor with at least three dimensions; a matrix gains a last one."""
+    return _each(_cuboid, tensors)
+
+
+def _raised(name: str, change: Callable[[Tensor], Tensor], tensors: Any) -> list[Tensor]:
+    check_list(name, tensors)
+    if not tensors:
+        raise RuntimeError(f"{name}: expected at least one tensor")
+    return list(map(change, tensors))
+
+
+@function(out=True)
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Vectors end to end, or matrices side by side."""
+    parts = _raised("hstack", _vector, tensors)
+    return cat(parts, 0 if parts[0]._spec.ndim == 1 else 1)
+
+
+@function(aliases="row_stack", out=True)
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Rows or matrices, one below the other."""
+    return cat(_raised("vstack", _matrix, tensors))
+
+
+@function(out=True)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along the third dimension."""
+    return cat(_raised("dstack", _cuboid, tensors), 2)
+
+
+@function(out=True)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Vectors as columns, and matrices, side by side."""
+    return cat(_raised("column_stack", _column, tensors), 1)
+
+
+@rule("BlockDiagBackward0")
+def _block_diag_backward(grad: Tensor, needs: Needs, blocks: Sequence[Shape]) -> list[Tensor]:
+    grads, top, left = [], 0, 0
+    for shape in blocks:
+        rows, columns = (1, 1, *shape)[-2:]
+        grads.append(reshape(grad.narrow(0, top, rows).narrow(1, left, columns), shape))
+        top, left = top + rows, left + columns
+    return grads
+
+
+@function
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with the given ones along its diagonal, and zeros elsewhere."""
+    blocks = [_matrix(alias(tensor)) for tensor in tensors]
+    specs = [block._spec for block in blocks]
+    if not specs:
+        return backends.empty(Spec(dtypes.get_default_dtype(), (1, 0)))
+    for spec in specs:
+        if spec.ndim > 2:
+            raise RuntimeError(f"block_diag: expected at most 2 dimensions, but got {spec}")
+    height, width = map(sum, zip(*[spec.shape for spec in specs], strict=True))
+    dtype = reduce(promote_types, [spec.dtype for spec in specs])
+    whole = Spec(dtype, (height, width), None, backends.device_of("block_diag", specs))
+    result, corner = backends.empty(whole).zero_(), 0
+    for block, spec in zip(blocks, specs, strict=True):
+        make(_block_of(whole, spec.shape), result._storage, corner).copy_(block)
+        corner += spec.shape[0] * width + spec.shape[1]
+    return record(result, _block_diag_backward, tensors, [each._spec.shape for each in tensors])
+
+
+@planner
+def _block_of(whole: Spec, shape: Shape) -> Spec:
+    return whole.viewed(shape, whole.strides)
+
+
+@function
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape to which all the given ones broadcast."""
+    read = [as_shape("broadcast_shapes", [shape]) for shape in shapes]
+    if any(size < 0 for shape in read for size in shape):
+        raise ValueError(f"broadcast_shapes: a size in {read} is negative")
+    return Size(broadcast("broadcast_shapes", *read))
+
+
+_common_shape = planner(broadcast)
+
+
+@function
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors, expanded to one shape."""
+    shape = _common_shape("broadcast_tensors", *[each._spec.shape for each in tensors])
+    return tuple([each if each._spec.shape == shape else expand(each, *shape) for each in tensors])
+
+
+@function
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector spread over the grid of all of them. "xy" swaps the first two dimensions."""
+    vectors = list(_unpacked(tensors))
+    specs = [vector._spec for vector in vectors]
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f"meshgrid: indexing is 'ij' or 'xy', not {indexing!r}")
+    if len({(spec.dtype, spec.device) for spec in specs}) != 1 or any(s.ndim > 1 for s in specs):
+        raise RuntimeError(f"meshgrid: expected vectors of one dtype and device, but got {specs}")
+    places = list(range(len(specs)))
+    if indexing == "xy":
+        places[:2] = places[1::-1]
+    shape = [specs[at].numel for at in places]
+    return tuple(
+        expand(reshape(vector, *[-1 if at == place else 1 for at in range(len(shape))]), *shape)
+        for vector, place in zip(vectors, places, strict=True)
+    )
+
+
+@function
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each choice of one element from every vector."""
+    specs = [tensor._spec for tensor in tensors]
+    if any(spec.ndim != 1 for spec in specs):
+        raise RuntimeError(f"cartesian_prod: expected vectors, but got {specs}")
+    if len(tensors) == 1:
+        return tensors[0]
+    return stack([grid.flatten() for grid in meshgrid(*tensors)], 1)
+
+
+@op(out=True)
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """The differences between neighbours, taken `n` times. For bools, whether they differ."""
+    spec = input._spec
+    if not spec.ndim or index(n) < 0:
+        raise RuntimeError(f"diff: can't take differences of order {n} of {spec}")
+    dim = wrap_dim("diff", dim, spec.ndim)
+    parts = [part for part in (prepend, input, append) if part is not None]
+    for other in [part._spec for part in parts if part is not input]:
+        if other.ndim != spec.ndim or any(
+            size != spec.shape[at] for at, size in enumerate(other.shape) if at != dim
+        ):
+            raise RuntimeError(f"diff: {other} can't be joined to {spec} along dimension {dim}")
+    if n and len(parts) > 1:
+        input = cat(parts, dim)
+    size = input._spec.shape[dim]
+    if not n or not size:
+        return input.clone()
+    for left in range(size - 1, max(size - n, 0) - 1, -1):
+        later, earlier = input.narrow(dim, 1, left), input.narrow(dim, 0, left)
+        input = later != earlier if input._spec.dtype is dtypes.bool_ else later - earlier
+    return input
