@@ -322,7 +322,7 @@ def stacked(rows: Sequence[Tensor]) -> Tensor:
     spec = rows[0]._spec
     whole = empty(spec.fresh(shape=(len(rows), *spec.shape)))
     for at, row in enumerate(rows):
-        whole[at].copy_(row)
+        whole[at] = row
     return whole
 
 
@@ -365,13 +365,14 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
+) -> Any:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` is touched."""
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
-    inputs = _sequence(inputs)
+    names = list(inputs) if isinstance(inputs, dict) else None
+    inputs = _sequence(inputs.values() if isinstance(inputs, dict) else inputs)
     run = _run_batched if is_grads_batched else _run
     grads = run(outputs, grad_outputs, inputs, retain_graph, create_graph, False)
     for at, tensor in enumerate(inputs):
@@ -382,4 +383,4 @@ def grad(
                 f"input {at} appears to not have been used in the graph; pass allow_unused=True to "
                 "get None for it"
             )
-    return tuple(grads)
+    return tuple(grads) if names is None else dict(zip(names, grads, strict=True))

@@ -109,7 +109,7 @@ class _Call(Node):
         if grad is None:
             return None
         if not isinstance(grad, Tensor):
-            raise TypeError(
+            raise RuntimeError(
                 f"{self.name()} returned {type(grad).__name__} as gradient {at}; expected a tensor "
                 "or None"
             )

@@ -5,9 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 _GENERATOR_FLAG = 0x20
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Mode(threading.local):
@@ -35,8 +36,10 @@ class _Switch:
     enabled = True
     inference: bool | None = None
 
-    def __new__(cls, mode: Any = None) -> Any:
-        return cls()(mode) if callable(mode) else object.__new__(cls)
+    if not TYPE_CHECKING:  # as a decorator it may go without parentheses
+
+        def __new__(cls, mode=None):
+            return cls()(mode) if callable(mode) else object.__new__(cls)
 
     def __enter__(self) -> None:
         mode.outer = (mode.enabled, mode.inference, mode.outer)
@@ -47,7 +50,7 @@ class _Switch:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         mode.enabled, mode.inference, mode.outer = mode.outer
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)
@@ -67,7 +70,7 @@ class _Switch:
                     resume, value = generator.throw, error
 
         flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
-        return wraps(function)(iterate if flags & _GENERATOR_FLAG else call)
+        return cast("_Function", wraps(function)(iterate if flags & _GENERATOR_FLAG else call))
 
 
 class no_grad(_Switch):
@@ -104,7 +107,7 @@ class set_grad_enabled(_Switch):
         self._undo_constructor()
         super().__enter__()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _Function) -> _Function:
         self._undo_constructor()
         return super().__call__(function)
 

@@ -24,6 +24,7 @@ observers: list[Callable[[Node], None]] = []
 
 
 def notify(node: Node) -> None:
+    """Whoever fills in a node's `saved` after making it must call this again."""
     for observer in observers.copy():
         observer(node)
 

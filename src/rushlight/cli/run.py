@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import sys
+from collections.abc import Callable
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 
@@ -19,6 +20,7 @@ def main(argv: list[str]) -> int:
     if argv[:1] in (["-h"], ["--help"]):
         print(f"{USAGE}\n\nRuns a program unchanged. In it and its children, `torch` is rushlight.")
         return 0
+    start: Callable[[ModuleType, str, list[str]], None]
     if argv and argv[0].startswith(("-m", "-c")):
         flag, joined = argv[0][:2], argv[0][2:]
         start = _run_module if flag == "-m" else _run_code

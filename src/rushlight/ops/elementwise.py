@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, Node, saved_result
-from rushlight.autograd.recording import check_write, new_node, set_history
+from rushlight.autograd.recording import check_write, new_node, notify, observers, set_history
 from rushlight.backends import Call
 from rushlight.core import dtypes, shapes
 from rushlight.core.dtypes import dtype
@@ -236,6 +236,8 @@ class Elementwise:
                 if node.edges[at] is not None:
                     for value in used:
                         saved[value] = operands[value] if value < count else saved_result(result)
+            if observers:
+                notify(node)
         return node
 
     @cached_property

@@ -1,0 +1,185 @@
+"""Derivatives of functions of tensors, all built on reverse mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rushlight.autograd.engine import grad, stacked
+from rushlight.autograd.grad_mode import enable_grad
+from rushlight.backends import empty
+from rushlight.core.tensor import Tensor
+
+Function = Callable[..., Any]
+Tensors = Sequence[Tensor]
+
+
+def _tensors(role: str, given: Any) -> tuple[Tensor, ...]:
+    values = given if isinstance(given, tuple) else (given,)
+    for value in values:
+        if not isinstance(value, Tensor):
+            raise TypeError(
+                f"{role} must be a tensor or a tuple of them, not {type(value).__name__}"
+            )
+    return values
+
+
+def _zeros(like: Tensor, *leading: int) -> Tensor:
+    return empty(like._spec.fresh(shape=(*leading, *like.shape))).zero_()
+
+
+def _returned(values: Tensors, like: Any, create_graph: bool) -> Any:
+    """The values as a tuple or alone, as `like` is, and with history only if that was asked for."""
+    values = tuple(each if create_graph else each.detach() for each in values)
+    return values if isinstance(like, tuple) else values[0]
+
+
+def _evaluate(func: Function, inputs: Any, create_graph: bool) -> tuple[Tensors, Any, Tensors]:
+    """Inputs that can be told apart in the graph, `func`'s result, and that as a tuple."""
+    own = [
+        each.view(each.shape)
+        if create_graph and each.requires_grad
+        else each.detach().requires_grad_()
+        for each in _tensors("inputs", inputs)
+    ]
+    result = func(*own)
+    return own, result, _tensors("the function's result", result)
+
+
+def _vectors(v: Any, partners: Tensors) -> Tensors:
+    if v is None:
+        if len(partners) != 1 or partners[0].numel() != 1:
+            raise RuntimeError("v may be left out only where it would have a single element")
+        return (_zeros(partners[0]).fill_(1),)
+    vectors = _tensors("v", v)
+    shapes = [[list(each.shape) for each in group] for group in (vectors, partners)]
+    if shapes[0] != shapes[1]:
+        raise RuntimeError(f"v has the shapes {shapes[0]}, but must have {shapes[1]}")
+    return vectors
+
+
+def _pull_back(
+    outputs: Tensors, inputs: Tensors, vectors: Tensors, create_graph: bool, strict: bool
+) -> Tensors:
+    """vᵀJ, with zeros for an input on which nothing depends; with `strict`, that is an error."""
+    live = [at for at, output in enumerate(outputs) if output.requires_grad]
+    grads: Sequence[Any] = [None] * len(inputs)
+    if live:
+        roots, seeds = ([group[at] for at in live] for group in (outputs, vectors))
+        grads = grad(roots, inputs, seeds, True, create_graph, allow_unused=True)
+    if strict and (len(live) < len(outputs) or any(each is None for each in grads)):
+        raise RuntimeError("strict=True, but an output or a gradient is independent of an input")
+    return [
+        _zeros(input) if each is None else each for input, each in zip(inputs, grads, strict=True)
+    ]
+
+
+def _push_forward(
+    outputs: Tensors, inputs: Tensors, vectors: Tensors, create_graph: bool, strict: bool
+) -> Tensors:
+    """Jv. It is the derivative of uᵀJ, which is linear in u, in the direction v."""
+    probes = [_zeros(each).requires_grad_(each.dtype.differentiable) for each in outputs]
+    pulled = _pull_back(outputs, inputs, probes, True, strict)
+    return _pull_back(pulled, probes, vectors, create_graph, strict)
+
+
+def _gradient(output: Any, inputs: Tensors, strict: bool) -> Tensors:
+    if not isinstance(output, Tensor) or output.numel() != 1:
+        raise RuntimeError("the function must return a single tensor of one element")
+    return _pull_back([output], inputs, [_zeros(output).fill_(1)], True, strict)
+
+
+@enable_grad()
+def vjp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and the product of `v` with its Jacobian."""
+    own, result, outputs = _evaluate(func, inputs, create_graph)
+    product = _pull_back(outputs, own, _vectors(v, outputs), create_graph, strict)
+    return _returned(outputs, result, create_graph), _returned(product, inputs, create_graph)
+
+
+@enable_grad()
+def jvp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and the product of its Jacobian with `v`."""
+    own, result, outputs = _evaluate(func, inputs, create_graph)
+    product = _push_forward(outputs, own, _vectors(v, own), create_graph, strict)
+    return _returned(outputs, result, create_graph), _returned(product, result, create_graph)
+
+
+@enable_grad()
+def _hessian_product(
+    multiply: Function, func: Function, inputs: Any, v: Any, create_graph: bool, strict: bool
+) -> tuple[Any, Any]:
+    own, result, outputs = _evaluate(func, inputs, create_graph)
+    product = multiply(_gradient(result, own, strict), own, _vectors(v, own), create_graph, strict)
+    return _returned(outputs, result, create_graph), _returned(product, inputs, create_graph)
+
+
+def vhp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """The scalar `func(*inputs)`, and the product of `v` with its Hessian."""
+    return _hessian_product(_pull_back, func, inputs, v, create_graph, strict)
+
+
+def hvp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """The scalar `func(*inputs)`, and the product of its Hessian with `v`."""
+    return _hessian_product(_push_forward, func, inputs, v, create_graph, strict)
+
+
+def _jacobians(output: Tensor, inputs: Tensors, create_graph: bool, strict: bool) -> Tensors:
+    if not output.numel():
+        return [_zeros(input, *output.shape) for input in inputs]
+    rows = []
+    for at in range(output.numel()):
+        seed = _zeros(output)
+        seed.view(-1)[at] = 1
+        rows.append(_pull_back([output], inputs, [seed], create_graph, strict))
+    return [
+        stacked(column).view((*output.shape, *input.shape))
+        for input, column in zip(inputs, zip(*rows, strict=True), strict=True)
+    ]
+
+
+@enable_grad()
+def jacobian(
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    strategy: str = "reverse-mode",
+) -> Any:
+    """The derivative of each output by each input, of shape `(*output.shape, *input.shape)`.
+
+    `vectorize` and `strategy` only choose a method; here it is always a backward pass for each row.
+    """
+    if strategy not in ("reverse-mode", "forward-mode"):
+        raise ValueError(f"strategy must be 'reverse-mode' or 'forward-mode', not {strategy!r}")
+    own, result, outputs = _evaluate(func, inputs, create_graph)
+    blocks = tuple(
+        _returned(_jacobians(output, own, create_graph, strict), inputs, create_graph)
+        for output in outputs
+    )
+    return blocks if isinstance(result, tuple) else blocks[0]
+
+
+def hessian(
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    outer_jacobian_strategy: str = "reverse-mode",
+) -> Any:
+    """The second derivatives of a scalar function, by each pair of inputs."""
+
+    def gradient(*own: Tensor) -> Any:
+        return _returned(_gradient(func(*own), own, strict), inputs, True)
+
+    return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
