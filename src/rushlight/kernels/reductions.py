@@ -79,5 +79,19 @@ MIN_AND_MAX = Reduction(
         MIN.combine(low, other_low),
         MAX.combine(high, other_high),
     ),
+    lambda x: (x, x),
 )
 ALL_EQUAL = ALL._replace(term=lambda a, b: a == b)
+
+
+def _last_best(matches: Callable[[Value, Value], Value]) -> Callable[..., Any]:
+    def combine(a: Value, i: Value, b: Value, j: Value) -> tuple[Value, Value]:
+        take_b = matches(b, a) | (b != b)
+        return select(take_b, b, a), select(take_b, j, i)
+
+    return combine
+
+
+# Only for scans, which keep the elements in order.
+RUNNING_MAX = MAX_AT._replace(combine=_last_best(lambda b, a: b >= a))
+RUNNING_MIN = MIN_AT._replace(combine=_last_best(lambda b, a: b <= a))

@@ -16,7 +16,7 @@ from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels.reductions import Reduction
 from rushlight.ops.elementwise import Elementwise
 
@@ -79,6 +79,16 @@ def plan_reduction(
     return backends.plan(
         "reduce.reduce", Call(name, specs, operands), reduction, shape, dims, conversions, cost
     )
+
+
+def plan_lines(path: str, call: Call, dim: int, *options: Any) -> Launch:
+    """A routine that walks along `dim` of contiguous operands; any others are copied first."""
+    backends.device_of(call.name, call.operands)
+    if all(spec.contiguous for spec in call.operands):
+        return backends.plan(path, call, dim, *options)
+    dense = [spec if spec.contiguous else spec.fresh() for spec in call.operands]
+    launch = backends.plan(path, call._replace(operands=dense), dim, *options)
+    return lambda *operands: launch(*(alias(each).contiguous() for each in operands))
 
 
 @planner

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.nodes import Needs, relabelled, rule
 from rushlight.autograd.recording import record
 from rushlight.core import dtypes, shapes
 from rushlight.core.dtypes import as_dtype
@@ -14,6 +14,7 @@ from rushlight.core.shapes import Dims, Shape, as_shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.kernels.reductions import MEAN, SUM
+from rushlight.kernels.statistics import SUM_OF_NUMBERS
 from rushlight.ops.copying import convert
 from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims, spread
 from rushlight.ops.registry import method, op
@@ -93,6 +94,43 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any =
     if input._node is not None:
         record(result, _MEAN_RULES[dim is not None], (input,), input._spec.shape, dims)
     return result
+
+
+@planner
+def _plan_nansum(spec: Spec, dim: Dims, keepdim: bool, given: Any) -> tuple[Launch, Shape]:
+    dims, dtype = reduced_dims("nansum", dim, spec.ndim), as_dtype(given, spec.dtype)
+    launch = plan_reduction("nansum", SUM_OF_NUMBERS, [spec], dims, keepdim, dtype, [dtype])
+    return launch, dims
+
+
+@rule("NansumBackward0")
+def _nansum_backward(grad: Tensor, needs: Needs, input: Tensor, dims: Shape) -> tuple[Tensor]:
+    return (spread(grad, input._spec.shape, dims) * (input == input),)
+
+
+@op(out=True)
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """As `sum`, with NaN counted as zero."""
+    own = input._spec.dtype
+    if not (own.is_floating_point and as_dtype(dtype, own).is_floating_point):
+        numbers = input.masked_fill(input != input, 0) if own.differentiable else input
+        return total(numbers, dim, keepdim, dtype=dtype)
+    launch, dims = _plan_nansum(input._spec, hashable(dim), keepdim, dtype)
+    result: Tensor = launch(input)
+    return (
+        result if input._node is None else record(result, _nansum_backward, (input,), input, dims)
+    )
+
+
+@op(out=True)
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    """The average of the elements that are not NaN."""
+    own = input._spec.dtype
+    dtype = as_dtype(dtype, own)
+    if not (own.differentiable and dtype.differentiable):
+        raise RuntimeError(f"nanmean: expected floating point or complex, not {own} and {dtype}")
+    added = nansum(input, dim, keepdim, dtype=dtypes.widened(dtype))
+    return convert(added / total(input == input, dim, keepdim), dtype)
 
 
 @planner

@@ -6,13 +6,14 @@ import math
 import warnings
 from typing import Any
 
-from rushlight.autograd.nodes import Gradients, Needs, relabelled
+from rushlight.autograd.nodes import Gradients, Needs, relabelled, saved_result
 from rushlight.autograd.recording import record, record_several
 from rushlight.core.dtypes import float64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.kernels.maths import where
 from rushlight.kernels.statistics import variance
 from rushlight.ops.reducing import fused, hashable, plan_reduction, reduced_dims, spread
 from rushlight.ops.registry import function, op
@@ -64,17 +65,18 @@ def _scaled_deviation(x: Any, centre: Any, scale: Any) -> Any:
 
 
 def _backward(
-    grad: Tensor, needs: Needs, input: Tensor, dims: Shape, correction: float, root: bool
+    grad: Tensor, needs: Needs, input: Tensor, dims: Shape, freedom: float, root: Tensor | None
 ) -> tuple[Tensor]:
-    shape = input._spec.shape
-    freedom = math.prod(shape[dim] for dim in dims) - correction
-    if root:
-        variances = _dispersion("var", input, dims, None, True, correction, quiet=True)
-        flat = variances == 0
-        grad = grad.reshape(flat._spec.shape) / variances.masked_fill(flat, 1).sqrt()
-        grad = grad.masked_fill(flat, 0)
-    scale = grad * ((1 if root else 2) / freedom if freedom > 0 else math.inf)
-    return (_scaled_deviation(input, mean(input, dims, True), spread(scale, shape, dims)),)
+    """`root` is the result, if that is a standard deviation."""
+    if root is not None:
+        grad = _through_root(grad, root)
+    scale = spread(grad * (2 / freedom if freedom > 0 else math.inf), input._spec.shape, dims)
+    return (_scaled_deviation(input, mean(input, dims, True), scale),)
+
+
+@fused
+def _through_root(grad: Any, root: Any) -> Any:
+    return where(root == 0, 0, grad / where(root == 0, 1, root) / 2)
 
 
 def _with_mean_backward(
@@ -99,7 +101,6 @@ def _dispersion(
     unbiased: bool | None,
     keepdim: bool,
     correction: float | None,
-    quiet: bool = False,
 ) -> Any:
     if type(dim) is bool and unbiased is None:
         dim, unbiased = None, dim
@@ -108,18 +109,19 @@ def _dispersion(
     elif unbiased is not None:
         raise TypeError(f"{name}: takes unbiased or correction, but not both")
     launch, dims, freedom = _plan(name, input._spec, hashable(dim), keepdim, float(correction))
-    if freedom <= 0 and not quiet:
+    if freedom <= 0:
         message = f"{name}: a correction of {correction} leaves no degrees of freedom"
         warnings.warn(message, stacklevel=4)
     result = launch(input)
+    is_root = name.startswith("std")
+    root = saved_result(result) if is_root and input._node is not None else None
     if name in ("var", "std"):
         if input._node is not None:
-            root = name == "std"
-            record(result, _RULES[root], (input,), input, dims, correction, root)
+            record(result, _RULES[is_root], (input,), input, dims, freedom, root)
         return result
-    pair, root = (result, mean(alias(input), dims, keepdim)), name == "std_mean"
+    pair = result, mean(alias(input), dims, keepdim)
     if input._node is not None:
-        record_several(pair, _RULES_WITH_MEAN[root], (input,), input, dims, correction, root)
+        record_several(pair, _RULES_WITH_MEAN[is_root], (input,), input, dims, freedom, root)
     return pair
 
 

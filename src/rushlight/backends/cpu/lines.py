@@ -1,0 +1,51 @@
+"""Plans softmax and scans, whose tensors are all contiguous and of one shape."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.backends import Call
+from rushlight.backends.cpu.launch import bind
+from rushlight.compiler.jit import host
+from rushlight.compiler.types import F64
+from rushlight.core.plans import Launch
+from rushlight.kernels.cpu import lines as kernels
+from rushlight.kernels.reductions import Reduction
+
+_WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
+
+
+def _bind(call: Call, dim: int, lanes: int, along: int, cost: float, *kernel: Any) -> Launch:
+    """`lanes` fill a register, `along` are used along a line, and `cost` is ns per element."""
+    spec = call.results[0]
+    shape = spec.shape or (1,)
+    length, inner = shape[dim], math.prod(shape[dim + 1 :])
+    lanes = along if inner == 1 else lanes * _WIDE if inner >= 2 * _WIDE * lanes else lanes
+    blocks = -(-inner // lanes)
+    items = math.prod(shape[:dim]) * blocks if spec.numel else 0
+    return bind(
+        call,
+        (kernel[0], inner != 1, lanes, *kernel[1:]),
+        [length, inner, blocks],
+        items=items,
+        nanoseconds=spec.numel * cost + items * 10,
+    )
+
+
+def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
+    """Of one operand; or of a gradient and the forward result, the gradient of the input."""
+    stored = call.results[0].dtype.element
+    kernel = kernels.softmax if len(call.operands) == 1 else kernels.softmax_backward
+    lanes = host().lanes(stored)
+    return _bind(call, dim, lanes, lanes, 0.3, kernel, stored, logarithm)
+
+
+def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
+    """The reduction's state after each element, which is first converted to the result's dtype."""
+    results = tuple(each.dtype.element for each in call.results)
+    lanes = host().lanes(F64)
+    # float64 has no spare digits: only one by one do its running sums never step backwards.
+    along = 1 if results == (F64,) else lanes
+    stored = call.operands[0].dtype.element
+    return _bind(call, dim, lanes, along, 0.3 * cost, kernels.scan, reduction, results, stored)

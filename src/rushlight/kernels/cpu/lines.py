@@ -1,0 +1,130 @@
+"""Kernels that walk along one dimension of contiguous tensors: softmax and scans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from rushlight.compiler.control import loop, vectors
+from rushlight.compiler.memory import Variable, first_lanes
+from rushlight.compiler.types import F64, I64, Type
+from rushlight.compiler.values import Value, constant, fold, iota, larger, select, shuffle, smaller
+from rushlight.kernels.cpu.map import as_tuple
+from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.maths import exp, log
+from rushlight.kernels.reductions import Reduction
+
+Term = Callable[[Value, Value | None], Value]
+
+
+class Lines:
+    """An item is one line with vectors along it, or else `lanes` neighbouring lines, one a lane."""
+
+    def __init__(self, task: Task, across: bool, lanes: int) -> None:
+        self.task, self.across, self.lanes = task, across, lanes
+        self.length, self.inner, self.blocks = task.sizes(3)
+
+    def items(self) -> Iterator[Value]:
+        for item in self.task.items():
+            if self.across:
+                column = item % self.blocks * self.lanes
+                self.origin = item // self.blocks * self.length * self.inner + column
+                self.width = smaller(self.inner - column, self.lanes)
+            else:
+                self.origin = item * self.length
+            yield item
+
+    def steps(self) -> Iterator[tuple[Value, Value | None]]:
+        """The offset and `count` of each vector; `position` holds where its lanes are in a line."""
+        if self.across:
+            for at in loop(self.length):
+                self.position = at
+                yield self.origin + at * self.inner, self.width
+        else:
+            for at, count in vectors(self.length, self.lanes):
+                self.position = at + iota(I64, self.lanes)
+                yield self.origin + at, count
+
+    def reduce(
+        self, term: Term, combine: Callable[[Value, Value], Value], type: Type, neutral: float
+    ) -> Value:
+        state = Variable(constant(type, neutral, self.lanes))
+        for at, count in self.steps():
+            value = term(at, count).to(type)
+            if count is not None and not self.across:
+                value = select(first_lanes(count, self.lanes), value, neutral)
+            state.value = combine(state.value, value)
+        return state.value if self.across else fold(state.value, combine)
+
+    def sum(self, term: Term) -> Value:
+        return self.reduce(term, lambda a, b: a + b, F64, 0)
+
+    def reader(self, stored: Type) -> Term:
+        """Reads the task's next tensor."""
+        pointer = self.task.pointer(stored)
+        return lambda at, count: (pointer + at).load(self.lanes, count).widen()
+
+
+def softmax(task: Task, across: bool, lanes: int, stored: Type, logarithm: bool) -> None:
+    lines, type = Lines(task, across, lanes), stored.widened
+    out, x = task.pointer(stored), lines.reader(stored)
+    keeps_powers = stored is type and not logarithm  # in the result, which saves a second `exp`
+    for _ in lines.items():
+        peak = lines.reduce(x, larger, type, type.lowest)
+
+        def power(at: Value, count: Value | None, peak: Value = peak) -> Value:
+            value = exp(x(at, count) - peak)
+            if keeps_powers:
+                (out + at).store(value, count)
+            return value
+
+        total = lines.sum(power).to(type)
+        factor = log(total) if logarithm else 1 / total
+        for at, count in lines.steps():
+            if logarithm:
+                value = x(at, count) - peak - factor
+            else:
+                value = (
+                    (out + at).load(lanes, count) if keeps_powers else power(at, count)
+                ) * factor
+            (out + at).store(value, count)
+
+
+def softmax_backward(task: Task, across: bool, lanes: int, stored: Type, logarithm: bool) -> None:
+    lines = Lines(task, across, lanes)
+    out, grad, y = task.pointer(stored), lines.reader(stored), lines.reader(stored)
+    for _ in lines.items():
+        total = lines.sum(grad if logarithm else lambda at, count: grad(at, count) * y(at, count))
+        total = total.to(stored.widened)
+        for at, count in lines.steps():
+            g, result = grad(at, count), y(at, count)
+            (out + at).store(g - exp(result) * total if logarithm else result * (g - total), count)
+
+
+def scan(
+    task: Task,
+    across: bool,
+    lanes: int,
+    reduction: Reduction,
+    results: tuple[Type, ...],
+    stored: Type,
+) -> None:
+    """The running state of a reduction. Its `combine` always gets the earlier elements first."""
+    lines = Lines(task, across, lanes)
+    outs, x = [task.pointer(type) for type in results], lines.reader(stored)
+    start = reduction.start(results[0].widened)
+    for _ in lines.items():
+        neutral = [constant(type, number, lanes) for type, number in start]
+        carried = [Variable(value) for value in neutral]
+        for at, count in lines.steps():
+            terms = [x(at, count).to(results[0]).widen(), lines.position.broadcast(lanes)]
+            state = tuple(term.to(type) for term, (type, _) in zip(terms, start, strict=False))
+            distance = lanes if across else 1
+            while distance < lanes:  # each round doubles the span that a lane has absorbed
+                moved = [lanes] * distance + [*range(lanes - distance)]
+                earlier = [shuffle(a, moved, b) for a, b in zip(state, neutral, strict=True)]
+                state = as_tuple(reduction.combine(*earlier, *state))
+                distance *= 2
+            state = as_tuple(reduction.combine(*(each.value for each in carried), *state))
+            for out, variable, value in zip(outs, carried, state, strict=True):
+                (out + at).store(value, count)
+                variable.value = value if across else value[lanes - 1]
