@@ -1,0 +1,41 @@
+"""Plans binary searches and histograms, of contiguous operands."""
+
+from __future__ import annotations
+
+from rushlight.backends import Call
+from rushlight.backends.cpu.launch import bind
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.kernels.cpu import binning as kernels
+
+
+def search(call: Call, right: bool) -> Launch:
+    """Where the second operand's elements go in the first: one sequence, or one for each row."""
+    (result,), (sequences, values) = call.results, call.operands
+    length = sequences.shape[-1]
+    width = values.numel if sequences.ndim == 1 else values.shape[-1]
+    blocks = -(-width // kernels.SEARCH_BLOCK)
+    return bind(
+        call,
+        (kernels.search, result.dtype.element, values.dtype.element, right),
+        [length, length.bit_length(), width, blocks],
+        items=values.numel // max(width, 1) * blocks,
+        nanoseconds=values.numel * length.bit_length(),
+    )
+
+
+def tally(call: Call) -> Launch:
+    """A histogram of each equal part of the elements, as the rows of the result.
+
+    The operands are integers and perhaps their weights, or floats and the two ends of the range.
+    """
+    (result,), (values, *others) = call.results, call.operands
+    parts, bins = result.shape
+    weight = next((each.dtype.element for each in others if isinstance(each, Spec)), None)
+    return bind(
+        call,
+        (kernels.tally, result.dtype.element, values.dtype.element, weight),
+        [values.numel, -(-values.numel // parts), bins],
+        items=parts,
+        nanoseconds=values.numel + result.numel,
+    )

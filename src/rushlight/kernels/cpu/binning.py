@@ -1,0 +1,69 @@
+"""Finding the bin that each element belongs to, and counting by bins."""
+
+from __future__ import annotations
+
+from rushlight.compiler.control import loop, vectors, when
+from rushlight.compiler.memory import stack
+from rushlight.compiler.types import I64, Type
+from rushlight.compiler.values import Value, select, smaller
+from rushlight.kernels.cpu.task import Task
+
+SEARCH_BLOCK = 1024
+_LANES = 16
+_BATCH = 256
+
+
+def search(task: Task, result: Type, stored: Type, right: bool) -> None:
+    """Binary searches abreast, so that their loads overlap. An item is a block of one row."""
+    places, sequences, values = task.pointer(result), task.pointer(stored), task.pointer(stored)
+    length, depth, width, blocks = task.sizes(4)
+    lows, highs = stack(I64, SEARCH_BLOCK), stack(I64, SEARCH_BLOCK)
+    for item in task.items():
+        row, column = item // blocks, item % blocks * SEARCH_BLOCK
+        sequence, origin = sequences + row * length, row * width + column
+        size = smaller(width - column, SEARCH_BLOCK)
+        for at in loop(size):
+            lows[at], highs[at] = 0, length
+        for _ in loop(depth):
+            for at, count in vectors(size, _LANES):
+                low, high = (lows + at).load(_LANES, count), (highs + at).load(_LANES, count)
+                middle, unsettled = (low + high) >> 1, low < high
+                value = (values + (origin + at)).load(_LANES, count).widen()
+                probe = sequence.gather(middle, unsettled).widen()
+                beyond = ~(probe > value if right else probe >= value)
+                (lows + at).store(select(unsettled & beyond, middle + 1, low))
+                (highs + at).store(select(unsettled & ~beyond, middle, high))
+        for at in loop(size):
+            places[origin + at] = lows[at]
+
+
+def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:
+    """An item counts a part of the elements into a histogram of its own.
+
+    An integer is its own bin; floats have equal bins between two numbers. The rest are skipped.
+    """
+    histograms, values = task.pointer(total), task.pointer(stored)
+    weights = task.pointer(weight) if weight else None
+    length, part, bins = task.sizes(3)
+    if stored.kind == "f":
+        low, high = task.number(float).to(stored), task.number(float).to(stored)
+
+    def bin_of(value: Value) -> Value:
+        if stored.kind != "f":
+            return value.to(I64)
+        scaled = ((value - low) * bins.to(stored) / (high - low)).to(I64)
+        return select((value >= low) & (value <= high), smaller(scaled, bins - 1), -1)
+
+    found = stack(I64, _BATCH)
+    for item in task.items():
+        histogram, end = histograms + item * bins, smaller((item + 1) * part, length)
+        for at in loop(bins):
+            histogram[at] = 0
+        for start in loop(item * part, end, _BATCH):
+            size = smaller(end - start, _BATCH)
+            for at, count in vectors(size, _LANES):
+                (found + at).store(bin_of((values + (start + at)).load(_LANES, count)))
+            for at in loop(size):
+                place = found[at]
+                with when((place >= 0) & (place < bins)):
+                    histogram[place] += weights[start + at].to(total) if weights else 1

@@ -1,0 +1,192 @@
+"""Stable sorting and selection, on unsigned keys that order as their elements do.
+
+NaN is the largest value, and the two zeros are equal. Few elements are ranked in registers. For
+more, `pack` joins each key and its index into one word, the words are sorted, and `unpack` reads them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rushlight.compiler.control import loop, repeat, vectors, when
+from rushlight.compiler.memory import Pointer, Variable, first_lanes, stack
+from rushlight.compiler.types import BOOL, I32, I64, SIGNED, U16, U32, U64, Type
+from rushlight.compiler.values import (
+    Value,
+    constant,
+    fold,
+    intrinsic,
+    iota,
+    larger,
+    select,
+    shuffle,
+    smaller,
+)
+from rushlight.kernels.cpu.task import Task
+
+_LANES = 16  # so that a mask is a U16
+_LONGEST_MOVE = 32
+
+
+def key_type(stored: Type) -> Type:
+    return U64 if stored.bits == 64 else U32
+
+
+def _key(value: Value) -> Value:
+    type = key_type(value.type)
+    signed, sign = SIGNED[type.bytes], 1 << type.bits - 1
+    if value.type.kind in "ub":
+        return value.to(type)
+    if value.type.kind == "i":
+        return value.to(signed).to(type) ^ sign
+    value = value.widen()
+    bits = (value + 0).bits_as(signed)
+    return select(value != value, -1, (bits ^ ((bits >> type.bits - 1) | sign)).to(type))
+
+
+def _lowest_lane(mask: Value) -> Value:
+    return intrinsic("ctpop", (mask & -mask) - 1).to(I64)
+
+
+class _Rows:
+    """An item is a row of the input, and of the results if the kernel has them."""
+
+    def __init__(self, task: Task, stored: Type, strided: bool) -> None:
+        self.task, self.strided, self.input = task, strided, task.pointer(stored)
+        self.length, flip, self.first, self.count, self.bits = task.sizes(5)
+        self.flip = flip.to(key_type(stored))  # all ones to descend
+        self.index_mask = ((1 << self.bits) - 1).to(U64)
+        self.stride, self.result_stride = task.sizes(2)
+        self.grid = task.grid(2)
+
+    def items(self) -> Iterator[Value]:
+        for item in self.task.items():
+            offset, self.result_offset = self.grid.offsets(item)
+            self.row = self.input + offset
+            yield item
+
+    def load(self, at: Value, count: Value | None = None, lanes: int = _LANES) -> Value:
+        return (self.row + at * self.stride).load(
+            lanes, count, self.stride if self.strided else None
+        )
+
+    def keys(self, at: Value, count: Value | None = None, lanes: int = _LANES) -> Value:
+        return _key(self.load(at, count, lanes)) ^ self.flip
+
+    def write(self, values: Pointer, indices: Pointer, rank: Value, index: Value) -> None:
+        place = self.result_offset + rank * self.result_stride
+        values[place], indices[place] = self.load(index, lanes=1), index
+
+    def prefer_nan(self, values: Pointer, indices: Pointer) -> None:
+        """Make the row's first NaN, if it has one, its only result."""
+        found = Variable(self.length)
+        for at, count in vectors(self.length, _LANES):
+            value = self.load(at, count).widen()
+            mask = (value != value).bits_as(U16)
+            with when(mask != 0):
+                found.value = smaller(found.value, at + _lowest_lane(mask))
+        with when(found.value < self.length):
+            self.write(values, indices, constant(I64, 0), found.value)
+
+
+def _insert(kept: Variable, new: Value, later: Value) -> None:
+    """Put `new` into the first of the `later` lanes, and move those up by one."""
+    lanes = later.lanes
+    up = [lanes, *range(lanes - 1)]
+    moves = shuffle(later, up, constant(BOOL, 0, lanes))
+    kept.value = select(moves, shuffle(kept.value, up, kept.value), select(later, new, kept.value))
+
+
+def best(task: Task, stored: Type, strided: bool, nan_wins: bool, width: int) -> None:
+    """Keeps the `width` best so far in order, and skips whatever can't beat the last one wanted."""
+    values, indices = task.pointer(stored), task.pointer(I64)
+    rows, type = _Rows(task, stored, strided), key_type(stored)
+    wanted = rows.first + rows.count
+    candidates, ranked = stack(type, _LANES), stack(I32, width)
+    for _ in rows.items():
+        keys, places = Variable(constant(type, -1, width)), Variable(constant(I32, 0, width))
+        bar = Variable(constant(type, -1))
+        for at, count in vectors(rows.length, _LANES):
+            loaded = rows.keys(at, count)
+            hopeful = (loaded < bar.value) | (at < wanted)
+            if count is not None:
+                hopeful &= first_lanes(count, _LANES)
+            with when(hopeful.bits_as(U16) != 0):
+                pending = Variable(hopeful.bits_as(U16))
+                candidates.store(loaded)
+                with repeat() as leave_if:
+                    lane = _lowest_lane(pending.value)
+                    key, index = candidates[lane], (at + lane).to(I32)
+                    later = (key < keys.value) | (iota(I32, width) >= index)
+                    _insert(keys, key, later)
+                    _insert(places, index, later)
+                    pending.value &= pending.value - 1
+                    leave_if(pending.value == 0)
+                bar.value = keys.value[wanted - 1]
+        ranked.store(places.value)
+        for rank in loop(rows.count):
+            rows.write(values, indices, rank, ranked[rows.first + rank].to(I64))
+        if nan_wins:
+            rows.prefer_nan(values, indices)
+
+
+def _key_range(rows: _Rows) -> tuple[Value, Value]:
+    first = rows.keys(constant(I64, 0), lanes=1).broadcast(_LANES)
+    low, high = Variable(first), Variable(first)
+    for at, count in vectors(rows.length, _LANES):
+        keys = rows.keys(at, count)
+        keys = keys if count is None else select(first_lanes(count, _LANES), keys, first)
+        low.value, high.value = smaller(low.value, keys), larger(high.value, keys)
+    return fold(low.value, smaller).to(U64), fold(high.value, larger).to(U64)
+
+
+def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
+    """Unless any key `fits` beside an index, a row's lose as many low bits as their range demands."""
+    words, dropped = task.pointer(U64), task.pointer(U64)
+    rows = _Rows(task, stored, strided)
+    bits = rows.bits.to(U64)
+    for item in rows.items():
+        low, shift = constant(U64, 0), Variable(constant(U64, 0))
+        if not fits:
+            low, high = _key_range(rows)
+            with repeat() as leave_if:
+                leave_if((high - low) >> shift.value <= constant(U64, -1) >> bits)
+                shift.value += 1
+        dropped[item] = shift.value
+        for at, count in vectors(rows.length, _LANES):
+            keys = (rows.keys(at, count).to(U64) - low) >> shift.value
+            index = (at.to(U64) + iota(U64, _LANES)) & rows.index_mask
+            (words + (item * rows.length + at)).store(keys << bits | index, count)
+
+
+def repair(task: Task, stored: Type, strided: bool) -> None:
+    """Orders neighbours that differ only in dropped bits. Refuses if there are long runs of them."""
+    everything = task.pointer(U64)
+    rows = _Rows(task, stored, strided)
+
+    def key_of(word: Value) -> Value:
+        return rows.keys((word & rows.index_mask).to(I64), lanes=1)
+
+    for item in rows.items():
+        words = everything + item * rows.length
+        for at in loop(1, rows.length):
+            word, place = words[at], Variable(at)
+            with repeat() as leave_if:
+                before = words[place.value - 1]
+                leave_if(before ^ word > rows.index_mask)
+                leave_if(key_of(before) <= key_of(word))
+                words[place.value], words[place.value - 1] = before, word
+                place.value -= 1
+                task.refuse_if(at - place.value > _LONGEST_MOVE)
+                leave_if(place.value == 0)
+
+
+def unpack(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
+    values, indices, everything = task.pointer(stored), task.pointer(I64), task.pointer(U64)
+    rows = _Rows(task, stored, strided)
+    for item in rows.items():
+        words = everything + (item * rows.length + rows.first)
+        for rank in loop(rows.count):
+            rows.write(values, indices, rank, (words[rank] & rows.index_mask).to(I64))
+        if nan_wins:
+            rows.prefer_nan(values, indices)

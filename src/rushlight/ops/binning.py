@@ -1,0 +1,168 @@
+"""Searching in sorted sequences, membership, and histograms."""
+
+from __future__ import annotations
+
+import math
+from operator import index
+from typing import Any
+
+from rushlight import backends
+from rushlight.backends import Call
+from rushlight.core.dtypes import dtype, float32, float64, int32, int64, widened
+from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import common_dtype
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Number, Tensor, alias, key_of, number_kind
+from rushlight.ops.copying import convert
+from rushlight.ops.elementwise import FLOATS, REAL_NUMBERS
+from rushlight.ops.reducing import require_kind
+from rushlight.ops.registry import function, op
+from rushlight.ops.sorting import sort
+
+_FEW_TESTS = 16  # comparing with each of so few is quicker than searching
+_ELEMENTS_PER_PART = 32768
+_MOST_PARTS = 16
+
+
+def _dense(input: Tensor, to: dtype) -> Tensor:
+    if input._spec.contiguous and input._spec.dtype is to:
+        return input
+    return convert(alias(input), to).contiguous()
+
+
+@planner
+def _common(name: str, *keys: Any) -> dtype:
+    operands = [key if isinstance(key, Spec) else number_kind(key) for key in keys]
+    if None in operands or not any(isinstance(key, Spec) for key in keys):
+        raise TypeError(f"{name}: expected two tensors, or a tensor and a number")
+    common = common_dtype(operands)  # type: ignore[arg-type]
+    if common.kind not in REAL_NUMBERS:
+        raise NotImplementedError(f"{name} is not implemented for {common}")
+    return common
+
+
+def _in_one_dtype(name: str, a: Any, b: Any) -> list[Tensor]:
+    common = _common(name, key_of(a), key_of(b))
+    tensor = a if isinstance(a, Tensor) else b
+    if common.category == 1 and not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        common = common if common.itemsize == 8 else int64  # the number may not fit
+    return [
+        _dense(each, common)
+        if isinstance(each, Tensor)
+        else tensor.new_full((), each, dtype=common)
+        for each in (a, b)
+    ]
+
+
+@planner
+def _plan_search(name: str, sequences: Spec, values: Spec, narrow: bool, right: bool) -> Launch:
+    batched = sequences.ndim > 1 and name == "searchsorted"
+    if not (sequences.shape[:-1] == values.shape[:-1] if batched else sequences.ndim == 1):
+        raise RuntimeError(f"{name}: can't look for {values} in the sorted {sequences}")
+    if narrow and sequences.shape[-1] >> 31:
+        raise RuntimeError(f"{name}: the indices of {sequences} don't fit in int32")
+    call = Call(name, [values.fresh(int32 if narrow else int64)], [sequences, values])
+    return backends.plan("binning.search", call, bool(right))
+
+
+def _search(name: str, sequences: Tensor, values: Any, narrow: bool, right: bool) -> Tensor:
+    if not isinstance(sequences, Tensor):
+        raise TypeError(f"{name}: the sorted sequence must be a tensor, not {type(sequences)}")
+    sequences, values = _in_one_dtype(name, sequences, values)
+    return _plan_search(name, sequences._spec, values._spec, narrow, right)(sequences, values)
+
+
+@function(out=True)
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Tensor | Number,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value would be inserted in the last dimension to keep it in order."""
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise RuntimeError(f"searchsorted: side can't be {side!r} when right is {right}")
+    if sorter is not None:
+        spec = sorted_sequence._spec
+        if sorter._spec.shape != spec.shape or sorter._spec.dtype is not int64:
+            raise RuntimeError(f"searchsorted: {sorter._spec} can't be the sorter of {spec}")
+        sorted_sequence = alias(sorted_sequence).gather(-1, sorter)
+    return _search("searchsorted", sorted_sequence, input, out_int32, right or side == "right")
+
+
+@function(out=True)
+def bucketize(
+    input: Tensor | Number, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """How many of the sorted boundaries lie below each value; with `right`, also those equal."""
+    return _search("bucketize", boundaries, input, out_int32, right)
+
+
+@function(out=True)
+def isin(
+    elements: Tensor | Number,
+    test_elements: Tensor | Number,
+    *,
+    assume_unique: bool = False,
+    invert: bool = False,
+) -> Tensor:
+    """Whether each element occurs among `test_elements`. `assume_unique` is a hint, not needed."""
+    values, tests = _in_one_dtype("isin", elements, test_elements)
+    tests = alias(tests).view(-1)
+    if len(tests) <= _FEW_TESTS:
+        found = (tests.view(-1, *(1,) * values._spec.ndim) == values).any(0)
+    else:
+        tests = sort(tests)[0]
+        tests = tests[: max(int((tests == tests).count_nonzero()), 1)]  # NaN would mislead
+        found = tests.take(_search("isin", tests[:-1], values, False, False)) == values
+    return ~found if invert else found
+
+
+@planner
+def _plan_tally(name: str, total: dtype, bins: int, values: Spec, *others: Any) -> Launch:
+    parts = max(min(values.numel // max(_ELEMENTS_PER_PART, 8 * bins), _MOST_PARTS), 1)
+    call = Call(name, [values.fresh(total, (parts, bins))], [values, *others])
+    return backends.plan("binning.tally", call)
+
+
+def _tally(name: str, total: dtype, bins: int, *operands: Any) -> Tensor:
+    return _plan_tally(name, total, bins, *map(key_of, operands))(*operands).sum(0)
+
+
+@op
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2, … occurs, or the sum of the weights of its occurrences."""
+    spec = input._spec
+    require_kind("bincount", spec, "iu")
+    low, high = map(int, input.aminmax()) if spec.numel else (0, -1)
+    if spec.ndim != 1 or low < 0 or minlength < 0:
+        raise RuntimeError(
+            "bincount: expected a vector of non-negative integers and minlength >= 0, but got "
+            f"{spec} with a minimum of {low}, and {minlength}"
+        )
+    bins = max(high + 1, index(minlength))
+    if weights is not None and weights._spec.shape != spec.shape:
+        raise RuntimeError(f"bincount: the weights, {weights._spec}, don't match {spec}")
+    if weights is None or not spec.numel:
+        return _tally("bincount", int64, bins, input.contiguous())
+    kept = float32 if weights._spec.dtype is float32 else float64
+    return convert(
+        _tally("bincount", float64, bins, input.contiguous(), _dense(weights, kept)), kept
+    )
+
+
+@op(out=True)
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """The counts in equal bins from `min` to `max`; if those are equal, over the data's range."""
+    spec = input._spec
+    require_kind("histc", spec, FLOATS)
+    values = _dense(input, widened(spec.dtype))
+    low, high = map(float, alias(values).aminmax() if min == max and spec.numel else (min, max))
+    if low == high:
+        low, high = low - 1, high + 1
+    if bins <= 0 or not (math.isfinite(low) and math.isfinite(high) and low <= high):
+        raise RuntimeError(f"histc: can't divide the range [{low}, {high}] into {bins} bins")
+    return convert(_tally("histc", int64, index(bins), values, low, high), spec.dtype)

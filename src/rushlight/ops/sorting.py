@@ -1,0 +1,202 @@
+"""Sorting and selection by rank. All of it is stable, and NaN counts as the largest value."""
+
+from __future__ import annotations
+
+import math
+from operator import index
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd.nodes import relabelled, saved_result
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.core.dtypes import int64
+from rushlight.core.plans import Launch, planner
+from rushlight.core.results import NamedResult, result_type
+from rushlight.core.spec import Spec
+from rushlight.core.strides import like
+from rushlight.core.tensor import Tensor, alias
+from rushlight.ops.elementwise import REAL_NUMBERS, REALS
+from rushlight.ops.extremes import shared_backward
+from rushlight.ops.reducing import (
+    hashable,
+    one_dim,
+    placed_backward,
+    reduced_shape,
+    require_elements,
+    require_kind,
+)
+from rushlight.ops.registry import op
+
+_LABELS = {
+    "sort": "SortBackward0",
+    "topk": "TopkBackward0",
+    "kthvalue": "KthvalueBackward0",
+    "median": "MedianBackward1",
+    "nanmedian": "NanmedianBackward1",
+    "mode": "ModeBackward0",
+}
+_RULES = dict(zip(_LABELS, relabelled(placed_backward, *_LABELS.values()), strict=True))
+_RESULTS = {name: result_type(name, "values indices") for name in _LABELS}
+_WHOLE_RULES = relabelled(shared_backward, "NanmedianBackward0", "MedianBackward0")
+
+
+def _result(name: str, pair: Any, input: Tensor, dim: int) -> NamedResult:
+    if input._node is not None:
+        record(pair[0], _RULES[name], (input,), input._spec.shape, dim, pair[1])
+    return _RESULTS[name](pair)
+
+
+def _ranked(
+    name: str, spec: Spec, result: Spec, dim: int, descending: bool, first: int, count: int
+) -> Launch:
+    indices = Spec(int64, result.shape, result.strides, result.device)
+    call = Call(name, [result, indices], [spec])
+    return backends.plan(
+        "ranking.ranked", call, dim, bool(descending), first, count, name == "median"
+    )
+
+
+def _line(name: str, spec: Spec, dim: int) -> tuple[int, int]:
+    """The dimension counted from the front, and its length."""
+    dim = one_dim(name, dim, spec.ndim)
+    return dim, spec.shape[dim] if spec.ndim else 1
+
+
+@planner
+def _plan_sort(spec: Spec, dim: int, descending: bool) -> Launch:
+    require_kind("sort", spec, REALS)
+    dim, length = _line("sort", spec, dim)
+    result = like(spec, spec.dtype, spec.device, None) if spec.is_dense else spec.fresh()
+    return _ranked("sort", spec, result, dim, descending, 0, length)
+
+
+@op(out=True)
+def sort(
+    input: Tensor, dim: int | None = -1, descending: bool = False, *, stable: bool | None = None
+) -> NamedResult:
+    """The elements in order along `dim`, and where they came from. It is always stable."""
+    dim = -1 if dim is None else hashable(dim)
+    return _result("sort", _plan_sort(input._spec, dim, descending)(input), input, dim)
+
+
+@op(out=True)
+def argsort(
+    input: Tensor, dim: int | None = -1, descending: bool = False, *, stable: bool | None = None
+) -> Tensor:
+    """The indices that `sort` gives."""
+    return _plan_sort(input._spec, -1 if dim is None else hashable(dim), descending)(input)[1]
+
+
+@op(out=True)
+def msort(input: Tensor) -> Tensor:
+    """The elements in order along the first dimension."""
+    return sort(input, 0)[0]
+
+
+@planner
+def _plan_top(spec: Spec, k: int, dim: int, largest: bool) -> Launch:
+    require_kind("topk", spec, REAL_NUMBERS)
+    dim, length = _line("topk", spec, dim)
+    if not 0 <= k <= length:
+        raise RuntimeError(f"topk: k = {k} is out of range for dimension {dim} of {spec}")
+    result = spec.fresh(shape=[k if at == dim else size for at, size in enumerate(spec.shape)])
+    return _ranked("topk", spec, result, dim, largest, 0, k if spec.ndim else 1)
+
+
+@op(out=True)
+def topk(
+    input: Tensor, k: int, dim: int | None = -1, largest: bool = True, sorted: bool = True
+) -> NamedResult:
+    """The `k` largest or smallest elements along `dim` and their indices, always in order."""
+    dim = -1 if dim is None else hashable(dim)
+    return _result("topk", _plan_top(input._spec, index(k), dim, largest)(input), input, dim)
+
+
+def _one_of_each_line(name: str, spec: Spec, dim: int, keepdim: bool) -> tuple[int, int, Spec]:
+    """As `_line`, and the spec of a result that has one element for each line."""
+    require_kind(name, spec, REALS if name == "mode" else REAL_NUMBERS)
+    dim, length = _line(name, spec, dim)
+    require_elements(name, spec, (dim,) if spec.ndim else ())
+    return dim, length, spec.fresh(shape=reduced_shape(spec.shape, (dim,), keepdim))
+
+
+@planner
+def _plan_kth(name: str, spec: Spec, k: int | None, dim: int, keepdim: bool) -> Launch:
+    """With no `k`, the lower median."""
+    dim, length, result = _one_of_each_line(name, spec, dim, keepdim)
+    k = (length + 1) // 2 if k is None else k
+    if not 1 <= k <= length:
+        raise RuntimeError(f"{name}: k = {k} is out of range for dimension {dim} of {spec}")
+    return _ranked(name, spec, result, dim, False, k - 1, 1)
+
+
+@op(out=True)
+def kthvalue(input: Tensor, k: int, dim: int | None = -1, keepdim: bool = False) -> NamedResult:
+    """The `k`-th smallest element along `dim`, counted from 1, and its index."""
+    dim = -1 if dim is None else hashable(dim)
+    pair = _plan_kth("kthvalue", input._spec, index(k), dim, keepdim)(input)
+    return _result("kthvalue", pair, input, dim)
+
+
+def _whole_median(name: str, input: Tensor) -> Tensor:
+    spec = input._spec
+    if spec.numel:
+        flat, k = alias(input).reshape(-1), None
+        if name == "nanmedian":
+            k = max((int((flat == flat).count_nonzero()) + 1) // 2, 1)
+        result: Tensor = _plan_kth(name, flat._spec, k, 0, False)(flat)[0]
+    else:
+        result = input.new_full((), math.nan, dtype=float).to(spec.dtype)
+    if input._node is not None:
+        record(result, _WHOLE_RULES[name == "median"], (input,), input, saved_result(result), None)
+    return result
+
+
+@op(out=True)
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower middle element, or NaN if there is one; along `dim`, the values and indices."""
+    if dim is None:
+        return _whole_median("median", input)
+    pair = _plan_kth("median", input._spec, None, hashable(dim), keepdim)(input)
+    return _result("median", pair, input, dim)
+
+
+def _chosen_by(choose: Any, name: str, input: Tensor, dim: int, keepdim: bool) -> NamedResult:
+    """Sort, and take from each line the rank that `choose` finds in the last dimension."""
+    dim, _, result = _one_of_each_line(name, input._spec, dim, keepdim)
+    lines = alias(input).movedim(dim, -1) if input._spec.ndim else alias(input).view(1)
+    ordered = sort(lines)
+    ranks = choose(ordered[0])
+    pair = [backends.empty(result.fresh(each._spec.dtype)) for each in ordered]
+    for target, each in zip(pair, ordered, strict=True):
+        target.copy_(each.gather(-1, ranks).reshape(result.shape))
+    return _result(name, pair, input, dim)
+
+
+def _middle_of_numbers(ordered: Tensor) -> Tensor:
+    return ((ordered == ordered).sum(-1, True) - 1).clamp(min=0) // 2
+
+
+@op(out=True)
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """As `median`, among the elements that are not NaN."""
+    if dim is None:
+        return _whole_median("nanmedian", input)
+    launch = _plan_kth("nanmedian", input._spec, None, hashable(dim), keepdim)
+    if input.equal(input):
+        return _result("nanmedian", launch(input), input, dim)
+    return _chosen_by(_middle_of_numbers, "nanmedian", input, dim, keepdim)
+
+
+def _end_of_longest_run(ordered: Tensor) -> Tensor:
+    ranks = ordered.new_ones(ordered._spec.shape[-1], dtype=int64).cumsum(0)
+    starts = ordered.new_ones(ordered._spec.shape, dtype=bool)
+    starts[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    return (ranks - (starts * ranks).cummax(-1)[0]).argmax(-1, True)
+
+
+@op(out=True)
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> NamedResult:
+    """The smallest of the most frequent values along `dim`, and where it last occurs."""
+    return _chosen_by(_end_of_longest_run, "mode", input, dim, keepdim)
