@@ -22,4 +22,5 @@ bench: .venv/installed
 .venv-demo/installed .venv/installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRA)]'
+	$(@D)/bin/python -m compileall -q src  # as pip does for packages that are not editable
 	touch $@

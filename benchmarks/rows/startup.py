@@ -1,5 +1,6 @@
 """Whole processes: each statement starts Python and waits for it to exit."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -20,6 +21,9 @@ print(loss.item())
 
 
 def setup(torch):
+    if torch.__name__ == "rushlight":  # pip compiled PyTorch's bytecode, but not a checkout's
+        compileall.compile_dir(torch.__path__[0], quiet=2)
+
     def process(program="", **variables):
         command = [sys.executable, "-c", f"import {torch.__name__} as torch\n{program}"]
         return float(subprocess.check_output(command, env=os.environ | variables) or 0)
