@@ -17,9 +17,9 @@ _PLANS_PER_OP = 2048
 _planners: list[Any] = []
 
 
-def planner(function: _Function) -> _Function:
-    """Remember the function's recent results. Arguments must be hashable, and 1 equals 1.0."""
-    remembering = lru_cache(_PLANS_PER_OP)(function)
+def planner(function: _Function, typed: bool = False) -> _Function:
+    """Remember the function's recent results. Arguments must hash; 1 equals 1.0 unless `typed`."""
+    remembering = lru_cache(_PLANS_PER_OP, typed)(function)
     _planners.append(remembering)
     return cast(_Function, remembering)
 

@@ -39,13 +39,14 @@ def uniform(stored: Type, words: Value, low: Value, high: Value) -> Value:
 
 
 def integer(stored: Type, words: Value, low: Value, span: Value) -> Value:
-    """A span of zero stands for 2**64."""
+    """A span of zero stands for 2**64. 64-bit words need a span of at least 2**28."""
     if words.type is U32:  # exact, and much quicker than dividing
         word, size = words.to(F64), span.to(F64)
         rest = fma(-intrinsic("floor", (word + 0.5) * (1 / size)), size, word)
         return rest.to(I32).to(I64) + low
-    span = span.to(U64)
-    return select(span == 0, words, words % select(span == 0, span.like(1), span)).to(I64) + low
+    span = span.to(U64)  # the quotient below is right, or one too small
+    rest = words - (words.to(F64) * ((1 - 2.0**-50) / span.to(F64))).to(I64).to(U64) * span
+    return select(rest >= span, rest - span, rest).to(I64) + low
 
 
 def coin(stored: Type, words: Value, p: Value) -> Value:
@@ -63,7 +64,8 @@ def geometric(stored: Type, words: Value, log_failure: Value) -> Value:
 
 
 def cauchy(stored: Type, words: Value, median: Value, sigma: Value) -> Value:
-    return fma(sigma, libm("tan", math.pi * (unit(words) - 0.5)), median)
+    cosine, sine = _double_circle(math.pi * (unit(words) - 0.5))
+    return fma(sigma, sine / cosine, median)
 
 
 def _horner(x: Value, coefficients: Sequence[float]) -> Value:
@@ -103,7 +105,7 @@ def _single_circle(angle: Value) -> tuple[Value, Value]:
 
 def _double_circle(angle: Value) -> tuple[Value, Value]:
     """Taylor's series, for an angle within one turn."""
-    quadrants = fma(angle, 2 / math.pi, 0.5).to(I32)
+    quadrants = intrinsic("floor", fma(angle, 2 / math.pi, 0.5)).to(I32)
     x = angle
     for part in (1.5707963267341256, 6.077100506506192e-11):
         x = fma(quadrants.to(F64), -part, x)

@@ -10,6 +10,7 @@ from rushlight.compiler.memory import Variable
 from rushlight.compiler.values import Value, fold, intrinsic, select
 from rushlight.kernels.maths import log, sqrt
 
+_THIRD = 0.3333333432674408  # as a float32, which seeded values depend on
 _LARGE_SHAPE = 1000
 _FRACTION_DEPTH = 100
 
@@ -56,7 +57,7 @@ def gamma(stream: Stream, shape: Value) -> Value:
         boost = Variable(shape.like(1))
         with when(shape < 1):
             boost.value = libm("pow", 1 - stream.uniform(), 1 / shape)
-        d = select(shape < 1, shape + 1, shape) - 1 / 3
+        d = select(shape < 1, shape + 1, shape) - _THIRD
         c = 1 / sqrt(9 * d)
         with repeat() as leave_if:
             x = stream.normal()

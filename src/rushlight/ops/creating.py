@@ -1,29 +1,80 @@
-"""What every factory does: read its keywords into a spec, and hand over the result."""
+"""What every factory does: read its keywords into a spec, and hand over the result.
+
+Most factories' arguments are constants, so the whole call is planned: the function as written
+returns a Maker, and the public one remembers that and runs it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from rushlight.core import devices, dtypes
 from rushlight.core.devices import CPU, as_device, defaults, strided
 from rushlight.core.dtypes import as_dtype
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, as_shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like, order_of
 from rushlight.core.tensor import Number, Tensor, number_kind
-from rushlight.ops.registry import FUNCTIONS, dressed, prepare_out
+from rushlight.ops.registry import FUNCTIONS, attach, dressed, prepare_out
 
 Options = dict[str, Any]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+Maker = Callable[[], Tensor]
 _KEYWORDS = {"dtype", "layout", "device", "requires_grad", "pin_memory", "memory_format"}
 
 
-def factory(function: _Function) -> _Function:
-    """Publish a function unwrapped: it takes no tensor, and reads `out=` itself."""
-    FUNCTIONS[function.__name__] = function
-    return function
+def _remembering(prepare: Callable[..., Maker]) -> Callable[..., Maker]:
+    """Raises TypeError where an argument could change: a tensor, or anything unhashable."""
+
+    def checked(*args: Any, **options: Any) -> Maker:
+        for given in (*args, *options.values()):
+            for each in given if isinstance(given, tuple) else (given,):
+                if isinstance(each, Tensor):
+                    raise TypeError
+        return prepare(*args, **options)
+
+    prepare.__annotations__["return"] = "Tensor"  # as the public form's signature shows it
+    return planner(checked, typed=True)
+
+
+def factory(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
+    """Publish a factory that takes no tensor as its model."""
+    recall = _remembering(prepare)
+
+    def call(*args: Any, **options: Any) -> Tensor:
+        if args and type(args[-1]) is list:
+            args = (*args[:-1], tuple(args[-1]))
+        make = None
+        if defaults.device is CPU:
+            try:
+                make = recall(*args, **options) if options else recall(*args)
+            except TypeError:
+                make = None
+        return (make or prepare(*args, **options))()
+
+    FUNCTIONS[prepare.__name__] = dressed(call, prepare, prepare.__name__)
+    return call
+
+
+def modelled(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
+    """Publish a `_like` function or a `new_` method. It is given the spec of its `input`."""
+    name, recall = prepare.__name__, _remembering(prepare)
+
+    def call(input: Tensor, *args: Any, **options: Any) -> Tensor:
+        try:
+            make = recall(input._spec, *args, **options) if args or options else recall(input._spec)
+        except (AttributeError, TypeError):
+            make = None
+        if make is None and not isinstance(input, Tensor):
+            raise TypeError(f"{name}: expected a tensor, but got {type(input).__name__}")
+        return (make or prepare(input._spec, *args, **options))()
+
+    prepare.__annotations__["input"] = "Tensor"
+    (attach if name.startswith("new_") else FUNCTIONS.__setitem__)(
+        name, dressed(call, prepare, name)
+    )
+    return call
 
 
 def read_size(name: str, size: tuple[Any, ...], options: Options) -> Shape:
@@ -111,9 +162,8 @@ def describe(
     return out._spec
 
 
-def describe_like(name: str, input: Tensor, options: Options) -> Spec:
-    spec = input._spec
-    return describe(name, spec, options, spec.dtype, spec.device)
+def describe_like(name: str, model: Spec, options: Options) -> Spec:
+    return describe(name, model, options, model.dtype, model.device)
 
 
 def hand_over(result: Tensor, options: Options) -> Tensor:
@@ -124,17 +174,8 @@ def hand_over(result: Tensor, options: Options) -> Tensor:
     return result.requires_grad_() if options.get("requires_grad") else result
 
 
-def publish_quick(general: Callable[..., Any], plan: Callable[[Spec], Launch]) -> None:
-    """Publish a factory so that a call with only sizes is one lookup and one launch."""
-    name = general.__name__
-    launch_for = planner(lambda size: plan(describe(name, size, {})))
-
-    def call(*size: Any, **options: Any) -> Any:
-        if options or not size or defaults.device is not CPU:
-            return general(*size, **options)
-        for each in size:
-            if type(each) is not int:
-                return launch_for(read_size(name, size, options))()
-        return launch_for(size)()
-
-    FUNCTIONS[name] = dressed(call, general, name)
+def finishing(make: Maker, options: Options) -> Maker:
+    """`make`, followed by `hand_over` if that has anything to do."""
+    if options.get("out") is None and not options.get("requires_grad"):
+        return make
+    return lambda: hand_over(make(), options)

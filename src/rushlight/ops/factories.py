@@ -18,25 +18,31 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, make
 from rushlight.ops.copying import filler
 from rushlight.ops.creating import (
+    Maker,
     Options,
     describe,
     describe_like,
     factory,
+    finishing,
     hand_over,
-    publish_quick,
+    modelled,
     read_number,
     read_size,
 )
-from rushlight.ops.registry import function, method
+from rushlight.ops.registry import FUNCTIONS, function, method
 
 _DTYPE_OF = {bool: dtypes.bool_, int: dtypes.int64, float: None}
 
 
-def _blank(spec: Spec, options: Options) -> Tensor:
-    if not options:
-        return backends.allocator(spec)()  # type: ignore[no-any-return]
+def _blank(spec: Spec, options: Options) -> Maker:
     out = options.get("out")
-    return hand_over(backends.allocator(spec)() if out is None else out, options)
+    return finishing(backends.allocator(spec) if out is None else lambda: out, options)
+
+
+def _constant(spec: Spec, value: bool, options: Options) -> Maker:
+    out = options.get("out")
+    fill = filler(spec, bool, False) if out is None else out.fill_
+    return finishing(partial(fill, value), options)
 
 
 def _filled(spec: Spec, value: Number, options: Options) -> Tensor:
@@ -46,32 +52,28 @@ def _filled(spec: Spec, value: Number, options: Options) -> Tensor:
     return hand_over(result, options) if options else result
 
 
-def _describe_new(name: str, input: Tensor, size: tuple[Any, ...], options: Options) -> Spec:
-    spec = input._spec
-    return describe(name, read_size(name, size, options), options, spec.dtype, spec.device)
+def _describe_new(name: str, model: Spec, size: tuple[Any, ...], options: Options) -> Spec:
+    return describe(name, read_size(name, size, options), options, model.dtype, model.device)
 
 
-def empty(*size: Any, **options: Any) -> Tensor:
+@factory
+def empty(*size: Any, **options: Any) -> Maker:
     """A tensor whose elements are uninitialised."""
     return _blank(describe("empty", read_size("empty", size, options), options), options)
 
 
-def zeros(*size: Any, **options: Any) -> Tensor:
+@factory
+def zeros(*size: Any, **options: Any) -> Maker:
     """A tensor of zeros."""
-    return _filled(describe("zeros", read_size("zeros", size, options), options), False, options)
-
-
-def ones(*size: Any, **options: Any) -> Tensor:
-    """A tensor of ones."""
-    return _filled(describe("ones", read_size("ones", size, options), options), True, options)
-
-
-publish_quick(empty, backends.allocator)
-publish_quick(zeros, lambda spec: partial(filler(spec, bool, False), False))
-publish_quick(ones, lambda spec: partial(filler(spec, bool, False), True))
+    return _constant(describe("zeros", read_size("zeros", size, options), options), False, options)
 
 
 @factory
+def ones(*size: Any, **options: Any) -> Maker:
+    """A tensor of ones."""
+    return _constant(describe("ones", read_size("ones", size, options), options), True, options)
+
+
 def full(size: Sequence[int], fill_value: Tensor | Number, **options: Any) -> Tensor:
     """A tensor filled with one number, whose kind gives the dtype."""
     if not isinstance(size, (tuple, list)):
@@ -82,54 +84,57 @@ def full(size: Sequence[int], fill_value: Tensor | Number, **options: Any) -> Te
     return _filled(spec, value, options)
 
 
-@factory
+FUNCTIONS["full"] = full  # unwrapped, since it takes no tensor
+
+
+@function
 def scalar_tensor(s: Tensor | Number, **options: Any) -> Tensor:
     """A 0-dim tensor, of the default dtype whatever the number's kind."""
     value = read_number("scalar_tensor", s)
     return _filled(describe("scalar_tensor", (), options), value, options)
 
 
-@function
-def empty_like(input: Tensor, **options: Any) -> Tensor:
+@modelled
+def empty_like(input: Spec, **options: Any) -> Maker:
     """An uninitialised tensor with the shape, dtype, device and memory order of `input`."""
     return _blank(describe_like("empty_like", input, options), options)
 
 
-@function
-def zeros_like(input: Tensor, **options: Any) -> Tensor:
+@modelled
+def zeros_like(input: Spec, **options: Any) -> Maker:
     """Zeros with the shape, dtype, device and memory order of `input`."""
-    return _filled(describe_like("zeros_like", input, options), False, options)
+    return _constant(describe_like("zeros_like", input, options), False, options)
 
 
-@function
-def ones_like(input: Tensor, **options: Any) -> Tensor:
+@modelled
+def ones_like(input: Spec, **options: Any) -> Maker:
     """Ones with the shape, dtype, device and memory order of `input`."""
-    return _filled(describe_like("ones_like", input, options), True, options)
+    return _constant(describe_like("ones_like", input, options), True, options)
 
 
 @function
 def full_like(input: Tensor, fill_value: Tensor | Number, **options: Any) -> Tensor:
     """One number throughout, with the shape, dtype, device and memory order of `input`."""
     value = read_number("full_like", fill_value)
-    return _filled(describe_like("full_like", input, options), value, options)
+    return _filled(describe_like("full_like", input._spec, options), value, options)
 
 
-@method(direct=True)
-def new_empty(input: Tensor, *size: Any, **options: Any) -> Tensor:
+@modelled
+def new_empty(input: Spec, *size: Any, **options: Any) -> Maker:
     """An uninitialised tensor with this one's dtype and device."""
     return _blank(_describe_new("new_empty", input, size, options), options)
 
 
-@method(direct=True)
-def new_zeros(input: Tensor, *size: Any, **options: Any) -> Tensor:
+@modelled
+def new_zeros(input: Spec, *size: Any, **options: Any) -> Maker:
     """Zeros with this tensor's dtype and device."""
-    return _filled(_describe_new("new_zeros", input, size, options), False, options)
+    return _constant(_describe_new("new_zeros", input, size, options), False, options)
 
 
-@method(direct=True)
-def new_ones(input: Tensor, *size: Any, **options: Any) -> Tensor:
+@modelled
+def new_ones(input: Spec, *size: Any, **options: Any) -> Maker:
     """Ones with this tensor's dtype and device."""
-    return _filled(_describe_new("new_ones", input, size, options), True, options)
+    return _constant(_describe_new("new_ones", input, size, options), True, options)
 
 
 @method(direct=True)
@@ -138,10 +143,10 @@ def new_full(
 ) -> Tensor:
     """One number throughout, with this tensor's dtype and device."""
     value = read_number("new_full", fill_value)
-    return _filled(_describe_new("new_full", input, (size,), options), value, options)
+    return _filled(_describe_new("new_full", input._spec, (size,), options), value, options)
 
 
-def _strided(name: str, dense: Spec, stride: Sequence[int], options: Options) -> Tensor:
+def _strided(name: str, dense: Spec, stride: Sequence[int], options: Options) -> Maker:
     strides = as_shape(name, (stride,))
     if len(strides) != dense.ndim or min(strides, default=0) < 0:
         raise RuntimeError(f"{name}: {list(strides)} are not strides for the shape {dense.size}")
@@ -149,27 +154,32 @@ def _strided(name: str, dense: Spec, stride: Sequence[int], options: Options) ->
 
 
 @factory
-def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Tensor:
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Maker:
     """An uninitialised tensor with the given strides."""
     dense = describe("empty_strided", as_shape("empty_strided", (size,)), options)
     return _strided("empty_strided", dense, stride, options)
 
 
-@method(direct=True)
+@modelled
 def new_empty_strided(
-    input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Any
-) -> Tensor:
+    input: Spec, size: Sequence[int], stride: Sequence[int], **options: Any
+) -> Maker:
     """An uninitialised tensor with the given strides, and this one's dtype and device."""
     dense = _describe_new("new_empty_strided", input, (size,), options)
     return _strided("new_empty_strided", dense, stride, options)
 
 
 @factory
-def eye(n: int, m: int | None = None, **options: Any) -> Tensor:
+def eye(n: int, m: int | None = None, **options: Any) -> Maker:
     """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
     shape = (index(n), index(n if m is None else m))
     spec = describe("eye", shape, options).fresh()
-    result = filler(spec, bool, False)(False)
     diagonal = spec.viewed([min(shape)], [shape[1] + 1])
-    filler(diagonal, bool, True)(make(diagonal, result._storage), True)
-    return hand_over(result, options)
+    clear, mark = filler(spec, bool, False), filler(diagonal, bool, True)
+
+    def identity() -> Tensor:
+        result: Tensor = clear(False)
+        mark(make(diagonal, result._storage), True)
+        return result
+
+    return finishing(identity, options)

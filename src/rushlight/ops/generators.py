@@ -44,14 +44,21 @@ class Generator:
 
     __slots__ = ("__weakref__", "_address", "_seed", "_state")
 
-    def __init__(self, device: Any = "cpu") -> None:
-        if devices.as_device(device, devices.CPU) is not devices.CPU:
-            raise RuntimeError(f"there is no Generator for the {device} device")
+    _address: int  # of the state; plans remember it, so it never changes
+    _seed: int
+    _state: memoryview
+
+    def __new__(cls, *args: Any, **named: Any) -> Generator:
+        self = super().__new__(cls)
         memory = array("I", bytes(4 * LENGTH + _ALIGNMENT))
         skipped = -memory.buffer_info()[0] % _ALIGNMENT
         self._state = memoryview(memory)[skipped // 4 :]
         self._address = memory.buffer_info()[0] + skipped
-        self.manual_seed(_UNSEEDED)
+        return self.manual_seed(_UNSEEDED)
+
+    def __init__(self, device: Any = "cpu") -> None:
+        if devices.as_device(device, devices.CPU) is not devices.CPU:
+            raise RuntimeError(f"there is no Generator for the {device} device")
 
     @property
     def device(self) -> devices.device:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -13,81 +14,70 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.ops.creating import (
+    Maker,
     Options,
     describe,
     describe_like,
     factory,
-    hand_over,
-    publish_quick,
+    finishing,
+    modelled,
     read_size,
 )
-from rushlight.ops.generators import Generator, default_generator, lock, state_of
+from rushlight.ops.generators import Generator, lock, state_of
 from rushlight.ops.random_fills import (
     NORMAL,
     UNIFORM,
     Plan,
-    draw,
     end_of,
     fill,
     integer_range,
     read_std,
     require_kind,
 )
-from rushlight.ops.registry import function
 
 
-def create(
+def maker(
     name: str, plan: Plan, spec: Spec, generator: Generator | None, options: Options, *numbers: Any
-) -> Tensor:
-    """A factory's result, of a spec from `describe`."""
-    if not options:
-        return draw(name, plan, spec, generator, *numbers)
+) -> Maker:
+    """Makes a factory's result, of a spec from `describe`."""
     if (out := options.get("out")) is not None:
-        return hand_over(fill(name, plan, out, generator, *numbers), options)
-    return hand_over(draw(name, plan, spec, generator, *numbers), options)
+        return finishing(partial(fill, name, plan, out, generator, *numbers), options)
+    launch = partial(plan(name, spec, False), state_of(generator), *numbers)
+
+    def make() -> Tensor:
+        with lock:
+            return launch()  # type: ignore[no-any-return]
+
+    return finishing(make, options)
 
 
-def rand(*size: Any, generator: Generator | None = None, **options: Any) -> Tensor:
+@factory
+def rand(*size: Any, generator: Generator | None = None, **options: Any) -> Maker:
     """Numbers drawn evenly from [0, 1)."""
     spec = describe("rand", read_size("rand", size, options), options)
-    return create("rand", UNIFORM, spec, generator, options, 0.0, 1.0)
+    return maker("rand", UNIFORM, spec, generator, options, 0.0, 1.0)
 
 
-def randn(*size: Any, generator: Generator | None = None, **options: Any) -> Tensor:
+@factory
+def randn(*size: Any, generator: Generator | None = None, **options: Any) -> Maker:
     """Numbers from the standard normal distribution."""
     spec = describe("randn", read_size("randn", size, options), options)
-    return create(
-        "randn", NORMAL, spec, generator, options, 0.0, read_std("randn", spec.dtype, 1.0)
-    )
+    return maker("randn", NORMAL, spec, generator, options, 0.0, read_std("randn", spec.dtype, 1.0))
 
 
-def _standard(launch: Launch) -> Launch:
-    state = state_of(default_generator)
-
-    def run() -> Any:
-        with lock:
-            return launch(state, 0.0, 1.0)
-
-    return run
-
-
-publish_quick(rand, lambda spec: _standard(UNIFORM("rand", spec, False)))
-publish_quick(randn, lambda spec: _standard(NORMAL("randn", spec, False)))
-
-
-@function
-def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+@modelled
+def rand_like(input: Spec, *, generator: Generator | None = None, **options: Any) -> Maker:
     """`rand` with the shape, dtype, device and memory order of `input`."""
     spec = describe_like("rand_like", input, options)
-    return create("rand_like", UNIFORM, spec, generator, options, 0.0, 1.0)
+    return maker("rand_like", UNIFORM, spec, generator, options, 0.0, 1.0)
 
 
-@function
-def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+@modelled
+def randn_like(input: Spec, *, generator: Generator | None = None, **options: Any) -> Maker:
     """`randn` with the shape, dtype, device and memory order of `input`."""
     spec = describe_like("randn_like", input, options)
     std = read_std("randn_like", spec.dtype, 1.0)
-    return create("randn_like", NORMAL, spec, generator, options, 0.0, std)
+    return maker("randn_like", NORMAL, spec, generator, options, 0.0, std)
 
 
 def _read_bounds(name: str, low: Any, high: Any) -> tuple[int, int]:
@@ -104,7 +94,7 @@ def randint(
     *,
     generator: Generator | None = None,
     **options: Any,
-) -> Tensor:
+) -> Maker:
     """Integers drawn evenly from [low, high), as `randint([low,] high, size)`."""
     shape: Any = size
     if size is None:
@@ -113,23 +103,23 @@ def randint(
         raise TypeError(f"randint: the size must be a tuple of integers, not {shape!r}")
     spec = describe("randint", read_size("randint", (shape,), options), options, dtypes.int64)
     plan, start, span = integer_range("randint", spec.dtype, *_read_bounds("randint", low, high))
-    return create("randint", plan, spec, generator, options, start, span)
+    return maker("randint", plan, spec, generator, options, start, span)
 
 
-@function
+@modelled
 def randint_like(
-    input: Tensor,
+    input: Spec,
     low: int | None = None,
     high: int | None = None,
     *,
     generator: Generator | None = None,
     **options: Any,
-) -> Tensor:
+) -> Maker:
     """`randint` with the shape, dtype, device and memory order of `input`."""
     name = "randint_like"
     spec = describe_like(name, input, options)
     plan, start, span = integer_range(name, spec.dtype, *_read_bounds(name, low, high))
-    return create(name, plan, spec, generator, options, start, span)
+    return maker(name, plan, spec, generator, options, start, span)
 
 
 @planner
@@ -142,7 +132,7 @@ def _permutation(name: str, spec: Spec, in_place: bool) -> Launch:
 
 
 @factory
-def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> Tensor:
+def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> Maker:
     """The integers from 0 to `n - 1`, shuffled."""
     spec = describe("randperm", (index(n),), options, dtypes.int64)
-    return create("randperm", _permutation, spec, generator, options)
+    return maker("randperm", _permutation, spec, generator, options)

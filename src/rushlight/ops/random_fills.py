@@ -31,6 +31,7 @@ _FLOATS = {  # significant bits, and the largest value
     "float32": (24, 3.4028234663852886e38),
     "float64": (53, sys.float_info.max),
 }
+_DEFAULT_STATE = state_of(None)
 _WIDE_SPAN = 1 << 28
 _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 
@@ -90,7 +91,8 @@ def fill(
     name: str, plan: Plan, input: Tensor, generator: Generator | None, *numbers: Any
 ) -> Tensor:
     recorded = input._node is not None and mode.enabled and check_write(name, input)
-    launch, state = plan(name, input._spec, True), state_of(generator)
+    launch = plan(name, input._spec, True)
+    state = _DEFAULT_STATE if generator is None else state_of(generator)
     with lock:
         launch(input, state, *numbers)
     if recorded:
@@ -143,7 +145,8 @@ def normal_(
     input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill from a normal distribution."""
-    std = read_std("normal_", input._spec.dtype, std)
+    if not std >= 0 or input._spec.dtype.is_complex:
+        std = read_std("normal_", input._spec.dtype, std)
     return fill("normal_", NORMAL, input, generator, mean, std)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -15,7 +16,7 @@ from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import sequences
-from rushlight.ops.creating import Options, describe, factory, hand_over, read_number
+from rushlight.ops.creating import Maker, Options, describe, factory, finishing, read_number
 from rushlight.ops.registry import function
 
 Bound = Tensor | Number
@@ -42,12 +43,10 @@ def _read_steps(name: str, *given: Any) -> tuple[Any, Any, Any]:
     return start, end, step
 
 
-def _stepped(name: str, spec: Spec, start: Any, step: Any, options: Options) -> Tensor:
-    if spec.dtype.differentiable:
-        result = _generator(name, spec, sequences.stepped, (float, float))(start, step)
-    else:
-        result = _generator(name, spec, sequences.stepped, (int, int))(int(start), int(step))
-    return hand_over(result, options) if options else result  # type: ignore[no-any-return]
+def _stepped(name: str, spec: Spec, start: Any, step: Any, options: Options) -> Maker:
+    kind = float if spec.dtype.differentiable else int
+    launch = _generator(name, spec, sequences.stepped, (kind, kind))
+    return finishing(partial(launch, kind(start), kind(step)), options)
 
 
 def _count(name: str, start: float, end: float, step: float) -> float:
@@ -60,15 +59,19 @@ def _count(name: str, start: float, end: float, step: float) -> float:
 @factory
 def arange(
     start: Bound | None = None, end: Bound | None = None, step: Bound = 1, **options: Any
-) -> Tensor:
+) -> Maker:
     """The numbers from `start` (or 0) up to but without `end`."""
     if end is None:
         start, end = 0, start
     low, high, by = _read_steps("arange", 0 if start is None else start, end, step)
-    if float not in (type(low), type(high), type(by)):
-        spec = describe("arange", (-((low - high) // by),), options, dtypes.int64)
-    else:
-        spec = describe("arange", (math.ceil(_count("arange", low, high, by)),), options)
+    out = options.get("out")
+    exact = float not in (type(low), type(high), type(by))
+    if not exact and options.get("dtype", getattr(out, "dtype", None)) in (dtypes.int64, int):
+        low, high, by = _read_steps("arange", int(low), int(high), int(by))
+        exact = True
+    count = -((low - high) // by) if exact else math.ceil(_count("arange", low, high, by))
+    shape = out._spec.shape if isinstance(out, Tensor) and out._spec.numel == count else (count,)
+    spec = describe("arange", shape, options, dtypes.int64 if exact else None)
     return _stepped("arange", spec, low, by, options)
 
 
@@ -78,7 +81,7 @@ def inclusive_range(start: Bound, end: Bound, step: Bound = 1, **options: Any) -
     warnings.warn("range is deprecated: use arange, which leaves out the end", stacklevel=3)
     low, high, by = _read_steps("range", start, end, step)
     spec = describe("range", (int(_count("range", low, high, by) + 1),), options)
-    return _stepped("range", spec, low, by, options)
+    return _stepped("range", spec, low, by, options)()
 
 
 def _read_span(
@@ -88,7 +91,8 @@ def _read_span(
     for each in (start, end):
         if isinstance(each, Tensor) and each._spec.ndim:
             raise RuntimeError(f"{name}: an end must be a number or 0-dim, not {each._spec}")
-    first, last = read_number(name, start), read_number(name, end)
+    # Adding zero drops the sign of -0.0, which a remembered call can't tell from 0.0.
+    first, last = read_number(name, start) + 0, read_number(name, end) + 0
     is_complex = type(first) is complex or type(last) is complex
     spec = describe(name, (index(steps),), options, common_dtype([complex]) if is_complex else None)
     if is_complex and not spec.dtype.is_complex:
@@ -96,41 +100,40 @@ def _read_span(
     return spec, first, last
 
 
-def _spaced(spec: Spec, start: Any, end: Any) -> Tensor:
+def _spaced(spec: Spec, start: Any, end: Any) -> Maker:
     dtype = spec.dtype
     if dtype.is_complex:
         part = spec.fresh(dtype.to_real())
         real, imaginary = _spaced(part, start.real, end.real), _spaced(part, start.imag, end.imag)
-        return real + imaginary * 1j  # type: ignore[no-any-return]
+        return lambda: real() + imaginary() * 1j
     if not dtype.is_floating_point:
         low, high = dtype.element.lowest, dtype.element.highest
         if not all(min(low, -high) <= each <= high for each in (start, end)):
             raise RuntimeError(f"linspace: {start} to {end} does not fit in {dtype}")
         start, end = int(start), int(end)
     formula = sequences.spaced_single if dtype is dtypes.float32 else sequences.spaced
-    result: Tensor = _generator("linspace", spec, formula, _SPACED)(start, end, spec.numel)
-    return result
+    return partial(_generator("linspace", spec, formula, _SPACED), start, end, spec.numel)
 
 
 @factory
-def linspace(start: Bound, end: Bound, steps: int = 100, **options: Any) -> Tensor:
+def linspace(start: Bound, end: Bound, steps: int = 100, **options: Any) -> Maker:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    return hand_over(_spaced(*_read_span("linspace", start, end, steps, options)), options)
+    return finishing(_spaced(*_read_span("linspace", start, end, steps, options)), options)
 
 
 @factory
 def logspace(
     start: Bound, end: Bound, steps: int = 100, base: float = 10.0, **options: Any
-) -> Tensor:
+) -> Maker:
     """`base` raised to each of `linspace(start, end, steps)`."""
     spec, first, last = _read_span("logspace", start, end, steps, options)
     if spec.dtype.is_complex:
         exponents = _spaced(spec.fresh(dtypes.complex128), first, last)
-        return hand_over((base**exponents).to(spec.dtype), options)
+        return finishing(lambda: (base ** exponents()).to(spec.dtype), options)
     formula = sequences.powers
     if not spec.dtype.is_floating_point:
         first, last = int(first), int(last)
     elif spec.dtype is not dtypes.float64 and 0 < base < math.inf:
         formula, base = sequences.exponentials, math.log(base)
     launch = _generator("logspace", spec, formula, (*_SPACED, float))
-    return hand_over(launch(first, last, spec.numel, base), options)
+    return finishing(partial(launch, first, last, spec.numel, base), options)

@@ -23,7 +23,7 @@ from rushlight.kernels.maths import where
 from rushlight.ops.creating import describe
 from rushlight.ops.elementwise import FLOATS, Elementwise
 from rushlight.ops.generators import Generator, lock, state_of
-from rushlight.ops.random_factories import create
+from rushlight.ops.random_factories import maker
 from rushlight.ops.random_fills import (
     COIN,
     EXPONENTIAL,
@@ -123,7 +123,7 @@ def normal(
     if size is not None:
         spec = describe("normal", as_shape("normal", (size,)), options)
         deviation = read_std("normal", spec.dtype, std)  # type: ignore[arg-type]
-        return create("normal", NORMAL, spec, generator, options, mean, deviation)
+        return maker("normal", NORMAL, spec, generator, options, mean, deviation)()
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     out = options.pop("out", None)
     if not tensors or options:

@@ -60,8 +60,7 @@ class _Stream:
                 yield start + at, self.words(at, lanes), count - at
 
     def uniform(self) -> Value:
-        self.fetch(1)
-        return unit(self.words(0))
+        return unit(self._twister.wide_word(self._buffer))
 
     def normal(self) -> Value:
         sample = Variable(self.spare.load())
@@ -175,17 +174,16 @@ def shuffle_inward(task: Task, stored: Type) -> None:
 
 
 def _accumulate(task: Task, weights: Pointer, totals: Pointer, size: Value) -> None:
-    """Running sums as fractions of the whole, rounded to the weights' type at every step."""
-    stored = weights.type
-    total = Variable(constant(stored.widened, 0))
+    """Running sums as fractions of the whole."""
+    total = Variable(constant(totals.type, 0))
     for at in loop(size):
         weight = weights[at].widen()
         task.refuse_if(~(weight >= 0))
-        totals[at] = total.value = (total.value + weight).to(stored).widen()
-    task.refuse_if(~((total.value > 0) & (total.value < stored.highest)))
-    lanes = target().lanes(stored)
+        totals[at] = total.value = total.value + weight
+    task.refuse_if(~((total.value > 0) & (total.value < totals.type.highest)))
+    lanes = target().lanes(totals.type)
     for at in loop(0, size, lanes):
-        (totals + at).store(((totals + at).load(lanes) / total.value).to(stored))
+        (totals + at).store((totals + at).load(lanes) / total.value)
 
 
 def categories(task: Task, stored: Type) -> None:

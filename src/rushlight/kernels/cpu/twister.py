@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import call, define, finish, loop, repeat, when
+from rushlight.compiler.control import call, cases, define, finish, loop, repeat, when
 from rushlight.compiler.memory import Index, Pointer, Variable
-from rushlight.compiler.types import ADDRESS, I64, U32
-from rushlight.compiler.values import Value, index, select, smaller
+from rushlight.compiler.types import ADDRESS, I64, U32, U64
+from rushlight.compiler.values import Value, constant, index, select, smaller
 from rushlight.kernels.random_state import NEXT, ONLY_SEEDED, WORDS
 
 OVERRUN = 16  # how many words past the last one wanted may be written
@@ -69,3 +69,15 @@ class Twister:
 
     def read(self, into: Pointer, count: Index) -> None:
         call(self._code, None, self.state.address, into.address, index(count))
+
+    def wide_word(self, buffer: Pointer) -> Value:
+        """One 64-bit word, without a call unless the state is used up."""
+        position, pair = self.state[NEXT], Variable(constant(U32, 0, 2))
+        for ready in cases(position <= WORDS - 2):
+            if ready:
+                pair.value = _tempered((self.state + position).load(2))
+                self.state[NEXT] = position + 2
+            else:
+                self.read(buffer, 2)
+                pair.value = buffer.load(2)
+        return (pair.value[0].to(U64) << 32) | pair.value[1].to(U64)
