@@ -50,14 +50,14 @@ def _by_parts(result: Spec, *views: Spec) -> Launch:
             values = quietly(np.matmul, to_array(a), to_array(b), order="C")
             out = from_array(values, OWNED)
         else:
-            out = _plan("matmul", left, right)(a, b)
+            out = plan_product("matmul", left, right)(a, b)
         return make(result, (out.add_(c[0]) if bias else out)._storage)
 
     return run
 
 
 @planner
-def _plan(
+def plan_product(
     name: str,
     a: Spec,
     b: Spec,
@@ -88,7 +88,7 @@ def _plan(
 
         def widening(*tensors: Tensor) -> Tensor:
             wide = [convert(alias(each), dtypes.float32) for each in tensors]
-            launch = _plan(
+            launch = plan_product(
                 name, wide[0]._spec, wide[1]._spec, bias and wide[2]._spec, flip_a, flip_b
             )
             return convert(launch(*wide), a.dtype)
@@ -116,7 +116,7 @@ def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -
         if a._spec.dtype.is_complex:
             a, b = a.conj() if flip_a else a, b.conj() if flip_b else b
         return matmul(a, b)
-    return _plan("matmul", a._spec, b._spec, None, flip_a, flip_b)(a, b)
+    return plan_product("matmul", a._spec, b._spec, None, flip_a, flip_b)(a, b)
 
 
 def _rows(input: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ def _rows(input: Tensor) -> Tensor:
     return input if len(shape) == 2 else input.reshape(shapes.Size(shape[:-1]).numel(), shape[-1])
 
 
-def _product_backward(
+def product_backward(
     grad: Tensor, needs: Needs, a: Any, b: Any, a_ndim: int, b_ndim: int
 ) -> tuple[Tensor | None, Tensor | None]:
     if b_ndim == 1:
@@ -145,14 +145,14 @@ _LABELS = {(1, 1): "Dot", (2, 1): "Mv", (2, 2): "Mm", (3, 3): "Bmm", (0, 0): "Un
 _RULES = dict(
     zip(
         _LABELS,
-        relabelled(_product_backward, *(f"{each}Backward0" for each in _LABELS.values())),
+        relabelled(product_backward, *(f"{each}Backward0" for each in _LABELS.values())),
         strict=True,
     )
 )
 
 
 def _multiply(name: str, a: Tensor, b: Tensor) -> Tensor:
-    result: Tensor = _plan(name, a._spec, b._spec)(a, b)
+    result: Tensor = plan_product(name, a._spec, b._spec)(a, b)
     if a._node is not None or b._node is not None:
         ranks = a._spec.ndim, b._spec.ndim
         saved = a if b.requires_grad else None, b if a.requires_grad else None
@@ -160,11 +160,10 @@ def _multiply(name: str, a: Tensor, b: Tensor) -> Tensor:
     return result
 
 
-def _with_ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> Tensor:
+def check_ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> None:
     if (a._spec.ndim, b._spec.ndim) != ranks or a._spec.shape[:-2] != b._spec.shape[:-2]:
         wanted = f"{ranks[0]}-D and {ranks[1]}-D tensors" + " with one batch size" * (ranks[0] == 3)
         raise RuntimeError(f"{name}: expected {wanted}, but got {a._spec} and {b._spec}")
-    return _multiply(name, a, b)
 
 
 @op(out=True)
@@ -191,25 +190,29 @@ def __rmatmul__(input: Tensor, other: Any) -> Any:
 @op(out=True)
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
-    return _with_ranks("mm", input, mat2, 2, 2)
+    check_ranks("mm", input, mat2, 2, 2)
+    return _multiply("mm", input, mat2)
 
 
 @op(out=True)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long stacks of matrices."""
-    return _with_ranks("bmm", input, mat2, 3, 3)
+    check_ranks("bmm", input, mat2, 3, 3)
+    return _multiply("bmm", input, mat2)
 
 
 @op(out=True)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
-    return _with_ranks("mv", input, vec, 2, 1)
+    check_ranks("mv", input, vec, 2, 1)
+    return _multiply("mv", input, vec)
 
 
 @op(out=True)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
-    return _with_ranks("dot", input, tensor, 1, 1)
+    check_ranks("dot", input, tensor, 1, 1)
+    return _multiply("dot", input, tensor)
 
 
 def _linear_backward(grad: Tensor, needs: Needs, input: Any, weight: Any) -> tuple[Any, Any, Any]:
@@ -237,11 +240,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         product = matmul(input, weight.t())
         return product if bias is None else product + bias
     if bias is None:
-        result: Tensor = _plan("linear", input._spec, weight._spec, None, False, True)(
+        result: Tensor = plan_product("linear", input._spec, weight._spec, None, False, True)(
             input, weight
         )
     else:
-        result = _plan("linear", input._spec, weight._spec, bias._spec, False, True)(
+        result = plan_product("linear", input._spec, weight._spec, bias._spec, False, True)(
             input, weight, bias
         )
     if mode.enabled:

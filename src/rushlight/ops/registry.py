@@ -118,6 +118,17 @@ def public(function: Function, name: str = "", out: bool = False) -> Function:
     return dressed(call, function, name)
 
 
+def public_in(module: str) -> Callable[..., Function]:
+    """`public`, with `out=`, for the functions of a subpackage."""
+
+    def publish(function: Function, name: str = "") -> Function:
+        form = public(function, name, out=True)
+        form.__module__ = module
+        return form
+
+    return publish
+
+
 def in_place_form(function: Function, name: str) -> Function:
     """Compute the result apart, then copy it in; so a failure leaves the tensor unchanged."""
     compute = public(function, name)

@@ -1,0 +1,161 @@
+"""Linear algebra on stacks of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from rushlight.core.shapes import Dims, wrap_dims
+from rushlight.core.tensor import Tensor
+from rushlight.ops import factoring, norms, products, solving, spectra
+from rushlight.ops.lapack import LinAlgError as LinAlgError
+from rushlight.ops.lapack import as_scale, check_matrices
+from rushlight.ops.registry import FUNCTIONS, public_in
+
+_published = public_in(__name__)
+
+cholesky = _published(factoring.cholesky)
+cholesky_ex = _published(factoring.cholesky_ex)
+det = _published(solving.det)
+eig = _published(spectra.eig)
+eigh = _published(spectra.eigh)
+eigvals = _published(spectra.eigvals)
+eigvalsh = _published(spectra.eigvalsh)
+inv = _published(solving.inverse, "inv")
+inv_ex = _published(factoring.inv_ex)
+lstsq = _published(spectra.lstsq)
+matmul = FUNCTIONS["matmul"]
+matrix_exp = _published(solving.matrix_exp)
+matrix_power = _published(solving.matrix_power)
+matrix_rank = _published(spectra.matrix_rank)
+pinv = _published(spectra.pinv)
+qr = _published(factoring.qr)
+slogdet = _published(solving.slogdet)
+solve = _published(solving.solve)
+solve_triangular = _published(solving.solve_triangular)
+svd = _published(spectra.svd)
+svdvals = _published(spectra.svdvals)
+
+
+@_published
+def vector_norm(
+    x: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    """The norm of order `ord` over the given dimensions, or over all."""
+    return norms.vector_norm(x, ord, dim, keepdim, dtype)
+
+
+@_published
+def matrix_norm(
+    input: Tensor,
+    ord: Any = "fro",
+    dim: Dims = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+) -> Tensor:
+    """The norm of the matrices in two dimensions: "fro", "nuc", or of order ±1, ±2 or ±inf."""
+    if input._spec.ndim < 2 or not input.dtype.differentiable:
+        raise RuntimeError(
+            f"linalg.matrix_norm: expected floating-point matrices, not {input._spec}"
+        )
+    dims = wrap_dims("linalg.matrix_norm", dim, input.ndim)
+    if len(dims) != 2 or ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise RuntimeError(
+            f"linalg.matrix_norm: there is no norm of order {ord!r} over dimensions {dim}"
+        )
+    if ord == "fro":
+        return norms.vector_norm(input, 2, dims, keepdim, dtype)
+    matrices = input.to(dtype=dtype).movedim(dims, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        values = spectra.svdvals(matrices)
+    else:
+        values = norms.vector_norm(matrices, 1, -2 if abs(ord) == 1 else -1)
+    if ord == "nuc" or (ord > 0 and not values.size(-1)):
+        result = values.sum(-1)
+    else:
+        result = values.amax(-1) if ord > 0 else values.amin(-1)
+    return as_scale(result).movedim((-2, -1), dims) if keepdim else result
+
+
+@_published
+def norm(
+    input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    """A vector norm over one dimension or a matrix norm over two; by default, the 2-norm of all."""
+    count = len(wrap_dims("linalg.norm", dim, input._spec.ndim))
+    if count not in (1, 2) and (ord is not None or dim is not None):
+        raise RuntimeError(f"linalg.norm: expected 1 or 2 dimensions, not {count} of {input._spec}")
+    if ord is not None and (count == 2 or isinstance(ord, str)):
+        return matrix_norm(input, ord, (-2, -1) if dim is None else dim, keepdim, dtype=dtype)
+    return norms.vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype)
+
+
+@_published
+def cond(input: Tensor, p: Any = None) -> Tensor:
+    """The condition number of each matrix in the norm `p`, by default the 2-norm."""
+    if p in (None, 2, -2):
+        values = spectra.svdvals(input)
+        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    check_matrices("linalg.cond", input, square=True)
+    inverse, status = factoring.inv_ex(input)
+    sizes = matrix_norm(input, p) * matrix_norm(inverse.masked_fill(as_scale(status > 0), 0), p)
+    return sizes.masked_fill(status > 0, math.inf)
+
+
+@_published
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product along a dimension of size 3."""
+    return products.cross(input, other, dim)
+
+
+@_published
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """Inner products along a dimension, with `x` conjugated."""
+    if not x._spec.dtype.differentiable or x._spec.dtype is not y._spec.dtype:
+        raise RuntimeError(f"linalg.vecdot: {x._spec} and {y._spec} need one floating-point dtype")
+    return (x.conj() * y).sum(dim)
+
+
+@_published
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of each matrix's diagonal."""
+    return A.diagonal(offset, dim1, dim2)
+
+
+@_published
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of several matrices, in the order that takes the fewest multiplications."""
+    specs = [each._spec for each in tensors]
+    if (
+        len(specs) < 2
+        or any(spec.ndim != 2 for spec in specs[1:-1])
+        or {specs[0].ndim, specs[-1].ndim} - {1, 2}
+    ):
+        raise RuntimeError(f"linalg.multi_dot: expected two or more matrices, but got {specs}")
+    sizes = [
+        math.prod(specs[0].shape[:-1]),
+        *(spec.shape[0] for spec in specs[1:]),
+        math.prod(specs[-1].shape[1:]),
+    ]
+
+    @cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        costs = (
+            (
+                cheapest(start, cut)[0]
+                + cheapest(cut, stop)[0]
+                + sizes[start] * sizes[cut] * sizes[stop],
+                cut,
+            )
+            for cut in range(start + 1, stop)
+        )
+        return min(costs, default=(0, 0))
+
+    def product(start: int, stop: int) -> Tensor:
+        cut = cheapest(start, stop)[1]
+        return product(start, cut) @ product(cut, stop) if cut else tensors[start]
+
+    return product(0, len(tensors))

@@ -1,0 +1,114 @@
+"""Statistics between every pair of rows."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from rushlight.core import dtypes
+from rushlight.core.shapes import broadcast
+from rushlight.core.tensor import Tensor
+from rushlight.ops.elementwise import to_float
+from rushlight.ops.joining import cat
+from rushlight.ops.norms import vector_norm
+from rushlight.ops.registry import function, op
+
+_FEW_ROWS = 25
+_DIFFERENCES_AT_ONCE = 1 << 17  # few enough to stay in the cache
+_USES_MATMUL = {
+    "use_mm_for_euclid_dist_if_necessary": None,
+    "use_mm_for_euclid_dist": True,
+    "donot_use_mm_for_euclid_dist": False,
+}
+
+
+def _checked_weights(name: str, weights: Tensor, observations: int, integral: bool) -> Tensor:
+    if weights._spec.ndim > 1 or weights._spec.numel != observations:
+        raise RuntimeError(f"cov: {name} needs {observations} elements, but is {weights._spec}")
+    if weights.dtype.kind not in ("iu" if integral else "f"):
+        raise RuntimeError(f"cov: {name} can't have dtype {weights.dtype}")
+    if (weights < 0).any():
+        raise RuntimeError(f"cov: {name} can't be negative")
+    return weights
+
+
+@op
+def cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """The covariance matrix of the rows, which are variables."""
+    if input._spec.ndim > 2 or input.dtype is dtypes.bool_:
+        raise RuntimeError(f"cov: expected a vector or a matrix of numbers, but got {input._spec}")
+    rows = (input if input.ndim == 2 else input.reshape(1, input.numel())).to(to_float(input.dtype))
+    count = rows.size(1)
+    weights = rows.new_ones(count, dtype=rows.dtype.to_real())
+    if fweights is not None:
+        weights = weights * _checked_weights("fweights", fweights, count, True)
+    if aweights is not None:
+        weights = weights * _checked_weights("aweights", aweights, count, False)
+    total = weights.sum()
+    if count and total == 0:
+        raise RuntimeError("cov: the weights sum to zero")
+    freedom = total - (
+        correction if aweights is None else correction * (weights * aweights).sum() / total
+    )
+    if freedom <= 0:
+        warnings.warn("cov: there are no degrees of freedom", stacklevel=3)
+        freedom = freedom.detach().zero_()
+    centred = rows - (rows * weights).sum(1, True) / total
+    return (centred @ (centred * weights).mH / freedom).squeeze()
+
+
+@op
+def corrcoef(input: Tensor) -> Tensor:
+    """The Pearson correlation matrix of the rows, which are variables."""
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = covariance.diagonal().real.sqrt()
+    scaled = covariance / deviation.unsqueeze(1) / deviation
+    if scaled.is_complex():
+        return scaled.real.clamp(-1, 1) + scaled.imag.clamp(-1, 1) * 1j
+    return scaled.clamp(-1, 1)
+
+
+def _euclidean_by_matmul(a: Tensor, b: Tensor) -> Tensor:
+    a_squares, b_squares = ((each * each).sum(-1, True) for each in (a, b))
+    left = cat([a * -2, a_squares, a_squares.new_ones(a_squares.shape)], -1)
+    right = cat([b, b_squares.new_ones(b_squares.shape), b_squares], -1)
+    return (left @ right.mT).relu_().sqrt()
+
+
+@function
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The `p`-norm distance between each row of `x1` and each row of `x2`."""
+    a, b = x1._spec, x2._spec
+    if compute_mode not in _USES_MATMUL:
+        raise ValueError(
+            f"cdist: compute_mode is one of {list(_USES_MATMUL)}, not {compute_mode!r}"
+        )
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
+        raise RuntimeError(f"cdist: {a} and {b} must be matrices with equally long rows")
+    if not a.dtype.is_floating_point or a.dtype is not b.dtype or p < 0:
+        raise RuntimeError(
+            f"cdist: needs one floating-point dtype and p >= 0, not {a}, {b} and {p}"
+        )
+    if not a.shape[-1]:
+        return x1 @ x2.mT
+    uses_matmul = _USES_MATMUL[compute_mode]
+    if p == 2 and (
+        max(a.shape[-2], b.shape[-2]) > _FEW_ROWS if uses_matmul is None else uses_matmul
+    ):
+        return _euclidean_by_matmul(x1, x2)
+    per_row = math.prod(broadcast("cdist", a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
+    pieces = x1.unsqueeze(-2).split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -3)
+    return cat([vector_norm(piece - x2.unsqueeze(-3), p, -1) for piece in pieces], -2)

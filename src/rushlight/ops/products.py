@@ -1,0 +1,183 @@
+"""Products built on matmul and on multiplication."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.recording import record
+from rushlight.core import shapes
+from rushlight.core.shapes import wrap_dim, wrap_dims
+from rushlight.core.tensor import Number, Tensor
+from rushlight.ops.joining import stack
+from rushlight.ops.matmul import check_ranks, dot, matmul, plan_product, product_backward
+from rushlight.ops.registry import function, op
+
+
+def _add_product_backward(grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any, ...]:
+    return grad, *product_backward(grad, needs[1:], *saved)
+
+
+_NAMES = ("addmm", "addmv", "baddbmm")
+_LABELS = (f"{name.title()}Backward0" for name in _NAMES)
+_RULES = dict(zip(_NAMES, relabelled(_add_product_backward, *_LABELS), strict=True))
+
+
+def _blend(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    if shapes.broadcast(name, input._spec.shape, product._spec.shape) != product._spec.shape:
+        raise RuntimeError(f"{name}: {input._spec} does not broadcast to {product._spec}")
+    if not product._spec.dtype.differentiable:
+        beta, alpha = (type(product.new_ones(()).item())(each.real) for each in (beta, alpha))
+    if beta == 0:  # the addend is ignored, even where it is NaN
+        input = input.masked_fill(input.new_ones((), dtype=bool), 0)
+    return (product if alpha == 1 else product * alpha) + (input if beta == 1 else input * beta)
+
+
+def _add_product(
+    name: str, input: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number
+) -> Tensor:
+    launch = plan_product(name, a._spec, b._spec, input._spec)
+    if beta != 1 or alpha != 1:
+        return _blend(name, input, matmul(a, b), beta, alpha)
+    result: Tensor = launch(a, b, input)
+    if input._node is not None or a._node is not None or b._node is not None:
+        saved = a if b.requires_grad else None, b if a.requires_grad else None
+        record(result, _RULES[name], (input, a, b), *saved, a._spec.ndim, b._spec.ndim)
+    return result
+
+
+@op(out=True, in_place=True)
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
+    check_ranks("addmm", mat1, mat2, 2, 2)
+    return _add_product("addmm", input, mat1, mat2, beta, alpha)
+
+
+@op(out=True, in_place=True)
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
+    check_ranks("addmv", mat, vec, 2, 1)
+    return _add_product("addmv", input, mat, vec, beta, alpha)
+
+
+@op(out=True, in_place=True)
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * (batch1 @ batch2)`, for two stacks of matrices."""
+    check_ranks("baddbmm", batch1, batch2, 3, 3)
+    return _add_product("baddbmm", input, batch1, batch2, beta, alpha)
+
+
+@op(out=True, in_place=True)
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input`, plus `alpha` times the sum of the products of two stacks of matrices."""
+    check_ranks("addbmm", batch1, batch2, 3, 3)
+    return addmm(
+        input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta=beta, alpha=alpha
+    )
+
+
+@op(out=True, aliases="ger")
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of every product of an element of one vector with one of another."""
+    check_ranks("outer", input, vec2, 1, 1)
+    return input.unsqueeze(1) * vec2
+
+
+@op(out=True, in_place=True)
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+    return _blend("addr", input, outer(vec1, vec2), beta, alpha)
+
+
+@op(out=True)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors, the first conjugated."""
+    return dot(input.conj(), other)
+
+
+def _contracted(dims: Any, ndim: int) -> Sequence[Any]:
+    dims = dims.tolist() if isinstance(dims, Tensor) else dims
+    if isinstance(dims, Sequence) and len(dims) == 1:
+        dims = dims[0]
+    if isinstance(dims, Sequence):
+        return dims
+    if not 0 <= dims <= ndim:
+        raise RuntimeError(f"tensordot: can't contract {dims} of {ndim} dimensions")
+    return range(-dims, 0), range(dims)
+
+
+@function(out=True)
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
+    of_a, of_b = _contracted(dims, min(a._spec.ndim, b._spec.ndim))
+    of_a, of_b = wrap_dims("tensordot", of_a, a.ndim), wrap_dims("tensordot", of_b, b.ndim)
+    sizes = [(a.size(i), b.size(j)) for i, j in zip(of_a, of_b, strict=False)]
+    if len(of_a) != len(of_b) or any(m != n and 1 not in (m, n) for m, n in sizes):
+        raise RuntimeError(
+            f"tensordot: can't contract {of_a} of {a._spec} with {of_b} of {b._spec}"
+        )
+    for i, j, (m, n) in zip(of_a, of_b, sizes, strict=True):
+        if m != n:
+            a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
+    rows = [dim for dim in range(a.ndim) if dim not in of_a]
+    columns = [dim for dim in range(b.ndim) if dim not in of_b]
+    height, depth = ([a.size(dim) for dim in each] for each in (rows, of_a))
+    width = [b.size(dim) for dim in columns]
+    left = a.permute([*rows, *of_a]).reshape(math.prod(height), math.prod(depth))
+    right = b.permute([*of_b, *columns]).reshape(math.prod(depth), math.prod(width))
+    return matmul(left, right).view(height + width)
+
+
+@op(out=True)
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Sum products over the last dimensions; with a 0-dim operand, the plain product."""
+    if not input._spec.ndim or not other._spec.ndim:
+        return input * other
+    if input.size(-1) != other.size(-1):
+        raise RuntimeError(f"inner: the last dimensions of {input._spec} and {other._spec} differ")
+    return tensordot(input, other, ([-1], [-1]))
+
+
+@op(out=True)
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
+    ndim = max(input._spec.ndim, other._spec.ndim)
+    coarse, fine = ((1,) * (ndim - each.ndim) + each._spec.shape for each in (input, other))
+    blocks = input.reshape([part for size in coarse for part in (size, 1)])
+    within = other.reshape([part for size in fine for part in (1, size)])
+    return (blocks * within).reshape([m * n for m, n in zip(coarse, fine, strict=True)])
+
+
+@op(out=True)
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross product along `dim`, by default the first dimension of size 3."""
+    shape = input._spec.shape
+    if dim is None and 3 not in shape:
+        raise RuntimeError(f"cross: {input._spec} has no dimension of size 3")
+    dim = shape.index(3) if dim is None else wrap_dim("cross", dim, len(shape))
+    if other._spec.ndim != len(shape) or {input.size(dim), other.size(dim)} != {3}:
+        raise RuntimeError(f"cross: {input._spec} and {other._spec} need size 3 in dimension {dim}")
+    if input.dtype is not other.dtype:
+        raise RuntimeError(f"cross: {input._spec} and {other._spec} must have the same dtype")
+    a, b = input.unbind(dim), other.unbind(dim)
+    return stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], dim)
+
+
+@op
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input._spec.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got {input._spec}")
+    return input.diagonal().sum()

@@ -1,0 +1,82 @@
+"""The kernel cache, and code generation for other processors."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import rushlight
+from rushlight.compiler import builder, jit
+from rushlight.compiler.target import Target
+from rushlight.compiler.types import F32, F64
+from rushlight.compiler.values import constant
+
+PROGRAM = "import rushlight; print((rushlight.ones(3) * 2).sum().item())"
+AARCH64 = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+
+
+def start(cache):
+    environment = os.environ | {"RUSHLIGHT_CACHE_DIR": str(cache)}
+    return subprocess.Popen(
+        [sys.executable, "-c", PROGRAM], env=environment, stdout=subprocess.PIPE
+    )
+
+
+def run(cache):
+    return start(cache).communicate()[0].strip()
+
+
+def entries(cache):
+    return {path.name: (path.stat().st_ino, path.read_bytes()) for path in cache.iterdir()}
+
+
+def test_processes_fill_one_cache_together_and_the_next_compiles_nothing(tmp_path):
+    assert [each.communicate()[0].strip() for each in [start(tmp_path) for _ in range(3)]] == [
+        b"6.0"
+    ] * 3
+    filled = entries(tmp_path)
+    assert filled and run(tmp_path) == b"6.0"
+    assert entries(tmp_path) == filled
+
+
+def test_damaged_entries_are_rebuilt(tmp_path):
+    run(tmp_path)
+    good = {name: code for name, (_, code) in entries(tmp_path).items()}
+    names = list(good)
+    damaged = [
+        b"",
+        good[names[1]][:-9],
+        good[names[0]],
+        good[names[3]][:200] + b"?" + good[names[3]][201:],
+    ]
+    for name, code in zip(names, damaged, strict=False):
+        (tmp_path / name).write_bytes(code)
+    assert run(tmp_path) == b"6.0"
+    assert {name: code for name, (_, code) in entries(tmp_path).items()} == good
+
+
+def test_an_unwritable_cache_only_costs_time(tmp_path):
+    (tmp_path / "file").touch()
+    assert run(tmp_path / "file" / "cache") == b"6.0"
+
+
+def test_every_kind_of_kernel_compiles_for_aarch64():
+    matrix = rushlight.from_numpy(np.ones((300, 300), np.float32))
+    for tensor in (matrix, matrix.half(), matrix.bfloat16(), matrix.long()):
+        tensor.exp(), tensor + tensor.t(), tensor.sum(0), tensor.argmax(1)
+    matrix @ matrix, matrix.t() @ matrix.t(), matrix @ matrix[0]
+    # Besides those, one of each kind that earlier tests in this process have used.
+    recipes = list(jit.loaded)
+    kinds = {recipe[:2]: recipe for recipe in recipes}
+    for recipe in {*kinds.values(), *recipes[-20:]}:
+        code = jit.machine_code(builder.trace(AARCH64, *recipe).text(), AARCH64)
+        assert code[:4] == b"\x7fELF" and code[18] == 183
+
+
+def test_the_language_refuses_what_would_be_silently_wrong():
+    with pytest.raises(TypeError, match="one type"):
+        builder.trace(AARCH64, lambda: constant(F32, 1) + constant(F64, 1))
+    with pytest.raises(TypeError, match="unknown while it is traced"):
+        builder.trace(AARCH64, lambda: bool(constant(F32, 1) > 0))
