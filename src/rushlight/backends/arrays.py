@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from rushlight.backends import device_of, routine
 from rushlight.core.devices import META
+from rushlight.core.dtypes import as_dtype
 from rushlight.core.plans import Launch, planner
-from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED
 from rushlight.core.tensor import Tensor
@@ -29,8 +29,16 @@ def viewer(spec: Spec) -> Launch:
 
 
 @planner
-def adopter(dtype: Any, shape: Shape, strides: Shape, access: int = BORROWED) -> Launch:
-    launch: Launch = routine("cpu", "arrays.adopter")(dtype, shape, strides, access)
+def adopter(access: int = BORROWED) -> Launch:
+    """A function from an array to a tensor over its memory, and from anything else to None."""
+    launch: Launch = routine("cpu", "arrays.adopter")(access)
+    return launch
+
+
+@planner
+def list_reader(dtype: Any) -> Launch:
+    """A fast function from nested lists to a CPU tensor, or to None for data that is unusual."""
+    launch: Launch = routine("cpu", "lists.reader")(None if dtype is None else as_dtype(dtype))
     return launch
 
 
@@ -44,8 +52,8 @@ def to_array(tensor: Tensor) -> Array:
 
 def from_array(array: Array, access: int = BORROWED) -> Tensor:
     """A tensor over the array's memory. Pass OWNED if nothing else will use that memory."""
-    tensor: Tensor = adopter(array.dtype, array.shape, array.strides, access)(array)
-    return tensor
+    tensor: Tensor | None = adopter(access)(array)
+    return from_array(np.asarray(array), access) if tensor is None else tensor
 
 
 @cache

@@ -83,7 +83,7 @@ def as_device(given: Any, default: device | None = None) -> device:
     """Read a `device=` argument, as the one object that tensors on that device share."""
     if given is None:
         return default or defaults.device
-    if given is CPU or given == "cpu":
+    if (given._type if type(given) is device else given) == "cpu":
         return CPU
     parsed = device(given)
     return _canonical.get(parsed.type) or _canonical.setdefault(parsed, parsed)

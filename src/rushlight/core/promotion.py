@@ -60,3 +60,9 @@ def common_dtype(operands: Iterable[Spec | type]) -> dtype:
             ranks[2].append(scalar_dtype(operand))
     found = [reduce(promote_types, rank) for rank in ranks if rank]
     return reduce(lambda weak, strong: _defer(strong, weak), reversed(found))
+
+
+def joint_dtype(found: Iterable[dtype]) -> dtype:
+    """The dtype of data with these among its elements, whatever their order."""
+    ordered = sorted(found, key=lambda each: (-each.category, each.name))
+    return reduce(promote_types, ordered) if ordered else dtypes.get_default_dtype()

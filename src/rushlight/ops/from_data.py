@@ -4,24 +4,58 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.backends.arrays import from_array
+from rushlight.backends.arrays import Array, from_array, list_reader
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, as_device, defaults
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.tensor import Tensor, alias
 from rushlight.lazy import np
-from rushlight.ops.copying import convert
+from rushlight.ops.copying import clone, convert
+from rushlight.ops.interop import from_dlpack, frombuffer
 from rushlight.ops.registry import function, method
-from rushlight.ops.sequences import read_sequence
+from rushlight.ops.sequences import as_list, is_sequence, read_sequence, unwrapped
+from rushlight.ops.storages import StorageBase
 
 
-def _shareable(array: Any) -> Any:
+def _shareable(array: Array) -> Array:
     """The array itself if a tensor can lie over its memory, otherwise a copy of which that holds."""
     dtypes.from_numpy(array.dtype)
-    whole = not any(stride % array.itemsize for stride in array.strides)
-    if array.dtype.isnative and array.flags.aligned and whole:
+    if array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides):
         return array
     return array.astype(array.dtype.newbyteorder("="))
+
+
+def _over_array(array: Array) -> Tensor:
+    try:
+        return from_array(array)
+    except ValueError:
+        return from_array(_shareable(array))
+
+
+def _copy_of(data: Any, dtype: dtypes.dtype | None) -> Tensor:
+    """For data that the native reader declined. The result is on the device of the data."""
+    data = unwrapped(data)
+    if isinstance(data, StorageBase):
+        data = data.elements()
+    elif isinstance(data, np.ndarray):
+        data = _over_array(data)
+    if isinstance(data, Tensor):
+        detached = data if data._node is None else data.detach()
+        return convert(detached, as_dtype(dtype, data._spec.dtype), copy=True)
+    if type(data) not in (list, tuple) and is_sequence(type(data)):
+        data = as_list(data)
+        result: Tensor | None = list_reader(dtype)(data)
+        if result is not None:
+            return result
+    return read_sequence(data, None if dtype is None else as_dtype(dtype))
+
+
+def _placed(input: Tensor, dtype: dtypes.dtype | None, device: Any) -> Tensor:
+    spec = input._spec
+    where = spec.device if device is None and defaults.device is CPU else as_device(device)
+    if where is spec.device and (dtype is None or dtype is spec.dtype):
+        return input
+    return convert(input, as_dtype(dtype, spec.dtype), where)
 
 
 @function(direct=True)
@@ -34,25 +68,70 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A new tensor with a copy of `data`: a number, array, tensor or nested sequence of them."""
-    if isinstance(data, Tensor):
-        result = as_tensor(alias(data), dtype, device).clone()
-    elif isinstance(data, np.ndarray):
-        result = as_tensor(data, dtype, device).clone()
-    else:
-        result = read_sequence(data, dtype and as_dtype(dtype))
-        result = convert(result, result.dtype, as_device(device))
-    return result.requires_grad_() if requires_grad else result
+    if pin_memory:
+        raise RuntimeError("tensor: pin_memory=True needs an accelerator, and none is in use")
+    result: Tensor | None = list_reader(dtype)(data)
+    if result is None:
+        result = _placed(_copy_of(data, dtype), None, device)
+    elif (defaults.device if device is None else as_device(device)) is not CPU:
+        result = _placed(result, None, device)
+    return result.requires_grad_(requires_grad) if requires_grad else result
 
 
 @function(direct=True)
 def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history wherever that is possible."""
+    if isinstance(data, Tensor):
+        return _placed(data, dtype, device)
     if isinstance(data, np.ndarray):
-        data = from_array(_shareable(data))
-    elif not isinstance(data, Tensor):
-        return tensor(data, dtype=dtype, device=device)
-    where = data.device if device is None and defaults.device is CPU else as_device(device)
-    return convert(data, as_dtype(dtype, data.dtype), where)
+        return _placed(_over_array(data), dtype, device)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def _shared_with(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
+    """A tensor over the object's own memory, if it has any to offer."""
+    if isinstance(obj, Tensor):
+        return obj
+    if isinstance(obj, np.ndarray):
+        return from_array(obj) if _shareable(obj) is obj else None
+    if isinstance(obj, StorageBase):
+        return obj.elements()
+    if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
+        return from_dlpack(obj)
+    try:
+        memoryview(obj)
+    except TypeError:
+        return None
+    return None if isinstance(obj, np.generic) else frombuffer(obj, dtype=as_dtype(dtype))
+
+
+@function(direct=True)
+def asarray(
+    obj: Any,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """As `as_tensor`, but it also takes buffers and DLPack, and `copy` demands or forbids a copy."""
+    shared = _shared_with(obj, dtype)
+    result = (
+        tensor(obj, dtype=dtype, device=device)
+        if shared is None
+        else _placed(shared, dtype, device)
+    )
+    if copy is False and result is not shared:
+        problem = RuntimeError if isinstance(obj, np.generic) else ValueError
+        raise problem(
+            f"asarray: copy=False, but this {type(obj).__name__} can't share its memory with a "
+            f"{result.dtype} tensor on {result.device}"
+        )
+    if copy and result is shared:
+        result = clone(result)
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.requires_grad_() if requires_grad else alias(result)
 
 
 @method

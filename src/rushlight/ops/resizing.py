@@ -21,7 +21,7 @@ from rushlight.ops.registry import method, op
 from rushlight.ops.windows import as_strided
 
 
-def _grow(tensor: Tensor, elements: int) -> None:
+def grow(tensor: Tensor, elements: int) -> None:
     """Move the storage to a larger block. Its other tensors follow, since they share the object."""
     storage, spec = tensor._storage, tensor._spec
     if storage.access != OWNED:
@@ -47,7 +47,7 @@ def resize_(input: Tensor, *size: Any, memory_format: memory_format = contiguous
     spec = input._spec.viewed(shape, dense_strides(shape, order_of(memory_format, len(shape))))
     needed = input._offset + spec.numel
     if spec.numel and needed * spec.dtype.itemsize > input._storage.nbytes:
-        _grow(input, needed)
+        grow(input, needed)
     if input._storage.access == OWNED:
         input._storage.note_write()
     rebind(input, spec, input._storage, input._offset)

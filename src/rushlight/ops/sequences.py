@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from operator import index
 from typing import Any
@@ -14,7 +12,7 @@ from rushlight.backends.arrays import Array, quietly, to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU
 from rushlight.core.plans import planner
-from rushlight.core.promotion import promote_types, scalar_dtype
+from rushlight.core.promotion import joint_dtype, scalar_dtype
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import MAX_DIMS, Spec
 from rushlight.core.tensor import Tensor, alias, number_kind
@@ -28,13 +26,34 @@ _WORTH_PROBING = 1 << 24
 def is_sequence(cls: type) -> bool:
     """Whether instances hold their items by position. Text is never numeric data."""
     ordered = hasattr(cls, "__len__") and hasattr(cls, "__getitem__")
-    return ordered and not issubclass(cls, (str, bytes, dict, np.generic))
+    return ordered and not issubclass(cls, (str, bytes, Mapping, np.generic))
+
+
+def unwrapped(data: Any) -> Any:
+    """Another library's array or table as NumPy's, since iterating it may give labels."""
+    cls = type(data)
+    foreign = hasattr(cls, "__array__") and is_sequence(cls) and not issubclass(cls, Tensor)
+    return np.asarray(data) if foreign else data
+
+
+def as_list(sequence: Any) -> list[Any]:
+    """The items of a sequence that is no list, which need not end its iteration by itself."""
+    length = len(sequence)
+    _probe(Spec(dtypes.int64, [length]))
+    return list(islice(sequence, length))
+
+
+def _probe(spec: Spec) -> None:
+    """Raises at once if memory can't hold the result, as ranges and repeated rows may ask."""
+    if spec.numel > _WORTH_PROBING:
+        backends.empty(spec)
 
 
 def _guess_shape(data: Any) -> Shape:
     """The shape that the first element at each level suggests."""
     shape: list[int] = []
     while is_sequence(type(data)) and len(shape) <= MAX_DIMS:
+        data = unwrapped(data)
         if isinstance(data, (Tensor, np.ndarray)):
             shape += () if isinstance(data, Tensor) and data.numel() == 1 else data.shape
             break
@@ -57,7 +76,7 @@ class _Gatherer:
         self.dtypes: set[dtypes.dtype] = set()
 
     def add(self, data: Any, dim: int) -> None:
-        wanted = self.shape[dim:]
+        data, wanted = unwrapped(data), self.shape[dim:]
         if isinstance(data, (Tensor, np.ndarray)):
             if tuple(data.shape) != wanted:
                 raise ValueError(
@@ -99,7 +118,7 @@ class _Gatherer:
         if data.dtype.kind == "U":
             raise ValueError("tensor: expected numbers, but found an array of strings")
         self.dtypes.add(dtypes.from_numpy(data.dtype))
-        return np.asarray(data)
+        return data
 
     def _as_number(self, item: Any, classes: set[type]) -> Any:
         cls = type(item)
@@ -123,23 +142,17 @@ class _Gatherer:
             kind = number_kind(cls)
             if kind is None:
                 raise RuntimeError(f"tensor: {cls.__name__} is not a number, so it has no dtype")
-            yield dtype_of_scalars(cls)
+            yield _dtype_of_scalars(cls)
 
     def common_dtype(self) -> dtypes.dtype:
-        return joint_dtype(list(self._dtypes()))
+        return joint_dtype(self._dtypes())
 
 
-def dtype_of_scalars(cls: type) -> dtypes.dtype:
+def _dtype_of_scalars(cls: type) -> dtypes.dtype:
     """The dtype of a class of Python or NumPy numbers."""
     if issubclass(cls, np.generic):
         return dtypes.from_numpy(np.dtype(cls))
     return scalar_dtype(number_kind(cls) or float)
-
-
-def joint_dtype(found: list[dtypes.dtype]) -> dtypes.dtype:
-    """The dtype of data with these among its elements, whatever their order."""
-    ordered = sorted(found, key=lambda each: (-each.category, each.name))
-    return reduce(promote_types, ordered) if found else dtypes.get_default_dtype()
 
 
 def _check_range(low: Any, high: Any, dtype: dtypes.dtype) -> None:
@@ -196,8 +209,7 @@ def _fill(flat: Array, pieces: list[Any], dtype: dtypes.dtype) -> None:
 def read_sequence(data: Any, dtype: dtypes.dtype | None) -> Tensor:
     """A CPU tensor of a number, or of nested sequences of numbers, arrays and tensors."""
     shape = _guess_shape(data)
-    if math.prod(shape) > _WORTH_PROBING:  # rows that repeat can stand for more than memory holds
-        backends.empty(Spec(dtype or dtypes.float32, shape))
+    _probe(Spec(dtype or dtypes.float32, shape))
     gathered = _Gatherer(shape)
     if shape:
         gathered.add(data, 0)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from rushlight.compiler.control import call, finish, when
-from rushlight.compiler.types import ADDRESS, I32, I64
+from rushlight.compiler.control import call, finish, loop, when
+from rushlight.compiler.memory import Pointer, stack
+from rushlight.compiler.types import ADDRESS, I32, I64, U8
 from rushlight.compiler.values import constant, select
+from rushlight.kernels.cpu.lookup import Layout, array_shape, recall, words_of
 from rushlight.kernels.cpu.objects import (
     COMMON_WORDS,
+    NONE,
     NULL,
     Builtin,
     Slots,
@@ -40,14 +43,36 @@ def array_of(slots: Slots) -> None:
     finish(array)
 
 
-def tensor_of(slots: Slots, data_at: int, flags_at: int) -> None:
-    """`(ndarray) -> Tensor`, for arrays of the table's dtype, shape and strides."""
+# The adopter's table, and each of its plans.
+NDARRAY, RECENT = range(COMMON_WORDS, COMMON_WORDS + 2)
+SPEC, OFFSET, NBYTES, WRITABLE, READ_ONLY, BYTES_BEFORE, KEY = range(COMMON_WORDS, COMMON_WORDS + 7)
+# A key: the class and byte order of the dtype, then the size and stride of each dimension.
+DTYPE, ORDER, NDIM, DIMS = range(4)
+_MAX_DIMS = 64
+
+
+def tensor_of(slots: Slots, layout: Layout) -> None:
+    """`(ndarray) -> Tensor | None`. Calls its table as `table(dtype, key)` for a plan."""
     builtin = Builtin(slots)
-    objects = builtin.objects + COMMON_WORDS
-    spec, offset, nbytes, writable, read_only = (objects[at] for at in range(5))
-    bytes_before = builtin.words[COMMON_WORDS + 5]  # where strides are negative
+    builtin.expect(builtin.count == 1)
     array = builtin.arguments[0]
-    address = builtin.read(array, data_at).to(I64) - bytes_before
-    access = select(field(array, flags_at).cast(I32).load() & WRITEABLE != 0, writable, read_only)
-    storage = builtin.new_storage(retain(array), address, nbytes, access)
-    finish(builtin.new_tensor(spec, storage, offset))
+    with when(builtin.read(array, slots.cls) != builtin.objects[NDARRAY]):
+        finish(retain(builtin.objects[NONE]))
+    key, dtype = stack(I64, DIMS + 2 * _MAX_DIMS), builtin.read(array, layout.array_dtype)
+    ndim, shape = array_shape(layout, array)
+    builtin.expect(ndim <= _MAX_DIMS)
+    key[DTYPE] = builtin.read(dtype, slots.cls)
+    key[ORDER], key[NDIM] = field(dtype, layout.byte_order).cast(U8).load(), ndim
+    for dim in loop(ndim):
+        key[2 * dim + DIMS] = shape[dim]
+        key[2 * dim + DIMS + 1] = Pointer(I64, builtin.read(array, layout.array_strides))[dim]
+    plan = recall(builtin, layout, RECENT, KEY, key, 2 * ndim + DIMS, [dtype])
+    words = words_of(plan)
+    objects = words.cast(ADDRESS)
+    address = builtin.read(array, layout.array_data).to(I64) - words[BYTES_BEFORE]
+    writable = field(array, layout.array_flags).cast(I32).load() & WRITEABLE != 0
+    access = select(writable, objects[WRITABLE], objects[READ_ONLY])
+    storage = builtin.new_storage(retain(array), address, objects[NBYTES], access, plan)
+    tensor = builtin.new_tensor(objects[SPEC], storage, objects[OFFSET], plan)
+    release(plan)
+    finish(tensor)
