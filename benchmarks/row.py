@@ -58,6 +58,14 @@ def _resident(field):
     return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
 
 
+def _settle(torch):
+    """Wait until the scheduler has spread the library's threads: sharing a core, OpenMP's take
+    milliseconds over any op, which would flatter rushlight."""
+    block, deadline = torch.ones(400_000), time.perf_counter() + 3
+    while timeit.timeit(block.sum, number=20) > 0.002 and time.perf_counter() < deadline:
+        pass
+
+
 def measure(row, torch, seconds):
     """The best time of a call, the peak extra memory of the first, and a digest of its result."""
     rng = np.random.default_rng(0)
@@ -81,6 +89,7 @@ def measure(row, torch, seconds):
     del result
     timer = timeit.Timer(row.statement, gc.enable, globals=names)
     number = max(int(0.004 / timer.timeit(1) + 0.5), 1)
+    _settle(torch)
     best, deadline = float("inf"), time.perf_counter() + seconds
     while time.perf_counter() < deadline:
         best = min(best, timer.timeit(number) / number)
