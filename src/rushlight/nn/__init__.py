@@ -1,0 +1,17 @@
+"""Layers, losses and the Module that holds them together."""
+
+from typing import TYPE_CHECKING
+
+from rushlight.exports import export_lazily
+from rushlight.nn import modules
+
+if TYPE_CHECKING:
+    from rushlight.nn import functional as functional
+    from rushlight.nn import init as init
+    from rushlight.nn import utils as utils
+    from rushlight.nn.modules import *  # noqa: F403
+    from rushlight.nn.parameter import *  # noqa: F403
+
+export_lazily(
+    globals(), {"modules": " ".join(vars(modules)["__all__"]), "parameter": "Buffer Parameter"}
+)

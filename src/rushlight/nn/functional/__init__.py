@@ -1,0 +1,5 @@
+"""The functions behind the layers, a file a family."""
+
+from rushlight.nn.functional.activations import *  # noqa: F403
+from rushlight.nn.functional.distances import *  # noqa: F403
+from rushlight.nn.functional.products import *  # noqa: F403

@@ -1,0 +1,149 @@
+"""Limits on the size of gradients."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable
+from functools import reduce
+from types import GeneratorType
+
+import rushlight
+from rushlight import backends
+from rushlight.autograd.grad_mode import no_grad
+from rushlight.backends import Call
+from rushlight.compiler.types import F64
+from rushlight.compiler.values import Value
+from rushlight.core import dtypes
+from rushlight.core.devices import META, strided
+from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import promote_types
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.kernels.reductions import SUM
+from rushlight.ops.reducing import plan_reduction
+
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
+
+Tensors = Tensor | Iterable[Tensor]
+
+
+def _square(x: Value) -> Value:
+    wide = x.to(F64)
+    return wide * wide
+
+
+def _scaled(x: Value, factor: Value) -> Value:
+    return x * factor
+
+
+_SUM_OF_SQUARES = SUM._replace(term=_square)
+
+
+@planner
+def _euclidean_norm(*specs: Spec) -> Launch | None:
+    """From a list of tensors to their joint norm, as a number and as a tensor; if they are real."""
+    for spec in specs:
+        if not spec.dtype.is_floating_point or spec.layout is not strided or spec.device is META:
+            return None
+    wide = dtypes.float64
+    sums = [
+        plan_reduction(
+            "norm", _SUM_OF_SQUARES, [spec], tuple(range(spec.ndim)), False, spec.dtype, [wide]
+        )
+        for spec in specs
+    ]
+    backends.device_of("get_total_norm", specs)
+    read = backends.plan("map.item", Call("item", [float], [specs[0].fresh(wide, ())]))
+    result = specs[0].fresh(reduce(promote_types, [spec.dtype for spec in specs]), ())
+    wrap = backends.plan("map.copy", Call("norm", [result], [float]))
+
+    def launch(tensors: list[Tensor]) -> tuple[float, Tensor]:
+        total = 0.0
+        for sum_of_squares, tensor in zip(sums, tensors):  # noqa: B905 - the keyword is slow
+            total += read(sum_of_squares(tensor))
+        return math.sqrt(total), wrap(math.sqrt(total))
+
+    return launch
+
+
+def _total_norm(tensors: list[Tensor], order: float, must_be_finite: bool) -> tuple[float, Tensor]:
+    if not tensors:
+        return 0.0, rushlight.zeros(())
+    launch = _euclidean_norm(*[each._spec for each in tensors]) if order == 2 else None
+    if launch is not None:
+        value, norm = launch(tensors)
+    else:
+        norm = rushlight.stack([each.detach().norm(order) for each in tensors]).norm(order)
+        value = 0.0 if norm.is_meta else norm.item()
+    if must_be_finite and not math.isfinite(value):
+        raise RuntimeError(
+            f"the gradients' total norm of order {order} is non-finite ({value}), so they can't "
+            "be clipped; pass error_if_nonfinite=False to scale them regardless"
+        )
+    return value, norm
+
+
+@planner
+def _scaler(spec: Spec) -> Launch:
+    if spec.layout is not strided:
+        return no_grad()(lambda target, source, factor: target.mul_(factor))
+    call = Call("clip_grad_norm_", [spec], [spec, float], in_place=True)
+    return backends.plan("map.elementwise", call, _scaled, [dtypes.widened(spec.dtype)] * 2)
+
+
+def _shrink(grads: list[Tensor], max_norm: float, norm: float) -> None:
+    factor = float(max_norm) / (norm + 1e-6)
+    if not factor >= 1:  # a NaN spreads to the gradients
+        for grad in grads:
+            _scaler(grad._spec)(grad, grad, factor)
+
+
+def _listed(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _grads(parameters: list[Tensor]) -> list[Tensor]:
+    return [each._grad for each in parameters if each._grad is not None]
+
+
+def get_total_norm(
+    tensors: Tensors,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of the tensors' norms."""
+    return _total_norm(_listed(tensors), float(norm_type), error_if_nonfinite)[1]
+
+
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Scale the gradients down by `max_norm / total_norm`, if that is less than one."""
+    _shrink(_grads(_listed(parameters)), max_norm, float(total_norm))
+
+
+def clip_grad_norm_(
+    parameters: Tensors,
+    max_norm: float,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale the gradients down to a joint norm of at most `max_norm`; returns the norm they had."""
+    listed = _listed(parameters)
+    if not listed and isinstance(parameters, GeneratorType):
+        warnings.warn("clip_grad_norm_: the generator of parameters is used up", stacklevel=2)
+    grads = _grads(listed)
+    value, norm = _total_norm(grads, float(norm_type), error_if_nonfinite)
+    _shrink(grads, max_norm, value)
+    return norm
+
+
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    """Clamp each element of the gradients to ±`clip_value`."""
+    limit = float(clip_value)
+    with no_grad():
+        for grad in _grads(_listed(parameters)):
+            grad.clamp_(-limit, limit)

@@ -1,0 +1,20 @@
+"""Optimizers. Each loads when it is first named."""
+
+from typing import TYPE_CHECKING
+
+from rushlight.exports import export_lazily
+
+if TYPE_CHECKING:
+    from rushlight.optim.adadelta import Adadelta as Adadelta
+    from rushlight.optim.adagrad import Adagrad as Adagrad
+    from rushlight.optim.adam import Adam as Adam
+    from rushlight.optim.adamax import Adamax as Adamax
+    from rushlight.optim.adamw import AdamW as AdamW
+    from rushlight.optim.nadam import NAdam as NAdam
+    from rushlight.optim.optimizer import Optimizer as Optimizer
+    from rushlight.optim.radam import RAdam as RAdam
+    from rushlight.optim.rmsprop import RMSprop as RMSprop
+    from rushlight.optim.sgd import SGD as SGD
+
+_CLASSES = "Adadelta Adagrad Adam Adamax AdamW NAdam Optimizer RAdam RMSprop SGD"
+export_lazily(globals(), {name.lower(): name for name in _CLASSES.split()})

@@ -1,0 +1,216 @@
+"""Optimizers whose update of a parameter and its state is one formula, and so one launch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import rushlight
+from rushlight import backends
+from rushlight.autograd.grad_mode import enable_grad
+from rushlight.backends import Call
+from rushlight.compiler.types import F64
+from rushlight.compiler.values import Value, fma, select
+from rushlight.core import dtypes
+from rushlight.core.devices import strided
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.ops.registry import check_result
+from rushlight.optim.optimizer import Group, Optimizer, ParamsT
+
+# From (param, grad, *state, *numbers) to the new (param, *state).
+Formula = Callable[..., tuple[Value, ...]]
+State = dict[str, Any]
+
+_SMALLEST_NORMAL_FLOAT32 = 2.0**-126
+_NOT_NEGATIVE = ("lr", "lr_decay", "eps", "weight_decay", "momentum", "momentum_decay", "alpha")
+
+
+def blend(average: Value, sample: Value, weight: Value) -> Value:
+    """A running average moved towards a sample."""
+    return flushed(fma(sample - average, weight, average))
+
+
+def flushed(value: Value) -> Value:
+    """Zero in place of a subnormal number.
+
+    Where gradients stay zero, an average decays to a subnormal and sticks there; many processors
+    then take a hundred times as long over it.
+    """
+    smallest = sys.float_info.min if value.type is F64 else _SMALLEST_NORMAL_FLOAT32
+    return select(abs(value) < smallest, 0, value)
+
+
+@cache
+def _complete(formula: Formula, count: int, maximize: bool, decays: bool) -> Formula:
+    """The formula after the options that all share, with the operands in a launch's order."""
+
+    def update(*operands: Value) -> tuple[Value, ...]:
+        (param, *state), (grad, decay, shrink, *numbers) = operands[:count], operands[count:]
+        grad = -grad if maximize else grad
+        if decays:
+            param, grad = param * shrink, select(decay == 0, grad, fma(param, decay, grad))
+        return formula(param, grad, *state, *numbers)
+
+    return update
+
+
+@planner
+def _plan(name: str, update: Formula, numbers: int, grad: Spec, *written: Spec) -> Launch:
+    """A launch of (*written, *written, grad, *numbers), where the parameter is written first."""
+    param, count = written[0], 2 * len(written) + 1
+    for other in (grad, *written):
+        if other.shape != param.shape:
+            raise RuntimeError(
+                f"{name}: a {param} parameter can't be updated with a {other} tensor"
+            )
+    if not param.dtype.differentiable:
+        raise RuntimeError(f"{name}: can't update a parameter of dtype {param.dtype}")
+    for each in written:
+        check_result(name, each, each)
+    if param.dtype.is_complex:
+
+        def by_components(*arguments: Any) -> Any:
+            tensors = [rushlight.view_as_real(each.detach()) for each in arguments[:count]]
+            specs = [each._spec for each in tensors]
+            launch = _plan(name, update, numbers, specs[-1], *specs[: len(written)])
+            return launch(*tensors, *arguments[count:])
+
+        return by_components
+    call = Call(name, written, [*written, grad, *[float] * numbers], in_place=True)
+    computed = [dtypes.widened(param.dtype)] * len(call.operands)
+    # The numbers count towards the estimate of a launch's time, though they cost nothing.
+    cost = 1.5 * count / (count + numbers)
+    return backends.plan("map.elementwise", call, update, computed, cost)
+
+
+def _next(count: Value) -> Value:
+    return count + 1
+
+
+@planner
+def _counter(spec: Spec) -> tuple[Launch, Launch]:
+    """The launches that advance and read a count of steps."""
+    call = Call("step", [spec], [spec], in_place=True)
+    advance = backends.plan("map.elementwise", call, _next, [spec.dtype])
+    number = float if spec.dtype.is_floating_point else int
+    return advance, backends.plan("map.item", Call("step", [number], [spec]))
+
+
+def scalar(value: float) -> Tensor:
+    """A number in the form in which state holds it."""
+    is_double = dtypes.get_default_dtype() is dtypes.float64
+    return backends.empty(Spec(dtypes.float64 if is_double else dtypes.float32, ())).fill_(value)
+
+
+def _check_options(name: str, options: Group) -> None:
+    if options.get("differentiable"):
+        raise NotImplementedError(f"{name}: differentiable=True is not supported")
+    if options.get("fused") and options.get("foreach"):
+        raise RuntimeError(f"{name}: fused and foreach can't both be True")
+    if isinstance(options["lr"], Tensor) and options["lr"].numel() != 1:
+        raise ValueError(f"{name}: a tensor lr must have one element")
+    for option in (*_NOT_NEGATIVE, "initial_accumulator_value", "rho"):
+        if not options.get(option, 0) >= 0:
+            raise ValueError(f"{name}: {option} can't be negative, but is {options[option]}")
+    betas = options.get("betas", (0, 0))
+    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
+
+
+class FusedOptimizer(Optimizer):
+    """A subclass gives `_formula` and `_numbers`; `maximize` and weight decay are applied here.
+
+    `foreach`, `fused` and `capturable` choose among PyTorch's implementations; here there is one.
+    """
+
+    _counts_steps = True
+    _takes_sparse_grads = False
+
+    def __init__(self, params: ParamsT, defaults: Group) -> None:
+        _check_options(type(self).__name__, defaults)
+        super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older checkpoints lack some options, and count steps in Python numbers."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for option, default in self.defaults.items():
+                group.setdefault(option, default)
+            for param in group["params"]:
+                own = self.state.get(param, {})
+                for key in own.keys() & {"step", "mu_product"}:
+                    own[key] = own[key] if isinstance(own[key], Tensor) else scalar(own[key])
+
+    def _formula(self, group: Group) -> tuple[Formula, Sequence[str]]:
+        """The update, and the keys of the state tensors that it takes and returns."""
+        raise NotImplementedError
+
+    def _numbers(self, group: Group, step: float) -> tuple[float, ...]:
+        """The formula's last arguments; the first step is number 1."""
+        raise NotImplementedError
+
+    def _start(self, param: Tensor, state: State, keys: Sequence[str]) -> None:
+        """Add what is missing from a parameter's state."""
+        if self._counts_steps and "step" not in state:
+            state["step"] = scalar(0)
+        for key in keys:
+            if state.get(key) is None:
+                state[key] = rushlight.zeros_like(param)
+
+    def _dense(self, grad: Tensor) -> Tensor:
+        if not self._takes_sparse_grads:
+            raise RuntimeError(f"{type(self).__name__} does not support sparse gradients")
+        return grad.to_dense()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters once. `closure` recomputes the gradients and returns the loss."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        for group in self.param_groups:
+            self._step_group(group)
+        return loss
+
+    def _step_group(self, group: Group) -> None:
+        self._update(group, group["params"], *self._formula(group))
+
+    def _update(
+        self, group: Group, params: Sequence[Tensor], formula: Formula, keys: Sequence[str]
+    ) -> None:
+        name, counts = type(self).__name__, self._counts_steps
+        if group["differentiable"]:
+            _check_options(name, group)
+        decay = group["weight_decay"]
+        update = _complete(formula, len(keys) + 1, group["maximize"], bool(decay != 0))
+        is_decoupled = group.get("decoupled_weight_decay")
+        shared = (0.0, 1 - group["lr"] * decay) if is_decoupled else (decay, 1.0)
+        numbered, step = None, 1.0  # the parameters of a group are nearly always at one step
+        for param in params:
+            grad = param._grad
+            if grad is None:
+                continue
+            if grad._spec.layout is not strided:
+                grad = self._dense(grad)
+            written, specs = [param], [grad._spec, param._spec]
+            if keys:
+                state = self.state[param]
+                for key in keys:
+                    if state.get(key) is None:
+                        self._start(param, state, keys)
+                    tensor = state[key]
+                    written.append(tensor)
+                    specs.append(tensor._spec)
+            if counts:
+                count = state["step"]
+                advance, read = _counter(count._spec)
+                step = read(count) + 1
+            if step != numbered:
+                numbered, numbers = step, (*shared, *self._numbers(group, step))
+            _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
+            if counts:
+                advance(count, count)
