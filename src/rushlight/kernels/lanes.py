@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Mapping, Sequence
 
-from rushlight.compiler.builder import current
+from rushlight.compiler.builder import current, target
 from rushlight.compiler.control import when
 from rushlight.compiler.memory import Variable
 from rushlight.compiler.types import BOOL, F32, SIGNED
@@ -49,3 +50,55 @@ def bits_of(x: Value) -> Value:
 
 def fraction_bits(x: Value) -> int:
     return 23 if x.type is F32 else 52
+
+
+def bias(x: Value) -> int:
+    return 127 if x.type is F32 else 1023
+
+
+def fitted(x: Value, by_bits: Mapping[int, Sequence[float]]) -> Value:
+    """One of the polynomials in `coefficients`."""
+    return polynomial(x, by_bits[x.type.bits])
+
+
+def rounder(x: Value) -> float:
+    """Adding this rounds a small float to a whole number, which the sum's low bits then hold."""
+    return 1.5 * (1 << fraction_bits(x))
+
+
+def exact_sum(big: Operand, small: Value) -> tuple[Value, Value]:
+    """The rounded sum and its error. `big` is zero or the larger in magnitude."""
+    total = big + small
+    return total, (big - total) + small
+
+
+def exact_product(a: Value, b: Operand) -> tuple[Value, Value]:
+    """The rounded product and its error."""
+    product = a * b
+    return product, fused(a, b, -product)
+
+
+def pieces(x: Value, digits: str, count: int = 2) -> list[float]:
+    """Floats of `x`'s precision, each far smaller than the last, that add up to a decimal."""
+    whole, fraction = digits.split(".")
+    top, bottom, found = int(whole + fraction), 10 ** len(fraction), []
+    for _ in range(count):
+        found.append(array("f" if x.type is F32 else "d", [top / bottom])[0])
+        numerator, denominator = found[-1].as_integer_ratio()
+        top, bottom = top * denominator - numerator * bottom, bottom * denominator
+    return found
+
+
+def scaled(x: Value, exponent: Value) -> Value:
+    """`x * 2 ** exponent`, for a whole exponent of up to twice the normal range."""
+    if target().has_masks and x.lanes * x.type.bytes == 64:
+        name = f"@llvm.x86.avx512.mask.scalef.{'ps' if x.type is F32 else 'pd'}.512"
+        return x.derive(f"call {x.ir} {name}({x}, {exponent}, {x}, i{x.lanes} -1, i32 4)")
+    half = fma(exponent, 0.5, rounder(x)) - rounder(x)
+    return x * power_of_two(half) * power_of_two(exponent - half)
+
+
+def power_of_two(exponent: Value) -> Value:
+    """For a whole exponent within the normal range."""
+    biased = bits_of(exponent + (rounder(exponent) + bias(exponent)))
+    return (biased << fraction_bits(exponent)).bits_as(exponent.type)

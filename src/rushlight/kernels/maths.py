@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
-from rushlight.compiler.control import libm
 from rushlight.compiler.values import Operand, Value, fma, intrinsic, select, unify
 from rushlight.kernels import integers
 from rushlight.lazy import np
@@ -34,6 +34,15 @@ def shared(
         return (arrays or getattr(np, name))(*operands)
 
     return function
+
+
+def _definition(module: str, name: str) -> Any:
+    return getattr(import_module(f"rushlight.kernels.{module}"), name)
+
+
+def _deferred(module: str, name: str, arrays: Any = None) -> Callable[..., Value]:
+    """A shared function whose module loads when it is first traced."""
+    return shared(lambda *operands: _definition(module, name)(*operands), name, arrays)
 
 
 @shared
@@ -69,55 +78,6 @@ def minimum(a: Operand, b: Operand) -> Value:
     """The smaller operand, or NaN if either is."""
     x, y = unify(a, b)
     return select((x < y) | (x != x), x, y)
-
-
-@shared
-def exp(x: Value) -> Value:
-    return libm("exp", x)
-
-
-@shared
-def log(x: Value) -> Value:
-    return libm("log", x)
-
-
-@shared
-def tanh(x: Value) -> Value:
-    return libm("tanh", x)
-
-
-@shared
-def erf(x: Value) -> Value:
-    return libm("erf", x)
-
-
-@shared
-def log1p(x: Value) -> Value:
-    return libm("log1p", x)
-
-
-@shared
-def expm1(x: Value) -> Value:
-    return libm("expm1", x)
-
-
-@shared
-def sin(x: Value) -> Value:
-    return libm("sin", x)
-
-
-@shared
-def cos(x: Value) -> Value:
-    return libm("cos", x)
-
-
-@shared
-def pow(x: Value, y: Value) -> Value:
-    return libm("pow", x, y)
-
-
-def sigmoid(x: Value) -> Value:
-    return 1 / (1 + exp(-x))
 
 
 @shared
@@ -174,14 +134,18 @@ def round(x: Value) -> Value:
     return intrinsic("rint", x) if x.type.kind == "f" else x
 
 
-sgn = shared(sign, "sgn", lambda x: np.where(x == 0, 0, x / abs(x)))
-floor_divide = shared(integers.floored_quotient, "floor_divide")
-multiply_add = shared(fma, "multiply_add", lambda a, b, c: a * b + c)
-
-
 @shared
 def imag(x: Value) -> Value:
     return x.like(0)
+
+
+@shared
+def angle(x: Value) -> Value:
+    return select(x != x, x, select(x < 0, math.pi, x.like(0)))
+
+
+def polygamma(n: int, x: Any) -> Any:
+    return _definition("special", "polygamma")(n, x) if isinstance(x, Value) else x.polygamma(n)
 
 
 def from_parts(real: Any, imaginary: Any) -> Any:
@@ -189,3 +153,37 @@ def from_parts(real: Any, imaginary: Any) -> Any:
     result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
     result.real, result.imag = real, imaginary
     return result
+
+
+sgn = shared(sign, "sgn", lambda x: np.where(x == 0, 0, x / abs(x)))
+floor_divide = shared(integers.floored_quotient, "floor_divide")
+multiply_add = shared(fma, "multiply_add", lambda a, b, c: a * b + c)
+
+exp = _deferred("exponentials", "exp")
+exp2 = _deferred("exponentials", "exp2")
+expm1 = _deferred("exponentials", "expm1")
+log = _deferred("exponentials", "log")
+log2 = _deferred("exponentials", "log2")
+log10 = _deferred("exponentials", "log10")
+log1p = _deferred("exponentials", "log1p")
+pow = _deferred("exponentials", "pow")
+sigmoid = _deferred("exponentials", "sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+sinh = _deferred("exponentials", "sinh")
+cosh = _deferred("exponentials", "cosh")
+tanh = _deferred("exponentials", "tanh")
+asinh = _deferred("exponentials", "asinh")
+acosh = _deferred("exponentials", "acosh")
+atanh = _deferred("exponentials", "atanh")
+sin = _deferred("trigonometry", "sin")
+cos = _deferred("trigonometry", "cos")
+tan = _deferred("trigonometry", "tan")
+asin = _deferred("trigonometry", "asin")
+acos = _deferred("trigonometry", "acos")
+atan = _deferred("trigonometry", "atan")
+atan2 = _deferred("trigonometry", "atan2")
+hypot = _deferred("trigonometry", "hypot")
+erf = _deferred("special", "erf")
+erfc = _deferred("special", "erfc")
+erfinv = _deferred("special", "erfinv")
+lgamma = _deferred("special", "lgamma")
+digamma = _deferred("special", "digamma")

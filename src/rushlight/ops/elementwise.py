@@ -62,6 +62,14 @@ class OperandError(TypeError):
     """An operand is neither a tensor nor a number."""
 
 
+def same_dtypes(name: str, computed: dtype, x: Any, other: Any, *rest: Any) -> None:
+    """The guard of an op whose first two operands must be tensors of one dtype."""
+    if not (isinstance(x, Spec) and isinstance(other, Spec)):
+        raise OperandError(f"{name}: expected two tensors")
+    if x.dtype is not other.dtype:
+        raise RuntimeError(f"{name}: expected one dtype, but got {x.dtype} and {other.dtype}")
+
+
 def _parameters(formula: Formula) -> tuple[str, ...]:
     return formula.__code__.co_varnames[: formula.__code__.co_argcount]
 

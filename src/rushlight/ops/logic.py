@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
-from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels import integers, maths
 from rushlight.kernels.lanes import bits_of
-from rushlight.ops.elementwise import INTEGRAL, REALS, TO_BOOL, OperandError, Promotion, to_float
+from rushlight.ops.elementwise import (
+    INTEGRAL,
+    REALS,
+    TO_BOOL,
+    Promotion,
+    same_dtypes,
+    to_float,
+)
 from rushlight.ops.pointwise import Choice, choice, elementwise, operator, operators, pointwise
 
 _TRUTH = Promotion(lambda _: dtypes.bool_, lambda _: dtypes.bool_)
@@ -54,14 +59,7 @@ def ge(x: Value, other: Value) -> Value:
     return x >= other
 
 
-def _same_dtype(name: str, computed: dtypes.dtype, x: Any, other: Any, *tolerances: Any) -> None:
-    if not (isinstance(x, Spec) and isinstance(other, Spec)):
-        raise OperandError(f"{name}: expected two tensors")
-    if x.dtype is not other.dtype:
-        raise RuntimeError(f"{name}: expected one dtype, but got {x.dtype} and {other.dtype}")
-
-
-@elementwise(promote=_FLOAT_TO_BOOL, weak=("rtol", "atol", "equal_nan"), guard=_same_dtype)
+@elementwise(promote=_FLOAT_TO_BOOL, weak=("rtol", "atol", "equal_nan"), guard=same_dtypes)
 def _isclose(x: Value, other: Value, rtol: Value, atol: Value, equal_nan: Value) -> Value:
     gap = abs(x - other)
     near = maths.isfinite(gap) & (gap <= abs(atol) + abs(rtol * other))

@@ -229,7 +229,7 @@ def pointwise(
 ) -> Callable[[Formula], Callable[..., Tensor]]:
     """Publish a formula as function, method, in-place and `out=` forms.
 
-    Its parameters and their defaults are the op's, the first being known to users as `input`.
+    Its parameters and their defaults are the op's, a first `x` being known to users as `input`.
     """
 
     def declare(formula: Formula) -> Function:
@@ -244,7 +244,7 @@ def pointwise(
 
 
 def _bound(op: Elementwise, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    names = ("input", *op.parameters[1:])
+    names = ("input", *op.parameters[1:]) if op.parameters[0] == "x" else op.parameters
     defaults = dict(zip(reversed(names), reversed(op.formula.__defaults__ or ()), strict=False))
     given, rest = defaults | kwargs, names[len(args) :]
     if len(args) > len(names) or not kwargs.keys() <= set(rest) <= given.keys():

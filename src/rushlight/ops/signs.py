@@ -7,7 +7,6 @@ from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core.dtypes import dtype
-from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.lanes import bits_of, with_sign
@@ -20,7 +19,7 @@ from rushlight.ops.elementwise import (
     REALS,
     TO_FLOAT,
     TO_REAL,
-    OperandError,
+    same_dtypes,
 )
 from rushlight.ops.pointwise import Choice, choice, elementwise, operator, pointwise
 from rushlight.ops.registry import op
@@ -73,14 +72,7 @@ def copysign(x: Value, other: Value) -> Value:
     return with_sign(x, other)
 
 
-def _same_dtypes(name: str, computed: dtype, x: Any, other: Any) -> None:
-    if not (isinstance(x, Spec) and isinstance(other, Spec)):
-        raise OperandError(f"{name}: expected two tensors")
-    if x.dtype is not other.dtype:
-        raise RuntimeError(f"{name}: expected one dtype, but got {x.dtype} and {other.dtype}")
-
-
-@pointwise(accepts=REALS, guard=_same_dtypes)
+@pointwise(accepts=REALS, guard=same_dtypes)
 def heaviside(x: Value, values: Value) -> Value:
     """0 below zero, 1 above it, and `values` at zero."""
     return where(x == 0, values, (x > 0).to(x.type))

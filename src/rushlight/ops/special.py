@@ -1,0 +1,72 @@
+"""The error and gamma functions."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from operator import index
+
+from rushlight.compiler.values import Value
+from rushlight.core.tensor import Tensor
+from rushlight.kernels import maths
+from rushlight.ops.elementwise import Elementwise
+from rushlight.ops.exponentials import REAL_FUNCTION
+from rushlight.ops.pointwise import pointwise
+from rushlight.ops.registry import function, method
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_SLOW = REAL_FUNCTION | {"cost": 10}
+
+
+@pointwise(gradient=lambda grad, x: _ERF_SLOPE * maths.exp(-x * x) * grad, **REAL_FUNCTION)
+def erf(x: Value) -> Value:
+    """The error function of each element."""
+    return maths.erf(x)
+
+
+@pointwise(gradient=lambda grad, x: -_ERF_SLOPE * maths.exp(-x * x) * grad, **REAL_FUNCTION)
+def erfc(x: Value) -> Value:
+    """`1 - erf(input)`, accurate where that is small."""
+    return maths.erfc(x)
+
+
+@pointwise(gradient=lambda grad, out: maths.exp(out * out) * grad / _ERF_SLOPE, **REAL_FUNCTION)
+def erfinv(x: Value) -> Value:
+    """The inverse error function of each element."""
+    return maths.erfinv(x)
+
+
+@pointwise(gradient=lambda grad, x: grad * maths.digamma(x), **_SLOW)
+def lgamma(x: Value) -> Value:
+    """The logarithm of the gamma function's magnitude, for each element."""
+    return maths.lgamma(x)
+
+
+@pointwise(gradient=lambda grad, x: grad * maths.polygamma(1, x), **_SLOW)
+def digamma(x: Value) -> Value:
+    """The derivative of `lgamma` at each element."""
+    return maths.digamma(x)
+
+
+@cache
+def _derivative(n: int) -> Elementwise:
+    if n < 0:
+        raise RuntimeError(f"polygamma: the order can't be negative, but is {n}")
+    return Elementwise(
+        lambda x: maths.polygamma(n, x) if n else maths.digamma(x),
+        name="polygamma",
+        gradient=lambda grad, x: grad * maths.polygamma(n + 1, x),
+        **_SLOW,
+    )
+
+
+@method(name="polygamma", in_place=True)
+def _polygamma_method(input: Tensor, n: int) -> Tensor:
+    """The `n`-th derivative of `digamma` at each element."""
+    return _derivative(index(n))(input)
+
+
+@function(out=True)
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The `n`-th derivative of `digamma` at each element."""
+    return _polygamma_method(input, n)

@@ -1,0 +1,95 @@
+"""Special functions, under the names that `torch.special` gives them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import rushlight
+from rushlight.compiler.values import Value
+from rushlight.kernels import maths, special
+from rushlight.kernels.maths import where
+from rushlight.ops.exponentials import REAL_FUNCTION, times_logarithm
+from rushlight.ops.pointwise import pointwise
+
+digamma = psi = rushlight.digamma
+erf = rushlight.erf
+erfc = rushlight.erfc
+erfinv = rushlight.erfinv
+exp2 = rushlight.exp2
+expit = rushlight.sigmoid
+expm1 = rushlight.expm1
+gammaln = rushlight.lgamma
+log1p = rushlight.log1p
+log_softmax = rushlight.log_softmax
+logit = rushlight.logit
+logsumexp = rushlight.logsumexp
+polygamma = rushlight.polygamma
+round = rushlight.round
+sinc = rushlight.sinc
+softmax = rushlight.softmax
+xlogy = rushlight.xlogy
+
+_OWN: dict[str, Any] = REAL_FUNCTION | {"in_place": False, "namespace": {}}
+_ROOT_HALF, _ROOT_TAU = math.sqrt(0.5), math.sqrt(math.tau)
+
+
+@pointwise(
+    label="SpecialXlog1PyBackward0",
+    gradient=(
+        lambda grad, x, other: where(
+            (x == 0) & (other <= -1), 0, times_logarithm(grad, maths.log1p(other), other)
+        ),
+        lambda grad, x, other: grad * x / (other + 1),
+    ),
+    **_OWN,
+)
+def xlog1py(x: Value, other: Value) -> Value:
+    """`input * log1p(other)`, or 0 where `input` is 0."""
+    return times_logarithm(x, maths.log1p(other), other)
+
+
+@pointwise(
+    label="SpecialEntrBackward0", gradient=lambda grad, x: grad * -(1 + maths.log(x)), **_OWN
+)
+def entr(x: Value) -> Value:
+    """`-input * log(input)`; 0 at zero, and -inf below it."""
+    return where(x < 0, -math.inf, times_logarithm(-x, maths.log(x), x))
+
+
+@pointwise(gradient=lambda grad, x: grad * maths.exp(-0.5 * x * x) / _ROOT_TAU, **_OWN)
+def ndtr(x: Value) -> Value:
+    """The probability that a standard normal variable is below each element."""
+    return 0.5 * maths.erfc(x * -_ROOT_HALF)
+
+
+@pointwise(
+    label="SpecialErfcxBackward0",
+    gradient=lambda grad, x, out: grad * (2 * x * out - 2 / math.sqrt(math.pi)),
+    **_OWN,
+)
+def erfcx(x: Value) -> Value:
+    """`exp(input ** 2) * erfc(input)`, without underflow."""
+    return special.erfcx(x)
+
+
+@pointwise(
+    label="SpecialLogNdtrBackward0",
+    gradient=lambda grad, x, out: grad * maths.exp(-(out + 0.5 * x * x)) / _ROOT_TAU,
+    **_OWN,
+)
+def log_ndtr(x: Value) -> Value:
+    """The logarithm of `ndtr`, without underflow."""
+    t = x * _ROOT_HALF
+    below = maths.log(0.5 * special.erfcx(abs(t))) - t * t
+    return where(x < -1, below, maths.log1p(-0.5 * maths.erfc(t)))
+
+
+@pointwise(
+    label="SpecialNdtriBackward0",
+    gradient=lambda grad, out: grad * _ROOT_TAU * maths.exp(0.5 * out * out),
+    **_OWN,
+)
+def ndtri(x: Value) -> Value:
+    """The inverse of `ndtr`."""
+    return special.ndtri(x)
