@@ -9,6 +9,7 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd import recording
 from rushlight.autograd.nodes import Needs, Node, Rule, relabelled
+from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, wrap_dim
 from rushlight.core.spec import Spec
@@ -17,7 +18,7 @@ from rushlight.ops.copying import clone, copy_, filler
 from rushlight.ops.registry import op
 
 _view = recording.view
-_BASIC = frozenset({int, slice, type(None), type(...)})
+BASIC = frozenset({int, slice, type(None), type(...)})
 _DROP, _INSERT, _KEEP = "drop", "insert", "keep"  # any other edit is a slice's length and step
 _LONGEST_STEP = 1 << 31
 
@@ -145,7 +146,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
 @op(out=True)
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A contiguous copy of what `narrow` shows."""
-    return clone(narrow(input, dim, start, length).contiguous())
+    return clone(narrow(input, dim, start, length), memory_format=contiguous_format)
 
 
 def _locate(spec: Spec, key: tuple[Any, ...]) -> tuple[tuple[Spec, Rule], int] | None:
@@ -156,17 +157,15 @@ def _locate(spec: Spec, key: tuple[Any, ...]) -> tuple[tuple[Spec, Rule], int] |
         if entry is None:
             edits.append(_INSERT)
         elif entry is ...:
-            if not _BASIC.issuperset(map(type, key)):
+            if not BASIC.issuperset(map(type, key)):
                 return None
-            if key.count(...) > 1:
-                raise IndexError("an index may hold only a single ellipsis")
-            skipped = spec.ndim + 1 + key.count(None) - len(key)
+            skipped = spec.ndim + key.count(...) + key.count(None) - len(key)
             if skipped < 0:
                 raise too_many_indices(spec)
             edits += [_KEEP] * skipped
             dim += skipped
         elif type(entry) is int:
-            if dim == spec.ndim:
+            if dim >= spec.ndim:
                 raise too_many_indices(spec)
             size = shape[dim]
             if not -size <= entry < size:
@@ -175,7 +174,7 @@ def _locate(spec: Spec, key: tuple[Any, ...]) -> tuple[tuple[Spec, Rule], int] |
             edits.append(_DROP)
             dim += 1
         elif type(entry) is slice:
-            if dim == spec.ndim:
+            if dim >= spec.ndim:
                 raise too_many_indices(spec)
             start, stop, step = entry.indices(shape[dim])
             length = stop - start if step == 1 and start <= stop else len(range(start, stop, step))

@@ -1,0 +1,142 @@
+"""Plans reads and writes through index tensors."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from rushlight.backends import Call
+from rushlight.backends.cpu import threads
+from rushlight.backends.cpu.launch import bind
+from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
+from rushlight.compiler.types import UNSIGNED
+from rushlight.compiler.values import Value, shuffle
+from rushlight.core.plans import Launch
+from rushlight.kernels.cpu import index as kernels
+from rushlight.kernels.cpu.index import Combine, Layout
+from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED
+
+Refused = Callable[..., NoReturn]
+Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that an index chooses in
+
+_TILE_ELEMENTS = 4096
+_NARROWEST_SHARE = 32  # columns; threads that split fewer would fight over cache lines
+_BYTES_PER_OWNER = 64  # shorter rows don't repay every owner reading every index
+_NANOSECONDS_PER_LOOKUP, _NANOSECONDS_PER_BYTE = 0.8, 0.03
+
+
+def _complex_product(a: Value, b: Value) -> Value:
+    """Of vectors in which real and imaginary parts alternate."""
+    lanes = range(a.lanes)
+    straight = shuffle(a, [lane & ~1 for lane in lanes]) * b
+    crossed = shuffle(a, [lane | 1 for lane in lanes]) * shuffle(b, [lane ^ 1 for lane in lanes])
+    picks = [lane + a.lanes * (lane & 1) for lane in lanes]
+    return shuffle(straight - crossed, picks, straight + crossed)
+
+
+def _step(columns: Dim, parts: int) -> str:
+    values, table, *indices = columns.strides
+    if any(indices) or table != parts:
+        return STRIDED
+    return CONTIGUOUS if values == parts else CONSTANT if (values, parts) == (0, 1) else STRIDED
+
+
+def _plan(
+    call: Call,
+    dims: list[Dim],
+    bounds: Bounds,
+    wraps: bool,
+    refused: Refused,
+    combine: Combine | None = None,
+) -> Launch:
+    """`dims` has the strides of the values, of the table, then of each index."""
+    dtype, writes = call.results[0].dtype, call.in_place
+    element = dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)]
+    parts, operands = dtype.itemsize // element.bytes, len(bounds) + 2
+    loops = merged(Dim(size, (a * parts, b * parts, *rest)) for size, (a, b, *rest) in dims)
+    columns, rows = innermost(loops, operands), innermost(loops, operands)
+    step = _step(columns, parts)
+    layout = Layout(
+        element, parts, tuple(each.dtype.element for each in call.operands[1:]), wraps, step
+    )
+
+    def is_ordered(dim: Dim) -> bool:  # two turns may write one place, so one thread takes them all
+        return writes and not dim.strides[1]
+
+    repeated = [dim for dim in loops if is_ordered(dim)]
+    free = [dim.padded(after=3) for dim in loops if not is_ordered(dim)]
+    width = max(columns.size if is_ordered(columns) else min(columns.size, _TILE_ELEMENTS), 1)
+    height = max(rows.size if is_ordered(rows) else _TILE_ELEMENTS // width, 1)
+    independent = math.prod(dim.size for dim in free) * -(-rows.size // height)
+    owners, team = 1, threads.count()
+    if writes and independent < team and not is_ordered(columns):
+        if step == STRIDED:
+            width = min(width, -(-columns.size // (team * _NARROWEST_SHARE)) * _NARROWEST_SHARE)
+        elif most := min(team, width * dtype.itemsize // _BYTES_PER_OWNER):
+            owners = 1 << most.bit_length() - 1
+    elements = math.prod(dim.size for dim in dims)
+    lookups = elements * len(bounds) / (1 if step == STRIDED else width / 4)
+    nanoseconds = lookups * _NANOSECONDS_PER_LOOKUP
+    nanoseconds += elements * dtype.itemsize * _NANOSECONDS_PER_BYTE
+    if elements <= _TILE_ELEMENTS:
+        owners = 1
+    tiles = [Dim(owners, (0,) * (operands + 2) + (1,)), *free]
+    tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)]
+    sizes = [
+        columns.size,
+        rows.size,
+        width,
+        height,
+        math.prod(dim.size for dim in repeated),
+        owners,
+    ]
+    sizes += [*columns.strides, *rows.strides]
+    sizes += [word for size, stride in bounds for word in (size, stride * parts)]
+    return bind(
+        call,
+        (kernels.scatter, layout, combine) if writes else (kernels.gather, layout),
+        [*sizes, *grid(tiles), *grid(repeated)],
+        items=math.prod(dim.size for dim in tiles) if elements else 0,
+        nanoseconds=nanoseconds,
+        refused=refused,
+    )
+
+
+def gather(call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Refused) -> Launch:
+    """The result is the values; the operands are the table and the indices."""
+    return _plan(call, by_stride(dims), bounds, wraps, refused)
+
+
+def scatter(
+    call: Call,
+    dims: list[Dim],
+    bounds: Bounds,
+    wraps: bool,
+    refused: Refused,
+    combine: Combine | None,
+) -> Launch:
+    """The result is the table; the operands are the values and the indices.
+
+    Each place receives its values in row-major order: as `combine(old, new)`, or else replaced.
+    """
+    if combine is operator.mul and call.results[0].dtype.is_complex:
+        combine = _complex_product
+    return _plan(call, dims, bounds, wraps, refused, combine)
+
+
+def check(call: Call, low: int, high: int, refused: Refused) -> Launch:
+    """Calls `refused` unless every element of the one operand lies in [low, high)."""
+    (indices,) = call.operands
+    loops = merged(by_stride(dim for dim in dims_of(indices.shape, [indices]) if dim.strides[0]))
+    columns = innermost(loops, 1)
+    tiles = [*(dim.padded(after=1) for dim in loops), columns.blocks(_TILE_ELEMENTS, 1)]
+    return bind(
+        call,
+        (kernels.check, indices.dtype.element, columns.strides[0] not in (0, 1)),
+        [low, high - low, columns.size, _TILE_ELEMENTS, columns.strides[0], *grid(tiles)],
+        items=math.prod(dim.size for dim in tiles) if indices.numel else 0,
+        nanoseconds=indices.numel * 0.1,
+        refused=refused,
+    )

@@ -1,0 +1,312 @@
+"""Writing through an index tensor. Duplicates are applied in order, whatever the thread count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import add, mul
+from typing import Any
+
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, Rule, relabelled, saved_result
+from rushlight.autograd.recording import check_write, record_write
+from rushlight.core import dtypes
+from rushlight.core.plans import planner
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Number, Tensor, alias
+from rushlight.kernels.maths import maximum, minimum
+from rushlight.ops.copying import clone, copy_
+from rushlight.ops.gathering import by_element, by_position, by_slice
+from rushlight.ops.registry import check_result, dressed, method, op
+from rushlight.ops.selection import (
+    Selection,
+    add_rule,
+    cleared,
+    packed_copy,
+    read,
+    replace_rule,
+    scalar_for,
+    sums,
+    write,
+)
+from rushlight.ops.views import reshape
+
+_COMBINES = {"sum": add, "mean": add, "prod": mul, "amax": maximum, "amin": minimum}
+_OLDER_NAMES = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
+
+_scatter_backward = replace_rule("ScatterBackward0")
+_scatter_value_backward = replace_rule("ScatterBackward1")
+_scatter_add_backward = add_rule("ScatterAddBackward0")
+_index_add_backward = add_rule("IndexAddBackward0")
+_index_copy_backward = replace_rule("IndexCopyBackward0")
+_index_fill_backward = replace_rule("IndexFillBackward0")
+_index_fill_tensor_backward = replace_rule("IndexFillBackward1")
+_put_backward, _put_sum_backward = replace_rule("PutBackward0"), add_rule("PutBackward0")
+
+
+def with_copying_form(
+    copy: Callable[[Tensor], Tensor], out: bool = False
+) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """Publish an in-place method, and the op without the underscore that applies it to a copy."""
+
+    def publish(in_place: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def copying(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            return in_place(copy(input), *args, **kwargs)
+
+        op(out=out)(dressed(copying, in_place, in_place.__name__.removesuffix("_")))
+        return method(in_place)
+
+    return publish
+
+
+@planner
+def _elements(name: str, table: Spec, dim: int, index: Spec, src: Spec | None = None) -> Selection:
+    check_result(name, table, table)
+    selection = by_element(name, table, dim, index)
+    if src and index.numel:
+        sizes = index.shape or (1,), src.shape or (1,)
+        if len(sizes[0]) != len(sizes[1]) or any(a > b for a, b in zip(*sizes, strict=True)):
+            raise RuntimeError(f"{name}: the index, {index}, does not fit inside src, {src}")
+    return selection
+
+
+def _fitted(src: Tensor, index: Tensor) -> Tensor:
+    """The corner of `src` that the index covers."""
+    shape = index._spec.shape
+    if src._spec.shape == shape:
+        return src
+    if src._spec.ndim == len(shape):
+        return src[tuple(map(slice, shape))]
+    return reshape(reshape(src, src._spec.numel)[: index._spec.numel], shape)
+
+
+@with_copying_form(packed_copy, out=True)
+def scatter_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Number | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """Write `src`, or a number, where `gather` would read. `reduce` is "add" or "multiply"."""
+    if (src is None) == (value is None):
+        raise TypeError("scatter: expected either src or value")
+    given: Any = value if src is None else src
+    if isinstance(given, Tensor):
+        selection = _elements("scatter", input._spec, dim, index._spec, given._spec)
+        values, rule = _fitted(given, index), _scatter_backward
+    else:
+        selection = _elements("scatter", input._spec, dim, index._spec)
+        values, rule = scalar_for(input, given), _scatter_value_backward
+    if reduce is None:
+        return write(input, values, selection, None, rule, index)
+    if reduce not in ("add", "multiply"):
+        raise RuntimeError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}')
+    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward)
+
+
+@with_copying_form(packed_copy, out=True)
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Add `src` where `gather` would read."""
+    selection = _elements("scatter_add", input._spec, dim, index._spec, src._spec)
+    return write(input, _fitted(src, index), selection, add, _scatter_add_backward, index)
+
+
+@with_copying_form(packed_copy, out=True)
+def scatter_reduce_(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """Merge `src` where `gather` would read, by "sum", "prod", "mean", "amax" or "amin"."""
+    selection = _elements("scatter_reduce", input._spec, dim, index._spec, src._spec)
+    values = _fitted(src, index)
+    return _reduce(input, values, selection, index, reduce, include_self, _scatter_reduce_backward)
+
+
+def _reduce(
+    table: Tensor,
+    values: Tensor,
+    selection: Selection,
+    index: Tensor,
+    reduce: str,
+    include_self: bool,
+    rule: Rule,
+) -> Tensor:
+    name, dtype, reduce = selection.name, table._spec.dtype, _OLDER_NAMES.get(reduce, reduce)
+    if reduce not in _COMBINES:
+        raise RuntimeError(f"{name}: reduce must be one of {', '.join(_COMBINES)}, not {reduce!r}")
+    compares = reduce in ("amax", "amin")
+    if (compares and dtype.is_complex) or (reduce == "mean" and dtype is dtypes.bool_):
+        raise NotImplementedError(f"{name}: {reduce} is not implemented for {dtype}")
+    if values._spec.dtype is not dtype:
+        raise RuntimeError(f"{name}: the values, {values._spec}, need the destination's {dtype}")
+    before = clone(table) if check_write(name, table, values) else None
+    values, index = (clone(x) if x._storage is table._storage else x for x in (values, index))
+    if not include_self:
+        start = values if compares else scalar_for(table, reduce == "prod")
+        write(table, start, selection, None, None, index)
+    write(table, values, selection, _COMBINES[reduce], None, index, guarded=include_self)
+    if reduce == "mean":
+        counts = _counts(table, selection, index, include_self)
+        (alias(table).div_ if dtype.differentiable else alias(table).floor_divide_)(counts)
+    if before is not None:
+        used = (None,) * 3 if reduce in ("sum", "mean") else (before, values, saved_result(table))
+        record_write(table, rule, (table, values), selection, index, reduce, include_self, *used)
+    return table
+
+
+def _counts(like: Tensor, selection: Selection, index: Tensor, include_self: bool) -> Tensor:
+    """How many values a mean takes at each place."""
+    counts = sums(scalar_for(like, True).long(), selection, index)
+    return counts.add_(1) if include_self else counts.clamp_(min=1)
+
+
+def _product_gradients(
+    grad: Tensor, selection: Selection, index: Tensor, start: Tensor, values: Tensor, result: Tensor
+) -> tuple[Tensor, Tensor]:
+    def product(first: Tensor, factors: Tensor) -> Tensor:
+        rule = _scatter_reduce_backward
+        return _reduce(packed_copy(first), factors, selection, index, "prod", True, rule)
+
+    is_zero = values == 0
+    zeros = read(sums(is_zero.long(), selection, index), selection, index)
+    if mode.enabled and bool((zeros > 1).any()):
+        raise RuntimeError(
+            f"{selection.name}: the gradient of a product with several zeros can't be differentiated"
+        )
+    nonzero = values.masked_fill(is_zero, 1)
+    without_the_zero = read(product(start, nonzero), selection, index)
+    others = without_the_zero.where(
+        is_zero & (zeros == 1), read(result, selection, index) / nonzero
+    )
+    factors = product(scalar_for(grad, True).expand(selection.table), values)
+    return grad * factors.conj(), read(grad, selection, index) * others.conj()
+
+
+def _reduce_backward(
+    grad: Tensor,
+    needs: Needs,
+    selection: Selection,
+    index: Tensor,
+    reduce: str,
+    include_self: bool,
+    before: Tensor,
+    values: Tensor,
+    result: Tensor,
+) -> tuple[Tensor, Tensor]:
+    if reduce == "prod":
+        if not include_self:
+            one = scalar_for(before, True)
+            before = write(clone(before), one, selection, None, _scatter_value_backward, index)
+        own, sent = _product_gradients(grad, selection, index, before, values, result)
+    elif reduce in ("amax", "amin"):  # ties share the gradient
+        kept, chosen = before == result, values == read(alias(result), selection, index)
+        share = grad / (sums(chosen.long(), selection, index) + kept)
+        own, sent = share * kept, read(share, selection, index) * chosen
+    else:
+        own = grad if reduce == "sum" else grad / _counts(grad, selection, index, include_self)
+        sent = read(own, selection, index)
+    return own if include_self else cleared(own, selection, index), sent
+
+
+_scatter_reduce_backward, _index_reduce_backward = relabelled(
+    _reduce_backward, "ScatterReduceBackward0", "IndexReduceBackward0"
+)
+
+
+@planner
+def _slices(name: str, table: Spec, dim: int, index: Spec, source: Spec) -> Selection:
+    check_result(name, table, table)
+    selection = by_slice(name, table, dim, index)
+    if name == "index_add" and table.ndim > 1:
+        selection.error = RuntimeError  # as PyTorch has it
+    if (source.shape or (1,)) != (selection.shape or (1,)):
+        sizes, (dim,) = source.shape or (1,), selection.dims
+        miscounted = name == "index_copy" and dim < len(sizes) and sizes[dim] != index.numel
+        raise (IndexError if miscounted else RuntimeError)(
+            f"{name}: {index.numel} indices into dimension {dim} of {table} take a source of shape "
+            f"{list(selection.shape)}, not {source}"
+        )
+    return selection
+
+
+def _sliced(source: Tensor, selection: Selection) -> Tensor:
+    return source if selection.shape else reshape(source, ())
+
+
+@with_copying_form(packed_copy, out=True)
+def index_add_(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
+    selection = _slices("index_add", input._spec, dim, index._spec, source._spec)
+    if alpha != 1:
+        source = source * scalar_for(source, alpha)
+    return write(input, _sliced(source, selection), selection, add, _index_add_backward, index)
+
+
+@with_copying_form(packed_copy, out=True)
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Copy each slice of `source` across `dim` over the slice that `index` names."""
+    selection = _slices("index_copy", input._spec, dim, index._spec, source._spec)
+    return write(input, _sliced(source, selection), selection, None, _index_copy_backward, index)
+
+
+@with_copying_form(packed_copy, out=True)
+def index_reduce_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
+    selection = _slices("index_reduce", input._spec, dim, index._spec, source._spec)
+    values = _sliced(source, selection)
+    return _reduce(input, values, selection, index, reduce, include_self, _index_reduce_backward)
+
+
+@planner
+def _filled_slices(table: Spec, dim: int, index: Spec) -> Selection:
+    if index.ndim > 1:
+        raise RuntimeError(f"index_fill: the index must have at most one dimension, but is {index}")
+    if index.dtype is not dtypes.int64:
+        raise IndexError(f"index_fill: expected an index of dtype int64, but got {index}")
+    return by_slice("index_fill", table, dim, index, wraps=True)
+
+
+@with_copying_form(clone)
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+    """Fill the slices across `dim` that `index` names."""
+    selection = _filled_slices(input._spec, dim, index._spec)
+    if not isinstance(value, Tensor):
+        return write(input, scalar_for(input, value), selection, None, _index_fill_backward, index)
+    if value._spec.ndim:
+        raise RuntimeError(f"index_fill: the value must be 0-dim, but is {value._spec}")
+    if value._node is not None and mode.enabled:  # a slice that is named twice counts once
+        index = (index % (selection.sizes()[0] or 1)).unique() if _fits(index, selection) else index
+        selection = _filled_slices(input._spec, dim, index._spec)
+    value = value.to(input._spec.dtype)
+    return write(input, value, selection, None, _index_fill_tensor_backward, index)
+
+
+def _fits(index: Tensor, selection: Selection) -> bool:
+    (size,) = selection.sizes()
+    return bool(((index >= -size) & (index < size)).all())
+
+
+@with_copying_form(clone)
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Write, or add, `source` at the given positions in the flattened input."""
+    spec = input._spec
+    check_result("put", spec, spec)
+    selection = by_position("put", spec.numel, index._spec)
+    if source._spec.numel != index._spec.numel:
+        raise IndexError(f"put: the index, {index._spec}, and {source._spec} differ in size")
+    if not spec.contiguous:
+        return copy_(input, put_(packed_copy(input), index, source, accumulate))
+    how = (add, _put_sum_backward) if accumulate else (None, _put_backward)
+    write(reshape(input, spec.numel), reshape(source, selection.shape), selection, *how, index)
+    return input

@@ -1,0 +1,213 @@
+"""What every op that takes index tensors is made of: a Selection, and its read and its write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import add
+from typing import Any, NoReturn
+
+from rushlight import backends
+from rushlight.autograd.nodes import Needs, Rule, relabelled
+from rushlight.autograd.recording import check_write, record, record_write
+from rushlight.backends import Call
+from rushlight.backends.arrays import to_array
+from rushlight.backends.loops import Dim
+from rushlight.core import dtypes
+from rushlight.core.devices import META, contiguous_format
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Number, Tensor
+from rushlight.ops.copying import clone, filler
+from rushlight.ops.slicing import out_of_range, zeros_for
+
+Combine = Callable[[Any, Any], Any] | None  # of the old and the new value; None replaces
+INDEX_DTYPES = (dtypes.int64, dtypes.int32)
+
+
+class Selection:
+    """How index tensors pick an element of a table for each position in `shape`.
+
+    axes: for each dimension of `shape`, the table's dimension that it walks along, if any.
+    dims: for each index tensor, the table's dimension in which it chooses.
+    after: how many dimensions of `shape` follow those to which the index tensors broadcast.
+    wraps: whether negative indices count from the end.
+    error: what an index out of range raises.
+    """
+
+    __slots__ = ("after", "axes", "dims", "error", "name", "shape", "table", "wraps")
+
+    def __init__(
+        self,
+        name: str,
+        table: Shape,
+        shape: Sequence[int],
+        axes: Sequence[int | None],
+        dims: Sequence[int],
+        after: int = 0,
+        wraps: bool = False,
+        error: type[Exception] = IndexError,
+    ) -> None:
+        self.name, self.table, self.shape = name, table, tuple(shape)
+        self.axes, self.dims, self.after = axes, dims, after
+        self.wraps, self.error = wraps, error
+
+    def table_strides(self, table: Spec) -> Shape:
+        return tuple(0 if axis is None else table.strides[axis] for axis in self.axes)
+
+    def index_strides(self, index: Spec) -> Shape:
+        return index.strides_for(self.shape[: len(self.shape) - self.after]) + (0,) * self.after
+
+    def sizes(self) -> list[int]:
+        """Of the dimensions in which the indices choose. A 0-dim table counts as one element."""
+        return [(self.table or (1,))[dim] for dim in self.dims]
+
+    def plan(self, routine: str, call: Call, values: Spec, table: Spec, *options: Any) -> Launch:
+        indices = call.operands[1:]
+        strides = values.strides_for(self.shape), self.table_strides(table)
+        walks = zip(*strides, *map(self.index_strides, indices), strict=True)
+        dims = [Dim(*pair) for pair in zip(self.shape, walks, strict=True)]
+        steps = [(table.strides or (0,))[dim] for dim in self.dims]
+        bounds = [*zip(self.sizes(), steps, strict=True)]
+
+        def refused(*arguments: Tensor) -> NoReturn:
+            self.refuse(arguments[-len(indices) :])
+
+        return backends.plan(routine, call, dims, bounds, self.wraps, refused, *options)
+
+    def refuse(self, indices: Sequence[Tensor], first: int = 0) -> NoReturn:
+        for index, dim, size in zip(indices, self.dims[first:], self.sizes()[first:], strict=False):
+            array = to_array(index)
+            wrong = array[(array < (-size if self.wraps else 0)) | (array >= size)]
+            if wrong.size:
+                raise self.error(out_of_range(self.name, int(wrong[0]), dim, size))
+        raise self.error(f"{self.name}: an index is out of bounds")
+
+
+def check_index(name: str, index: Spec, allowed: Sequence[dtypes.dtype] = INDEX_DTYPES) -> None:
+    if index.dtype not in allowed:
+        listed = " or ".join(dtype.name for dtype in allowed)
+        raise RuntimeError(f"{name}: expected an index of dtype {listed}, but got {index}")
+
+
+def reading(selection: Selection, result: Spec, table: Spec, *indices: Spec) -> Launch:
+    call = Call(selection.name, [result], [table, *indices])
+    return selection.plan("index.gather", call, result, table)
+
+
+@planner
+def reader(selection: Selection, table: Spec, *indices: Spec) -> Launch:
+    return reading(selection, table.fresh(shape=selection.shape), table, *indices)
+
+
+@planner
+def _writer(
+    selection: Selection, combine: Combine, guarded: bool, table: Spec, values: Spec, *indices: Spec
+) -> Launch:
+    name = selection.name
+    if values.dtype is not table.dtype:
+        raise RuntimeError(f"{name}: the values, {values}, need the destination's dtype: {table}")
+    call = Call(name, [table], [values, *indices], in_place=True)
+    launch = selection.plan("index.scatter", call, values, table, combine)
+    if not guarded or table.device is META or 0 in selection.shape:
+        return launch
+
+    def guard(at: int, size: int) -> Launch:
+        bounds = -size if selection.wraps else 0, size
+        call = Call(name, [], [indices[at]])
+        return backends.plan("index.check", call, *bounds, lambda bad: selection.refuse([bad], at))
+
+    guards = [guard(*pair) for pair in enumerate(selection.sizes())]
+    if len(guards) == 1:
+        (only,) = guards
+        return lambda table, values, index: only(index) or launch(table, values, index)
+
+    def run(table: Tensor, values: Tensor, *indices: Tensor) -> Any:
+        for check, index in zip(guards, indices, strict=True):
+            check(index)
+        return launch(table, values, *indices)
+
+    return run
+
+
+@planner
+def _scalar_plan(like: Spec, cls: type) -> Launch:
+    return filler(like.fresh(shape=()), cls, False)
+
+
+def scalar_for(like: Tensor, value: Number) -> Tensor:
+    """A number as a 0-dim tensor with the dtype and device of `like`."""
+    scalar: Tensor = _scalar_plan(like._spec, type(value))(value)
+    return scalar
+
+
+def read(table: Tensor, selection: Selection, *indices: Tensor, rule: Rule | None = None) -> Tensor:
+    """The selected elements, in a new contiguous tensor."""
+    launch = reader(selection, table._spec, *[index._spec for index in indices])
+    result: Tensor = launch(table, *indices)
+    if table._node is not None:
+        record(result, rule or _gather_backward, (table,), selection, *indices)
+    return result
+
+
+def write(
+    table: Tensor,
+    values: Tensor,
+    selection: Selection,
+    combine: Combine,
+    rule: Rule | None,
+    *indices: Tensor,
+    guarded: bool = True,
+) -> Tensor:
+    """Write in place. `values` must broadcast to the selection; without a rule nothing is recorded.
+
+    guarded: whether a bad index must leave the table unchanged, which a new table does not need.
+    """
+    tracked = rule and (table._node is not None or values._node is not None)
+    recorded = tracked and check_write(selection.name, table, values)
+    specs = [index._spec for index in indices]
+    _writer(selection, combine, guarded, table._spec, values._spec, *specs)(table, values, *indices)
+    if rule and recorded:
+        record_write(table, rule, (table, values), selection, *indices)
+    return table
+
+
+def packed_copy(table: Tensor) -> Tensor:
+    return clone(table, memory_format=contiguous_format)
+
+
+def sums(values: Tensor, selection: Selection, *indices: Tensor) -> Tensor:
+    """A new table that holds, at each place, the sum of the values that are sent there."""
+    zeros = zeros_for(values, selection.table)
+    return write(zeros, values, selection, add, _scatter_add_backward, *indices, guarded=False)
+
+
+def cleared(table: Tensor, selection: Selection, *indices: Tensor) -> Tensor:
+    """A copy with zeros at the selected places."""
+    zero = scalar_for(table, False)
+    return write(clone(table), zero, selection, None, _scatter_backward, *indices, guarded=False)
+
+
+def read_rule(label: str) -> Rule:
+    return relabelled(lambda grad, needs, *saved: (sums(grad, *saved),), label)[0]
+
+
+def _add_backward(grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor, Tensor | None]:
+    return grad, needs[1] and read(grad, *saved)
+
+
+def _replace_backward(grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any, Any]:
+    return needs[0] and cleared(grad, *saved), needs[1] and read(grad, *saved)
+
+
+def add_rule(label: str) -> Rule:
+    return relabelled(_add_backward, label)[0]
+
+
+def replace_rule(label: str) -> Rule:
+    return relabelled(_replace_backward, label)[0]
+
+
+_gather_backward = read_rule("GatherBackward0")
+_scatter_add_backward = add_rule("ScatterAddBackward0")
+_scatter_backward = replace_rule("ScatterBackward1")
