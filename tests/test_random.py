@@ -107,6 +107,7 @@ def test_bit_for_bit(code):
     [
         "[lib.randperm(n) for n in (0, 1, 2, 10, 3000)], lib.randperm(9, dtype=lib.float32)",
         "lib.randint(5, (3,)), lib.randint(2, 5, size=[3]), lib.randint(high=5, size=())",
+        "lib.randint(low=2, high=5, size=(3,)), lib.randint_like(lib.empty(3), low=2, high=5)",
         "lib.randint(5, size=(2,)), lib.rand(size=(2,)), lib.randn((2, 3), requires_grad=True)",
         "lib.randn(20, out=lib.empty(0)), lib.randn(4, 5, out=lib.empty(5, 4).t())",
         "lib.normal(2, 3, size=(20,)), lib.normal(lib.rand(2, 1), lib.rand(3), out=lib.empty(0))",
@@ -131,6 +132,7 @@ def test_spellings(code):
         "lib.rand(2, generator=3)",
         "lib.randint(3, 3, (1,))",
         "lib.randint(3, 3)",
+        "lib.randint(low=3, size=(2,))",
         "lib.randint(2.0, (3,))",
         "lib.randint(257, (3,), dtype=lib.uint8)",
         "lib.randperm(3000, dtype=lib.float16)",

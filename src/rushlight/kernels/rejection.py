@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Protocol
 
 from rushlight.compiler.control import cases, libm, repeat, when
@@ -79,7 +80,7 @@ def _lower_slope(a: Value, x: Value, gap: Value, wanted: Value) -> Value:
         term.value *= x / at.value
         weight.value -= 1 / at.value
         total.value += term.value * weight.value
-        leave_if(~fold(wanted & (term.value > 1e-17 * abs(total.value)), Value.__or__))
+        leave_if(~fold(wanted & (term.value > 1e-17 * abs(total.value)), operator.or_))
     return -total.value
 
 

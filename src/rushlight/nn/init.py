@@ -236,12 +236,13 @@ def sparse_(
     return tensor
 
 
-def _old_name(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _old_name(function: Any) -> Callable[..., Tensor]:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Tensor:
         name = function.__name__
         warnings.warn(f"nn.init.{name[:-1]} is now nn.init.{name}", FutureWarning, stacklevel=2)
-        return function(*args, **kwargs)
+        result: Tensor = function(*args, **kwargs)
+        return result
 
     return call
 

@@ -95,9 +95,9 @@ def read_number(name: str, value: Any) -> Number:
     """A Python number, from one of NumPy's or from a tensor of one element too."""
     kind = number_kind(type(value))
     if kind is not None:
-        return kind(value)  # type: ignore[no-any-return]
+        return kind(value)
     if isinstance(value, Tensor) and value._spec.numel == 1:
-        return value.item()  # type: ignore[no-any-return]
+        return value.item()
     raise TypeError(f"{name}: expected a number, not {type(value).__name__}")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from operator import index
 from typing import Any
@@ -46,7 +45,7 @@ def maker(
 
     def make() -> Tensor:
         with lock:
-            return launch()  # type: ignore[no-any-return]
+            return launch()
 
     return finishing(make, options)
 
@@ -80,46 +79,40 @@ def randn_like(input: Spec, *, generator: Generator | None = None, **options: An
     return maker("randn_like", NORMAL, spec, generator, options, 0.0, std)
 
 
-def _read_bounds(name: str, low: Any, high: Any) -> tuple[int, int]:
-    if low is None and high is None:
-        raise TypeError(f"{name}: the upper bound, high, is missing")
-    return (0, index(low)) if high is None else (0 if low is None else index(low), index(high))
+def _integers(
+    name: str, spec: Spec, bounds: list[Any], generator: Generator | None, options: Options
+) -> Maker:
+    if len(bounds) not in (1, 2):
+        raise TypeError(f"{name} takes high, or low and high, but got the bounds {bounds}")
+    plan, start, span = integer_range(name, spec.dtype, *map(index, [0, *bounds][-2:]))
+    return maker(name, plan, spec, generator, options, start, span)
+
+
+def _in_order(name: str, args: tuple[Any, ...], options: Options, *names: str) -> list[Any]:
+    """The positional arguments, followed by those of `names` that came as keywords."""
+    if "low" in options and (args or "high" not in options):
+        raise TypeError(f"{name}: low= needs high=, and no bound by position")
+    return [*args, *(options.pop(each) for each in names if each in options)]
 
 
 @factory
-def randint(
-    low: int | None = None,
-    high: int | Sequence[int] | None = None,
-    size: Sequence[int] | None = None,
-    *,
-    generator: Generator | None = None,
-    **options: Any,
-) -> Maker:
-    """Integers drawn evenly from [low, high), as `randint([low,] high, size)`."""
-    shape: Any = size
-    if size is None:
-        high, shape = None, high
-    if not isinstance(shape, (tuple, list)):
-        raise TypeError(f"randint: the size must be a tuple of integers, not {shape!r}")
-    spec = describe("randint", read_size("randint", (shape,), options), options, dtypes.int64)
-    plan, start, span = integer_range("randint", spec.dtype, *_read_bounds("randint", low, high))
-    return maker("randint", plan, spec, generator, options, start, span)
+def randint(*args: Any, generator: Generator | None = None, **options: Any) -> Maker:
+    """`randint([low,] high, size)`: integers drawn evenly from [low, high)."""
+    *bounds, size = _in_order("randint", args, options, "low", "high", "size") or [None]
+    if not isinstance(size, (tuple, list)):
+        raise TypeError(f"randint: the size must be a tuple of integers, not {size!r}")
+    spec = describe("randint", read_size("randint", (size,), options), options, dtypes.int64)
+    return _integers("randint", spec, bounds, generator, options)
 
 
 @modelled
 def randint_like(
-    input: Spec,
-    low: int | None = None,
-    high: int | None = None,
-    *,
-    generator: Generator | None = None,
-    **options: Any,
+    input: Spec, *args: Any, generator: Generator | None = None, **options: Any
 ) -> Maker:
-    """`randint` with the shape, dtype, device and memory order of `input`."""
-    name = "randint_like"
-    spec = describe_like(name, input, options)
-    plan, start, span = integer_range(name, spec.dtype, *_read_bounds(name, low, high))
-    return maker(name, plan, spec, generator, options, start, span)
+    """`randint_like(input, [low,] high)`: with the shape, dtype, device and order of `input`."""
+    bounds = _in_order("randint_like", args, options, "low", "high")
+    spec = describe_like("randint_like", input, options)
+    return _integers("randint_like", spec, bounds, generator, options)
 
 
 @planner

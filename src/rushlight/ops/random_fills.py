@@ -104,7 +104,7 @@ def draw(name: str, plan: Plan, spec: Spec, generator: Generator | None, *number
     """A new tensor of a dense spec."""
     launch, state = plan(name, spec, False), state_of(generator)
     with lock:
-        return launch(state, *numbers)  # type: ignore[no-any-return]
+        return launch(state, *numbers)
 
 
 def _renamed(name: str, keywords: dict[str, Any], start: Any) -> Any:

@@ -35,7 +35,8 @@ def _generator(name: str, spec: Spec, formula: Any, kinds: tuple[type, ...]) -> 
 def _read_steps(name: str, *given: Any) -> tuple[Any, Any, Any]:
     start, end, step = given
     if not type(start) is type(end) is type(step) is int:
-        start, end, step = numbers = [read_number(name, each) for each in given]
+        numbers: list[Any] = [read_number(name, each) for each in given]
+        start, end, step = numbers
         if complex in map(type, numbers) or not (math.isfinite(start) and math.isfinite(end)):
             raise RuntimeError(f"{name}: can't count from {start} to {end} by {step}")
     if not ((step > 0 and end >= start) or (step < 0 and end <= start)):
@@ -130,7 +131,7 @@ def logspace(
     if spec.dtype.is_complex:
         exponents = _spaced(spec.fresh(dtypes.complex128), first, last)
         return finishing(lambda: (base ** exponents()).to(spec.dtype), options)
-    formula = sequences.powers
+    formula: Any = sequences.powers
     if not spec.dtype.is_floating_point:
         first, last = int(first), int(last)
     elif spec.dtype is not dtypes.float64 and 0 < base < math.inf:

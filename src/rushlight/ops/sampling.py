@@ -57,7 +57,7 @@ def _sample(
 ) -> Tensor:
     launch, state = _sampler(name, routine, spec, given._spec, *options), state_of(generator)
     with lock:
-        return launch(state, given)  # type: ignore[no-any-return]
+        return launch(state, given)
 
 
 def _packed(tensor: Tensor) -> Tensor:
@@ -142,7 +142,7 @@ def normal(
         result = draw("normal", NORMAL, spec, generator, 0.0, read_std("normal", spec.dtype, std))
     result.add_(alias(mean) if isinstance(mean, Tensor) else mean)
     if out is not None:
-        return out.copy_(result)  # type: ignore[no-any-return]
+        return out.copy_(result)
     backward = _NORMAL[isinstance(mean, Tensor) + 2 * isinstance(std, Tensor)]
     return record(result, backward, tensors, *specs)
 

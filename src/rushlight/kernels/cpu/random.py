@@ -5,6 +5,7 @@ Words are made a chunk at a time and used while they are in the nearest cache.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 
 from rushlight.compiler.builder import target
@@ -133,7 +134,7 @@ def coins(task: Task, stored: Type, given: Type) -> None:
             chance.value = (chances + at).load(lanes, None if whole else left).widen()
         valid.value &= (chance.value >= 0) & (chance.value <= 1)
         _store(result + at, coin(stored, words, chance.value), left)
-    task.refuse_if(~fold(valid.value, Value.__and__))
+    task.refuse_if(~fold(valid.value, operator.and_))
 
 
 def each(task: Task, sampler: Formula, stored: Type, given: Type, checked: bool) -> None:
