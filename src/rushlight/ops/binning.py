@@ -8,7 +8,7 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.backends import Call
-from rushlight.core.dtypes import dtype, float32, float64, int32, int64, widened
+from rushlight.core.dtypes import dtype, float32, float64, int32, int64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
@@ -159,7 +159,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     """The counts in equal bins from `min` to `max`; if those are equal, over the data's range."""
     spec = input._spec
     require_kind("histc", spec, FLOATS)
-    values = _dense(input, widened(spec.dtype))
+    values = _dense(input, spec.dtype)
     low, high = map(float, alias(values).aminmax() if min == max and spec.numel else (min, max))
     if low == high:
         low, high = low - 1, high + 1

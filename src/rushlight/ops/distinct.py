@@ -65,7 +65,7 @@ def _distinct(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | 
     bounds = starts.nonzero()[0]
     values = convert(from_array(array.take(bounds[:-1], 0), OWNED), spec.dtype)
     if dim is not None and spec.ndim > 1:
-        values = alias(values.movedim(0, dim).contiguous())
+        values = alias(values.movedim(0, dim))
     if input._node is not None:
         record(values, _no_backward, (input,), name)
     results = [values]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import stack
-from rushlight.compiler.types import I64, Type
+from rushlight.compiler.types import F32, I64, Type
 from rushlight.compiler.values import Value, select, smaller
 from rushlight.kernels.cpu.task import Task
 
@@ -45,13 +45,22 @@ def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:
     histograms, values = task.pointer(total), task.pointer(stored)
     weights = task.pointer(weight) if weight else None
     length, part, bins = task.sizes(3)
-    if stored.kind == "f":
-        low, high = task.number(float).to(stored), task.number(float).to(stored)
+    if stored.kind in "fh":
+        low, high = (task.number(float).to(stored).widen() for _ in range(2))
+
+    def rounded(value: Value) -> Value:
+        """As if computed in 16 bits, which decides the bin near an edge; but without overflow."""
+        if stored.kind != "h":
+            return value
+        narrow = value.to(stored).widen()
+        return select(narrow == F32.highest, value, narrow)
 
     def bin_of(value: Value) -> Value:
-        if stored.kind != "f":
+        if stored.kind not in "fh":
             return value.to(I64)
-        scaled = ((value - low) * bins.to(stored) / (high - low)).to(I64)
+        value = value.widen()
+        stretched = rounded(rounded(value - low) * bins.to(value.type))
+        scaled = rounded(stretched / rounded(high - low)).to(I64)
         return select((value >= low) & (value <= high), smaller(scaled, bins - 1), -1)
 
     found = stack(I64, _BATCH)

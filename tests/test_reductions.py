@@ -1,0 +1,144 @@
+"""Ties, special values, accuracy and long inputs, in reductions, scans and sorting."""
+
+import pickle
+from math import inf, nan
+
+import numpy as np
+import pytest
+from support import agree
+
+import rushlight
+
+SPECIAL = [[1.0, nan, 3.0, nan], [2.0, -inf, 2.0, inf], [-inf] * 4, [0.0, -0.0, 1e4, -1e4]]
+
+
+def seeded():
+    return np.random.default_rng(0)
+
+
+def test_named_results_print_pickle_and_match():
+    result = rushlight.tensor([[1, 5], [7, 2]]).max(1)
+    assert (
+        repr(result) == "torch.return_types.max(\nvalues=tensor([5, 7]),\nindices=tensor([1, 0]))"
+    )
+    again = pickle.loads(pickle.dumps(result))
+    assert type(again) is rushlight.return_types.max
+    assert (again.values.tolist(), again.indices.tolist()) == ([5, 7], [1, 0])
+
+
+@pytest.mark.parametrize(
+    "name",
+    "max min amax argmax argmin cummax cummin cumsum softmax log_softmax logsumexp "
+    "logcumsumexp median var nansum".split(),
+)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_special_values(name, dim):
+    assert agree(lambda torch: getattr(torch.tensor(SPECIAL), name)(dim))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.max(),
+        lambda x: x.max(1).values,
+        lambda x: x.amin(1),
+        lambda x: x.median(),
+        lambda x: x.cummax(1).values,
+        lambda x: x.norm(inf, 1),
+        lambda x: x.norm(2, 1),
+        lambda x: x.norm(0.5, 1),
+        lambda x: x.std(1),
+    ],
+)
+def test_gradients_at_ties_and_zeros(call):
+    def program(torch):
+        x = torch.tensor([[2.0, 2.0, -2.0], [0.0, 0.0, 0.0]], requires_grad=True)
+        result = call(x)
+        result.sum().backward()
+        return x.grad, result.grad_fn.name()
+
+    assert agree(program)
+
+
+def test_float32_norm_and_variance_keep_their_digits():
+    assert rushlight.tensor([3e20, 4e20]).norm().item() == pytest.approx(5e20)
+    assert rushlight.tensor([3e-30, 4e-30]).norm().item() == pytest.approx(5e-30, rel=1e-6, abs=0)
+    for dtype, offset in (("float32", 1e6), ("float64", 1e11)):
+        values = (seeded().random(100_000) + offset).astype(dtype)
+        exact = (values - offset).astype(float).var(ddof=1)
+        assert rushlight.from_numpy(values).var().item() == pytest.approx(exact, rel=1e-6)
+
+
+def test_running_sums_neither_drift_nor_step_back():
+    assert rushlight.full((1_000_000,), 0.1).cumsum(0)[-1].item() == 100_000
+    values = seeded().random(1000) ** 60
+    assert np.array_equal(rushlight.from_numpy(values).cumsum(0).numpy(), values.cumsum())
+
+
+def test_uint64_extremes_and_order():
+    values = rushlight.from_numpy(np.array([5, 2**64 - 1, 2**63, 0], np.uint64))
+    assert (values.argmax().item(), values.argmin().item()) == (1, 3)
+    assert values.argsort().tolist() == [3, 0, 2, 1]
+
+
+def hard_to_sort(kind, dtype, length):
+    rng = seeded()
+    if kind == "special":
+        pool = [nan, -nan, inf, -inf, 0.0, -0.0, 1.5, -1.5]
+        if "float" not in dtype:
+            pool = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1, 2]
+        return rng.choice(np.array(pool, dtype), (3, length))
+    spread = length // 4 + 1 if kind == "close" else 1  # how many clusters of neighbouring values
+    bits = rng.integers(0, 2**30, spread)[rng.integers(0, spread, (3, length))] << 32
+    bits += rng.integers(0, 9, (3, length))
+    bits[:, 0] = -(2**62)
+    return bits.view(dtype) if np.dtype(dtype).itemsize == 8 else (bits % 1001).astype(dtype)
+
+
+@pytest.mark.parametrize("kind", ["special", "close", "crowded"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "int64"])
+@pytest.mark.parametrize("length", [13, 64, 701])
+def test_every_path_of_ranking_is_a_stable_sort(kind, dtype, length):
+    values = hard_to_sort(kind, dtype, length)
+
+    def whole(torch, descending):
+        return torch.from_numpy(values).sort(descending=descending, stable=True).indices
+
+    for descending in (False, True):
+        assert agree(lambda torch, descending=descending: whole(torch, descending))
+        for k in (1, length // 20, length // 3):
+            top = rushlight.from_numpy(values).topk(k, largest=descending).indices
+            assert top.equal(whole(rushlight, descending)[:, :k])
+    middle = rushlight.from_numpy(values).kthvalue(length // 2 + 1).indices
+    assert middle.equal(whole(rushlight, False)[:, length // 2])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda torch, x: x.aminmax(),
+        lambda torch, x: (x.max(0), x.min(1), x.argmax()),
+        lambda torch, x: (x.logsumexp((0, 1)), x.var(0), x.norm(3, 1)),
+        lambda torch, x: (x.softmax(0), x.log_softmax(1), x.cumsum(0)),
+        lambda torch, x: x.histc(17),
+        lambda torch, x: (x * 9).abs().long().view(-1).bincount(x.view(-1).double()),
+        lambda torch, x: torch.bucketize(x, x[0].sort().values),
+        lambda torch, x: torch.isin(x.round(decimals=2), x[0].round(decimals=2)),
+        lambda torch, x: (x * 99).round().unique(return_inverse=True, return_counts=True),
+    ],
+)
+def test_inputs_long_enough_to_be_split(call):
+    values = seeded().standard_normal((301, 403), np.float32)
+    assert agree(lambda torch: call(torch, torch.from_numpy(values)))
+
+
+def test_no_degrees_of_freedom_warns():
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        assert rushlight.ones(1).std().isnan()
+
+
+def test_none_is_the_default_dim():
+    values = rushlight.tensor([[3, 1, 2]])
+    assert values.sort(dim=None).values.tolist() == [[1, 2, 3]]
+    assert values.topk(1, dim=None).values.tolist() == [[3]]
+    assert values.kthvalue(2, dim=None).values.tolist() == [2]
