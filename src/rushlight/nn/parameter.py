@@ -19,6 +19,8 @@ def _source(name: str, data: Tensor | None) -> Tensor:
 class Parameter(Tensor):
     """A leaf over the memory of `data`, which a module lists among its `parameters()`."""
 
+    _is_param = True
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         data = _source("Parameter", data)
         return make(data._spec, data._storage, data._offset, cls).requires_grad_(requires_grad)
@@ -27,7 +29,7 @@ class Parameter(Tensor):
         """`__new__` has done everything, also for subclasses that take other arguments."""
 
     def __repr__(self) -> str:
-        return f"Parameter containing:\n{alias(self).requires_grad_(self.requires_grad)!r}"
+        return f"Parameter containing:\n{super().__repr__()}"
 
 
 class _ByMark(type):

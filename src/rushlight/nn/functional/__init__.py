@@ -3,3 +3,5 @@
 from rushlight.nn.functional.activations import *  # noqa: F403
 from rushlight.nn.functional.distances import *  # noqa: F403
 from rushlight.nn.functional.products import *  # noqa: F403
+from rushlight.ops.embedding import embedding as embedding
+from rushlight.ops.embedding import one_hot as one_hot

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from typing import Any
 
-from rushlight.autograd.nodes import Rule, relabelled
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, Rule, relabelled
 from rushlight.autograd.recording import record
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes, shapes
@@ -14,7 +16,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.maths import ones_like, where, zeros_like
+from rushlight.kernels.maths import sign, where
 from rushlight.kernels.reductions import MEAN, SUM
 from rushlight.nn._reduction import chosen, get_enum, reduced
 from rushlight.ops.elementwise import Elementwise
@@ -32,19 +34,26 @@ class _Distance:
     """
 
     def __init__(self, name: str, value: _Curve, slope: _Curve, labels: list[str]) -> None:
-        def formula(x: Value, target: Value, width: Value, share: Value) -> Value:
+        def formula(x: Value, target: Value, width: Value) -> Value:
             return value(x - target, width)
 
-        def towards(grad: Value, x: Value, target: Value, width: Value, share: Value) -> Value:
+        def gradient(grad: Any, x: Any, target: Any, width: Any, share: Any) -> Any:
             return slope(x - target, width) * (grad * share)
 
-        def away(grad: Value, x: Value, target: Value, width: Value, share: Value) -> Value:
-            return -towards(grad, x, target, width, share)
+        fused = Elementwise(gradient, name=f"{name} backward").plan
 
-        self.name = name
-        self.each = Elementwise(formula, name=name, gradient=(towards, away))
+        def backward(
+            grad: Tensor, needs: Needs, x: Tensor, target: Tensor, width: float, share: float
+        ) -> tuple[Tensor, Tensor | None]:
+            run = (
+                gradient if mode.enabled else fused(grad._spec, x._spec, target._spec, float, float)
+            )
+            result = run(grad, x, target, width, share)
+            return result, -result if needs[1] else None
+
+        self.name, self.each = name, Elementwise(formula, name=name)
         self.folds = {"mean": MEAN._replace(term=formula), "sum": SUM._replace(term=formula)}
-        self.rules = relabelled(self.each.backward, *labels)
+        self.rules = relabelled(backward, *labels)
         self.plan = planner(self._plan)
 
     def _plan(self, input: Spec, target: Spec, reduction: str) -> tuple[Launch, Rule, float]:
@@ -53,7 +62,7 @@ class _Distance:
         if not dtype.is_floating_point:
             raise NotImplementedError(f"{self.name} is not implemented for {dtype}")
         shape = shapes.broadcast(self.name, input.shape, target.shape)
-        operands = (input, target, float, float)
+        operands = (input, target, float)
         if reduction == "none":
             return self.each.plan(*operands), rule, 1.0
         dims, fold = tuple(range(len(shape))), self.folds[reduction]
@@ -63,15 +72,10 @@ class _Distance:
 
     def apply(self, input: Tensor, target: Tensor, reduction: str, width: float = 0.0) -> Tensor:
         launch, rule, share = self.plan(input._spec, target._spec, reduction)
-        result: Tensor = launch(input, target, width, share)
+        result: Tensor = launch(input, target, width)
         if input._node is not None or target._node is not None:
             record(result, rule, (input, target), input, target, width, share)
         return result
-
-
-def _sign(difference: Value, width: Value) -> Value:
-    one = ones_like(difference)
-    return where(difference > 0, one, where(difference < 0, -one, zeros_like(one)))
 
 
 def _huber(difference: Value, width: Value) -> Value:
@@ -90,7 +94,10 @@ def _clipped(difference: Value, width: Value) -> Value:
 
 _MSE = _Distance("mse_loss", lambda d, _: d * d, lambda d, _: 2 * d, ["MseLossBackward0"] * 3)
 _L1 = _Distance(
-    "l1_loss", lambda d, _: abs(d), _sign, ["AbsBackward0", "MeanBackward0", "SumBackward0"]
+    "l1_loss",
+    lambda d, _: abs(d),
+    lambda d, _: sign(d),
+    ["AbsBackward0", "MeanBackward0", "SumBackward0"],
 )
 _HUBER = _Distance("huber_loss", _huber, _clipped, ["HuberLossBackward0"] * 3)
 _SMOOTH_L1 = _Distance(
