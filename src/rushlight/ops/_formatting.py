@@ -26,7 +26,7 @@ class _Style:
             if scientific is None and numbers:
                 low, high = min(map(abs, numbers)), max(map(abs, numbers))
                 scientific = high / low > 1000 or high > 1e8 or low < 1e-4
-            if whole and not scientific:
+            if whole and not (scientific and numbers):
                 self.pattern, self.point = ".0f", "."
             else:
                 self.pattern = f".{options.precision}{'e' if scientific else 'f'}"
@@ -141,7 +141,7 @@ def text_of(tensor: Tensor, contents: str | None = None) -> str:
     if spec.device is not devices.defaults.device or spec.device.type == "cuda":
         suffixes.append(f"device='{spec.device}'")
     blank = spec.device is devices.META or not spec.numel
-    if spec.device is devices.META or (blank and spec.ndim != 1):
+    if spec.device is devices.META or (spec.ndim != 1 if blank else not options.edgeitems):
         suffixes.append(f"size={spec.shape}")
     if spec.dtype is not dtypes.get_default_dtype() and (blank or not is_implied(spec.dtype)):
         suffixes.append(f"dtype={spec.dtype}")

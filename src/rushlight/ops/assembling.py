@@ -9,13 +9,15 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import record, view
+from rushlight.backends import Call
 from rushlight.core import dtypes
-from rushlight.core.plans import planner
+from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.shapes import Shape, Size, as_shape, broadcast, wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, alias, make
+from rushlight.core.tensor import Tensor, make
+from rushlight.ops.copying import filler
 from rushlight.ops.joining import cat, check_list, stack
 from rushlight.ops.registry import function, op
 from rushlight.ops.views import expand, reshape, unsqueeze
@@ -108,29 +110,33 @@ def _block_diag_backward(grad: Tensor, needs: Needs, blocks: Sequence[Shape]) ->
     return grads
 
 
-@function
-def block_diag(*tensors: Tensor) -> Tensor:
-    """A matrix with the given ones along its diagonal, and zeros elsewhere."""
-    blocks = [_matrix(alias(tensor)) for tensor in tensors]
-    specs = [block._spec for block in blocks]
-    if not specs:
-        return backends.empty(Spec(dtypes.get_default_dtype(), (1, 0)))
+@planner
+def _blocks(*specs: Spec) -> tuple[Launch, list[tuple[Spec, int, Launch]]]:
+    """What makes the result, and for each block its spec and offset there, and the copy into that."""
     for spec in specs:
         if spec.ndim > 2:
             raise RuntimeError(f"block_diag: expected at most 2 dimensions, but got {spec}")
-    height, width = map(sum, zip(*[spec.shape for spec in specs], strict=True))
-    dtype = reduce(promote_types, [spec.dtype for spec in specs])
+    sizes = [(1, 1, *spec.shape)[-2:] for spec in specs]
+    height, width = map(sum, zip(*sizes or [(1, 0)], strict=True))
+    dtype = reduce(promote_types, [spec.dtype for spec in specs] or [dtypes.get_default_dtype()])
     whole = Spec(dtype, (height, width), None, backends.device_of("block_diag", specs))
-    result, corner = backends.empty(whole).zero_(), 0
-    for block, spec in zip(blocks, specs, strict=True):
-        make(_block_of(whole, spec.shape), result._storage, corner).copy_(block)
-        corner += spec.shape[0] * width + spec.shape[1]
+    moves, corner = [], 0
+    for spec, size in zip(specs, sizes, strict=True):
+        block = whole.viewed(size, whole.strides)
+        call = Call("block_diag", [block], [spec], in_place=True)
+        moves.append((block, corner, backends.plan("map.copy", call)))
+        corner += size[0] * width + size[1]
+    return filler(whole, bool, False), moves
+
+
+@function
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with the given ones along its diagonal, and zeros elsewhere."""
+    new_filled, moves = _blocks(*[tensor._spec for tensor in tensors])
+    result = new_filled(False)
+    for tensor, (block, corner, copy) in zip(tensors, moves, strict=True):
+        copy(make(block, result._storage, corner), tensor)
     return record(result, _block_diag_backward, tensors, [each._spec.shape for each in tensors])
-
-
-@planner
-def _block_of(whole: Spec, shape: Shape) -> Spec:
-    return whole.viewed(shape, whole.strides)
 
 
 @function
@@ -152,22 +158,39 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple([each if each._spec.shape == shape else expand(each, *shape) for each in tensors])
 
 
-@function
-def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    """Each vector spread over the grid of all of them. "xy" swaps the first two dimensions."""
-    vectors = list(_unpacked(tensors))
-    specs = [vector._spec for vector in vectors]
+@planner
+def _grids(indexing: str | None, *specs: Spec) -> list[tuple[Spec, Shape]]:
+    """For each vector, its spec in the grid, and its shape before that was expanded."""
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid: indexing is 'ij' or 'xy', not {indexing!r}")
     if len({(spec.dtype, spec.device) for spec in specs}) != 1 or any(s.ndim > 1 for s in specs):
         raise RuntimeError(f"meshgrid: expected vectors of one dtype and device, but got {specs}")
-    places = list(range(len(specs)))
+    order = list(range(len(specs)))
     if indexing == "xy":
-        places[:2] = places[1::-1]
-    shape = [specs[at].numel for at in places]
+        order[:2] = order[1::-1]
+    shape = [specs[at].numel for at in order]
+    return [
+        (
+            spec.viewed(shape, [sum(spec.strides) if at == own else 0 for at in order]),
+            tuple(spec.numel if at == own else 1 for at in order),
+        )
+        for own, spec in enumerate(specs)
+    ]
+
+
+@rule("ExpandBackward0")
+def _grid_backward(grad: Tensor, needs: Needs, line: Shape, shape: Shape) -> tuple[Tensor]:
+    return (reshape(grad.sum_to_size(line), shape),)
+
+
+@function
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector spread over the grid of all of them. "xy" swaps the first two dimensions."""
+    vectors = _unpacked(tensors)
+    grids = _grids(indexing, *[vector._spec for vector in vectors])
     return tuple(
-        expand(reshape(vector, *[-1 if at == place else 1 for at in range(len(shape))]), *shape)
-        for vector, place in zip(vectors, places, strict=True)
+        view(vector, spec, vector._offset, _grid_backward, line, vector._spec.shape)
+        for vector, (spec, line) in zip(vectors, grids, strict=True)
     )
 
 
@@ -195,14 +218,14 @@ def diff(
     if not spec.ndim or index(n) < 0:
         raise RuntimeError(f"diff: can't take differences of order {n} of {spec}")
     dim = wrap_dim("diff", dim, spec.ndim)
-    parts = [part for part in (prepend, input, append) if part is not None]
-    for other in [part._spec for part in parts if part is not input]:
-        if other.ndim != spec.ndim or any(
-            size != spec.shape[at] for at, size in enumerate(other.shape) if at != dim
-        ):
-            raise RuntimeError(f"diff: {other} can't be joined to {spec} along dimension {dim}")
-    if n and len(parts) > 1:
-        input = cat(parts, dim)
+    if prepend is not None or append is not None:
+        parts = [part for part in (prepend, input, append) if part is not None]
+        for other in [part._spec for part in parts]:
+            if other.ndim != spec.ndim or any(
+                size != spec.shape[at] for at, size in enumerate(other.shape) if at != dim
+            ):
+                raise RuntimeError(f"diff: {other} can't be joined to {spec} along dimension {dim}")
+        input = cat(parts, dim) if n else input
     size = input._spec.shape[dim]
     if not n or not size:
         return input.clone()

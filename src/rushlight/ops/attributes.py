@@ -11,10 +11,11 @@ from rushlight.core import devices, dtypes
 from rushlight.core.devices import contiguous_format, memory_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import wrap_dim
-from rushlight.core.spec import Spec
+from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import agreed_order, has_format
 from rushlight.core.tensor import Tensor, address_of, number_kind
 from rushlight.ops.copying import convert
+from rushlight.ops.joining import suggested_order
 from rushlight.ops.registry import attribute, function, method, op
 
 
@@ -238,6 +239,9 @@ def dim_order(input: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]
         fitting = sum(has_format(spec, each) for each in listed)
         if fitting > 1 or 1 in spec.shape or len(set(spec.strides)) < spec.ndim:
             raise RuntimeError(f"dim_order: {spec} with strides {spec.strides} fits several orders")
+    last = suggested_order(spec)
+    if spec.strides == dense_strides(spec.shape, last) != dense_strides(spec.shape):
+        return tuple(last)
     return tuple(agreed_order(spec.shape, [spec.strides]))
 
 

@@ -18,7 +18,7 @@ from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, make
 from rushlight.lazy import np
-from rushlight.ops.copying import clone, zero_
+from rushlight.ops.copying import clone, fill_, filler
 from rushlight.ops.registry import check_result, function, method, op
 
 
@@ -46,14 +46,15 @@ def _diagonal_backward(grad: Tensor, needs: Needs, shape: Shape, *where: int) ->
 @op(direct=True)
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal, as the last dimension. A positive offset lies above the main one."""
-    where = index(offset), dim1, dim2
-    spec, shift = _diagonal(input._spec, *where)
-    return view(input, spec, input._offset + shift, _diagonal_backward, input._spec.shape, *where)
+    offset, whole = index(offset), input._spec
+    spec, shift = _diagonal(whole, offset, dim1, dim2)
+    start = input._offset + shift
+    return view(input, spec, start, _diagonal_backward, whole.shape, offset, dim1, dim2)
 
 
 @planner
 def _embedding(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Launch, Spec, int, Launch]:
-    """What allocates the result, the diagonal's spec and offset in it, and the copy into that."""
+    """What makes the result, the diagonal's spec and offset in it, and the copy into that."""
     if not spec.ndim:
         raise IndexError(f"diag_embed: expected at least 1 dimension, but got {spec}")
     shape = list(spec.shape[:-1])
@@ -62,7 +63,7 @@ def _embedding(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Launch, S
     whole = spec.fresh(shape=shape)
     line, shift = _diagonal(whole, offset, dim1, dim2)
     copy = backends.plan("map.copy", Call("diag_embed", [line], [spec], in_place=True))
-    return backends.allocator(whole), line, shift, copy
+    return filler(whole, bool, False), line, shift, copy
 
 
 @rule("DiagEmbedBackward0")
@@ -74,8 +75,8 @@ def _embed_backward(grad: Tensor, needs: Needs, *where: int) -> tuple[Tensor]:
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices of zeros, with the last dimension's elements on a diagonal."""
     where = index(offset), dim1, dim2
-    allocate, line, shift, copy = _embedding(input._spec, *where)
-    result = zero_(allocate())
+    new_filled, line, shift, copy = _embedding(input._spec, *where)
+    result = new_filled(False)
     copy(make(line, result._storage, shift), input)
     return result if input._node is None else record(result, _embed_backward, (input,), *where)
 
@@ -104,33 +105,27 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.reshape(-1), offset)
 
 
+@planner
+def _main_diagonals(spec: Spec, wrap: bool) -> list[tuple[Spec, int]]:
+    """The specs and offsets of the views that `fill_diagonal_` fills."""
+    if spec.ndim < 2 or (spec.ndim > 2 and len(set(spec.shape)) > 1):
+        raise RuntimeError(f"fill_diagonal_: expected a matrix or equal sizes, but got {spec}")
+    (rows, columns), step, down = spec.shape[:2], sum(spec.strides), spec.strides[0]
+    if not wrap or rows <= columns:
+        return [(spec.viewed([min(spec.shape)], [step]), 0)]
+    whole, rest = divmod(rows, columns + 1)
+    repeats = spec.viewed((whole, columns), ((columns + 1) * down, step))
+    return [(repeats, 0), (spec.viewed([rest], [step]), (rows - rest) * down)]
+
+
 @method
 def fill_diagonal_(input: Tensor, fill_value: Tensor | Number, wrap: bool = False) -> Tensor:
     """Fill the main diagonal. With `wrap`, a tall matrix's starts again after skipping a row."""
-    spec = input._spec
-    if spec.ndim < 2 or (spec.ndim > 2 and len(set(spec.shape)) > 1):
-        raise RuntimeError(f"fill_diagonal_: expected a matrix or equal sizes, but got {spec}")
-    if isinstance(fill_value, Tensor):
-        fill_value = fill_value.item()
-    rows, columns = spec.shape[:2]
-    step, rest = sum(spec.strides), 0
-    if wrap and rows > columns:
-        whole, rest = divmod(rows, columns + 1)
-        lines = spec.viewed((whole, columns), ((columns + 1) * spec.strides[0], step))
-    else:
-        lines = _main_diagonal(spec)
-    parts = [(lines, 0)]
-    if rest:
-        parts.append((spec.viewed([rest], [step]), (rows - rest) * spec.strides[0]))
-    for part, shift in parts:
-        window = spec, part, shift * spec.dtype.itemsize
-        view(input, part, input._offset + shift, read_backward, *window).fill_(fill_value)
+    spec, value = input._spec, fill_value.item() if isinstance(fill_value, Tensor) else fill_value
+    for part, shift in _main_diagonals(spec, wrap):
+        nbytes = shift * spec.dtype.itemsize
+        fill_(view(input, part, input._offset + shift, read_backward, spec, part, nbytes), value)
     return input
-
-
-@planner
-def _main_diagonal(spec: Spec) -> Spec:
-    return spec.viewed([min(spec.shape)], [sum(spec.strides)])
 
 
 def _has_gapless_rows(spec: Spec) -> bool:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from operator import attrgetter
 from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import record
-from rushlight.backends import Call
+from rushlight.autograd.recording import PLAIN, record
+from rushlight.backends import Call, LayoutError
 from rushlight.backends.loops import Dim, merged
 from rushlight.core import devices
 from rushlight.core.plans import Launch, planner
@@ -21,14 +20,12 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import order_of
 from rushlight.core.tensor import Tensor, alias
-from rushlight.ops.registry import function
+from rushlight.ops.registry import FUNCTIONS, public, recover
 
 Tensors = Sequence[Tensor]
 
 _FEW = 32  # up to this many tensors, a plan is made for their exact sequence of specs
 _LISTS = (list, tuple)
-_spec_of = attrgetter("_spec")
-_node_of = attrgetter("_node")
 _LAST = {4: devices.channels_last, 5: devices.channels_last_3d}
 
 
@@ -133,7 +130,8 @@ def _placed(name: str, result: Spec, dim: int, spec: Spec) -> tuple[Spec, int, L
 
 def _one_by_one(name: str, result: Spec, dim: int, specs: Sequence[Spec]) -> Launch:
     """For pieces that need converting or transposing, which the ordinary copy does best."""
-    steps = [_placed(name, result, dim, spec) for spec in specs]
+    places = {spec: _placed(name, result, dim, spec) for spec in set(specs)}
+    steps = [places[spec] for spec in specs]
     allocate = backends.allocator(result)
 
     def launch(*tensors: Tensor) -> Tensor:
@@ -175,8 +173,7 @@ def _plan_uniform(name: str, dim: int, spec: Spec, count: int) -> tuple[Spec, in
     return _joined(name, dim, {spec: count})
 
 
-def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int) -> Tensor:
-    specs = list(map(_spec_of, tensors))
+def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int, specs: list[Spec]) -> Tensor:
     if specs[0] is specs[-1] and specs.count(specs[0]) == len(specs):
         distinct: Any = specs[:1]
         result, dim, _ = _plan_uniform(name, dim, specs[0], len(specs))
@@ -186,7 +183,7 @@ def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int) -> Tensor:
     plain = all(spec.contiguous and spec.dtype is result.dtype for spec in distinct)
     joined: Tensor
     if plain and result.numel and result.contiguous:
-        joined = _plan_listed(name, result, dim, len(specs))(tensors, specs)
+        joined = _plan_listed(name, result, dim, len(specs))(tensors, specs.copy())
     else:
         joined = _one_by_one(name, result, dim, specs)(*tensors)
     return joined
@@ -218,32 +215,49 @@ def check_list(name: str, tensors: Any) -> None:
         )
 
 
-def _join(name: str, tensors: Tensors, dim: int) -> Tensor:
-    check_list(name, tensors)
-    tensors = tuple(tensors)
-    if len(tensors) > _FEW:
-        result = _join_many(name, tensors, dim)
-    else:
-        result = _plan(name, dim, *map(_spec_of, tensors))(*tensors)
-    if not any(map(_node_of, tensors)):
-        return result
+def _record(name: str, result: Tensor, tensors: Tensors, dim: int, specs: Sequence[Spec]) -> Tensor:
     if name == "stack":
         return record(result, _stack_backward, tensors, dim)
-    return record(result, _cat_backward, tensors, dim, [*map(_spec_of, tensors)])
+    return record(result, _cat_backward, tensors, dim, specs)
 
 
-@function(aliases="concat concatenate", out=True)
-def cat(tensors: Tensors, dim: int = 0) -> Tensor:
-    """The tensors end to end along a dimension, in the dtype that holds them all."""
-    if type(tensors) in _LISTS and len(tensors) == 2:
-        a, b = tensors
-        if a._node is None and b._node is None:
-            result: Tensor = _plan("cat", dim, a._spec, b._spec)(a, b)
-            return result
-    return _join("cat", tensors, dim)
+def _joiner(name: str, doc: str) -> Callable[..., Tensor]:
+    """`cat` or `stack`. They bypass the registry's wrapper, a third of a tiny call's cost."""
+
+    def join(tensors: Tensors, dim: int = 0, axis: Any = None, out: Any = None) -> Tensor:
+        if axis is not None:
+            dim = axis
+        if out is not None:
+            return into(tensors, dim, out=out)
+        if type(tensors) is not list and type(tensors) is not tuple:
+            check_list(name, tensors)
+        result: Tensor
+        try:
+            if len(tensors) == 2:
+                a, b = tensors
+                result = _plan(name, dim, a._spec, b._spec)(a, b)
+                if a._node is None and b._node is None:
+                    return result
+                return _record(name, result, (a, b), dim, (a._spec, b._spec))
+            specs, tracked = [], False
+            for each in tensors:
+                specs.append(each._spec)
+                if each._node is not None and (each._node is not PLAIN or each._base._node):  # type: ignore[union-attr]
+                    tracked = True
+            if len(specs) > _FEW:
+                result = _join_many(name, tuple(tensors), dim, specs)
+            else:
+                result = _plan(name, dim, *specs)(*tensors)
+        except (AttributeError, LayoutError) as error:
+            return recover(name, error, (tensors, dim), {})
+        return _record(name, result, tensors, dim, specs) if tracked else result
+
+    into = public(lambda tensors, dim: join(tensors, dim), name, out=True)
+    join.__name__ = join.__qualname__ = name
+    join.__doc__, join.__module__ = doc, "rushlight"
+    return join
 
 
-@function(out=True)
-def stack(tensors: Tensors, dim: int = 0) -> Tensor:
-    """Tensors of one shape, side by side along a new dimension."""
-    return _join("stack", tensors, dim)
+cat = _joiner("cat", "The tensors end to end along a dimension, in the dtype that holds them all.")
+stack = _joiner("stack", "Tensors of one shape, side by side along a new dimension.")
+FUNCTIONS.update(cat=cat, concat=cat, concatenate=cat, stack=stack)

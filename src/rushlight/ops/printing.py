@@ -10,7 +10,7 @@ from rushlight.core import devices
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import function, method
 
-_DEFAULTS = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
+_DEFAULTS: dict[str, float] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
 _PROFILES = {
     "default": _DEFAULTS,
     "short": _DEFAULTS | {"precision": 2, "edgeitems": 2},

@@ -13,7 +13,6 @@ from rushlight.autograd.recording import record
 from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, to_array
 from rushlight.core import dtypes
-from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, as_shape, wrap_dims
 from rushlight.core.spec import Spec, dense_strides
@@ -21,16 +20,13 @@ from rushlight.core.storage import OWNED
 from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
-from rushlight.ops.copying import clone
 from rushlight.ops.joining import suggested_order
 from rushlight.ops.registry import method, op
 from rushlight.ops.views import existing_dim, planned, reshape
 
 
-def _copy_of(name: str, result: Spec, source: Spec, shift: int = 0) -> Launch:
-    """Copies a window of a tensor into a new one, whose memory is then read as `result`."""
-    same = source.shape == result.shape
-    copy = backends.plan("map.copy", Call(name, [result if same else source.fresh()], [source]))
+def _relaid(copy: Launch, source: Spec, shift: int, result: Spec) -> Launch:
+    """Runs `copy` on a window of a tensor, and reads the new memory as `result`."""
 
     def launch(tensor: Tensor) -> Tensor:
         copied: Tensor = copy(make(source, tensor._storage, tensor._offset + shift))
@@ -41,13 +37,17 @@ def _copy_of(name: str, result: Spec, source: Spec, shift: int = 0) -> Launch:
 
 
 @planner
-def _flipper(name: str, spec: Spec, *dims: int) -> Launch:
+def _flipper(name: str, spec: Spec, *dims: int, swapped: Shape = ()) -> Launch:
+    """The copy's two `swapped` dimensions change places afterwards."""
     strides, shift = list(spec.strides), 0
     for dim in wrap_dims(name, dims, spec.ndim):
         if spec.numel and spec.ndim:
             shift += (spec.shape[dim] - 1) * strides[dim]
             strides[dim] = -strides[dim]
-    return _copy_of(name, like(spec), spec.viewed(spec.shape, strides), shift)
+    source, result = spec.viewed(spec.shape, strides), like(spec)
+    copy = backends.plan("mirror.copy", Call(name, [result], [source]))
+    order = [sum(swapped) - dim if dim in swapped else dim for dim in range(spec.ndim)]
+    return _relaid(copy, source, shift, result.permuted(order))
 
 
 @rule("FlipBackward0")
@@ -88,19 +88,22 @@ def _rot90_backward(grad: Tensor, needs: Needs, k: int, dims: Shape) -> tuple[Te
     return (rot90(grad, -k, dims),)
 
 
+@planner
+def _turner(spec: Spec, k: int, *dims: int) -> Launch:
+    if len(dims) != 2 or spec.ndim < 2:
+        raise RuntimeError(f"rot90: can't turn {spec} in the dimensions {list(dims)}")
+    a, b = wrap_dims("rot90", dims, spec.ndim)
+    if not k:
+        return backends.plan("map.copy", Call("rot90", [spec.fresh()], [spec]))
+    return _flipper("rot90", spec, *((b,), (a, b), (a,))[k - 1], swapped=(a, b) if k % 2 else ())
+
+
 @op
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """A copy turned by `k` right angles, from the first dimension towards the second."""
-    k, dims = index(k) % 4, as_shape("rot90", dims)
-    if len(dims) != 2 or input._spec.ndim < 2:
-        raise RuntimeError(f"rot90: can't turn {input._spec} in the dimensions {list(dims)}")
-    a, b = wrap_dims("rot90", dims, input._spec.ndim)
-    if k:
-        result = flip(alias(input), ((b,), (a, b), (a,))[k - 1])
-        result = alias(result.transpose(a, b)) if k % 2 else result
-    else:
-        result = clone(alias(input), memory_format=contiguous_format)
-    return record(result, _rot90_backward, (input,), k, dims)
+    k, dims = index(k) % 4, tuple(map(index, dims))
+    result: Tensor = _turner(input._spec, k, *dims)(input)
+    return result if input._node is None else record(result, _rot90_backward, (input,), k, dims)
 
 
 @planner
@@ -138,6 +141,9 @@ def _roller(spec: Spec, shifts: Shape, dims: Shape) -> Launch:
     return launch
 
 
+_contiguous = planner(Spec.fresh)
+
+
 @rule("RollBackward0")
 def _roll_backward(grad: Tensor, needs: Needs, shifts: Shape, dims: Shape) -> tuple[Tensor]:
     return (roll(grad, [-shift for shift in shifts], dims),)
@@ -154,7 +160,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tenso
     else:
         flat = reshape(alias(input), -1)
         result = _roller(flat._spec, shifts, (0,))(flat)
-        result._spec = input._spec.fresh()
+        result._spec = _contiguous(input._spec)
     return result if input._node is None else record(result, _roll_backward, (input,), shifts, dims)
 
 
@@ -168,7 +174,8 @@ def _repetition(
     loops = [loop for loop in loops if loop[0] != 1]
     source = spec.viewed([size for size, _ in loops], [stride or 0 for _, stride in loops])
     repeated = tuple(dim for dim, (_, stride) in enumerate(loops) if stride is None)
-    return _copy_of(name, spec.fresh(shape=shape), source), source.shape, repeated
+    copy = backends.plan("map.copy", Call(name, [source.fresh()], [source]))
+    return _relaid(copy, source, 0, spec.fresh(shape=shape)), source.shape, repeated
 
 
 def _repeat_backward(
@@ -275,6 +282,7 @@ def repeat_interleave(
                     f"repeat_interleave: expected a count for each slice of {source._spec} along "
                     f"dimension {at}, but got {spec}"
                 )
-            return _checked_size(source.index_select(at, _sources(repeats)), at, output_size)
+            positions = _sources(repeats)
+            return _checked_size(source.index_select(at, positions), at, output_size)
     result = _repeated(input, _interleaver(input._spec, index(repeats), dim), _INTERLEAVE)
     return result if output_size is None else _checked_size(result, dim, output_size)

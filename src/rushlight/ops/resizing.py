@@ -64,11 +64,14 @@ def resize_as_(
 
 def _become(name: str, input: Tensor, derive: Callable[..., Tensor], *args: Any) -> Tensor:
     """Make a tensor into a view of its former self."""
-    check_write(name, input)
-    node = node_of(input)
-    computed = not input.is_leaf
-    with enable_grad():  # even under no_grad, a history must lead to the tensor's present shape
+    node = input._node and node_of(input)
+    computed = node is not None and not input.is_leaf
+    if node is None:
         viewed = derive(input, *args)
+    else:
+        check_write(name, input)
+        with enable_grad():  # even under no_grad, a history must lead to the tensor's new shape
+            viewed = derive(input, *args)
     # Graphs that saved the tensor must notice. No element changes, so it may be read-only.
     storage = input._storage
     storage.version, storage.written_at = storage.version + 1, next(clock)

@@ -54,22 +54,22 @@ _SPLIT, _SPLIT_WITH_SIZES, _UNBIND, _SLICE = relabelled(
 def _cut(input: Tensor, cuts: _Cuts, rule: Rule) -> Pieces:
     storage, offset, base = input._storage, input._offset, input._base
     base = input if base is None else base
-    specs, shifts, _ = cuts
+    node, base_node = PLAIN, base._node
+    tracked = base_node is not None or (base is not input and input._node is not PLAIN)
+    if tracked:
+        node = recording.view(input, input._spec, offset, None)._node
     pieces = []
-    if base._node is None and (base is input or input._node is PLAIN):
-        for spec, shift in zip(specs, shifts):  # noqa: B905
-            piece = _new(Tensor)  # `recording.view`, without a call for each piece
-            piece._spec = spec
-            piece._storage = storage
-            piece._offset = offset + shift
-            piece._base = base
-            piece._node = PLAIN
-            piece._grad = piece._base_node = None
-            pieces.append(piece)
-        return tuple(pieces)
-    for spec, shift in zip(specs, shifts, strict=True):
-        pieces.append(recording.view(input, spec, offset + shift, None))
-    if pieces and pieces[0]._node is PLAIN:
+    for spec, shift in zip(cuts[0], cuts[1]):  # noqa: B905
+        piece = _new(Tensor)  # `recording.view`, without a call for each piece
+        piece._spec = spec
+        piece._storage = storage
+        piece._offset = offset + shift
+        piece._base = base
+        piece._base_node = base_node
+        piece._node = node
+        piece._grad = None
+        pieces.append(piece)
+    if tracked and node is PLAIN:
         recording.record_several(pieces, rule, (input,), input._spec, cuts)
     return tuple(pieces)
 
@@ -151,7 +151,7 @@ def _split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int
     return split(tensor, split_size_or_sections, dim)
 
 
-@op
+@op(direct=True)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> Pieces:
     """At most `chunks` views of one size, of which the last may be shorter."""
     return _cut(input, _chunked(input._spec, dim, index(chunks)), _SPLIT)
@@ -194,7 +194,8 @@ def tensor_split(
     given = [each for each in spellings if each is not None]
     if len(given) != 1:
         raise TypeError("tensor_split: expected either a number of sections or indices")
-    where, spec = given[0], input._spec
+    where: Any = given[0]
+    spec = input._spec
     if isinstance(where, Tensor):
         if where._spec.dtype is not dtypes.int64 or where._spec.ndim > 1:
             raise RuntimeError(
@@ -216,7 +217,7 @@ def _split_along(name: str, input: Tensor, where: Any, ndim: int, dim: int) -> P
     spec = input._spec
     if spec.ndim < ndim:
         raise RuntimeError(f"{name}: expected at least {ndim} dimensions, but got {spec}")
-    if not isinstance(where, (list, tuple)) and (not index(where) or spec.shape[dim] % where):
+    if not isinstance(where, Sequence) and (not index(where) or spec.shape[dim] % where):
         raise RuntimeError(f"{name}: dimension {dim} of {spec} has no {where} equal sections")
     return tensor_split(input, where, dim)
 

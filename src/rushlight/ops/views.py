@@ -146,9 +146,9 @@ def ravel(input: Tensor) -> Tensor:
 
 @planner
 def _unflattened(spec: Spec, dim: int, *sizes: int) -> Spec:
-    if not sizes:
-        raise RuntimeError("unflatten: sizes must not be empty")
-    dim = existing_dim("unflatten", dim, spec)
+    if not sizes or not spec.ndim:
+        raise RuntimeError(f"unflatten: can't divide a dimension of {spec} into {list(sizes)}")
+    dim = wrap_dim("unflatten", dim, spec.ndim)
     parts = _inferred("unflatten", spec.fresh(shape=[spec.shape[dim]]), sizes)
     shape = (*spec.shape[:dim], *parts, *spec.shape[dim + 1 :])
     return spec.viewed(shape, reshaped_strides(spec, shape))

@@ -10,7 +10,7 @@ from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import record, view
 from rushlight.autograd.windows import read_backward
 from rushlight.core.plans import planner
-from rushlight.core.shapes import Shape, as_shape, wrap_dim
+from rushlight.core.shapes import Shape, wrap_dim
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.ops.registry import method, op
@@ -34,7 +34,7 @@ def as_strided(
 ) -> Tensor:
     """A view of the tensor's storage with any shape, strides and offset that stay inside it."""
     source, itemsize = input._spec, input._spec.dtype.itemsize
-    spec = _restrided(source, as_shape("as_strided", size), as_shape("as_strided", stride))
+    spec = _restrided(source, tuple(map(index, size)), tuple(map(index, stride)))
     offset = input._offset if storage_offset is None else index(storage_offset)
     room = input._storage.nbytes // itemsize
     if not 0 <= offset + spec.first < 1 << 60 or (spec.numel and offset + spec.last >= room):

@@ -63,6 +63,10 @@ def _tiled(
     )
     moved = sum(access.computed.bytes * (4 if access.step == STRIDED else 1) for access in accesses)
     count = len(call.results)
+    accesses = tuple(
+        access._replace(step=kernels.REVERSED) if stride == -1 and at >= count else access
+        for at, (access, stride) in enumerate(zip(accesses, columns.strides, strict=True))
+    )
     if not call.in_place and call.results[0].nbytes >= _STREAMED_BYTES:
         aligned = all(dim.strides[0] % 64 == 0 for dim in (*loops, rows))
         if aligned and columns.strides[0] == 1:

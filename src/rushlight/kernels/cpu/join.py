@@ -82,6 +82,7 @@ def survey(slots: Slots, numel_slot: int) -> None:
     tensors, specs = self.arguments[0], self.arguments[1]
     address, itemsize, words, rows = (as_integer(self.arguments[at]) for at in range(2, 6))
     count = call("PyTuple_Size", I64, tensors)
+    self.expect(count == call("PyList_Size", I64, specs))
     addresses = Pointer(I64, address.to(ADDRESS))
     starts = addresses + count
     strides = starts + (count + 1)

@@ -9,11 +9,12 @@ from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop, vectors
 from rushlight.compiler.memory import Pointer
 from rushlight.compiler.types import BOOL, F32, Type
-from rushlight.compiler.values import Value, smaller
+from rushlight.compiler.values import Value, shuffle, smaller
 from rushlight.kernels.cpu.task import Task
 
 # How an operand moves along the vectorised dimension.
 CONTIGUOUS, CONSTANT, STRIDED = "contiguous", "constant", "strided"
+REVERSED = "reversed"  # an operand of stride -1
 STREAMED = "streamed"  # a contiguous, aligned result that is too large for the caches
 
 
@@ -49,7 +50,14 @@ class Stream:
         run = source + offset
         if self.access.step == CONTIGUOUS:
             return lambda at, count=None: self._convert((run + at).load(lanes, count))
-        return lambda at, count=None: self._convert((run + at * stride).load(lanes, count, stride))
+
+        def read(at: Value, count: Value | None = None) -> Value:
+            if self.access.step == REVERSED and count is None:
+                backwards = (run + (1 - lanes - at)).load(lanes)
+                return self._convert(shuffle(backwards, range(lanes)[::-1]))
+            return self._convert((run + at * stride).load(lanes, count, stride))
+
+        return read
 
     def write(self, offset: Value, stride: Value, at: Value, value: Value, count: Any) -> None:
         assert isinstance(self.source, Pointer)
@@ -65,7 +73,7 @@ def lanes_for(accesses: Sequence[Access], *also: Type) -> int:
     types = [BOOL, *also]
     for access in accesses:
         types += [access.computed, access.stored if isinstance(access.stored, Type) else BOOL]
-        if access.step == STRIDED:  # each lane costs an instruction
+        if access.step in (STRIDED, REVERSED):  # each lane costs an instruction
             types.append(F32)
     return target().lanes(*types)
 
