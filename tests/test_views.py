@@ -24,7 +24,8 @@ def weighed(torch, tensor):
     [
         "torch.cat([big, big[:, 3:77], big[:, :1]], 1)",
         "torch.cat([big[:5], big, big[1:2]])",
-        "torch.stack([big, big + 1, big + 2], -1)",
+        "[torch.stack([big + at for at in range(count)], -1) for count in range(2, 6)]",
+        "torch.stack([big.byte(), big.byte() + 1, big.byte() + 2], 2)",
         "torch.cat([big.t(), big.t()], 1)",
         "torch.cat([big[:, at : at + at % 4].clone() for at in range(100)], 1)",
         "torch.stack(list(big.view(-1)[:5000]))",

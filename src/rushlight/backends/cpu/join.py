@@ -17,6 +17,7 @@ from rushlight.core.tensor import Tensor, address_of
 from rushlight.kernels.cpu import join as kernels
 
 _TILE_BYTES = 1 << 15
+_INTERLEAVED_ROWS = 1024
 _NANOSECONDS_PER_BYTE = 0.024
 
 
@@ -43,9 +44,19 @@ def _bound(call: Call, rows: int, count: int, table: Sequence[int] | None) -> La
 
 def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
     """Each operand is `rows` gapless runs, a stride apart. The result is dense and not empty."""
-    words = _words(call.results[0])
+    (result,), count = call.results, len(strides)
+    words = _words(result)
+    columns = all(spec.numel == rows for spec in call.operands) and set(strides) == {1}
+    if columns and words == 1 and 2 <= count <= 4 and rows >= _INTERLEAVED_ROWS:
+        return bind(
+            call,
+            (kernels.interleave, UNSIGNED[result.dtype.itemsize], count),
+            [rows, _INTERLEAVED_ROWS],
+            items=-(-rows // _INTERLEAVED_ROWS),
+            nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE,
+        )
     starts = accumulate([spec.numel // rows * words for spec in call.operands], initial=0)
-    return _bound(call, rows, len(strides), [*starts, *[stride * words for stride in strides]])
+    return _bound(call, rows, count, [*starts, *[stride * words for stride in strides]])
 
 
 @cache

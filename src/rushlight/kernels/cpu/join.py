@@ -6,7 +6,7 @@ from rushlight.compiler.builder import target
 from rushlight.compiler.control import call, cases, finish, loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.types import ADDRESS, I32, I64, Type
-from rushlight.compiler.values import Value, larger, select, smaller
+from rushlight.compiler.values import Value, larger, select, shuffle, smaller
 from rushlight.kernels.cpu.objects import NONE, TENSOR, Builtin, Slots, as_integer, retain
 from rushlight.kernels.cpu.task import Task
 
@@ -69,6 +69,25 @@ def join(task: Task, word: Type, listed: bool) -> None:
             _copy_block(to, columns, source, stride, height, last - first)
             piece.value = at + 1
             leave_if(last >= right)
+
+
+def interleave(task: Task, word: Type, count: int) -> None:
+    """Joins two to four gapless pieces that are one column wide. An item is some rows."""
+    result, *sources = (task.pointer(word) for _ in range(count + 1))
+    rows, height = task.sizes(2)
+    wide = min(target().vector_bytes // word.bytes, 16)
+    for item in task.items():
+        top = item * height
+        bottom = smaller(top + height, rows)
+        whole = top + ((bottom - top) & -wide)
+        for row in loop(top, whole, wide):
+            a, b, c, d = ([(source + row).load(wide) for source in sources] * 2)[:4]
+            left, right = shuffle(a, range(2 * wide), b), shuffle(c, range(2 * wide), d)
+            order = [piece * wide + lane for lane in range(wide) for piece in range(count)]
+            (result + row * count).store(shuffle(left, order, right))
+        for row in loop(whole, bottom):
+            for piece, source in enumerate(sources):
+                result[row * count + piece] = source[row]
 
 
 def survey(slots: Slots, numel_slot: int) -> None:
