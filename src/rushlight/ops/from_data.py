@@ -12,7 +12,7 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
 from rushlight.ops.interop import from_dlpack, frombuffer
-from rushlight.ops.registry import function, method
+from rushlight.ops.registry import FUNCTIONS, method
 from rushlight.ops.sequences import as_list, is_sequence, read_sequence, unwrapped
 from rushlight.ops.storages import StorageBase
 
@@ -58,7 +58,6 @@ def _placed(input: Tensor, dtype: dtypes.dtype | None, device: Any) -> Tensor:
     return convert(input, as_dtype(dtype, spec.dtype), where)
 
 
-@function(direct=True)
 def tensor(
     data: Any,
     *,
@@ -78,7 +77,6 @@ def tensor(
     return result.requires_grad_(requires_grad) if requires_grad else result
 
 
-@function(direct=True)
 def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history wherever that is possible."""
     if isinstance(data, Tensor):
@@ -105,7 +103,6 @@ def _shared_with(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
     return None if isinstance(obj, np.generic) else frombuffer(obj, dtype=as_dtype(dtype))
 
 
-@function(direct=True)
 def asarray(
     obj: Any,
     *,
@@ -132,6 +129,10 @@ def asarray(
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
     return result.requires_grad_() if requires_grad else alias(result)
+
+
+# Unwrapped: on small data the wrapper would cost as much as the conversion.
+FUNCTIONS.update(tensor=tensor, as_tensor=as_tensor, asarray=asarray)
 
 
 @method

@@ -16,12 +16,11 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
-from rushlight.ops.registry import function, method
+from rushlight.ops.registry import FUNCTIONS, function, method
 
 _DLPACK_CPU = (1, 0)
 
 
-@function(direct=True)
 def from_numpy(ndarray: Any) -> Tensor:
     """A tensor over the array's memory."""
     result: Tensor | None = adopter()(ndarray)
@@ -30,6 +29,9 @@ def from_numpy(ndarray: Any) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, but got {type(ndarray).__name__}")
     return from_array(ndarray)
+
+
+FUNCTIONS["from_numpy"] = from_numpy  # unwrapped, since it takes no tensor
 
 
 @planner

@@ -167,16 +167,6 @@ def set_default_tensor_type(t: Any, /) -> None:
     dtypes.set_default_dtype(wanted.dtype)
 
 
-@function
-def typename(obj: Any, /) -> str:
-    """The type of a tensor, or the qualified name of anything else's class."""
-    if isinstance(obj, Tensor):
-        return str(type_(obj))
-    named = obj if hasattr(obj, "__qualname__") else type(obj)
-    module = named.__module__.replace("rushlight", "torch", 1)
-    return f"{module}.{named.__qualname__}".removeprefix("builtins.")
-
-
 @method
 def cuda(
     input: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Any = None

@@ -74,6 +74,8 @@ class _Reader(Planner):
 
     def _body(self, markers: tuple[Any, ...], outer: Shape, arrays: Shape) -> tuple[list[int], Any]:
         """A plan's words from FILL on and the object that they need; no words mean declining."""
+        if 0 in outer:
+            return _filling(Spec(dtypes.as_dtype(self.dtype), outer), 1, [])
         leaves = [leaf for marker in markers if (leaf := _describe(marker, arrays))]
         if not len(leaves) == len(markers) == len(set(markers)) <= lists.MAX_SOURCES:
             return [], None
@@ -85,11 +87,14 @@ class _Reader(Planner):
         if alone or dtype.is_complex:
             return [], None
         # In a fixed order, so that data which differs only in its order shares one kernel.
-        order = sorted(range(len(markers)), key=lambda at: repr(sources[at]))
-        recipe = (native.slots(), layout(), dtype.element, tuple(sources[at] for at in order))
-        allocate = allocator(Spec(dtype, outer + shapes[0]))
-        words = [jit.address_of(lists.fill, *recipe), id(allocate), inner]
-        return words + [id(markers[at]) for at in order], allocate
+        marked = sorted(zip(sources, markers, strict=True), key=lambda pair: repr(pair[0]))
+        return _filling(Spec(dtype, outer + shapes[0]), inner, marked)
+
+
+def _filling(spec: Spec, inner: int, marked: list[tuple[Source, Any]]) -> tuple[list[int], Any]:
+    sources, allocate = tuple(source for source, _ in marked), allocator(spec)
+    code = jit.address_of(lists.fill, native.slots(), layout(), spec.dtype.element, sources)
+    return [code, id(allocate), inner, *(id(marker) for _, marker in marked)], allocate
 
 
 def reader(dtype: dtypes.dtype | None) -> Launch:

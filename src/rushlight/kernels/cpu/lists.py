@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rushlight.compiler.control import call, cases, finish, loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import ADDRESS, BOOL, F64, I32, I64, U8, U32, U64, Type
-from rushlight.compiler.values import Value, index, select, smaller
+from rushlight.compiler.values import Value, constant, index, select, smaller
 from rushlight.kernels.cpu.lookup import Layout, array_shape, recall, words_of
 from rushlight.kernels.cpu.objects import (
     COMMON_WORDS,
@@ -29,6 +29,7 @@ from rushlight.kernels.cpu.objects import (
 MAX_SOURCES = 4
 _MAX_DIMS = 64
 _BETWEEN_SIGNAL_CHECKS = 1 << 16  # elements
+_ITER_SLOT = 62  # Py_tp_iter in the stable ABI
 _CONTIGUOUS = 1  # in an array's flags
 
 # Both tables start with these. The reader's then has RECENT, a list of plans.
@@ -65,9 +66,14 @@ class _Walker(Builtin):
         return self.read(thing, self.slots.cls)
 
     def is_row(self, thing: Value) -> Value:
-        cls = self.class_of(thing)
-        both: Value = (cls == self.objects[LIST]) | (cls == self.objects[TUPLE])
-        return both
+        """A list, or any tuple that iterates as tuples do, such as a named one."""
+        cls, plain = self.class_of(thing), self.objects[TUPLE]
+        found = Variable((cls == self.objects[LIST]) | (cls == plain))
+        with when(~found.value), when(call("PyType_IsSubtype", I32, cls, plain) != 0):
+            slot = constant(I32, _ITER_SLOT)
+            own, usual = (call("PyType_GetSlot", ADDRESS, each, slot) for each in (cls, plain))
+            found.value = own == usual
+        return found.value
 
     def length(self, row: Value) -> Value:
         return field(row, self.layout.length).cast(I64).load()
@@ -98,14 +104,15 @@ class _Reader(_Walker):
         self.key = stack(I64, SHAPE + _MAX_DIMS)
 
     def guess_shape(self) -> Value:
-        """Fills in the key's shape, and returns the first leaf."""
+        """Fills in the key's shape, and returns the first leaf or empty row."""
         key, leaf, levels = self.key, Variable(self.arguments[0]), Variable(0)
         with repeat() as leave_if:
             leave_if(~self.is_row(leaf.value))
             length = self.length(leaf.value)
-            self.decline_if((length == 0) | (levels.value == _MAX_DIMS))
+            self.decline_if(levels.value == _MAX_DIMS)
             key[levels.value + SHAPE] = length
             levels.value += 1
+            leave_if(length == 0)
             leaf.value = Pointer(ADDRESS, self.items(leaf.value)).load()
         key[LEVELS] = key[NDIM] = levels.value
         with when(self.class_of(leaf.value) == self.objects[NDARRAY]):
@@ -202,16 +209,24 @@ class _Filler(_Walker):
         offset = self.layout.float_value if source.form == "float" else self.layout.scalar_value
         return field(leaf, offset).cast(source.type).load()
 
-    def array_data(self, array: Value) -> Value:
+    def copy_array(self, array: Value, type: Type, out: Pointer) -> None:
         layout = self.layout
         flags = field(array, layout.array_flags).cast(I32).load()
         order = field(self.read(array, layout.array_dtype), layout.byte_order).cast(U8).load()
         ndim, shape = array_shape(self.layout, array)
         foreign = (order != ord("=")) & (order != ord("|")) & (order != ord("<"))
-        self.decline_if((flags & _CONTIGUOUS == 0) | foreign | (ndim != self.ndim - self.levels))
+        self.decline_if(foreign | (ndim != self.ndim - self.levels))
         for dim in loop(ndim):
             self.decline_if(shape[dim] != self.shape[self.levels + dim])
-        return self.read(array, layout.array_data)
+        data = Pointer(U8, self.read(array, layout.array_data))
+        for contiguous in cases(flags & _CONTIGUOUS != 0):
+            if contiguous:
+                self.copy(data.cast(type), out)
+                continue
+            self.decline_if(ndim != 1)
+            stride = Pointer(I64, self.read(array, layout.array_strides)).load()
+            for at in loop(self.inner):
+                out[at] = self.converted((data + at * stride).cast(type).load())
 
     def copy(self, elements: Pointer, out: Pointer) -> None:
         if elements.type is self.target is not BOOL:
@@ -241,7 +256,7 @@ class _Filler(_Walker):
             elif is_number:
                 out.store(self.converted(self.number(leaf, source)))
             elif source.form == "array":
-                self.copy(Pointer(source.type, self.array_data(leaf)), out)
+                self.copy_array(leaf, source.type, out)
             else:
                 first = self.first_element(leaf, index(source.type.bytes))
                 self.copy(Pointer(source.type, first.to(ADDRESS)), out)
@@ -270,11 +285,12 @@ def fill(slots: Slots, layout: Layout, target: Type, sources: tuple[Source, ...]
     for level in loop(levels + 1):
         position[level] = 0
     length = select(levels == 0, 1, shape[levels - 1])
-    inner = filler.inner if sources[0].form in ("array", "tensor") else index(1)
+    has_blocks = any(source.form in ("array", "tensor") for source in sources)
+    inner = filler.inner if has_blocks else index(1)
     run = Variable(length)
     with when(length * inner > _BETWEEN_SIGNAL_CHECKS):
         run.value = _BETWEEN_SIGNAL_CHECKS // inner + 1
-    written, checked = Variable(0), Variable(0)
+    written, work = Variable(0), Variable(0)
     with repeat() as leave_if:
         items, start = filler.innermost_row(position), position[levels]
         stop = smaller(start + run.value, length)
@@ -291,8 +307,9 @@ def fill(slots: Slots, layout: Layout, target: Type, sources: tuple[Source, ...]
             position[level], position[level - 1] = 0, position[level - 1] + 1
             carried.value = level - 1
         leave_if(position[0] == 1)
-        with when(written.value - checked.value >= _BETWEEN_SIGNAL_CHECKS):
-            checked.value = written.value
+        work.value += (stop - start) * inner + 1
+        with when(work.value >= _BETWEEN_SIGNAL_CHECKS):
+            work.value = 0
             with when(call("PyErr_CheckSignals", I32) != 0):
                 filler.leave(NULL)
     finish(result)
