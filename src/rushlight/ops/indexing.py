@@ -45,7 +45,7 @@ from rushlight.ops.slicing import (
 from rushlight.ops.views import reshape
 
 _view = recording.view
-_ALL = slice(None)
+_ALL, _INTS, _REALS = slice(None), {int}, (float, int, bool)
 _MASKS = (dtypes.bool_, dtypes.uint8)
 _SHORT_SEQUENCE = 32  # PyTorch reads a shorter list of index-like things as a tuple
 
@@ -190,12 +190,35 @@ def _read_plan(table: Spec, dims: Shape, *indices: Spec) -> tuple[Selection, Lau
 
 
 @planner
-def _direct_plan(table: Spec, *indices: Spec) -> tuple[Selection, Launch] | None:
-    """For the commonest key, which is nothing but index tensors that need no preparation."""
+def _direct_plan(table: Spec, *entries: Spec | None) -> tuple[Selection, Launch] | None:
+    """For keys of nothing but index tensors that need no preparation, and `:`, given as None."""
+    dims = tuple(dim for dim, entry in enumerate(entries) if entry)
+    indices = [entry for entry in entries if entry]
     for index in indices:
         if not index.ndim or index.dtype in _MASKS or index.device is not table.device:
             return None
-    return _read_plan(table, tuple(range(len(indices))), *indices)
+    return _read_plan(table, dims, *indices) if indices and len(entries) <= table.ndim else None
+
+
+def _read_key(input: Tensor, key: tuple[Any, ...]) -> Tensor:
+    """For a key that is not basic."""
+    entries: list[Spec | None] = []
+    indices = []
+    for entry in key:
+        if type(entry) is Tensor:
+            entries.append(entry._spec)
+            indices.append(entry)
+        elif type(entry) is slice and entry.start is entry.stop is entry.step is None:
+            entries.append(None)
+        else:
+            break
+    else:
+        if plan := _direct_plan(input._spec, *entries):
+            result: Tensor = plan[1](input, *indices)
+            if input._node is not None:
+                record(result, _index_backward, (input,), plan[0], *indices)
+            return result
+    return _read(*_split(input, key))
 
 
 def _is_leading_mask(table: Spec, dims: Shape, indices: Sequence[Tensor]) -> bool:
@@ -231,6 +254,9 @@ def get_item(input: Tensor, key: Any) -> Tensor:
             raise IndexError(out_of_range("indexing", key, 0, size))
         offset = input._offset + key % size * stride
         return _view(input, part, offset, select_backward, spec.shape, select, 0, key)
+    if cls is tuple:
+        found = basic_view(input, key)
+        return _read_key(input, key) if found is None else found
     if cls is slice and spec.ndim:
         start, stop, step = key.indices(spec.shape[0])
         if step != 1 or stop < start:
@@ -246,18 +272,11 @@ def get_item(input: Tensor, key: Any) -> Tensor:
             return result
         if key._spec.ndim and key._spec.device is spec.device:
             return _read(input, (0,), (key,))
-    if cls is not tuple:
-        if number_kind(cls) is int:
-            return get_item(input, as_int(key))
-        key = _as_tuple(key)
-    elif len(key) == 2 and type(key[0]) is Tensor is type(key[1]):
-        if plan := _direct_plan(spec, key[0]._spec, key[1]._spec):
-            result = plan[1](input, *key)
-            if input._node is not None:
-                record(result, _index_backward, (input,), plan[0], *key)
-            return result
-    found = basic_view(input, key)
-    return _read(*_split(input, key)) if found is None else found
+    elif cls is list and key and {*map(type, key)} == _INTS:
+        return get_item(input, as_tensor(key, None, spec.device))
+    elif number_kind(cls) is int:
+        return get_item(input, as_int(key))
+    return get_item(input, _as_tuple(key))
 
 
 def _trimmed(values: Tensor, ndim: int) -> Tensor:
@@ -317,6 +336,19 @@ def _write(
     write(table, values, selection, *how, *indices)
 
 
+def _write_number(table: Tensor, index: Tensor, number: Any) -> bool:
+    """A short way for the commonest writes through one tensor; returns whether it applied."""
+    spec, key = table._spec, index._spec
+    if key.dtype is dtypes.int64:
+        selection = _selection(spec, (0,), key)
+        write(table, scalar_for(table, number), selection, None, _put_backward, index)
+        return True
+    if key.dtype is dtypes.bool_ and key.shape == spec.shape and table._node is None:
+        table.masked_fill_(index, number)
+        return True
+    return False
+
+
 @method(name="__setitem__", direct=True)
 def set_item(input: Tensor, key: Any, value: Any) -> None:
     """Write a number, or a tensor, array or list that broadcasts, over what `input[key]` shows."""
@@ -325,13 +357,15 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
     if cls is int or cls is slice:
         target: Any = get_item(input, key)
     elif cls is Tensor and key._spec.ndim and key._spec.device is input._spec.device:
+        if type(value) in _REALS and _write_number(input, key, value):
+            return
         target, dims, indices = input, (0,), [key]
     else:
         key = key if cls is tuple else _as_tuple(key)
         if (target := basic_view(input, key)) is None:
             target, dims, indices = _split(input, key)  # type: ignore[assignment]
     if not isinstance(value, Tensor):
-        if not number_kind(type(value)):
+        if type(value) not in _REALS and not number_kind(type(value)):
             value = as_tensor(value, input._spec.dtype, input._spec.device)
         elif dims:
             value = scalar_for(input, value)

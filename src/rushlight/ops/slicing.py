@@ -13,7 +13,7 @@ from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, make
 from rushlight.ops.copying import clone, copy_, filler
 from rushlight.ops.registry import op
 
@@ -67,7 +67,7 @@ def too_many_indices(spec: Spec) -> IndexError:
 
 
 @planner
-def _edited(spec: Spec, *edits: Any) -> tuple[Spec, Rule]:
+def _edited(spec: Spec, edits: tuple[Any, ...]) -> tuple[Spec, Rule]:
     """The view that treats each leading dimension as told, and the rule of its last change."""
     backends.device_of("indexing", [spec])
     dims = [*zip(spec.shape, spec.strides, strict=True)]
@@ -98,12 +98,12 @@ def _checked_dim(name: str, spec: Spec, dim: int) -> int:
 def selected(spec: Spec, dim: int = 0) -> tuple[Spec, int, int]:
     """The spec without a dimension, and that dimension's size and stride."""
     dim = _checked_dim("select", spec, dim)
-    return _edited(spec, *[_KEEP] * dim, _DROP)[0], spec.shape[dim], spec.strides[dim]
+    return _edited(spec, (*[_KEEP] * dim, _DROP))[0], spec.shape[dim], spec.strides[dim]
 
 
 @planner
 def sliced(spec: Spec, dim: int, length: int, step: int) -> Spec:
-    return _edited(spec, *[_KEEP] * dim, (length, step))[0]
+    return _edited(spec, (*[_KEEP] * dim, (length, step)))[0]
 
 
 @op
@@ -149,44 +149,6 @@ def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return clone(narrow(input, dim, start, length), memory_format=contiguous_format)
 
 
-def _locate(spec: Spec, key: tuple[Any, ...]) -> tuple[tuple[Spec, Rule], int] | None:
-    shape, strides = spec.shape, spec.strides
-    edits: list[Any] = []
-    dim = offset = 0
-    for entry in key:
-        if entry is None:
-            edits.append(_INSERT)
-        elif entry is ...:
-            if not BASIC.issuperset(map(type, key)):
-                return None
-            skipped = spec.ndim + key.count(...) + key.count(None) - len(key)
-            if skipped < 0:
-                raise too_many_indices(spec)
-            edits += [_KEEP] * skipped
-            dim += skipped
-        elif type(entry) is int:
-            if dim >= spec.ndim:
-                raise too_many_indices(spec)
-            size = shape[dim]
-            if not -size <= entry < size:
-                raise IndexError(out_of_range("indexing", entry, dim, size))
-            offset += entry % size * strides[dim]
-            edits.append(_DROP)
-            dim += 1
-        elif type(entry) is slice:
-            if dim >= spec.ndim:
-                raise too_many_indices(spec)
-            start, stop, step = entry.indices(shape[dim])
-            length = stop - start if step == 1 and start <= stop else len(range(start, stop, step))
-            if start > 0:
-                offset += start * strides[dim]
-            edits.append((length, step))
-            dim += 1
-        else:
-            return None
-    return _edited(spec, *edits), offset
-
-
 def _window(whole: Tensor, part: Spec, offset: int) -> Tensor:
     """A view that was located in a contiguous tensor like `whole`."""
     saved = whole._spec.shape, _window, part, offset
@@ -200,14 +162,51 @@ def _contiguous(spec: Spec) -> Spec:
 
 def basic_view(input: Tensor, key: tuple[Any, ...]) -> Tensor | None:
     """`input[key]` if the key holds only ints, slices, None and an ellipsis; otherwise None."""
-    spec = input._spec
-    found = _locate(spec, key)
-    if found is None:
-        return None
-    (part, rule), offset = found
-    result = _view(input, part, input._offset + offset, rule)
+    spec, offset, dim = input._spec, input._offset, 0
+    edits: tuple[Any, ...] = ()
+    for entry in key:
+        if type(entry) is int:
+            if dim >= spec.ndim:
+                raise too_many_indices(spec)
+            size = spec.shape[dim]
+            if not -size <= entry < size:
+                raise IndexError(out_of_range("indexing", entry, dim, size))
+            offset += entry % size * spec.strides[dim]
+            edits += (_DROP,)
+            dim += 1
+        elif type(entry) is slice:
+            if dim >= spec.ndim:
+                raise too_many_indices(spec)
+            if entry.stop is None and entry.start is None and entry.step is None:
+                edits += (_KEEP,)
+            else:
+                start, stop, step = entry.indices(spec.shape[dim])
+                if start > 0:
+                    offset += start * spec.strides[dim]
+                is_run = step == 1 and start <= stop
+                edits += ((stop - start if is_run else len(range(start, stop, step)), step),)
+            dim += 1
+        elif entry is None:
+            edits += (_INSERT,)
+        elif entry is ...:
+            skipped = spec.ndim
+            for other in key:
+                if type(other) is int or type(other) is slice:
+                    skipped -= 1
+                elif other is not None and other is not ...:
+                    return None
+            if skipped < 0:
+                raise too_many_indices(spec)
+            edits += (_KEEP,) * skipped
+            dim += skipped
+        else:
+            return None
+    part, rule = _edited(spec, edits)
+    result = _view(input, part, offset, rule)
     if type(result._node) is Node:  # the key itself can't be saved: a slice's bounds may be tensors
+        offset -= input._offset
         if (dense := _contiguous(spec)) is not spec:
-            (part, _), offset = _locate(dense, key)  # type: ignore[misc]
+            located: Any = basic_view(make(dense, input._storage), key)
+            part, offset = located._spec, located._offset
         result._node.saved = spec.shape, _window, part, offset
     return result

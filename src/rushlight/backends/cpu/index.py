@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from rushlight.backends import Call
 from rushlight.backends.cpu import threads
-from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.launch import bind, nothing
 from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
 from rushlight.compiler.types import UNSIGNED
 from rushlight.compiler.values import Value, shuffle
@@ -23,6 +23,8 @@ Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that
 
 _TILE_ELEMENTS = 4096
 _NARROWEST_SHARE = 32  # columns; threads that split fewer would fight over cache lines
+_SHORTEST_UNROLLED = 128  # the unrolled loop takes longer to compile
+_BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 16
 _BYTES_PER_OWNER = 64  # shorter rows don't repay every owner reading every index
 _NANOSECONDS_PER_LOOKUP, _NANOSECONDS_PER_BYTE = 0.8, 0.03
 
@@ -36,11 +38,16 @@ def _complex_product(a: Value, b: Value) -> Value:
     return shuffle(straight - crossed, picks, straight + crossed)
 
 
-def _step(columns: Dim, parts: int) -> str:
+def _walk_along(columns: Dim, parts: int) -> tuple[bool, str]:
+    """A Layout's `by_rows` and `step`."""
     values, table, *indices = columns.strides
-    if any(indices) or table != parts:
-        return STRIDED
-    return CONTIGUOUS if values == parts else CONSTANT if (values, parts) == (0, 1) else STRIDED
+    if table == parts and not any(indices):
+        if values == parts:
+            return True, CONTIGUOUS
+        if values == 0 and parts == 1:
+            return True, CONSTANT
+    in_step = columns.size >= _SHORTEST_UNROLLED and {parts, values, *indices} == {1}
+    return False, CONTIGUOUS if in_step else STRIDED
 
 
 def _plan(
@@ -52,53 +59,48 @@ def _plan(
     combine: Combine | None = None,
 ) -> Launch:
     """`dims` has the strides of the values, of the table, then of each index."""
+    elements = math.prod(dim.size for dim in dims)
+    if not elements:
+        return nothing(call)
     dtype, writes = call.results[0].dtype, call.in_place
     element = dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)]
     parts, operands = dtype.itemsize // element.bytes, len(bounds) + 2
     loops = merged(Dim(size, (a * parts, b * parts, *rest)) for size, (a, b, *rest) in dims)
     columns, rows = innermost(loops, operands), innermost(loops, operands)
-    step = _step(columns, parts)
-    layout = Layout(
-        element, parts, tuple(each.dtype.element for each in call.operands[1:]), wraps, step
-    )
+    by_rows, step = _walk_along(columns, parts)
+    indices = tuple(each.dtype.element for each in call.operands[1:])
+    layout = Layout(element, parts, indices, wraps, by_rows, step)
 
     def is_ordered(dim: Dim) -> bool:  # two turns may write one place, so one thread takes them all
         return writes and not dim.strides[1]
 
     repeated = [dim for dim in loops if is_ordered(dim)]
     free = [dim.padded(after=3) for dim in loops if not is_ordered(dim)]
-    width = max(columns.size if is_ordered(columns) else min(columns.size, _TILE_ELEMENTS), 1)
+    width = columns.size if is_ordered(columns) else min(columns.size, _TILE_ELEMENTS)
     height = max(rows.size if is_ordered(rows) else _TILE_ELEMENTS // width, 1)
     independent = math.prod(dim.size for dim in free) * -(-rows.size // height)
     owners, team = 1, threads.count()
     if writes and independent < team and not is_ordered(columns):
-        if step == STRIDED:
+        if not by_rows:
             width = min(width, -(-columns.size // (team * _NARROWEST_SHARE)) * _NARROWEST_SHARE)
         elif most := min(team, width * dtype.itemsize // _BYTES_PER_OWNER):
             owners = 1 << most.bit_length() - 1
-    elements = math.prod(dim.size for dim in dims)
-    lookups = elements * len(bounds) / (1 if step == STRIDED else width / 4)
+    lookups = elements * len(bounds) / (width / 2 if by_rows else 1)
     nanoseconds = lookups * _NANOSECONDS_PER_LOOKUP
     nanoseconds += elements * dtype.itemsize * _NANOSECONDS_PER_BYTE
     if elements <= _TILE_ELEMENTS:
         owners = 1
     tiles = [Dim(owners, (0,) * (operands + 2) + (1,)), *free]
     tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)]
-    sizes = [
-        columns.size,
-        rows.size,
-        width,
-        height,
-        math.prod(dim.size for dim in repeated),
-        owners,
-    ]
-    sizes += [*columns.strides, *rows.strides]
+    ahead = min(_BYTES_AHEAD // (width * dtype.itemsize) + 1, _MOST_ROWS_AHEAD)
+    sizes = [owners, ahead, *columns.strides, *rows.strides]
     sizes += [word for size, stride in bounds for word in (size, stride * parts)]
+    sizes += [columns.size, rows.size, width, height, math.prod(dim.size for dim in repeated)]
     return bind(
         call,
         (kernels.scatter, layout, combine) if writes else (kernels.gather, layout),
         [*sizes, *grid(tiles), *grid(repeated)],
-        items=math.prod(dim.size for dim in tiles) if elements else 0,
+        items=math.prod(dim.size for dim in tiles),
         nanoseconds=nanoseconds,
         refused=refused,
     )

@@ -6,17 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import loop, vectors, when
-from rushlight.compiler.memory import Pointer, Variable
+from rushlight.compiler.control import loop, vectors
+from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import BOOL, I64, U64, Type
 from rushlight.compiler.values import Value, constant, fold, index, select, smaller
-from rushlight.kernels.cpu.map import CONSTANT, STRIDED
+from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS
 from rushlight.kernels.cpu.task import Task
 
 Combine = Callable[[Value, Value], Value]
 Move = Callable[[Pointer, Pointer, int, Value | None], None]  # values, table, lanes, count
 
 _OWNED_RUN_BITS = 4  # neighbouring rows have one owner, so that threads share few cache lines
+_BATCH, _UNROLL = 256, 8
 
 
 class Layout(NamedTuple):
@@ -24,51 +25,100 @@ class Layout(NamedTuple):
     parts: int  # how many of `element` make one of the tensor's elements
     indices: tuple[Type, ...]
     wraps: bool  # whether negative indices count from the end
-    step: str  # of the values along a whole row that the indices choose; STRIDED if there is none
+    by_rows: bool  # whether the indices choose whole contiguous rows of the table
+    step: str  # of the values along the columns; without `by_rows`, of the indices too
 
 
 def _outside(position: Value, size: Value) -> Value:
     return position.to(U64) >= size.to(U64)
 
 
-def _walk(task: Task, layout: Layout, values: Pointer, table: Pointer, move: Move) -> None:
-    """An item is a tile, repeated over the dimensions along which it may meet a place again."""
-    indices = [task.pointer(type) for type in layout.indices]
-    operands = len(indices) + 2
-    columns, rows, tile_columns, tile_rows, repeats, owners = task.sizes(6)
-    column_strides, row_strides = task.sizes(operands), task.sizes(operands)
-    bounds = [task.sizes(2) for _ in indices]
-    tiles, repeated = task.grid(operands + 3), task.grid(operands)
+class _Walk:
+    """An item is a tile, repeated over the dimensions along which it may meet a place again.
 
-    def look_up(offsets: Sequence[Value]) -> tuple[Value, Value]:
+    Lists of offsets and strides have the values' first, then the table's, then each index's.
+    """
+
+    def __init__(self, task: Task, layout: Layout, values: Pointer, table: Pointer) -> None:
+        self.task, self.layout, self.values, self.table = task, layout, values, table
+        self.indices = [task.pointer(type) for type in layout.indices]
+        self.operands = len(self.indices) + 2
+        self.owners, self.rows_ahead = task.sizes(2)
+        self.along, self.down = task.sizes(self.operands), task.sizes(self.operands)
+        self.bounds = [task.sizes(2) for _ in self.indices]
+        if layout.step == CONTIGUOUS and not layout.by_rows:
+            self.along = [index(1), self.along[1], *[index(1)] * len(self.indices)]
+
+    def run(self, move: Move) -> None:
+        task = self.task
+        columns, rows, tile_columns, tile_rows, repeats = task.sizes(5)
+        tiles, repeated = task.grid(self.operands + 3), task.grid(self.operands)
+        for item in task.items():
+            *corners, first_column, first_row, owner = tiles.offsets(item)
+            width = smaller(tile_columns, columns - first_column)
+            height = smaller(tile_rows, rows - first_row)
+            for repeat in loop(repeats):
+                origins = [a + b for a, b in zip(corners, repeated.offsets(repeat), strict=True)]
+                if self.layout.by_rows:
+                    self.move_rows(move, origins, height, width, owner)
+                    continue
+                for row in loop(height):
+                    self.move_elements(move, _advanced(origins, self.down, row), width)
+
+    def look_up(self, offsets: Sequence[Value]) -> tuple[Value, Value]:
         """The place in the table, and the sum of the indices."""
         place, key = offsets[1], index(0)
-        for chooser, offset, (size, stride) in zip(indices, offsets[2:], bounds, strict=True):
-            position = chooser[offset].to(I64)
-            if layout.wraps:
+        for chooser, at, (size, stride) in zip(self.indices, offsets[2:], self.bounds, strict=True):
+            position = chooser[at].to(I64)
+            if self.layout.wraps:
                 position = select(position < 0, position + size, position)
-            task.refuse_if(_outside(position, size))
+            self.task.refuse_if(_outside(position, size))
             place, key = place + position * stride, key + position
         return place, key
 
-    for item in task.items():
-        *corners, first_column, first_row, owner = tiles.offsets(item)
-        width = smaller(tile_columns, columns - first_column)
-        for repeat in loop(repeats):
-            origins = [a + b for a, b in zip(corners, repeated.offsets(repeat), strict=True)]
-            for row in loop(smaller(tile_rows, rows - first_row)):
-                starts = [at + row * down for at, down in zip(origins, row_strides, strict=True)]
-                if layout.step == STRIDED:
-                    for column in loop(width):
-                        here = [a + column * b for a, b in zip(starts, column_strides, strict=True)]
-                        move(values + here[0], table + look_up(here)[0], layout.parts, None)
-                    continue
-                place, key = look_up(starts)
-                lanes = target().lanes(layout.element)
-                with when((key >> _OWNED_RUN_BITS) & (owners - 1) == owner):
-                    for at, count in vectors(width * layout.parts, lanes):
-                        along = starts[0] if layout.step == CONSTANT else starts[0] + at
-                        move(values + along, table + (place + at), lanes, count)
+    def move_elements(self, move: Move, starts: Sequence[Value], width: Value) -> None:
+        def move_one(column: Value) -> None:
+            here = _advanced(starts, self.along, column)
+            move(self.values + here[0], self.table + self.look_up(here)[0], self.layout.parts, None)
+
+        unrolled = index(0)
+        if self.layout.step == CONTIGUOUS:
+            unrolled = width & -_UNROLL
+            for column in loop(0, unrolled, _UNROLL):
+                # The table's next row will be met in no order that the processor could foresee.
+                (self.table + (starts[1] + self.down[1] + column)).prefetch()
+                for further in range(_UNROLL):
+                    move_one(column + further)
+        for column in loop(unrolled, width):
+            move_one(column)
+
+    def move_rows(
+        self, move: Move, origins: Sequence[Value], height: Value, width: Value, owner: Value
+    ) -> None:
+        """Lists a batch of the owner's rows first, so that later ones can be fetched early."""
+        layout, lanes = self.layout, target().lanes(self.layout.element)
+        sources, places = stack(I64, _BATCH), stack(I64, _BATCH)
+        for first in loop(0, height, _BATCH):
+            listed = Variable(0)
+            for row in loop(first, smaller(first + _BATCH, height)):
+                starts = _advanced(origins, self.down, row)
+                place, key = self.look_up(starts)
+                sources[listed.value], places[listed.value] = starts[0], place
+                listed.value += ((key >> _OWNED_RUN_BITS) & (self.owners - 1) == owner).to(I64)
+            for row in loop(listed.value):
+                ahead = smaller(row + self.rows_ahead, listed.value - 1)
+                values, table = self.values + sources[row], self.table + places[row]
+                early = self.values + sources[ahead], self.table + places[ahead]
+                for at, count in vectors(width * layout.parts, lanes):
+                    for pointer in early:
+                        (pointer + at).prefetch()
+                    move(
+                        values if layout.step == CONSTANT else values + at, table + at, lanes, count
+                    )
+
+
+def _advanced(offsets: Sequence[Value], strides: Sequence[Value], turns: Value) -> list[Value]:
+    return [offset + turns * stride for offset, stride in zip(offsets, strides, strict=True)]
 
 
 def gather(task: Task, layout: Layout) -> None:
@@ -76,7 +126,7 @@ def gather(task: Task, layout: Layout) -> None:
         values.store(table.load(lanes, count), count)
 
     values, table = task.pointer(layout.element), task.pointer(layout.element)
-    _walk(task, layout, values, table, move)
+    _Walk(task, layout, values, table).run(move)
 
 
 def scatter(task: Task, layout: Layout, combine: Combine | None) -> None:
@@ -88,7 +138,7 @@ def scatter(task: Task, layout: Layout, combine: Combine | None) -> None:
         table.store(value, count)
 
     table, values = task.pointer(layout.element), task.pointer(layout.element)
-    _walk(task, layout, values, table, move)
+    _Walk(task, layout, values, table).run(move)
 
 
 def check(task: Task, type: Type, strided: bool) -> None:

@@ -1,0 +1,208 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import agree
+
+import rushlight
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)
+
+
+def counting(torch, *shape):
+    return torch.arange(float(math.prod(shape))).reshape(shape)
+
+
+@st.composite
+def expressions(draw):
+    """A shape, an order of dimensions in memory, and a key whose arrays stand for tensors."""
+    shape = draw(st.lists(st.sampled_from([3, 2, 4, 1, 3, 2, 4, 0]), max_size=4))
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    bound = st.none() | st.integers(-5, 5)
+    key, dim = [], 0
+    kinds = "index index int slice slice mask list scalar none bool ellipsis".split()
+    for kind in draw(st.lists(st.sampled_from(kinds), max_size=len(shape) + 1)):
+        size = max(shape[dim] if dim < len(shape) else 1, 1)
+        if kind == "slice":
+            entry = slice(draw(bound), draw(bound), draw(st.sampled_from([None, 2, 3])))
+        elif kind == "mask":
+            entry = np.asarray(rng.random(shape[dim : dim + draw(st.integers(1, 2))]) < 0.6)
+            dim += entry.ndim - 1
+        elif kind in ("index", "list", "scalar", "int"):
+            sizes = draw(st.sampled_from([(2,), (1,), (3, 1), (3, 2)]))
+            entry = rng.integers(-size, size, sizes if kind in ("index", "list") else ())
+            entry = entry.tolist() if kind in ("list", "int") else np.asarray(entry)
+        elif kind == "ellipsis" and not any(each is ... for each in key):
+            entry, dim = ..., max(dim, len(shape) - 1) - 1
+        else:
+            entry, dim = True if kind == "bool" else None, dim - 1
+        key.append(entry)
+        dim += 1
+    return shape, draw(st.permutations(range(len(shape)))), key
+
+
+def build(torch, shape, order, key):
+    stored = counting(torch, *[shape[dim] for dim in order])
+    tensor = stored.permute([order.index(dim) for dim in range(len(shape))]).requires_grad_()
+    key = tuple(torch.from_numpy(each) if type(each) is np.ndarray else each for each in key)
+    return tensor, key[0] if len(key) == 1 and type(key[0]) is not list else key
+
+
+@seeded
+@given(expressions())
+def test_random_reads(expression):
+    def program(torch):
+        tensor, key = build(torch, *expression)
+        return tensor[key]
+
+    def gradient(torch):
+        tensor, key = build(torch, *expression)
+        return torch.autograd.grad(tensor[key], tensor, counting(torch, *tensor[key].shape))
+
+    if agree(program):
+        agree(gradient, strides=False)
+
+
+@seeded
+@given(expressions(), st.integers(0, 5))
+def test_random_writes(expression, dropped):
+    def program(torch):
+        leaf, key = build(torch, *expression)
+        tensor = leaf.clone()
+        values = (
+            (-1 - leaf.detach()[key])
+            if not dropped
+            else counting(torch, *leaf[key].shape[dropped:])
+        )
+        tensor[key] = 7 if dropped == 5 else values.requires_grad_()
+        seed = counting(torch, *tensor.shape)
+        inputs = [leaf] if dropped == 5 else [leaf, values]
+        return tensor, torch.autograd.grad(tensor, inputs, seed, materialize_grads=True)
+
+    agree(program, strides=False)
+
+
+KEYS = """
+    1; -1, :; :; ...; (); None; 0:3, 0:4; ..., ...; :, 1:; 5:2; True; []; [[0, 1], [1, 2]]
+    [True, False, True]; range(2); torch.tensor(1); [torch.tensor(0), torch.tensor(1)]
+    np.int32(1); np.array(1), 2; np.array([2, 0], "int16"); np.array([2, 1, 0])[::2]
+    torch.tensor([1, 0, 1], dtype=torch.uint8); torch.tensor(1) : np.int64(3); torch.Size([1, 2])
+    1.0; 3; 0, 0, 0; ::0; 0.5:; [0, 1], [0, 1, 2]; torch.tensor([0], dtype=torch.int16)
+"""
+
+
+@pytest.mark.parametrize("key", KEYS.strip().replace("\n", ";").split(";"))
+def test_spellings(key):
+    def program(torch):
+        grid = counting(torch, 3, 4).requires_grad_()
+        result = eval(f"grid[{key}]", {"torch": torch, "np": np, "grid": grid})
+        return result, result.grad_fn.name(), result._base is grid
+
+    agree(program)
+
+
+@pytest.mark.parametrize("key", [np.s_[::-1], np.s_[2:0:-1, ::-3], np.s_[-9::-1], np.s_[::-2, [1]]])
+def test_negative_steps_follow_numpy(key):
+    array, grid = np.arange(12.0).reshape(3, 4), counting(rushlight, 3, 4).requires_grad_()
+    assert grid[key].tolist() == array[key].tolist()
+    grid[key].sum().backward()
+    expected = np.zeros((3, 4))
+    expected[key] = 1
+    assert grid.grad.tolist() == expected.tolist()
+
+
+def test_lists_and_arrays_can_be_assigned():
+    grid = rushlight.zeros(3, 2)
+    grid[0], grid[[2, 1]] = [1, 2], np.array([[5.0, 6.0], [3.0, 4.0]])
+    grid[grid > 5] = np.float32(9)
+    assert grid.tolist() == [[1, 2], [3, 4], [5, 9]]
+
+
+def test_a_slice_bound_may_change_before_backward():
+    leaf, start = rushlight.zeros(1, 3, requires_grad=True), rushlight.tensor(0)
+    part = leaf[0, start : start + 1]
+    start += 1
+    part.sum().backward()
+    assert leaf.grad.tolist() == [[1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, i: x.__setitem__(i, 1),
+        lambda x, i: x.view(1, 3).index_put_((i * 0, i), rushlight.ones(()), True),
+        lambda x, i: x.scatter_(0, i, 1),
+        lambda x, i: x.index_add_(0, i, rushlight.ones(len(i))),
+        lambda x, i: x.scatter_reduce_(0, i, rushlight.ones(len(i)), "amax", include_self=False),
+        lambda x, i: x.put_(i, rushlight.ones(len(i))),
+    ],
+)
+@pytest.mark.parametrize("length", [2, 100_001])
+def test_a_failed_write_changes_nothing(write, length):
+    target, index = rushlight.zeros(3), rushlight.zeros(length, dtype=rushlight.int64)
+    index[-1] = 7
+    with pytest.raises((IndexError, RuntimeError), match=r"index 7 .* dimension \d with size 3"):
+        write(target, index)
+    assert (target.tolist(), target._version) == ([0, 0, 0], 0)
+
+
+def test_writes_read_their_operands_first():
+    line = rushlight.tensor([1, 2, 0])
+    line[line] = line
+    assert line.tolist() == [0, 1, 2]
+    line[rushlight.tensor([False, True, True])] = line[:2]
+    assert line.tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("threads", [1, 3, 4])
+@pytest.mark.parametrize("row", [(), (3,), (70,), (5000,)])
+def test_large_scatters_keep_index_order(threads, row):
+    rng, count = np.random.default_rng(0), 400_000 // math.prod(row)
+    index, values = rng.integers(0, 99, count), rng.random((count, *row), np.float32)
+    summed, last = np.zeros((2, 99, *row), np.float32)
+    np.add.at(summed, index, values)
+    last[index] = values
+    index, values = rushlight.from_numpy(index), rushlight.from_numpy(values)
+    zeros, spread = rushlight.zeros(99, *row), index.view(-1, *[1] * len(row)).expand_as(values)
+    previous = rushlight.get_num_threads()
+    rushlight.set_num_threads(threads)
+    try:
+        assert np.array_equal(zeros.index_add(0, index, values), summed)
+        assert np.array_equal(zeros.scatter_add(0, spread.contiguous(), values), summed)
+        assert np.array_equal(zeros.index_put((index,), values), last)
+    finally:
+        rushlight.set_num_threads(previous)
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 0.5, 1])
+def test_large_masks(density):
+    array = np.random.default_rng(0).random((7, 101, 103))
+    mask, tensor = array < density, rushlight.tensor(array)
+    ours = rushlight.from_numpy(mask)
+    assert np.array_equal(tensor[ours], array[mask])
+    assert np.array_equal(tensor[ours[..., 0]], array[mask[..., 0]])
+    assert np.array_equal(ours.nonzero(), np.argwhere(mask))
+    assert np.array_equal(ours.nonzero(as_tuple=True), mask.nonzero())
+    tensor[ours] *= -1
+    assert np.array_equal(tensor, np.where(mask, -array, array))
+
+
+def test_product_gradients_with_zeros():
+    def program(torch):
+        start = torch.tensor([2.0, 0.0, 3.0], requires_grad=True)
+        factors = torch.tensor([0.0, 4.0, 5.0, 0.0, 0.0, 6.0], requires_grad=True)
+        result = start.scatter_reduce(0, torch.tensor([0, 0, 1, 2, 2, 2]), factors, "prod")
+        return torch.autograd.grad(result.sum(), [start, factors])
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("reduce", ["add", "multiply"])
+def test_scatter_with_reduce(reduce):
+    def program(torch):
+        grid, index = counting(torch, 3, 4), torch.tensor([[1, 1], [2, 1]])
+        return [grid.scatter(0, index, src, reduce=reduce) for src in (2, grid + 1)]
+
+    assert agree(program)
