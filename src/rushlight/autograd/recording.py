@@ -142,6 +142,8 @@ def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any
 
 def check_write(name: str, target: Tensor, *sources: Any) -> bool:
     """Before a write in place: whether it must be recorded. Raises where it can't be."""
+    if target._base is None and target._node is not None and target._node.rule is not None:
+        return mode.enabled
     if not target._spec.dtype.differentiable or not is_recorded(target, *sources):
         return False
     if target._node is CUT:

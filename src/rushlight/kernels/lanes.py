@@ -9,7 +9,16 @@ from rushlight.compiler.builder import current, target
 from rushlight.compiler.control import when
 from rushlight.compiler.memory import Variable
 from rushlight.compiler.types import BOOL, F32, SIGNED
-from rushlight.compiler.values import Operand, Value, fma, intrinsic, select, suffix
+from rushlight.compiler.values import (
+    Operand,
+    Value,
+    fma,
+    halves,
+    intrinsic,
+    select,
+    shuffle,
+    suffix,
+)
 
 
 def any_lane(mask: Value) -> Value:
@@ -91,6 +100,9 @@ def pieces(x: Value, digits: str, count: int = 2) -> list[float]:
 
 def scaled(x: Value, exponent: Value) -> Value:
     """`x * 2 ** exponent`, for a whole exponent of up to twice the normal range."""
+    if target().has_masks and x.lanes * x.type.bytes > 64:
+        low, high = map(scaled, halves(x), halves(exponent))
+        return shuffle(low, range(x.lanes), high)
     if target().has_masks and x.lanes * x.type.bytes == 64:
         name = f"@llvm.x86.avx512.mask.scalef.{'ps' if x.type is F32 else 'pd'}.512"
         return x.derive(f"call {x.ir} {name}({x}, {exponent}, {x}, i{x.lanes} -1, i32 4)")

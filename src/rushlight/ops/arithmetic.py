@@ -8,6 +8,7 @@ from rushlight.compiler.values import Value
 from rushlight.core import dtypes
 from rushlight.core.devices import META
 from rushlight.core.dtypes import dtype
+from rushlight.core.plans import Launch
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, key_of, number_kind
@@ -75,26 +76,24 @@ def _subtracted_from(x: Value, other: Value) -> Value:
     return other - x
 
 
-def _is_one(alpha: Number) -> bool:
-    return alpha.__class__ is int and alpha == 1
-
-
 @choice(_add)
 def add(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Choice:
     """`input + alpha * other`."""
-    return (_add, input, other) if _is_one(alpha) else (_add_scaled, input, other, alpha)
+    is_plain = alpha == 1 and type(alpha) is int
+    return (_add, input, other) if is_plain else (_add_scaled, input, other, alpha)
 
 
 @choice(_sub, aliases="subtract")
 def sub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Choice:
     """`input - alpha * other`."""
-    return (_sub, input, other) if _is_one(alpha) else (_sub_scaled, input, other, -alpha)
+    is_plain = alpha == 1 and type(alpha) is int
+    return (_sub, input, other) if is_plain else (_sub_scaled, input, other, -alpha)
 
 
 @function
 def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
-    return _subtracted_from(input, other) if _is_one(alpha) else _sub_scaled(other, input, -alpha)
+    return _subtracted_from(input, other) if alpha == 1 else _sub_scaled(other, input, -alpha)
 
 
 @pointwise(
@@ -133,11 +132,18 @@ def _nonzero_divisor(name: str, computed: dtype, x: Any, divisor: Any) -> Check 
         return None
     modulus = 1 << computed.element.bits
 
-    def check(x: Any, other: Any) -> None:
-        if not (other.all().item() if isinstance(other, Tensor) else int(other) % modulus):
-            raise RuntimeError(f"{name}: ZeroDivisionError, the {computed} divisor holds a zero")
+    def guarded(launch: Launch) -> Launch:
+        def checked(*args: Any) -> Any:
+            other = args[-1]
+            if not (other.all().item() if isinstance(other, Tensor) else int(other) % modulus):
+                raise RuntimeError(
+                    f"{name}: ZeroDivisionError, the {computed} divisor holds a zero"
+                )
+            return launch(*args)
 
-    return check
+        return checked
+
+    return guarded
 
 
 _DIVIDING: dict[str, Any] = {"accepts": REAL_NUMBERS, "guard": _nonzero_divisor, "cost": 3}
@@ -171,14 +177,20 @@ def div(input: Tensor, other: Tensor | Number, *, rounding_mode: str | None = No
 
 
 @pointwise(
-    gradient=(PASS, lambda grad, x, other: -grad * maths.floor_divide(x, other)), **_DIVIDING
+    label=("RemainderBackward0", "RemainderBackward1"),
+    gradient=(PASS, lambda grad, x, other: -grad * maths.floor_divide(x, other)),
+    **_DIVIDING,
 )
 def remainder(x: Value, other: Value) -> Value:
     """The remainder of each division, with the divisor's sign."""
     return integers.floored_remainder(x, other)
 
 
-@pointwise(gradient=(PASS, lambda grad, x, other: -grad * maths.trunc(x / other)), **_DIVIDING)
+@pointwise(
+    label=("FmodBackward0", "FmodBackward1"),
+    gradient=(PASS, lambda grad, x, other: -grad * maths.trunc(x / other)),
+    **_DIVIDING,
+)
 def fmod(x: Value, other: Value) -> Value:
     """The remainder of each division, with the dividend's sign."""
     return integers.truncated_remainder(x, other)
@@ -261,6 +273,7 @@ def _one_dtype(name: str, computed: dtype, x: Any, end: Any, weight: Any) -> Non
     accepts="fc",
     weak=("weight",),
     guard=_one_dtype,
+    label=("LerpBackward0", "LerpBackward1"),
     gradient=(
         lambda grad, weight: grad * (1 - weight),
         lambda grad, weight: grad * weight,

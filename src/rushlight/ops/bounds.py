@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from rushlight.compiler.types import I64
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
 from rushlight.core.dtypes import dtype
+from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import maths
@@ -26,23 +28,28 @@ _LARGEST = {
 
 def _numbers_fit(name: str, computed: dtype, *operands: Any) -> Check | None:
     """A Python number that becomes an element must not overflow."""
-    places = [at for at, operand in enumerate(operands) if operand in (int, float)]
     if complex in operands and not computed.is_complex:
         raise RuntimeError(f"{name}: a complex number can't be converted to {computed}")
-    if not places or computed.kind in "bc" or computed is dtypes.float64:
+    if computed.kind in "bc" or computed is dtypes.float64:
         return None
     high = _LARGEST.get(computed) or computed.element.highest
     low = computed.element.lowest if computed.kind == "i" else -high
+    risky = (float,) if high >= I64.highest else (int, float)
+    places = [at for at in range(-len(operands), 0) if operands[at] in risky]
 
-    def check(*given: Any) -> None:
-        for at in places:
-            value = given[at]
-            if not low <= value <= high and (computed.kind != "f" or math.isfinite(value)):
-                raise RuntimeError(
-                    f"{name}: {value} can't be converted to {computed} without overflow"
-                )
+    def guarded(launch: Launch) -> Launch:
+        def checked(*args: Any) -> Any:
+            for at in places:
+                value = args[at]
+                if not low <= value <= high and (computed.kind != "f" or math.isfinite(value)):
+                    raise RuntimeError(
+                        f"{name}: {value} can't be converted to {computed} without overflow"
+                    )
+            return launch(*args)
 
-    return check
+        return checked
+
+    return guarded if places else None
 
 
 @elementwise(
@@ -102,6 +109,8 @@ def _one_value(name: str, computed: dtype, x: Any, mask: Any, value: Any) -> Che
     masks=("mask",),
     weak=("value",),
     guard=_one_value,
+    contiguous=True,
+    label=("MaskedFillBackward0", "MaskedFillBackward1"),
     gradient=(lambda grad, mask: pick(mask, 0, grad), None, lambda grad, mask: pick(mask, grad, 0)),
 )
 def masked_fill(x: Value, mask: Value, value: Value) -> Value:
@@ -168,6 +177,7 @@ def fmin(x: Value, other: Value) -> Value:
 @pointwise(
     accepts=REALS,
     guard=_numbers_fit,
+    label=("ClampMinBackward0", "ClampMinBackward1"),
     gradient=(
         lambda grad, x, min: pick(x >= min, grad, 0),
         lambda grad, x, min: pick(x < min, grad, 0),
@@ -181,6 +191,7 @@ def clamp_min(x: Value, min: Value) -> Value:
 @pointwise(
     accepts=REALS,
     guard=_numbers_fit,
+    label=("ClampMaxBackward0", "ClampMaxBackward1"),
     gradient=(
         lambda grad, x, max: pick(x <= max, grad, 0),
         lambda grad, x, max: pick(x > max, grad, 0),
@@ -194,7 +205,7 @@ def clamp_max(x: Value, max: Value) -> Value:
 @elementwise(
     accepts=REALS,
     guard=_numbers_fit,
-    label="ClampBackward1",
+    label=("ClampBackward1", "ClampBackward0"),
     gradient=(
         lambda grad, x, min, max: pick((x >= min) & (x <= max), grad, 0),
         lambda grad, x, min, max: pick((x < min) & (min < max), grad, 0),
@@ -206,7 +217,7 @@ def _clamp(x: Value, min: Value, max: Value) -> Value:
 
 
 _clamp_below, _clamp_above = (
-    vars(each)["elementwise"].variant(name="clamp", label="ClampBackward1")
+    vars(each)["elementwise"].variant(name="clamp", label=("ClampBackward1", "ClampBackward0"))
     for each in (clamp_min, clamp_max)
 )
 

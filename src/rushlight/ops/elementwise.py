@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Needs, Node, saved_result
-from rushlight.autograd.recording import check_write, new_node, notify, observers, set_history
+from rushlight.autograd.nodes import Needs, Node, Rule, rule, saved_result
+from rushlight.autograd.recording import (
+    check_write,
+    node_of,
+    notify,
+    observers,
+    record_write,
+    set_history,
+)
 from rushlight.backends import Call
 from rushlight.core import dtypes, shapes
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
+from rushlight.core.storage import clock
 from rushlight.core.strides import pointwise_strides
-from rushlight.core.tensor import Tensor, key_of, number_kind
+from rushlight.core.tensor import Tensor, number_kind
 from rushlight.ops.registry import FUNCTIONS, check_result, method, prepare_out
 
 Formula = Callable[..., Any]
-Check = Callable[..., None]
+Check = Callable[[Launch], Launch]
+_new = object.__new__
 
 
 class Promotion(NamedTuple):
@@ -74,18 +83,36 @@ def _parameters(formula: Formula) -> tuple[str, ...]:
     return formula.__code__.co_varnames[: formula.__code__.co_argcount]
 
 
+def _edges(operands: Sequence[Any]) -> tuple[list[Node | None], int]:
+    """The operands' nodes, and a bit for each that has one."""
+    edges, live = [], 0
+    for at, each in enumerate(operands):
+        edge = node_of(each) if isinstance(each, Tensor) and each._node is not None else None
+        edges.append(edge)
+        if edge is not None:
+            live |= 1 << at
+    return edges, live
+
+
+def _flat(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    """The rule of a comparison, say, that was written over a tensor with a history."""
+    return (grad.new_zeros(grad._spec.shape),)
+
+
 class Elementwise:
     """A formula applied to each element of its operands, which are tensors or Python numbers.
 
     gradient: a formula, or one for each operand (None where there is no gradient). Its parameters
         are `grad`, then any of the op's own by name and `out` for its result; only those are saved.
         For complex operands, give the plain derivative: it is conjugated here.
-    label: the name that `grad_fn` shows, if not the op's in camel case.
+    label: the name that `grad_fn` shows, if not the op's in camel case. Of two names, the first is
+        for a last operand that is a number.
     holomorphic: if false, the gradient is taken as written for complex operands too.
     masks: the parameters that are bool tensors, and take no part in promotion.
     weak: further parameters that take no part in promotion.
+    contiguous: whether the result is so, whatever the operands' strides.
     guard: is given the name, the computed dtype and each operand's spec or class of number. It may
-        raise, or return a check to run on the operands before each launch.
+        raise, or return a function that wraps the launch in a check of its last arguments.
     cost: the formula's time relative to an addition's, which decides when threads pay.
     """
 
@@ -97,10 +124,11 @@ class Elementwise:
         promote: Promotion = COMMON,
         accepts: str = EVERYTHING,
         gradient: Formula | Sequence[Formula | None] = (),
-        label: str = "",
+        label: str | tuple[str, str] = "",
         holomorphic: bool = True,
         masks: Sequence[str] = (),
         weak: Sequence[str] = (),
+        contiguous: bool = False,
         guard: Callable[..., Check | None] | None = None,
         cost: float = 1,
     ) -> None:
@@ -110,7 +138,7 @@ class Elementwise:
         self.guard, self.cost, self.holomorphic = guard, cost, holomorphic
         self.unpromoted = (*masks, *weak)
         self.gradients = (gradient,) if callable(gradient) else tuple(gradient)
-        self.label = label or f"{self.name.title().replace('_', '')}Backward0"
+        self.label, self.contiguous = label, contiguous
         self.plan, self.plan_into = planner(self._plan), planner(self._plan_into)
 
     def variant(self, **changes: Any) -> Elementwise:
@@ -139,7 +167,7 @@ class Elementwise:
         shape = shapes.broadcast(
             self.name, *(each.shape for each in operands if isinstance(each, Spec))
         )
-        strides = pointwise_strides(shape, operands)  # type: ignore[arg-type]
+        strides = None if self.contiguous else pointwise_strides(shape, operands)  # type: ignore[arg-type]
         return Spec(self.promote.result(computed), shape, strides, device), operands, computed
 
     def _bind(self, call: Call, computed: dtype) -> Launch:
@@ -151,7 +179,7 @@ class Elementwise:
             conversion = dtypes.widened(computed) if is_scalar and not compares else computed
             conversions.append(dtypes.bool_ if parameter in self.masks else conversion)
             operands.append(float if operand is int and computed.differentiable else operand)
-        check = self.guard and self.guard(self.name, computed, *call.operands)
+        guarded = self.guard and self.guard(self.name, computed, *call.operands)
         call = call._replace(operands=operands)
         launch = backends.plan("map.elementwise", call, self.formula, conversions, self.cost)
         skipped = len(call.results) if call.in_place else 0
@@ -160,9 +188,7 @@ class Elementwise:
             wide, at = cache(wide), skipped + operands.index(int)
             low, high = computed.element.lowest, computed.element.highest
             return lambda *args: (launch if low <= args[at] <= high else wide())(*args)
-        if check and call.results[0].numel:
-            return lambda *args: check(*args[skipped:]) or launch(*args)
-        return launch
+        return guarded(launch) if guarded and call.results[0].numel else launch
 
     def _plan(self, *keys: Any) -> Launch:
         result, operands, computed = self._describe(keys)
@@ -171,16 +197,27 @@ class Elementwise:
     def _plan_into(self, target: Spec, *keys: Any) -> Launch:
         result, operands, computed = self._describe(keys)
         check_result(self.name, result, target)
+        if self.promote is TO_REAL and computed.is_complex and target.dtype.is_complex:
+            raise RuntimeError(f"{self.name}: the result is real, but the destination is {target}")
         return self._bind(Call(self.name, [target], operands, in_place=True), computed)
 
+    def _plan_out(self, out: Spec, *keys: Any) -> Launch | None:
+        """None if the destination must first be resized."""
+        return self.plan_into(out, *keys) if self._describe(keys)[0].shape == out.shape else None
+
+    @cached_property
+    def plan_out(self) -> Callable[..., Launch | None]:
+        return planner(self._plan_out)
+
     def apply(self, *operands: Any) -> Tensor:
-        keys, tracked = [], False
+        keys: list[Any] = []
+        tracked = False
         for operand in operands:
             if isinstance(operand, Tensor):
                 keys.append(operand._spec)
                 tracked = tracked or operand._node is not None
             else:
-                keys.append(type(operand))  # type: ignore[arg-type]
+                keys.append(type(operand))
         result: Tensor = self.plan(*keys)(*operands)
         if tracked:
             result._node = self.node(result, operands)
@@ -190,9 +227,9 @@ class Elementwise:
 
     def in_place(self, target: Tensor, *others: Any) -> Tensor:
         """Write the result over the first operand."""
-        return self.write(target, target, *others)
+        return self.write(target, (target, *others))
 
-    def write(self, target: Tensor, *operands: Any) -> Tensor:
+    def write(self, target: Tensor, operands: Sequence[Any]) -> Tensor:
         """Write the result into `target`, which takes over its history."""
         keys: list[Any] = []
         tracked = target._node is not None
@@ -203,25 +240,40 @@ class Elementwise:
             else:
                 keys.append(type(operand))
         launch = self.plan_into(target._spec, *keys)
-        if not (tracked and mode.enabled and check_write(f"{self.name}_", target, *operands)):
+        if not (tracked and mode.enabled and check_write(self.name + "_", target, *operands)):
             return launch(target, *operands)
-        edges = getattr(new_node(None, self.backward, operands, ()), "edges", ())
-        needed = {at for edge, used in zip(edges, self._uses, strict=False) if edge for at in used}
-        spared = [  # what the gradient needs and the write would destroy
-            each.clone()
-            if at in needed and getattr(each, "_storage", None) is target._storage
-            else each
-            for at, each in enumerate(operands)
-        ]
+        if not self.gradients:
+            launch(target, *operands)
+            record_write(target, rule(f"{self.name.title()}Backward0")(partial(_flat)), (target,))
+            return target
+        spared = self._spared(target, operands) if self._reads_operands else operands
         launch(target, *operands)
         set_history(target, self.node(target, spared))
         return target
 
-    def into(self, out: Tensor, *operands: Any) -> Tensor:
+    def _spared(self, target: Tensor, operands: Sequence[Any]) -> list[Any]:
+        """The operands, with copies of those that the gradient needs and the write would destroy."""
+        kept = self._kept[_edges(operands)[1]]
+        return [
+            each.clone() if keep and getattr(each, "_storage", None) is target._storage else each
+            for keep, each in zip(kept, operands, strict=False)
+        ]
+
+    def into(self, out: Tensor, operands: Sequence[Any]) -> Tensor:
         """The `out=` form."""
-        keys = [*map(key_of, operands)]
-        prepare_out(self.name, out, self._describe(keys)[0], *operands)
-        return self.plan_into(out._spec, *keys)(out, *operands)
+        keys: list[Any] = []
+        plain = isinstance(out, Tensor) and out._node is None
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                keys.append(operand._spec)
+                plain = plain and operand._node is None
+            else:
+                keys.append(type(operand))
+        launch = self.plan_out(out._spec, *keys) if plain else None
+        if launch is None:
+            prepare_out(self.name, out, self._describe(keys)[0], *operands)
+            launch = self.plan_into(out._spec, *keys)
+        return launch(out, *operands)
 
     @cached_property
     def _uses(self) -> list[list[int]]:
@@ -231,58 +283,113 @@ class Elementwise:
             [*map(names.index, _parameters(each)[1:])] if each else [] for each in self.gradients
         ]
 
+    @cached_property
+    def _kept(self) -> list[tuple[bool, ...]]:
+        """Which values to save, by the operands that need a gradient, each being one bit."""
+        count = len(self.parameters)
+        return [
+            tuple(
+                any(value in used for at, used in enumerate(self._uses) if live >> at & 1)
+                for value in range(count + 1)
+            )
+            for live in range(1 << count)
+        ]
+
+    @cached_property
+    def _reads_operands(self) -> bool:
+        return any(self._kept[-1][:-1])
+
     def node(self, result: Tensor, operands: Sequence[Any]) -> Node | None:
+        if len(operands) <= 2 and isinstance(operands[0], Tensor):
+            return self.short_node(result, *operands)
         spec = result._spec
-        if not (self.gradients and spec.dtype.differentiable):
+        if not (mode.enabled and spec.dtype.differentiable and self.gradients):
             return None
-        node = new_node(spec, self.backward, operands, ())
-        if node is not None and self._saves:
-            count = len(operands)
-            saved: list[Any] = [None] * (count + 1)
-            node.saved = saved
-            for at, used in enumerate(self._uses):
-                if node.edges[at] is not None:
-                    for value in used:
-                        saved[value] = operands[value] if value < count else saved_result(result)
-            if observers:
-                notify(node)
+        edges, live = _edges(operands)
+        if not live:
+            return None
+        kept = self._kept[live]
+        saved = [*operands, saved_result(result) if kept[-1] else None]
+        for at, keep in enumerate(kept):
+            if not keep:
+                saved[at] = None
+        node = Node(self._rules[isinstance(operands[-1], Tensor)], edges, tuple(saved), spec)
+        if observers:
+            notify(node)
+        return node
+
+    def short_node(self, result: Tensor, x: Tensor, y: Any = None) -> Node | None:
+        """`node` for a tensor and at most one more operand, without loops."""
+        spec = result._spec
+        if not (mode.enabled and spec.dtype.differentiable and self.gradients):
+            return None
+        first, second = x._node if x._base is None else node_of(x), None
+        if is_tensor := isinstance(y, Tensor):
+            second = y._node if y._base is None else node_of(y)
+        if second is not None:
+            kept = self._kept[2 if first is None else 3]
+        elif first is not None:
+            kept = self._kept[1]
+        else:
+            return None
+        node = _new(Node)
+        own = saved_result(result) if kept[-1] else None
+        if y is None:
+            node.edges, node.saved = (first,), (x if kept[0] else None, own)
+        else:
+            node.edges = first, second
+            node.saved = x if kept[0] else None, y if kept[1] else None, own
+        node.rule = self._rules[1] if is_tensor else self._rules[0]
+        node.spec, node.order, node.hooks = spec, next(clock), None
+        if observers:
+            notify(node)
         return node
 
     @cached_property
-    def _saves(self) -> bool:
-        return any(self._uses)
+    def _rules(self) -> list[Rule]:
+        """For a last operand that is a number, and for one that is a tensor."""
+        label = self.label or f"{self.name.title().replace('_', '')}Backward0"
+        if isinstance(label, str):
+            return [rule(label)(self._backward())] * 2
+        return [rule(each)(self._backward()) for each in label]
 
-    @cached_property
-    def backward(self) -> Callable[..., list[Tensor | None]]:
-        fused = [
-            None
-            if formula in (None, PASS)
-            else Elementwise(
-                formula, name=f"{self.name} backward", masks=self.masks, cost=self.cost
-            )
-            for formula in self.gradients
+    @property
+    def backward(self) -> Rule:
+        return self._rules[0]
+
+    def _backward(self) -> Rule:
+        options: dict[str, Any] = {
+            "name": f"{self.name} backward",
+            "masks": self.masks,
+            "cost": self.cost,
+        }
+        steps = [
+            (at, None if formula is PASS else Elementwise(formula, **options), self._uses[at])
+            for at, formula in enumerate(self.gradients)
+            if formula is not None
         ]
-        steps = [*zip(range(len(fused)), self.gradients, fused, self._uses, strict=True)]
+        nothing: list[Tensor | None] = [None] * len(self.gradients)
 
         def backward(grad: Tensor, needs: Needs, *saved: Any) -> list[Tensor | None]:
-            grads: list[Tensor | None] = [None] * len(steps)
-            for at, formula, kernel, used in steps:
-                if needs[at] is None or formula is None:
+            grads, spec = nothing.copy(), grad._spec
+            for at, kernel, used in steps:
+                if needs[at] is None:
                     continue
                 if kernel is None:
                     grads[at] = grad
-                    continue
-                values = [saved[value] for value in used]
-                if mode.enabled or grad._spec.dtype.is_complex:
-                    grads[at] = self._composed(kernel, grad, values)
+                elif mode.enabled or spec.dtype.is_complex:
+                    grads[at] = self._composed(kernel, grad, map(saved.__getitem__, used))
+                elif len(used) == 1:
+                    value = saved[used[0]]
+                    key = value._spec if isinstance(value, Tensor) else type(value)
+                    grads[at] = kernel.plan(spec, key)(grad, value)
                 else:
-                    grads[at] = kernel(grad, *values)
+                    grads[at] = kernel.apply(grad, *map(saved.__getitem__, used))
             return grads
 
-        backward.label = self.label  # type: ignore[attr-defined]
         return backward
 
-    def _composed(self, gradient: Elementwise, grad: Tensor, values: Sequence[Any]) -> Tensor:
+    def _composed(self, gradient: Elementwise, grad: Tensor, values: Iterable[Any]) -> Tensor:
         """A gradient computed op by op, which makes it differentiable."""
         spec = grad._spec
 

@@ -103,6 +103,7 @@ def times_logarithm(x: Value, logarithm: Value, of: Value) -> Value:
 
 
 @pointwise(
+    label=("XlogyBackward2", "XlogyBackward0"),
     gradient=(
         lambda grad, x, other: where(
             (x == 0) & (other <= 0), 0, times_logarithm(grad, maths.log(other), other)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
@@ -10,6 +11,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels import integers, maths
 from rushlight.kernels.lanes import bits_of
 from rushlight.ops.elementwise import (
+    EVERYTHING,
     INTEGRAL,
     REALS,
     TO_BOOL,
@@ -190,9 +192,14 @@ def lcm(x: Value, other: Value) -> Value:
     return abs(integers.truncated_quotient(x, integers.common_divisor(x, other)) * other)
 
 
+def _invertible(name: str, computed: dtypes.dtype, x: Any) -> None:
+    if computed.differentiable:
+        raise TypeError(f"~ needs an integer or bool tensor, not {x}")
+
+
 for _comparison in (eq, ne, lt, le, gt, ge):
     operator(_comparison.__name__, _comparison)
-operator("invert", bitwise_not)
+operator("invert", vars(bitwise_not)["elementwise"].variant(accepts=EVERYTHING, guard=_invertible))
 operators("and", bitwise_and)
 operators("or", bitwise_or)
 operators("xor", bitwise_xor)

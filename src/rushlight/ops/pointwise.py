@@ -15,6 +15,7 @@ from rushlight.ops.elementwise import Elementwise, Formula, OperandError
 from rushlight.ops.registry import FUNCTIONS, Function, attach, dressed, public
 
 Choice = tuple[Any, ...]  # an Elementwise, then its operands
+Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _UNUSUAL = (AttributeError, OperandError, LayoutError)
 _MISSING: Any = object()
 
@@ -35,6 +36,8 @@ def _usable(operand: Any, beside: Any) -> Any:
 
 
 def _general(name: str, choose: Callable[..., Choice], in_place: bool) -> Function:
+    """Takes any call: NumPy's operands and keywords, sparse tensors, and those that are wrong."""
+
     def call(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Tensor:
         op, *operands = choose(*args, **kwargs)
         beside = next((each for each in operands if isinstance(each, Tensor)), None)
@@ -44,100 +47,10 @@ def _general(name: str, choose: Callable[..., Choice], in_place: bool) -> Functi
         if in_place:
             if out is not None:
                 raise TypeError(f"{name}: an in-place op takes no out=")
-            return op.write(args[0] if args else kwargs["input"], *operands)
-        return op(*operands) if out is None else op.into(out, *operands)
+            return op.write(args[0] if args else kwargs["input"], operands)
+        return op(*operands) if out is None else op.into(out, operands)
 
     return public(call, name)
-
-
-def _unary(op: Elementwise, general: Function, in_place: bool) -> Function:
-    plan, plan_into, node = op.plan, op.plan_into, op.node
-
-    def apply(input: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
-        if not (rest or options):
-            try:
-                result = plan(input._spec)(input)
-            except _UNUSUAL:
-                return general(input)
-            if input._node is not None:
-                result._node = node(result, (input,))
-            return result
-        return general(**options) if input is _MISSING else general(input, *rest, **options)
-
-    def write(input: Any, *rest: Any, **options: Any) -> Any:
-        try:
-            if not (rest or options) and (input._node is None or not mode.enabled):
-                return plan_into(input._spec, input._spec)(input, input)
-        except _UNUSUAL:
-            pass
-        return general(input, *rest, **options)
-
-    return write if in_place else apply
-
-
-def _binary(op: Elementwise, general: Function, in_place: bool) -> Function:
-    plan, plan_into, node = op.plan, op.plan_into, op.node
-
-    def apply(x: Any = _MISSING, y: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
-        if not (rest or options):
-            try:
-                if isinstance(y, Tensor):
-                    result = plan(x._spec, y._spec)(x, y)
-                    if x._node is not None or y._node is not None:
-                        result._node = node(result, (x, y))
-                else:
-                    result = plan(x._spec, type(y))(x, y)
-                    if x._node is not None:
-                        result._node = node(result, (x, y))
-                return result
-            except _UNUSUAL:
-                pass
-        return general(*(each for each in (x, y) if each is not _MISSING), *rest, **options)
-
-    def write(x: Any, y: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
-        if not (rest or options):
-            try:
-                if isinstance(y, Tensor):
-                    if (x._node is None and y._node is None) or not mode.enabled:
-                        return plan_into(x._spec, x._spec, y._spec)(x, x, y)
-                elif x._node is None or not mode.enabled:
-                    return plan_into(x._spec, x._spec, type(y))(x, x, y)
-            except _UNUSUAL:
-                pass
-        return general(x, *(() if y is _MISSING else (y,)), *rest, **options)
-
-    return write if in_place else apply
-
-
-def _chosen(choose: Callable[..., Choice], general: Function, in_place: bool) -> Function:
-    def apply(input: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
-        if isinstance(input, Tensor) and "out" not in options:
-            try:
-                op, *operands = choose(input, *rest, **options)
-                return op.write(input, *operands) if in_place else op.apply(*operands)
-            except (TypeError, AttributeError, LayoutError):
-                pass
-        return general(**options) if input is _MISSING else general(input, *rest, **options)
-
-    return apply
-
-
-def _form(
-    name: str,
-    op: Elementwise | None,
-    choose: Callable[..., Choice],
-    general: Function,
-    declared: Function,
-    in_place: bool,
-) -> Function:
-    """`general` behind shortcuts: to `op` for calls with just its operands, then to the choice."""
-    general = _chosen(choose, general, in_place)
-    shortcut = op and {1: _unary, 2: _binary}.get(len(op.parameters))
-    if op and shortcut:
-        general = shortcut(op, general, in_place)
-        # Its own code object gives the op its own inline caches, and its name in tracebacks.
-        general.__code__ = general.__code__.replace(co_name=name, co_qualname=name)
-    return dressed(general, declared, name)
 
 
 def _declining(general: Function) -> Function:
@@ -152,6 +65,137 @@ def _declining(general: Function) -> Function:
     return call
 
 
+def _dispatcher(
+    name: str, choose: Callable[..., Choice], in_place: bool, declines: bool
+) -> Dispatch:
+    """Runs a call that starts with a tensor. It builds the general form only when one needs it."""
+    general: Function | None = None
+
+    def dispatch(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        nonlocal general
+        if args and isinstance(args[0], Tensor):
+            out = options.pop("out", None) if options and not in_place else None
+            try:
+                chosen = choose(*args, **options) if options else choose(*args)
+                if in_place:
+                    return chosen[0].write(args[0], chosen[1:])
+                if out is None:
+                    return chosen[0].apply(*chosen[1:])
+                return chosen[0].into(out, chosen[1:])
+            except (TypeError, AttributeError, LayoutError):
+                if out is not None:
+                    options["out"] = out
+        if general is None:
+            plain = _general(name, choose, in_place)
+            general = _declining(plain) if declines else plain
+        return general(*args, **options)
+
+    return dispatch
+
+
+def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
+    plan, node = op.plan_into if in_place else op.plan, op.short_node
+
+    def apply(x: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
+        if not (rest or options):
+            try:
+                result = plan(x._spec)(x)
+                if x._node is not None:
+                    result._node = node(result, x)
+                return result
+            except _UNUSUAL:
+                pass
+        return dispatch(() if x is _MISSING else (x, *rest), options)
+
+    def write(x: Any, /, *rest: Any, **options: Any) -> Any:
+        if not (rest or options):
+            try:
+                if x._node is None or not mode.enabled:
+                    return plan(x._spec, x._spec)(x, x)
+                return op.write(x, (x,))
+            except _UNUSUAL:
+                pass
+        return dispatch((x, *rest), options)
+
+    return write if in_place else apply
+
+
+def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
+    plan, node = op.plan_into if in_place else op.plan, op.short_node
+
+    def apply(x: Any = _MISSING, y: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
+        if y is _MISSING:
+            return dispatch(() if x is _MISSING else (x,), options)
+        if not (rest or options):
+            try:
+                if isinstance(y, Tensor):
+                    result = plan(x._spec, y._spec)(x, y)
+                    if x._node is not None or y._node is not None:
+                        result._node = node(result, x, y)
+                else:
+                    result = plan(x._spec, type(y))(x, y)
+                    if x._node is not None:
+                        result._node = node(result, x, y)
+                return result
+            except _UNUSUAL:
+                pass
+        elif not rest and len(options) == 1 and isinstance(out := options.get("out"), Tensor):
+            try:
+                if out._node is x._node is y._node is None and (
+                    launch := op.plan_out(out._spec, x._spec, y._spec)
+                ):
+                    return launch(out, x, y)
+            except _UNUSUAL:
+                pass
+        return dispatch((x, y) + rest, options)
+
+    def write(x: Any, y: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
+        if y is _MISSING:
+            return dispatch((x,), options)
+        if not (rest or options):
+            try:
+                if isinstance(y, Tensor):
+                    if (x._node is None and y._node is None) or not mode.enabled:
+                        return plan(x._spec, x._spec, y._spec)(x, x, y)
+                elif x._node is None or not mode.enabled:
+                    return plan(x._spec, x._spec, type(y))(x, x, y)
+                return op.write(x, (x, y))
+            except _UNUSUAL:
+                pass
+        return dispatch((x, y) + rest, options)
+
+    return write if in_place else apply
+
+
+def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Function:
+    """For a choice between formulas of the two operands, such as `**` makes."""
+
+    def apply(x: Any, y: Any, /) -> Any:
+        try:
+            op = choose(x, y)[0]
+            is_tensor = isinstance(y, Tensor)
+            result = op.plan(x._spec, y._spec if is_tensor else type(y))(x, y)
+            if x._node is not None or is_tensor:
+                result._node = op.short_node(result, x, y)
+        except _UNUSUAL:
+            return dispatch((x, y), {})
+        return result
+
+    return apply
+
+
+def _form(
+    name: str, op: Elementwise | None, dispatch: Dispatch, declared: Function, in_place: bool
+) -> Function:
+    """`dispatch` behind a shortcut to `op`, for calls with just its operands."""
+    if op is None or len(op.parameters) > 2:
+        return dressed(lambda *args, **options: dispatch(args, options), declared, name)
+    form = (_unary if len(op.parameters) == 1 else _binary)(op, dispatch, in_place)
+    # Its own code object gives the op its own inline caches, and its name in tracebacks.
+    form.__code__ = form.__code__.replace(co_name=name, co_qualname=name)
+    return dressed(form, declared, name)
+
+
 def operator(name: str, declared: Elementwise | Function, in_place: bool = False) -> None:
     """Attach `__name__` for an Elementwise or a published formula, with the operands in order."""
     if isinstance(declared, Elementwise):
@@ -159,8 +203,11 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     else:
         op, spelling, described = vars(declared)["elementwise"], declared.__name__, declared
     choose = (lambda *operands: (op, *operands)) if op else vars(declared)["choose"]
-    general = _declining(_general(spelling + "_" * in_place, choose, in_place))
-    attach(f"__{name}__", _form(f"__{name}__", op, choose, general, described, in_place))
+    name, dispatch = f"__{name}__", _dispatcher(spelling + "_" * in_place, choose, in_place, True)
+    if op or in_place:
+        attach(name, _form(name, op, dispatch, described, in_place))
+    else:
+        attach(name, dressed(_choosing_operator(choose, dispatch), described, name))
 
 
 def operators(name: str, declared: Function) -> None:
@@ -187,8 +234,8 @@ def _publish(
 ) -> Function:
     forms = {}
     for ending in ("", "_")[: 1 + in_place]:
-        general = _general(name + ending, choose, bool(ending))
-        forms[ending] = _form(name + ending, plain, choose, general, declared, bool(ending))
+        dispatch = _dispatcher(name + ending, choose, bool(ending), False)
+        forms[ending] = _form(name + ending, plain, dispatch, declared, bool(ending))
     for ending, form in forms.items():
         for spelling in (name, *aliases.split()):
             (FUNCTIONS if namespace is None else namespace)[spelling + ending] = form
@@ -236,7 +283,8 @@ def pointwise(
         op = Elementwise(formula, **options)
 
         def choose(*args: Any, **kwargs: Any) -> Choice:
-            return (op, *_bound(op, args, kwargs))
+            complete = not kwargs and len(args) == len(op.parameters)
+            return (op, *(args if complete else _bound(op, args, kwargs)))
 
         return _publish(choose, formula, op, op.name, aliases, in_place, namespace)
 

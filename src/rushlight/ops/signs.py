@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core.dtypes import dtype
+from rushlight.core.promotion import common_dtype
 from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.lanes import bits_of, with_sign
@@ -19,6 +21,7 @@ from rushlight.ops.elementwise import (
     REALS,
     TO_FLOAT,
     TO_REAL,
+    Elementwise,
     same_dtypes,
 )
 from rushlight.ops.pointwise import Choice, choice, elementwise, operator, pointwise
@@ -65,6 +68,7 @@ def sgn(x: Value) -> Value:
 @pointwise(
     promote=TO_FLOAT,
     accepts=FLOATS,
+    label=("CopysignBackward1", "CopysignBackward0"),
     gradient=(lambda grad, x, out: grad * (maths.sign(x) * maths.sign(out)), _flat),
 )
 def copysign(x: Value, other: Value) -> Value:
@@ -78,22 +82,25 @@ def heaviside(x: Value, values: Value) -> Value:
     return where(x == 0, values, (x > 0).to(x.type))
 
 
-def _full_width(name: str, computed: dtype, *operands: Any) -> None:
-    if computed.itemsize < 4:
-        raise RuntimeError(f"{name} is not implemented for {computed}")
+@cache
+def _stepping(source: dtype) -> Elementwise:
+    """The 16-bit floats are computed in float32, so they step in their own bits."""
+
+    def nextafter(x: Value, other: Value) -> Value:
+        stored = source.element if source.itemsize == 2 else x.type
+        bits = bits_of(x.to(stored))
+        bits = where(x == 0, 1, where((x < other) == (x > 0), bits + 1, bits - 1))
+        stepped = with_sign(bits.bits_as(stored).widen(), where(x == 0, other, x))
+        return where((x != x) | (other != other), x + other, where(x == other, other, stepped))
+
+    gradient = (lambda grad, x, other: where(x == other, 0, grad), _flat)
+    return Elementwise(nextafter, accepts=FLOATS, gradient=gradient)
 
 
-@pointwise(
-    accepts=FLOATS,
-    guard=_full_width,
-    gradient=(lambda grad, x, other: where(x == other, 0, grad), _flat),
-)
-def nextafter(x: Value, other: Value) -> Value:
+@choice()
+def nextafter(input: Tensor, other: Tensor) -> Choice:
     """The float next to each element, in the direction of the other's."""
-    bits = bits_of(x)
-    stepped = where((x < other) == (x > 0), bits + 1, bits - 1).bits_as(x.type)
-    stepped = where(x == 0, with_sign(bits.like(1).bits_as(x.type), other), stepped)
-    return where((x != x) | (other != other), x + other, where(x == other, other, stepped))
+    return _stepping(common_dtype((input._spec, other._spec))), input, other
 
 
 @pointwise(accepts=REAL_NUMBERS, gradient=_flat)

@@ -1,0 +1,121 @@
+"""Operators, promotion and the corners of pointwise ops."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+from support import agree
+
+import rushlight
+
+BINARY = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift".split()
+ODD = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 2.5, -3.0, 0.1]
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_operators(name):
+    plain, in_place = getattr(operator, name), getattr(operator, f"i{name.rstrip('_')}")
+
+    def program(torch):
+        a, b = torch.tensor([7, 2, 5]), torch.tensor([2, 3, 1])
+        return plain(a, b), plain(a, 2), plain(3, b), plain(a, np.int64(2))
+
+    assert agree(program)
+    agree(lambda torch: in_place(torch.tensor([7, 2, 5]), 2))
+    agree(lambda torch: plain(torch.tensor([7, 2, 5]), "2"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    """x + 1; 1 - x; 2 / x; x ** 2; 2 ** x; x ** x; x % 2; x % x; x.fmod(x); abs(x); x.square()
+    x.clamp(0, 1); x.clamp(x, x); x.clamp(min=0); x.clamp_min(0); x.clamp_max(x); x.lerp(x, x)
+    x.lerp(x, 0.5); x.sub(x, alpha=2); x.masked_fill(x > 0, 1); x.where(x > 0, 1); x.log1p()
+    x.div(x, rounding_mode="floor"); x.nan_to_num(); x.atan2(x); x.relu(); x.logaddexp2(x)
+    x.exp2(); x.expm1(); x.log10(); x.xlogy(x); x.xlogy(2); x.copysign(x); x.copysign(1)
+    """.replace("\n", ";").split(";")[:-1],
+)
+def test_grad_fn_names(source):
+    def program(torch):
+        return type(eval(source, {"x": torch.ones(2, requires_grad=True)}).grad_fn).__name__
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda torch: 1 - torch.tensor([True]),
+        lambda torch: torch.ones(1) - torch.tensor([True]),
+        lambda torch: torch.tensor([1]) // 0,
+        lambda torch: torch.tensor([1]) % torch.tensor([1, 0]),
+        lambda torch: ~torch.ones(1),
+        lambda torch: torch.ones(1) < 1j,
+        lambda torch: torch.ones(1) < None,
+        lambda torch: torch.tensor([1]).exp_(),
+        lambda torch: torch.exp(1.0),
+        lambda torch: torch.tensor([1]).masked_fill(torch.tensor([True]), math.inf),
+    ],
+)
+def test_refusals(program):
+    assert not agree(program)
+
+
+def test_comparing_with_other_objects():
+    assert agree(lambda torch: (operator.eq(torch.ones(2), None), torch.ones(2) != "a"))
+
+
+def test_a_zero_divisor_leaves_the_tensor_unchanged():
+    x = rushlight.tensor([6, 7])
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        x //= rushlight.tensor([2, 0])
+    assert x.tolist() == [6, 7]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
+def test_integer_division_at_the_limits(dtype):
+    limits = np.iinfo(dtype)
+    edges = np.array([limits.min, limits.max, limits.max - 1, limits.max // 3, 1, 2, 7], dtype)
+    values = np.concatenate([edges, -edges])
+    x, y = values[:, None], values[values != 0]
+    with np.errstate(all="ignore"):
+        for divide in (operator.floordiv, operator.mod):
+            ours = divide(rushlight.from_numpy(x), rushlight.from_numpy(y))
+            np.testing.assert_array_equal(ours.numpy(), divide(x, y))
+
+
+@pytest.mark.parametrize("shift", [operator.lshift, operator.rshift])
+def test_shifts_out_of_range(shift):
+    assert agree(lambda torch: shift(torch.tensor([[5], [-5]]), torch.tensor([-1, 0, 63, 64, 99])))
+
+
+@pytest.mark.parametrize(
+    "name",
+    """pow atan2 hypot fmod remainder floor_divide maximum minimum fmax fmin copysign xlogy
+    logaddexp nextafter clamp_min heaviside ldexp""".split(),
+)
+def test_special_values(name):
+    def program(torch):
+        x = torch.tensor(ODD)
+        return getattr(torch, name)(x[:, None], x)
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.relu(),
+        lambda x: x.clamp(0, 1),
+        lambda x: x.where(x > 0, 0),
+        lambda x: x.masked_fill(x < 0, 0),
+        lambda x: x.maximum(x.detach() * 0),
+    ],
+)
+def test_an_infinite_gradient_is_masked_out(function):
+    def program(torch):
+        x = torch.tensor([-1.0, 0.5], requires_grad=True)
+        function(x).backward(torch.tensor([math.inf, 1.0]))
+        return x.grad
+
+    assert agree(program)
