@@ -125,6 +125,13 @@ def test_every_path_of_ranking_is_a_stable_sort(kind, dtype, length):
         lambda torch, x: torch.bucketize(x, x[0].sort().values),
         lambda torch, x: torch.isin(x.round(decimals=2), x[0].round(decimals=2)),
         lambda torch, x: (x * 99).round().unique(return_inverse=True, return_counts=True),
+        lambda torch, x: (x * 30).to(torch.int8).unique(return_inverse=True, return_counts=True),
+        lambda torch, x: (
+            (x > 0).unique(),
+            (x * 9).long().add(99).unique(),
+            (x * 1e6).int().unique(),
+        ),
+        lambda torch, x: (x.round().max(1), x.long().argmin(1), (x > 1).max(1), x.half().min(1)),
     ],
 )
 def test_inputs_long_enough_to_be_split(call):

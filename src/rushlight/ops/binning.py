@@ -123,12 +123,13 @@ def isin(
 
 @planner
 def _plan_tally(name: str, total: dtype, bins: int, values: Spec, *others: Any) -> Launch:
-    parts = max(min(values.numel // max(_ELEMENTS_PER_PART, 8 * bins), _MOST_PARTS), 1)
+    parts = max(min(values.numel // max(_ELEMENTS_PER_PART, 16 * bins), _MOST_PARTS), 1)
     call = Call(name, [values.fresh(total, (parts, bins))], [values, *others])
     return backends.plan("binning.tally", call)
 
 
-def _tally(name: str, total: dtype, bins: int, *operands: Any) -> Tensor:
+def tally(name: str, total: dtype, bins: int, *operands: Any) -> Tensor:
+    """The histogram of contiguous integers, perhaps with weights, or of floats within a range."""
     return _plan_tally(name, total, bins, *map(key_of, operands))(*operands).sum(0)
 
 
@@ -147,10 +148,10 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if weights is not None and weights._spec.shape != spec.shape:
         raise RuntimeError(f"bincount: the weights, {weights._spec}, don't match {spec}")
     if weights is None or not spec.numel:
-        return _tally("bincount", int64, bins, input.contiguous())
+        return tally("bincount", int64, bins, input.contiguous())
     kept = float32 if weights._spec.dtype is float32 else float64
     return convert(
-        _tally("bincount", float64, bins, input.contiguous(), _dense(weights, kept)), kept
+        tally("bincount", float64, bins, input.contiguous(), _dense(weights, kept)), kept
     )
 
 
@@ -165,4 +166,4 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
         low, high = low - 1, high + 1
     if bins <= 0 or not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise RuntimeError(f"histc: can't divide the range [{low}, {high}] into {bins} bins")
-    return convert(_tally("histc", int64, index(bins), values, low, high), spec.dtype)
+    return convert(tally("histc", int64, index(bins), values, low, high), spec.dtype)

@@ -6,16 +6,20 @@ from typing import Any
 
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import record
-from rushlight.backends.arrays import Array, from_array, to_array
-from rushlight.core.dtypes import widened
+from rushlight.backends.arrays import from_array, to_array
+from rushlight.core.dtypes import int64, widened
 from rushlight.core.storage import OWNED
 from rushlight.core.tensor import Tensor, alias
 from rushlight.lazy import np
+from rushlight.ops.binning import tally
 from rushlight.ops.copying import convert
 from rushlight.ops.elementwise import REALS
 from rushlight.ops.reducing import one_dim, require_kind
 from rushlight.ops.registry import op
 from rushlight.ops.sorting import argsort, sort
+
+Parts = tuple[Tensor, Tensor | None, Tensor | None]  # the values, the inverse and the counts
+_WORTH_COUNTING = 2048
 
 
 @rule("UniqueBackward0")
@@ -23,61 +27,82 @@ def _no_backward(grad: Tensor, needs: Needs, name: str) -> tuple[Tensor]:
     raise NotImplementedError(f"{name} has no derivative; detach its input")
 
 
-def _sorted_slices(slices: Tensor) -> tuple[Array, Array]:
+def _sorted_slices(slices: Tensor) -> tuple[Tensor, Tensor]:
     """The slices along the first dimension in lexicographic order, and their indices."""
     first, *columns = slices.reshape(len(slices), -1).unbind(1)[::-1]
     order = argsort(first)
     for column in columns:
         order = order[argsort(column[order])]
-    return to_array(slices[order]), to_array(order)
+    return slices[order], order
 
 
-def _arranged(items: Tensor, needs_order: bool) -> tuple[Array, Array]:
-    """The items in order and, if need be, their indices."""
-    if items._spec.ndim > 1:
-        return _sorted_slices(items)
-    if needs_order:
-        values, order = sort(items)
-        return to_array(values), to_array(order)
-    narrow = items._spec.dtype.itemsize == 1  # NumPy's stable sort counts these
-    return np.sort(to_array(items), kind="stable" if narrow else None), None
+def _by_runs(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts:
+    """Merges equal neighbours along the first dimension, after sorting if told to `arrange`."""
+    length, order = items._spec.shape[0], None
+    if arrange and length and (inverse or items._spec.ndim > 1):
+        items, order = sort(items) if items._spec.ndim == 1 else _sorted_slices(items)
+    array = to_array(items)
+    if arrange and order is None:
+        array = array.copy()
+        array.sort(0)
+    starts = np.empty(length + 1, bool)  # of runs of equal items, and one past the end
+    starts[0] = starts[length] = True
+    differs = array[1:] != array[:-1]
+    starts[1:-1] = differs if array.ndim == 1 else differs.any(tuple(range(1, array.ndim)))
+    bounds, places = starts.nonzero()[0], None
+    if inverse:
+        starts[0] = False
+        places = runs = from_array(starts[:-1]).cumsum(0)
+        if order is not None:
+            places = runs.new_empty(length).scatter_(0, order, runs)
+    sizes = from_array(bounds[1:] - bounds[:-1], OWNED) if counts else None
+    return from_array(array.take(bounds[:-1], 0), OWNED), places, sizes
+
+
+def _by_counting(items: Tensor, inverse: bool) -> Parts | None:
+    """Many integers within a narrow range need no sort."""
+    spec = items._spec
+    if spec.numel < _WORTH_COUNTING or spec.ndim > 1 or spec.dtype.kind == "f":
+        return None
+    low, high = map(int, items.aminmax())
+    if high - low > spec.numel or high >> 63:
+        return None
+    low = 0 if 0 <= low <= high <= spec.numel else low
+    offsets = convert(items, int64) - low if low else convert(items, int64).contiguous()
+    counts = tally("unique", int64, high - low + 1, offsets)
+    present = counts.nonzero().view(-1)
+    places = ((counts > 0).cumsum(0) - 1).index_select(0, offsets) if inverse else None
+    return present + low, places, counts.index_select(0, present)
 
 
 def _distinct(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | None) -> Any:
-    spec = input._spec
+    spec, arrange = input._spec, name == "unique"
     require_kind(name, spec, REALS)
-    items = convert(alias(input), widened(spec.dtype))
+    items = input if input._node is None else alias(input)
+    if spec.dtype.itemsize == 2:
+        items = convert(items, widened(spec.dtype))
     if dim is None:
-        items = items.reshape(-1)
+        items = items if spec.ndim == 1 else items.reshape(-1)
     elif not spec.ndim:
         raise IndexError(f"{name}: dim was given, but the tensor has no dimensions")
     else:
         items = items.movedim(one_dim(name, dim, spec.ndim), 0)
         if 0 in items._spec.shape[1:]:
             raise RuntimeError(f"{name}: the slices of {spec} along {dim} have no elements")
-    length = len(items)
-    array, order = (
-        _arranged(items, inverse) if name == "unique" and length else (to_array(items), None)
-    )
-    starts = np.ones(length + 1, bool)  # of runs of equal items, and one past the end
-    differs = array[1:] != array[:-1]
-    starts[1:-1] = differs if array.ndim == 1 else differs.any(tuple(range(1, array.ndim)))
-    bounds = starts.nonzero()[0]
-    values = convert(from_array(array.take(bounds[:-1], 0), OWNED), spec.dtype)
-    if dim is not None and spec.ndim > 1:
+    counted = _by_counting(items, inverse) if arrange else None
+    values, places, sizes = counted or _by_runs(items, arrange, inverse, counts)
+    values = convert(values, spec.dtype)
+    if dim is not None:
         values = alias(values.movedim(0, dim))
+    elif places is not None:
+        places = alias(places.view(spec.shape))
     if input._node is not None:
         record(values, _no_backward, (input,), name)
-    results = [values]
-    if inverse:
-        starts[0] = False
-        places = runs = from_array(starts[:-1]).cumsum(0)
-        if order is not None:
-            places = runs.new_empty(length).scatter_(0, from_array(order), runs)
-        results.append(alias(places.view(spec.shape)) if dim is None else places)
-    if counts:
-        results.append(from_array(bounds[1:] - bounds[:-1], OWNED))
-    return tuple(results) if inverse or counts else values
+    return (
+        (values, *[places] * bool(inverse), *[sizes] * bool(counts))
+        if inverse or counts
+        else values
+    )
 
 
 @op

@@ -59,7 +59,9 @@ def _plan_positions(name: str, spec: Spec, dim: int | None, keepdim: bool) -> La
     dims = reduced_dims(name, dim if dim is None else one_dim(name, dim, spec.ndim), spec.ndim)
     require_elements(name, spec, dims)
     results = [int64] if alone else [spec.dtype, int64]
-    return plan_reduction(name, _POSITIONS[name], [spec], dims, keepdim, spec.dtype, results)
+    return plan_reduction(
+        name, _POSITIONS[name], [spec], dims, keepdim, spec.dtype, results, routine="lines.locate"
+    )
 
 
 def shared_backward(

@@ -70,6 +70,7 @@ def plan_reduction(
     computed: dtype,
     results: Sequence[dtype],
     cost: float = 1,
+    routine: str = "reduce.reduce",
 ) -> Launch:
     """Reduce `dims` of real operands (specs, or `float` or `int` for numbers), which broadcast."""
     device = backends.device_of(name, operands)
@@ -77,7 +78,7 @@ def plan_reduction(
     specs = [Spec(each, reduced_shape(shape, dims, keepdim), None, device) for each in results]
     conversions = [computed] * len(operands)
     return backends.plan(
-        "reduce.reduce", Call(name, specs, operands), reduction, shape, dims, conversions, cost
+        routine, Call(name, specs, operands), reduction, shape, dims, conversions, cost
     )
 
 

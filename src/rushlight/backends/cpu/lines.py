@@ -1,4 +1,4 @@
-"""Plans softmax and scans, whose tensors are all contiguous and of one shape."""
+"""Plans the kernels that walk along one dimension of contiguous tensors."""
 
 from __future__ import annotations
 
@@ -7,13 +7,21 @@ from typing import Any
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.reduce import reduce
 from rushlight.compiler.jit import host
-from rushlight.compiler.types import F64
+from rushlight.compiler.types import F64, I32
 from rushlight.core.plans import Launch
+from rushlight.core.shapes import Shape
 from rushlight.kernels.cpu import lines as kernels
-from rushlight.kernels.reductions import Reduction
+from rushlight.kernels.reductions import MAX_AT, Reduction
 
 _WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
+_LONGEST_CACHED_ROW = 1 << 20
+
+
+def _along(lanes: int, length: int) -> int:
+    """Two vectors a step hide each other's latency, where the line is long enough."""
+    return 2 * lanes if length >= 8 * lanes else lanes
 
 
 def _bind(call: Call, dim: int, lanes: int, along: int, cost: float, *kernel: Any) -> Launch:
@@ -38,7 +46,8 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     stored = call.results[0].dtype.element
     kernel = kernels.softmax if len(call.operands) == 1 else kernels.softmax_backward
     lanes = host().lanes(stored)
-    return _bind(call, dim, lanes, lanes, 0.3, kernel, stored, logarithm)
+    along = _along(lanes, (call.results[0].shape or (1,))[dim])
+    return _bind(call, dim, lanes, along, 0.3, kernel, stored, logarithm)
 
 
 def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
@@ -49,3 +58,22 @@ def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
     along = 1 if results == (F64,) else lanes
     stored = call.operands[0].dtype.element
     return _bind(call, dim, lanes, along, 0.3 * cost, kernels.scan, reduction, results, stored)
+
+
+def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options: Any) -> Launch:
+    """As `reduce`, for the reductions that find the first extreme; quicker on contiguous rows."""
+    (spec,) = call.operands
+    length = math.prod(shape[dim] for dim in dims)
+    are_rows = spec.contiguous and dims == tuple(range(len(shape) - len(dims), len(shape)))
+    if not are_rows or length > _LONGEST_CACHED_ROW:
+        return reduce(call, reduction, shape, dims, *options)
+    stored, rows = spec.dtype.element, call.results[0].numel
+    lanes = 4 if length <= 4 else _along(host().lanes(stored, I32), length)
+    kernel = (kernels.locate, lanes, stored, reduction.combine is MAX_AT.combine)
+    return bind(
+        call,
+        (*kernel, len(call.results) == 2),
+        [length, 1, 1],
+        items=rows,
+        nanoseconds=rows * (length * 0.1 + 5),
+    )

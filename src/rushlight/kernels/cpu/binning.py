@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import stack
-from rushlight.compiler.types import F32, I64, Type
+from rushlight.compiler.types import F32, I64, U64, Type
 from rushlight.compiler.values import Value, select, smaller
 from rushlight.kernels.cpu.task import Task
 
@@ -45,7 +45,8 @@ def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:
     histograms, values = task.pointer(total), task.pointer(stored)
     weights = task.pointer(weight) if weight else None
     length, part, bins = task.sizes(3)
-    if stored.kind in "fh":
+    are_floats = stored.kind in "fh"
+    if are_floats:
         low, high = (task.number(float).to(stored).widen() for _ in range(2))
 
     def rounded(value: Value) -> Value:
@@ -56,9 +57,6 @@ def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:
         return select(narrow == F32.highest, value, narrow)
 
     def bin_of(value: Value) -> Value:
-        if stored.kind not in "fh":
-            return value.to(I64)
-        value = value.widen()
         stretched = rounded(rounded(value - low) * bins.to(value.type))
         scaled = rounded(stretched / rounded(high - low)).to(I64)
         return select((value >= low) & (value <= high), smaller(scaled, bins - 1), -1)
@@ -70,9 +68,10 @@ def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:
             histogram[at] = 0
         for start in loop(item * part, end, _BATCH):
             size = smaller(end - start, _BATCH)
-            for at, count in vectors(size, _LANES):
-                (found + at).store(bin_of((values + (start + at)).load(_LANES, count)))
+            if are_floats:
+                for at, count in vectors(size, _LANES):
+                    (found + at).store(bin_of((values + (start + at)).load(_LANES, count).widen()))
             for at in loop(size):
-                place = found[at]
-                with when((place >= 0) & (place < bins)):
+                place = found[at] if are_floats else values[start + at].to(I64)
+                with when(place.to(U64) < bins.to(U64)):
                     histogram[place] += weights[start + at].to(total) if weights else 1

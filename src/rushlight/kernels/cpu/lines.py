@@ -1,4 +1,4 @@
-"""Kernels that walk along one dimension of contiguous tensors: softmax and scans."""
+"""Kernels that walk along one dimension of contiguous tensors: softmax, scans and argmax."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from rushlight.compiler.control import loop, vectors
 from rushlight.compiler.memory import Variable, first_lanes
-from rushlight.compiler.types import F64, I64, Type
+from rushlight.compiler.types import F64, I32, I64, Type
 from rushlight.compiler.values import Value, constant, fold, iota, larger, select, shuffle, smaller
 from rushlight.kernels.cpu.map import as_tuple
 from rushlight.kernels.cpu.task import Task
@@ -124,7 +124,33 @@ def scan(
                 earlier = [shuffle(a, moved, b) for a, b in zip(state, neutral, strict=True)]
                 state = as_tuple(reduction.combine(*earlier, *state))
                 distance *= 2
-            state = as_tuple(reduction.combine(*(each.value for each in carried), *state))
-            for out, variable, value in zip(outs, carried, state, strict=True):
+            before = [variable.value for variable in carried]
+            after = as_tuple(reduction.combine(*before, *state))
+            for out, value in zip(outs, after, strict=True):
                 (out + at).store(value, count)
-                variable.value = value if across else value[lanes - 1]
+            if not across:  # the last lane again, so that the next step waits for no shuffle
+                last = [value[lanes - 1].broadcast(lanes) for value in state]
+                after = as_tuple(reduction.combine(*before, *last))
+            for variable, value in zip(carried, after, strict=True):
+                variable.value = value
+
+
+def locate(task: Task, lanes: int, stored: Type, largest: bool, with_values: bool) -> None:
+    """Finds each row's extreme, then its place: two plain passes beat one that tracks indices."""
+    lines, type = Lines(task, False, lanes), stored.widened
+    values = task.pointer(stored) if with_values else None
+    indices, x = task.pointer(I64), lines.reader(stored)
+    better, worst = (larger, type.lowest) if largest else (smaller, type.highest)
+    for row in lines.items():
+        peak = lines.reduce(x, lambda kept, new: better(new, kept), type, worst)
+
+        def place(at: Value, count: Value | None, peak: Value = peak) -> Value:
+            value, position = x(at, count), (at - lines.origin).to(I32) + iota(I32, lanes)
+            found = select(value == peak, position, I32.highest)
+            return select(value != value, position | I32.lowest, found)  # so NaN comes first
+
+        first = (lines.reduce(place, smaller, I32, I32.highest) & I32.highest).to(I64)
+        first = smaller(first, lines.length - 1)  # another thread may have changed the row
+        indices[row] = first
+        if values:
+            values[row] = x(lines.origin + first, constant(I64, 1))[0]
