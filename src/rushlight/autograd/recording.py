@@ -118,7 +118,10 @@ def record_several(
 
 def is_recorded(*inputs: Any) -> bool:
     """Whether an op on these inputs would enter the graph."""
-    return mode.enabled and any(isinstance(each, Tensor) and node_of(each) for each in inputs)
+    for each in inputs:  # every write to a view comes here, and a generator would double its cost
+        if isinstance(each, Tensor) and node_of(each):
+            return mode.enabled
+    return False
 
 
 def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any) -> Tensor:
