@@ -169,6 +169,20 @@ def test_backward_hooks(tracked):
     assert agree(program)
 
 
+def test_backward_hooks_with_unused_inputs_and_outputs():
+    def program(lib):
+        class Several(lib.nn.Module):
+            def forward(self, x, y, number):
+                return x * 2, number, y * 3, x + 1
+
+        module, log = Several(), []
+        module.register_full_backward_hook(lambda _, *grads: log.append(grads))
+        module(lib.ones(2, requires_grad=True), lib.ones(3), 5)[0].sum().backward()
+        return log
+
+    assert agree(program)
+
+
 def test_containers():
     def program(lib):
         nn = lib.nn

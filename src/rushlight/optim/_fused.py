@@ -161,7 +161,7 @@ class FusedOptimizer(Optimizer):
             if state.get(key) is None:
                 state[key] = rushlight.zeros_like(param)
 
-    def _dense(self, grad: Tensor) -> Tensor:
+    def _dense(self, grad: Any) -> Tensor:
         if not self._takes_sparse_grads:
             raise RuntimeError(f"{type(self).__name__} does not support sparse gradients")
         return grad.to_dense()

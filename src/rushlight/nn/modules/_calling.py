@@ -10,6 +10,7 @@ from typing import Any
 
 from rushlight.autograd.nodes import Gradients, Needs, RemovableHandle, Rule, relabelled
 from rushlight.autograd.recording import is_recorded, record_several
+from rushlight.backends import empty
 from rushlight.core.tensor import Tensor
 from rushlight.nn.modules._members import REGISTRATION_HOOKS, Members
 
@@ -108,7 +109,8 @@ class _BackwardTap:
         self.grad_outputs: tuple[Any, ...] | None = None
 
     def inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        self.count, self.reaches_inputs = len(args), is_recorded(*args)
+        self.specs = [each._spec.fresh() if isinstance(each, Tensor) else None for each in args]
+        self.reaches_inputs = is_recorded(*args)
         return _tapped(args, self._at_inputs) if self.reaches_inputs else args
 
     def outputs(self, result: Any) -> Any:
@@ -137,7 +139,10 @@ class _BackwardTap:
         return grads
 
     def _at_inputs(self, arrived: Gradients, needs: Needs) -> tuple[Any, ...]:
-        grads = tuple(map(arrived.get, range(self.count)))
+        for at, spec in enumerate(self.specs if self.reaches_inputs else ()):
+            if spec is not None and at not in arrived:
+                arrived[at] = empty(spec).zero_()
+        grads = tuple(map(arrived.get, range(len(self.specs))))
         grad_outputs, self.grad_outputs = self.grad_outputs, None
         if grad_outputs is not None:  # a second-order pass can come here without the outputs
             for hook in self.after:
@@ -173,16 +178,20 @@ class Calling(Members):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         own = self.__dict__
-        if (
-            own["_forward_hooks"]
-            or own["_forward_pre_hooks"]
-            or own["_backward_hooks"]
-            or own["_backward_pre_hooks"]
-            or _global_forward_hooks
-            or _global_forward_pre_hooks
-            or _global_backward_hooks
-            or _global_backward_pre_hooks
-        ):
+        try:
+            is_hooked = (
+                own["_forward_hooks"]
+                or own["_forward_pre_hooks"]
+                or own["_backward_hooks"]
+                or own["_backward_pre_hooks"]
+                or _global_forward_hooks
+                or _global_forward_pre_hooks
+                or _global_backward_hooks
+                or _global_backward_pre_hooks
+            )
+        except KeyError:
+            raise AttributeError(f"{self._get_name()} has not called super().__init__()") from None
+        if is_hooked:
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
 

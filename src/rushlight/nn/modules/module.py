@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable
+from operator import methodcaller
 from typing import Any, Self
 
 import rushlight
@@ -196,7 +197,7 @@ class Module(Calling, Saving):
 
     def share_memory(self) -> Self:
         """Move all tensors to memory that other processes can map."""
-        return self._apply(lambda each: each.share_memory_())
+        return self._apply(methodcaller("share_memory_"))
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Accepted for compatibility: results are the same, and kernels compile as they are met."""
