@@ -28,8 +28,8 @@ class Parameter(Tensor):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """`__new__` has done everything, also for subclasses that take other arguments."""
 
-    def __repr__(self, *args: Any, **kwargs: Any) -> str:
-        return f"Parameter containing:\n{super().__repr__(*args, **kwargs)}"
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"Parameter containing:\n{super().__repr__()}"
 
 
 class _ByMark(type):
