@@ -82,6 +82,7 @@ MIN_AND_MAX = Reduction(
     lambda x: (x, x),
 )
 ALL_EQUAL = ALL._replace(term=lambda a, b: a == b)
+ANY_EQUAL = ANY._replace(term=ALL_EQUAL.term)
 
 
 def _last_best(matches: Callable[[Value, Value], Value]) -> Callable[..., Any]:

@@ -7,15 +7,19 @@ from operator import index
 from typing import Any
 
 from rushlight import backends
+from rushlight.autograd.recording import record
 from rushlight.backends import Call
-from rushlight.core.dtypes import dtype, float32, float64, int32, int64
+from rushlight.core.dtypes import bool_, dtype, float32, float64, int32, int64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Number, Tensor, alias, key_of, number_kind
+from rushlight.core.tensor import Number, Tensor, alias, key_of, make, number_kind
+from rushlight.kernels.reductions import ANY_EQUAL
+from rushlight.ops.attributes import item
 from rushlight.ops.copying import convert
 from rushlight.ops.elementwise import FLOATS, REAL_NUMBERS
-from rushlight.ops.reducing import require_kind
+from rushlight.ops.extremes import aminmax
+from rushlight.ops.reducing import flattened, no_backward, plan_reduction, require_kind
 from rushlight.ops.registry import function, op
 from rushlight.ops.sorting import sort
 
@@ -43,9 +47,11 @@ def _common(name: str, *keys: Any) -> dtype:
 
 def _in_one_dtype(name: str, a: Any, b: Any) -> list[Tensor]:
     common = _common(name, key_of(a), key_of(b))
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return [_dense(a, common), _dense(b, common)]
     tensor = a if isinstance(a, Tensor) else b
-    if common.category == 1 and not (isinstance(a, Tensor) and isinstance(b, Tensor)):
-        common = common if common.itemsize == 8 else int64  # the number may not fit
+    if common.category == 1 and common.itemsize < 8:
+        common = int64  # the number may not fit
     return [
         _dense(each, common)
         if isinstance(each, Tensor)
@@ -101,6 +107,14 @@ def bucketize(
     return _search("bucketize", boundaries, input, out_int32, right)
 
 
+@planner
+def _plan_comparisons(values: Spec, tests: Spec) -> Launch:
+    """Whether each value equals any test, the tests being taken as a leading dimension."""
+    column = tests.fresh(shape=(tests.numel,) + (1,) * values.ndim)
+    launch = plan_reduction("isin", ANY_EQUAL, [values, column], (0,), False, values.dtype, [bool_])
+    return lambda input, other: launch(input, make(column, other._storage, other._offset))
+
+
 @function(out=True)
 def isin(
     elements: Tensor | Number,
@@ -111,11 +125,10 @@ def isin(
 ) -> Tensor:
     """Whether each element occurs among `test_elements`. `assume_unique` is a hint, not needed."""
     values, tests = _in_one_dtype("isin", elements, test_elements)
-    tests = alias(tests).view(-1)
-    if len(tests) <= _FEW_TESTS:
-        found = (tests.view(-1, *(1,) * values._spec.ndim) == values).any(0)
+    if tests._spec.numel <= _FEW_TESTS:
+        found: Tensor = _plan_comparisons(values._spec, tests._spec)(values, tests)
     else:
-        tests = sort(tests)[0]
+        tests = sort(flattened(tests))[0]
         tests = tests[: max(int((tests == tests).count_nonzero()), 1)]  # NaN would mislead
         found = tests.take(_search("isin", tests[:-1], values, False, False)) == values
     return ~found if invert else found
@@ -124,13 +137,16 @@ def isin(
 @planner
 def _plan_tally(name: str, total: dtype, bins: int, values: Spec, *others: Any) -> Launch:
     parts = max(min(values.numel // max(_ELEMENTS_PER_PART, 16 * bins), _MOST_PARTS), 1)
-    call = Call(name, [values.fresh(total, (parts, bins))], [values, *others])
-    return backends.plan("binning.tally", call)
+    call = Call(
+        name, [values.fresh(total, (parts, bins) if parts > 1 else (bins,))], [values, *others]
+    )
+    launch = backends.plan("binning.tally", call)
+    return launch if parts == 1 else lambda *operands: launch(*operands).sum(0)
 
 
 def tally(name: str, total: dtype, bins: int, *operands: Any) -> Tensor:
     """The histogram of contiguous integers, perhaps with weights, or of floats within a range."""
-    return _plan_tally(name, total, bins, *map(key_of, operands))(*operands).sum(0)
+    return _plan_tally(name, total, bins, *map(key_of, operands))(*operands)
 
 
 @op
@@ -138,7 +154,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     """How often each of 0, 1, 2, … occurs, or the sum of the weights of its occurrences."""
     spec = input._spec
     require_kind("bincount", spec, "iu")
-    low, high = map(int, input.aminmax()) if spec.numel else (0, -1)
+    low, high = map(item, aminmax(input)) if spec.numel else (0, -1)
     if spec.ndim != 1 or low < 0 or minlength < 0:
         raise RuntimeError(
             "bincount: expected a vector of non-negative integers and minlength >= 0, but got "
@@ -150,9 +166,14 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if weights is None or not spec.numel:
         return tally("bincount", int64, bins, input.contiguous())
     kept = float32 if weights._spec.dtype is float32 else float64
-    return convert(
-        tally("bincount", float64, bins, input.contiguous(), _dense(weights, kept)), kept
-    )
+    sums = tally("bincount", float64, bins, input.contiguous(), _dense(weights, kept))
+    return record(convert(sums, kept), no_backward, (weights,), "bincount")
+
+
+def _around(value: float, dtype: dtype) -> tuple[float, float]:
+    """A range of 1 to either side, or more where rounding would lose that."""
+    margin = max(1, abs(value) * (2**-7 if dtype.itemsize == 2 else 2**-23))
+    return value - margin, value + margin
 
 
 @op(out=True)
@@ -163,7 +184,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     values = _dense(input, spec.dtype)
     low, high = map(float, alias(values).aminmax() if min == max and spec.numel else (min, max))
     if low == high:
-        low, high = low - 1, high + 1
+        low, high = _around(low, spec.dtype)
     if bins <= 0 or not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise RuntimeError(f"histc: can't divide the range [{low}, {high}] into {bins} bins")
     return convert(tally("histc", int64, index(bins), values, low, high), spec.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.nodes import relabelled
 from rushlight.autograd.recording import record
 from rushlight.backends.arrays import from_array, to_array
 from rushlight.core.dtypes import int64, widened
@@ -14,17 +14,13 @@ from rushlight.lazy import np
 from rushlight.ops.binning import tally
 from rushlight.ops.copying import convert
 from rushlight.ops.elementwise import REALS
-from rushlight.ops.reducing import one_dim, require_kind
+from rushlight.ops.reducing import flattened, no_backward, one_dim, require_kind
 from rushlight.ops.registry import op
 from rushlight.ops.sorting import argsort, sort
 
 Parts = tuple[Tensor, Tensor | None, Tensor | None]  # the values, the inverse and the counts
-_WORTH_COUNTING = 2048
-
-
-@rule("UniqueBackward0")
-def _no_backward(grad: Tensor, needs: Needs, name: str) -> tuple[Tensor]:
-    raise NotImplementedError(f"{name} has no derivative; detach its input")
+_MANY = 2048  # elements, from which on kernels repay their extra calls
+_RULES = relabelled(no_backward, "UniqueConsecutiveBackward0", "Unique2Backward0")
 
 
 def _sorted_slices(slices: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,20 +45,26 @@ def _by_runs(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts
     starts[0] = starts[length] = True
     differs = array[1:] != array[:-1]
     starts[1:-1] = differs if array.ndim == 1 else differs.any(tuple(range(1, array.ndim)))
-    bounds, places = starts.nonzero()[0], None
+    places = sizes = None
+    if array.ndim == 1 and length >= _MANY:
+        values = from_array(array).masked_select(from_array(starts[:-1]))
+    else:
+        values = from_array(array.compress(starts[:-1], 0), OWNED)
+    if counts:
+        bounds = starts.nonzero()[0]
+        sizes = from_array(bounds[1:] - bounds[:-1], OWNED)
     if inverse:
         starts[0] = False
         places = runs = from_array(starts[:-1]).cumsum(0)
         if order is not None:
             places = runs.new_empty(length).scatter_(0, order, runs)
-    sizes = from_array(bounds[1:] - bounds[:-1], OWNED) if counts else None
-    return from_array(array.take(bounds[:-1], 0), OWNED), places, sizes
+    return values, places, sizes
 
 
 def _by_counting(items: Tensor, inverse: bool) -> Parts | None:
     """Many integers within a narrow range need no sort."""
     spec = items._spec
-    if spec.numel < _WORTH_COUNTING or spec.ndim > 1 or spec.dtype.kind == "f":
+    if spec.numel < _MANY or spec.ndim > 1 or spec.dtype.kind == "f":
         return None
     low, high = map(int, items.aminmax())
     if high - low > spec.numel or high >> 63:
@@ -82,7 +84,7 @@ def _distinct(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | 
     if spec.dtype.itemsize == 2:
         items = convert(items, widened(spec.dtype))
     if dim is None:
-        items = items if spec.ndim == 1 else items.reshape(-1)
+        items = flattened(items)
     elif not spec.ndim:
         raise IndexError(f"{name}: dim was given, but the tensor has no dimensions")
     else:
@@ -97,7 +99,7 @@ def _distinct(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | 
     elif places is not None:
         places = alias(places.view(spec.shape))
     if input._node is not None:
-        record(values, _no_backward, (input,), name)
+        record(values, _RULES[arrange], (input,), name)
     return (
         (values, *[places] * bool(inverse), *[sizes] * bool(counts))
         if inverse or counts

@@ -6,7 +6,7 @@ import math
 from importlib import import_module
 from typing import Any
 
-from rushlight.autograd.nodes import Needs, rule, saved_result
+from rushlight.autograd.nodes import Needs, relabelled, rule, saved_result
 from rushlight.autograd.recording import record
 from rushlight.core.dtypes import as_dtype, float64
 from rushlight.core.plans import Launch, planner
@@ -62,6 +62,9 @@ def _backward(
     return ((signed * ratio ** (order - 1)).masked_fill(flat, 0),)
 
 
+(_DIST_RULE,) = relabelled(_backward, "DistBackward0")
+
+
 def vector_norm(
     input: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor:
@@ -101,7 +104,10 @@ def norm(
 @op
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of the difference of two tensors."""
-    return vector_norm(input - other, p)
+    result = vector_norm(input - other, p)
+    if result._node is not None:
+        result._node.rule = _DIST_RULE
+    return result
 
 
 @op(out=True, in_place=True)

@@ -16,7 +16,7 @@ from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor, alias, make
 from rushlight.kernels.reductions import Reduction
 from rushlight.ops.elementwise import Elementwise
 
@@ -112,6 +112,18 @@ def spread(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
     )
 
 
+@planner
+def _flat(spec: Spec) -> Spec:
+    return spec.fresh(shape=[spec.numel])
+
+
+def flattened(input: Tensor) -> Tensor:
+    """The elements as a contiguous vector, with no history."""
+    if not input._spec.contiguous:
+        input = alias(input).contiguous()
+    return make(_flat(input._spec), input._storage, input._offset)
+
+
 def fused(formula: Callable[..., Any], cost: float = 1) -> Callable[..., Tensor]:
     """A step of a backward rule: one launch, or op by op where it must be differentiable."""
     kernel = Elementwise(formula, cost=cost)
@@ -132,3 +144,9 @@ def placed_backward(
     if grad._spec.ndim < len(shape):
         grad, indices = grad.unsqueeze(dim), indices.unsqueeze(dim)
     return (backends.empty(grad._spec.fresh(shape=shape)).zero_().scatter_(dim, indices, grad),)
+
+
+@rule("NotImplemented")
+def no_backward(grad: Tensor, needs: Needs, name: str) -> tuple[Tensor]:
+    """The rule of an op that has no derivative, so that its gradient is never silently missing."""
+    raise NotImplementedError(f"{name} has no derivative; detach its input")

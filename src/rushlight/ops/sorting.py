@@ -13,12 +13,13 @@ from rushlight.backends import Call
 from rushlight.core.dtypes import int64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.results import NamedResult, result_type
-from rushlight.core.spec import Spec
+from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor
 from rushlight.ops.elementwise import REAL_NUMBERS, REALS
 from rushlight.ops.extremes import shared_backward
 from rushlight.ops.reducing import (
+    flattened,
     hashable,
     one_dim,
     placed_backward,
@@ -47,11 +48,14 @@ def _result(name: str, pair: Any, input: Tensor, dim: int) -> NamedResult:
     return _RESULTS[name](pair)
 
 
+def _with_indices(values: Spec) -> list[Spec]:
+    return [values, Spec(int64, values.shape, values.strides, values.device)]
+
+
 def _ranked(
     name: str, spec: Spec, result: Spec, dim: int, descending: bool, first: int, count: int
 ) -> Launch:
-    indices = Spec(int64, result.shape, result.strides, result.device)
-    call = Call(name, [result, indices], [spec])
+    call = Call(name, _with_indices(result), [spec])
     return backends.plan(
         "ranking.ranked", call, dim, bool(descending), first, count, name == "median"
     )
@@ -142,7 +146,7 @@ def kthvalue(input: Tensor, k: int, dim: int | None = -1, keepdim: bool = False)
 def _whole_median(name: str, input: Tensor) -> Tensor:
     spec = input._spec
     if spec.numel:
-        flat, k = alias(input).reshape(-1), None
+        flat, k = flattened(input), None
         if name == "nanmedian":
             k = max((int((flat == flat).count_nonzero()) + 1) // 2, 1)
         result: Tensor = _plan_kth(name, flat._spec, k, 0, False)(flat)[0]
@@ -162,20 +166,16 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return _result("median", pair, input, dim)
 
 
-def _chosen_by(choose: Any, name: str, input: Tensor, dim: int, keepdim: bool) -> NamedResult:
-    """Sort, and take from each line the rank that `choose` finds in the last dimension."""
-    dim, _, result = _one_of_each_line(name, input._spec, dim, keepdim)
-    lines = alias(input).movedim(dim, -1) if input._spec.ndim else alias(input).view(1)
-    ordered = sort(lines)
-    ranks = choose(ordered[0])
-    pair = [backends.empty(result.fresh(each._spec.dtype)) for each in ordered]
-    for target, each in zip(pair, ordered, strict=True):
-        target.copy_(each.gather(-1, ranks).reshape(result.shape))
-    return _result(name, pair, input, dim)
-
-
-def _middle_of_numbers(ordered: Tensor) -> Tensor:
-    return ((ordered == ordered).sum(-1, True) - 1).clamp(min=0) // 2
+@planner
+def _plan_pick(name: str, spec: Spec, dim: int, keepdim: bool) -> Launch:
+    """Sort into contiguous lines, and take from each the rank that its values decide."""
+    dim, length, result = _one_of_each_line(name, spec, dim, keepdim)
+    order = sorted(range(spec.ndim), key=lambda each: each == dim)
+    lines = spec.viewed(spec.shape, dense_strides(spec.shape, order))
+    arrange = _ranked(name, spec, lines, dim, False, 0, length)
+    call = Call(name, _with_indices(result), _with_indices(lines))
+    pick = backends.plan("ranking.pick", call, name == "mode")
+    return lambda input: pick(*arrange(input))
 
 
 @op(out=True)
@@ -183,20 +183,15 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
     """As `median`, among the elements that are not NaN."""
     if dim is None:
         return _whole_median("nanmedian", input)
-    launch = _plan_kth("nanmedian", input._spec, None, hashable(dim), keepdim)
-    if input.equal(input):
-        return _result("nanmedian", launch(input), input, dim)
-    return _chosen_by(_middle_of_numbers, "nanmedian", input, dim, keepdim)
-
-
-def _end_of_longest_run(ordered: Tensor) -> Tensor:
-    ranks = ordered.new_ones(ordered._spec.shape[-1], dtype=int64).cumsum(0)
-    starts = ordered.new_ones(ordered._spec.shape, dtype=bool)
-    starts[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
-    return (ranks - (starts * ranks).cummax(-1)[0]).argmax(-1, True)
+    if input.equal(input):  # no NaN, so no need for a whole sort
+        launch = _plan_kth("nanmedian", input._spec, None, hashable(dim), keepdim)
+    else:
+        launch = _plan_pick("nanmedian", input._spec, hashable(dim), keepdim)
+    return _result("nanmedian", launch(input), input, dim)
 
 
 @op(out=True)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> NamedResult:
     """The smallest of the most frequent values along `dim`, and where it last occurs."""
-    return _chosen_by(_end_of_longest_run, "mode", input, dim, keepdim)
+    pair = _plan_pick("mode", input._spec, hashable(dim), keepdim)(input)
+    return _result("mode", pair, input, dim)

@@ -25,12 +25,13 @@ def search(call: Call, right: bool) -> Launch:
 
 
 def tally(call: Call) -> Launch:
-    """A histogram of each equal part of the elements, as the rows of the result.
+    """A histogram of each equal part of the elements, as the rows of the result, if it has rows.
 
     The operands are integers and perhaps their weights, or floats and the two ends of the range.
     """
     (result,), (values, *others) = call.results, call.operands
-    parts, bins = result.shape
+    bins = result.shape[-1]
+    parts = result.shape[0] if result.ndim == 2 else 1
     weight = next((each.dtype.element for each in others if isinstance(each, Spec)), None)
     return bind(
         call,

@@ -16,6 +16,7 @@ from rushlight.kernels.cpu import lines as kernels
 from rushlight.kernels.reductions import MAX_AT, Reduction
 
 _WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
+_SHORT_SUM = 64  # terms, too few to drift in single precision
 _LONGEST_CACHED_ROW = 1 << 20
 
 
@@ -46,8 +47,11 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     stored = call.results[0].dtype.element
     kernel = kernels.softmax if len(call.operands) == 1 else kernels.softmax_backward
     lanes = host().lanes(stored)
-    along = _along(lanes, (call.results[0].shape or (1,))[dim])
-    return _bind(call, dim, lanes, along, 0.3, kernel, stored, logarithm)
+    shape = call.results[0].shape or (1,)
+    along = _along(lanes, shape[dim])
+    per_lane = shape[dim] // (along if math.prod(shape[dim + 1 :]) == 1 else 1)
+    summed = stored.widened if per_lane <= _SHORT_SUM else F64
+    return _bind(call, dim, lanes, along, 0.3, kernel, stored, logarithm, summed)
 
 
 def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:

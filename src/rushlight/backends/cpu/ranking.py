@@ -91,3 +91,11 @@ def ranked(
         return unpack(words, input)
 
     return run
+
+
+def pick(call: Call, mode: bool) -> Launch:
+    """The mode or the median without NaN, given values and indices that lie in sorted rows."""
+    rows, ordered = call.results[0].numel, call.operands[0]
+    kernel = (kernels.pick, ordered.dtype.element, mode)
+    length = ordered.numel // max(rows, 1)
+    return bind(call, kernel, [length], items=rows, nanoseconds=ordered.numel)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from rushlight.compiler.control import loop, vectors
 from rushlight.compiler.memory import Variable, first_lanes
-from rushlight.compiler.types import F64, I32, I64, Type
+from rushlight.compiler.types import I32, I64, Type
 from rushlight.compiler.values import Value, constant, fold, iota, larger, select, shuffle, smaller
 from rushlight.kernels.cpu.map import as_tuple
 from rushlight.kernels.cpu.task import Task
@@ -55,8 +55,8 @@ class Lines:
             state.value = combine(state.value, value)
         return state.value if self.across else fold(state.value, combine)
 
-    def sum(self, term: Term) -> Value:
-        return self.reduce(term, lambda a, b: a + b, F64, 0)
+    def sum(self, term: Term, type: Type) -> Value:
+        return self.reduce(term, lambda a, b: a + b, type, 0)
 
     def reader(self, stored: Type) -> Term:
         """Reads the task's next tensor."""
@@ -64,7 +64,9 @@ class Lines:
         return lambda at, count: (pointer + at).load(self.lanes, count).widen()
 
 
-def softmax(task: Task, across: bool, lanes: int, stored: Type, logarithm: bool) -> None:
+def softmax(
+    task: Task, across: bool, lanes: int, stored: Type, logarithm: bool, summed: Type
+) -> None:
     lines, type = Lines(task, across, lanes), stored.widened
     out, x = task.pointer(stored), lines.reader(stored)
     keeps_powers = stored is type and not logarithm  # in the result, which saves a second `exp`
@@ -77,7 +79,7 @@ def softmax(task: Task, across: bool, lanes: int, stored: Type, logarithm: bool)
                 (out + at).store(value, count)
             return value
 
-        total = lines.sum(power).to(type)
+        total = lines.sum(power, summed).to(type)
         factor = log(total) if logarithm else 1 / total
         for at, count in lines.steps():
             if logarithm:
@@ -89,12 +91,14 @@ def softmax(task: Task, across: bool, lanes: int, stored: Type, logarithm: bool)
             (out + at).store(value, count)
 
 
-def softmax_backward(task: Task, across: bool, lanes: int, stored: Type, logarithm: bool) -> None:
+def softmax_backward(
+    task: Task, across: bool, lanes: int, stored: Type, logarithm: bool, summed: Type
+) -> None:
     lines = Lines(task, across, lanes)
     out, grad, y = task.pointer(stored), lines.reader(stored), lines.reader(stored)
+    term: Term = grad if logarithm else lambda at, count: grad(at, count) * y(at, count)
     for _ in lines.items():
-        total = lines.sum(grad if logarithm else lambda at, count: grad(at, count) * y(at, count))
-        total = total.to(stored.widened)
+        total = lines.sum(term, summed).to(stored.widened)
         for at, count in lines.steps():
             g, result = grad(at, count), y(at, count)
             (out + at).store(g - exp(result) * total if logarithm else result * (g - total), count)
@@ -114,6 +118,8 @@ def scan(
     start = reduction.start(results[0].widened)
     for _ in lines.items():
         neutral = [constant(type, number, lanes) for type, number in start]
+        # Shifting in +0.0 compiles to an instruction that waits for its last result; -0.0 doesn't.
+        fillers = [constant(type, number or -0.0, lanes) for type, number in start]
         carried = [Variable(value) for value in neutral]
         for at, count in lines.steps():
             terms = [x(at, count).to(results[0]).widen(), lines.position.broadcast(lanes)]
@@ -121,7 +127,7 @@ def scan(
             distance = lanes if across else 1
             while distance < lanes:  # each round doubles the span that a lane has absorbed
                 moved = [lanes] * distance + [*range(lanes - distance)]
-                earlier = [shuffle(a, moved, b) for a, b in zip(state, neutral, strict=True)]
+                earlier = [shuffle(a, moved, b) for a, b in zip(state, fillers, strict=True)]
                 state = as_tuple(reduction.combine(*earlier, *state))
                 distance *= 2
             before = [variable.value for variable in carried]
