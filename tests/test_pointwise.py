@@ -119,3 +119,34 @@ def test_an_infinite_gradient_is_masked_out(function):
         return x.grad
 
     assert agree(program)
+
+
+def test_isclose_without_tolerance_tells_large_integers_apart():
+    assert agree(lambda torch: torch.tensor([2**24]).isclose(torch.tensor([2**24 + 1]), 0, 0))
+
+
+@pytest.mark.parametrize("name", ["lgamma", "digamma", "special.erfcx", "special.log_ndtr"])
+def test_special_functions_far_below_zero(name):
+    def program(torch):
+        return operator.attrgetter(name)(torch)(torch.linspace(-25.3, 40, 99, dtype=torch.float64))
+
+    assert agree(program)
+
+
+def test_polygamma_and_ndtri_in_their_tails():
+    def program(torch):
+        x = torch.tensor([-7.3, -0.4, 1e-3, 1e6], dtype=torch.float64)
+        p = torch.tensor([0, 1e-300, 1e-9, 0.04, 0.5, 1 - 1e-12, 1, 2], dtype=torch.float64)
+        return x.polygamma(2), x.polygamma(5), torch.special.ndtri(p)
+
+    assert agree(program)
+
+
+def test_complex_corners():
+    def program(torch):
+        z = torch.tensor([1 + 2j, 3e30 - 1e30j, 1e-30j, -2 + 0j, 0j])
+        real = torch.tensor([1, 2, 3, 4, 5], dtype=torch.uint8)
+        quotients = z[:1] / z[4:], 2 / z[:4]
+        return quotients, z[:4] / z[:4], z.abs(), z.angle(), z * real, z[3:].exp(), z[0] * z[0]
+
+    assert agree(program)

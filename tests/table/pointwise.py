@@ -28,7 +28,7 @@ OPS = [
     *unary("special.ndtr special.log_ndtr special.erfcx", "float32"),
     *unary("erfinv special.ndtri special.entr", "float32", 0.01, 0.95),
     *unary("sgn", "complex64 int64"),
-    *unary("logical_not", "float32 bool"),
+    *unary("logical_not", "int32 float64 bool"),
     *unary("bitwise_not", INTEGRAL),
     *(Op(name, [S(ODD)], "float32") for name in "isnan isinf isfinite isposinf isneginf".split()),
     *binary("mul", COMPLEX, S(T(3, 1), T(4)), S(T(3), 2.5)),
@@ -38,7 +38,7 @@ OPS = [
     *binary("maximum minimum fmax fmin clamp_min clamp_max", ORDERED),
     *binary("atan2 hypot copysign logaddexp2", "float32"),
     *binary("xlogy special.xlog1py", "float32", low=1),
-    *binary("heaviside nextafter", "float32", order=0),
+    *binary("heaviside nextafter", "float32 bfloat16", order=0),
     *binary("eq ne lt le gt ge", ORDERED, S(T(9), 2)),
     *binary("logical_and logical_or logical_xor", "int32 bool"),
     *binary("bitwise_and bitwise_or bitwise_xor", INTEGRAL),
@@ -46,7 +46,8 @@ OPS = [
     *(
         Op(
             name,
-            [S(T(3, 4), T(4)), S(T(5), 2), S(T(5), T(5), alpha=3)],
+            [S(T(3, 4), T(4)), S(T(5), 2), S(T(5), T(5), alpha=3)]
+            + [S(T(5), 2, T(5))] * (name != "rsub"),
             COMPLEX,
             [S(T(2, dtype="int64"), T(2, dtype="int64"), alpha=0.5)],
         )
@@ -91,7 +92,7 @@ OPS = [
     Op("nan_to_num", [S(ODD), S(ODD, 1.0, 2.0, -3.0)], "float32 float16", order=0),
     Op("isclose", [S(T(9), T(9), 0.5, 1.0), S(ODD, ODD, equal_nan=True)], COMPLEX),
     Op("lerp", [S(T(9), T(9), 0.3), S(T(9), T(9), T(9))], COMPLEX),
-    Op("addcmul", [S(T(9), T(9), T(9), value=2)], COMPLEX),
+    Op("addcmul", [S(T(9), T(9), T(9), value=2), S(T(9), 2, T(9), T(9))], COMPLEX),
     Op("addcdiv", [S(T(9), T(9), T(9, low=1), value=2)], COMPLEX),
     Op("complex", [S(T(9), T(9))], "float32", [S(T(2), T(2, dtype="float64"))]),
     Op("polar", [S(T(9, low=0.5), T(9))], "float32"),

@@ -13,6 +13,7 @@ from typing import Any
 
 from rushlight.compiler.values import Operand, Value, fma, intrinsic, select, unify
 from rushlight.kernels import integers
+from rushlight.kernels.pairs import Pair
 from rushlight.lazy import np
 
 
@@ -149,7 +150,9 @@ def polygamma(n: int, x: Any) -> Any:
 
 
 def from_parts(real: Any, imaginary: Any) -> Any:
-    """A complex array. Multiplying by 1j would turn an infinite part into NaN."""
+    """A complex array or Pair. Multiplying by 1j would turn an infinite part into NaN."""
+    if isinstance(real, Value):
+        return Pair(real, imaginary)
     result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
     result.real, result.imag = real, imaginary
     return result

@@ -13,6 +13,7 @@ from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, key_of, number_kind
 from rushlight.kernels import integers, maths
+from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import NUMBERS, PASS, REAL_NUMBERS, TO_FLOAT, Check, OperandError
 from rushlight.ops.pointwise import Choice, choice, elementwise, operator, operators, pointwise
 from rushlight.ops.registry import attach, function, op
@@ -43,6 +44,7 @@ def _factor_fits(name: str, computed: dtype, *operands: Any) -> None:
 
 
 @elementwise(gradient=(PASS, PASS))
+@paired
 def _add(x: Value, other: Value) -> Value:
     return x + other
 
@@ -51,13 +53,15 @@ def _add(x: Value, other: Value) -> Value:
     name="add",
     weak=("alpha",),
     guard=_factor_fits,
-    gradient=(PASS, lambda grad, alpha: grad * alpha, None),
+    gradient=(PASS, lambda grad, alpha: grad * alpha, lambda grad, other: grad * other),
 )
+@paired
 def _add_scaled(x: Value, other: Value, alpha: Value) -> Value:
     return maths.multiply_add(other, alpha, x)
 
 
 @elementwise(accepts=NUMBERS, guard=_no_bools, gradient=(PASS, lambda grad: -grad))
+@paired
 def _sub(x: Value, other: Value) -> Value:
     return x - other
 
@@ -72,20 +76,32 @@ _sub_scaled = _add_scaled.variant(name="sub", label="SubBackward0", guard=_no_bo
     label="RsubBackward1",
     gradient=(lambda grad: -grad, PASS),
 )
+@paired
 def _subtracted_from(x: Value, other: Value) -> Value:
     return other - x
 
 
+def _factor_first(count: int, keyword: Number, *given: Any) -> tuple[Any, ...]:
+    """Reads the older order of arguments, as in `p.add_(-rate, gradient)`."""
+    if len(given) != count or keyword != 1 or not isinstance(given[-1], Tensor):
+        raise TypeError("too many positional arguments: pass the factor as alpha= or value=")
+    return given
+
+
 @choice(_add)
-def add(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Choice:
+def add(input: Tensor, other: Any, *older: Tensor, alpha: Number = 1) -> Choice:
     """`input + alpha * other`."""
+    if older:
+        alpha, other = _factor_first(2, alpha, other, *older)
     is_plain = alpha == 1 and type(alpha) is int
     return (_add, input, other) if is_plain else (_add_scaled, input, other, alpha)
 
 
 @choice(_sub, aliases="subtract")
-def sub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Choice:
+def sub(input: Tensor, other: Any, *older: Tensor, alpha: Number = 1) -> Choice:
     """`input - alpha * other`."""
+    if older:
+        alpha, other = _factor_first(2, alpha, other, *older)
     is_plain = alpha == 1 and type(alpha) is int
     return (_sub, input, other) if is_plain else (_sub_scaled, input, other, -alpha)
 
@@ -99,6 +115,7 @@ def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
 @pointwise(
     aliases="multiply", gradient=(lambda grad, other: grad * other, lambda grad, x: grad * x)
 )
+@paired
 def mul(x: Value, other: Value) -> Value:
     """The product of each pair of elements."""
     return x * other
@@ -109,6 +126,7 @@ def mul(x: Value, other: Value) -> Value:
     label="DivBackward0",
     gradient=(lambda grad, other: grad / other, lambda grad, x, other: -grad * (x / other / other)),
 )
+@paired
 def true_divide(x: Value, other: Value) -> Value:
     """The quotient of each pair of elements."""
     return x / other
@@ -123,6 +141,7 @@ _div = vars(true_divide)["elementwise"].variant(name="div")
     label="MulBackward0",
     gradient=(lambda grad, x, other: -grad * (other / x / x), lambda grad, x: grad / x),
 )
+@paired
 def _divided_into(x: Value, other: Value) -> Value:
     return other / x
 
@@ -197,6 +216,7 @@ def fmod(x: Value, other: Value) -> Value:
 
 
 @pointwise(aliases="negative", accepts=NUMBERS, gradient=lambda grad: -grad)
+@paired
 def neg(x: Value) -> Value:
     """Each element with its sign changed."""
     return -x
@@ -223,16 +243,21 @@ def reciprocal(x: Value) -> Value:
         PASS,
         lambda grad, tensor2, value: grad * (tensor2 * value),
         lambda grad, tensor1, value: grad * (tensor1 * value),
-        None,
+        lambda grad, tensor1, tensor2: grad * (tensor1 * tensor2),
     ),
 )
+@paired
 def _addcmul(x: Value, tensor1: Value, tensor2: Value, value: Value) -> Value:
     return maths.multiply_add(value * tensor1, tensor2, x)
 
 
 @choice()
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Choice:
+def addcmul(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Number = 1
+) -> Choice:
     """`input + value * tensor1 * tensor2`."""
+    if older:
+        value, tensor1, tensor2 = _factor_first(3, value, tensor1, tensor2, *older)
     return _addcmul, input, tensor1, tensor2, value
 
 
@@ -249,7 +274,7 @@ def _inexact_quotient(name: str, computed: dtype, x: Any, top: Any, bottom: Any,
         PASS,
         lambda grad, tensor2, value: grad * (value / tensor2),
         lambda grad, tensor1, tensor2, value: -grad * (value * tensor1 / (tensor2 * tensor2)),
-        None,
+        lambda grad, tensor1, tensor2: grad * (tensor1 / tensor2),
     ),
 )
 def _addcdiv(x: Value, tensor1: Value, tensor2: Value, value: Value) -> Value:
@@ -257,15 +282,21 @@ def _addcdiv(x: Value, tensor1: Value, tensor2: Value, value: Value) -> Value:
 
 
 @choice()
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Choice:
+def addcdiv(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *older: Tensor, value: Number = 1
+) -> Choice:
     """`input + value * tensor1 / tensor2`."""
+    if older:
+        value, tensor1, tensor2 = _factor_first(3, value, tensor1, tensor2, *older)
     return _addcdiv, input, tensor1, tensor2, value
 
 
 def _one_dtype(name: str, computed: dtype, x: Any, end: Any, weight: Any) -> None:
     if not (isinstance(x, Spec) and isinstance(end, Spec)):
         raise OperandError(f"{name}: input and end must be tensors")
-    if end.dtype is not x.dtype or (getattr(weight, "ndim", 0) and weight.dtype is not x.dtype):
+    if end.dtype is not x.dtype or (
+        isinstance(weight, Spec) and weight.ndim and weight.dtype is not x.dtype
+    ):
         raise RuntimeError(f"{name}: expected one dtype, but got {x}, {end} and {weight}")
 
 

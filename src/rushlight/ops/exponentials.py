@@ -10,6 +10,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.lanes import bias, scaled
 from rushlight.kernels.maths import where
+from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import FLOATS, TO_FLOAT
 from rushlight.ops.pointwise import Choice, choice, elementwise, pointwise
 
@@ -17,6 +18,7 @@ _LN2, _LN10 = math.log(2), math.log(10)
 
 
 @pointwise(promote=TO_FLOAT, gradient=lambda grad, out: grad * out, cost=2)
+@paired
 def exp(x: Value) -> Value:
     """e raised to each element."""
     return maths.exp(x)

@@ -68,6 +68,9 @@ def _isclose(x: Value, other: Value, rtol: Value, atol: Value, equal_nan: Value)
     return (x == other) | near | ((equal_nan != 0) & maths.isnan(x) & maths.isnan(other))
 
 
+_is_same = vars(eq)["elementwise"].variant(name="isclose", guard=same_dtypes)
+
+
 @choice(in_place=False)
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
@@ -75,6 +78,8 @@ def isclose(
     """Whether `|input - other| <= atol + rtol * |other|`, for each pair of elements."""
     if not (rtol >= 0 and atol >= 0):
         raise RuntimeError(f"isclose: the tolerances can't be negative, but are {rtol} and {atol}")
+    if not (rtol or atol or equal_nan):  # floats would round large integers
+        return _is_same, input, other
     return _isclose, input, other, rtol, atol, equal_nan
 
 

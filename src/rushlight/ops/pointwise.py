@@ -105,6 +105,12 @@ def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                 return result
             except _UNUSUAL:
                 pass
+        elif not rest and len(options) == 1 and isinstance(out := options.get("out"), Tensor):
+            try:
+                if out._node is x._node is None and (launch := op.plan_out(out._spec, x._spec)):
+                    return launch(out, x)
+            except _UNUSUAL:
+                pass
         return dispatch(() if x is _MISSING else (x, *rest), options)
 
     def write(x: Any, /, *rest: Any, **options: Any) -> Any:

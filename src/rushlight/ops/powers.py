@@ -9,6 +9,7 @@ from rushlight.core import dtypes
 from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import integers, maths
 from rushlight.kernels.maths import where
+from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import TO_FLOAT, Elementwise, Formula, Promotion
 from rushlight.ops.pointwise import Choice, choice, operators, pointwise
 
@@ -30,6 +31,7 @@ def rsqrt(x: Value) -> Value:
     label="PowBackward0",
     gradient=lambda grad, x: grad * (2 * x),
 )
+@paired
 def square(x: Value) -> Value:
     """The square of each element."""
     return x * x

@@ -13,6 +13,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.lanes import bits_of, with_sign
 from rushlight.kernels.maths import where
+from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import (
     FLOATS,
     NUMBERS,
@@ -39,6 +40,7 @@ def _flat(grad: Value) -> Value:
     accepts=NUMBERS,
     gradient=lambda grad, x: grad * maths.sgn(x),
 )
+@paired
 def _abs(x: Value) -> Value:
     """The magnitude of each element."""
     return abs(x)
@@ -161,6 +163,7 @@ def _round(input: Tensor, *, decimals: int = 0) -> Choice:
 
 
 @elementwise(holomorphic=False, gradient=lambda grad: maths.conj(grad))
+@paired
 def _conj(x: Value) -> Value:
     return maths.conj(x)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 from operator import index
+from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core.tensor import Tensor
@@ -15,7 +16,7 @@ from rushlight.ops.pointwise import pointwise
 from rushlight.ops.registry import function, method
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
-_SLOW = REAL_FUNCTION | {"cost": 10}
+_SLOW: dict[str, Any] = REAL_FUNCTION | {"cost": 10}
 
 
 @pointwise(gradient=lambda grad, x: _ERF_SLOPE * maths.exp(-x * x) * grad, **REAL_FUNCTION)

@@ -10,6 +10,7 @@ from rushlight.core.dtypes import dtype
 from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.maths import sqrt, where
+from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import FLOATS, TO_FLOAT, Promotion, same_dtypes, to_float
 from rushlight.ops.pointwise import pointwise
 from rushlight.ops.registry import FUNCTIONS
@@ -156,6 +157,7 @@ def _angle_gradient(grad: Any, x: Any) -> Any:
 
 
 @pointwise(promote=Promotion(to_float, dtype.to_real), in_place=False, gradient=_angle_gradient)
+@paired
 def angle(x: Value) -> Value:
     """The argument of each element; of a real one, π if it is negative."""
     return maths.angle(x)
@@ -180,6 +182,7 @@ _FROM_COORDINATES: dict[str, Any] = {
 @pointwise(
     name="complex", gradient=(lambda grad: grad.real, lambda grad: grad.imag), **_FROM_COORDINATES
 )
+@paired
 def _complex(real: Value, imag: Value) -> Any:
     """Complex numbers with these real and imaginary parts."""
     return maths.from_parts(real, imag)
@@ -192,6 +195,7 @@ def _complex(real: Value, imag: Value) -> Any:
     ),
     **_FROM_COORDINATES,
 )
+@paired
 def polar(abs: Value, angle: Value) -> Any:
     """Complex numbers with these magnitudes and arguments."""
     return maths.from_parts(abs * maths.cos(angle), abs * maths.sin(angle))

@@ -10,12 +10,13 @@ from rushlight.backends import Call, empty
 from rushlight.backends.arrays import from_array, quietly, to_array
 from rushlight.backends.cpu.launch import bind
 from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
-from rushlight.compiler.types import F64, I64, UNSIGNED, Type
+from rushlight.compiler.types import F32, F64, I64, UNSIGNED, Type
 from rushlight.core import dtypes
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.kernels import pairs
 from rushlight.kernels.cpu import map as kernels
 from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED, Access, as_tuple
 from rushlight.kernels.reductions import unchanged
@@ -95,10 +96,25 @@ def elementwise(
     """
     everything = (*call.results, *call.operands)
     if any(map(is_complex, everything)) or any(each.is_complex for each in computed):
-        return _through_arrays(call, formula, computed)
+        return _as_words(call, formula, computed, cost) or _through_arrays(call, formula, computed)
     converted = [*(result.dtype for result in call.results), *computed]
     types = [(stored_as(each), to.element) for each, to in zip(everything, converted, strict=True)]
     return _tiled(call, formula, dims_of(call.results[0].shape, everything), types, cost)
+
+
+def _as_words(
+    call: Call, formula: Callable[..., Any], computed: Sequence[dtype], cost: float
+) -> Launch | None:
+    """The kernel of a paired formula, if all that is complex is a complex64 tensor."""
+    everything = (*call.results, *call.operands)
+    found = {getattr(each, "dtype", None) for each in everything if is_complex(each)}
+    single = {*computed} <= {dtypes.complex64, dtypes.float32}
+    if formula not in pairs.PAIRED or found != {dtypes.complex64} or not single:
+        return None
+    word = UNSIGNED[8]
+    types = [(word, word) if is_complex(each) else (stored_as(each), F32) for each in everything]
+    wrapped = pairs.on_words(formula, computed[0].is_complex, is_complex(call.results[0]))
+    return _tiled(call, wrapped, dims_of(call.results[0].shape, everything), types, cost)
 
 
 def copy(call: Call) -> Launch:
