@@ -8,13 +8,15 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 _GENERATOR_FLAG = 0x20
+_new = object.__new__
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Mode(threading.local):
-    enabled = True
-    inference = False
-    outer: Any = None  # the settings to return to, as a linked list
+    def __init__(self) -> None:
+        self.enabled = True
+        self.inference = False
+        self.outer: Any = None  # the settings to return to, as a linked list
 
 
 mode = _Mode()
@@ -39,16 +41,18 @@ class _Switch:
     if not TYPE_CHECKING:  # as a decorator it may go without parentheses
 
         def __new__(cls, mode=None):
-            return cls()(mode) if callable(mode) else object.__new__(cls)
+            return _new(cls) if mode is None or not callable(mode) else cls()(mode)
 
     def __enter__(self) -> None:
-        mode.outer = (mode.enabled, mode.inference, mode.outer)
-        mode.enabled = self.enabled
+        own = mode.__dict__  # one thread-local lookup instead of several
+        own["outer"] = (own["enabled"], own["inference"], own["outer"])
+        own["enabled"] = self.enabled
         if self.inference is not None:
-            mode.inference = self.inference
+            own["inference"] = self.inference
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        mode.enabled, mode.inference, mode.outer = mode.outer
+        own = mode.__dict__
+        own["enabled"], own["inference"], own["outer"] = own["outer"]
 
     def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -299,6 +299,21 @@ def fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return vector
 
 
+def totals(vectors: Sequence[Value]) -> Value:
+    """A vector of the sums of several: a power of two of them, and no more than their lanes."""
+
+    def pair_sums(a: Value, b: Value | None = None) -> Value:
+        lanes = a.lanes if b is None else 2 * a.lanes
+        return shuffle(a, range(0, lanes, 2), b) + shuffle(a, range(1, lanes, 2), b)
+
+    level = list(vectors)
+    while len(level) > 1:
+        level = [*map(pair_sums, level[::2], level[1::2])]
+    while level[0].lanes > len(vectors):
+        level = [pair_sums(level[0])]
+    return level[0]
+
+
 def transpose(rows: Sequence[Value]) -> list[Value]:
     """The columns of a square block of vectors."""
     size = len(rows)

@@ -67,8 +67,8 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     wanted = -(-threads // max(math.prod(dim.size for dim in stacks), 1))
     extra: tuple[int, ...] = ()
     if left_step == right_step == 1 and depth > 1 and min(rows.size, columns.size) <= _THIN:
-        kernel: tuple[object, ...] = (kernels.dots, type)
-        tile = kernels.Tile(1, 1, kernels.DOTS)
+        kernel: tuple[object, ...] = (kernels.dots, type, rows.size > columns.size)
+        tile = kernels.Tile(kernels.DOTS, 1, kernels.DOTS)
         block = _blocks(rows.size, columns.size, max(columns.size, 1), wanted, tile)
     else:
         tile = kernels.tile_for(jit.host(), type, rows.size, columns.size)

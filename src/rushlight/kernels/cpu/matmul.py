@@ -10,7 +10,7 @@ from rushlight.compiler.control import cases, loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.target import Target
 from rushlight.compiler.types import F32, Type
-from rushlight.compiler.values import Value, constant, fma, fold, select, smaller, transpose
+from rushlight.compiler.values import Value, constant, fma, select, smaller, totals, transpose
 from rushlight.kernels.cpu.task import Task
 
 STRIP = 48  # rows of a column-major left operand that are packed together
@@ -50,6 +50,9 @@ class Matrix(NamedTuple):
 
     def at(self, row: Value | int, column: Value | int) -> Matrix:
         return self._replace(start=self.start + (self.down * row + self.along * column))
+
+    def flipped(self) -> Matrix:
+        return Matrix(self.start, self.along, self.down)
 
     def row(self, number: Value | int) -> Pointer:
         return self.start + self.down * number
@@ -164,8 +167,10 @@ def tiled(task: Task, type: Type, tile: Tile, how: str, packs_left: bool) -> Non
                 pack_panel(
                     how, tile, panel_at(column), right.at(step, column), depth, columns - column
                 )
-            addend = result.unless(job.has_bias & (step == 0), bias)
             adds = job.has_bias | (step > 0)
+            # With nothing to add, read the panel: loads from a fresh result would stall its stores.
+            unused = Matrix(panels, one.like(0), one.like(0))
+            addend = result.unless(step == 0, unused.unless(job.has_bias, bias))
             for top in loop(0, rows, STRIP):
                 height, factor = smaller(rows - top, STRIP), left.at(top, step)
                 if packs_left:
@@ -183,22 +188,33 @@ def tiled(task: Task, type: Type, tile: Tile, how: str, packs_left: bool) -> Non
                         _add_to(tile, sums, into, before, height - row, columns - column, adds)
 
 
-def dots(task: Task, type: Type) -> None:
-    """Each element as a dot product, where both operands are contiguous along the depth."""
+def dots(task: Task, type: Type, transposed: bool) -> None:
+    """Each element as a dot product, where both operands are contiguous along the depth.
+
+    Several columns are summed at once, or several rows if `transposed`.
+    """
     job = _Product(task, type)
     lanes = target().lanes(type, F32)
-    for (result, left, right, bias), rows, columns in job.items():
-        addend = result.unless(job.has_bias, bias)
-        for first in loop(0, columns, DOTS):
-            numbers = [smaller(first + turn, columns - 1) for turn in range(DOTS)]
-            lines = [right.at(0, number).start for number in numbers]
+    group = min(DOTS, lanes)
+    for matrices, rows, columns in job.items():
+        result, left, right, bias = matrices
+        if transposed:
+            result, right, left, bias = (each.flipped() for each in matrices)
+            rows, columns = columns, rows
+        for first in loop(0, columns, group):
+            count = columns - first
+            lines = [right.at(0, smaller(first + turn, columns - 1)).start for turn in range(group)]
             for row in loop(rows):
                 sums = [Variable(constant(type, 0, lanes)) for _ in lines]
-                for at, count in vectors(job.depth, lanes):
-                    factor = (left.row(row) + at).load(lanes, count)
+                for at, limit in vectors(job.depth, lanes):
+                    factor = (left.row(row) + at).load(lanes, limit)
                     for line, total in zip(lines, sums, strict=True):
-                        total.value = fma(factor, (line + at).load(lanes, count), total.value)
-                for number, total in zip(numbers, sums, strict=True):
-                    dot = fold(total.value, Value.__add__)
-                    biased = dot + addend.at(row, number).start.load()
-                    result.at(row, number).start.store(select(job.has_bias, biased, dot))
+                        total.value = fma(factor, (line + at).load(lanes, limit), total.value)
+                dot = Variable(totals([total.value for total in sums]))
+                for whole in cases(count >= group):
+                    limit = None if whole else count
+                    with when(job.has_bias):
+                        stride = bias.along if transposed else None
+                        dot.value += bias.at(row, first).start.load(group, limit, stride)
+                    stride = result.along if transposed else None
+                    result.at(row, first).start.store(dot.value, limit, stride)
