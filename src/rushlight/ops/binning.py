@@ -135,11 +135,10 @@ def isin(
 
 
 @planner
-def _plan_tally(name: str, total: dtype, bins: int, values: Spec, *others: Any) -> Launch:
+def _plan_tally(name: str, total: dtype, bins: int, *operands: Any) -> Launch:
+    values = operands[0]
     parts = max(min(values.numel // max(_ELEMENTS_PER_PART, 16 * bins), _MOST_PARTS), 1)
-    call = Call(
-        name, [values.fresh(total, (parts, bins) if parts > 1 else (bins,))], [values, *others]
-    )
+    call = Call(name, [values.fresh(total, (parts, bins) if parts > 1 else (bins,))], operands)
     launch = backends.plan("binning.tally", call)
     return launch if parts == 1 else lambda *operands: launch(*operands).sum(0)
 

@@ -82,7 +82,8 @@ def _through_root(grad: Any, root: Any) -> Any:
 def _with_mean_backward(
     grads: Gradients, needs: Needs, input: Tensor, dims: Shape, *saved: Any
 ) -> tuple[Tensor]:
-    shape, parts = input._spec.shape, []
+    shape = input._spec.shape
+    parts: list[Tensor] = []
     if 0 in grads:
         parts += _backward(grads[0], needs, input, dims, *saved)
     if 1 in grads:
