@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import agree
 
@@ -52,6 +52,7 @@ def build(torch, shape, order, key):
 
 @seeded
 @given(expressions())
+@example(([3, 3], [1, 0], [None, np.array([False, True, True])]))
 def test_random_reads(expression):
     def program(torch):
         tensor, key = build(torch, *expression)
@@ -187,6 +188,26 @@ def test_large_masks(density):
     assert np.array_equal(ours.nonzero(as_tuple=True), mask.nonzero())
     tensor[ours] *= -1
     assert np.array_equal(tensor, np.where(mask, -array, array))
+
+
+def test_long_runs_of_single_elements():
+    def program(torch):
+        rng, grid = np.random.default_rng(0), counting(torch, 5, 301)
+        rows, columns = (torch.from_numpy(rng.integers(0, n, (5, 301))) for n in (5, 301))
+        reads = grid.gather(0, rows), grid.gather(1, columns.int()), grid[rows - 5, -columns]
+        return reads, grid.scatter_add(0, rows, grid), grid.half().scatter(1, columns, grid.half())
+
+    assert agree(program)
+    assert not agree(lambda torch: counting(torch, 300).gather(0, torch.arange(301)))
+
+
+def test_meta_tensors_keep_shapes():
+    def program(torch):
+        grid, index = torch.ones(3, 4, device="meta"), torch.tensor([0, 2])
+        grid[index] = 0
+        return str([(x.shape, x.device) for x in (grid[1:], grid[index], grid[:, [1]])])
+
+    assert agree(program)
 
 
 def test_product_gradients_with_zeros():

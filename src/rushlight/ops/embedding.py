@@ -10,6 +10,7 @@ from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
+from rushlight.ops.layouts import sparse_coo_tensor
 from rushlight.ops.registry import function, public
 from rushlight.ops.selection import Selection, check_index, read, reader, scalar_for, sums, write
 from rushlight.ops.slicing import zeros_for
@@ -44,6 +45,19 @@ def _embedding_backward(
     return (result,)
 
 
+@rule("EmbeddingBackward0")
+def _sparse_backward(
+    grad: Tensor, needs: Needs, selection: Selection, indices: Tensor, padding: int, scaled: bool
+) -> tuple[Tensor]:
+    if scaled:
+        raise NotImplementedError("embedding: scale_grad_by_freq can't be combined with sparse")
+    rows = indices.reshape(-1)
+    grad = grad.reshape(len(rows), selection.table[1])
+    if padding >= 0:
+        grad, rows = grad[rows != padding], rows[rows != padding]
+    return (sparse_coo_tensor(rows[None], grad, selection.table),)
+
+
 @function(name="embedding")
 def look_up(
     weight: Tensor,
@@ -53,13 +67,11 @@ def look_up(
     sparse: bool = False,
 ) -> Tensor:
     """The row of `weight` for each index. Row `padding_idx` gets no gradient."""
-    if sparse:
-        raise NotImplementedError("embedding: sparse=True is not supported")
     selection, launch = _plan(weight._spec, indices._spec)
     result: Tensor = launch(weight, indices)
     if weight._node is not None:
         saved = selection, indices, padding_idx, scale_grad_by_freq
-        record(result, _embedding_backward, (weight,), *saved)
+        record(result, _sparse_backward if sparse else _embedding_backward, (weight,), *saved)
     return result
 
 

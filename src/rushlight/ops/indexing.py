@@ -13,7 +13,7 @@ from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
-from rushlight.core.strides import pointwise_strides
+from rushlight.core.strides import pointwise_strides, reshaped_strides
 from rushlight.core.tensor import Tensor, alias, number_kind
 from rushlight.ops import masks
 from rushlight.ops.copying import clone, convert, copy_, fill_
@@ -47,6 +47,7 @@ from rushlight.ops.views import reshape
 _view = recording.view
 _ALL, _INTS, _REALS = slice(None), {int}, (float, int, bool)
 _MASKS = (dtypes.bool_, dtypes.uint8)
+_MOST_PACKED = 1 << 18
 _SHORT_SEQUENCE = 32  # PyTorch reads a shorter list of index-like things as a tuple
 
 _index_backward = read_rule("IndexBackward0")
@@ -184,8 +185,17 @@ def _selection(table: Spec, dims: Shape, *indices: Spec) -> Selection:
 def _read_plan(table: Spec, dims: Shape, *indices: Spec) -> tuple[Selection, Launch]:
     selection = _selection(table, dims, *indices)
     shape = selection.shape
-    walks = selection.table_strides(table), *map(selection.index_strides, indices)
-    strides = pointwise_strides(shape, [table.viewed(shape, walk) for walk in walks])
+    if table.contiguous and 1 not in shape and all(index.contiguous for index in indices):
+        return selection, reading(selection, table.fresh(shape=shape), table, *indices)
+    # The result lies in memory as would a pointwise one of the table and the indices.
+    end = len(shape) - selection.after
+    chosen = shape[selection.axes.index(None) : end]
+    padded = (1,) * (end - len(chosen)) + chosen + (1,) * selection.after
+    operands = [table.viewed(shape, selection.table_strides(table))]
+    for index in indices:
+        expanded = index.viewed(chosen, index.strides_for(chosen))
+        operands.append(index.viewed(padded, reshaped_strides(expanded, padded)))
+    strides = pointwise_strides(shape, operands)
     return selection, reading(selection, table.viewed(shape, strides), table, *indices)
 
 
@@ -228,14 +238,23 @@ def _is_leading_mask(table: Spec, dims: Shape, indices: Sequence[Tensor]) -> boo
     return True
 
 
+@planner
+def _packs(table: Spec, dim: int, index: Spec) -> bool:
+    """Whether a lone index is a mask that can be applied without listing its coordinates."""
+    if index.dtype is not dtypes.bool_:
+        return False
+    _check_mask(table, dim, index)
+    if dim:  # the mask is repeated for every leading position, which pays while the table is small
+        return table.contiguous and 0 < table.numel <= _MOST_PACKED and 1 not in table.shape
+    return table.contiguous or table.ndim == index.ndim
+
+
 def _read(table: Tensor, dims: Shape, indices: Sequence[Tensor]) -> Tensor:
     if not indices:
         return table
     spec = table._spec
-    if _is_leading_mask(spec, dims, indices) and (
-        spec.contiguous or spec.ndim == indices[0]._spec.ndim
-    ):
-        return masks.pack(table, indices[0], masks.index_backward)
+    if len(dims) == 1 and _packs(spec, dims[0], indices[0]._spec):
+        return masks.pack(table, indices[0], masks.index_backward, spec.shape[: dims[0]])
     dims, indices = _unmasked(spec, dims, indices)
     selection, launch = _read_plan(spec, dims, *[index._spec for index in indices])
     result: Tensor = launch(table, *indices)
@@ -322,10 +341,10 @@ def _write(
     table: Tensor, dims: Shape, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> None:
     spec = table._spec
-    if _is_leading_mask(spec, dims, indices) and not (accumulate or spec.repeats_elements):
-        if _write_by_mask(table, indices[0], values):
-            return
-    elif len(indices) == 1 == values._spec.numel and indices[0]._spec.dtype in _MASKS:
+    by_mask = _is_leading_mask(spec, dims, indices) and not (accumulate or spec.repeats_elements)
+    if by_mask and _write_by_mask(table, indices[0], values):
+        return
+    if len(indices) == 1 == values._spec.numel and indices[0]._spec.dtype in _MASKS:
         values = convert(values, spec.dtype)
     dims, indices = _unmasked(spec, dims, indices)
     selection = _selection(spec, dims, *[index._spec for index in indices])

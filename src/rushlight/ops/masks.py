@@ -15,7 +15,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
-from rushlight.ops.copying import clone, contiguous, convert, copy_
+from rushlight.ops.copying import contiguous, convert, copy_
 from rushlight.ops.registry import check_result, method, op
 from rushlight.ops.selection import packed_copy
 from rushlight.ops.slicing import selected, zeros_for
@@ -42,13 +42,25 @@ def census(mask: Tensor) -> Census:
     return mask, counts, hits
 
 
-def pack(whole: Tensor, mask: Tensor, rule: Rule) -> Tensor:
-    """The rows of `whole` at which a mask over its leading dimensions is true."""
+def pack(whole: Tensor, mask: Tensor, rule: Rule, lead: Shape = ()) -> Tensor:
+    """The rows of `whole` at which a mask over its leading dimensions is true.
+
+    lead: the sizes, none of them 0, of dimensions that come before the mask's, and are kept.
+    """
+    if lead:
+        mask = expand(mask, lead + mask._spec.shape)
     counted, source = census(mask), whole if whole._spec.contiguous else packed_copy(alias(whole))
     result: Tensor = _planned("mask.pack", source._spec, counted[0]._spec)(source, *counted)
+    if lead:
+        result._spec = _regrouped(result._spec, lead)
     if whole._node is not None:
         record(result, rule, (whole,), whole._spec.shape, mask)
     return result
+
+
+@planner
+def _regrouped(rows: Spec, lead: Shape) -> Spec:
+    return rows.viewed((*lead, rows.shape[0] // math.prod(lead), *rows.shape[1:]))
 
 
 def unpack(
@@ -75,7 +87,8 @@ def unpack(
 
 def _pack_backward(grad: Tensor, needs: Needs, shape: Shape, mask: Tensor) -> tuple[Tensor]:
     zeros, counted = zeros_for(grad, shape), census(mask)
-    if not any(grad._spec.strides[:1]) and grad._spec.numel:  # as it comes from a sum
+    is_rows = grad._spec.ndim == len(shape) - mask._spec.ndim + 1
+    if is_rows and grad._spec.numel and not grad._spec.strides[0]:  # as it comes from a sum
         return (unpack("backward", zeros, counted, grad[0], _masked_scatter_backward, True),)
     return (unpack("backward", zeros, counted, grad, _masked_scatter_backward),)
 
@@ -131,8 +144,6 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Overwrite the elements at which the mask is true with the first ones of `source`."""
     name, spec = "masked_scatter", input._spec
     check_result(name, spec.fresh(shape=_common_shape(name, spec, mask._spec)), spec)
-    if mask._storage is input._storage:
-        mask = clone(mask)
     counted = census(_in_shape(mask, spec.shape))
     return unpack(name, input, counted, source, _masked_scatter_backward)
 

@@ -106,11 +106,22 @@ def scatter_(
     return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward)
 
 
-@with_copying_form(packed_copy, out=True)
+def _add_elements(table: Tensor, dim: int, index: Tensor, src: Tensor, guarded: bool) -> Tensor:
+    selection = _elements("scatter_add", table._spec, dim, index._spec, src._spec)
+    values = _fitted(src, index)
+    return write(table, values, selection, add, _scatter_add_backward, index, guarded=guarded)
+
+
+@method
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Add `src` where `gather` would read."""
-    selection = _elements("scatter_add", input._spec, dim, index._spec, src._spec)
-    return write(input, _fitted(src, index), selection, add, _scatter_add_backward, index)
+    return _add_elements(input, dim, index, src, guarded=True)
+
+
+@op(out=True)
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src` added where `gather` would read."""
+    return _add_elements(packed_copy(input), dim, index, src, guarded=False)
 
 
 @with_copying_form(packed_copy, out=True)
@@ -286,15 +297,11 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) 
     if value._spec.ndim:
         raise RuntimeError(f"index_fill: the value must be 0-dim, but is {value._spec}")
     if value._node is not None and mode.enabled:  # a slice that is named twice counts once
-        index = (index % (selection.sizes()[0] or 1)).unique() if _fits(index, selection) else index
+        (size,) = selection.sizes()
+        index = (index + size * ((index < 0) & (index >= -size))).unique()
         selection = _filled_slices(input._spec, dim, index._spec)
     value = value.to(input._spec.dtype)
     return write(input, value, selection, None, _index_fill_tensor_backward, index)
-
-
-def _fits(index: Tensor, selection: Selection) -> bool:
-    (size,) = selection.sizes()
-    return bool(((index >= -size) & (index < size)).all())
 
 
 @with_copying_form(clone)

@@ -23,7 +23,7 @@ Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that
 
 _TILE_ELEMENTS = 4096
 _NARROWEST_SHARE = 32  # columns; threads that split fewer would fight over cache lines
-_SHORTEST_UNROLLED = 128  # the unrolled loop takes longer to compile
+_SHORTEST_BATCH = 128  # the batched loop takes longer to compile
 _BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 16
 _BYTES_PER_OWNER = 64  # shorter rows don't repay every owner reading every index
 _NANOSECONDS_PER_LOOKUP, _NANOSECONDS_PER_BYTE = 0.8, 0.03
@@ -46,7 +46,7 @@ def _walk_along(columns: Dim, parts: int) -> tuple[bool, str]:
             return True, CONTIGUOUS
         if values == 0 and parts == 1:
             return True, CONSTANT
-    in_step = columns.size >= _SHORTEST_UNROLLED and {parts, values, *indices} == {1}
+    in_step = columns.size >= _SHORTEST_BATCH and {parts, values, *indices} == {1}
     return False, CONTIGUOUS if in_step else STRIDED
 
 

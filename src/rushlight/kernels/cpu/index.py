@@ -9,7 +9,7 @@ from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop, vectors
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import BOOL, I64, U64, Type
-from rushlight.compiler.values import Value, constant, fold, index, select, smaller
+from rushlight.compiler.values import Value, constant, index, iota, select, smaller
 from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS
 from rushlight.kernels.cpu.task import Task
 
@@ -33,6 +33,10 @@ def _outside(position: Value, size: Value) -> Value:
     return position.to(U64) >= size.to(U64)
 
 
+def _any(mask: Value) -> Value:
+    return mask if mask.lanes == 1 else mask.bits_as(Type("lanes", "u", mask.lanes)) != 0
+
+
 class _Walk:
     """An item is a tile, repeated over the dimensions along which it may meet a place again.
 
@@ -46,8 +50,6 @@ class _Walk:
         self.owners, self.rows_ahead = task.sizes(2)
         self.along, self.down = task.sizes(self.operands), task.sizes(self.operands)
         self.bounds = [task.sizes(2) for _ in self.indices]
-        if layout.step == CONTIGUOUS and not layout.by_rows:
-            self.along = [index(1), self.along[1], *[index(1)] * len(self.indices)]
 
     def run(self, move: Move) -> None:
         task = self.task
@@ -63,34 +65,47 @@ class _Walk:
                     self.move_rows(move, origins, height, width, owner)
                     continue
                 for row in loop(height):
-                    self.move_elements(move, _advanced(origins, self.down, row), width)
+                    mover = self.move_batches if self.layout.step == CONTIGUOUS else self.move_each
+                    mover(move, _advanced(origins, self.down, row), width)
 
-    def look_up(self, offsets: Sequence[Value]) -> tuple[Value, Value]:
+    def look_up(
+        self, offsets: Sequence[Value], lanes: int = 1, count: Value | None = None
+    ) -> tuple[Value, Value]:
         """The place in the table, and the sum of the indices."""
         place, key = offsets[1], index(0)
         for chooser, at, (size, stride) in zip(self.indices, offsets[2:], self.bounds, strict=True):
-            position = chooser[at].to(I64)
+            position = (chooser + at).load(lanes, count).to(I64)
             if self.layout.wraps:
                 position = select(position < 0, position + size, position)
-            self.task.refuse_if(_outside(position, size))
+            self.task.refuse_if(_any(_outside(position, size)))
             place, key = place + position * stride, key + position
         return place, key
 
-    def move_elements(self, move: Move, starts: Sequence[Value], width: Value) -> None:
-        def move_one(column: Value) -> None:
+    def move_each(self, move: Move, starts: Sequence[Value], width: Value) -> None:
+        for column in loop(width):
             here = _advanced(starts, self.along, column)
             move(self.values + here[0], self.table + self.look_up(here)[0], self.layout.parts, None)
 
-        unrolled = index(0)
-        if self.layout.step == CONTIGUOUS:
-            unrolled = width & -_UNROLL
-            for column in loop(0, unrolled, _UNROLL):
+    def move_batches(self, move: Move, starts: Sequence[Value], width: Value) -> None:
+        """Finds a batch of places with vectors, then moves their elements one by one."""
+        lanes, places = target().lanes(I64), stack(I64, _BATCH)
+        ramp = iota(I64, lanes) * self.along[1]
+        for first in loop(0, width, _BATCH):
+            size = smaller(width - first, _BATCH)
+            for at, count in vectors(size, lanes):
+                column = first + at
+                here = [start + column for start in starts]
+                here[1] = ramp + (starts[1] + column * self.along[1])
+                (places + at).store(self.look_up(here, lanes, count)[0])
                 # The table's next row will be met in no order that the processor could foresee.
                 (self.table + (starts[1] + self.down[1] + column)).prefetch()
-                for further in range(_UNROLL):
-                    move_one(column + further)
-        for column in loop(unrolled, width):
-            move_one(column)
+            values, unrolled = self.values + (starts[0] + first), size & -_UNROLL
+            for start, stop, step in ((0, unrolled, _UNROLL), (unrolled, size, 1)):
+                for at in loop(start, stop, step):
+                    for chooser, origin in zip(self.indices, starts[2:], strict=True):
+                        (chooser + (origin + first + _BATCH) + at).prefetch()
+                    for further in range(step):
+                        move(values + at + further, self.table + (places + at)[further], 1, None)
 
     def move_rows(
         self, move: Move, origins: Sequence[Value], height: Value, width: Value, owner: Value
@@ -153,4 +168,4 @@ def check(task: Task, type: Type, strided: bool) -> None:
             run = indices + (corner + (at * stride if strided else at))
             positions = run.load(lanes, count, stride if strided else None).to(I64)
             bad.value |= _outside(positions - low, span)
-        task.refuse_if(fold(bad.value, Value.__or__))
+        task.refuse_if(_any(bad.value))
