@@ -11,7 +11,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from rushlight.compiler.values import Operand, Value, fma, intrinsic, select, unify
+from rushlight.compiler.values import Operand, Value, fma, intrinsic, larger, select, smaller, unify
 from rushlight.kernels import integers
 from rushlight.kernels.pairs import Pair
 from rushlight.lazy import np
@@ -71,14 +71,14 @@ def sqrt(x: Value) -> Value:
 def maximum(a: Operand, b: Operand) -> Value:
     """The larger operand, or NaN if either is."""
     x, y = unify(a, b)
-    return select((x > y) | (x != x), x, y)
+    return select(x != x, x, larger(x, y))
 
 
 @shared
 def minimum(a: Operand, b: Operand) -> Value:
     """The smaller operand, or NaN if either is."""
     x, y = unify(a, b)
-    return select((x < y) | (x != x), x, y)
+    return select(x != x, x, smaller(x, y))
 
 
 @shared

@@ -97,6 +97,6 @@ def on_words(formula: Callable[..., Any], takes_pairs: bool, gives_pair: bool) -
         result: Any = formula(*(map(_unpacked, operands) if takes_pairs else operands))
         if gives_pair:
             return _packed(result if isinstance(result, Pair) else Pair(result))
-        return result  # type: ignore[no-any-return]
+        return result
 
     return wrapped
