@@ -24,7 +24,11 @@ from rushlight.core.devices import (
     layout,
     memory_format,
     preserve_format,
+    sparse_bsc,
+    sparse_bsr,
     sparse_coo,
+    sparse_csc,
+    sparse_csr,
     strided,
 )
 from rushlight.core.dtypes import dtype, get_default_dtype, set_default_dtype

@@ -11,6 +11,7 @@ from rushlight.core.devices import as_device
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, make
 from rushlight.lazy import np
+from rushlight.ops.registry import sparse_form
 
 
 def rebuild_tensor(
@@ -39,3 +40,18 @@ def rebuild_tensor(
         to_array(memory)[:] = np.frombuffer(data, np.uint8)
     tensor = make(spec, memory.to(spec.device)._storage, -spec.first, cls or Tensor)
     return tensor.requires_grad_(requires_grad)
+
+
+def rebuild_sparse_tensor(
+    cls: type[Tensor] | None,
+    indices: Tensor,
+    values: Tensor,
+    shape: Sequence[int],
+    is_coalesced: bool,
+    requires_grad: bool,
+) -> Tensor:
+    """A sparse leaf tensor, of class Tensor if `cls` is None. Its indices are checked."""
+    if cls is not None and not (isinstance(cls, type) and issubclass(cls, Tensor)):
+        raise TypeError(f"rebuild_sparse_tensor: {cls!r} is not a class of tensors")
+    tensor = sparse_form("construct")(indices, values, shape, is_coalesced=is_coalesced)
+    return tensor._as_class(cls or Tensor).requires_grad_(requires_grad)

@@ -12,7 +12,8 @@ from typing import Any
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import AccumulateGrad, Gradients, Held, Node
 from rushlight.autograd.recording import node_of
-from rushlight.backends import empty
+from rushlight.backends import LayoutError, empty
+from rushlight.core.devices import strided
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, clock
@@ -43,9 +44,16 @@ def _conformed(grad: Tensor, spec: Spec) -> Tensor:
     return grad
 
 
+def _arriving(grad: Tensor, node: Node) -> Tensor:
+    """A gradient as a node takes it. The rule of a strided tensor can't take a sparse one."""
+    if grad._spec.layout is not strided and node.spec.layout is strided and node.rule is not None:
+        grad = grad.to_dense(masked_grad=False)
+    return _conformed(grad, node.spec)
+
+
 @planner
 def _grad_spec(spec: Spec) -> Spec:
-    return spec if spec.is_dense and not spec.first else spec.fresh()
+    return spec if spec.is_dense and not spec.first and spec.layout is strided else spec.fresh()
 
 
 def _add_to_grad(tensor: Tensor, arrivals: list[Tensor]) -> None:
@@ -53,7 +61,8 @@ def _add_to_grad(tensor: Tensor, arrivals: list[Tensor]) -> None:
     grad = arrivals.pop()
     with _accumulating:
         if tensor._grad is not None:
-            tensor._grad = tensor._grad + grad if mode.enabled else tensor._grad.add_(grad)
+            apart = mode.enabled or tensor._grad._spec.layout is not strided
+            tensor._grad = tensor._grad + grad if apart else tensor._grad.add_(grad)
             return
         spec = _grad_spec(tensor._spec)
         if not mode.enabled and grad._spec is spec:
@@ -64,7 +73,7 @@ def _add_to_grad(tensor: Tensor, arrivals: list[Tensor]) -> None:
             if alone and grad._storage.access == OWNED and grad._storage.nbytes == spec.nbytes:
                 tensor._grad = grad
                 return
-        tensor._grad = empty(spec).copy_(grad)
+        tensor._grad = empty(spec).copy_(grad) if grad._spec.layout is strided else grad.clone()
 
 
 def _replaced(old: Any, new: Any) -> Any:
@@ -158,7 +167,11 @@ def check_unchanged(node: Node, saved: Any) -> bool:
     for value in saved:
         if isinstance(value, Tensor):
             holds_tensors = True
-            if value._storage.written_at > node.order:
+            try:
+                written_at = value._storage.written_at
+            except LayoutError:
+                written_at = value._written_at  # type: ignore[attr-defined]
+            if written_at > node.order:
                 raise RuntimeError(
                     f"a {value._spec} tensor that {node.name()} needs for gradient computation has "
                     "been modified by an inplace operation"
@@ -238,7 +251,7 @@ def _propagate(
             if edge is None or grad is None:
                 continue
             if edge.spec is not None and grad._spec is not edge.spec:
-                grad = _conformed(grad, edge.spec)
+                grad = _arriving(grad, edge)
             if edge in pending:
                 pending[edge] = pending[edge] + grad
             else:
@@ -300,7 +313,7 @@ def _run(
     try:
         mode.enabled = create_graph
         for at, node in enumerate(_nodes("tensors", outputs)):
-            seed = _seed(at, outputs[at]._spec, grads[at])
+            seed = _arriving(_seed(at, outputs[at]._spec, grads[at]), node)
             pending[node] = pending[node] + seed if node in pending else seed
         if inputs is not None and accumulate:
             for tensor in inputs:

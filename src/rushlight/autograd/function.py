@@ -175,7 +175,7 @@ def _whole_view(tensor: Tensor) -> Tensor:
 
 def _constant(output: Tensor, args: Sequence[Any], dirty: bool) -> Tensor:
     """An output that gets no gradient."""
-    if node_of(output) is not None:
+    if node_of(output) is not None or output.is_sparse:
         return alias(output)
     return _whole_view(output) if not dirty and _among(output, args) else output
 
@@ -184,9 +184,14 @@ def _with_history(
     output: Tensor, node: Node, args: Sequence[Any], outputs: Sequence[Any]
 ) -> Tensor:
     """The output as `node`'s tensor. One that shares memory stays a view, which guards writes."""
+    if output.is_sparse:
+        output = alias(output)
+        output._node = node
+        return output
     storage, base = output._storage, output._base
     sharers = sum(
-        isinstance(each, Tensor) and each._storage is storage for each in (*args, *outputs)
+        isinstance(each, Tensor) and not each.is_sparse and each._storage is storage
+        for each in (*args, *outputs)
     )
     if sharers > 1 or (output if base is None else base)._node is not None:
         output = _whole_view(output)

@@ -42,10 +42,10 @@ class _Packed(nodes.Held):
             if isinstance(value, Tensor):
                 is_result = type(value._node) is int
                 self.histories[at] = value._node if is_result else recording.node_of(value)
-                version = value._storage.version
+                version = value._version
                 with no_grad():
                     self.values[at] = pack(alias(value) if is_result else value)
-                if value._storage.version != version:
+                if value._version != version:
                     raise RuntimeError("a pack hook must not write to the tensor that it is given")
 
     def __iter__(self) -> Iterator[Any]:

@@ -70,7 +70,11 @@ def make(spec: Spec, storage: Storage, offset: int = 0, cls: type[Tensor] = Tens
 
 
 def alias(tensor: Tensor) -> Tensor:
-    return make(tensor._spec, tensor._storage, tensor._offset)
+    """The same memory with no history."""
+    try:
+        return make(tensor._spec, tensor._storage, tensor._offset)
+    except NotImplementedError:  # a sparse tensor has no storage
+        return tensor.detach()
 
 
 def rebind(tensor: Tensor, spec: Spec, storage: Storage, offset: int) -> None:

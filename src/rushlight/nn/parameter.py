@@ -23,6 +23,8 @@ class Parameter(Tensor):
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         data = _source("Parameter", data)
+        if data.is_sparse:
+            return data._as_class(cls).requires_grad_(requires_grad)  # type: ignore[attr-defined]
         return make(data._spec, data._storage, data._offset, cls).requires_grad_(requires_grad)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

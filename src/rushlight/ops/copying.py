@@ -17,7 +17,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.strides import has_format, like
 from rushlight.core.tensor import Number, Tensor, number_kind
-from rushlight.ops.registry import attach, check_result, method, op
+from rushlight.ops.registry import attach, check_result, method, op, sparse_form
 
 
 @planner
@@ -36,6 +36,7 @@ def _copy_into(target: Spec, source: Spec) -> Launch:
 def _copy_as(
     source: Spec, dtype: dtypes.dtype, device: devices.device, memory_format: memory_format | None
 ) -> Launch:
+    backends.device_of("clone", [source])
     target = like(source, dtype, device, memory_format)
     if device is source.device:
         return backends.plan("map.copy", Call("clone", [target], [source]))
@@ -179,7 +180,10 @@ def convert(
     unchanged = dtype is spec.dtype and device is spec.device and not copy
     if unchanged and (memory_format in (None, preserve_format) or has_format(spec, memory_format)):
         return input
-    result: Tensor = _copy_as(spec, dtype, device, memory_format)(input)
+    try:
+        result: Tensor = _copy_as(spec, dtype, device, memory_format)(input)
+    except backends.LayoutError:
+        return sparse_form("convert")(input, dtype, device, memory_format)
     return result if input._node is None else record(result, _to_backward, (input,))
 
 

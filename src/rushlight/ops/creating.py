@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rushlight.backends import LayoutError
 from rushlight.core import devices, dtypes
 from rushlight.core.devices import CPU, as_device, defaults, strided
 from rushlight.core.dtypes import as_dtype
@@ -17,7 +18,7 @@ from rushlight.core.shapes import Shape, as_shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like, order_of
 from rushlight.core.tensor import Number, Tensor, number_kind
-from rushlight.ops.registry import FUNCTIONS, attach, dressed, prepare_out
+from rushlight.ops.registry import FUNCTIONS, attach, dressed, prepare_out, sparse_form
 
 Options = dict[str, Any]
 Maker = Callable[[], Tensor]
@@ -49,9 +50,12 @@ def factory(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
         if defaults.device is CPU:
             try:
                 make = recall(*args, **options) if options else recall(*args)
-            except TypeError:
+            except (TypeError, LayoutError):
                 make = None
-        return (make or prepare(*args, **options))()
+        try:
+            return (make or prepare(*args, **options))()
+        except LayoutError:
+            return sparse_form(prepare.__name__)(*args, **options)
 
     FUNCTIONS[prepare.__name__] = dressed(call, prepare, prepare.__name__)
     return call
@@ -64,11 +68,14 @@ def modelled(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
     def call(input: Tensor, *args: Any, **options: Any) -> Tensor:
         try:
             make = recall(input._spec, *args, **options) if args or options else recall(input._spec)
-        except (AttributeError, TypeError):
+        except (AttributeError, TypeError, LayoutError):
             make = None
         if make is None and not isinstance(input, Tensor):
             raise TypeError(f"{name}: expected a tensor, but got {type(input).__name__}")
-        return (make or prepare(input._spec, *args, **options))()
+        try:
+            return (make or prepare(input._spec, *args, **options))()
+        except LayoutError:
+            return sparse_form(name)(input, *args, **options)
 
     prepare.__annotations__["input"] = "Tensor"
     (attach if name.startswith("new_") else FUNCTIONS.__setitem__)(
@@ -116,7 +123,8 @@ def _spec_for(
     if not isinstance(layout, devices.layout):
         raise TypeError(f"{name}: layout must be a layout such as torch.strided, not {layout!r}")
     if layout is not strided:
-        raise NotImplementedError(f"{name} does not support the layout {layout}")
+        error = LayoutError if layout is devices.sparse_coo else NotImplementedError
+        raise error(f"{name} does not support the layout {layout}")
     if given.get("pin_memory"):
         raise RuntimeError(f"{name}: pin_memory=True needs an accelerator, and none is in use")
     dtype, device = as_dtype(given.get("dtype"), usual), as_device(given.get("device"), home)

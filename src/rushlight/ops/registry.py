@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, TypeVar, overload
 
 from rushlight.autograd.recording import check_write, is_recorded, node_of, set_history
@@ -77,9 +78,16 @@ def recover(name: str, error: Exception, args: Sequence[Any], kwargs: dict[str, 
             raise TypeError(
                 f"{name}: expected a tensor, but got {type(culprit).__name__}"
             ) from None
+    return sparse_form(name)(*args, **kwargs)
+
+
+def sparse_form(name: str) -> Function:
+    """What an op does with sparse operands."""
+    if name not in SPARSE:
+        import_module("rushlight.sparse")
     if name not in SPARSE:
         raise LayoutError(f"{name} does not support sparse tensors") from None
-    return SPARSE[name](*args, **kwargs)
+    return SPARSE[name]
 
 
 def dressed(wrapper: _Function, function: Function, name: str) -> _Function:

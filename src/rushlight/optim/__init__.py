@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from rushlight.optim.radam import RAdam as RAdam
     from rushlight.optim.rmsprop import RMSprop as RMSprop
     from rushlight.optim.sgd import SGD as SGD
+    from rushlight.optim.sparse_adam import SparseAdam as SparseAdam
 
 _CLASSES = "Adadelta Adagrad Adam Adamax AdamW NAdam Optimizer RAdam RMSprop SGD"
-export_lazily(globals(), {name.lower(): name for name in _CLASSES.split()})
+_HOMES = {name.lower(): name for name in _CLASSES.split()}
+export_lazily(globals(), _HOMES | {"sparse_adam": "SparseAdam"})

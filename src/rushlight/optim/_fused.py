@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import rushlight
@@ -19,6 +19,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import check_result
+from rushlight.optim._stored import update_stored
 from rushlight.optim.optimizer import Group, Optimizer, ParamsT
 
 # From (param, grad, *state, *numbers) to the new (param, *state).
@@ -87,6 +88,12 @@ def _plan(name: str, update: Formula, numbers: int, grad: Spec, *written: Spec) 
     return backends.plan("map.elementwise", call, update, computed, cost)
 
 
+def _launch(name: str, update: Formula, numbers: Sequence[float], *tensors: Tensor) -> None:
+    *written, grad = tensors
+    launch = _plan(name, update, len(numbers), grad._spec, *(each._spec for each in written))
+    launch(*written, *tensors, *numbers)
+
+
 def _next(count: Value) -> Value:
     return count + 1
 
@@ -106,7 +113,7 @@ def scalar(value: float) -> Tensor:
     return backends.empty(Spec(dtypes.float64 if is_double else dtypes.float32, ())).fill_(value)
 
 
-def _check_options(name: str, options: Group) -> None:
+def check_options(name: str, options: Group) -> None:
     if options.get("differentiable"):
         raise NotImplementedError(f"{name}: differentiable=True is not supported")
     if options.get("fused") and options.get("foreach"):
@@ -131,7 +138,7 @@ class FusedOptimizer(Optimizer):
     _takes_sparse_grads = False
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
-        _check_options(type(self).__name__, defaults)
+        check_options(type(self).__name__, defaults)
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -161,10 +168,12 @@ class FusedOptimizer(Optimizer):
             if state.get(key) is None:
                 state[key] = rushlight.zeros_like(param)
 
-    def _dense(self, grad: Any) -> Tensor:
+    def _usable(self, group: Group, param: Tensor, grad: Tensor) -> Tensor:
+        """A sparse gradient, made strided if the update moves elements that it lacks."""
         if not self._takes_sparse_grads:
             raise RuntimeError(f"{type(self).__name__} does not support sparse gradients")
-        return grad.to_dense()
+        moves_all = group["weight_decay"] or group.get("momentum")
+        return grad.to_dense() if moves_all and not param.is_sparse else grad
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters once. `closure` recomputes the gradients and returns the loss."""
@@ -184,7 +193,7 @@ class FusedOptimizer(Optimizer):
     ) -> None:
         name, counts = type(self).__name__, self._counts_steps
         if group["differentiable"]:
-            _check_options(name, group)
+            check_options(name, group)
         decay = group["weight_decay"]
         update = _complete(formula, len(keys) + 1, group["maximize"], bool(decay != 0))
         is_decoupled = group.get("decoupled_weight_decay")
@@ -195,7 +204,7 @@ class FusedOptimizer(Optimizer):
             if grad is None:
                 continue
             if grad._spec.layout is not strided:
-                grad = self._dense(grad)
+                grad = self._usable(group, param, grad)
             written, specs = [param], [grad._spec, param._spec]
             if keys:
                 state = self.state[param]
@@ -211,6 +220,9 @@ class FusedOptimizer(Optimizer):
                 step = read(count) + 1
             if step != numbered:
                 numbered, numbers = step, (*shared, *self._numbers(group, step))
-            _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
+            if specs[0].layout is strided:
+                _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
+            else:
+                update_stored(partial(_launch, name, update, numbers), written, grad)
             if counts:
                 advance(count, count)

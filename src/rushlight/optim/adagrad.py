@@ -54,6 +54,8 @@ class Adagrad(FusedOptimizer):
     def _start(self, param: Tensor, state: State, keys: Sequence[str]) -> None:
         super()._start(param, state, keys)
         initial = self.defaults["initial_accumulator_value"]
+        if param.is_sparse:
+            state["sum"] = state["sum"].to_dense()
         state["sum"].fill_(complex(initial, initial) if param.is_complex() else initial)
 
     def _formula(self, group: Group) -> tuple[Formula, Sequence[str]]:

@@ -1,0 +1,30 @@
+"""Updates that touch only the entries which sparse tensors store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import rushlight
+from rushlight.autograd.grad_mode import no_grad
+from rushlight.core.tensor import Tensor
+
+
+@no_grad()
+def update_stored(update: Callable[..., Any], written: Sequence[Tensor], grad: Tensor) -> None:
+    """Run `update(*written, grad)` on strided tensors of the stored values, and write those back."""
+    pattern = grad
+    for tensor in written:
+        if tensor.is_sparse:
+            pattern = pattern + tensor
+    pattern = pattern.coalesce()
+    indices = pattern._indices()
+    stored = [tensor.sparse_mask(pattern)._values() for tensor in written]
+    update(*stored, (pattern if not written[0].is_sparse else grad.sparse_mask(pattern))._values())
+    for tensor, values in zip(written, stored, strict=True):
+        if tensor.is_sparse:
+            tensor.copy_(
+                rushlight.sparse_coo_tensor(indices, values, grad.shape, is_coalesced=True)
+            )
+        else:
+            tensor[indices.unbind()] = values

@@ -1,0 +1,41 @@
+"""Sparse tensors in the coordinate layout, `sparse_coo`. Loading this gives ops their sparse forms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight.core import dtypes as _dtypes
+from rushlight.core.devices import sparse_coo as _sparse_coo
+from rushlight.core.tensor import Tensor
+from rushlight.ops.registry import public as _public
+from rushlight.ops.typed import TensorType as _TensorType
+from rushlight.sparse import _arithmetic, _conversions, _members, _products, _reductions
+
+addmm = _public(_products.addmm, "sparse.addmm")
+mm = _public(_products.mm, "sparse.mm")
+sum = _public(_reductions.total, "sparse.sum")
+softmax = _public(_reductions.softmax, "sparse.softmax")
+log_softmax = _public(_reductions.log_softmax, "sparse.log_softmax")
+
+
+class _SparseType(_TensorType):
+    is_sparse, is_cuda, layout = True, False, _sparse_coo
+
+    def __call__(cls, *args: Any, size: Any = None, device: Any = None) -> Tensor:
+        return _conversions.legacy(cls._name, cls.dtype, *args, size=size).to(device=device)
+
+
+def _sparse_type(name: str, dtype: _dtypes.dtype) -> _SparseType:
+    members = {"dtype": dtype, "_name": f"torch.sparse.{name}", "__module__": __name__}
+    return _SparseType(name, (), members)
+
+
+BFloat16Tensor = _sparse_type("BFloat16Tensor", _dtypes.bfloat16)
+ByteTensor = _sparse_type("ByteTensor", _dtypes.uint8)
+CharTensor = _sparse_type("CharTensor", _dtypes.int8)
+DoubleTensor = _sparse_type("DoubleTensor", _dtypes.float64)
+FloatTensor = _sparse_type("FloatTensor", _dtypes.float32)
+HalfTensor = _sparse_type("HalfTensor", _dtypes.float16)
+IntTensor = _sparse_type("IntTensor", _dtypes.int32)
+LongTensor = _sparse_type("LongTensor", _dtypes.int64)
+ShortTensor = _sparse_type("ShortTensor", _dtypes.int16)
