@@ -86,10 +86,10 @@ class Pointer:
             current().emit(f"store {value}, {self.address}, align {value.type.bytes}")
 
     def stream(self, value: Value) -> None:
-        """Write a vector, to an address aligned to its size, without reading it into the cache."""
+        """Write a vector, to an address aligned to its size or to 64 bytes, without reading it into the cache."""
         value = value.to(self.type).to(self._stored)
         current().declarations["!0"] = "!0 = !{i32 1}"
-        size = value.type.bytes * value.lanes
+        size = min(value.type.bytes * value.lanes, 64)
         current().emit(f"store {value}, {self.address}, align {size}, !nontemporal !0")
 
     def gather(self, offsets: Value, mask: Value) -> Value:

@@ -87,10 +87,14 @@ def apply(
     formula: Callable[..., Any],
     results: tuple[Access, ...],
     operands: tuple[Access, ...],
+    interleaved: bool = False,
 ) -> None:
-    """An item is a tile of rows and columns; vectors run along the columns."""
+    """An item is a tile of rows and columns; vectors run along the columns.
+
+    `interleaved` works on two registers at once, which hides the latency of a long formula.
+    """
     streams = [Stream(task, access) for access in results + operands]
-    lanes = lanes_for(results + operands)
+    lanes = lanes_for(results + operands) * (1 + interleaved)
     columns, rows, tile_columns, tile_rows = task.sizes(4)
     column_strides, row_strides = task.sizes(len(streams)), task.sizes(len(streams))
     tiles = task.grid(len(streams) + 2)

@@ -8,19 +8,23 @@ the memory that the last job left in the cache. Workers spin briefly after a job
 
 from __future__ import annotations
 
+from rushlight.compiler.builder import target
 from rushlight.compiler.control import call, cases, define, finish, loop, pause, repeat, when
-from rushlight.compiler.memory import Pointer, Variable
+from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import ADDRESS, I32, I64
 from rushlight.compiler.values import Value, constant, select, smaller
 
 MAX_THREADS = 256
 _CHUNKS_PER_THREAD = 32
+_MASK_WORDS = 16  # of a cpu_set_t
 _SPINS = 12_000  # a few hundred microseconds
 
 # The state, in 64-bit words. Words that different threads write lie in different cache lines.
 LINE = 16
 THREADS, WORKER_CODE, _STARTED, _BUSY = range(4)
-_GENERATION, _KERNEL, _FRAME, _SIZES, _ITEMS, _TEAM, _HAND, _BACKWARD = range(LINE, LINE + 8)
+_GENERATION, _KERNEL, _FRAME, _SIZES, _ITEMS, _TEAM, _HAND, _BACKWARD, _CALLER_CORE = range(
+    LINE, LINE + 9
+)
 _DONE, _STATUS = 2 * LINE, 2 * LINE + 1
 _SEATS = 3 * LINE
 _UNCLAIMED, _PARKED, _LOCK, _SEAT_NUMBER = range(4)
@@ -60,12 +64,30 @@ def _park(seat: Pointer, generation: Pointer, seen: Value) -> None:
         call("PyThread_acquire_lock", I32, seat.cast(ADDRESS)[_LOCK], constant(I32, 1))
 
 
+def _core() -> Value:
+    return call("sched_getcpu", I32).to(I64) if "linux" in target().triple else constant(I64, -1)
+
+
+def _leave_core(core: Value) -> None:
+    """Linux often wakes a worker on its caller's core, and takes many milliseconds to move it."""
+    if "linux" not in target().triple:
+        return
+    allowed, others = stack(I64, _MASK_WORDS), stack(I64, _MASK_WORDS)
+    mask = (constant(I32, 0), constant(I64, 8 * _MASK_WORDS))
+    with when(_core() == core), when(call("sched_getaffinity", I32, *mask, allowed.address) == 0):
+        for word in loop(_MASK_WORDS):
+            others[word] = allowed[word] & ~select(word == core >> 6, 1 << (core & 63), 0)
+        with when(call("sched_setaffinity", I32, *mask, others.address) == 0):
+            call("sched_setaffinity", I32, *mask, allowed.address)
+
+
 def worker() -> None:
     (address,) = define(None, ADDRESS)
     seat = Pointer(I64, address)
     own = seat[_SEAT_NUMBER]
     state = seat + -(own * LINE + _SEATS)
     generation, seen, idle = state + _GENERATION, Variable(0), Variable(0)
+    _leave_core(state[_CALLER_CORE])
     with repeat():
         now = generation.atomic_load()
         with when(now != seen.value):
@@ -78,6 +100,7 @@ def worker() -> None:
         idle.value += 1
         with when(idle.value > _SPINS):
             _park(seat, generation, seen.value)
+            _leave_core(state[_CALLER_CORE])
             idle.value = 0
 
 
@@ -102,6 +125,7 @@ def share() -> None:
     with when(alone.value):
         finish(call(kernel, I64, frame, sizes, constant(I64, 0), items))
 
+    state[_CALLER_CORE] = _core()
     _start_workers(state, team)
     job = state.cast(ADDRESS)
     job[_KERNEL], job[_FRAME], job[_SIZES] = kernel, frame, sizes
