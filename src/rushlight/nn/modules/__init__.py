@@ -7,7 +7,9 @@ from rushlight.exports import export_lazily
 if TYPE_CHECKING:
     from rushlight.nn.modules.activation import *  # noqa: F403
     from rushlight.nn.modules.container import *  # noqa: F403
+    from rushlight.nn.modules.conv import *  # noqa: F403
     from rushlight.nn.modules.flatten import *  # noqa: F403
+    from rushlight.nn.modules.fold import *  # noqa: F403
     from rushlight.nn.modules.linear import *  # noqa: F403
     from rushlight.nn.modules.loss import *  # noqa: F403
     from rushlight.nn.modules.module import *  # noqa: F403
@@ -17,7 +19,9 @@ export_lazily(
     {
         "activation": "ReLU Sigmoid Tanh",
         "container": "ModuleDict ModuleList ParameterDict ParameterList Sequential",
+        "conv": "Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d",
         "flatten": "Flatten Unflatten",
+        "fold": "Fold Unfold",
         "linear": "Identity Linear",
         "loss": "HuberLoss L1Loss MSELoss SmoothL1Loss",
         "module": "Module",

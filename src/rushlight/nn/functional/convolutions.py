@@ -1,0 +1,20 @@
+"""Convolutions and sliding windows."""
+
+from rushlight.ops import patches
+from rushlight.ops.registry import FUNCTIONS, public
+
+__all__ = [
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "fold",
+    "unfold",
+]
+
+conv1d, conv_transpose1d = FUNCTIONS["conv1d"], FUNCTIONS["conv_transpose1d"]
+conv2d, conv_transpose2d = FUNCTIONS["conv2d"], FUNCTIONS["conv_transpose2d"]
+conv3d, conv_transpose3d = FUNCTIONS["conv3d"], FUNCTIONS["conv_transpose3d"]
+fold, unfold = public(patches.fold), public(patches.unfold)

@@ -1,0 +1,298 @@
+"""Convolutions.
+
+An input, a weight and an output are tied by one sum of products. Each of the three can be computed
+from the other two, and those three products are each other's derivatives. A transposed convolution
+is the product that gives the input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import Shape
+from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.tensor import Tensor, alias
+from rushlight.ops.copying import convert, filler
+from rushlight.ops.registry import FUNCTIONS, function
+from rushlight.ops.sums import total
+
+Sizes = int | Sequence[int]
+
+# A product is named after its result. It takes the other two in this order.
+INPUT, WEIGHT, OUTPUT = range(3)
+_OTHERS = ((WEIGHT, OUTPUT), (INPUT, OUTPUT), (INPUT, WEIGHT))
+_ROUTINES = ("convolution.input_gradient", "convolution.weight_gradient", "convolution.forward")
+
+
+def _channels_last(ndim: int) -> Shape:
+    return (0, *range(2, ndim), 1)
+
+
+def _suggests_channels_last(spec: Spec) -> bool:
+    """Whether the strides grow in that order. Where sizes of 1 leave it open, they don't."""
+    if spec.ndim < 4 or not spec.numel or not spec.strides[1]:
+        return False
+    least = 0
+    for dim in reversed(_channels_last(spec.ndim)):
+        if spec.strides[dim] < least or (dim == 0 and least == spec.strides[1]):
+            return False
+        least = spec.strides[dim] * spec.shape[dim]
+    return True
+
+
+def _result(shape: Shape, *operands: Spec) -> Spec:
+    last = any(map(_suggests_channels_last, operands))
+    strides = dense_strides(shape, _channels_last(len(shape)) if last else None)
+    return operands[0].viewed(shape, strides)
+
+
+@planner
+def _plan_product(name: str, role: int, result: Spec, sliding: Sliding, *operands: Spec) -> Launch:
+    """A backend sees float32, float64 or int64, in tensors that are contiguous or channels last."""
+    if not all(spec.numel for spec in (result, *operands)):
+        fill = filler(result, bool, False)
+        return lambda *tensors: fill(False)
+    dtype = dtypes.widened(result.dtype) if result.dtype.is_floating_point else dtypes.int64
+    wanted = [
+        Spec(dtype, spec.shape, spec.strides, spec.device)
+        if spec.contiguous or (spec.ndim > 1 and spec.follows(_channels_last(spec.ndim)))
+        else spec.fresh(dtype)
+        for spec in (result, *operands)
+    ]
+    launch = backends.plan(_ROUTINES[role], Call(name, wanted[:1], wanted[1:]), sliding)
+    if wanted == [result, *operands]:
+        return launch
+
+    def converting(*tensors: Tensor) -> Tensor:
+        ready = [
+            each if each._spec is spec else backends.empty(spec).copy_(alias(each))
+            for each, spec in zip(tensors, wanted[1:], strict=True)
+        ]
+        return convert(launch(*ready), result.dtype)
+
+    return converting
+
+
+def product(role: int, result: Spec, sliding: Sliding, a: Tensor, b: Tensor) -> Tensor:
+    """The tensor in `role`, from the two others, with its history."""
+    out: Tensor = _plan_product("convolution", role, result, sliding, a._spec, b._spec)(a, b)
+    if a._node is not None or b._node is not None:
+        record(out, _SECOND_ORDER, (a, b, None), role, sliding, a, b)
+    return out
+
+
+_gradient_spec = planner(_result)
+
+
+def _backward(
+    grad: Tensor, needs: Needs, role: int, sliding: Sliding, a: Tensor, b: Tensor
+) -> list[Tensor | None]:
+    gradients: list[Tensor | None] = [None, None, None]
+    for at, (own, other) in enumerate(((a, b), (b, a))):
+        if needs[at]:
+            wanted, known = _OTHERS[role][at], _OTHERS[role][1 - at]
+            spec = own._spec
+            if wanted == WEIGHT:  # laid out as the parameter is, which saves a copy
+                spec = _gradient_spec(spec.shape, spec)
+            else:
+                spec = _gradient_spec(spec.shape, spec, other._spec)
+            pair = (grad, other) if role < known else (other, grad)
+            gradients[at] = product(wanted, spec, sliding, *pair)
+    if needs[2]:
+        gradients[2] = total(grad, (0, *range(2, grad._spec.ndim)))
+    return gradients
+
+
+def _transposed_backward(grad: Tensor, needs: Needs, *saved: Any) -> list[Tensor | None]:
+    of_weight, of_input, of_bias = _backward(grad, (needs[1], needs[0], needs[2]), *saved)
+    return [of_input, of_weight, of_bias]
+
+
+_FIRST_ORDER, _SECOND_ORDER = relabelled(
+    _backward, "ConvolutionBackward0", "ConvolutionBackwardBackward0"
+)
+(_TRANSPOSED,) = relabelled(_transposed_backward, "ConvolutionBackward0")
+
+
+def _check_operands(
+    name: str, dims: int, input: Spec, weight: Spec, bias: Spec | None, groups: int, swapped: bool
+) -> int:
+    """Returns the number of output channels. `swapped`: the weight lists input channels first."""
+    operands = [input, weight, *([bias] if bias else [])]
+    backends.device_of(name, operands)
+    both = f"input {list(input.shape)} and weight {list(weight.shape)}"
+    if input.ndim != dims + 2 or weight.ndim != dims + 2:
+        raise RuntimeError(
+            f"{name}: expected a {dims + 1}-D or {dims + 2}-D input and a {dims + 2}-D weight, "
+            f"but got {both}"
+        )
+    if any(each.dtype is not input.dtype for each in operands):
+        raise RuntimeError(f"{name}: the operands must have the same dtype, but are {operands}")
+    if input.dtype is dtypes.bool_:
+        raise NotImplementedError(f"{name} is not defined for {input.dtype}")
+    if not weight.shape[0] or weight.shape[0] % groups:
+        raise RuntimeError(
+            f"{name}: the weight's first size must be a positive multiple of groups={groups}; "
+            f"got {both}"
+        )
+    channels = weight.shape[0], weight.shape[1] * groups
+    made, taken = reversed(channels) if swapped else channels
+    if input.shape[1] != taken:
+        raise RuntimeError(
+            f"{name}: with groups={groups}, the weight {list(weight.shape)} expects {taken} "
+            f"channels, but the input {list(input.shape)} has {input.shape[1]}"
+        )
+    if bias and bias.shape != (made,):
+        raise RuntimeError(
+            f"{name}: the weight {list(weight.shape)} needs a bias of shape {[made]}, "
+            f"not {list(bias.shape)}"
+        )
+    if not made or 0 in weight.shape[2:] or (0 in input.shape[2:] and 0 not in input.shape[:2]):
+        raise RuntimeError(f"{name}: only the batch and the channels may be empty; got {both}")
+    return made if taken else 0
+
+
+def plan_output(
+    name: str, dims: int, input: Spec, weight: Spec, bias: Spec | None, *arguments: Any
+) -> tuple[Spec, Sliding]:
+    """Check a convolution, given its stride, padding, dilation and groups."""
+    stride, padding, dilation, groups = arguments
+    named = isinstance(padding, str)
+    sliding = read_sliding(name, dims, stride, 0 if named else padding, dilation, groups)
+    channels = _check_operands(name, dims, input, weight, bias, sliding.groups, False)
+    sizes, kernel = input.shape[2:], weight.shape[2:]
+    if named and padding not in ("same", "valid"):
+        raise RuntimeError(f"{name}: padding must be numbers, 'same' or 'valid', not {padding!r}")
+    if padding == "same":
+        if max(sliding.stride) > 1:
+            raise RuntimeError(f"{name}: padding='same' needs a stride of 1, not {stride}")
+        sliding = sliding._replace(padding=tuple((n - 1) // 2 for n in sliding.spans(kernel)))
+    elif min(sizes := sliding.positions(sizes, kernel)) < 1:
+        raise RuntimeError(
+            f"{name}: the kernel of the weight {list(weight.shape)}, with dilation {dilation}, "
+            f"is larger than the input {list(input.shape)} with padding {padding!r}"
+        )
+    return _result((input.shape[0], channels, *sizes), input, weight), sliding
+
+
+def _plan_input(
+    name: str, dims: int, input: Spec, weight: Spec, bias: Spec | None, *arguments: Any
+) -> tuple[Spec, Sliding]:
+    *usual, output_padding = arguments
+    sliding = read_sliding(name, dims, *usual)
+    extra = per_dimension(name, "output_padding", output_padding, dims, 0)
+    channels = _check_operands(name, dims, input, weight, bias, sliding.groups, True)
+    spans, sizes = sliding.spans(weight.shape[2:]), []
+    for dim, size in enumerate(input.shape[2:]):
+        step = sliding.stride[dim]
+        if extra[dim] >= max(step, sliding.dilation[dim]):
+            raise RuntimeError(
+                f"{name}: output_padding {extra} must be smaller than the stride, "
+                f"{sliding.stride}, or the dilation, {sliding.dilation}"
+            )
+        sizes.append((size - 1) * step + spans[dim] - 2 * sliding.padding[dim] + extra[dim])
+    if min(sizes) < 0:
+        raise RuntimeError(
+            f"{name}: with padding {sliding.padding}, the input {list(input.shape)} and the "
+            f"weight {list(weight.shape)} give an output of negative size {sizes}"
+        )
+    return _result((input.shape[0], channels, *sizes), input, weight), sliding
+
+
+def _indirectly(
+    dims: int, input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any
+) -> Tensor:
+    """An unbatched input gets a batch, and complex operands are taken apart."""
+    if input._spec.ndim == dims + 1:
+        return _convolve(dims, input.unsqueeze(0), weight, bias, *arguments).squeeze(0)
+
+    def part(x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
+        return _convolve(dims, x, w, b, *arguments)
+
+    biases = (None, None) if bias is None else (bias.real, bias.imag)
+    real = part(input.real, weight.real, biases[0]) - part(input.imag, weight.imag)
+    imag = part(input.real, weight.imag, biases[1]) + part(input.imag, weight.real)
+    result: Tensor = FUNCTIONS["complex"](real, imag)
+    return result
+
+
+@planner
+def _plan(
+    dims: int, input: Spec, weight: Spec, bias: Spec | None, *arguments: Any
+) -> tuple[Launch | None, Sliding]:
+    """The arguments are stride, padding, dilation, groups and, if transposed, output_padding."""
+    transposed = len(arguments) == 5
+    name = f"conv{'_transpose' * transposed}{dims}d"
+    unbatched = input.ndim == dims + 1
+    if unbatched:
+        input = input.viewed((1, *input.shape))
+    check = _plan_input if transposed else plan_output
+    result, sliding = check(name, dims, input, weight, bias, *arguments)
+    if unbatched or input.dtype.is_complex:
+        return None, sliding
+    role, operands = (INPUT, [weight, input]) if transposed else (OUTPUT, [input, weight])
+    return _plan_product(name, role, result, sliding, *operands, *([bias] if bias else [])), sliding
+
+
+def _convolve(
+    dims: int, input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any
+) -> Tensor:
+    added = None if bias is None else bias._spec
+    try:
+        launch, sliding = _plan(dims, input._spec, weight._spec, added, *arguments)
+    except TypeError:
+        launch, sliding = _plan(dims, input._spec, weight._spec, added, *frozen(*arguments))
+    if launch is None:
+        return _indirectly(dims, input, weight, bias, *arguments)
+    if len(arguments) == 5:
+        rule, role, a, b = _TRANSPOSED, INPUT, weight, input
+    else:
+        rule, role, a, b = _FIRST_ORDER, OUTPUT, input, weight
+    result: Tensor = launch(a, b) if bias is None else launch(a, b, bias)
+    if a._node is not None or b._node is not None or (bias is not None and bias._node is not None):
+        record(result, rule, (input, weight, bias), role, sliding, a, b)
+    return result
+
+
+def _declare(dims: int) -> None:
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """Slide each of the weight's filters over the input, summing the products."""
+        return _convolve(dims, input, weight, bias, stride, padding, dilation, groups)
+
+    def conv_transpose(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Tensor:
+        """The gradient of a convolution with respect to its input, as a layer of its own."""
+        arguments = stride, padding, dilation, groups, output_padding
+        return _convolve(dims, input, weight, bias, *arguments)
+
+    for each in (conv, conv_transpose):
+        each.__name__ = each.__qualname__ = f"{each.__name__}{dims}d"
+        function(each)
+
+
+for _dims in (1, 2, 3):
+    _declare(_dims)
