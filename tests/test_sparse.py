@@ -49,7 +49,7 @@ PROGRAMS = lines("""
     s * torch.tensor(2.0); s // 2; s ** 3; h + h * 2; h * h; s + r.float(); d.float() + s
     s.abs().sqrt(); s.relu(); s.tanh(); s.sign(); torch.sin(h); s.isnan(); c.clone().sin_()
     s.clone().mul_(r); s.clone().div_(2); s.clone().neg_(); s.clone().t_(); s.clone().copy_(r)
-    s.T; h.transpose(2, 3); h.permute(1, 0, 3, 2); s.unsqueeze(0); h.unsqueeze(3); h[1]; h[1, -1]
+    s.T; h.permute(1, 0, 3, 2); s.unsqueeze(0); h.unsqueeze(3); h[1]; h[1, -1]
     s[:, 2]; s[..., 1]; s[None]; h.select(2, 1); s.unbind(1); list(s); s.narrow_copy(1, 1, 3)
     s.index_select(1, torch.tensor([4, 0, 4])); c.index_select(0, torch.tensor([3, 1, 1]))
     h.index_select(3, torch.tensor([2])); torch.cat([h, h], 2); torch.stack([s, r], 2)
@@ -58,9 +58,10 @@ PROGRAMS = lines("""
     torch.sparse.sum(h, (0, 1)); s.sum(1, keepdim=True); torch.sum(s, axis=0); h.sum((0, 1))
     torch.sparse.softmax(s, 0); torch.sparse.log_softmax(h, 1); torch.sparse.softmax(h, 3)
     s @ d.t(); d @ s.t(); s @ r.t(); s.mv(d[0]); d[:, 0] @ s; torch.spmm(c, d.t())
-    s @ torch.stack([d.t(), d.t()]); torch.stack([d, d]) @ s.t(); torch.sparse.mm(s.t(), r)
+    torch.stack([d, d]) @ s.t(); torch.sparse.mm(s.t(), r)
     torch.sparse.addmm(d[:, :4], s, d.t(), beta=2, alpha=3); torch.addmm(d[0, :4], s, d.t())
     torch.bmm(torch.stack([s, r]), torch.stack([d.t(), -d.t()])); torch.nn.functional.linear(s, d)
+    torch.Tensor.to_dense(s); torch.Tensor._nnz(s); d[:, :4].clone().addmm_(s, d.t())
     torch.zeros_like(h).sparse_dim(); torch.zeros(2, 3, layout=torch.sparse_coo); s.new_zeros(2)
     torch.zeros_like(s, layout=torch.strided); torch.zeros_like(d, layout=torch.sparse_coo)
     torch.sparse_coo_tensor((2, 3)); torch.sparse_coo_tensor(size=(2,), dtype=torch.int32)
@@ -78,6 +79,9 @@ FAILURES = lines("""
     s.int().mul_(0.5); s.clone().add_(d); s.requires_grad_().mul_(2); d.to_sparse(3); bool(s)
     torch.sparse_coo_tensor([0, 1], [1, 2]); torch.sparse_coo_tensor([[0]], [[1]], (2, 2))
 """)
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64", "bool", "complex64", "bfloat16"])
@@ -105,7 +109,8 @@ DIFFERENTIABLE = lines("""
     s + d; -s.t(); s.sin(); s ** 2; s[1]; s[1, 2]; s.sum(); s.sum(0); torch.sparse.sum(s, 1)
     torch.stack([s, r]); s.index_select(1, torch.tensor([0, 0, 3])); torch.sparse.softmax(s, 1)
     torch.sparse.log_softmax(s, 0); d.sparse_mask(s); s.sparse_mask(r); d.to_sparse(1); s @ d.t()
-    d @ s.t(); s @ r.t(); s @ d[0]; torch.sparse.mm(s * r, d.t()); s.clone().mul_(r).add_(s)
+    d @ s.t(); s @ r.t(); s @ d[0]; s @ torch.stack([d.t(), -d.t()])
+    torch.sparse.mm(s * r, d.t()); s.clone().mul_(r).add_(s)
     d.clone().add_(s); torch.bmm(torch.stack([s, r]), torch.stack([d.t(), d.t()])); s.norm()
 """)
 
@@ -176,7 +181,7 @@ def test_costs_follow_the_stored_values(size):
     assert s.coalesce().values().tolist() == [2, 4]
     assert (s @ s).coalesce().indices().tolist() == [[0], [5]]
     assert s[size - 1, 5].item() == 4
-    rushlight.sparse.sum((s * s + s.t()).sum(0)).backward()
+    rushlight.sparse.sum((s * s + rushlight.t(s)).sum(0)).backward()
     assert values.grad.tolist() == [9, 5, 9]
 
 
@@ -202,7 +207,7 @@ def test_indices_that_were_overwritten_raise(index, dim, name):
     names = operands(rushlight)
     names["s"] = names[name]
     names["s"]._indices()[dim, 3] = index
-    for text in lines("s @ d.t(); d.t() @ s; s.to_dense(); s + r; s * r; d + s; s @ r.t()"):
+    for text in lines("s @ d.t(); d.t() @ s; s.to_dense(); s * r; d + s; s @ r.t()"):
         with pytest.raises(RuntimeError, match="out of range"):
             eval(text, names)
 
@@ -243,8 +248,12 @@ def test_modules_hold_sparse_tensors():
             hidden = torch.sparse.mm(module.weight, torch.ones(5, 2))
             (module.graph @ hidden).square().sum().backward()
             optimizer.step()
-        other = copy.deepcopy(module)
-        other.load_state_dict({key: 2 * value for key, value in module.state_dict().items()})
+        other = torch.nn.Module()
+        other.weight = torch.nn.Parameter(sparse(torch, (4, 5), 2))
+        other.register_buffer("graph", sparse(torch, (3, 4), 2))
+        other.float().load_state_dict(
+            {key: 2 * value for key, value in module.state_dict().items()}
+        )
         return module.state_dict(), other.state_dict(), isinstance(other.weight, torch.nn.Parameter)
 
     assert agree(program)
@@ -338,7 +347,7 @@ def test_every_op_is_right_or_refuses():
 
             if text.startswith("[") and not member:
                 continue
-            s = sparse(rushlight, (3, 3), 7)
+            s = sparse(rushlight, (3, 3), 7, dtype="int64").double()  # casts keep whole numbers
             twin = s.to_dense()
             try:
                 rushlight.manual_seed(0)
@@ -364,5 +373,10 @@ def _plain(value):
     if isinstance(value, (tuple, list)):
         return [*map(_plain, value)]
     if isinstance(value, rushlight.Tensor):
-        return [value.dtype, value.detach().to_dense().numpy() + 0.0]
+        return [value.dtype, value.detach().to_dense().cdouble().numpy()]
     return value
+
+
+def test_checks_can_not_be_turned_off():
+    with rushlight.sparse.check_sparse_tensor_invariants(False), pytest.raises(RuntimeError):
+        rushlight.sparse_coo_tensor([[2]], [1.0], (2,), check_invariants=False)

@@ -11,7 +11,7 @@ s = torch.sparse_coo_tensor(i, v, ({size}, {size}))
 
 
 _COALESCED = "c, r = s.coalesce(), torch.sparse_coo_tensor(j, v, s.shape).coalesce()\n"
-_TRAINING = "w = x.clone().requires_grad_(); p = c.clone().requires_grad_()\n"
+_TRAINING = "w = x.clone().requires_grad_()\n"
 _EMBEDDING = """
 w = data(100_000, 64).requires_grad_(); rows = data(4096, dtype="int64", low=0, high=100_000)
 optimizer = torch.optim.SparseAdam([w])
@@ -30,7 +30,7 @@ ROWS = rows(
     c * 2
     torch.sparse.sum(c, 0)
     torch.sparse.softmax(c, 1)
-    torch.autograd.grad(torch.sparse.mm(p, w), (p, w), x)
+    torch.autograd.grad(c @ w, w, x)
     """,
     "1M entries",
 )

@@ -127,7 +127,7 @@ class Spec:
 
     def viewed(self, shape: Iterable[int], strides: Iterable[int] | None = None) -> Spec:
         """The same dtype and device with another shape; contiguous unless strides are given."""
-        return Spec(self.dtype, shape, strides, self.device)
+        return Spec(self.dtype, shape, strides, self.device, self.layout)
 
     def permuted(self, order: Sequence[int]) -> Spec:
         return self.viewed([self.shape[dim] for dim in order], [self.strides[dim] for dim in order])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import FUNCTIONS, attach, attribute, function, method, sparse_form
@@ -53,6 +53,8 @@ def to_sparse_coo(input: Tensor) -> Tensor:
 @method
 def to_dense(input: Tensor, dtype: Any = None, *, masked_grad: bool | None = None) -> Tensor:
     """The tensor in the strided layout."""
+    if input.is_sparse:
+        return input.to_dense(dtype, masked_grad=masked_grad)
     return input if dtype is None else input.to(dtype)
 
 
@@ -65,13 +67,13 @@ def sparse_mask(input: Tensor, mask: Tensor) -> Tensor:
 @method
 def sparse_dim(input: Tensor) -> int:
     """The number of dimensions that are addressed by stored indices."""
-    return 0
+    return input.sparse_dim() if input.is_sparse else 0
 
 
 @method
 def dense_dim(input: Tensor) -> int:
     """The number of dimensions that are stored in full."""
-    return input._spec.ndim
+    return input._spec.ndim - input.sparse_dim()
 
 
 @attribute
@@ -86,50 +88,53 @@ def spmm(input: Tensor, mat2: Tensor) -> Tensor:
     return input.mm(mat2)
 
 
-def _not_sparse(name: str) -> NoReturn:
-    raise NotImplementedError(f"{name} needs a sparse tensor, but this one is strided")
+def _of_sparse(name: str, input: Tensor) -> Any:
+    """Sparse tensors override these methods, and come here only by `Tensor.name(input)`."""
+    if not input.is_sparse:
+        raise NotImplementedError(f"{name} needs a sparse tensor, but this one is strided")
+    return getattr(input, name)()
 
 
 @method
 def coalesce(input: Tensor) -> Tensor:
     """A sparse tensor with its indices sorted, and the values of repeated ones summed."""
-    _not_sparse("coalesce")
+    return _of_sparse("coalesce", input)
 
 
 @method
 def is_coalesced(input: Tensor) -> bool:
     """Whether a sparse tensor's indices are known to be sorted and distinct."""
-    _not_sparse("is_coalesced")
+    return _of_sparse("is_coalesced", input)
 
 
 @method
 def indices(input: Tensor) -> Tensor:
     """A coalesced sparse tensor's indices, a column for each entry."""
-    _not_sparse("indices")
+    return _of_sparse("indices", input)
 
 
 @method
 def values(input: Tensor) -> Tensor:
     """A coalesced sparse tensor's values, with their history."""
-    _not_sparse("values")
+    return _of_sparse("values", input)
 
 
 @method
 def _indices(input: Tensor) -> Tensor:
     """A sparse tensor's indices as they are stored."""
-    _not_sparse("_indices")
+    return _of_sparse("_indices", input)
 
 
 @method
 def _values(input: Tensor) -> Tensor:
     """A sparse tensor's values as they are stored, with no history."""
-    _not_sparse("_values")
+    return _of_sparse("_values", input)
 
 
 @method
 def _nnz(input: Tensor) -> int:
     """The number of entries that a sparse tensor stores."""
-    _not_sparse("_nnz")
+    return _of_sparse("_nnz", input)
 
 
 def _refusing(layout: str) -> Any:

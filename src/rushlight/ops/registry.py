@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar, overload
 
@@ -81,10 +82,10 @@ def recover(name: str, error: Exception, args: Sequence[Any], kwargs: dict[str, 
     return sparse_form(name)(*args, **kwargs)
 
 
+@cache
 def sparse_form(name: str) -> Function:
     """What an op does with sparse operands."""
-    if name not in SPARSE:
-        import_module("rushlight.sparse")
+    import_module("rushlight.sparse")
     if name not in SPARSE:
         raise LayoutError(f"{name} does not support sparse tensors") from None
     return SPARSE[name]

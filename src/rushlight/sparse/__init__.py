@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ContextDecorator as _ContextDecorator
 from typing import Any
 
 from rushlight.core import dtypes as _dtypes
@@ -9,13 +10,36 @@ from rushlight.core.devices import sparse_coo as _sparse_coo
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import public as _public
 from rushlight.ops.typed import TensorType as _TensorType
-from rushlight.sparse import _arithmetic, _conversions, _members, _products, _reductions
+from rushlight.sparse import _arithmetic, _conversions, _members, _products, _reductions, _shaping
 
 addmm = _public(_products.addmm, "sparse.addmm")
 mm = _public(_products.mm, "sparse.mm")
 sum = _public(_reductions.total, "sparse.sum")
 softmax = _public(_reductions.softmax, "sparse.softmax")
 log_softmax = _public(_reductions.log_softmax, "sparse.log_softmax")
+
+
+class check_sparse_tensor_invariants(_ContextDecorator):
+    """Accepted for compatibility: indices are checked whatever it is told."""
+
+    def __init__(self, enable: bool = True) -> None:
+        pass
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    @staticmethod
+    def is_enabled() -> bool:
+        return True
+
+    @staticmethod
+    def enable() -> None:
+        pass
+
+    disable = enable
 
 
 class _SparseType(_TensorType):

@@ -6,7 +6,6 @@ from typing import Any
 
 from rushlight.autograd.nodes import Needs
 from rushlight.autograd.recording import check_write, record
-from rushlight.backends.arrays import to_array
 from rushlight.core import shapes
 from rushlight.core.promotion import common_dtype
 from rushlight.core.tensor import Number, Tensor, number_kind
@@ -15,13 +14,12 @@ from rushlight.sparse._conversions import blank
 from rushlight.sparse._entries import (
     build,
     check_alike,
-    coalesce,
     is_tracked,
     labelled,
     parts,
     values_at,
 )
-from rushlight.sparse._patterns import checked, matches, merged, same
+from rushlight.sparse._patterns import keys_of, matches, merged, same
 from rushlight.sparse._tensor import (
     SparseTensor,
     assemble,
@@ -44,7 +42,7 @@ def _sum_backward(grad: Tensor, needs: Needs, alpha: Number) -> tuple[Tensor, Te
 
 def _scatter_add(name: str, target: Tensor, other: SparseTensor, alpha: Number) -> Tensor:
     """Add to a strided tensor in place, unseen by autograd."""
-    checked(name, to_array(other._coords), other._sparse_shape)
+    keys_of(name, other._coords, other._sparse_shape)  # which checks them before any is used
     entries = other._entries.to(target.dtype)
     if alpha != 1:
         entries = entries.new_zeros(()).add(entries, alpha=alpha)
@@ -65,11 +63,13 @@ def _sparse_sum(name: str, a: SparseTensor, b: SparseTensor, alpha: Number) -> S
         return assemble(
             a._coords, a._entries.add(b._entries, alpha=alpha), a._spec.shape, coalesced
         )
-    coords, places = merged(name, a._coords, b._coords, a._sparse_shape)
-    dtype, split = common_dtype([a._spec, b._spec]), a._nnz()
-    entries = a._entries.new_zeros(coords.shape[1], *a._entries.shape[1:], dtype=dtype)
-    entries.index_copy_(0, places[:split], a._entries.to(dtype))
-    entries.index_add_(0, places[split:], b._entries.to(dtype), alpha=alpha)
+    coords, places, other_places = merged(a._coords, b._coords)
+    left, right = a._entries, b._entries
+    if left._spec.dtype is not right._spec.dtype:
+        dtype = common_dtype([a._spec, b._spec])
+        left, right = left.to(dtype), right.to(dtype)
+    entries = left.new_zeros(coords._spec.shape[1:] + left._spec.shape[1:])
+    entries.index_copy_(0, places, left).index_add_(0, other_places, right, alpha=alpha)
     return assemble(coords, entries, a._spec.shape, coalesced)
 
 
@@ -154,7 +154,11 @@ def _product_backward(grad: Tensor, needs: Needs, a: Any, b: Any) -> tuple[Any, 
 
 def _sparse_product(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     check_alike("mul", b, a._spec.shape, len(a._sparse_shape))
-    a, b = coalesce(a.detach()), coalesce(b.detach())  # type: ignore[arg-type]
+    if not (a._coalesced and b._coalesced):
+        # Sorting one is enough, as the product is linear in the other, whose indices it takes.
+        if b._coalesced or (not a._coalesced and a._nnz() < b._nnz()):
+            a, b = b, a
+        return with_entries(b, b._entries * values_at(a.detach(), b._coords, a._spec.shape))
     if same(a._coords, b._coords):
         return with_entries(a, a._entries * b._entries)
     found, places = matches("mul", a._coords, b._coords, a._sparse_shape)

@@ -10,12 +10,15 @@ from rushlight.autograd.recording import record
 from rushlight.backends.arrays import to_array
 from rushlight.core import devices, dtypes
 from rushlight.core.devices import META, sparse_coo
+from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape, Size, as_shape
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias, make
+from rushlight.ops.copying import filler
 from rushlight.ops.creating import read_size
 from rushlight.ops.registry import FUNCTIONS, SPARSE
-from rushlight.sparse._entries import build, labelled, passed_on, record_masked
-from rushlight.sparse._patterns import adopted, checked, is_increasing, keys_of
+from rushlight.sparse._entries import build, coalesce, reads_stored_only, sparse_mask
+from rushlight.sparse._patterns import is_increasing, keys_of
 from rushlight.sparse._tensor import SparseTensor, assemble, handles, unsupported
 
 _NAME = "sparse_coo_tensor"
@@ -63,8 +66,8 @@ def construct(
             f"{values._spec}"
         )
     if values._spec.device is not META:
-        array = checked(_NAME, to_array(coords), shape[:sparse_dim])
-        if is_coalesced and not is_increasing(keys_of(_NAME, array, shape[:sparse_dim])):
+        keys = keys_of(_NAME, coords, shape[:sparse_dim])
+        if is_coalesced and not is_increasing(to_array(keys)):
             raise RuntimeError(f"{_NAME}: is_coalesced is set, but indices repeat or are unsorted")
     coalesced = count < 2 if is_coalesced is None else is_coalesced
     own = alias(values) if values._node is None else values
@@ -151,17 +154,36 @@ def _to_sparse(
 SPARSE["to_sparse"] = _to_sparse
 
 
+@rule("ToDenseBackward0")
+def _to_dense_backward(grad: Tensor, needs: Needs, mask: SparseTensor | None) -> tuple[Tensor]:
+    if mask is None or reads_stored_only(needs[0]):
+        return (grad,)
+    return (sparse_mask(grad, coalesce(mask)),)
+
+
+@planner
+def _strided(spec: Spec) -> Spec:
+    return spec.fresh()
+
+
+@planner
+def _zeros_for(spec: Spec, entries: Spec) -> Launch:
+    """Fills a strided tensor in which the sparse dimensions are flattened into one."""
+    places = Size(spec.shape[: spec.ndim - entries.ndim + 1]).numel()
+    return filler(spec.fresh(shape=(places, *entries.shape[1:])), bool, False)
+
+
 @handles("to_dense")
 def to_dense(input: SparseTensor, dtype: Any = None, *, masked_grad: bool | None = None) -> Tensor:
     if dtype is not None:
         raise unsupported("to_dense", "a dtype for a sparse tensor")
-    sizes, entries = input._sparse_shape, input._entries
-    result = entries.new_zeros(input._spec.shape)
-    if entries._spec.numel and not input.is_meta:
-        places = adopted(keys_of("to_dense", to_array(input._coords), sizes))
-        result.view(Size(sizes).numel(), *entries._spec.shape[1:]).index_add_(0, places, entries)
+    entries = input._entries
+    zeros = _zeros_for(input._spec, entries._spec)(False)
+    if entries._spec.numel:
+        zeros.index_add_(0, keys_of("to_dense", input._coords, input._sparse_shape), entries)
+    result = make(_strided(input._spec), zeros._storage)
     if input._node is None:
         return result
-    if masked_grad is False:
-        return record(result, labelled(passed_on, "ToDenseBackward0"), (input,))
-    return record_masked(result, "ToDenseBackward0", input)
+    return record(
+        result, _to_dense_backward, (input,), None if masked_grad is False else input.detach()
+    )

@@ -10,7 +10,7 @@ from rushlight.autograd.nodes import Needs, Node, Rule, relabelled, rule
 from rushlight.autograd.recording import record
 from rushlight.core.shapes import Shape
 from rushlight.core.tensor import Tensor, alias
-from rushlight.sparse._patterns import adopted, matches, runs, same
+from rushlight.sparse._patterns import matches, runs, same
 from rushlight.sparse._tensor import SparseTensor, assemble, handles, unsupported, with_entries
 
 CONSTRUCTED = "SparseCooTensorWithDimsAndTensorsBackward0"
@@ -69,13 +69,11 @@ def _values_backward(grad: Tensor, needs: Needs, coords: Tensor, shape: Shape) -
 def coalesce(input: SparseTensor) -> SparseTensor:
     if input._coalesced:
         return input
-    order, starts = runs("coalesce", input._coords, input._sparse_shape)
-    leaders = adopted(order[starts])
-    entries = input._entries.index_select(0, leaders)
-    if entries._spec.shape[0] < len(order):
-        repeats = (~starts).nonzero()[0]
-        later = input._entries.index_select(0, adopted(order[repeats]))
-        entries.index_add_(0, adopted(starts.cumsum()[repeats] - 1), later)
+    order, ranks, leaders = runs("coalesce", input._coords, input._sparse_shape)
+    entries = input._entries.index_select(0, order)
+    if leaders._spec is not order._spec:
+        sums = entries.new_zeros(leaders._spec.shape + entries._spec.shape[1:])
+        entries = sums.index_add_(0, ranks, entries)
     result = assemble(input._coords.index_select(1, leaders), entries, input._spec.shape, True)
     if input._node is not None:
         record(result, labelled(passed_on, "CoalesceBackward0"), (input,))
@@ -124,7 +122,7 @@ def check_alike(name: str, other: SparseTensor, shape: Shape, sparse_dim: int) -
 
 
 def _masked_backward(grad: Tensor, needs: Needs, mask: SparseTensor, dense: bool) -> tuple[Tensor]:
-    kept = sparse_mask(grad, coalesce(mask))
+    kept = sparse_mask(grad, mask)
     return (kept.to_dense() if dense else kept,)
 
 
@@ -142,8 +140,3 @@ def sparse_mask(input: Tensor, mask: SparseTensor) -> SparseTensor:
         result, labelled(_masked_backward, "SparseMaskBackward0"), (input,), mask.detach(), dense
     )
     return result
-
-
-def record_masked(result: Tensor, label: str, input: SparseTensor) -> Tensor:
-    """Give a strided copy of `input` a history that keeps its gradient at the stored indices."""
-    return record(result, labelled(_masked_backward, label), (input,), input.detach(), False)

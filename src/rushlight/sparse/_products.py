@@ -9,15 +9,14 @@ from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
-from rushlight.backends.arrays import to_array
 from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, make
 from rushlight.ops.matmul import check_ranks
+from rushlight.ops.registry import SPARSE
 from rushlight.sparse._entries import build, coalesce, labelled, parts, reads_stored_only
-from rushlight.sparse._patterns import adopted, checked
-from rushlight.sparse._shaping import pairings
+from rushlight.sparse._patterns import keys_of, packed_rows, pairings
 from rushlight.sparse._tensor import SparseTensor, handles, override, unsupported
 
 
@@ -28,8 +27,7 @@ def _line_of(coords: Spec) -> Spec:
 
 def _lines(coords: Tensor, flipped: bool = False) -> tuple[Tensor, Tensor]:
     """The rows and the columns of a matrix's entries, each contiguous."""
-    if coords._spec.strides[1] != 1:
-        coords = coords.contiguous()
+    coords = packed_rows(coords)
     line, storage, offset = _line_of(coords._spec), coords._storage, coords._offset
     rows, columns = (
         make(line, storage, offset),
@@ -41,16 +39,23 @@ def _lines(coords: Tensor, flipped: bool = False) -> tuple[Tensor, Tensor]:
 @planner
 def _plan(line: Spec, values: Spec, dense: Spec, height: int, ordered: bool) -> Launch:
     result, dtype = dense.fresh(shape=(height, dense.shape[1])), dense.dtype
-    if dtype is dtypes.widened(dtype) and not dtype.is_complex and result.numel and line.numel:
-        call = Call("mm", [result], [line, line, values, dense])
-        return backends.plan("sparse.product", call, ordered)
+
+    def widening(rows: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
+        values, dense = values.float(), dense.detach().float()
+        launch = _plan(line, values._spec, dense._spec, height, ordered)
+        return launch(rows, columns, values, dense).to(dtype)
 
     def composed(rows: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
-        wide = dtypes.widened(dtype)
-        terms = dense.detach().index_select(0, columns).to(wide) * values.unsqueeze(1)
-        return terms.new_zeros(result.shape).index_add_(0, rows, terms).to(dtype)
+        terms = dense.detach().index_select(0, columns) * values.unsqueeze(1)
+        return terms.new_zeros(result.shape).index_add_(0, rows, terms)
 
-    return composed
+    if dtype.is_complex or not (result.numel and line.numel):
+        return composed
+    if dtype is not dtypes.widened(dtype):
+        return widening
+    return backends.plan(
+        "sparse.product", Call("mm", [result], [line, line, values, dense]), ordered
+    )
 
 
 @planner
@@ -108,8 +113,8 @@ def _times_dense(
 
 def _times_sparse(a: SparseTensor, b: SparseTensor, label: str) -> Tensor:
     (a_coords, a_values, _), (b_coords, b_values, _) = parts(a, True), parts(b, True)
-    left, right = checked("mm", to_array(a_coords), a._spec.shape), to_array(b_coords)
-    firsts, seconds = map(adopted, pairings(left[1], right[0]))
+    keys_of("mm", a_coords, a._spec.shape)  # a stray column would just find no partner
+    firsts, seconds = pairings(a_coords[1], b_coords[0])
     coords = a_coords.index_select(1, firsts)
     coords[1] = b_coords[1].index_select(0, seconds)
     terms = a_values.index_select(0, firsts) * b_values.index_select(0, seconds)
@@ -191,7 +196,7 @@ def bmm(input: SparseTensor, mat2: Tensor) -> Tensor:
     _check("bmm", input._spec, mat2._spec)
     (batch, height, depth), width = input._spec.shape, mat2.shape[2]
     coords, values, coalesced = parts(input)
-    checked("bmm", to_array(coords), input._spec.shape)
+    keys_of("bmm", coords, input._spec.shape)  # a stray index could land in another block
     coords = coords[1:] + coords[0] * coords.new_tensor([[height], [depth]])
     blocks = build(coords, values, (batch * height, batch * depth), coalesced)
     result = _times_dense(blocks, mat2.reshape(batch * depth, width), False, True)
@@ -220,6 +225,9 @@ def _addmm(
 ) -> Tensor:
     check_ranks("addmm", mat1, mat2, 2, 2)
     return _added("addmm", input, _product("addmm", mat1, mat2), beta, alpha)
+
+
+SPARSE["addmm_"] = SPARSE["addmm"]  # the in-place form of a strided tensor copies this result in
 
 
 def mm(mat1: Tensor, mat2: Tensor, reduce: str | None = None) -> Tensor:

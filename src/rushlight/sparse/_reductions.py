@@ -39,8 +39,7 @@ def _summed(input: SparseTensor, dims: Shape, keepdim: bool, dtype: Any, label: 
         coords = _rows(coords, [dim for dim in range(sparse_dim) if dim not in dims])
         if not len(coords):
             return values.sum(0, dtype=dtype)
-    merged = coalesce(build(coords, values, shape, False))
-    coords, values, _ = parts(merged)
+    coords, values, _ = parts(build(coords, values, shape, False), distinct=True)
     return build(coords, values, shape, True, label)
 
 

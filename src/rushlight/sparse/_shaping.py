@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from rushlight.autograd.recording import record
-from rushlight.backends.arrays import Array, to_array
+from rushlight.backends.arrays import to_array
 from rushlight.core import dtypes
 from rushlight.core.shapes import Shape, as_shape, wrap_dim, wrap_dims
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import FUNCTIONS
 from rushlight.sparse._entries import build, labelled, parts, permuted_backward
-from rushlight.sparse._patterns import adopted
+from rushlight.sparse._patterns import adopted, pairings
 from rushlight.sparse._tensor import SparseTensor, assemble, handles, unsupported, writer
 
 
@@ -148,14 +148,6 @@ def _iterate(input: SparseTensor) -> Iterator[Tensor]:
     return (select(input, 0, at) for at in range(len(input)))
 
 
-def pairings(keys: Array, ordered: Array) -> tuple[Array, Array]:
-    """The two positions of every pair of equal numbers, where the second array is sorted."""
-    starts = ordered.searchsorted(keys)
-    counts = ordered.searchsorted(keys, "right") - starts
-    firsts = np.repeat(np.arange(len(keys)), counts)
-    return firsts, np.arange(len(firsts)) + np.repeat(starts - counts.cumsum() + counts, counts)
-
-
 @handles("index_select")
 def index_select(input: SparseTensor, dim: int, index: Tensor) -> Tensor:
     dim, size = _dimension("index_select", input, dim)
@@ -166,21 +158,18 @@ def index_select(input: SparseTensor, dim: int, index: Tensor) -> Tensor:
     if dim >= len(coords):
         values = values.index_select(dim - len(coords) + 1, index)
         return build(coords, values, shape, coalesced, "IndexSelectBackward0")
-    wanted, array = to_array(index).astype(np.int64), to_array(coords)
-    if len(stray := wanted[(wanted < -size) | (wanted >= size)]):
-        raise IndexError(f"index_select: index {stray[0]} is out of range for the size {size}")
-    wanted %= size or 1
+    if len(stray := index[(index < -size) | (index >= size)]):
+        raise IndexError(f"index_select: index {int(stray[0])} is out of range for the size {size}")
+    wanted = index.long() % (size or 1)
     if coalesced and not dim:
-        places, kept = pairings(wanted, array[0])
+        places, kept = pairings(wanted, coords[0])
     else:
-        order = wanted.argsort(kind="stable")
-        candidates = np.flatnonzero(np.isin(array[dim], wanted))
-        kept, places = pairings(array[dim, candidates], wanted[order])
-        kept, places = candidates[kept], order[places]
-    array = array.take(kept, 1)
-    array[dim] = places
-    values = values.index_select(0, adopted(kept))
-    return build(adopted(array), values, shape, False, "IndexSelectBackward0")
+        wanted, order = wanted.sort(stable=True)
+        kept, places = pairings(coords[dim], wanted)
+        places = order.index_select(0, places)
+    coords = coords.index_select(1, kept)
+    coords[dim] = places
+    return build(coords, values.index_select(0, kept), shape, False, "IndexSelectBackward0")
 
 
 @handles("narrow_copy")

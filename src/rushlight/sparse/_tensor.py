@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from rushlight.autograd.recording import check_write, set_history
 from rushlight.backends import LayoutError
@@ -47,7 +47,7 @@ class SparseTensor(Tensor):
     def _storage(self) -> NoReturn:  # type: ignore[override]
         raise LayoutError("this operation does not support sparse tensors")
 
-    _offset = _storage  # type: ignore[assignment]
+    _offset = _storage
 
     @property
     def _written_at(self) -> int:
@@ -81,7 +81,7 @@ def assemble(
     coords: Tensor, entries: Tensor, shape: Shape, coalesced: bool, cls: type[Tensor] = Tensor
 ) -> SparseTensor:
     """A sparse tensor with no history, over parts that have none and that fit its shape."""
-    tensor = object.__new__(_sparse_class(cls))
+    tensor = object.__new__(_sparse_class(cls))  # type: ignore[arg-type]
     tensor._spec = _spec_of(entries._spec, shape)
     tensor._coords, tensor._entries = coords, entries
     tensor._coalesced, tensor._changed_at = coalesced, 0
@@ -167,9 +167,10 @@ def write(
     reshapes = name in ("t_", "transpose_")
     if not reshapes:
         check_result(name, result._spec, target._spec)
-    result = result.to(target._spec.dtype)
+    result = cast(SparseTensor, result.to(target._spec.dtype))
     entries = target._entries
-    if result._coords is target._coords and not (recorded or entries._spec.repeats_elements):
+    fits = result._coords is target._coords and result._spec is target._spec
+    if fits and not (recorded or entries._spec.repeats_elements):
         entries.copy_(alias(result._entries))  # whoever shares the values sees the change
     else:
         take_over(target, result)

@@ -1,7 +1,8 @@
-"""Sparse products and merges. Every operand is contiguous."""
+"""Work on the entries of sparse tensors. Operands are contiguous unless a routine says not."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from rushlight.backends import Call
@@ -9,6 +10,7 @@ from rushlight.backends.cpu import threads
 from rushlight.backends.cpu.launch import bind
 from rushlight.compiler import jit
 from rushlight.core.plans import Launch
+from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.kernels.cpu import sparse
 
@@ -71,7 +73,21 @@ def sampled_product(call: Call) -> Launch:
     )
 
 
-def merge(call: Call, split: int) -> Launch:
-    """From the keys of two lists, of which the second starts at `split`."""
+def positions(call: Call, shape: Shape, refused: Callable[..., NoReturn]) -> Launch:
+    """From indices, of any strides, into a shape."""
+    (coords,), count = call.operands, call.results[0].numel
+    kernel, sizes = (sparse.positions, len(shape)), (*coords.strides, *shape)
+    return bind(call, kernel, sizes, items=count, nanoseconds=count, refused=refused)
+
+
+def merge(call: Call) -> Launch:
+    """From two lists of indices, whose rows are contiguous."""
+    left, right = call.operands
+    sizes = left.shape[1], right.shape[1], left.strides[0], right.strides[0]
+    return bind(call, (sparse.merge, left.shape[0]), sizes, nanoseconds=call.results[0].numel)
+
+
+def runs(call: Call) -> Launch:
+    """From sorted keys and the entries that they belong to."""
     count = call.operands[0].numel
-    return bind(call, (sparse.merge,), (split, count), nanoseconds=2 * count)
+    return bind(call, (sparse.runs,), (count,), nanoseconds=count)

@@ -7,7 +7,7 @@ from operator import add
 from rushlight.compiler.control import loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import BOOL, I64, U64, Type
-from rushlight.compiler.values import Value, constant, fma, fold, select, smaller
+from rushlight.compiler.values import Value, constant, fma, fold, index, larger, select, smaller
 from rushlight.kernels.cpu.task import Task
 
 _BLOCK = 2048  # entries that are sifted at a time
@@ -104,23 +104,66 @@ def sampled_product(task: Task, type: Type, lanes: int, lines: int) -> None:
         out[entry] = fold(total.value, add)
 
 
-def merge(task: Task) -> None:
-    """Where each key of two lists lands when they are zipped together, smaller heads first.
+def positions(task: Task, rank: int) -> None:
+    """Each entry's place in row-major order."""
+    out, coords = task.pointer(I64), task.pointer(I64)
+    between_dims, between_entries, *sizes = task.sizes(2 + rank)
+    for entry in task.items():
+        place = index(0)
+        for dim, size in enumerate(sizes):
+            at = coords[dim * between_dims + entry * between_entries]
+            task.refuse_if(_outside(at, size))
+            place = place * size + at
+        out[entry] = place
 
-    Equal heads share a place. The last result is the number of places.
+
+def merge(task: Task, rank: int) -> None:
+    """Zip two lists of indices together, smaller heads first. Equal heads share a place.
+
+    The results are the merged list, with room for both; where each list's entries went; and the
+    number of places.
     """
-    places, total, keys = task.pointer(I64), task.pointer(I64), task.pointer(I64)
-    split, count = task.sizes(2)
-    left, right, place = Variable(0), Variable(split), Variable(0)
-    with when((split > 0) & (count > split)), repeat() as leave_if:
-        a, b = keys[left.value], keys[right.value]
-        places[left.value] = places[right.value] = place.value
-        left.value += (a <= b).to(I64)
-        right.value += (b <= a).to(I64)
+    merged, left_places, right_places, total, left, right = (task.pointer(I64) for _ in range(6))
+    left_count, right_count, left_step, right_step = task.sizes(4)
+    room = left_count + right_count
+    i, j, place = Variable(0), Variable(0), Variable(0)
+    with when((left_count > 0) & (right_count > 0)), repeat() as leave_if:
+        heads = [
+            (left[dim * left_step + i.value], right[dim * right_step + j.value])
+            for dim in range(rank)
+        ]
+        takes_left = takes_right = constant(BOOL, 1)
+        for a, b in reversed(heads):
+            takes_left = (a < b) | ((a == b) & takes_left)
+            takes_right = (b < a) | ((a == b) & takes_right)
+        for dim, (a, b) in enumerate(heads):
+            merged[dim * room + place.value] = select(takes_left, a, b)
+        left_places[i.value] = right_places[j.value] = place.value
+        i.value += takes_left.to(I64)
+        j.value += takes_right.to(I64)
         place.value += 1
-        leave_if((left.value == split) | (right.value == count))
-    for start, stop in ((left.value, split), (right.value, count)):
+        leave_if((i.value == left_count) | (j.value == right_count))
+    for coords, step, places, start, stop in (
+        (left, left_step, left_places, i.value, left_count),
+        (right, right_step, right_places, j.value, right_count),
+    ):
         for at in loop(start, stop):
+            for dim in range(rank):
+                merged[dim * room + place.value] = coords[dim * step + at]
             places[at] = place.value
             place.value += 1
     total[0] = place.value
+
+
+def runs(task: Task) -> None:
+    """From sorted keys and their entries: each run's first entry, each entry's run, and how many."""
+    leaders, ranks, total, keys, order = (task.pointer(I64) for _ in range(5))
+    count = task.size()
+    found = Variable(0)
+    for at in loop(count):
+        entry = order[at]
+        task.refuse_if(_outside(entry, count))
+        leaders[found.value] = entry
+        found.value += ((at == 0) | (keys[at] != keys[larger(at - 1, 0)])).to(I64)
+        ranks[at] = found.value - 1
+    total[0] = found.value
