@@ -1,9 +1,32 @@
-"""The functions behind the layers, a file a family."""
+"""The functions behind the layers, a file a family. Those in the table load when first named."""
 
-from rushlight.nn.functional.activations import *  # noqa: F403
+from typing import TYPE_CHECKING
+
+from rushlight.exports import export_lazily
 from rushlight.nn.functional.convolutions import *  # noqa: F403
 from rushlight.nn.functional.distances import *  # noqa: F403
 from rushlight.nn.functional.products import *  # noqa: F403
 from rushlight.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
 from rushlight.ops.embedding import embedding as embedding
 from rushlight.ops.embedding import one_hot as one_hot
+
+if TYPE_CHECKING:
+    from rushlight.nn.functional.activations import *  # noqa: F403
+    from rushlight.nn.functional.classes import *  # noqa: F403
+    from rushlight.nn.functional.dropouts import *  # noqa: F403
+    from rushlight.nn.functional.normalising import *  # noqa: F403
+
+export_lazily(
+    globals(),
+    {
+        "activations": (
+            "celu celu_ elu elu_ gelu glu gumbel_softmax hardshrink hardsigmoid hardswish "
+            "hardtanh hardtanh_ leaky_relu leaky_relu_ log_softmax logsigmoid mish prelu relu "
+            "relu6 relu_ rrelu rrelu_ selu selu_ sigmoid silu softmax softmin softplus softshrink "
+            "softsign tanh tanhshrink threshold threshold_"
+        ),
+        "classes": "cross_entropy",
+        "dropouts": "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout",
+        "normalising": "layer_norm",
+    },
+)

@@ -2,11 +2,47 @@
 
 from __future__ import annotations
 
-from rushlight.core.tensor import Tensor
-from rushlight.ops import activations
-from rushlight.ops.registry import FUNCTIONS
+import math
+import warnings
+from typing import Any
 
-__all__ = ["relu", "relu_", "sigmoid", "tanh"]
+from rushlight.backends import LayoutError
+from rushlight.core.shapes import wrap_dim
+from rushlight.core.tensor import Tensor, alias
+from rushlight.nn import _curves as curves
+from rushlight.ops import activations
+from rushlight.ops import softmax as softmaxes
+from rushlight.ops.elementwise import Elementwise, OperandError
+from rushlight.ops.registry import FUNCTIONS, prepare_out, public, recover
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tensor:
+    try:
+        if inplace:
+            return curves.IN_PLACE.get(op, op).write(input, (input, *numbers))
+        if numbers:
+            result: Tensor = op.plan(input._spec, *map(type, numbers))(input, *numbers)
+        else:
+            result = op.plan(input._spec)(input)
+    except (AttributeError, LayoutError) as error:
+        return recover(op.name, error, (input, *numbers), {})
+    except OperandError:
+        if not any(isinstance(each, Tensor) for each in numbers):
+            raise
+        plain = [each.item() if isinstance(each, Tensor) else each for each in numbers]
+        return _apply(op, input, inplace, *plain)
+    if input._node is not None:
+        result._node = (
+            op.node(result, (input, *numbers)) if numbers else op.short_node(result, input)
+        )
+    return result
+
+
+def _into(name: str, out: Tensor, result: Tensor) -> Tensor:
+    prepare_out(name, out, result._spec, result)
+    return out.copy_(result)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -27,3 +63,267 @@ def sigmoid(input: Tensor) -> Tensor:
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent of each element."""
     return activations.tanh(input)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Each element above `threshold`, and `value` in place of the others."""
+    return _apply(curves.threshold, input, inplace, threshold, value)
+
+
+def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
+    """`threshold` in place."""
+    return _apply(curves.threshold, input, True, threshold, value)
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """Each element, clamped to a range."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
+    if min_val < 0 and isinstance(input, Tensor) and input._spec.dtype.kind == "u":
+        raise RuntimeError(f"hardtanh: the bound {min_val} is outside {input._spec.dtype}")
+    return _apply(curves.hardtanh, input, inplace, min_val, max_val)
+
+
+def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`hardtanh` in place."""
+    return hardtanh(input, min_val, max_val, True)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Each element, clamped to between 0 and 6."""
+    return _apply(curves.hardtanh, input, inplace, 0, 6)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """A straight ramp from 0 at -3 to 1 at 3."""
+    return _apply(curves.hardsigmoid, input, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+    return _apply(curves.hardswish, input, inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """Each element, times `negative_slope` where it is negative."""
+    flips = inplace and negative_slope < 0
+    return _apply(
+        curves.flipping_relu if flips else curves.leaky_relu, input, inplace, negative_slope
+    )
+
+
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`leaky_relu` in place."""
+    return leaky_relu(input, negative_slope, True)
+
+
+@public
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with one learnt slope, or one for each channel."""
+    spec, slopes = input._spec, weight._spec
+    channels = spec.shape[1] if spec.ndim > 1 else 1
+    if slopes.ndim > 1 or slopes.numel not in (1, channels):
+        raise RuntimeError(
+            f"prelu: {spec} takes 1 or {channels} slopes, but the weight is {slopes}"
+        )
+    if slopes.ndim and (not spec.ndim or (spec.ndim > 2 and slopes.numel != 1)):
+        weight = weight.view((slopes.numel, *[1] * (spec.ndim - 2)) if spec.ndim else ())
+    return curves.prelu.apply(input, weight)
+
+
+def _rrelu(
+    input: Tensor, lower: float, upper: float, training: bool, inplace: bool, generator: Any
+) -> Tensor:
+    if lower > upper:
+        raise RuntimeError(f"rrelu: the lower bound {lower} is above the upper bound {upper}")
+    if not training:
+        return _apply(curves.rrelu, input, inplace, (lower + upper) / 2)
+    if not input.is_floating_point():
+        raise NotImplementedError(f"rrelu is not implemented for {input.dtype}")
+    leaks = alias(input) <= 0  # only these elements take a draw, in double precision
+    draws = input.new_empty(int(leaks.sum()), dtype=curves.DRAWN)
+    draws.uniform_(lower, upper, generator=generator)
+    slopes = input.new_ones(input.shape).masked_scatter_(leaks, draws.to(input.dtype))
+    return curves.rrelu.in_place(input, slopes) if inplace else curves.rrelu(input, slopes)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with random slopes while training, and their mean otherwise."""
+    return _rrelu(input, lower, upper, training, inplace, None)
+
+
+def rrelu_(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Any = None,
+) -> Tensor:
+    """`rrelu` in place."""
+    return _rrelu(input, lower, upper, training, True, generator)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each positive element, and `alpha * (exp(x) - 1)` of the others."""
+    flips = inplace and alpha < 0
+    return _apply(curves.flipping_elu if flips else curves.elu, input, inplace, alpha, 1.0, 1.0)
+
+
+def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`elu` in place."""
+    return elu(input, alpha, True)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    return _apply(curves.elu, input, inplace, _SELU_ALPHA * _SELU_SCALE, _SELU_SCALE, 1.0)
+
+
+def selu_(input: Tensor) -> Tensor:
+    """`selu` in place."""
+    return selu(input, True)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each positive element, and `alpha * (exp(x / alpha) - 1)` of the others."""
+    if alpha == 0:
+        raise RuntimeError("celu: alpha can't be 0")
+    return _apply(curves.celu, input, inplace, alpha, 1.0, 1 / alpha)
+
+
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`celu` in place."""
+    return celu(input, alpha, True)
+
+
+def gelu(input: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
+    """Each element times the normal distribution function of it, or a fit to that by `tanh`."""
+    if out is not None:
+        return _into("gelu", out, gelu(input, approximate=approximate))
+    if approximate == "none":
+        return _apply(curves.gelu, input, False)
+    if approximate != "tanh":
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return _apply(curves.tanh_gelu, input, False)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    return _apply(curves.silu, input, inplace)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return _apply(curves.mish, input, inplace)
+
+
+@public
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
+    spec = input._spec
+    if not spec.ndim or spec.shape[wrap_dim("glu", dim, spec.ndim)] % 2:
+        raise RuntimeError(f"glu: {spec} can't be halved along dimension {dim}")
+    half = spec.shape[dim] // 2
+    return curves.glu.apply(*input.split([half, half], dim))
+
+
+def softplus(
+    input: Tensor, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None
+) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
+    result = _apply(curves.softplus, input, False, beta, threshold)
+    return result if out is None else _into("softplus", out, result)
+
+
+def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of `sigmoid`, accurate where that underflows."""
+    result = _apply(curves.logsigmoid, input, False)
+    return result if out is None else _into("logsigmoid", out, result)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    if isinstance(input, Tensor) and input._spec.dtype.is_complex:
+        return input / (input.abs() + 1)
+    return _apply(curves.softsign, input, False)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return _apply(curves.tanhshrink, input, False)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
+    """Each element moved `lambd` towards zero, and no further."""
+    if not 0 <= lambd < math.inf:
+        raise RuntimeError(f"softshrink: lambd must be finite and not negative, but is {lambd}")
+    result = _apply(curves.softshrink, input, False, lambd)
+    return result if out is None else _into("softshrink", out, result)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
+    """Each element, or zero where it is within `lambd` of zero."""
+    result = _apply(curves.hardshrink, input, False, lambd)
+    return result if out is None else _into("hardshrink", out, result)
+
+
+def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
+    dim = 0 if input.dim() in (0, 1, 3) else 1
+    advice = f"Implicit dimension choice for {name} is deprecated; pass dim={dim}"
+    warnings.warn(advice, stacklevel=stacklevel)
+    return dim
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
+    """The exponentials of the elements, scaled to add up to 1 along `dim`."""
+    if dim is None:
+        dim = _implicit_dim("softmax", input, _stacklevel)
+    try:
+        return softmaxes._softmax(input, dim, dtype, False)
+    except (AttributeError, LayoutError) as error:
+        return recover("softmax", error, (input, dim, dtype), {})
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
+    """The logarithm of `softmax`, accurate even where that underflows."""
+    if dim is None:
+        dim = _implicit_dim("log_softmax", input, _stacklevel)
+    try:
+        return softmaxes._softmax(input, dim, dtype, True)
+    except (AttributeError, LayoutError) as error:
+        return recover("log_softmax", error, (input, dim, dtype), {})
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
+    """`softmax` of the negated elements."""
+    if dim is None:
+        dim = _implicit_dim("softmin", input, _stacklevel)
+    return softmax(-input, dim, dtype=dtype)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable sample of a category. If `hard`, one-hot with the soft one's gradient."""
+    if eps != 1e-10:
+        warnings.warn("gumbel_softmax: eps is deprecated and has no effect", stacklevel=2)
+    waits = logits.new_empty(logits.shape).exponential_()
+    soft = softmax((logits - waits.log()) / tau, dim)
+    if not hard:
+        return soft
+    plain = alias(soft)
+    return plain.new_zeros(plain.shape).scatter_(dim, plain.argmax(dim, True), 1.0) - plain + soft

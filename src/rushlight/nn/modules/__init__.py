@@ -8,22 +8,32 @@ if TYPE_CHECKING:
     from rushlight.nn.modules.activation import *  # noqa: F403
     from rushlight.nn.modules.container import *  # noqa: F403
     from rushlight.nn.modules.conv import *  # noqa: F403
+    from rushlight.nn.modules.dropout import *  # noqa: F403
     from rushlight.nn.modules.flatten import *  # noqa: F403
     from rushlight.nn.modules.fold import *  # noqa: F403
     from rushlight.nn.modules.linear import *  # noqa: F403
     from rushlight.nn.modules.loss import *  # noqa: F403
     from rushlight.nn.modules.module import *  # noqa: F403
+    from rushlight.nn.modules.normalization import *  # noqa: F403
+    from rushlight.nn.modules.sparse import *  # noqa: F403
 
 export_lazily(
     globals(),
     {
-        "activation": "ReLU Sigmoid Tanh",
+        "activation": (
+            "CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid "
+            "LogSoftmax Mish PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmax2d Softmin "
+            "Softplus Softshrink Softsign Tanh Tanhshrink Threshold"
+        ),
         "container": "ModuleDict ModuleList ParameterDict ParameterList Sequential",
         "conv": "Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d",
+        "dropout": "AlphaDropout Dropout Dropout1d Dropout2d Dropout3d FeatureAlphaDropout",
         "flatten": "Flatten Unflatten",
         "fold": "Fold Unfold",
         "linear": "Identity Linear",
         "loss": "HuberLoss L1Loss MSELoss SmoothL1Loss",
         "module": "Module",
+        "normalization": "GroupNorm LayerNorm LocalResponseNorm RMSNorm",
+        "sparse": "Embedding EmbeddingBag",
     },
 )
