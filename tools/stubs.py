@@ -88,7 +88,8 @@ def methods_stub():
 
 def package_stub():
     lines = []
-    for name, value in sorted(vars(rushlight).items()):
+    lazy = {name: getattr(rushlight, name) for name in rushlight._FROM_SERIALIZATION}
+    for name, value in sorted((vars(rushlight) | lazy).items()):
         if name.startswith("_") or name == "Tensor" or inspect.ismodule(value):
             continue
         home = getattr(value, "__module__", None)

@@ -77,10 +77,15 @@ from rushlight.tensor_types import (
 from rushlight.torch_version import __version__
 
 newaxis = None
+_FROM_SERIALIZATION = ("describe", "load", "save")
 
 
 def __getattr__(name: str) -> _Any:
     """Subpackages such as `nn` load when they are first named."""
+    if name in _FROM_SERIALIZATION:
+        return globals().setdefault(
+            name, getattr(_import_module(f"{__name__}.serialization"), name)
+        )
     if name in ("is_anomaly_enabled", "is_anomaly_check_nan_enabled", "set_anomaly_enabled"):
         return getattr(autograd.anomaly_mode, name)
     if name.isidentifier() and not name.startswith("__") and _find_spec(f"{__name__}.{name}"):

@@ -6,7 +6,10 @@ Arguments are read by hand, because importing argparse would delay every program
 import sys
 from importlib import import_module
 
-COMMANDS = {"run": "run a Python program with `torch` meaning rushlight"}
+COMMANDS = {
+    "run": "run a Python program with `torch` meaning rushlight",
+    "inspect": "list the tensors in a saved file",
+}
 
 USAGE = "usage: rushlight [--version] [--help] COMMAND [ARGS]"
 

@@ -129,8 +129,11 @@ class Generator:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (), to_array(self.get_state()).tobytes()
 
-    def __setstate__(self, state: bytes) -> None:
-        self.set_state(from_array(np.frombuffer(bytearray(state), np.uint8)))
+    def __setstate__(self, state: bytes | tuple[int, None, Tensor]) -> None:
+        if isinstance(state, tuple):  # as in PyTorch's files
+            self.set_state(state[2])
+        else:
+            self.set_state(from_array(np.frombuffer(bytearray(state), np.uint8)))
 
 
 default_generator = Generator()

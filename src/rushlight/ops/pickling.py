@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight._utils import rebuild_tensor
+from rushlight._utils import _set_obj_state, rebuild_tensor
 from rushlight.backends.arrays import to_array
 from rushlight.core import devices, dtypes
 from rushlight.core.spec import Spec
@@ -23,18 +23,6 @@ def __getstate__(input: Tensor) -> Any:
     state: Any = object.__getstate__(input)
     added = {name: value for name, value in state[1].items() if name not in Tensor.__slots__}
     return (state[0], added) if added else state[0]
-
-
-def _restore(tensor: Tensor, state: Any) -> None:
-    if state is None:
-        return
-    if hasattr(tensor, "__setstate__"):
-        tensor.__setstate__(state)
-        return
-    attributes, slots = state if isinstance(state, tuple) else (state, {})
-    vars(tensor).update(attributes or {})
-    for name, value in slots.items():
-        setattr(tensor, name, value)
 
 
 def _bytes_of(tensor: Tensor, start: int, count: int) -> Tensor:
@@ -58,7 +46,7 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
 @method
 def __copy__(input: Tensor) -> Tensor:
     copy = make(input._spec, input._storage, input._offset, type(input))
-    _restore(copy, input.__getstate__())
+    _set_obj_state(copy, input.__getstate__())
     return copy.requires_grad_(input.requires_grad)
 
 
@@ -89,5 +77,5 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
     memo[id(input)] = copy
     if not input._is_param:  # a copied model starts without gradients
         copy._grad = deepcopy(input._grad, memo)
-    _restore(copy, deepcopy(input.__getstate__(), memo))
+    _set_obj_state(copy, deepcopy(input.__getstate__(), memo))
     return copy.requires_grad_(input.requires_grad)

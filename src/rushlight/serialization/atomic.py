@@ -1,0 +1,83 @@
+"""Writes a file beside its destination, and renames it once it is whole."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from rushlight.serialization.errors import WriteError
+
+
+def _nameless(folder: str) -> Any:
+    """A file that vanishes if the process is killed, or None where there is no such thing."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+    return None
+
+
+def _name(file: Any, path: str) -> None:
+    # Only with a directory descriptor does `os.link` follow the link in /proc. The path is
+    # absolute, so which descriptor it is doesn't matter.
+    number = file.fileno()
+    os.link(f"/proc/self/fd/{number}", path, src_dir_fd=number, follow_symlinks=True)
+
+
+def _inherit(path: str, status: os.stat_result) -> None:
+    if hasattr(os, "chown"):
+        for owner in (-1, status.st_uid):  # anyone may keep the group, but only root the owner
+            with suppress(OSError):
+                os.chown(path, owner, status.st_gid)
+    with suppress(OSError):  # some file systems have no modes
+        os.chmod(path, stat.S_IMODE(status.st_mode))
+
+
+@contextmanager
+def _beside(target: str, previous: os.stat_result | None, named: bool) -> Iterator[Any]:
+    folder, name = os.path.split(target)
+    temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.tmp")
+    nameless = None if named else _nameless(folder)
+    try:
+        with nameless or open(temporary, "x+b") as file:
+            status = previous or os.fstat(file.fileno())
+            if not nameless:
+                _inherit(temporary, status)  # a private file is never readable by others
+            yield file
+            file.flush()
+            if nameless:
+                os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
+                _name(file, temporary)
+        _inherit(temporary, status)
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+@contextmanager
+def replacing(path: str, named: bool = False) -> Iterator[Any]:
+    """A binary file that takes the place of `path` if the block ends without an error.
+
+    With `named`, its `name` is a path that a library may write to instead.
+    """
+    try:
+        try:
+            previous = os.stat(path)
+        except FileNotFoundError:
+            previous = None
+        if previous and not stat.S_ISREG(previous.st_mode):  # a pipe or a device must stay one
+            with open(path, "wb") as file:
+                yield file
+            return
+        if previous and not os.access(path, os.W_OK):
+            raise OSError(errno.EACCES, "it is read-only")
+        with _beside(os.path.realpath(path), previous, named) as file:
+            yield file
+    except OSError as error:
+        reason = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror
+        raise WriteError(error.errno, f"save: can't write {path!r}: {reason or error}") from error

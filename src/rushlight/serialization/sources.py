@@ -1,0 +1,116 @@
+"""Bounded reads, at any position, from a path or a file object."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from threading import Lock
+from typing import Any
+from zlib import crc32
+
+from rushlight.serialization.checksums import SHARED_BYTES, joined, together
+from rushlight.serialization.errors import DamagedFile
+from rushlight.settings import get_num_threads
+
+_CHUNK = 1 << 19  # still in the cache when its CRC is taken
+_MAX_THREADS = 8
+
+
+def is_path(f: Any) -> bool:
+    return isinstance(f, (str, bytes, os.PathLike))
+
+
+class Source:
+    """A seekable file, from where it stood when it was handed over to its end."""
+
+    def __init__(self, file: Any, path: str | None = None) -> None:
+        self.file, self.path = file, path
+        self.start = file.tell()
+        file.seek(0, os.SEEK_END)
+        self.size: int = max(file.tell() - self.start, 0)
+        # Wrappers such as gzip's have a `fileno` too, but other bytes lie behind it.
+        is_plain = type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO
+        self._descriptor = file.fileno() if is_plain and hasattr(os, "preadv") else None
+        self._seeks_cheaply = is_plain or type(file) is io.BytesIO
+        self._lock = Lock()
+
+    def check(self, offset: int, count: int) -> None:
+        if not 0 <= offset <= offset + count <= self.size:
+            raise DamagedFile(
+                f"the file is truncated or damaged: it has {self.size} bytes, "
+                f"but refers to {count} at offset {offset}"
+            )
+
+    def _read_some(self, offset: int, memory: Any) -> int:
+        if self._descriptor is not None:
+            return os.preadv(self._descriptor, [memory], self.start + offset)
+        with self._lock:
+            self.file.seek(self.start + offset)
+            if hasattr(self.file, "readinto"):
+                return self.file.readinto(memory)
+            data = self.file.read(len(memory))
+        memory[: len(data)] = data
+        return len(data)
+
+    def _fill(self, offset: int, memory: memoryview) -> None:
+        while memory:
+            count = self._read_some(offset, memory)
+            if not count:
+                raise DamagedFile("the file was truncated while it was being read")
+            offset, memory = offset + count, memory[count:]
+
+    def read(self, offset: int, count: int) -> bytes:
+        self.check(offset, count)
+        data = bytearray(count)
+        self._fill(offset, memoryview(data))
+        return bytes(data)
+
+    def _read_part(self, offset: int, memory: memoryview, summed: bool) -> int:
+        crc = 0
+        for at in range(0, len(memory), _CHUNK):
+            chunk = memory[at : at + _CHUNK]
+            self._fill(offset + at, chunk)
+            if summed:
+                crc = crc32(chunk, crc)
+        return crc
+
+    def read_into(self, offset: int, memory: memoryview, summed: bool) -> int:
+        """Fill `memory`, and return its CRC if `summed`."""
+        size = len(memory)
+        self.check(offset, size)
+        if size < 2 * SHARED_BYTES or not self._seeks_cheaply:
+            return self._read_part(offset, memory, summed)
+        step = -(-size // min(size // SHARED_BYTES, get_num_threads(), _MAX_THREADS))
+        parts = {offset + at: memory[at : at + step] for at in range(0, size, step)}
+        sums = together([partial(self._read_part, *part, summed) for part in parts.items()])
+        crc = 0
+        for part, own in zip(parts.values(), sums, strict=True):
+            crc = joined(crc, own, len(part))
+        return crc
+
+    def leave_at(self, offset: int) -> None:
+        self.file.seek(self.start + offset)
+
+
+@contextmanager
+def opened(f: Any) -> Iterator[Source]:
+    """The Source for a path or a binary file object. A pipe is read to its end first."""
+    if is_path(f):
+        with open(f, "rb") as file:
+            yield Source(file, os.fsdecode(f)) if file.seekable() else _drained(file)
+    elif not hasattr(f, "read") or isinstance(f, io.TextIOBase):
+        raise _NotAFile(f"load: expected a path or a binary file, but got {type(f).__name__}")
+    else:
+        seekable = f.seekable() if hasattr(f, "seekable") else hasattr(f, "seek")
+        yield Source(f) if seekable else _drained(f)
+
+
+def _drained(file: Any) -> Source:
+    return Source(io.BytesIO(file.read()))
+
+
+class _NotAFile(TypeError, AttributeError):
+    """PyTorch raises AttributeError."""

@@ -1,0 +1,141 @@
+"""The two ways to unpickle a checkpoint: with only weights and safe globals, or trusting it."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import rushlight
+from rushlight import _utils
+from rushlight.core import devices, dtypes
+from rushlight.core.tensor import Tensor
+from rushlight.ops.storages import TYPE_NAMES
+from rushlight.serialization import allowed, names
+from rushlight.serialization.errors import Refused
+from rushlight.serialization.guarded import Guarded
+from rushlight.serialization.plain import PLAIN, expect
+from rushlight.sparse._tensor import SparseTensor
+
+_ADVICE = (
+    "load: {}. By default (weights_only=True) no code from a file is run. If you trust the file, "
+    "allow the classes that it needs with torch.serialization.add_safe_globals or safe_globals, "
+    "or pass weights_only=False, which lets it run anything"
+)
+_REBUILDERS = "tensor tensor_v2 tensor_v3 parameter meta_tensor_no_storage"
+_MARKS = ("_is_param",)  # Tensor has these only as defaults for its instances
+
+
+@cache
+def _constants() -> frozenset[str]:
+    """What a file may name, but not call."""
+    typed = [f"{name}{kind}" for name in TYPE_NAMES.values() for kind in ("Storage", "Tensor")]
+    formats = [name for name, each in vars(devices).items() if isinstance(each, devices._Constant)]
+    storages = ["storage.UntypedStorage", "storage.TypedStorage"]
+    return frozenset(f"torch.{n}" for n in (*dtypes.BY_NAME, *typed, *formats, *storages, "Tensor"))
+
+
+class _WeightsOnly(Guarded):
+    def __init__(
+        self, data: bytes, size: int, storage: Callable[[Any], Any], **options: Any
+    ) -> None:
+        super().__init__(io.BytesIO(data), len(data) + size, **options)
+        self.persistent_load = storage
+        self.allowed = allowed.by_path()
+        self.trusted = set(map(id, self.allowed.values()))
+        self.rebuilders: dict[str, Callable[..., Any] | None] = {
+            **dict.fromkeys(f"torch._utils._rebuild_{name}" for name in _REBUILDERS.split()),
+            "torch._utils._rebuild_parameter_with_state": self._parameter_with_state,
+            "torch._utils._rebuild_sparse_tensor": self._sparse,
+            "torch._tensor._rebuild_from_type_v2": self._from_type,
+            "torch.nn.parameter.Parameter": self._parameter,
+        }
+
+    def find(self, path: str) -> Any:
+        if path in self.rebuilders or path in _constants():
+            module, _, name = path.rpartition(".")
+            found = names.find(module, name)
+            if path in self.rebuilders:
+                self.callables[id(found)] = self.rebuilders[path] or found
+            return found
+        if path in self.allowed and path not in PLAIN:
+            self.callables[id(self.allowed[path])] = self.allowed[path]
+            return self.allowed[path]
+        if path.startswith(
+            ("torch.float", "torch.complex32", "torch.Q", "torch._utils._rebuild_q")
+        ):
+            raise NotImplementedError(f"load: the file needs {path[:99]!r}, which rushlight lacks")
+        return super().find(path)
+
+    def _sparse(self, layout: Any, parts: Any) -> Tensor:
+        """Its indices will be checked, and strides of zero could make them any number."""
+        if isinstance(indices := expect(parts, tuple)[0], Tensor):
+            self.builders.spend(len(parts) + math.prod(size or 1 for size in indices.shape))
+        return _utils._rebuild_sparse_tensor(layout, parts)
+
+    def _parameter(self, data: Any, requires_grad: Any = True) -> Tensor:
+        return _utils._rebuild_parameter(data, requires_grad, None)
+
+    def _parameter_with_state(self, data: Any, requires_grad: Any, hooks: Any, state: Any) -> Any:
+        state = self._tensor_state(rushlight.nn.Parameter, state)
+        return _utils._rebuild_parameter_with_state(data, requires_grad, hooks, state)
+
+    def _from_type(self, function: Any, cls: Any, args: Any, state: Any) -> Tensor:
+        if id(cls) not in self.trusted and cls is not Tensor and cls is not rushlight.nn.Parameter:
+            raise Refused(f"the file makes a tensor of {self.name_of(cls)}")
+        self.builders.spend_on(expect(args, tuple))
+        state = self._tensor_state(cls, state)
+        return _utils._rebuild_from_type_v2(self.call, cls, (function, args), state)
+
+    def _tensor_state(self, cls: type, state: Any) -> Any:
+        """A tensor's own slots say which memory it may touch, so no file may set them."""
+        if not hasattr(cls, "__setstate__"):
+            for part in state if type(state) is tuple else [state]:
+                if part is not None:
+                    added = {key: None for key in expect(part, dict) if key not in _MARKS}
+                    self.attributes(SparseTensor, added)  # has a dense tensor's, and more
+        return state
+
+    def create(self, cls: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if self.callables.get(id(cls)) is cls and isinstance(cls, type):
+            return cls.__new__(cls, *args, **named)
+        return super().create(cls, args, named)
+
+    def is_open(self, target: Any) -> bool:
+        cls = type(target)
+        return self.callables.get(id(cls)) is cls and not isinstance(target, (type, Tensor))
+
+    def build(self, target: Any, state: Any) -> None:
+        if self.is_open(target):
+            _utils._set_obj_state(target, state)
+        else:
+            super().build(target, state)
+
+
+def weights_only(
+    data: bytes, size: int, storage: Callable[[Any], Any], options: dict[str, Any]
+) -> Any:
+    """`size` is the whole file's, and bounds the work."""
+    try:
+        return _WeightsOnly(data, size, storage, **options).load()
+    except Refused as refusal:
+        raise Refused(_ADVICE.format(refusal)) from None
+
+
+def trusting(
+    data: bytes, storage: Callable[[Any], Any], options: dict[str, Any], pickle_module: Any
+) -> Any:
+    base: Any = (pickle_module or pickle).Unpickler
+
+    class Unpickler(base):  # type: ignore[misc]
+        persistent_load = staticmethod(storage)
+
+        def find_class(self, module: str, name: str) -> Any:
+            if module.partition(".")[0] == "torch":
+                return names.find(module, name)
+            return super().find_class(module, name)
+
+    return Unpickler(io.BytesIO(data), **{"encoding": "utf-8", **options}).load()
