@@ -133,6 +133,8 @@ def _plan(equation: str, *shapes: Shape) -> Callable[..., Tensor]:
         contractions.append((i, j, contract))
     finish = _arrangement(terms[0], [[label] * (label in terms[0]) for label in output], sizes)
 
+    is_lone_sum = len(inputs) == 1 and len(output) < len(sizes)
+
     def run(*operands: Tensor) -> Tensor:
         tensors = list(operands)
         for at, steps in enumerate(preparations):
@@ -142,7 +144,8 @@ def _plan(equation: str, *shapes: Shape) -> Callable[..., Tensor]:
                     tensors[at] = tensors[at].to(operands[at]._spec.dtype)
         for i, j, contract in contractions:
             tensors[i] = contract(tensors[i], tensors.pop(j))
-        return finish(tensors[0])
+        result = finish(tensors[0])
+        return result.long() if is_lone_sum and not result._spec.dtype.differentiable else result
 
     return run
 

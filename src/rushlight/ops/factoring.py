@@ -27,7 +27,8 @@ def _hermitian_from_lower(matrix: Tensor) -> Tensor:
 
 @rule("LinalgCholeskyExBackward0")
 def _cholesky_backward(grad: Tensor, needs: Needs, lower: Tensor) -> tuple[Tensor]:
-    middle = _hermitian_from_lower(lower.mH @ grad) / 2
+    product = (lower.mH @ grad).tril()
+    middle = (product + product.tril(-1).mH) / 2
     half = solve_triangular(lower.mH, middle, upper=True)
     return (solve_triangular(lower, half, upper=False, left=False),)
 
@@ -37,7 +38,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The triangular `L` with `L @ L.mH` equal to a positive-definite matrix, or its adjoint."""
     check_matrices("linalg.cholesky", input, square=True)
     if upper:
-        return cholesky(input.mH).mH
+        return cholesky(input.mT).mT
     lower = compute("linalg.cholesky", np.linalg.cholesky, input)
     if diagonal_of(lower).isnan().any():
         raise LinAlgError(f"linalg.cholesky: matrix is not positive definite, given {input._spec}")

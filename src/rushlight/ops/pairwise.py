@@ -45,12 +45,13 @@ def cov(
         raise RuntimeError(f"cov: expected a vector or a matrix of numbers, but got {input._spec}")
     rows = (input if input.ndim == 2 else input.reshape(1, input.numel())).to(to_float(input.dtype))
     count = rows.size(1)
-    weights = rows.new_ones(count, dtype=rows.dtype.to_real())
+    weights = rows.new_ones(count, dtype=dtypes.int64)
     if fweights is not None:
         weights = weights * _checked_weights("fweights", fweights, count, True)
     if aweights is not None:
         weights = weights * _checked_weights("aweights", aweights, count, False)
     total = weights.sum()
+    total = total if aweights is not None else total.to(rows.dtype.to_real())
     if count and total == 0:
         raise RuntimeError("cov: the weights sum to zero")
     freedom = total - (

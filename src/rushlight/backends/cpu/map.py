@@ -74,7 +74,7 @@ def _tiled(
             accesses = (accesses[0]._replace(step=kernels.STREAMED), *accesses[1:])
     return bind(
         call,
-        (kernels.apply, formula, accesses[:count], accesses[count:], cost >= 4 and width >= 256),
+        (kernels.apply, formula, accesses[:count], accesses[count:], cost >= 3 and width >= 256),
         [columns.size, rows.size, width, height, *columns.strides, *rows.strides, *grid(tiles)],
         items=math.prod(dim.size for dim in tiles),
         nanoseconds=elements * (moved * _NANOSECONDS_PER_BYTE * cost + 1 / width),
