@@ -1,0 +1,95 @@
+"""The normal distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import rushlight
+from rushlight.core.tensor import Tensor
+from rushlight.distributions import constraints
+from rushlight.distributions.distribution import SCALAR
+from rushlight.distributions.exp_family import ExponentialFamily
+from rushlight.kernels.maths import log
+from rushlight.ops.elementwise import PASS, TO_FLOAT
+from rushlight.ops.pointwise import elementwise
+
+LOG_ROOT_TAU = math.log(math.tau) / 2
+
+
+@elementwise(
+    gradient=(PASS, lambda grad, noise: grad * noise, None), label="AddBackward0", contiguous=True
+)
+def _placed(loc: Any, scale: Any, noise: Any) -> Any:
+    return loc + noise * scale
+
+
+def _by_scale(grad: Any, value: Any, loc: Any, scale: Any) -> Any:
+    distance = (value - loc) / scale
+    return grad * (distance * distance - 1) / scale
+
+
+@elementwise(
+    promote=TO_FLOAT,
+    gradient=(
+        lambda grad, value, loc, scale: grad * ((loc - value) / scale) / scale,
+        lambda grad, value, loc, scale: grad * ((value - loc) / scale) / scale,
+        _by_scale,
+    ),
+    label="SubBackward0",
+    cost=4,
+)
+def _log_prob(value: Any, loc: Any, scale: Any) -> Any:
+    distance = (value - loc) / scale
+    return -0.5 * distance * distance - log(scale) - LOG_ROOT_TAU
+
+
+@elementwise(
+    promote=TO_FLOAT, gradient=lambda grad, scale: grad / scale, label="AddBackward0", cost=4
+)
+def _entropy(scale: Any) -> Any:
+    return log(scale) + (0.5 + LOG_ROOT_TAU)
+
+
+class Normal(ExponentialFamily):
+    """The bell curve with mean `loc` and standard deviation `scale`."""
+
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
+    support = constraints.real
+    has_rsample = True
+    _batched = ("loc", "scale")
+    loc: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        self._init_scalar(validate_args, loc, scale)
+
+    mean = mode = property(lambda self: self.loc)
+    stddev = property(lambda self: self.scale)
+    variance = property(lambda self: self.scale.pow(2))
+
+    def sample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
+        loc, scale = self.loc, self.scale
+        if not self._validate_args or loc._spec.dtype is not scale._spec.dtype:
+            shape = self._extended_shape(sample_shape)  # `normal` refuses a negative scale
+            return rushlight.normal(loc.detach().expand(shape), scale.detach().expand(shape))
+        noise = self._normal_noise(loc, sample_shape)
+        return _placed.plan(loc._spec, scale._spec, noise._spec)(loc, scale, noise)
+
+    def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
+        return _placed.apply(self.loc, self.scale, self._normal_noise(self.loc, sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return _log_prob.apply(self._checked(value), self.loc, self.scale)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return 0.5 * ((self.loc - self._checked(value)) / self.scale / math.sqrt(2)).erfc()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * (2 * value - 1).erfinv() * math.sqrt(2)
+
+    def entropy(self) -> Tensor:
+        return _entropy.apply(self.scale)

@@ -1,0 +1,78 @@
+"""What distributions, including users' own, have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import rushlight
+from rushlight.autograd.grad_mode import enable_grad, mode
+from rushlight.core.dtypes import dtype
+from rushlight.core.tensor import Tensor, number_kind
+from rushlight.ops.assembling import broadcast_tensors
+from rushlight.ops.softmax import softmax
+
+euler_constant = 0.5772156649015329
+
+
+def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
+    """Tensors of one shape. Numbers take the dtype and device of the first tensor."""
+    tensors = [each for each in values if isinstance(each, Tensor)]
+    if len(tensors) < len(values):
+        for each in values:
+            if not (isinstance(each, Tensor) or number_kind(type(each))):
+                raise ValueError(f"a parameter is a tensor or a number, not {type(each).__name__}")
+        kind = tensors[0].dtype if tensors else rushlight.get_default_dtype()
+        device = tensors[0].device if tensors else None
+        tensors = [
+            each if isinstance(each, Tensor) else rushlight.tensor(each, dtype=kind, device=device)
+            for each in values
+        ]
+    for each in tensors:
+        if each._spec.shape != tensors[0]._spec.shape:
+            return broadcast_tensors(*tensors)
+    return tuple(tensors)
+
+
+def _standard_normal(shape: Sequence[int], dtype: dtype, device: Any) -> Tensor:
+    return rushlight.randn(shape, dtype=dtype, device=device)
+
+
+def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
+    """The sum over the last `dim` dimensions."""
+    return value.sum(-1 if dim == 1 else tuple(range(-dim, 0))) if dim else value
+
+
+def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
+    """Probabilities from log odds if binary, else from log weights along the last dimension."""
+    return logits.sigmoid() if is_binary else softmax(logits, -1)
+
+
+def clamp_probs(probs: Tensor) -> Tensor:
+    """The probabilities, kept one rounding step away from 0 and 1."""
+    eps = rushlight.finfo(probs.dtype).eps
+    return probs.clamp(eps, 1 - eps)
+
+
+def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    """Log odds if binary, else log probabilities; always finite."""
+    clamped = clamp_probs(probs)
+    return clamped.logit() if is_binary else clamped.log()
+
+
+class lazy_property:
+    """An attribute that is computed on first use, with gradients on, and then kept."""
+
+    def __init__(self, wrapped: Callable[[Any], Any]) -> None:
+        self.wrapped, self.__doc__ = wrapped, wrapped.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        if mode.enabled:
+            value = self.wrapped(instance)
+        else:
+            with enable_grad():
+                value = self.wrapped(instance)
+        setattr(instance, self.wrapped.__name__, value)
+        return value
