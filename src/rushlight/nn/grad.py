@@ -38,7 +38,7 @@ def _gradients(dims: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]
         """The gradient of a convolution with respect to its input."""
         specs = grad_output._spec.fresh(shape=input_size), weight._spec, grad_output._spec
         sliding = _checked(names[0], dims, *specs, stride, padding, dilation, groups)
-        return product(INPUT, specs[0], sliding, weight, grad_output)
+        return product(INPUT, specs[0], sliding, grad_output, weight)
 
     def of_weight(
         input: Tensor,

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rushlight import backends
+from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
@@ -28,7 +29,7 @@ Sizes = int | Sequence[int]
 
 # A product is named after its result. It takes the other two in this order.
 INPUT, WEIGHT, OUTPUT = range(3)
-_OTHERS = ((WEIGHT, OUTPUT), (INPUT, OUTPUT), (INPUT, WEIGHT))
+_OTHERS = ((OUTPUT, WEIGHT), (INPUT, OUTPUT), (INPUT, WEIGHT))
 _ROUTINES = ("convolution.input_gradient", "convolution.weight_gradient", "convolution.forward")
 
 
@@ -98,28 +99,21 @@ def _backward(
     gradients: list[Tensor | None] = [None, None, None]
     for at, (own, other) in enumerate(((a, b), (b, a))):
         if needs[at]:
-            wanted, known = _OTHERS[role][at], _OTHERS[role][1 - at]
-            spec = own._spec
+            wanted, spec = _OTHERS[role][at], own._spec
             if wanted == WEIGHT:  # laid out as the parameter is, which saves a copy
                 spec = _gradient_spec(spec.shape, spec)
             else:
                 spec = _gradient_spec(spec.shape, spec, other._spec)
-            pair = (grad, other) if role < known else (other, grad)
+            pair = (grad, other) if _OTHERS[wanted][0] == role else (other, grad)
             gradients[at] = product(wanted, spec, sliding, *pair)
     if needs[2]:
         gradients[2] = total(grad, (0, *range(2, grad._spec.ndim)))
     return gradients
 
 
-def _transposed_backward(grad: Tensor, needs: Needs, *saved: Any) -> list[Tensor | None]:
-    of_weight, of_input, of_bias = _backward(grad, (needs[1], needs[0], needs[2]), *saved)
-    return [of_input, of_weight, of_bias]
-
-
 _FIRST_ORDER, _SECOND_ORDER = relabelled(
     _backward, "ConvolutionBackward0", "ConvolutionBackwardBackward0"
 )
-(_TRANSPOSED,) = relabelled(_transposed_backward, "ConvolutionBackward0")
 
 
 def _check_operands(
@@ -238,8 +232,8 @@ def _plan(
     result, sliding = check(name, dims, input, weight, bias, *arguments)
     if unbatched or input.dtype.is_complex:
         return None, sliding
-    role, operands = (INPUT, [weight, input]) if transposed else (OUTPUT, [input, weight])
-    return _plan_product(name, role, result, sliding, *operands, *([bias] if bias else [])), sliding
+    operands = [input, weight, *([bias] if bias else [])]
+    return _plan_product(name, INPUT if transposed else OUTPUT, result, sliding, *operands), sliding
 
 
 def _convolve(
@@ -252,13 +246,10 @@ def _convolve(
         launch, sliding = _plan(dims, input._spec, weight._spec, added, *frozen(*arguments))
     if launch is None:
         return _indirectly(dims, input, weight, bias, *arguments)
-    if len(arguments) == 5:
-        rule, role, a, b = _TRANSPOSED, INPUT, weight, input
-    else:
-        rule, role, a, b = _FIRST_ORDER, OUTPUT, input, weight
-    result: Tensor = launch(a, b) if bias is None else launch(a, b, bias)
-    if a._node is not None or b._node is not None or (bias is not None and bias._node is not None):
-        record(result, rule, (input, weight, bias), role, sliding, a, b)
+    result: Tensor = launch(input, weight) if bias is None else launch(input, weight, bias)
+    if mode.enabled:
+        role = INPUT if len(arguments) == 5 else OUTPUT
+        record(result, _FIRST_ORDER, (input, weight, bias), role, sliding, input, weight)
     return result
 
 

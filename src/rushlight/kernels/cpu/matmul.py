@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
@@ -73,21 +73,30 @@ def counts(width: Value, tile: Tile) -> Iterator[Sequence[Value | None]]:
             yield [None] * tile.vectors if whole else partial
 
 
+def sum_products(
+    tile: Tile, type: Type, steps: Iterable[tuple[Iterable[Value], Pointer]]
+) -> list[list[Value]]:
+    """A tile of sums. Each step of a loop gives a factor for each row, and a line of columns."""
+    zero = constant(type, 0, tile.lanes)
+    sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+    for scales, line in steps:
+        factors = [(line + vector * tile.lanes).load(tile.lanes) for vector in range(tile.vectors)]
+        for scale, row_sums in zip(scales, sums, strict=True):
+            scale = scale.broadcast(tile.lanes)
+            for factor, total in zip(factors, row_sums, strict=True):
+                total.value = fma(scale, factor, total.value)
+    return [[total.value for total in row_sums] for row_sums in sums]
+
+
 def multiply(
     tile: Tile, left: Matrix, right: Matrix, rows: Value, depth: Value
 ) -> list[list[Value]]:
     """A tile of `left @ right`. `right` has a whole tile's adjacent columns; spare rows repeat."""
-    zero = constant(left.start.type, 0, tile.lanes)
-    sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
     left_rows = [left.row(smaller(rows - 1, row)) for row in range(tile.rows)]
-    for step in loop(depth):
-        line = right.row(step)
-        factors = [(line + vector * tile.lanes).load(tile.lanes) for vector in range(tile.vectors)]
-        for left_row, row_sums in zip(left_rows, sums, strict=True):
-            scale = left_row[step * left.along].broadcast(tile.lanes)
-            for factor, total in zip(factors, row_sums, strict=True):
-                total.value = fma(scale, factor, total.value)
-    return [[total.value for total in row_sums] for row_sums in sums]
+    steps = (
+        ((row[step * left.along] for row in left_rows), right.row(step)) for step in loop(depth)
+    )
+    return sum_products(tile, left.start.type, steps)
 
 
 def pack_panel(
