@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from rushlight.nn.functional.activations import *  # noqa: F403
     from rushlight.nn.functional.classes import *  # noqa: F403
     from rushlight.nn.functional.dropouts import *  # noqa: F403
+    from rushlight.nn.functional.grids import *  # noqa: F403
     from rushlight.nn.functional.normalising import *  # noqa: F403
+    from rushlight.nn.functional.padding import *  # noqa: F403
+    from rushlight.nn.functional.pooling import *  # noqa: F403
+    from rushlight.nn.functional.resizing import *  # noqa: F403
 
 export_lazily(
     globals(),
@@ -28,5 +32,20 @@ export_lazily(
         "classes": "cross_entropy",
         "dropouts": "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout",
         "normalising": "layer_norm",
+        "grids": "affine_grid grid_sample",
+        "padding": "pad",
+        "pooling": (
+            "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d "
+            "adaptive_max_pool1d_with_indices adaptive_max_pool2d "
+            "adaptive_max_pool2d_with_indices adaptive_max_pool3d "
+            "adaptive_max_pool3d_with_indices avg_pool1d avg_pool2d avg_pool3d lp_pool1d "
+            "lp_pool2d lp_pool3d max_pool1d max_pool1d_with_indices max_pool2d "
+            "max_pool2d_with_indices max_pool3d max_pool3d_with_indices max_unpool1d max_unpool2d "
+            "max_unpool3d"
+        ),
+        "resizing": (
+            "channel_shuffle interpolate native_channel_shuffle pixel_shuffle pixel_unshuffle "
+            "upsample upsample_bilinear upsample_nearest"
+        ),
     },
 )

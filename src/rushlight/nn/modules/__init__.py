@@ -6,6 +6,7 @@ from rushlight.exports import export_lazily
 
 if TYPE_CHECKING:
     from rushlight.nn.modules.activation import *  # noqa: F403
+    from rushlight.nn.modules.channelshuffle import *  # noqa: F403
     from rushlight.nn.modules.container import *  # noqa: F403
     from rushlight.nn.modules.conv import *  # noqa: F403
     from rushlight.nn.modules.dropout import *  # noqa: F403
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
     from rushlight.nn.modules.loss import *  # noqa: F403
     from rushlight.nn.modules.module import *  # noqa: F403
     from rushlight.nn.modules.normalization import *  # noqa: F403
+    from rushlight.nn.modules.padding import *  # noqa: F403
+    from rushlight.nn.modules.pixelshuffle import *  # noqa: F403
+    from rushlight.nn.modules.pooling import *  # noqa: F403
     from rushlight.nn.modules.sparse import *  # noqa: F403
+    from rushlight.nn.modules.upsampling import *  # noqa: F403
 
 export_lazily(
     globals(),
@@ -35,5 +40,18 @@ export_lazily(
         "module": "Module",
         "normalization": "GroupNorm LayerNorm LocalResponseNorm RMSNorm",
         "sparse": "Embedding EmbeddingBag",
+        "channelshuffle": "ChannelShuffle",
+        "padding": (
+            "CircularPad1d CircularPad2d CircularPad3d ConstantPad1d ConstantPad2d ConstantPad3d "
+            "ReflectionPad1d ReflectionPad2d ReflectionPad3d ReplicationPad1d ReplicationPad2d "
+            "ReplicationPad3d ZeroPad1d ZeroPad2d ZeroPad3d"
+        ),
+        "pixelshuffle": "PixelShuffle PixelUnshuffle",
+        "pooling": (
+            "AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool1d "
+            "AdaptiveMaxPool2d AdaptiveMaxPool3d AvgPool1d AvgPool2d AvgPool3d LPPool1d LPPool2d "
+            "LPPool3d MaxPool1d MaxPool2d MaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d"
+        ),
+        "upsampling": "Upsample UpsamplingBilinear2d UpsamplingNearest2d",
     },
 )

@@ -1,0 +1,25 @@
+"""Padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import index
+
+from rushlight.core.tensor import Tensor
+from rushlight.ops.padding import constant_pad_nd, plan_edges
+from rushlight.ops.registry import public
+
+
+@public
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Pad before and after the last dimension, then the one before it, and so on.
+
+    mode: "constant", "reflect", "replicate" or "circular". Negative amounts trim.
+    """
+    if mode == "constant":
+        return constant_pad_nd(input, pad, 0 if value is None else value)
+    if value:
+        raise RuntimeError(f"pad: the mode {mode!r} takes no value, but got {value}")
+    return plan_edges(input._spec, tuple(map(index, pad)), mode)(input)

@@ -1,0 +1,116 @@
+"""Pooling, in one to three dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rushlight.autograd.nodes import rule
+from rushlight.autograd.recording import record
+from rushlight.core import dtypes
+from rushlight.core.tensor import Tensor, alias
+from rushlight.ops import pooling
+from rushlight.ops.registry import public
+from rushlight.ops.resampling import Sizes, as_key, check_images, looks_channels_last, per_dim
+
+
+def _lp_pool_of(rank: int) -> Callable[..., Tensor]:
+    average, largest = pooling.avg_pool_of(rank), pooling.max_pool_of(rank)
+
+    def lp_pool(
+        input: Tensor,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> Tensor:
+        """The root of the sum of each window's powers."""
+        if norm_type == 0:
+            raise ValueError(f"lp_pool{rank}d: norm_type must not be zero")
+        if math.isinf(norm_type):
+            sign = math.copysign(1, norm_type)
+            return sign * largest(sign * input.abs(), kernel_size, stride, 0, 1, ceil_mode)
+        means = average(input.pow(norm_type), kernel_size, stride, 0, ceil_mode)
+        count = math.prod(per_dim(f"lp_pool{rank}d", "kernel_size", as_key(kernel_size), rank))
+        # The magnitude and the sign are taken apart so that a sum of zero has a gradient of zero.
+        return (means.sign() * means.abs().relu() * count).pow(1 / norm_type)
+
+    return lp_pool
+
+
+def _unpooled_sizes(name: str, sizes: Sequence[int], wanted: Any, *window: Any) -> list[int]:
+    kernel, stride, padding = (per_dim(name, "a size", as_key(each), len(sizes)) for each in window)
+    usual = [
+        (n - 1) * s + k - 2 * p for n, k, s, p in zip(sizes, kernel, stride, padding, strict=True)
+    ]
+    if wanted is None:
+        if min(usual) < 0:
+            raise ValueError(f"{name}: the result would have the sizes {usual}")
+        return usual
+    if len(wanted) not in (len(sizes), len(sizes) + 2):
+        raise ValueError(f"{name}: expected {len(sizes)} sizes or a whole shape, but got {wanted}")
+    chosen = list(wanted[-len(sizes) :])
+    if any(abs(a - b) >= step for a, b, step in zip(chosen, usual, stride, strict=True)):
+        raise ValueError(f"{name}: output_size {chosen} is a stride or more away from {usual}")
+    return chosen
+
+
+def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
+    name = f"max_unpool{rank}d"
+
+    @rule(pooling.label_of("MaxUnpool", rank))
+    def backward(grad: Tensor, needs: Any, indices: Tensor) -> tuple[Tensor]:
+        return (grad.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices.shape),)
+
+    def max_unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Put each maximum back where `indices` says it was found, among zeros."""
+        spec = input._spec
+        check_images(name, spec, rank)
+        if indices._spec.shape != spec.shape or indices._spec.dtype is not dtypes.int64:
+            raise RuntimeError(
+                f"{name}: expected an int64 index for each element of {spec}, but got {indices._spec}"
+            )
+        window = kernel_size, kernel_size if stride is None else stride, padding
+        sizes = _unpooled_sizes(name, spec.shape[-rank:], output_size, *window)
+        result = input.new_zeros((*spec.shape[:-rank], *sizes))
+        if rank > 1 and looks_channels_last(spec, rank):
+            result = alias(result.movedim(1, -1).contiguous().movedim(-1, 1))
+        result.flatten(-rank).scatter_(-1, indices.flatten(-rank), alias(input).flatten(-rank))
+        return record(result, backward, (input,), indices)
+
+    return max_unpool
+
+
+def _by_rank(name: str, build: Callable[[int], Any]) -> list[Callable[..., Any]]:
+    return [public(build(rank), name.format(rank)) for rank in (1, 2, 3)]
+
+
+max_pool1d, max_pool2d, max_pool3d = _by_rank("max_pool{}d", pooling.max_pool_of)
+avg_pool1d, avg_pool2d, avg_pool3d = _by_rank("avg_pool{}d", pooling.avg_pool_of)
+lp_pool1d, lp_pool2d, lp_pool3d = _by_rank("lp_pool{}d", _lp_pool_of)
+max_unpool1d, max_unpool2d, max_unpool3d = _by_rank("max_unpool{}d", _max_unpool_of)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _by_rank(
+    "adaptive_avg_pool{}d", pooling.adaptive_avg_pool_of
+)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _by_rank(
+    "adaptive_max_pool{}d", pooling.adaptive_max_pool_of
+)
+max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices = _by_rank(
+    "max_pool{}d_with_indices", lambda rank: pooling.with_indices(pooling.max_pool_of(rank))
+)
+(
+    adaptive_max_pool1d_with_indices,
+    adaptive_max_pool2d_with_indices,
+    adaptive_max_pool3d_with_indices,
+) = _by_rank(
+    "adaptive_max_pool{}d_with_indices",
+    lambda rank: pooling.with_indices(pooling.adaptive_max_pool_of(rank)),
+)
