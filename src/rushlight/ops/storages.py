@@ -92,6 +92,13 @@ class StorageBase:
     def resizable(self) -> bool:
         return self._storage.access == OWNED
 
+    def share_memory_(self) -> Self:
+        self.elements().share_memory_()
+        return self
+
+    def is_shared(self) -> bool:
+        return self.elements().is_shared()
+
     def untyped(self) -> UntypedStorage:
         return UntypedStorage.over(self._storage, dtypes.uint8, self.device)
 

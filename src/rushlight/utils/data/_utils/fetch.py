@@ -1,0 +1,51 @@
+"""From a batch's indices to the batch, in the loader's process or in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from rushlight.utils.data._utils.rows import as_index, row_reader
+from rushlight.utils.data.dataset import IterableDataset, samples_at
+
+Fetch = Callable[[Any], Any]
+
+
+def _from_stream(dataset: Any, collate_fn: Fetch, batched: bool, drop_last: bool) -> Fetch:
+    stream, ended = iter(dataset), False
+
+    def fetch(slots: Any) -> Any:
+        nonlocal ended
+        wanted = len(slots) if batched else 1
+        samples = [] if ended else list(islice(stream, wanted))
+        ended = len(samples) < wanted
+        if not samples or (ended and drop_last):
+            raise StopIteration
+        return collate_fn(samples if batched else samples[0])
+
+    return fetch
+
+
+def _from_rows(dataset: Any, collate_fn: Fetch, read: Fetch) -> Fetch:
+    def fetch(indices: Any) -> Any:
+        index = as_index(indices)
+        if index is not None and index._spec.numel:
+            try:
+                return read(index)
+            except (IndexError, RuntimeError):  # negative or wrong: the dataset knows which
+                indices = index.tolist()
+        return collate_fn(samples_at(dataset, indices))
+
+    return fetch
+
+
+def fetcher(dataset: Any, collate_fn: Fetch, batched: bool, drop_last: bool) -> Fetch:
+    """The function for one epoch. It raises StopIteration at the end of a stream."""
+    if isinstance(dataset, IterableDataset):
+        return _from_stream(dataset, collate_fn, batched, drop_last)
+    if not batched:
+        return lambda index: collate_fn(dataset[index])
+    if read := row_reader(dataset, collate_fn):
+        return _from_rows(dataset, collate_fn, read)
+    return lambda indices: collate_fn(samples_at(dataset, indices))

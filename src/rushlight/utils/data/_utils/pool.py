@@ -1,0 +1,120 @@
+"""A loader's worker processes: starting them, hearing from them, and stopping them."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import pickle
+import select
+import socket
+import time
+import weakref
+from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from rushlight.multiprocessing import describe_exit, stop_all
+from rushlight.utils.data._utils import worker
+from rushlight.utils.data._utils.channel import LoaderEnd, Parcel
+
+_CHECK_SECONDS = 0.5
+
+
+class _Deferred:
+    """A job that is pickled as its process starts, when locks and descriptors may be, but sent later.
+
+    `start()` would block for ever on a long pickle if the child died before reading it.
+    """
+
+    def __init__(self, job: worker.Job) -> None:
+        self.job, self.pickled = job, b""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.pickled = bytes(ForkingPickler.dumps(self.job))
+        return tuple, ()
+
+
+def _run(end: socket.socket, number: int, job: Any) -> None:
+    worker.run(end, number, job.job if isinstance(job, _Deferred) else None)
+
+
+def _stop(owner: int, processes: list[Any], channels: list[LoaderEnd]) -> None:
+    if os.getpid() == owner:
+        for channel in channels:
+            channel.close()
+        stop_all(processes, worker.GRACE_SECONDS)
+        processes.clear()
+
+
+class Pool:
+    """The workers end when it is closed or collected."""
+
+    def __init__(self, job: worker.Job, context: Any) -> None:
+        self.processes: list[Any] = []
+        self._channels: list[LoaderEnd] = []
+        self._poll, self._numbers = select.poll(), {}
+        self.close = weakref.finalize(self, _stop, os.getpid(), self.processes, self._channels)
+        try:
+            jobs = [self._start(job, context or multiprocessing) for _ in range(job.num_workers)]
+            for number, pickled in enumerate(jobs):
+                self._numbers[self._channels[number].socket.fileno()] = number
+                self._poll.register(self._channels[number].socket, select.POLLIN)
+                if pickled:
+                    self._send(number, pickled)
+        except BaseException:
+            self.abort()
+            raise
+
+    def _start(self, job: worker.Job, context: Any) -> bytes:
+        ours, theirs = socket.socketpair()
+        self._channels.append(LoaderEnd(ours))
+        with theirs:
+            deferred = _Deferred(job)
+            arguments = theirs, len(self.processes), deferred
+            process = context.Process(target=_run, args=arguments, daemon=True)
+            process.start()
+        self.processes.append(process)
+        return deferred.pickled
+
+    def abort(self) -> None:
+        """Close without waiting for batches that are under way."""
+        for process in self.processes:
+            process.terminate()
+        self.close()
+
+    def _send(self, number: int, order: Any) -> None:
+        with suppress(
+            ConnectionError
+        ):  # `receive` reports a death, after the worker's last batches
+            self._channels[number].send(order)
+
+    def assign(self, number: int, task: int, indices: Any = None) -> None:
+        self._send(number, (task, pickle.dumps(indices, 5)))
+
+    def _death(self, number: int) -> RuntimeError:
+        self.processes[number].join(worker.GRACE_SECONDS)
+        pid, code = self.processes[number].pid, self.processes[number].exitcode
+        fate = "closed its connection" if code is None else describe_exit(code)
+        hint = ", perhaps for lack of memory" if fate.endswith("SIGKILL") else ""
+        return RuntimeError(
+            f"DataLoader worker {number} (pid {pid}) ended unexpectedly: it {fate}{hint}"
+        )
+
+    def receive(self, deadline: float) -> Parcel | None:
+        """The next answer, or None if the deadline passes first."""
+        while True:
+            seconds = min(max(deadline - time.monotonic(), 0), _CHECK_SECONDS)
+            ready = [self._numbers[descriptor] for descriptor, _ in self._poll.poll(seconds * 1000)]
+            for number in ready:
+                try:
+                    parcel = self._channels[number].receive()
+                except (EOFError, ConnectionError):
+                    raise self._death(number) from None
+                if parcel is not None:
+                    return parcel
+            if not ready:  # a dead worker's socket stays open if another process inherited it
+                for number in range(len(self.processes)):
+                    if not self.processes[number].is_alive():
+                        raise self._death(number)
+                if time.monotonic() >= deadline:
+                    return None
