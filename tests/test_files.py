@@ -166,6 +166,14 @@ def test_classes_are_written_under_pytorchs_paths(package):
             assert names.find(real.__module__, real.__qualname__) is cls
 
 
+def test_functions_come_back_as_themselves():
+    for ours, theirs in (rushlight, torch), (rushlight.nn.functional, torch.nn.functional):
+        shared = [name for name in dir(ours) if name[0] != "_" and hasattr(theirs, name)]
+        functions = [getattr(ours, name) for name in shared]
+        functions = [each for each in functions if isinstance(each, type(saved))]
+        assert loaded(saved(functions), weights_only=False) == functions
+
+
 def test_models_travel_without_pytorch_and_under_the_alias(tmp_path):
     torch.save(model_of(torch), tmp_path / "model.pt")
     program = (
@@ -297,6 +305,12 @@ def test_zip64_fields(monkeypatch, tmp_path):
         assert len(archive.getinfo("archive/data/5").extra) == 4 + 3 * 8
     for reader in rushlight, torch:
         same(loaded(data, reader), every_dtype(reader))
+
+
+def test_the_fast_crc_is_zlibs():
+    data = memoryview(np.random.default_rng(0).bytes(70_000))
+    for start, stop, crc in (0, 65_536, 0), (1, 70_000, 0xFFFFFFFF), (3, 65_794, 0x87654321):
+        assert checksums.crc32(data[start:stop], crc) == zlib.crc32(data[start:stop], crc)
 
 
 def test_large_records_are_summed_in_parts(tmp_path):

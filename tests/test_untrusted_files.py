@@ -168,6 +168,9 @@ OPCODES = {
     "long bytearray": b"\x96" + struct.pack("<Q", 1 << 40),
     "deep key": b"})" + b"\x85" * 100_000 + b"Ns.",
     "doubling key": b"})" + b"2\x86" * 40 + b"Ns.",
+    "colliding keys": b"}("
+    + b"".join(b"L%d\nN" % (n * (2**61 - 1)) for n in range(30_000))
+    + b"u.",
     "no end": b"K\1",
 }
 

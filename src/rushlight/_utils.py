@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
-import rushlight
 from rushlight import backends
 from rushlight.backends.arrays import to_array
 from rushlight.core import dtypes
@@ -195,7 +195,8 @@ def _as_class(tensor: Any, cls: Any, requires_grad: Any) -> Tensor:
 
 
 def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Tensor:
-    return _as_class(data, rushlight.nn.Parameter, requires_grad)
+    parameter = import_module("rushlight.nn.parameter").Parameter  # `nn` loads lazily
+    return _as_class(data, parameter, requires_grad)
 
 
 def _rebuild_parameter_with_state(

@@ -26,6 +26,13 @@ class Target(NamedTuple):
         return 64 if self.has_masks else 32 if "+avx2" in self.features else 16
 
     @property
+    def carryless_bytes(self) -> int:
+        """The widest vector that can be multiplied without carries; zero if none can."""
+        if "+vpclmulqdq" in self.features:
+            return self.vector_bytes
+        return 16 if "+pclmul" in self.features else 0
+
+    @property
     def registers(self) -> int:
         return 16 if self.is_x86 and not self.has_masks else 32
 

@@ -253,6 +253,12 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return intrinsic("fmuladd", x, y, z) if x.type.kind == "f" else x * y + z
 
 
+def carryless_product(a: Value, b: Value, word: int) -> Value:
+    """For each pair of 64-bit lanes, the 128-bit product of their low (0) or high (1) words."""
+    function = "@llvm.x86.pclmulqdq" + (f".{64 * a.lanes}" if a.lanes > 2 else "")
+    return a.derive(f"call {a.ir} {function}({a}, {b}, i8 {0x11 * word})")
+
+
 def smaller(a: Operand, b: Operand) -> Value:
     """`a` if it is less than `b`, otherwise `b`: one instruction, with no care for NaN."""
     x, y = unify(a, b)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from rushlight.serialization.errors import WriteError
@@ -18,6 +21,20 @@ def _nameless(folder: str) -> Any:
         with suppress(OSError):
             return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
     return None
+
+
+def reserve(file: Any, nbytes: int) -> None:
+    """Allocate the start of an empty file in one step, which makes writing it faster.
+
+    `os.posix_fallocate` won't do: where a file system can't, it writes to every block instead.
+    """
+    if sys.platform == "linux" and nbytes >= 1 << 20:
+        _c_library().fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(nbytes))
+
+
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def _name(file: Any, path: str) -> None:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from ctypes import CFUNCTYPE, c_int64, c_void_p, create_string_buffer
+from functools import cache, lru_cache
 from threading import Thread
 from typing import Any
 
+from rushlight.kernels.cpu.crc import BLOCK, fold
+from rushlight.lazy import np
+
 SHARED_BYTES = 1 << 20  # less than this does not repay starting a thread
+_FOLDED_BYTES = 1 << 16
 _POLYNOMIAL, _ONE = 0xEDB88320, 1 << 31  # bits are reflected: the highest stands for x⁰
 _enabled = True
 
@@ -42,7 +48,28 @@ def _x_to_the(power: int) -> int:
 
 def joined(first: int, second: int, length: int) -> int:
     """The CRC of two pieces, from each one's CRC and the length of the second."""
-    return _times(first, _x_to_the(8 * length)) ^ second
+    return _times(first, _x_to_the(8 * length)) ^ second if first else second
+
+
+@cache
+def _folder() -> Any:
+    from rushlight.compiler import jit
+
+    if not jit.host().carryless_bytes:
+        return None
+    factors = (_x_to_the(8 * BLOCK + shift) << 1 for shift in (32, -32))
+    signature = CFUNCTYPE(None, c_void_p, c_void_p, c_int64, c_int64)  # releases the GIL
+    return signature(jit.address_of(fold, *factors))
+
+
+def crc32(data: Any, crc: int = 0) -> int:
+    """`zlib.crc32` of a contiguous buffer of bytes, but several times as fast on a long one."""
+    if len(data) < _FOLDED_BYTES or not _folder():
+        return zlib.crc32(data, crc)
+    memory, folded = np.frombuffer(data, np.uint8), create_string_buffer(BLOCK)
+    blocks = len(memory) // BLOCK
+    _folder()(folded, memory.ctypes.data, blocks, crc ^ 0xFFFFFFFF)
+    return zlib.crc32(memory[blocks * BLOCK :].data, zlib.crc32(folded, 0xFFFFFFFF))
 
 
 def together(jobs: Sequence[Callable[[], Any]]) -> list[Any]:

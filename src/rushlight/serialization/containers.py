@@ -54,6 +54,7 @@ class Checkpoint(NamedTuple):
 
     pickle: bytes
     record: Callable[[str], Record]
+    sizes: dict[str, int]  # of the records, in the order in which they lie
     big_endian: bool
     end: int
 
@@ -68,7 +69,8 @@ def open_zip(source: Source) -> Checkpoint:
     if order not in (b"little", b"big"):
         raise DamagedFile(f"the file is damaged: its byte order is {order[:20]!r}")
     data = archive.read("data.pkl")
-    return Checkpoint(data, lambda key: archive.record(f"data/{key}"), order == b"big", source.size)
+    sizes, is_big = archive.sizes("data/"), order == b"big"
+    return Checkpoint(data, lambda key: archive.record(f"data/{key}"), sizes, is_big, source.size)
 
 
 def write_zip(
@@ -137,7 +139,8 @@ def open_legacy(source: Source) -> Checkpoint:
             raise DamagedFile(f"the file is damaged: storage {key!r} has not {count} elements")
         records[key] = Record(key, position + 8, nbytes)
         position += 8 + nbytes
-    return Checkpoint(data, records.__getitem__, False, position)  # always little-endian
+    sizes = {key: record.size for key, record in records.items()}
+    return Checkpoint(data, records.__getitem__, sizes, False, position)  # always little-endian
 
 
 def write_legacy(write: Callable[[Any], Any], data: bytes, storages: list[Any]) -> None:

@@ -125,7 +125,7 @@ def _load_safetensors(source: Source, restore: Restore) -> Any:
         spec = Spec(_CODES[code], shape)
         source.check(offset, spec.nbytes)
         memory = backends.empty(Spec(dtypes.uint8, [spec.nbytes]))
-        source.read_into(offset, to_array(memory).data, summed=False)
+        source.read_into([(offset, to_array(memory).data)], summed=False)
         return _placed(make(spec, memory._storage), restore)
 
     return _read_safetensors(source, read)

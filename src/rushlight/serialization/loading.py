@@ -22,7 +22,7 @@ from rushlight.serialization.exchange import FORMATS
 from rushlight.serialization.locations import restorer, wants_no_data
 from rushlight.serialization.outlines import Outliner
 from rushlight.serialization.sources import Source, is_path, opened
-from rushlight.serialization.zips import Record
+from rushlight.serialization.zips import BATCH_BYTES, LARGE_RECORD, Record, read_records
 
 _WIDEST_ELEMENT = 16
 
@@ -34,6 +34,8 @@ class _Storages:
         self.source, self.checkpoint = source, checkpoint
         self.restore, self.skips_data = restorer(map_location), wants_no_data(map_location)
         self.loaded: dict[str, TypedStorage] = {}
+        self.ready: dict[str, Storage] = {}
+        self.unread = {key: size for key, size in checkpoint.sizes.items() if size >= LARGE_RECORD}
         self.mapping = None
         if mmap:
             mapping = memory_maps.mmap(source.file.fileno(), 0, access=memory_maps.ACCESS_COPY)
@@ -71,22 +73,38 @@ class _Storages:
             )
         if self.skips_data:
             return TypedStorage.over(Storage(None, 0, record.size), dtype, META)
-        storage = UntypedStorage.over(self._memory(record), dtypes.uint8, CPU)
+        storage = UntypedStorage.over(self._memory(key, record), dtypes.uint8, CPU)
         if self.checkpoint.big_endian:
             _utils.swap_bytes(storage, dtype)
         moved = self.restore(storage, location)
         return TypedStorage.over(moved._storage, dtype, moved.device)
 
-    def _memory(self, record: Record) -> Storage:
+    def _memory(self, key: str, record: Record) -> Storage:
         offset, size = record.offset, record.size
         is_mappable = size and record.deflated_size is None and not offset % _WIDEST_ELEMENT
         if self.mapping is not None and is_mappable:
             if offset + size > len(self.mapping):
                 raise DamagedFile("the file was truncated while it was being read")
             return from_array(self.mapping[offset : offset + size])._storage
-        memory = backends.empty(Spec(dtypes.uint8, (size,), (1,)))
-        record.read_into(self.source, to_array(memory).data)
-        return memory._storage
+        if key not in self.ready:
+            self._read_ahead(key, record)
+        return self.ready.pop(key)
+
+    def _read_ahead(self, key: str, record: Record) -> None:
+        """Read a record with other large ones that are unread, so that threads can share the work."""
+        batch, total = {key: record}, record.size
+        if self.unread.pop(key, None) and self.mapping is None:
+            for other, size in self.unread.items():
+                if (total := total + size) > BATCH_BYTES:
+                    break
+                batch[other] = self.checkpoint.record(other)
+        targets = []
+        for key, record in batch.items():
+            self.unread.pop(key, None)
+            memory = backends.empty(Spec(dtypes.uint8, (record.size,), (1,)))
+            self.ready[key] = memory._storage
+            targets.append((record, to_array(memory).data))
+        read_records(self.source, targets)
 
 
 def _part(whole: TypedStorage, offset: Any, count: Any) -> TypedStorage:
@@ -145,6 +163,7 @@ def load(
             return unpicklers.trusting(checkpoint.pickle, storages, pickle_load_args, pickle_module)
         finally:
             storages.loaded.clear()  # the unpickler is in a cycle, and must not keep memory alive
+            storages.ready.clear()
             storages.mapping = None
             source.leave_at(checkpoint.end)
 

@@ -25,6 +25,7 @@ _LAYER_FILES = {
     "rnn": "RNN GRU LSTM",
     "transformer": "Transformer",
     "sparse": "Embedding",
+    "upsampling": "Upsampl",
     "linear": "Linear Bilinear Identity",
     "container": "Container Dict List Sequential",
     "distance": "Similarity Distance",
@@ -32,10 +33,9 @@ _LAYER_FILES = {
     "fold": "Fold Unfold",
     "channelshuffle": "ChannelShuffle",
     "pixelshuffle": "Pixel",
-    "upsampling": "Upsampl",
     "activation": "LU Attention Hard Mish Sigmoid Soft Tanh Threshold",
 }
-_INTERNAL = ("core", "ops", "sparse")  # their files have no counterparts in PyTorch
+_INTERNAL = ("", "core", "ops", "sparse")  # their files have no counterparts in PyTorch
 _PUBLIC = ("", ".linalg", ".fft", ".special", ".sparse", ".nn.init")
 _PATHS = {
     "Generator": ("torch._C", "Generator"),
@@ -80,7 +80,8 @@ def _torch_path(obj: Any) -> tuple[str, str]:
         for file, words in _LAYER_FILES.items():
             if any(word in name for word in words.split()):
                 return f"torch.nn.modules.{file}", name
-    if module.startswith(".nn.functional") or module[1:].partition(".")[0] in _INTERNAL:
+    is_public_function = not isinstance(obj, type) and module != "._utils"
+    if is_public_function or module[1:].partition(".")[0] in _INTERNAL:
         for home in _PUBLIC if isinstance(obj, type) else (".nn.functional", *_PUBLIC):
             members = vars(import_module(f"rushlight{home}"))
             for public in (name, *members):

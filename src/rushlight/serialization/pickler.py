@@ -10,7 +10,6 @@ from struct import pack
 from types import FunctionType
 from typing import Any, NamedTuple
 
-import rushlight
 from rushlight import _utils
 from rushlight.backends.arrays import to_array
 from rushlight.core import devices, dtypes
@@ -18,6 +17,7 @@ from rushlight.core.shapes import Size
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.nn.parameter import Parameter
 from rushlight.ops.generators import Generator
 from rushlight.ops.storages import TYPE_NAMES, StorageBase, TypedStorage
 from rushlight.serialization.names import _get_layout, is_ours, path_of
@@ -44,13 +44,17 @@ class Block:
             self.start, self.stop = start - start % self.alignment, max(self.stop, stop)
 
     @property
+    def nbytes(self) -> int:
+        return max(self.stop - self.start, 0)
+
+    @property
     def count(self) -> int:
-        return max(self.stop - self.start, 0) // (self.dtype or dtypes.uint8).itemsize
+        return self.nbytes // (self.dtype or dtypes.uint8).itemsize
 
     def contents(self) -> memoryview:
-        if self.stop <= self.start:
+        if not self.nbytes:
             return memoryview(b"")
-        spec = Spec(dtypes.uint8, (self.stop - self.start,), (1,), self.device)
+        spec = Spec(dtypes.uint8, (self.nbytes,), (1,), self.device)
         return to_array(make(spec, self.storage, self.start).cpu()).data
 
 
@@ -146,7 +150,8 @@ class _Saving(_Pickler):  # type: ignore[misc]
             self.write(pack("<cB", pickle.PROTO, self.proto))
         self.save(obj)
         data, splicer = file.getbuffer(), _Splicer(len(self.memo), is_legacy)
-        parts, done = [], 0
+        parts: list[Any] = []
+        done = 0
         for position, spell, *arguments in self.gaps:
             parts += data[done:position], spell(splicer, *arguments)
             done = position
@@ -223,10 +228,10 @@ class _Saving(_Pickler):  # type: ignore[misc]
         cls, spec = _class_of(tensor), tensor._spec
         state = tensor.__getstate__() if cls is not Tensor or vars(tensor) else None
         is_plain = cls is Tensor and not state
-        if cls is not Tensor and issubclass(cls, rushlight.nn.Parameter):
+        if cls is not Tensor and issubclass(cls, Parameter):
             rebuild = _utils._rebuild_parameter_with_state if state else _utils._rebuild_parameter
             data = alias(tensor) if spec.layout is devices.strided else tensor.detach()
-            args = data, tensor.requires_grad, OrderedDict(), state
+            args: tuple[Any, ...] = data, tensor.requires_grad, OrderedDict(), state
             self.save_reduce(rebuild, args if state else args[:3], obj=tensor)
         elif spec.layout is not devices.strided or spec.device is devices.META:
             function, parts = _reduced(tensor)

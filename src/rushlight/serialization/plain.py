@@ -10,6 +10,7 @@ import math
 import re
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import Any
 
 from rushlight.core.devices import device
@@ -22,6 +23,7 @@ from rushlight.serialization.names import _get_layout
 _PLAIN_DTYPE = re.compile(r"[biufcSUMm]\d{1,8}")
 _MAX_KEY_DEPTH = 50
 _SIZED = (str, bytes, bytearray, list, tuple, dict, OrderedDict, set, frozenset)
+_COLLIDING = (int, float, complex, tuple, frozenset)  # a file can choose their hashes
 _LATIN = ("latin1", "latin-1")
 
 
@@ -49,6 +51,7 @@ class Builders:
 
     def __init__(self, size: int) -> None:
         self._budget = 32 * size + (1 << 20)
+        self._by_hash: dict[int, Any] = {}
         self._unfinished: dict[int, Any] = {}  # NumPy's objects, until they are given their state
 
     def spend(self, work: int) -> None:
@@ -63,18 +66,24 @@ class Builders:
         self.spend(sum([1 + len(each) if type(each) in _SIZED else 1 for each in values]))
 
     def keys(self, keys: Any, depth: int = 0) -> Any:
-        """Hashing a tuple recurses without limit, and visits a shared part each time it occurs."""
+        """Pay for hashing keys, and for their collisions.
+
+        Hashing a tuple recurses without limit, and visits a shared part each time it occurs.
+        """
         if depth > _MAX_KEY_DEPTH:
             raise DamagedFile("the file is damaged: a dictionary key is nested too deeply")
-        work = len(keys)
+        self.spend(len(keys))
         for key in keys:
             if type(key) is str or type(key) is bytes:
-                work += len(key) >> 6
+                self.spend(len(key) >> 6)
             elif type(key) is int:
-                work += key.bit_length() >> 6
+                self.spend(key.bit_length() >> 6)
             elif isinstance(key, (tuple, frozenset)):
                 self.keys(key, depth + 1)
-        self.spend(work)
+            if not depth and type(key) in _COLLIDING and (code := hash(key)) != key:
+                rivals = self._by_hash.setdefault(code, set())
+                rivals.add(key)
+                self.spend(len(rivals))
         return keys
 
     def _pairs(self, items: Any) -> Any:
@@ -163,7 +172,8 @@ class Builders:
         if isinstance(target, np.ndarray):
             shape, dtype, fortran, data = expect(state, tuple)[-4:]
             data = self._contents(data, dtype, shape)
-            target.__setstate__((1, sizes(shape), dtype, bool(expect(fortran, bool, int)), data))
+            is_fortran: Any = bool(expect(fortran, bool, int))
+            target.__setstate__((1, sizes(shape), dtype, is_fortran, data))
             return True
         order = expect(expect(state, tuple)[1], str)
         if order not in ("<", ">", "|", "=") or any(part is not None for part in state[2:5]):
@@ -181,7 +191,7 @@ class Builders:
 
 
 def _numpy(module: str, name: str) -> Callable[[], Any]:
-    return lambda: getattr(getattr(np._core, module), name)
+    return lambda: getattr(import_module(f"numpy._core.{module}"), name)
 
 
 # By path: how to get the real object, and the method that is called in its place.

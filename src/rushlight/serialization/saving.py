@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from rushlight.serialization import containers
-from rushlight.serialization.atomic import replacing
+from rushlight.serialization.atomic import replacing, reserve
 from rushlight.serialization.exchange import FORMATS
 from rushlight.serialization.pickler import pickled
 from rushlight.serialization.sources import is_path
@@ -58,6 +58,8 @@ def save(
         raise ValueError(f"save: format is 'torch', 'safetensors' or 'hdf5', not {format!r}")
     data, storages = pickled(obj, pickle_module, pickle_protocol, is_legacy)
     with nullcontext(f) if path is None else replacing(path) as file:
+        if path is not None:
+            reserve(file, sum(storage.nbytes for storage in storages))
         if is_legacy:
             containers.write_legacy(_writer(file), data, storages)
         else:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from threading import Lock
 from typing import Any
-from zlib import crc32
 
-from rushlight.serialization.checksums import SHARED_BYTES, joined, together
+from rushlight.serialization.checksums import SHARED_BYTES, crc32, joined, together
 from rushlight.serialization.errors import DamagedFile
 from rushlight.settings import get_num_threads
 
 _CHUNK = 1 << 19  # still in the cache when its CRC is taken
+_PART = 1 << 22  # what a thread takes at a time
 _MAX_THREADS = 8
 
 
@@ -77,19 +77,36 @@ class Source:
                 crc = crc32(chunk, crc)
         return crc
 
-    def read_into(self, offset: int, memory: memoryview, summed: bool) -> int:
-        """Fill `memory`, and return its CRC if `summed`."""
-        size = len(memory)
-        self.check(offset, size)
-        if size < 2 * SHARED_BYTES or not self._seeks_cheaply:
-            return self._read_part(offset, memory, summed)
-        step = -(-size // min(size // SHARED_BYTES, get_num_threads(), _MAX_THREADS))
-        parts = {offset + at: memory[at : at + step] for at in range(0, size, step)}
-        sums = together([partial(self._read_part, *part, summed) for part in parts.items()])
-        crc = 0
-        for part, own in zip(parts.values(), sums, strict=True):
-            crc = joined(crc, own, len(part))
-        return crc
+    def read_into(self, targets: Sequence[tuple[int, memoryview]], summed: bool) -> list[int]:
+        """Fill each memory from its offset, and return their CRCs if `summed`."""
+        total = 0
+        for offset, memory in targets:
+            self.check(offset, len(memory))
+            total += len(memory)
+        if total < 2 * SHARED_BYTES or not self._seeks_cheaply:
+            return [self._read_part(offset, memory, summed) for offset, memory in targets]
+        threads = min(total // SHARED_BYTES, get_num_threads(), _MAX_THREADS)
+        step = _PART if total > 4 * _PART else SHARED_BYTES
+        parts = [
+            (target, offset + at, memory[at : at + step])
+            for target, (offset, memory) in enumerate(targets)
+            for at in range(0, len(memory), step)
+        ]
+        sums, waiting = [0] * len(parts), deque(enumerate(parts))
+
+        def work() -> None:
+            while True:
+                try:
+                    at, (_, offset, memory) = waiting.popleft()
+                except IndexError:
+                    return
+                sums[at] = self._read_part(offset, memory, summed)
+
+        together([work] * threads)
+        crcs = [0] * len(targets)
+        for (target, _, memory), own in zip(parts, sums, strict=True):
+            crcs[target] = joined(crcs[target], own, len(memory))
+        return crcs
 
     def leave_at(self, offset: int) -> None:
         self.file.seek(self.start + offset)

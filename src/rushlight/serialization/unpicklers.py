@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import rushlight
 from rushlight import _utils
 from rushlight.core import devices, dtypes
 from rushlight.core.tensor import Tensor
+from rushlight.nn.parameter import Parameter
 from rushlight.ops.storages import TYPE_NAMES
 from rushlight.serialization import allowed, names
 from rushlight.serialization.errors import Refused
@@ -80,11 +80,11 @@ class _WeightsOnly(Guarded):
         return _utils._rebuild_parameter(data, requires_grad, None)
 
     def _parameter_with_state(self, data: Any, requires_grad: Any, hooks: Any, state: Any) -> Any:
-        state = self._tensor_state(rushlight.nn.Parameter, state)
+        state = self._tensor_state(Parameter, state)
         return _utils._rebuild_parameter_with_state(data, requires_grad, hooks, state)
 
     def _from_type(self, function: Any, cls: Any, args: Any, state: Any) -> Tensor:
-        if id(cls) not in self.trusted and cls is not Tensor and cls is not rushlight.nn.Parameter:
+        if id(cls) not in self.trusted and cls is not Tensor and cls is not Parameter:
             raise Refused(f"the file makes a tensor of {self.name_of(cls)}")
         self.builders.spend_on(expect(args, tuple))
         state = self._tensor_state(cls, state)

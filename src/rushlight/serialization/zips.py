@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from queue import SimpleQueue
 from struct import Struct, pack, unpack_from
 from struct import error as StructError
 from typing import Any, NamedTuple
 
-from rushlight.serialization.checksums import SHARED_BYTES, get_crc32_options, together
+from rushlight.serialization.checksums import SHARED_BYTES, crc32, get_crc32_options, together
 from rushlight.serialization.errors import DamagedFile
 from rushlight.serialization.sources import Source
 
 ALIGNMENT = 64
+# Large records are shared among threads, a batch at a time, since a device's copies need memory.
+LARGE_RECORD, BATCH_BYTES = 32 << 10, 64 << 20
 MAGIC = b"PK\3\4"
 _ENTRY_MAGIC, _END_MAGIC, _END64_MAGIC, _LOCATOR_MAGIC = b"PK\1\2", b"PK\5\6", b"PK\6\6", b"PK\6\7"
 _HEADER = Struct("<4s2xHH4xIIIHH")  # flags, method, CRC, both sizes, lengths of name and extras
@@ -36,44 +39,86 @@ def _narrow(number: int) -> int:
 
 
 def _zip64_extra(*numbers: int) -> bytes:
+    if max(numbers) < _NARROW_LIMIT:
+        return b""
     wide = [number for number in numbers if number >= _NARROW_LIMIT]
-    return pack(f"<HH{len(wide)}Q", _ZIP64, 8 * len(wide), *wide) if wide else b""
+    return pack(f"<HH{len(wide)}Q", _ZIP64, 8 * len(wide), *wide)
 
 
-def write_zip(write: Callable[[Any], Any], folder: str, records: Iterable[tuple[str, Any]]) -> None:
-    """Write named buffers of bytes, without seeking."""
-    checksum = zlib.crc32 if get_crc32_options() else lambda data: 0
-    entries, pending, position = [], bytearray(), 0
-    for short_name, data in records:
-        name, size = f"{folder}/{short_name}".encode(errors="replace"), len(data)
+class _Writer:
+    def __init__(self, write: Callable[[Any], Any], folder: str) -> None:
+        self.write, self.folder = write, folder
+        self.checksum = crc32 if get_crc32_options() else lambda data: 0
+        self.entries: list[bytes] = []
+        self.pending, self.position = bytearray(), 0
+
+    def add_all(self, records: list[tuple[str, Any]]) -> None:
+        """Another thread runs ahead with the large records' CRCs, which follow their data."""
+        large = [data for _, data in records if len(data) >= LARGE_RECORD]
+        is_shared = sum(map(len, large)) >= SHARED_BYTES
+        crcs: SimpleQueue[int] = SimpleQueue()
+
+        def write() -> None:
+            for name, data in records:
+                is_summed = is_shared and len(data) >= LARGE_RECORD
+                self._add(name, data, crcs.get if is_summed else partial(self.checksum, data))
+
+        def checksum() -> None:
+            try:
+                for data in large:
+                    crcs.put(self.checksum(data))
+            except BaseException:
+                for _ in large:  # or the writer would wait for ever
+                    crcs.put(0)
+                raise
+
+        together([write, checksum] if is_shared else [write])
+
+    def _add(self, short_name: str, data: Any, checksum: Callable[[], int]) -> None:
+        name = f"{self.folder}/{short_name}".encode(errors="replace")
+        size, position = len(data), self.position
         wide = _zip64_extra(size, size)
         gap = -(position + _HEADER.size + len(name) + len(wide) + 4) % ALIGNMENT
         extras = wide + pack("<2sH", b"FB", gap) + b"Z" * gap
         header = _HEADER.pack(MAGIC, _FLAGS, _STORED, 0, 0, 0, len(name), len(extras))
-        header += name + extras
-        pending += header
-        if size < SHARED_BYTES:
-            pending += data
-            crc = checksum(data)
-        if size >= SHARED_BYTES or len(pending) >= SHARED_BYTES:
-            write(pending)
-            pending = bytearray()
-        if size >= SHARED_BYTES:
-            _, crc = together([partial(write, data), partial(checksum, data)])
-        trailer = pack("<4sIQQ" if wide else "<4sIII", b"PK\7\10", crc, size, size)
-        pending += trailer
+        self._put(header + name + extras)
+        self._put(data)
+        crc = checksum()
+        self._put(pack("<4sIQQ" if wide else "<4sIII", b"PK\7\10", crc, size, size))
         extras, sizes = _zip64_extra(size, size, position), (_narrow(size),) * 2
         lengths = len(name), len(extras), 0
         entry = _ENTRY.pack(_ENTRY_MAGIC, _FLAGS, _STORED, crc, *sizes, *lengths, _narrow(position))
-        entries.append(entry + name + extras)
-        position += len(header) + size + len(trailer)
-    directory, count = b"".join(entries), len(entries)
-    size = len(directory)
-    pending += directory
-    pending += _END64.pack(_END64_MAGIC, _END64.size - 12, 45, 45, count, count, size, position)
-    pending += _LOCATOR.pack(_LOCATOR_MAGIC, position + size, 1)
-    pending += _END.pack(_END_MAGIC, *[min(count, 0xFFFF)] * 2, _narrow(size), _narrow(position))
-    write(pending)
+        self.entries.append(entry + name + extras)
+
+    def _put(self, data: Any) -> None:
+        self.position += len(data)
+        if len(data) >= LARGE_RECORD or len(self.pending) >= 8 * LARGE_RECORD:
+            self.write(self.pending)
+            self.write(data)
+            self.pending = bytearray()
+        else:
+            self.pending += data
+
+    def finish(self) -> None:
+        directory, count, offset = b"".join(self.entries), len(self.entries), self.position
+        size = len(directory)
+        self._put(directory)
+        self._put(_END64.pack(_END64_MAGIC, _END64.size - 12, 45, 45, count, count, size, offset))
+        self._put(_LOCATOR.pack(_LOCATOR_MAGIC, offset + size, 1))
+        self._put(_END.pack(_END_MAGIC, *[min(count, 0xFFFF)] * 2, _narrow(size), _narrow(offset)))
+        self.write(self.pending)
+
+
+def write_zip(write: Callable[[Any], Any], folder: str, records: Iterable[tuple[str, Any]]) -> None:
+    """Write named buffers of bytes, without seeking."""
+    writer, batch, size = _Writer(write, folder), [], 0
+    for record in records:
+        batch.append(record)
+        if (size := size + len(record[1])) >= BATCH_BYTES:
+            writer.add_all(batch)
+            batch, size = [], 0
+    writer.add_all(batch)
+    writer.finish()
 
 
 class Record(NamedTuple):
@@ -85,16 +130,9 @@ class Record(NamedTuple):
     crc: int = 0
     deflated_size: int | None = None
 
-    def read_into(self, source: Source, memory: memoryview) -> None:
-        summed = bool(self.crc) and get_crc32_options()
-        if self.deflated_size is None:
-            crc = source.read_into(self.offset, memory, summed)
-        else:
-            crc = self._inflate(source, memory, self.offset + self.deflated_size)
-        if summed and crc != self.crc:
-            raise DamagedFile(f"the file is damaged: record {self.name!r} fails its CRC check")
-
-    def _inflate(self, source: Source, memory: memoryview, stop: int) -> int:
+    def inflate(self, source: Source, memory: memoryview) -> int:
+        """Fill `memory`, and return its CRC."""
+        stop = self.offset + (self.deflated_size or 0)
         inflater, position, done = zlib.decompressobj(-zlib.MAX_WBITS), self.offset, 0
         try:
             while not inflater.eof:
@@ -109,11 +147,22 @@ class Record(NamedTuple):
                 done += len(piece)
             else:
                 if done == self.size:
-                    return zlib.crc32(memory)
+                    return crc32(memory)
             problem = f"it does not hold the {self.size} bytes that it claims"
         except zlib.error as error:
             problem = str(error)
         raise DamagedFile(f"the file is damaged: can't inflate record {self.name!r}: {problem}")
+
+
+def read_records(source: Source, targets: Sequence[tuple[Record, memoryview]]) -> None:
+    """Fill each memory from its record, and check the CRCs."""
+    stored = [pair for pair in targets if pair[0].deflated_size is None]
+    summed = get_crc32_options() and any(record.crc for record, _ in targets)
+    crcs = iter(source.read_into([(record.offset, memory) for record, memory in stored], summed))
+    for record, memory in targets:
+        crc = next(crcs) if record.deflated_size is None else record.inflate(source, memory)
+        if summed and record.crc not in (0, crc):
+            raise DamagedFile(f"the file is damaged: record {record.name!r} fails its CRC check")
 
 
 class _Entry(NamedTuple):
@@ -206,6 +255,15 @@ class Zip:
     def __contains__(self, name: str) -> bool:
         return self._folder + name.encode() in self._entries
 
+    def sizes(self, prefix: str) -> dict[str, int]:
+        """Of the records whose names start so, by the rest of their names, in the file's order."""
+        start = self._folder + prefix.encode()
+        return {
+            name[len(start) :].decode(): entry.size
+            for name, (entry, _) in self._entries.items()
+            if name.startswith(start) and name[len(start) :].isascii()
+        }
+
     def record(self, name: str) -> Record:
         found = self._entries.get(self._folder + name.encode(errors="replace"))
         if found is None:
@@ -226,5 +284,5 @@ class Zip:
         if record.deflated_size is not None:
             check_swelling(record.size, record.deflated_size, _PICKLE_ALLOWANCE)
         data = bytearray(record.size)
-        record.read_into(self.source, memoryview(data))
+        read_records(self.source, [(record, memoryview(data))])
         return bytes(data)
