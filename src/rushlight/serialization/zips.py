@@ -48,7 +48,7 @@ def _zip64_extra(*numbers: int) -> bytes:
 class _Writer:
     def __init__(self, write: Callable[[Any], Any], folder: str) -> None:
         self.write, self.folder = write, folder
-        self.checksum = crc32 if get_crc32_options() else lambda data: 0
+        self.checksum: Callable[[Any], int] = crc32 if get_crc32_options() else lambda data: 0
         self.entries: list[bytes] = []
         self.pending, self.position = bytearray(), 0
 
