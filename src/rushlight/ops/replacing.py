@@ -20,7 +20,7 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     return _filled("select_scatter", whole, whole.select(dim, index), src)
 
 
-@op
+@op(out=True)
 def slice_scatter(
     input: Tensor,
     src: Tensor,
