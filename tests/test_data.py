@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import types
 
+import numpy as np
 import pytest
 from support import agree
 
@@ -54,12 +55,15 @@ ORDERS = [
 
 
 @pytest.mark.parametrize("options", ORDERS)
-@pytest.mark.parametrize("dataset", ["table(t)", "D.Subset(table(t, 30), range(2, 24, 2))", "None"])
+@pytest.mark.parametrize(
+    "dataset", ["table(t)", "D.Subset(table(t, 30), range(2, 24, 2))", "np.arange(11)"]
+)
 def test_batches_and_generators_move_in_step(dataset, options):
     def program(t):
         t.manual_seed(1)
-        names = globals() | {"t": t, "D": t.utils.data, "g": t.Generator().manual_seed(2)}
-        names["ds"] = eval(dataset, names) or t.utils.data.StackDataset(range(11)) + []
+        names = {"t": t, "D": t.utils.data, "np": np, "table": table}
+        names["g"] = t.Generator().manual_seed(2)
+        names["ds"] = eval(dataset, names)
         loader = eval(f"D.DataLoader(ds, {options})", names)
 
         def draws():

@@ -82,13 +82,14 @@ def test_iteration_based_loaders_never_end():
 def test_batch_size_counts_through_any_nesting():
     batch = {"a": (Record(ones(2, 5), ["x", "y"]), np.ones(2)), "step": 7, "scale": ones(())}
     assert batch_size(batch) == 2
+    assert batch_size({"images": [ones(3, 4, 4)] * 2, "names": ["x", "y"]}) == 2
 
 
 @pytest.mark.parametrize(
     ("batch", "reason"),
     [
         ({"x": ones(2), "y": [ones(3)]}, r"batch\['x'\] has 2, batch\['y'\]\[0\] has 3"),
-        ([ones(3, 4, 5), ones(3, 6, 5)], "2 images"),
+        ([ones(3, 4, 5), ones(3, 6, 5)], "images or fields. has 2 or 3"),
         (photo(1), "not been collated"),
         ({"step": 1}, "nothing"),
     ],

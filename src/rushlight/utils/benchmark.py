@@ -75,9 +75,8 @@ def _input_of(batch: Any) -> Any:
 
 
 def _count(batch: Any) -> int:
-    with suppress(ValueError):  # targets may be of any length, such as one row for each box
-        return batch_size(batch)
-    return batch_size(batch if isinstance(batch, Mapping) else _input_of(batch))
+    first = _input_of(batch)  # a target may be of any length, such as one row for each box
+    return batch_size(batch if isinstance(first, (list, tuple)) else first)
 
 
 def _time_batch(model: Any, batch: Any, device: Any, options: dict[str, Any]) -> float:

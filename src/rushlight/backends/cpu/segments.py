@@ -55,7 +55,7 @@ class Mapped:
 class Segment(Mapped):
     """A mapping that owns its descriptor, so that it can be passed on."""
 
-    _close = os.close
+    _close = staticmethod(os.close)
     _known: WeakValueDictionary[tuple[int, int], Self] = WeakValueDictionary()
 
     def __init__(self, descriptor: int) -> None:

@@ -106,6 +106,8 @@ class _Pickler(pickle.Pickler):
     """Offers the memory of large tensors as buffers, the way that NumPy's arrays do."""
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and not value.flags.writeable:  # it should arrive writable
+            return value.copy().__reduce_ex__(5)
         if not isinstance(value, Tensor):
             return NotImplemented
         _sharing.check_sendable(value)
