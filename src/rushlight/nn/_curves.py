@@ -74,7 +74,7 @@ def _leaky_gradient(grad: Any, x: Any, slope: Any) -> Any:
 
 leaky_relu = _curve("leaky_relu", _leaky, _leaky_gradient)
 flipping_relu = leaky_relu.variant(label="LeakyReluBackward1")  # its result hides the input's sign
-rrelu = leaky_relu.variant(name="rrelu", label="RreluWithNoiseBackward0")
+rrelu = leaky_relu.variant(name="rrelu", label="RreluWithNoiseBackward0", contiguous=True)
 _in_place(
     leaky_relu, lambda grad, out, slope: _leaky_gradient(grad, out, slope), "LeakyReluBackward1"
 )
@@ -194,6 +194,7 @@ logsigmoid = _curve(
     lambda x: smaller(0, x) - soft_excess(x),
     lambda grad, x: grad * sigmoid(-x),
     label="LogSigmoidBackward0",
+    contiguous=True,
     cost=6,
 )
 softsign = _curve(

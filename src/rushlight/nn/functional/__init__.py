@@ -12,13 +12,17 @@ from rushlight.ops.embedding import one_hot as one_hot
 
 if TYPE_CHECKING:
     from rushlight.nn.functional.activations import *  # noqa: F403
+    from rushlight.nn.functional.bags import *  # noqa: F403
     from rushlight.nn.functional.classes import *  # noqa: F403
     from rushlight.nn.functional.dropouts import *  # noqa: F403
     from rushlight.nn.functional.grids import *  # noqa: F403
+    from rushlight.nn.functional.likelihoods import *  # noqa: F403
+    from rushlight.nn.functional.margins import *  # noqa: F403
     from rushlight.nn.functional.normalising import *  # noqa: F403
     from rushlight.nn.functional.padding import *  # noqa: F403
     from rushlight.nn.functional.pooling import *  # noqa: F403
     from rushlight.nn.functional.resizing import *  # noqa: F403
+    from rushlight.nn.functional.similarities import *  # noqa: F403
 
 export_lazily(
     globals(),
@@ -29,9 +33,20 @@ export_lazily(
             "relu6 relu_ rrelu rrelu_ selu selu_ sigmoid silu softmax softmin softplus softshrink "
             "softsign tanh tanhshrink threshold threshold_"
         ),
-        "classes": "cross_entropy",
+        "bags": "embedding_bag",
+        "classes": "cross_entropy nll_loss",
         "dropouts": "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout",
-        "normalising": "layer_norm",
+        "likelihoods": (
+            "binary_cross_entropy binary_cross_entropy_with_logits gaussian_nll_loss kl_div "
+            "multilabel_soft_margin_loss poisson_nll_loss soft_margin_loss"
+        ),
+        "margins": (
+            "cosine_embedding_loss hinge_embedding_loss margin_ranking_loss multi_margin_loss "
+            "multilabel_margin_loss triplet_margin_loss triplet_margin_with_distance_loss"
+        ),
+        "normalising": (
+            "batch_norm group_norm instance_norm layer_norm local_response_norm normalize rms_norm"
+        ),
         "grids": "affine_grid grid_sample",
         "padding": "pad",
         "pooling": (
@@ -47,5 +62,6 @@ export_lazily(
             "channel_shuffle interpolate native_channel_shuffle pixel_shuffle pixel_unshuffle "
             "upsample upsample_bilinear upsample_nearest"
         ),
+        "similarities": "bilinear cosine_similarity pairwise_distance pdist",
     },
 )

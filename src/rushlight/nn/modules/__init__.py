@@ -6,12 +6,16 @@ from rushlight.exports import export_lazily
 
 if TYPE_CHECKING:
     from rushlight.nn.modules.activation import *  # noqa: F403
+    from rushlight.nn.modules.batchnorm import *  # noqa: F403
     from rushlight.nn.modules.channelshuffle import *  # noqa: F403
     from rushlight.nn.modules.container import *  # noqa: F403
     from rushlight.nn.modules.conv import *  # noqa: F403
+    from rushlight.nn.modules.distance import *  # noqa: F403
     from rushlight.nn.modules.dropout import *  # noqa: F403
     from rushlight.nn.modules.flatten import *  # noqa: F403
     from rushlight.nn.modules.fold import *  # noqa: F403
+    from rushlight.nn.modules.instancenorm import *  # noqa: F403
+    from rushlight.nn.modules.lazy import *  # noqa: F403
     from rushlight.nn.modules.linear import *  # noqa: F403
     from rushlight.nn.modules.loss import *  # noqa: F403
     from rushlight.nn.modules.module import *  # noqa: F403
@@ -30,13 +34,21 @@ export_lazily(
             "LogSoftmax Mish PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmax2d Softmin "
             "Softplus Softshrink Softsign Tanh Tanhshrink Threshold"
         ),
+        "batchnorm": "BatchNorm1d BatchNorm2d BatchNorm3d SyncBatchNorm",
         "container": "ModuleDict ModuleList ParameterDict ParameterList Sequential",
         "conv": "Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d",
+        "distance": "CosineSimilarity PairwiseDistance",
         "dropout": "AlphaDropout Dropout Dropout1d Dropout2d Dropout3d FeatureAlphaDropout",
         "flatten": "Flatten Unflatten",
         "fold": "Fold Unfold",
-        "linear": "Identity Linear",
-        "loss": "HuberLoss L1Loss MSELoss SmoothL1Loss",
+        "instancenorm": "InstanceNorm1d InstanceNorm2d InstanceNorm3d",
+        "linear": "Bilinear Identity Linear",
+        "loss": (
+            "BCELoss BCEWithLogitsLoss CosineEmbeddingLoss CrossEntropyLoss GaussianNLLLoss "
+            "HingeEmbeddingLoss HuberLoss KLDivLoss L1Loss MSELoss MarginRankingLoss "
+            "MultiLabelMarginLoss MultiLabelSoftMarginLoss MultiMarginLoss NLLLoss PoissonNLLLoss "
+            "SmoothL1Loss SoftMarginLoss TripletMarginLoss TripletMarginWithDistanceLoss"
+        ),
         "module": "Module",
         "normalization": "GroupNorm LayerNorm LocalResponseNorm RMSNorm",
         "sparse": "Embedding EmbeddingBag",
@@ -53,5 +65,10 @@ export_lazily(
             "LPPool3d MaxPool1d MaxPool2d MaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d"
         ),
         "upsampling": "Upsample UpsamplingBilinear2d UpsamplingNearest2d",
+        "lazy": (
+            "LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d LazyConv1d LazyConv2d LazyConv3d "
+            "LazyConvTranspose1d LazyConvTranspose2d LazyConvTranspose3d LazyInstanceNorm1d "
+            "LazyInstanceNorm2d LazyInstanceNorm3d LazyLinear"
+        ),
     },
 )

@@ -1,0 +1,135 @@
+"""Plans the normalisation kernels. Operands are dense, and laid out like the first result."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.backends import Call
+from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.map import elementwise, stored_as
+from rushlight.compiler.jit import host
+from rushlight.compiler.types import F64, Type
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.kernels.cpu import normalise as kernels
+
+_SHORT_SUM = 64  # terms, too few to drift in single precision
+_COLUMN_BLOCK = 128  # rows
+
+
+def _lanes(stored: Type, length: int) -> int:
+    """Two vectors a step hide each other's latency, where the run is long enough."""
+    lanes = host().lanes(stored)
+    return 2 * lanes if length >= 8 * lanes else lanes
+
+
+def rows(call: Call, centred: bool) -> Launch:
+    """From input, weight, bias and eps to the result, and each row's mean and variance."""
+    out, means, _ = call.results
+    stored, length = out.dtype.element, out.numel // means.numel
+    held = tuple(map(stored_as, call.operands[1:3]))
+    kernel = kernels.rows, _lanes(stored, length), stored, held, centred
+    nanoseconds = out.numel * 0.12 + means.numel * 12
+    return bind(call, kernel, [length], items=means.numel, nanoseconds=nanoseconds)
+
+
+def rows_backward(call: Call, centred: bool) -> Launch:
+    """From grad, input, weight, means, variances and eps to three gradients.
+
+    The weight's and the bias's come in as many shares as their results have room for.
+    """
+    (out, shares, _), count = call.results, call.operands[3].numel
+    stored, length = out.dtype.element, out.numel // count
+    lanes, blocks = _lanes(stored, length), shares.numel // length
+    summed = stored.widened if length <= _SHORT_SUM * lanes else F64
+    kernel = kernels.rows_backward, lanes, stored, stored_as(call.operands[2]), centred, summed
+    sizes = [length, -(-count // blocks), count]
+    return bind(call, kernel, sizes, items=blocks, nanoseconds=out.numel * 0.2 + count * 12)
+
+
+class _Channels:
+    """How a [N, C, ...] tensor falls into the groups of which there are `means`."""
+
+    def __init__(self, call: Call, means: Spec) -> None:
+        self.call, self.out = call, call.results[0]
+        self.batches, groups = means.shape
+        samples, self.count = self.out.shape[:2]
+        self.area, self.width = math.prod(self.out.shape[2:]), self.count // groups
+        self.planar = self.out.contiguous and self.area > 1
+        self.stored, self.items = self.out.dtype.element, means.numel
+        self.rows = samples // self.batches * self.area
+        self.blocks = -(-self.rows // _COLUMN_BLOCK)
+        self.sizes = [groups, self.width, samples // self.batches, self.area, self.blocks]
+        self.partial = self.out.fresh(dtypes.float64, [self.batches, self.blocks, 2, self.count])
+
+    def whole(self, kernel: Any, cost: float, *options: Any) -> Launch:
+        kernel = kernel, True, _lanes(self.stored, self.area), self.stored, *options
+        nanoseconds = self.out.numel * (cost + 3 / self.area) + self.items * 15
+        return bind(self.call, kernel, self.sizes, items=self.items, nanoseconds=nanoseconds)
+
+    def sums(self, *operands: Spec) -> Launch:
+        lanes = host().lanes(self.stored)
+        lanes *= 2 if self.count > lanes else 1
+        strips = -(-self.count // lanes)
+        return bind(
+            Call(self.call.name, [self.partial], operands),
+            (kernels.column_sums, lanes, self.stored, len(operands) > 1),
+            [self.count, self.rows, _COLUMN_BLOCK, self.blocks, strips, self.width],
+            items=self.batches * self.blocks * strips,
+            nanoseconds=self.batches * self.rows * strips * lanes * 0.08,
+        )
+
+    def stages(
+        self, kernel: Any, formula: Any, sources: int, summed: bool, *options: Any
+    ) -> tuple[Launch, Launch]:
+        """The launch that gives the factors and the other results, and the one that uses them."""
+        name, out, wide = self.call.name, self.out, dtypes.widened(self.out.dtype)
+        factors = [out.fresh(wide, [self.batches, self.count, *[1] * (out.ndim - 2)])] * (
+            2 + sources
+        )
+        operands = [*self.call.operands, *[self.partial] * summed]
+        settle = bind(
+            Call(name, [*factors, *self.call.results[1:]], operands),
+            (kernel, False, 1, self.stored, *options),
+            self.sizes,
+            items=self.items,
+            nanoseconds=self.batches * self.count * (4 + self.blocks * summed),
+        )
+        pointwise = Call(name, [out], [*operands[:sources], *factors])
+        return settle, elementwise(pointwise, formula, [wide] * len(pointwise.operands))
+
+
+def channels(call: Call) -> Launch:
+    """As `rows`, for groups of channels. A mean and a variance may be given before eps."""
+    plan, held = _Channels(call, call.results[1]), tuple(map(stored_as, call.operands[1:-1]))
+    measures = len(held) == 2
+    if plan.planar and measures:
+        return plan.whole(kernels.channels, 0.12, held)
+    settle, apply = plan.stages(kernels.channels, kernels.scaled_and_shifted, 1, measures, held)
+    sums = plan.sums(call.operands[0]) if measures else None
+
+    def launch(x: Any, *others: Any) -> Any:
+        settled = settle(x, *others, sums(x)) if sums else settle(x, *others)
+        centre, scale, shift, means, variances = settled
+        return apply(x, centre, scale, shift), means, variances
+
+    return launch
+
+
+def channels_backward(call: Call, fixed: bool) -> Launch:
+    """As `rows_backward`, with a share for each batch. `fixed` statistics were given."""
+    grad, x, weight, means = call.operands[:4]
+    plan, options = _Channels(call, means), (stored_as(weight), fixed)
+    if plan.planar:
+        return plan.whole(kernels.channels_backward, 0.2, *options)
+    formula = kernels.fixed_gradient if fixed else kernels.input_gradient
+    settle, apply = plan.stages(kernels.channels_backward, formula, 2, True, *options)
+    sums = plan.sums(grad, x, means)
+
+    def launch(grad: Any, x: Any, weight: Any, means: Any, *others: Any) -> Any:
+        *factors, of_weight, of_bias = settle(grad, x, weight, means, *others, sums(grad, x, means))
+        return apply(grad, x, *factors), of_weight, of_bias
+
+    return launch

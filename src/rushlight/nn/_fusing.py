@@ -1,0 +1,52 @@
+"""What the layers that have kernels of their own share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from rushlight import backends
+from rushlight.autograd.nodes import rule
+from rushlight.backends import Call
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias
+
+
+def plan_fused(path: str, call: Call, leading: Sequence[Spec], *options: Any) -> Launch | None:
+    """A routine's launch, or None on a device that lacks it.
+
+    The first operands are laid out as `leading` and the others contiguously, by copying if need be.
+    """
+    backends.device_of(call.name, call.operands)
+    rest = [each.fresh() if isinstance(each, Spec) else each for each in call.operands]
+    wanted = [*leading, *rest[len(leading) :]]
+    copies = [at for at, each in enumerate(call.operands) if not _lies_as(each, wanted[at])]
+    operands = [wanted[at] if at in copies else each for at, each in enumerate(call.operands)]
+    try:
+        launch = backends.plan(path, call._replace(operands=operands), *options)
+    except NotImplementedError:
+        return None
+
+    def after_copying(*given: Any) -> Any:
+        arguments = list(given)
+        for at in copies:
+            arguments[at] = backends.empty(wanted[at]).copy_(alias(given[at]))
+        return launch(*arguments)
+
+    return after_copying if copies else launch
+
+
+def _lies_as(operand: Any, wanted: Any) -> bool:
+    if not isinstance(operand, Spec):
+        return True
+    steps = zip(operand.shape, operand.strides, wanted.strides, strict=True)
+    return operand.dtype is wanted.dtype and all(size < 2 or a == b for size, a, b in steps)
+
+
+def labelled(result: Tensor, label: str) -> Tensor:
+    """A new result of several ops, with `label` as the name that its `grad_fn` shows."""
+    if result.requires_grad:
+        result._node.rule = rule(label)(partial(result._node.rule))
+    return result

@@ -1,0 +1,247 @@
+"""Losses that vanish once the right answer leads by a margin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.core import dtypes
+from rushlight.core.tensor import Tensor
+from rushlight.kernels.maths import where
+from rushlight.nn._fusing import labelled
+from rushlight.nn._losses import Loss, require_tensors
+from rushlight.nn._reduction import chosen, get_enum, reduced
+from rushlight.nn.functional.similarities import pairwise_distance
+
+_COSINE_EPS = 1e-12
+
+
+def _hinge(shortfall: Any) -> Any:
+    return where(shortfall < 0, 0, shortfall)
+
+
+def _same_rank(name: str, *operands: Tensor) -> None:
+    require_tensors(name, *operands)
+    if len({each._spec.ndim for each in operands}) > 1:
+        listed = ", ".join(str(each._spec) for each in operands)
+        raise RuntimeError(f"{name}: expected one number of dimensions, but got {listed}")
+
+
+def _if_short(grad: Any, x: Any, other: Any, target: Any, margin: Any) -> Any:
+    return where(target * (other - x) + margin >= 0, grad, 0)
+
+
+_RANKING = Loss(
+    "margin_ranking_loss",
+    lambda x, other, target, margin: _hinge(target * (other - x) + margin),
+    [
+        lambda grad, x, other, target, margin: _if_short(-grad * target, x, other, target, margin),
+        lambda grad, x, other, target, margin: _if_short(grad * target, x, other, target, margin),
+        lambda grad, x, other, target, margin: _if_short(
+            grad * (other - x), x, other, target, margin
+        ),
+        None,
+    ],
+    "ClampMinBackward0",
+)
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far `input1` is from leading `input2` by `margin`, or the reverse where `target` is -1."""
+    _same_rank("margin_ranking_loss", input1, input2, target)
+    reduction = chosen(size_average, reduce, reduction)
+    return _RANKING.apply(reduction, input1, input2, target, float(margin))
+
+
+_EMBEDDING = Loss(
+    "hinge_embedding_loss",
+    lambda x, target, margin: where(target == 1, 0, _hinge(margin - x)) + where(target == -1, 0, x),
+    [
+        lambda grad, x, target, margin: (
+            where(target == -1, 0, grad) - where((target != 1) & (margin - x >= 0), grad, 0)
+        ),
+        None,
+        None,
+    ],
+    "AddBackward0",
+    weak=["target", "margin"],
+)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Each distance whose target is 1; where that is -1, how far it falls short of `margin`."""
+    require_tensors("hinge_embedding_loss", input, target)
+    labels = target if target._node is None else target.detach()
+    return _EMBEDDING.apply(chosen(size_average, reduce, reduction), input, labels, float(margin))
+
+
+_COSINE = Loss(
+    "cosine_embedding_loss",
+    lambda x, target, margin: where(target == 1, 1 - x, where(target == -1, _hinge(x - margin), 0)),
+    [
+        lambda grad, x, target, margin: where(
+            target == 1, -grad, where((target == -1) & (x >= margin), grad, 0)
+        ),
+        None,
+        None,
+    ],
+    "AddBackward0",
+    weak=["target", "margin"],
+)
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """One less the cosine of each pair whose target is 1; where that is -1, its excess over `margin`."""
+    name = "cosine_embedding_loss"
+    require_tensors(name, input1, input2, target)
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        listed = f"{input1._spec}, {input2._spec} and {target._spec}"
+        raise RuntimeError(
+            f"{name}: expected vectors and one target for each pair, but got {listed}"
+        )
+    first, second = ((each * each).sum(-1) + _COSINE_EPS for each in (input1, input2))
+    cosines = (input1 * input2).sum(-1) / (first * second).sqrt()
+    reduction = chosen(size_average, reduce, reduction)
+    return _COSINE.apply(reduction, cosines, target.detach(), float(margin))
+
+
+def _scores(name: str, input: Tensor, target: Tensor) -> Tensor:
+    """The input as [samples, classes]."""
+    require_tensors(name, input, target)
+    if input.ndim > 2 or 0 in input.shape[-1:]:
+        raise RuntimeError(f"{name}: expected [N, C] or [C] with some classes, not {input._spec}")
+    if not input.is_floating_point() or target.dtype is not dtypes.int64:
+        raise RuntimeError(
+            f"{name}: expected floats and int64, not {input._spec} and {target._spec}"
+        )
+    return input if input.ndim == 2 else input.reshape(1, -1)
+
+
+def _check_classes(name: str, target: Tensor, lowest: int, count: int) -> None:
+    if not target.is_meta and len(strays := target[(target < lowest) | (target >= count)]):
+        raise RuntimeError(f"{name}: target {strays[0]} is out of range for {count} classes")
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far the target's score is from leading each other class by `margin`, to the power `p`."""
+    name = "multi_margin_loss"
+    if p not in (1, 2) or (weight is not None and weight.ndim != 1):
+        raise ValueError(f"{name}: p must be 1 or 2, and the weight a vector")
+    scores = _scores(name, input, target)
+    samples, classes = scores.shape
+    if (
+        target.ndim > 1
+        or target.numel() != samples
+        or (weight is not None and len(weight) != classes)
+    ):
+        raise RuntimeError(f"{name}: {input._spec} takes {samples} targets and {classes} weights")
+    _check_classes(name, target, 0, classes)
+    column = target.reshape(samples, 1)
+    shortfalls = (scores - (scores.gather(1, column) - margin)).scatter_(1, column, 0).relu()
+    losses = (shortfalls if p == 1 else shortfalls * shortfalls).sum(1)
+    losses = (losses if weight is None else losses * weight[column[:, 0]]).reshape(target.shape)
+    result = reduced(losses / classes, chosen(size_average, reduce, reduction))
+    return labelled(result, "MultiMarginLossBackward0")
+
+
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """As `multi_margin_loss`, for a list of right classes that ends at the first -1."""
+    name = "multilabel_margin_loss"
+    scores = _scores(name, input, target)
+    if target.numel() != scores.numel() or (input.ndim == 2 and target.shape != input.shape):
+        raise RuntimeError(f"{name}: the input is {input._spec}, but the target is {target._spec}")
+    classes, target = scores.shape[1], target.reshape(scores.shape)
+    _check_classes(name, target, -1, classes)
+    listed = (target >= 0).cumprod(1)
+    labels = target * listed
+    wrong = labels.new_zeros(labels.shape).scatter_add_(1, labels, listed) == 0
+    shortfalls = (1 - scores.gather(1, labels)[:, :, None] + scores[:, None, :]).relu()
+    losses = shortfalls.where(listed.bool()[:, :, None] & wrong[:, None, :], 0).sum((1, 2))
+    result = reduced(
+        losses.reshape(input.shape[:-1]) / classes, chosen(size_average, reduce, reduction)
+    )
+    return labelled(result, "MultilabelMarginLossBackward0")
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
+    get_enum(reduction)
+    if margin <= 0:
+        raise ValueError(f"triplet_margin_loss: margin must be positive, but is {margin}")
+    _same_rank("triplet_margin_loss", anchor, positive, negative)
+    distance = pairwise_distance if distance_function is None else distance_function
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    return _RANKING.apply(reduction, far, near, 1.0, float(margin))
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_with_distance_loss` by the `p`-norm."""
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=chosen(size_average, reduce, reduction),
+    )
