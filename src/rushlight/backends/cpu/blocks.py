@@ -178,20 +178,24 @@ class Problem(NamedTuple):
         edges = [(axis.result, n, 0, n) for axis, n in zip(self.axes, extents, strict=True)]
         return Box.of(self.result, edges, block[-1] == self.axes[-1].periods, channels, True, lanes)
 
-    def filters(self) -> tuple[FilterSizes, bool]:
-        """How to read the weight, and whether that turns it."""
+    def filters(self, slab: int, width: int, lanes: int) -> tuple[list[int], bool]:
+        """What `Filters` reads for panels of this width, and whether they are turned."""
         weight, taps = self.weight, self.taps
         outer, inner = weight.shape[:2]
         size = inner * taps
-        group = outer // self.groups * size
-        planar = weight.contiguous and taps > 1
-        if self.depthwise or not self.transposed:
-            if weight.contiguous:
-                return FilterSizes(group, size, taps, 0, 1, 0, 0, taps, 0, 1), True
-            return FilterSizes(group, size, 1, inner, taps, 0, 0, 1, 1, taps), True
-        if planar:
-            return FilterSizes(group, taps, size, size, 0, 1, taps, 0, taps, 1), True
-        return FilterSizes(group, 1, size, inner, 0, taps, 1, 0, 1, 1), False
+        group, pitch, turned = outer // self.groups * size, width, True
+        if self.transposed and not self.depthwise:
+            turned = weight.contiguous and taps > 1
+            if turned:
+                sizes = FilterSizes(group, taps, size, size, 0, 1, taps, 0, taps)
+            else:
+                sizes = FilterSizes(group, 1, size, inner, 0, taps, 1, 0, 1)
+        elif weight.contiguous:
+            sizes = FilterSizes(group, size, taps, 0, 1, 0, 0, taps, 0)
+        else:
+            sizes, pitch = FilterSizes(group, size, 1, inner, taps, 0, 0, 1, 1), taps * width
+        longest = rounded(sizes.length + sizes.length_a_channel * slab, lanes)
+        return [*sizes, *table(range(0, longest * pitch, pitch))], turned
 
     def phase_taps(self, pitches: Sequence[int]) -> Iterator[list[tuple[int, int]]]:
         """For each phase, its taps' numbers and their offsets in the source's box."""
@@ -241,7 +245,7 @@ class Box(NamedTuple):
             # The spare lanes of a run go on into the following rows, or past the end.
             places += [places[-1] + pitches[3]] * lanes
             space += (lanes + (rows > 1) * pieces(lanes, width) * (extents[3] - width)) * channels
-        own = BoxSizes(channel_stride, channel_pitch, rows, rounded(space, lanes))
+        own = BoxSizes(channel_stride, channel_pitch, rows > 1, rounded(space, lanes))
         listed = map(Edge, sizes, (batch, *strides), steps, shifts, extents, pitches)
         words = [*own, *(word for edge in listed for word in edge), *table(places)]
         return Box(own, tuple(pitches), words)

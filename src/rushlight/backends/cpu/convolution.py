@@ -29,6 +29,7 @@ from rushlight.kernels.cpu import convolution as kernels
 from rushlight.kernels.cpu import winograd
 from rushlight.kernels.cpu.convolution import Depthwise, Direct, Layout, Phase, Sizes
 from rushlight.kernels.cpu.matmul import Tile
+from rushlight.kernels.cpu.staging import subroutine, turn_in, turn_out
 from rushlight.kernels.cpu.winograd import Prepared, Winograd
 
 TUNE: dict[str, Any] = {}
@@ -248,12 +249,19 @@ def _words(cut: _Cut, of_weight: bool) -> tuple[Layout, list[int], int]:
         sums * kept,
         len(phases),
     )
-    filters, turned = problem.filters()
-    words = [*sizes, *source.words, *result.words, *filters, *problem.walk(block)]
+    filters, turned = problem.filters(slab, lanes if tiled else width, lanes)
+    type = problem.weight.dtype.element
+    shared = [
+        (kernels.indirect_product, tile, method.broadcasts),
+        (turn_in, lanes),
+        (turn_out, lanes),
+    ]
+    words = [jit.address_of(subroutine, body, type, *rest) for body, *rest in shared]
+    words += [*sizes, *source.words, *result.words, *filters, *problem.walk(block)]
     words += [*table(_pairs(*corners, tile.rows)), *table(steps)]
     words += [*table(word for phase in phases for word in phase), *extra]
     planar = problem.source.planar, problem.result.planar
-    return Layout(problem.weight.dtype.element, tile, *planar, turned), words, spaces[1]
+    return Layout(type, tile, *planar, turned), words, spaces[1]
 
 
 def _bind(

@@ -8,14 +8,24 @@ differ only in their tables. The weight's gradient is the same product with the 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from rushlight.compiler.control import cases, loop, vectors, when
-from rushlight.compiler.memory import Pointer, stack
-from rushlight.compiler.types import Type
-from rushlight.compiler.values import Value, constant, index, smaller
+from rushlight.compiler.memory import Pointer
+from rushlight.compiler.types import ADDRESS, I64, Type
+from rushlight.compiler.values import Value, index, smaller
 from rushlight.kernels.cpu.matmul import Matrix, Tile, sum_products
-from rushlight.kernels.cpu.staging import AXES, Box, Filters, Size, read_sizes, read_table
+from rushlight.kernels.cpu.staging import (
+    AXES,
+    Box,
+    Filters,
+    Mover,
+    Size,
+    Subroutine,
+    read_sizes,
+    read_table,
+)
 from rushlight.kernels.cpu.task import Task
 
 
@@ -64,6 +74,54 @@ class Piece(NamedTuple):
     count: Value
 
 
+def _tile_product(
+    tile: Tile,
+    lanes: int,
+    left: Pointer,
+    right: Pointer,
+    rows: Pointer,
+    steps: Pointer,
+    count: Value,
+) -> list[list[Value]]:
+    starts = [left + rows[2 * row] for row in range(tile.rows)]
+    factors = (
+        (((start + steps[at]).load(lanes) for start in starts), right + steps[at + 1])
+        for at in loop(0, 2 * count, 2)
+    )
+    return sum_products(tile, left.type, factors)
+
+
+def indirect_product(
+    tile: Tile,
+    broadcasts: bool,
+    left: Pointer,
+    right: Pointer,
+    sums: Pointer,
+    _: Pointer,
+    *sizes: Value,
+) -> None:
+    """`sums[row] (+)= left[row + step] * right[step]`, given tables of the rows and the steps.
+
+    Half tiles finish the rows, so their table repeats its last entry a few times.
+    """
+    rows, steps = (Pointer(I64, address.to(ADDRESS)) for address in sizes[:2])
+    row_count, step_count, adds = sizes[2:5]
+    half, lanes = tile._replace(rows=tile.rows // 2), 1 if broadcasts else tile.lanes
+    whole = (row_count + (half.rows - 1)) // tile.rows * tile.rows
+    for part, start, stop in ((tile, index(0), whole), (half, whole, row_count)):
+        for row in loop(start, stop, part.rows):
+            own = rows + 2 * row
+            totals = [*chain(*_tile_product(part, lanes, left, right, own, steps, step_count))]
+            lines = [sums + own[2 * at + 1] for at in range(part.rows)]
+            places = [line + at for line in lines for at in range(0, tile.columns, tile.lanes)]
+            for adding in cases(adds != 0):
+                pairs = zip(totals, places, strict=True)
+                # All are loaded before any is stored, since rows may repeat.
+                values = [a + place.load(tile.lanes) for a, place in pairs] if adding else totals
+                for value, place in zip(values, places, strict=True):
+                    place.store(value)
+
+
 class Direct:
     """How the operands reach the tile, and how the sums leave it."""
 
@@ -73,11 +131,13 @@ class Direct:
     def __init__(
         self, task: Task, layout: Layout, source: Pointer, filters: Pointer, result: Pointer
     ) -> None:
-        self.type, self.tile, lanes = layout.type, layout.tile, layout.tile.lanes
+        self.type, self.tile = layout.type, layout.tile
+        self.product = Subroutine(task)
+        self.mover = mover = Mover(task, layout.type, layout.tile)
         self.sizes: Sizes = read_sizes(task, Sizes)
-        self.source = Box(task, source, lanes, layout.planar_source, self.turns_source)
-        self.result = Box(task, result, lanes, layout.planar_result, True)
-        self.filters = Filters(task, filters, lanes, layout.turned_filters)
+        self.source = Box(task, source, mover, layout.planar_source, self.turns_source)
+        self.result = Box(task, result, mover, layout.planar_result, True)
+        self.filters = Filters(task, filters, mover, layout.turned_filters)
         self.totals, self.extents = task.sizes(AXES), task.sizes(AXES)
         self.blocks = task.grid(AXES)
         # Pairs of offsets: in the source and the result, and in the source and the filters.
@@ -147,41 +207,9 @@ class Direct:
         steps: tuple[Pointer, Value],
         adds: Value,
     ) -> None:
-        """`sums[row] (+)= left[row + step] * right[step]`, given two tables and their lengths.
-
-        Half tiles finish the rows, so the table of rows must have some to spare.
-        """
-        table, count = rows
-        half = self.tile._replace(rows=self.tile.rows // 2)
-        whole = (count + (half.rows - 1)) // self.tile.rows * self.tile.rows
-        for tile, start, stop in ((self.tile, index(0), whole), (half, whole, count)):
-            for row in loop(start, stop, tile.rows):
-                self._tile(tile, operands, table + 2 * row, steps, adds)
-
-    def _tile(
-        self,
-        tile: Tile,
-        operands: tuple[Pointer, Pointer, Pointer],
-        rows: Pointer,
-        steps: tuple[Pointer, Value],
-        adds: Value,
-    ) -> None:
-        (left, right, sums), (table, count) = operands, steps
-        starts = [left + rows[2 * row] for row in range(tile.rows)]
-        lanes = 1 if self.broadcasts else tile.lanes
-        factors = (
-            (((start + table[at]).load(lanes) for start in starts), right + table[at + 1])
-            for at in loop(0, 2 * count, 2)
-        )
-        totals = [total for row in sum_products(tile, self.type, factors) for total in row]
-        lines = [sums + rows[2 * row + 1] for row in range(tile.rows)]
-        places = [line + at for line in lines for at in range(0, tile.columns, tile.lanes)]
-        for adding in cases(adds):
-            pairs = zip(totals, places, strict=True)
-            # All are loaded before any is stored, since spare rows repeat the last.
-            values = [a + place.load(tile.lanes) for a, place in pairs] if adding else totals
-            for value, place in zip(values, places, strict=True):
-                place.store(value)
+        """See `indirect_product`. Each table comes with its length."""
+        tables = [each[0].address.to(I64) for each in (rows, steps)]
+        self.product((*operands, operands[2]), (*tables, rows[1], steps[1], adds.to(I64), 0))
 
 
 class Depthwise(Direct):
@@ -208,8 +236,7 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
     result, source, filters, bias = (task.pointer(layout.type) for _ in range(4))
     job = method(task, layout, source, filters, result)
     sizes, tile, items = job.sizes, layout.tile, task.grid(3)
-    own_bias = stack(layout.type, tile.columns)
-    own_bias.store(constant(layout.type, 0, tile.columns))
+    own_bias = job.mover.bias
     for item in task.items():
         number, group, start = items.offsets(item)
         block = job.block(number)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rushlight.compiler.control import loop, vectors, when
-from rushlight.compiler.memory import Pointer
-from rushlight.compiler.values import Value, constant, larger, smaller, transpose
+from rushlight.compiler.control import call, define, finish, loop, vectors, when
+from rushlight.compiler.memory import Pointer, stack
+from rushlight.compiler.types import ADDRESS, I64, Type
+from rushlight.compiler.values import Value, constant, index, larger, select, smaller, transpose
 from rushlight.kernels.cpu.matmul import Matrix, Tile, counts
 from rushlight.kernels.cpu.task import Task
 
 AXES = 4  # batch, depth, height, width
-Place = Callable[[Value], Pointer]
 Size = Any  # an int in the planner, a Value in the kernel
 
 
@@ -25,34 +25,84 @@ def read_table(task: Task) -> Pointer:
     return task.table(task.size())
 
 
+def subroutine(body: Callable[..., None], type: Type, *parameters: Any) -> None:
+    """A function of four pointers and six sizes that kernels share, and call by its address.
+
+    Compiled apart, it is compiled once, and its loops get the registers to themselves.
+    """
+    arguments = define(None, *[ADDRESS] * 4, *[I64] * 6)
+    body(*parameters, *(Pointer(type, each) for each in arguments[:4]), *arguments[4:])
+    finish()
+
+
+class Subroutine:
+    def __init__(self, task: Task) -> None:
+        self.address = task.size().to(ADDRESS)
+
+    def __call__(self, pointers: Sequence[Pointer], sizes: Sequence[Value | int]) -> None:
+        call(self.address, None, *(each.address for each in pointers), *map(index, sizes))
+
+
 def _copy_rows(into: Matrix, source: Matrix, rows: Value, length: Value, lanes: int) -> None:
     for row in loop(rows):
         for at, count in vectors(length, lanes):
             (into.row(row) + at).store((source.row(row) + at).load(lanes, count), count)
 
 
-def _squares(length: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
-    for at in loop(0, length, lanes):
-        for (count,) in counts(length - at, Tile(1, 1, lanes)):
-            yield at, count
+class Runs(NamedTuple):
+    """Equally spaced runs of adjacent elements, in each of up to a vector of a tensor's channels."""
+
+    channels: Value
+    channel_stride: Value
+    length: Value
+    runs: Value
+    stride: Value  # between runs, in the tensor
+    pitch: Value  # and in the scratch space
 
 
-def _turn_in(place: Place, source: Matrix, rows: Value, length: Value, lanes: int) -> None:
-    """Each column of the first rows becomes a vector. Up to `lanes` spare ones become zeros."""
-    lines = [source.row(smaller(rows - 1, lane)) for lane in range(lanes)]
-    for at, count in _squares(length, lanes):
-        for lane, column in enumerate(transpose([(s + at).load(lanes, count) for s in lines])):
-            place(at + lane).store(column)
+def _squares(
+    lanes: int, own: Pointer, staged: Pointer, places: Pointer, sizes: Runs
+) -> Iterator[tuple[list[Pointer], Iterator[Pointer], Value | None]]:
+    """The rows of each square in the tensor, its columns in the scratch space, and their number."""
+    rows = [own + smaller(sizes.channels - 1, lane) * sizes.channel_stride for lane in range(lanes)]
+    for run in loop(sizes.runs):
+        start = staged + run * sizes.pitch
+        for at in loop(0, sizes.length, lanes):
+            for (count,) in counts(sizes.length - at, Tile(1, 1, lanes)):
+                offset, table = run * sizes.stride + at, places.cast(I64) + at
+                columns = (start + table[lane] for lane in range(lanes))
+                yield [row + offset for row in rows], columns, count
 
 
-def _turn_out(
-    into: Matrix, column: Callable[[Value], Value], rows: Value, length: Value, lanes: int
+def turn_in(
+    lanes: int, own: Pointer, staged: Pointer, places: Pointer, _: Pointer, *sizes: Value
 ) -> None:
-    lines = [into.row(smaller(rows - 1, lane)) for lane in range(lanes)]
-    for at, count in _squares(length, lanes):
-        turned = transpose([column(at + lane) for lane in range(lanes)])
-        for line, values in reversed([*zip(lines, turned, strict=True)]):  # spare lanes go first
-            (line + at).store(values, count)
+    """Gather each position's channels into a vector. Up to `lanes` spare places get zeros."""
+    for rows, columns, count in _squares(lanes, own, staged, places, Runs(*sizes)):
+        turned = transpose([row.load(lanes, count) for row in rows])
+        for column, values in zip(columns, turned, strict=True):
+            column.store(values)
+
+
+def turn_out(
+    lanes: int, own: Pointer, staged: Pointer, places: Pointer, bias: Pointer, *sizes: Value
+) -> None:
+    """The reverse of `turn_in`, adding a vector."""
+    added = bias.load(lanes)
+    for rows, columns, count in _squares(lanes, own, staged, places, Runs(*sizes)):
+        turned = transpose([column.load(lanes) + added for column in columns])
+        for row, values in reversed([*zip(rows, turned, strict=True)]):  # spare lanes go first
+            row.store(values, count)
+
+
+class Mover:
+    """What boxes and filters share. `bias` holds a tile's width of zeros until it is filled."""
+
+    def __init__(self, task: Task, type: Type, tile: Tile) -> None:
+        self.lanes = tile.lanes
+        self.turn_in, self.turn_out = Subroutine(task), Subroutine(task)
+        self.bias = stack(type, tile.columns)
+        self.bias.store(constant(type, 0, tile.columns))
 
 
 class Edge(NamedTuple):
@@ -69,7 +119,7 @@ class Edge(NamedTuple):
 class BoxSizes(NamedTuple):
     channel_stride: Size
     channel_pitch: Size
-    rows_in_run: Size  # rows that follow each other in the tensor are moved as one run
+    joins_rows: Size  # whether the rows follow each other in the tensor, and make one run
     space: Size  # the elements of scratch space
 
 
@@ -80,8 +130,11 @@ class Box:
     channels are adjacent if they are in the tensor, or if the box is `turned`.
     """
 
-    def __init__(self, task: Task, start: Pointer, lanes: int, planar: bool, turned: bool) -> None:
-        self.start, self.lanes, self.planar, self.turned = start, lanes, planar, turned
+    def __init__(
+        self, task: Task, start: Pointer, mover: Mover, planar: bool, turned: bool
+    ) -> None:
+        self.start, self.mover, self.lanes = start, mover, mover.lanes
+        self.planar, self.turned = planar, turned
         self.sizes: BoxSizes = read_sizes(task, BoxSizes)
         self.edges: list[Edge] = [read_sizes(task, Edge) for _ in range(AXES)]
         self.places = read_table(task)  # in the scratch space, of each pixel of a run
@@ -113,43 +166,44 @@ class Box:
                     own += first * self.sizes.channel_stride
                     yield corner + own, scratch + (staged + first * self.sizes.channel_pitch), first
 
-    def _runs(
-        self, own: Pointer, staged: Pointer, sizes: list[Value]
-    ) -> Iterator[tuple[Matrix, Pointer, Value]]:
-        """Each run as a matrix, its start in the scratch space, and its number of pixels."""
+    def _runs(self, channels: Value, sizes: list[Value]) -> Runs:
+        height, joins = self.edges[2], self.sizes.joins_rows != 0
+        length, runs = select(joins, sizes[2], 1) * sizes[3], select(joins, 1, sizes[2])
+        return Runs(channels, self.sizes.channel_stride, length, runs, height.stride, height.pitch)
+
+    def _rows(self, own: Pointer, staged: Pointer, rows: Value) -> Iterator[tuple[Matrix, Matrix]]:
+        """Each row as a matrix of pixels and channels, in the tensor and in the scratch space."""
         height, width = self.edges[2:]
-        down = self.sizes.channel_stride if self.planar else width.stride
-        for row in loop(0, sizes[2], self.sizes.rows_in_run):
-            length = smaller(sizes[2] - row, self.sizes.rows_in_run) * sizes[3]
-            yield Matrix(own + row * height.stride, down, down), staged + row * height.pitch, length
+        for row in loop(rows):
+            yield (
+                Matrix(own + row * height.stride, width.stride, index(1)),
+                Matrix(staged + row * height.pitch, width.pitch, index(1)),
+            )
 
     def read(
         self, scratch: Pointer, block: Sequence[Value], channel: Value, channels: Value, new: Value
     ) -> None:
         """`new`: whether the scratch space last held another block, so that the zeros are gone."""
         corner, inside, sizes = self._clip(scratch, block, channel)
-        lanes, (height, width) = self.lanes, self.edges[2:]
+        lanes, height = self.lanes, self.edges[2]
         sticks_out = constant(new.type, False)
         for edge, size in zip(self.edges, sizes, strict=True):
             sticks_out |= size < edge.extent
         with when(new & sticks_out):
             for at in loop(0, self.sizes.space, lanes):
                 (scratch + at).store(constant(scratch.type, 0, lanes))
-        with when(sizes[3] > 0):
+        with when((sizes[2] > 0) & (sizes[3] > 0)):
             for own, staged, first in self._sheets(corner, inside, sizes, channels):
-                if self.planar and not self.turned:
-                    into = Matrix(staged, height.pitch, height.pitch)
-                    _copy_rows(into, Matrix(own, height.stride, height.stride), *sizes[2:], lanes)
-                    continue
-                for run, start, length in self._runs(own, staged, sizes):
-                    if self.planar:
-                        _turn_in(self._placer(start), run, channels - first, length, lanes)
-                    else:
-                        into = Matrix(start, width.pitch, width.pitch)
-                        _copy_rows(into, run, length, channels, lanes)
-
-    def _placer(self, start: Pointer) -> Place:
-        return lambda at: start + self.places[at]
+                if not self.planar:
+                    for source, into in self._rows(own, staged, sizes[2]):
+                        _copy_rows(into, source, sizes[3], channels, lanes)
+                elif self.turned:
+                    runs = self._runs(channels - first, sizes)
+                    self.mover.turn_in((own, staged, self.places, own), runs)
+                else:
+                    source = Matrix(own, height.stride, index(1))
+                    into = Matrix(staged, height.pitch, index(1))
+                    _copy_rows(into, source, sizes[2], sizes[3], lanes)
 
     def write(
         self,
@@ -163,20 +217,15 @@ class Box:
         corner, inside, sizes = self._clip(scratch, block, channel)
         lanes = self.lanes
         for own, staged, first in self._sheets(corner, inside, sizes, channels):
-            for run, start, length in self._runs(own, staged, sizes):
-                if self.planar:
-                    column = _biased(self._placer(start), (bias + first).load(lanes))
-                    _turn_out(run, column, channels - first, length, lanes)
-                    continue
-                for pixel in loop(length):
-                    line = start + pixel * self.edges[3].pitch
+            if self.planar:
+                runs = self._runs(channels - first, sizes)
+                self.mover.turn_out((own, staged, self.places, bias + first), runs)
+                continue
+            for into, source in self._rows(own, staged, sizes[2]):
+                for pixel in loop(sizes[3]):
                     for at, count in vectors(channels, lanes):
-                        biased = (line + at).load(lanes) + (bias + at).load(lanes)
-                        (run.row(pixel) + at).store(biased, count)
-
-
-def _biased(place: Place, bias: Value) -> Callable[[Value], Value]:
-    return lambda at: place(at).load(bias.lanes) + bias
+                        biased = (source.row(pixel) + at).load(lanes) + (bias + at).load(lanes)
+                        (into.row(pixel) + at).store(biased, count)
 
 
 class FilterSizes(NamedTuple):
@@ -194,7 +243,6 @@ class FilterSizes(NamedTuple):
     length: Size
     length_a_channel: Size
     line_pitch: Size  # in rows of the panel
-    pitch: Size
 
 
 class Filters:
@@ -203,41 +251,34 @@ class Filters:
     Unless they are `turned`, the columns are adjacent in the weight, and a run is one element.
     """
 
-    def __init__(self, task: Task, start: Pointer, lanes: int, turned: bool) -> None:
-        self.start, self.lanes, self.turned = start, lanes, turned
+    def __init__(self, task: Task, start: Pointer, mover: Mover, turned: bool) -> None:
+        self.start, self.mover, self.turned = start, mover, turned
         self.sizes: FilterSizes = read_sizes(task, FilterSizes)
+        self.places = read_table(task)  # in the panel, of each element of a run
 
     def corner(self, group: Value, column: Value, channel: Value) -> Pointer:
         sizes = self.sizes
         within = column * sizes.column_stride + channel * sizes.channel_stride
         return self.start + (group * sizes.group_stride + within)
 
-    def _runs(
-        self, panel: Matrix, corner: Pointer, width: Value, depth: Value
-    ) -> Iterator[tuple[Place, Matrix, Value, Value]]:
+    def _turn(
+        self, how: Subroutine, panel: Matrix, corner: Pointer, width: Value, depth: Value
+    ) -> None:
         sizes = self.sizes
         length = sizes.length + sizes.length_a_channel * depth
-        for first in loop(0, width, self.lanes):
-            for line in loop(sizes.lines + sizes.lines_a_channel * depth):
-                start = corner + (first * sizes.column_stride + line * sizes.line_stride)
-                rows = panel.at(line * sizes.line_pitch, first)._replace(
-                    down=panel.down * sizes.pitch
-                )
-                yield rows.row, Matrix(start, sizes.column_stride, length), width - first, length
+        lines = sizes.lines + sizes.lines_a_channel * depth
+        spacing = sizes.line_stride, sizes.line_pitch * panel.down
+        for first in loop(0, width, self.mover.lanes):
+            own, staged = corner + first * sizes.column_stride, panel.start + first
+            runs = Runs(width - first, sizes.column_stride, length, lines, *spacing)
+            how((own, staged, self.places, self.mover.bias), runs)
 
     def read(self, panel: Matrix, corner: Pointer, width: Value, depth: Value) -> None:
-        sizes = self.sizes
         if self.turned:
-            for place, run, columns, length in self._runs(panel, corner, width, depth):
-                _turn_in(place, run, columns, length, self.lanes)
+            self._turn(self.mover.turn_in, panel, corner, width, depth)
         else:
-            source = Matrix(corner, sizes.line_stride, width)
-            _copy_rows(panel, source, sizes.lines_a_channel * depth, width, self.lanes)
+            source = Matrix(corner, self.sizes.line_stride, index(1))
+            _copy_rows(panel, source, self.sizes.lines_a_channel * depth, width, self.mover.lanes)
 
     def write(self, panel: Matrix, corner: Pointer, width: Value, depth: Value) -> None:
-        for place, run, columns, length in self._runs(panel, corner, width, depth):
-            _turn_out(run, _loader(place, self.lanes), columns, length, self.lanes)
-
-
-def _loader(place: Place, lanes: int) -> Callable[[Value], Value]:
-    return lambda at: place(at).load(lanes)
+        self._turn(self.mover.turn_out, panel, corner, width, depth)
