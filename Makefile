@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-clients bench
 
 # The demo has an environment of its own, without PyTorch.
 demo: .venv-demo/installed
@@ -14,6 +14,10 @@ test: .venv/installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto
 
+# Other libraries, in an environment without PyTorch. This downloads two models (450 MB).
+test-clients: .venv-clients/installed .venv/installed
+	.venv-clients/bin/pytest tests_clients
+
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
@@ -23,4 +27,13 @@ bench: .venv/installed
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRA)]'
 	$(@D)/bin/python -m compileall -q src  # as pip does for packages that are not editable
+	touch $@
+
+# An empty package named torch comes first, so that pip does not fetch the real one.
+.venv-clients/installed: pyproject.toml tests_clients/requirements.txt
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	mkdir -p $(@D)/no-torch
+	printf '[project]\nname = "torch"\nversion = "2.13.0"\n' > $(@D)/no-torch/pyproject.toml
+	$(@D)/bin/pip install --quiet --disable-pip-version-check $(@D)/no-torch \
+		--editable '.[tensorboard]' --requirement tests_clients/requirements.txt
 	touch $@

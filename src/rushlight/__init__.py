@@ -1,11 +1,11 @@
 """PyTorch's tensor system in Python: `import rushlight as torch`."""
 
 from importlib import import_module as _import_module
-from importlib.util import find_spec as _find_spec
 from math import e, inf, nan, pi
 from typing import Any as _Any
 
-from rushlight import autograd, ops
+from rushlight import autograd, backends, compiler, ops
+from rushlight import exports as _exports
 from rushlight.autograd.grad_mode import (
     enable_grad,
     inference_mode,
@@ -77,20 +77,39 @@ from rushlight.tensor_types import (
 from rushlight.torch_version import __version__
 
 newaxis = None
-_FROM_SERIALIZATION = ("describe", "load", "save")
+_LOADED_LATER = {
+    name: home
+    for home, names in {
+        "amp": "GradScaler autocast",
+        "amp.autocast_mode": (
+            "clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype "
+            "is_autocast_cache_enabled is_autocast_cpu_enabled is_autocast_enabled "
+            "set_autocast_dtype set_autocast_enabled"
+        ),
+        "autograd.anomaly_mode": (
+            "is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled"
+        ),
+        "cuda": "OutOfMemoryError",
+        "preferences": (
+            "_assert _check _check_tensor_all _check_tensor_all_with _check_with "
+            "are_deterministic_algorithms_enabled get_device_module get_float32_matmul_precision "
+            "get_num_interop_threads is_deterministic_algorithms_warn_only_enabled "
+            "set_float32_matmul_precision set_flush_denormal set_num_interop_threads "
+            "use_deterministic_algorithms"
+        ),
+        "serialization": "describe load save",
+    }.items()
+    for name in names.split()
+}
+_exports.serve_probed_names(backends, compiler)
 
 
 def __getattr__(name: str) -> _Any:
     """Subpackages such as `nn` load when they are first named."""
-    if name in _FROM_SERIALIZATION:
-        return globals().setdefault(
-            name, getattr(_import_module(f"{__name__}.serialization"), name)
-        )
-    if name in ("is_anomaly_enabled", "is_anomaly_check_nan_enabled", "set_anomaly_enabled"):
-        return getattr(autograd.anomaly_mode, name)
-    if name.isidentifier() and not name.startswith("__") and _find_spec(f"{__name__}.{name}"):
-        return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _LOADED_LATER:
+        home = _import_module(f"{__name__}.{_LOADED_LATER[name]}")
+        return globals().setdefault(name, getattr(home, name))
+    return _exports.look_up(__name__, name)
 
 
 # Last, because some of these names hide builtins. `__init__.pyi` lists them for type checkers.

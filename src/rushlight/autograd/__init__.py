@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rushlight.autograd.function import Function as Function
 
 # These load when they are first named, which keeps `import rushlight` short.
-_MODULES = ("anomaly_mode", "function", "functional", "gradcheck", "graph", "variable")
+_MODULES = ("anomaly_mode", "function", "functional", "gradcheck", "graph", "profiler", "variable")
 _HOMES = {
     "Function": "function",
     "Variable": "variable",

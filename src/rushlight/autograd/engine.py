@@ -309,9 +309,10 @@ def _run(
         raise RuntimeError("`inputs` can't be empty")
     wanted = None if inputs is None else _nodes("inputs", inputs)
     pending: dict[Node, Any] = {}
-    before = mode.enabled
+    own = mode.__dict__
+    before = own["enabled"], own["selective"]
     try:
-        mode.enabled = create_graph
+        own["enabled"], own["selective"] = create_graph, inputs is not None
         for at, node in enumerate(_nodes("tensors", outputs)):
             seed = _arriving(_seed(at, outputs[at]._spec, grads[at]), node)
             pending[node] = pending[node] + seed if node in pending else seed
@@ -326,7 +327,7 @@ def _run(
                     pending[node] = _hooked_gradient(node, pending[node])
                 _finish_leaf(node, [pending.pop(node)])
     finally:
-        mode.enabled = before
+        own["enabled"], own["selective"] = before
     return [pending.get(node) for node in wanted or ()]
 
 

@@ -16,6 +16,7 @@ class _Mode(threading.local):
     def __init__(self) -> None:
         self.enabled = True
         self.inference = False
+        self.selective = False  # whether a backward pass for chosen inputs is running
         self.outer: Any = None  # the settings to return to, as a linked list
 
 

@@ -13,6 +13,14 @@ _FORMATS = {
     "float32": (23, 127, 1e-6),
     "float64": (52, 1023, 1e-15),
 }
+# No tensor has these dtypes, but libraries ask for their min, max, eps and tiny on import.
+_BYTE_FORMATS = {
+    "float8_e4m3fn": (-448.0, 448.0, 2.0**-3, 2.0**-6),
+    "float8_e4m3fnuz": (-240.0, 240.0, 2.0**-3, 2.0**-7),
+    "float8_e5m2": (-57344.0, 57344.0, 2.0**-2, 2.0**-14),
+    "float8_e5m2fnuz": (-57344.0, 57344.0, 2.0**-3, 2.0**-15),
+    "float8_e8m0fnu": (2.0**-127, 2.0**127, 1.0, 2.0**-127),
+}
 
 
 class _Limits:
@@ -36,6 +44,11 @@ class finfo(_Limits):
     _shown = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")
 
     def __init__(self, type: Any = None) -> None:
+        if (name := as_dtype(type).name) in _BYTE_FORMATS:
+            self.dtype, self.bits, self.resolution = name, 8, 1.0
+            self.min, self.max, self.eps, self.tiny = _BYTE_FORMATS[name]
+            self.smallest_normal = self.tiny
+            return
         real = as_dtype(type).to_real()
         if not real.is_floating_point:
             raise TypeError(f"finfo: {real} is not a floating-point dtype; use iinfo")

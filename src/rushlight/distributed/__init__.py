@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from rushlight.exports import extend
+
+extend(__name__)
+
 
 def is_available() -> bool:
     """Whether process groups can be made."""

@@ -1,0 +1,130 @@
+"""Each thread's autocast state, and the casts that it causes."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from functools import cache, partial
+from types import FunctionType
+from typing import Any
+
+import rushlight
+from rushlight.amp.diverting import Diversion
+from rushlight.amp.policies import CONDITIONS, FLOAT32, LOWER, POLICIES
+from rushlight.autograd.grad_mode import mode
+from rushlight.core import dtypes
+from rushlight.core.tensor import Tensor
+
+# An op that is built from other ops keeps its precision, as one with a kernel of its own does.
+_INTERNAL = ("rushlight.ops.", "rushlight.linalg", "rushlight.sparse", "rushlight.autograd.")
+_CASTABLE = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.enabled: frozenset[str] = frozenset()  # device types
+        self.dtypes = {"cpu": dtypes.bfloat16}  # float16 for the others
+        self.caches = True
+        self.depth = 0
+        self.weights: dict[tuple[Any, ...], tuple[Tensor, int, Tensor]] = {}
+
+
+state = _State()
+_lock = threading.Lock()
+_threads_casting: set[int] = set()
+
+
+def lower_dtype(kind: str) -> dtypes.dtype:
+    return state.dtypes.get(kind, dtypes.float16)
+
+
+def set_enabled(kind: str, enabled: bool) -> None:
+    """Ops are diverted only while some thread has autocast on."""
+    state.enabled = state.enabled | {kind} if enabled else state.enabled - {kind}
+    wanted = not state.enabled.isdisjoint(POLICIES)
+    with _lock:
+        before = bool(_threads_casting)
+        (_threads_casting.add if wanted else _threads_casting.discard)(threading.get_ident())
+        if before != bool(_threads_casting):
+            for diversion in _diversions():
+                diversion.turn(not before)
+
+
+def _functions(name: str) -> Iterator[FunctionType]:
+    package, _, name = name.rpartition(".")
+    homes = (
+        [getattr(rushlight, package)] if package else [rushlight, rushlight.nn.functional, Tensor]
+    )
+    for home in homes:
+        if isinstance(found := getattr(home, name, None), FunctionType):
+            yield found
+
+
+@cache
+def _diversions() -> list[Diversion]:
+    found: dict[FunctionType, dict[str, str]] = {}
+    for kind, table in POLICIES.items():
+        for policy, names in table.items():
+            for name in names.split():
+                for function in _functions(name):
+                    found.setdefault(function, {})[kind] = policy
+    return [Diversion(function, partial(_call, each)) for function, each in found.items()]
+
+
+def _cast_weight(weight: Tensor, dtype: dtypes.dtype) -> Tensor:
+    """A parameter is cast once in a block, unless it is written to meanwhile."""
+    key = id(weight), weight._storage, dtype, mode.enabled
+    known = state.weights.get(key)
+    if known is None or known[1] != weight._storage.version:
+        known = state.weights[key] = weight, weight._storage.version, weight.to(dtype)
+    return known[2]
+
+
+def _is_eligible(value: Any, kind: str) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and value._spec.dtype in _CASTABLE
+        and value._spec.device.type == kind
+    )
+
+
+def cast(value: Any, kind: str, dtype: dtypes.dtype) -> Any:
+    """Convert the floating tensors on one kind of device, also inside containers; never float64."""
+    if type(value) in (tuple, list):
+        return type(value)([cast(each, kind, dtype) for each in value])
+    if type(value) is dict:
+        return {key: cast(each, kind, dtype) for key, each in value.items()}
+    if not _is_eligible(value, kind) or value._spec.dtype is dtype:
+        return value
+    is_weight = value.requires_grad and value.is_leaf and not value.is_sparse
+    if is_weight and state.caches and state.depth and value._base is None:
+        return _cast_weight(value, dtype)
+    return value.to(dtype)
+
+
+def _target(policy: str, kind: str, operands: tuple[Any, ...]) -> dtypes.dtype:
+    if policy == LOWER:
+        return lower_dtype(kind)
+    present = {each.dtype for each in operands if _is_eligible(each, kind)}
+    return dtypes.float32 if policy == FLOAT32 or len(present) != 1 else present.pop()
+
+
+def _call(
+    policies: dict[str, str], function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    enabled = state.enabled
+    if not enabled or kwargs.get("out") is not None:
+        return function(*args, **kwargs)
+    caller = sys._getframe(3).f_globals.get("__name__", "")  # past the diversion's two frames
+    condition = CONDITIONS.get(function.__name__)
+    if caller.startswith(_INTERNAL) or (condition and not condition(*args, **kwargs)):
+        return function(*args, **kwargs)
+    for kind in enabled & policies.keys():
+        dtype = _target(policies[kind], kind, (*args, *kwargs.values()))
+        args, kwargs = cast((args, kwargs), kind, dtype)
+    state.enabled = frozenset()
+    try:
+        return function(*args, **kwargs)
+    finally:
+        state.enabled = enabled

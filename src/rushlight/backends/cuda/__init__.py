@@ -1,0 +1,46 @@
+"""Settings of the CUDA backend, which programs make whether or not there is one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rushlight.backends.cuda import matmul
+
+_attention = dict.fromkeys(("flash", "math", "mem_efficient", "cudnn"), True)
+
+
+def _switch(kind: str) -> tuple[Callable[[bool], None], Callable[[], bool]]:
+    return lambda enabled: _attention.update({kind: enabled}), lambda: _attention[kind]
+
+
+# rushlight has one attention algorithm, so these choices are only remembered.
+enable_flash_sdp, flash_sdp_enabled = _switch("flash")
+enable_math_sdp, math_sdp_enabled = _switch("math")
+enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _switch("mem_efficient")
+enable_cudnn_sdp, cudnn_sdp_enabled = _switch("cudnn")
+
+
+@contextmanager
+def sdp_kernel(
+    enable_flash: bool = True,
+    enable_math: bool = True,
+    enable_mem_efficient: bool = True,
+    enable_cudnn: bool = True,
+) -> Iterator[None]:
+    """Make the four choices of attention algorithm for the length of a block."""
+    before = _attention.copy()
+    chosen = enable_flash, enable_math, enable_mem_efficient, enable_cudnn
+    _attention.update(zip(before, chosen, strict=True))
+    try:
+        yield
+    finally:
+        _attention.update(before)
+
+
+def is_built() -> bool:
+    """Whether this rushlight has a CUDA backend."""
+    return False
+
+
+def is_flash_attention_available() -> bool:
+    """Whether the FlashAttention library is in use."""
+    return False

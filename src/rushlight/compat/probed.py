@@ -1,0 +1,159 @@
+"""Names that programs import, probe or tune, for features that rushlight does not have.
+
+A query answers truthfully, a hint to a compiler is accepted, and real use raises an error that
+names the feature. Each row is a module, and maps names to the kind of stand-in they are.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, Final
+
+from rushlight.compat.stand_ins import (
+    Block,
+    Maker,
+    MissingDtype,
+    answering,
+    constant,
+    flags,
+    missing,
+    settings,
+    unchanged,
+)
+
+no, zero, nothing = answering(False), answering(0), answering(None)
+block, on, off = constant(Block), constant(True), constant(False)
+
+_HINTS = "allow_in_graph assume_constant_result disable"
+_SEEDS = "empty_cache manual_seed manual_seed_all seed seed_all"
+_PLACEMENTS = "Partial Placement Replicate Shard"
+_SHARDING = "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard"
+_ABSENT_DEVICE: dict[str, Maker] = {
+    "is_available is_initialized is_bf16_supported is_current_stream_capturing": no,
+    "device_count": zero,
+    _SEEDS: nothing,
+    "Event Stream current_device get_rng_state set_device set_rng_state synchronize": missing,
+}
+_LIBRARY: dict[str, Maker] = {"is_available": no, "version": nothing}
+
+TABLE: dict[str, dict[str, Maker]] = {
+    "": {
+        "compile": unchanged,
+        "Event ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
+        "sym_float": constant(float),
+        "sym_int": constant(int),
+        "sym_max": constant(max),
+        "sym_min": constant(min),
+        "complex32 float4_e2m1fn_x2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
+        "float8_e8m0fnu qint8 qint32 quint8": MissingDtype,
+    },
+    # Compilers and tracers
+    "compiler": {
+        f"{_HINTS} compile nested_compile_region": unchanged,
+        "is_compiling is_dynamo_compiling is_exporting": no,
+        "cudagraph_mark_step_begin reset": nothing,
+        "set_stance": block,
+        "config": settings,
+    },
+    "_dynamo": {
+        f"{_HINTS} optimize": unchanged,
+        "is_compiling": no,
+        "graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic reset": nothing,
+        "OptimizedModule": missing,
+    },
+    "_dynamo.config": {},
+    "_dynamo.eval_frame": {"OptimizedModule": missing},
+    "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": block},
+    "_higher_order_ops": {},
+    "_higher_order_ops.associative_scan": {"associative_scan": missing},
+    "_inductor": {},
+    "_inductor.config": {},
+    "_subclasses": {"FakeTensor FakeTensorMode": missing},
+    "_subclasses.fake_tensor": {"FakeTensor FakeTensorMode": missing, "is_fake": no},
+    "jit": {
+        "export ignore script script_if_tracing unused _overload _overload_method": unchanged,
+        "is_scripting is_tracing": no,
+        "annotate": constant(lambda the_type, the_value: the_value),
+        "Final": constant(Final),
+        "RecursiveScriptModule ScriptFunction ScriptModule TracerWarning freeze load save trace "
+        "trace_module": missing,
+    },
+    "fx": {"Graph GraphModule Node Proxy Tracer symbolic_trace": missing, "wrap": unchanged},
+    "fx.experimental": {},
+    "fx.experimental.symbolic_shapes": {"guard_or_false guard_or_true": constant(bool)},
+    "export": {"Dim ExportedProgram export load save": missing},
+    "onnx": {"export": missing, "is_in_onnx_export": no},
+    "library": {
+        "Library define impl": missing,
+        "custom_op": constant(lambda name, fn=None, **options: _custom_op(name, fn)),
+        "register_autograd register_fake": answering(lambda function: function),
+    },
+    "overrides": {
+        "has_torch_function has_torch_function_unary has_torch_function_variadic": no,
+        "TorchFunctionMode handle_torch_function": missing,
+    },
+    "profiler": {"record_function": block, "ProfilerActivity profile schedule": missing},
+    "autograd.profiler": {"record_function": block, "emit_nvtx profile": missing},
+    "nn.attention": {},
+    "nn.attention.flex_attention": {
+        "AuxRequest BlockMask and_masks create_block_mask flex_attention or_masks": missing,
+        "_DEFAULT_SPARSE_BLOCK_SIZE": constant(128),
+    },
+    # Other devices, and the libraries behind PyTorch's kernels
+    "mps": _ABSENT_DEVICE,
+    "mtia": _ABSENT_DEVICE,
+    "xpu": _ABSENT_DEVICE,
+    "cuda.nvtx": {"mark range_pop range_push": nothing, "range": block},
+    "backends": {"fp32_precision": constant("none")},
+    "backends.cudnn": {
+        **_LIBRARY,
+        "allow_tf32 enabled": on,
+        "benchmark deterministic": off,
+        "benchmark_limit": constant(None),
+        "fp32_precision": constant("none"),
+        "conv rnn": settings,
+        "is_acceptable": no,
+        "flags": flags,
+    },
+    "backends.mha": {"get_fastpath_enabled": no, "set_fastpath_enabled": nothing},
+    "backends.mkl": _LIBRARY,
+    "backends.mkldnn": {**_LIBRARY, "enabled": on, "allow_tf32 deterministic": off, "flags": flags},
+    "backends.mps": {"is_available is_built is_macos13_or_newer is_macos_or_newer": no},
+    "backends.openmp": _LIBRARY,
+    # Sharded tensors and models
+    "distributed": {
+        "is_gloo_available is_mpi_available is_nccl_available is_torchelastic_launched": no,
+        "ProcessGroup ReduceOp all_gather all_gather_into_tensor all_reduce all_to_all_single "
+        "barrier broadcast destroy_process_group get_process_group_ranks "
+        "init_process_group": missing,
+    },
+    "nn.parallel": {"DistributedDataParallel": missing},
+    "distributed._composable": {},
+    "distributed._composable.fsdp": {_SHARDING: missing},
+    "distributed._functional_collectives": {"all_to_all_single_autograd wait_tensor": missing},
+    "distributed.checkpoint": {"load save": missing},
+    "distributed.device_mesh": {"DeviceMesh init_device_mesh": missing},
+    "distributed.fsdp": {f"{_SHARDING} FullyShardedDataParallel": missing},
+    "distributed.tensor": {f"{_PLACEMENTS} DTensor DeviceMesh distribute_tensor": missing},
+    "distributed.tensor._utils": {"compute_local_shape_and_global_offset": missing},
+    "distributed.tensor.placement_types": {f"{_PLACEMENTS} _StridedShard": missing},
+}
+
+
+def _custom_op(name: str, function: Any) -> Any:
+    """Libraries declare operators as they are imported, so only calling one raises."""
+    operator = missing(f"torch.library.custom_op, which {name} needs")
+    operator.register_fake = operator.register_autograd = lambda given, **options: given
+    return operator if function else lambda function: operator
+
+
+@cache
+def entry(module: str) -> dict[str, Any] | None:
+    """The stand-ins of one of rushlight's modules, if the table has a row for it."""
+    path = module.removeprefix("rushlight")
+    row = TABLE.get(path.removeprefix("."))
+    if row is None:
+        return None
+    return {
+        name: make(f"torch{path}.{name}") for names, make in row.items() for name in names.split()
+    }

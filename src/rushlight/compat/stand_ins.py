@@ -1,0 +1,96 @@
+"""The kinds of object that stand for features of PyTorch which rushlight does not have."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ContextDecorator, contextmanager
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from rushlight.core import dtypes
+
+Maker = Callable[[str], Any]  # from an object's full name, such as "torch.fx.Proxy"
+
+
+def missing(path: str) -> Any:
+    """Raises when called. A capitalised name is a class, for `isinstance` and annotations."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"rushlight does not have {path}")
+
+    name = path.rpartition(".")[2]
+    if not name.lstrip("_")[0].isupper():
+        return refuse
+    return type(name, (), {"__new__": refuse, "__class_getitem__": classmethod(lambda cls, _: cls)})
+
+
+def answering(answer: Any) -> Maker:
+    """A function that gives one answer, whatever it is asked."""
+    return lambda path: lambda *args, **kwargs: answer
+
+
+def unchanged(path: str) -> Any:
+    """A decorator for a compiler's benefit, with or without options. It returns what it is given."""
+
+    def decorate(target: Any = None, *args: Any, **options: Any) -> Any:
+        if target is None:
+            target = options.get("model") or options.get("fn") or options.get("obj")
+        return target if callable(target) else decorate
+
+    return decorate
+
+
+class Block(ContextDecorator):
+    """A `with` block, or a decorator, that only labels or tunes something which is absent."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __enter__(self) -> Block:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+class MissingDtype(dtypes.dtype):
+    """Can be named, compared and used as a key, but no tensor can have it."""
+
+    def __init__(self, path: str) -> None:
+        self.name = path.rpartition(".")[2]
+        self.is_floating_point = self.name.startswith("float")
+        self.is_complex = self.name.startswith("complex")
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute in ("itemsize", "element", "kind", "category", "differentiable"):
+            raise NotImplementedError(f"rushlight does not have the dtype {self}")
+        raise AttributeError(attribute)
+
+
+def flags(path: str) -> Any:
+    """The `flags` of a backend: sets that module's attributes for the length of a block."""
+
+    @contextmanager
+    def setting(enabled: bool = False, **values: Any) -> Iterator[None]:
+        module = vars(sys.modules["rushlight" + path.removeprefix("torch").rpartition(".")[0]])
+        values["enabled"] = enabled
+        if unknown := values.keys() - module.keys():
+            raise TypeError(f"{path} got an unexpected keyword argument {unknown.pop()!r}")
+        before = {name: module[name] for name in values}
+        module.update(values)
+        try:
+            yield
+        finally:
+            module.update(before)
+
+    return setting
+
+
+def settings(path: str) -> SimpleNamespace:
+    """Takes any setting of a feature that is absent."""
+    return SimpleNamespace()
+
+
+def constant(value: Any) -> Maker:
+    return lambda path: value
