@@ -123,6 +123,12 @@ class Problem(NamedTuple):
         images = Image.of(source), Image.of(result)
         return Problem(axes, *images, weight, transposed, depthwise, *counts)
 
+    def by_groups(self) -> Problem:
+        """With a group for each channel, where depthwise channels were the columns of one."""
+        if not self.depthwise:
+            return self
+        return self._replace(depthwise=False, groups=self.columns, columns=1)
+
     @property
     def taps(self) -> int:
         return math.prod(axis.kernel for axis in self.axes)
@@ -152,6 +158,9 @@ class Problem(NamedTuple):
     def block_counts(self, block: Shape) -> list[int]:
         return [pieces(axis.periods, n) for axis, n in zip(self.axes, block, strict=True)]
 
+    def block_count(self, block: Shape) -> int:
+        return math.prod(self.block_counts(block))
+
     def source_extents(self, block: Shape) -> list[int]:
         return [axis.source_extent(n) for axis, n in zip(self.axes, block, strict=True)]
 
@@ -178,24 +187,30 @@ class Problem(NamedTuple):
         edges = [(axis.result, n, 0, n) for axis, n in zip(self.axes, extents, strict=True)]
         return Box.of(self.result, edges, block[-1] == self.axes[-1].periods, channels, True, lanes)
 
+    def weight_strides(self) -> Shape:
+        """From one group to the next, and one column, one channel and one tap."""
+        (outer, inner), taps = self.weight.shape[:2], self.taps
+        second, tap = (taps, 1) if self.weight.contiguous else (1, inner)
+        pair = (inner * taps, second)
+        swapped = self.transposed and not self.depthwise
+        return outer // self.groups * inner * taps, *(pair[::-1] if swapped else pair), tap
+
     def filters(self, slab: int, width: int, lanes: int) -> tuple[list[int], bool]:
         """What `Filters` reads for panels of this width, and whether they are turned."""
-        weight, taps = self.weight, self.taps
-        outer, inner = weight.shape[:2]
-        size = inner * taps
-        group, pitch, turned = outer // self.groups * size, width, True
-        if self.transposed and not self.depthwise:
-            turned = weight.contiguous and taps > 1
-            if turned:
-                sizes = FilterSizes(group, taps, size, size, 0, 1, taps, 0, taps)
-            else:
-                sizes = FilterSizes(group, 1, size, inner, 0, taps, 1, 0, 1)
-        elif weight.contiguous:
-            sizes = FilterSizes(group, size, taps, 0, 1, 0, 0, taps, 0)
+        group, column, channel, tap = self.weight_strides()
+        taps, pitch, turned = self.taps, width, True
+        if not self.transposed or self.depthwise:
+            if self.weight.contiguous:  # one run holds a column's whole slab
+                lines = (0, 1, 0, 0, taps, 0)
+            else:  # a run for each tap
+                lines, pitch = (tap, taps, 0, 0, 1, width), taps * width
+        elif column > 1:  # a run for each channel
+            lines = (channel, 0, 1, taps, 0, taps * width)
         else:
-            sizes, pitch = FilterSizes(group, size, 1, inner, taps, 0, 0, 1, 1), taps * width
+            lines, turned = (channel // taps, 0, taps, 1, 0, width), False
+        sizes = FilterSizes(group, column, channel, *lines)
         longest = rounded(sizes.length + sizes.length_a_channel * slab, lanes)
-        return [*sizes, *table(range(0, longest * pitch, pitch))], turned
+        return [*sizes, *range(0, longest * pitch, pitch)], turned
 
     def phase_taps(self, pitches: Sequence[int]) -> Iterator[list[tuple[int, int]]]:
         """For each phase, its taps' numbers and their offsets in the source's box."""
@@ -247,7 +262,7 @@ class Box(NamedTuple):
             space += (lanes + (rows > 1) * pieces(lanes, width) * (extents[3] - width)) * channels
         own = BoxSizes(channel_stride, channel_pitch, rows > 1, rounded(space, lanes))
         listed = map(Edge, sizes, (batch, *strides), steps, shifts, extents, pitches)
-        words = [*own, *(word for edge in listed for word in edge), *table(places)]
+        words = [*(word for edge in listed for word in edge), *own, *places]
         return Box(own, tuple(pitches), words)
 
 

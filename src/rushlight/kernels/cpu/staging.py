@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rushlight.compiler.control import call, define, finish, loop, vectors, when
-from rushlight.compiler.memory import Pointer, stack
-from rushlight.compiler.types import ADDRESS, I64, Type
+from rushlight.compiler.control import loop, vectors, when
+from rushlight.compiler.memory import Pointer, Variable
+from rushlight.compiler.types import BOOL
 from rushlight.compiler.values import Value, constant, index, larger, select, smaller, transpose
 from rushlight.kernels.cpu.matmul import Matrix, Tile, counts
+from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
 
 AXES = 4  # batch, depth, height, width
 Size = Any  # an int in the planner, a Value in the kernel
+
+
+def record_at(table: Pointer, cls: Any, number: Value | int = 0) -> Any:
+    """One of the named tuples of sizes that fill a table."""
+    fields = len(cls._fields)
+    return cls(*(table[number * fields + at] for at in range(fields)))
 
 
 def read_sizes(task: Task, cls: Any) -> Any:
@@ -25,22 +32,8 @@ def read_table(task: Task) -> Pointer:
     return task.table(task.size())
 
 
-def subroutine(body: Callable[..., None], type: Type, *parameters: Any) -> None:
-    """A function of four pointers and six sizes that kernels share, and call by its address.
-
-    Compiled apart, it is compiled once, and its loops get the registers to themselves.
-    """
-    arguments = define(None, *[ADDRESS] * 4, *[I64] * 6)
-    body(*parameters, *(Pointer(type, each) for each in arguments[:4]), *arguments[4:])
-    finish()
-
-
-class Subroutine:
-    def __init__(self, task: Task) -> None:
-        self.address = task.size().to(ADDRESS)
-
-    def __call__(self, pointers: Sequence[Pointer], sizes: Sequence[Value | int]) -> None:
-        call(self.address, None, *(each.address for each in pointers), *map(index, sizes))
+def _rows(start: Pointer, down: Value) -> Matrix:
+    return Matrix(start, down, index(1))
 
 
 def _copy_rows(into: Matrix, source: Matrix, rows: Value, length: Value, lanes: int) -> None:
@@ -49,9 +42,24 @@ def _copy_rows(into: Matrix, source: Matrix, rows: Value, length: Value, lanes: 
             (into.row(row) + at).store((source.row(row) + at).load(lanes, count), count)
 
 
-class Runs(NamedTuple):
-    """Equally spaced runs of adjacent elements, in each of up to a vector of a tensor's channels."""
+def _bias_at(bias: Pointer, first: Value, count: Value, lanes: int) -> Value:
+    """Zeros, if the pointer is null."""
+    added = Variable(constant(bias.type, 0, lanes))
+    with when(bias.address != 0):
+        added.value = (bias + first).load(lanes, count)
+    return added.value
 
+
+class Runs(NamedTuple):
+    """Equally spaced runs of adjacent elements, in each of up to a vector of a tensor's channels.
+
+    In the scratch space, each position in a run is a vector of the channels.
+    """
+
+    lanes: int
+    own: Pointer
+    staged: Pointer
+    places: Pointer  # in the scratch space, of each position
     channels: Value
     channel_stride: Value
     length: Value
@@ -59,50 +67,33 @@ class Runs(NamedTuple):
     stride: Value  # between runs, in the tensor
     pitch: Value  # and in the scratch space
 
+    def _squares(self) -> Iterator[tuple[list[Pointer], Iterator[Pointer], Value | None]]:
+        """Each square's rows in the tensor, its columns in the scratch space, and their number."""
+        lanes, last = self.lanes, self.channels - 1
+        rows = [self.own + smaller(last, lane) * self.channel_stride for lane in range(lanes)]
+        for run in loop(self.runs):
+            start = self.staged + run * self.pitch
+            for at in loop(0, self.length, lanes):
+                for (count,) in counts(self.length - at, Tile(1, 1, lanes)):
+                    offset, places = run * self.stride + at, self.places + at
+                    columns = (start + places[lane] for lane in range(lanes))
+                    yield [row + offset for row in rows], columns, count
 
-def _squares(
-    lanes: int, own: Pointer, staged: Pointer, places: Pointer, sizes: Runs
-) -> Iterator[tuple[list[Pointer], Iterator[Pointer], Value | None]]:
-    """The rows of each square in the tensor, its columns in the scratch space, and their number."""
-    rows = [own + smaller(sizes.channels - 1, lane) * sizes.channel_stride for lane in range(lanes)]
-    for run in loop(sizes.runs):
-        start = staged + run * sizes.pitch
-        for at in loop(0, sizes.length, lanes):
-            for (count,) in counts(sizes.length - at, Tile(1, 1, lanes)):
-                offset, table = run * sizes.stride + at, places.cast(I64) + at
-                columns = (start + table[lane] for lane in range(lanes))
-                yield [row + offset for row in rows], columns, count
+    @subroutine
+    def turn_in(self) -> None:
+        """Zeros go to the places that follow a run's last, up to a whole square."""
+        for rows, columns, count in self._squares():
+            turned = transpose([row.load(self.lanes, count) for row in rows])
+            for column, values in zip(columns, turned, strict=True):
+                column.store(values)
 
-
-def turn_in(
-    lanes: int, own: Pointer, staged: Pointer, places: Pointer, _: Pointer, *sizes: Value
-) -> None:
-    """Gather each position's channels into a vector. Up to `lanes` spare places get zeros."""
-    for rows, columns, count in _squares(lanes, own, staged, places, Runs(*sizes)):
-        turned = transpose([row.load(lanes, count) for row in rows])
-        for column, values in zip(columns, turned, strict=True):
-            column.store(values)
-
-
-def turn_out(
-    lanes: int, own: Pointer, staged: Pointer, places: Pointer, bias: Pointer, *sizes: Value
-) -> None:
-    """The reverse of `turn_in`, adding a vector."""
-    added = bias.load(lanes)
-    for rows, columns, count in _squares(lanes, own, staged, places, Runs(*sizes)):
-        turned = transpose([column.load(lanes) + added for column in columns])
-        for row, values in reversed([*zip(rows, turned, strict=True)]):  # spare lanes go first
-            row.store(values, count)
-
-
-class Mover:
-    """What boxes and filters share. `bias` holds a tile's width of zeros until it is filled."""
-
-    def __init__(self, task: Task, type: Type, tile: Tile) -> None:
-        self.lanes = tile.lanes
-        self.turn_in, self.turn_out = Subroutine(task), Subroutine(task)
-        self.bias = stack(type, tile.columns)
-        self.bias.store(constant(type, 0, tile.columns))
+    @subroutine
+    def turn_out(self, bias: Pointer, first: Value) -> None:
+        added = _bias_at(bias, first, self.channels, self.lanes)
+        for rows, columns, count in self._squares():
+            turned = transpose([column.load(self.lanes) + added for column in columns])
+            for row, values in reversed([*zip(rows, turned, strict=True)]):  # spare lanes go first
+                row.store(values, count)
 
 
 class Edge(NamedTuple):
@@ -123,109 +114,135 @@ class BoxSizes(NamedTuple):
     space: Size  # the elements of scratch space
 
 
-class Box:
+class _Overlap(NamedTuple):
+    """Where a box meets its image: the corner in the tensor and in the scratch space."""
+
+    own: Pointer
+    staged: Pointer
+    sizes: list[Value]
+
+
+class Box(NamedTuple):
     """The part of an image tensor that a block of the work touches, with zeros around the image.
 
     A `planar` tensor has adjacent pixels, any other adjacent channels. In the scratch space,
     channels are adjacent if they are in the tensor, or if the box is `turned`.
     """
 
-    def __init__(
-        self, task: Task, start: Pointer, mover: Mover, planar: bool, turned: bool
-    ) -> None:
-        self.start, self.mover, self.lanes = start, mover, mover.lanes
-        self.planar, self.turned = planar, turned
-        self.sizes: BoxSizes = read_sizes(task, BoxSizes)
-        self.edges: list[Edge] = [read_sizes(task, Edge) for _ in range(AXES)]
-        self.places = read_table(task)  # in the scratch space, of each pixel of a run
+    start: Pointer
+    table: Pointer  # the edges, the sizes, and the places of a run
+    lanes: int
+    planar: bool
+    turned: bool
 
-    def _clip(
-        self, scratch: Pointer, block: Sequence[Value], channel: Value
-    ) -> tuple[Pointer, Pointer, list[Value]]:
-        """Where the box meets the image: the corner in each, and the sizes."""
+    def edge(self, axis: int) -> Edge:
+        edge: Edge = record_at(self.table, Edge, axis)
+        return edge
+
+    @property
+    def sizes(self) -> BoxSizes:
+        sizes: BoxSizes = record_at(self.table + AXES * len(Edge._fields), BoxSizes)
+        return sizes
+
+    def _overlap(self, scratch: Pointer, block: tuple[Value, ...], channel: Value) -> _Overlap:
         corner, sizes = self.start + channel * self.sizes.channel_stride, []
-        for edge, number in zip(self.edges, block, strict=True):
+        for edge, number in zip(map(self.edge, range(AXES)), block, strict=True):
             origin = number * edge.step + edge.shift
             low = larger(origin, 0)
             sizes.append(smaller(origin + edge.extent, edge.size) - low)
             corner += low * edge.stride
             scratch += (low - origin) * edge.pitch
-        return corner, scratch, sizes
+        return _Overlap(corner, scratch, sizes)
 
-    def _sheets(
-        self, corner: Pointer, scratch: Pointer, sizes: list[Value], channels: Value
-    ) -> Iterator[tuple[Pointer, Pointer, Value]]:
-        """The corners of each 2-D sheet, for as many channels as move together, and the first."""
-        batch, depth = self.edges[:2]
+    def _sheets(self, overlap: _Overlap, channels: Value) -> Iterator[tuple[_Overlap, Value]]:
+        """Each 2-D sheet of as many channels as move together, and the first of those."""
+        batch, depth, sizes = self.edge(0), self.edge(1), self.sizes
         together = channels if not self.planar else self.lanes if self.turned else 1
-        for image in loop(sizes[0]):
+        for image in loop(overlap.sizes[0]):
             for first in loop(0, channels, together):
-                for layer in loop(sizes[1]):
-                    own = image * batch.stride + layer * depth.stride
-                    staged = image * batch.pitch + layer * depth.pitch
-                    own += first * self.sizes.channel_stride
-                    yield corner + own, scratch + (staged + first * self.sizes.channel_pitch), first
+                for layer in loop(overlap.sizes[1]):
+                    own = image * batch.stride + layer * depth.stride + first * sizes.channel_stride
+                    staged = image * batch.pitch + layer * depth.pitch + first * sizes.channel_pitch
+                    yield _Overlap(overlap.own + own, overlap.staged + staged, overlap.sizes), first
 
-    def _runs(self, channels: Value, sizes: list[Value]) -> Runs:
-        height, joins = self.edges[2], self.sizes.joins_rows != 0
-        length, runs = select(joins, sizes[2], 1) * sizes[3], select(joins, 1, sizes[2])
-        return Runs(channels, self.sizes.channel_stride, length, runs, height.stride, height.pitch)
+    def _runs(self, sheet: _Overlap, channels: Value) -> Runs:
+        height, sizes, (rows, width) = self.edge(2), self.sizes, sheet.sizes[2:]
+        joins = sizes.joins_rows != 0
+        places = self.table + (AXES * len(Edge._fields) + len(sizes))
+        shape = select(joins, rows, 1) * width, select(joins, 1, rows)
+        spacing = sizes.channel_stride, *shape, height.stride, height.pitch
+        return Runs(self.lanes, sheet.own, sheet.staged, places, channels, *spacing)
 
-    def _rows(self, own: Pointer, staged: Pointer, rows: Value) -> Iterator[tuple[Matrix, Matrix]]:
+    def _pixels(self, sheet: _Overlap) -> Iterator[tuple[Matrix, Matrix]]:
         """Each row as a matrix of pixels and channels, in the tensor and in the scratch space."""
-        height, width = self.edges[2:]
-        for row in loop(rows):
+        height, width = self.edge(2), self.edge(3)
+        for row in loop(sheet.sizes[2]):
             yield (
-                Matrix(own + row * height.stride, width.stride, index(1)),
-                Matrix(staged + row * height.pitch, width.pitch, index(1)),
+                _rows(sheet.own + row * height.stride, width.stride),
+                _rows(sheet.staged + row * height.pitch, width.pitch),
             )
 
+    @subroutine
     def read(
-        self, scratch: Pointer, block: Sequence[Value], channel: Value, channels: Value, new: Value
+        self,
+        scratch: Pointer,
+        block: tuple[Value, ...],
+        channel: Value,
+        channels: Value,
+        new: Value,
     ) -> None:
         """`new`: whether the scratch space last held another block, so that the zeros are gone."""
-        corner, inside, sizes = self._clip(scratch, block, channel)
-        lanes, height = self.lanes, self.edges[2]
-        sticks_out = constant(new.type, False)
-        for edge, size in zip(self.edges, sizes, strict=True):
-            sticks_out |= size < edge.extent
+        overlap, lanes, height = self._overlap(scratch, block, channel), self.lanes, self.edge(2)
+        rows, width = overlap.sizes[2:]
+        sticks_out = constant(BOOL, False)
+        for axis, size in enumerate(overlap.sizes):
+            sticks_out |= size < self.edge(axis).extent
         with when(new & sticks_out):
             for at in loop(0, self.sizes.space, lanes):
                 (scratch + at).store(constant(scratch.type, 0, lanes))
-        with when((sizes[2] > 0) & (sizes[3] > 0)):
-            for own, staged, first in self._sheets(corner, inside, sizes, channels):
+        with when((rows > 0) & (width > 0)):
+            for sheet, first in self._sheets(overlap, channels):
                 if not self.planar:
-                    for source, into in self._rows(own, staged, sizes[2]):
-                        _copy_rows(into, source, sizes[3], channels, lanes)
+                    for source, into in self._pixels(sheet):
+                        _copy_rows(into, source, width, channels, lanes)
                 elif self.turned:
-                    runs = self._runs(channels - first, sizes)
-                    self.mover.turn_in((own, staged, self.places, own), runs)
+                    self._runs(sheet, channels - first).turn_in()
                 else:
-                    source = Matrix(own, height.stride, index(1))
-                    into = Matrix(staged, height.pitch, index(1))
-                    _copy_rows(into, source, sizes[2], sizes[3], lanes)
+                    into, source = (
+                        _rows(sheet.staged, height.pitch),
+                        _rows(sheet.own, height.stride),
+                    )
+                    _copy_rows(into, source, rows, width, lanes)
 
+    @subroutine
     def write(
         self,
         scratch: Pointer,
-        block: Sequence[Value],
+        block: tuple[Value, ...],
         channel: Value,
         channels: Value,
         bias: Pointer,
     ) -> None:
-        """The box must be turned. `bias` is readable in whole vectors."""
-        corner, inside, sizes = self._clip(scratch, block, channel)
+        """The box must be turned. The bias, which may be null, has all of the tensor's channels."""
         lanes = self.lanes
-        for own, staged, first in self._sheets(corner, inside, sizes, channels):
+        for sheet, first in self._sheets(self._overlap(scratch, block, channel), channels):
             if self.planar:
-                runs = self._runs(channels - first, sizes)
-                self.mover.turn_out((own, staged, self.places, bias + first), runs)
+                self._runs(sheet, channels - first).turn_out(bias, channel + first)
                 continue
-            for into, source in self._rows(own, staged, sizes[2]):
-                for pixel in loop(sizes[3]):
-                    for at, count in vectors(channels, lanes):
-                        biased = (source.row(pixel) + at).load(lanes) + (bias + at).load(lanes)
+            for into, source in self._pixels(sheet):
+                for at, count in vectors(channels, lanes):
+                    added = _bias_at(bias, channel + at, channels - at, lanes)
+                    for pixel in loop(sheet.sizes[3]):
+                        biased = (source.row(pixel) + at).load(lanes) + added
                         (into.row(pixel) + at).store(biased, count)
+
+
+class Piece(NamedTuple):
+    """Some consecutive channels of a group."""
+
+    group: Value
+    first: Value
+    size: Value
 
 
 class FilterSizes(NamedTuple):
@@ -242,43 +259,44 @@ class FilterSizes(NamedTuple):
     lines_a_channel: Size
     length: Size
     length_a_channel: Size
-    line_pitch: Size  # in rows of the panel
+    line_pitch: Size
 
 
-class Filters:
+class Filters(NamedTuple):
     """The weight as panels: a row for each channel and tap, a column for each result channel.
 
     Unless they are `turned`, the columns are adjacent in the weight, and a run is one element.
     """
 
-    def __init__(self, task: Task, start: Pointer, mover: Mover, turned: bool) -> None:
-        self.start, self.mover, self.turned = start, mover, turned
-        self.sizes: FilterSizes = read_sizes(task, FilterSizes)
-        self.places = read_table(task)  # in the panel, of each element of a run
+    start: Pointer
+    table: Pointer  # the sizes, and the places of a run
+    lanes: int
+    turned: bool
 
-    def corner(self, group: Value, column: Value, channel: Value) -> Pointer:
-        sizes = self.sizes
-        within = column * sizes.column_stride + channel * sizes.channel_stride
-        return self.start + (group * sizes.group_stride + within)
+    def _runs(self, panel: Pointer, columns: Piece, slab: Piece) -> Iterator[Runs]:
+        sizes: FilterSizes = record_at(self.table, FilterSizes)
+        corner = self.start + (slab.group * sizes.group_stride + slab.first * sizes.channel_stride)
+        length = sizes.length + sizes.length_a_channel * slab.size
+        lines = sizes.lines + sizes.lines_a_channel * slab.size
+        shape = sizes.column_stride, length, lines, sizes.line_stride, sizes.line_pitch
+        for at in loop(0, columns.size, self.lanes):
+            own, places = (
+                corner + (columns.first + at) * sizes.column_stride,
+                self.table + len(sizes),
+            )
+            yield Runs(self.lanes, own, panel + at, places, columns.size - at, *shape)
 
-    def _turn(
-        self, how: Subroutine, panel: Matrix, corner: Pointer, width: Value, depth: Value
-    ) -> None:
-        sizes = self.sizes
-        length = sizes.length + sizes.length_a_channel * depth
-        lines = sizes.lines + sizes.lines_a_channel * depth
-        spacing = sizes.line_stride, sizes.line_pitch * panel.down
-        for first in loop(0, width, self.mover.lanes):
-            own, staged = corner + first * sizes.column_stride, panel.start + first
-            runs = Runs(width - first, sizes.column_stride, length, lines, *spacing)
-            how((own, staged, self.places, self.mover.bias), runs)
+    @subroutine
+    def read(self, panel: Pointer, columns: Piece, slab: Piece) -> None:
+        for runs in self._runs(panel, columns, slab):
+            if self.turned:
+                runs.turn_in()
+                continue
+            for line in loop(runs.runs):
+                values = (runs.own + line * runs.stride).load(self.lanes, runs.channels)
+                (runs.staged + line * runs.pitch).store(values)
 
-    def read(self, panel: Matrix, corner: Pointer, width: Value, depth: Value) -> None:
-        if self.turned:
-            self._turn(self.mover.turn_in, panel, corner, width, depth)
-        else:
-            source = Matrix(corner, self.sizes.line_stride, index(1))
-            _copy_rows(panel, source, self.sizes.lines_a_channel * depth, width, self.mover.lanes)
-
-    def write(self, panel: Matrix, corner: Pointer, width: Value, depth: Value) -> None:
-        self._turn(self.mover.turn_out, panel, corner, width, depth)
+    @subroutine
+    def write(self, panel: Pointer, columns: Piece, slab: Piece) -> None:
+        for runs in self._runs(panel, columns, slab):
+            runs.turn_out(Pointer(panel.type, constant(panel.address.type, 0)), index(0))

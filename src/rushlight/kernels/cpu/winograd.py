@@ -1,73 +1,116 @@
-"""Winograd's 3×3 convolution: a 4×4 tile of results from 36 products instead of 144.
+"""Winograd's convolution: a 4×4 tile of a 3×3 filter's results takes 36 products instead of 144.
 
-Filters and tiles are treated as polynomials in two variables, and evaluated at six points along
-each. Every pair of points is then one matrix product over the channels, a Phase.
+Linear maps take each tile of the source and each filter to the same grid of *points*. Every point
+is one matrix product over the channels, a Phase, and a third map takes the sums to the results.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from rushlight.compiler.control import loop
-from rushlight.compiler.memory import Pointer
-from rushlight.compiler.values import Value, fma, index, smaller
-from rushlight.kernels.cpu.convolution import Block, Direct, Layout, Piece
+from rushlight.compiler.memory import Pointer, stack
+from rushlight.compiler.values import Value, fma, index, larger, smaller
+from rushlight.kernels.cpu.convolution import Block, Direct, Layout
 from rushlight.kernels.cpu.matmul import Matrix
-from rushlight.kernels.cpu.staging import read_table
+from rushlight.kernels.cpu.staging import Piece, Size, read_sizes, read_table
+from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
 
-TAPS, TILE, POINTS = 3, 4, 6
-
-# The points are 0, ±_NEAR, ±_FAR and infinity. These lose fewer digits than ±1 and ±2.
-_NEAR, _FAR = 0.625, 1.5
-_A, _B = _NEAR**2, _FAR**2
-_SCALES = (1 / (_A * _B), *[0.5 / (_A * (_A - _B))] * 2, *[0.5 / (_B * (_B - _A))] * 2, 1.0)
-
-Square = list[list[Value]]
+Map = tuple[tuple[float, ...], ...]  # a row for each point
+_IN_REGISTERS = 36  # a larger grid of points is transformed a line at a time
 
 
-def _evaluate(terms: Sequence[Value]) -> list[Value]:
-    """A polynomial of three or four terms, at the points."""
-    values = [terms[0]]
-    for point in (_NEAR, _FAR):
-        even = fma(terms[2], point**2, terms[0])
-        odd = fma(terms[3], point**2, terms[1]) if len(terms) == TILE else terms[1]
-        values += (fma(odd, point, even), fma(odd, -point, even))
-    return [*values, terms[-1]]
+class Scheme(NamedTuple):
+    """Along one axis: each point's weights on a tile's source pixels, on the taps, on the results."""
+
+    source: Map
+    filters: Map
+    result: Map
 
 
-def _gather(terms: int, values: Sequence[Value]) -> list[Value]:
-    """The transpose of `_evaluate`."""
-    zero, near, minus_near, far, minus_far, infinity = values
-    even, odd = (near + minus_near, far + minus_far), (near - minus_near, far - minus_far)
-    found = [zero + even[0] + even[1]]
-    for power in range(1, terms):
-        a, b = odd if power % 2 else even
-        rest = fma(b, _FAR**power, infinity) if power == terms - 1 else b * _FAR**power
-        found.append(fma(a, _NEAR**power, rest))
-    return found
+def _combine(weights: Iterable[float], values: Sequence[Value]) -> Value:
+    terms = [(weight, value) for weight, value in zip(weights, values, strict=True) if weight]
+    if not terms:
+        return values[0].like(0)
+    (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if weight == 1 else total * weight
+    for weight, value in rest:
+        total = total + value * weight if abs(weight) == 1 else fma(value, weight, total)
+    return total
 
 
-def _spread(d: Sequence[Value]) -> list[Value]:
-    """The transpose of interpolation, but for the factors in `_SCALES`."""
-    values = [fma(d[0], _A * _B, fma(d[2], -(_A + _B), d[4]))]
-    for point, other in ((_NEAR, _B), (_FAR, _A)):
-        even, odd = fma(d[2], -other, d[4]), fma(d[1], -other, d[3])
-        values += (fma(odd, point, even), fma(odd, -point, even))
-    return [*values, fma(d[1], _A * _B, fma(d[3], -(_A + _B), d[5]))]
+def _paired(points: Map) -> tuple[Map, list[int]]:
+    """Neighbours `even + odd` and `even - odd` become `even` and `odd`, which share no terms."""
+    rows, pairs = list(points), []
+    for at in range(len(rows) - 1):
+        both = [*zip(rows[at], rows[at + 1], strict=True)]
+        mirrored = rows[at] != rows[at + 1] and all(abs(a) == abs(b) for a, b in both)
+        if mirrored and at - 1 not in pairs:
+            rows[at] = tuple((a + b) / 2 for a, b in both)
+            rows[at + 1] = tuple((a - b) / 2 for a, b in both)
+            pairs.append(at)
+    return tuple(rows), pairs
 
 
-def _transform(
-    change: Callable[[Sequence[Value]], list[Value]],
-    size: int,
-    load: Callable[[int, int], Value],
-) -> Iterator[tuple[int, int, Value]]:
-    """Apply `change` down the columns of a square, then along its rows."""
-    columns = [change([load(row, column) for row in range(size)]) for column in range(size)]
-    for row, values in enumerate(zip(*columns, strict=True)):
-        for column, value in enumerate(change(values)):
-            yield row, column, value
+def _apply(points: Map, inward: bool, values: list[Value]) -> list[Value]:
+    """To the points, or from them by the transposed map."""
+    rows, pairs = _paired(points)
+    if inward:
+        values = [_combine(row, values) for row in rows]
+    for at in pairs:
+        values[at : at + 2] = values[at] + values[at + 1], values[at] - values[at + 1]
+    return values if inward else [_combine(each, values) for each in zip(*rows, strict=True)]
+
+
+class Squares(NamedTuple):
+    """Tiles or filters, whose elements are vectors of channels, and their points."""
+
+    lanes: int
+    down: Map
+    along: Map
+    start: Pointer
+    corners: Pointer  # the offset of each square
+    row_pitch: Value
+    number: Value
+    points: Pointer
+    point_pitch: Value  # from one square's to the next
+    plane: Value  # from one point to the next
+
+    @subroutine
+    def transform(self, inward: bool) -> None:
+        lanes, down, along = self[:3]
+        points, pixels = (len(down), len(along)), (len(down[0]), len(along[0]))
+        (height, width), (new_height, _) = (pixels, points) if inward else (points, pixels)
+        lines: Any = range if len(down) * len(along) <= _IN_REGISTERS else loop
+        space = stack(self.start.type, new_height * width * lanes)
+        between = Matrix(space, index(width * lanes), index(lanes))
+        for number in loop(self.number):
+            sides = (
+                Matrix(self.start + self.corners[number], self.row_pitch, index(lanes)),
+                Matrix(
+                    self.points + number * self.point_pitch, self.plane * len(along), self.plane
+                ),
+            )
+            source, into = sides if inward else reversed(sides)
+            for column in lines(width):
+                values = [source.at(row, column).start.load(lanes) for row in range(height)]
+                for row, value in enumerate(_apply(down, inward, values)):
+                    between.at(row, column).start.store(value)
+            for row in lines(new_height):
+                values = [between.at(row, column).start.load(lanes) for column in range(width)]
+                for column, value in enumerate(_apply(along, inward, values)):
+                    into.at(row, column).start.store(value)
+
+
+class TileSizes(NamedTuple):
+    source_plane: Size
+    filters_plane: Size
+    result_plane: Size
+    source_pitch: Size
+    source_tiles: Size  # the fewest to transform; a filter's layers reach past a block's own tiles
+    layers: Size  # of a filter in 3-D, which are summed like further channels
 
 
 class Winograd(Direct):
@@ -80,65 +123,43 @@ class Winograd(Direct):
     ) -> None:
         super().__init__(task, layout, source, filters, result)
         self.lanes = lanes = self.tile.lanes
-        self.source_plane, self.filters_plane, self.result_plane = task.sizes(3)
-        self.tap_step = task.size()  # -1 flips the filters
-        self.corners = read_table(task)  # of each tile, in the source's box and in the result's
-        self.source_box = task.scratch(self.type, self.source.sizes.space)
-        self.result_box = task.scratch(self.type, self.result.sizes.space)
-        self.taps = task.scratch(self.type, (self.sizes.slab + lanes) * (TAPS * TAPS * lanes))
+        self.maps = Scheme(*zip(*layout.schemes, strict=True))  # each as a pair
+        self.tiles: TileSizes = read_sizes(task, TileSizes)
+        self.corners = Scheme(*(read_table(task) for _ in Scheme._fields))
+        self.taps = [len(each[0]) for each in self.maps.filters]
+        self.source_box = task.scratch(layout.type, self.source.sizes.space)
+        self.result_box = task.scratch(layout.type, self.result.sizes.space)
+        sheets = (self.sizes.slab + lanes) * self.tiles.layers
+        self.panel = task.scratch(layout.type, sheets * (self.taps[0] * self.taps[1] * lanes))
 
     def _vectors(self, piece: Piece) -> Iterator[tuple[Value, Piece]]:
-        for at in loop(0, piece.count, self.lanes):
-            yield at, Piece(piece.group, piece.first + at, smaller(piece.count - at, self.lanes))
+        for at in loop(0, piece.size, self.lanes):
+            yield at, Piece(piece.group, piece.first + at, smaller(piece.size - at, self.lanes))
 
-    def _points(self, start: Pointer, plane: Value) -> Matrix:
-        return Matrix(start, plane * POINTS, plane)
+    def _filter_squares(self, points: Pointer, slab: Piece) -> Squares:
+        own = self.panel, self.corners.filters, index(self.taps[1] * self.lanes)
+        spacing = index(self.tile.columns), self.tiles.filters_plane
+        number = slab.size * self.tiles.layers
+        return Squares(self.lanes, *self.maps.filters, *own, number, points, *spacing)
 
-    def _pixels(self, start: Pointer, row_pitch: Value) -> Matrix:
-        return Matrix(start, row_pitch, index(self.lanes))
-
-    def _filter(self, channel: Value) -> Matrix:
-        step = self.tap_step * self.lanes
-        middle = self.taps + (channel * (TAPS * TAPS) + TAPS * TAPS // 2) * self.lanes
-        return Matrix(middle, step * TAPS, step).at(-1, -1)
-
-    def _change(
-        self,
-        change: Callable[[Sequence[Value]], list[Value]],
-        size: int,
-        source: Matrix,
-        into: Matrix,
-    ) -> None:
-        """The scales go with the filters, where they are applied least often."""
-
-        def load(row: int, column: int) -> Value:
-            value = source.at(row, column).start.load(self.lanes)
-            return value * (_SCALES[row] * _SCALES[column]) if change is _to_taps else value
-
-        for row, column, value in _transform(change, size, load):
-            scaled = value * (_SCALES[row] * _SCALES[column]) if size == TAPS else value
-            into.at(row, column).start.store(scaled)
-
-    def _taps(self, part: Piece, slab: Piece) -> tuple[Matrix, Pointer, Value, Value]:
-        corner = self.filters.corner(part.group, part.first, slab.first)
-        return Matrix(self.taps, index(self.lanes), index(1)), corner, part.count, slab.count
+    def _result_squares(self, points: Pointer, block: Block) -> Squares:
+        own = self.result_box, self.corners.result, self.result.edge(2).pitch
+        spacing = index(self.tile.columns), self.tiles.result_plane
+        return Squares(self.lanes, *self.maps.result, *own, block.pixels, points, *spacing)
 
     def read_slab(self, block: Block, slab: Piece, new: Value) -> None:
-        box, pitch = self.source_box, self.source.edges[2].pitch
+        own = self.source_box, self.corners.source, self.source.edge(2).pitch
+        spacing = self.tiles.source_pitch, self.tiles.source_plane
+        number = larger(block.pixels, self.tiles.source_tiles)
         for at, part in self._vectors(slab):
-            channel = self.source_channel(part)
-            self.source.read(box, block.numbers, channel, part.count, new & (at == 0))
-            for tile in loop(block.pixels):
-                pixels = self._pixels(box + self.corners[2 * tile], pitch)
-                points = self._points(self.left + (self.pixels[2 * tile] + at), self.source_plane)
-                self._change(_spread, POINTS, pixels, points)
+            self.source.read(self.source_box, *self.in_source(block, part), new & (at == 0))
+            squares = Squares(self.lanes, *self.maps.source, *own, number, self.left + at, *spacing)
+            squares.transform(True)
 
     def transform_filters(self, into: Pointer, panel: Piece, slab: Piece) -> None:
         for at, part in self._vectors(panel):
-            self.filters.read(*self._taps(part, slab))
-            for channel in loop(slab.count):
-                points = self._points(into + (channel * self.tile.columns + at), self.filters_plane)
-                self._change(_evaluate, TAPS, self._filter(channel), points)
+            self.filters.read(self.panel, part, slab)
+            self._filter_squares(into + at, slab).transform(True)
 
     def read_filters(self, panel: Piece, slab: Piece) -> Pointer:
         self.transform_filters(self.right, panel, slab)
@@ -146,43 +167,26 @@ class Winograd(Direct):
 
     def write_filters(self, sums: Pointer, panel: Piece, slab: Piece) -> None:
         for at, part in self._vectors(panel):
-            for channel in loop(slab.count):
-                points = self._points(sums + (channel * self.tile.columns + at), self.filters_plane)
-                self._change(_to_taps, POINTS, points, self._filter(channel))
-            self.filters.write(*self._taps(part, slab))
-
-    def _result_tiles(self, start: Pointer, block: Block) -> Iterator[tuple[Matrix, Matrix]]:
-        for tile in loop(block.pixels):
-            corner = self.result_box + self.corners[2 * tile + 1]
-            yield (
-                self._pixels(corner, self.result.edges[2].pitch),
-                self._points(start + tile * self.tile.columns, self.result_plane),
-            )
+            self._filter_squares(sums + at, slab).transform(False)
+            self.filters.write(self.panel, part, slab)
 
     def read_result(self, block: Block, panel: Piece, new: Value) -> None:
         for at, part in self._vectors(panel):
-            channel = self.result_channel(part)
-            self.result.read(self.result_box, block.numbers, channel, part.count, new & (at == 0))
-            for pixels, points in self._result_tiles(self.right + at, block):
-                self._change(_evaluate, TILE, pixels, points)
+            self.result.read(self.result_box, *self.in_result(block, part), new & (at == 0))
+            self._result_squares(self.right + at, block).transform(True)
 
     def write_result(self, sums: Pointer, block: Block, panel: Piece, bias: Pointer) -> None:
         for at, part in self._vectors(panel):
-            for pixels, points in self._result_tiles(sums + at, block):
-                self._change(_to_pixels, POINTS, points, pixels)
-            channel = self.result_channel(part)
-            self.result.write(self.result_box, block.numbers, channel, part.count, bias + at)
+            self._result_squares(sums + at, block).transform(False)
+            self.result.write(self.result_box, *self.in_result(block, part), bias)
 
     def prepared(self, start: Pointer, panel: Piece, slab: Piece) -> Pointer:
         """Where `prepare` puts the transformed filters of a panel and a slab."""
         sizes, width = self.sizes, self.tile.columns
         panels = (sizes.columns + (width - 1)) // width
         slabs = (sizes.channels + sizes.slab - 1) // sizes.slab
-        number = (panel.group * slabs + slab.first // sizes.slab) * panels + panel.first // width
-        return start + number * self.filters_plane * (POINTS * POINTS)
-
-
-_to_taps, _to_pixels = partial(_gather, TAPS), partial(_gather, TILE)
+        number = (panel.group * panels + panel.first // width) * slabs + slab.first // sizes.slab
+        return start + number * self.tiles.filters_plane * sizes.phases
 
 
 class Prepared(Winograd):
