@@ -10,8 +10,14 @@ if TYPE_CHECKING:
     from rushlight.nn import init as init
     from rushlight.nn import utils as utils
     from rushlight.nn.modules import *  # noqa: F403
+    from rushlight.nn.parallel import DataParallel as DataParallel
     from rushlight.nn.parameter import *  # noqa: F403
 
 export_lazily(
-    globals(), {"modules": " ".join(vars(modules)["__all__"]), "parameter": "Buffer Parameter"}
+    globals(),
+    {
+        "modules": " ".join(vars(modules)["__all__"]),
+        "parameter": "Buffer Parameter UninitializedBuffer UninitializedParameter",
+        "parallel": "DataParallel",
+    },
 )

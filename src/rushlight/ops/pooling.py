@@ -15,6 +15,8 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.taps import ARGMAX, MAX, MEAN
 from rushlight.lazy import np
+from rushlight.ops.padding import constant_pad_nd
+from rushlight.ops.ranges import arange
 from rushlight.ops.registry import function
 from rushlight.ops.resampling import (
     Resampling,
@@ -29,6 +31,8 @@ from rushlight.ops.sums import mean
 
 # What a maximum keeps of where it was found.
 _NOTHING, _CODES, _INDICES = range(3)
+_BLOCK_TAPS = 1 << 14
+Pool = Callable[..., Any]
 Window = tuple[int, int, int, int, int, int]  # size, length, kernel, stride, padding, dilation
 
 
@@ -80,34 +84,100 @@ def label_of(stem: str, rank: int, suffix: str = "") -> str:
     return "SqueezeBackward1" if rank == 1 else f"{stem}{rank}D{suffix}Backward0"
 
 
-def _how(name: str, spec: Spec, rank: int, keep: int, taps: int) -> tuple[str, Any]:
-    """The combination and the dtype of the codes for a maximum over so many taps."""
+def _in_blocks(input: Tensor, window: Window, fill: float, pool: Pool) -> tuple[Any, int]:
+    """Pool a long signal as overlapping blocks, which share a small table; also their distance.
+
+    `pool` takes the blocks and a window without padding.
+    """
+    size, length, kernel, stride, padding, dilation = window
+    each = max(_BLOCK_TAPS // kernel, 1)
+    step, span = each * stride, (each - 1) * stride + (kernel - 1) * dilation + 1
+    needed = (length - 1) // each * step + span
+    blocks = constant_pad_nd(input, (padding, needed - padding - size), fill).unfold(-1, span, step)
+    return pool(blocks.flatten(0, -2).unsqueeze(1), (span, each, kernel, stride, 0, dilation)), step
+
+
+def _is_long(windows: list[Window]) -> bool:
+    _, length, kernel, *_ = windows[0]
+    return len(windows) == 1 and length > 1 and length * kernel > 16 * _BLOCK_TAPS
+
+
+def _joined(blocks: Tensor, input: Tensor, length: int) -> Tensor:
+    return blocks.reshape(*input._spec.shape[:-1], -1)[..., :length].contiguous()
+
+
+def _long_max(input: Tensor, window: Window, keep: int) -> Any:
+    def pool(blocks: Tensor, inner: Window) -> Any:
+        return _plan_max(blocks._spec, 1, keep, False, *inner[2:])(blocks)
+
+    size, length, _, _, padding, _ = window
+    found, step = _in_blocks(input, window, input._spec.dtype.element.lowest, pool)
+    if keep != _INDICES:
+        return _joined(found, input, length)
+    values, indices = found
+    indices = indices.view(*input._spec.shape[:-1], -1, indices._spec.shape[-1])
+    starts = arange(indices._spec.shape[-2], device=input._spec.device) * step - padding
+    indices = (indices + starts.unsqueeze(1)).clamp(0, size - 1)
+    return _joined(values, input, length), _joined(indices, input, length)
+
+
+def _long_average(input: Tensor, window: Window, with_padding: bool, divisor: Any) -> Tensor:
+    def pool(blocks: Tensor, inner: Window) -> Any:
+        return _plan_average(blocks._spec, 1, False, True, 1, *inner[2:5])(blocks)
+
+    size, length, kernel, stride, padding, _ = window
+    wide = input.to(dtypes.widened(input._spec.dtype))
+    sums = _joined(_in_blocks(wide, window, 0, pool)[0], input, length)
+    starts = arange(length, device=input._spec.device) * stride - padding
+    margin = padding if with_padding else 0
+    counts = (starts + kernel).clamp(max=size + margin) - starts.clamp(min=-margin)
+    rounding = None if sums.is_floating_point() else "trunc"
+    return sums.div(divisor or counts, rounding_mode=rounding).to(input._spec.dtype)
+
+
+def _global_max(input: Tensor, rank: int, keep: int) -> Tensor:
+    planes, shape = input.flatten(-rank), (*input._spec.shape[:-rank], *[1] * rank)
+    return (planes.amax(-1) if keep == _NOTHING else planes.max(-1)[0]).view(shape)
+
+
+def _maxima(name: str, label: str, spec: Spec, keep: int, spans: list[int], *layout: Any) -> Pool:
+    """`spans` bounds each dimension's taps, and `layout` is the rest of a Resampling's arguments."""
     if keep == _NOTHING:
-        return MAX, None
-    if math.prod(spec.shape[-rank:]) >> 31:
+        return Resampling(name, label, MAX, spec, *layout).run
+    if math.prod(spec.shape[-len(spans) :]) >> 31:
         raise RuntimeError(f"{name}: a channel of {spec} has more than 2**31 elements")
-    return (
-        ARGMAX,
-        dtypes.int64 if keep == _INDICES else dtypes.int32 if taps > 255 else dtypes.uint8,
-    )
+    compact = dtypes.uint8 if math.prod(spans) < 256 else dtypes.int32
+    codes = dtypes.int64 if keep == _INDICES else compact
+    run = Resampling(name, label, ARGMAX, spec, *layout, codes=codes).with_codes
+    return run if keep == _INDICES else lambda input: run(input)[0]
+
+
+def _reduces_well(spec: Spec, rank: int, keep: int) -> bool:
+    """Whether to leave a window that is the whole plane to a reduction, which runs along it."""
+    return keep != _INDICES and spec.contiguous and math.prod(spec.shape[-rank:]) >= 32
 
 
 @planner
-def _plan_max(spec: Spec, rank: int, keep: int, ceil_mode: bool, *sizes: Any) -> Resampling:
+def _plan_max(spec: Spec, rank: int, keep: int, ceil_mode: bool, *sizes: Any) -> Pool:
     name = f"max_pool{rank}d"
     windows = _windows(name, spec, rank, ceil_mode, *sizes)
     if spec.dtype.kind in "bc":
         raise unsupported(name, spec)
-    how, codes = _how(name, spec, rank, keep, math.prod(window[2] for window in windows))
-    return Resampling(
+    whole = all(size == kernel and rest == [0, 1] for size, _, kernel, _, *rest in windows)
+    lengths = [window[1] for window in windows]
+    if whole and _reduces_well(spec, rank, keep):
+        return lambda input: _global_max(input, rank, keep)
+    if _is_long(windows) and spec.numel:
+        return lambda input: _long_max(input, windows[0], keep)
+    return _maxima(
         name,
         label_of("MaxPool", rank, "WithIndices"),
-        how,
         spec,
-        [window[1] for window in windows],
+        keep,
+        [window[2] for window in windows],
+        lengths,
         [(_sliding, window) for window in windows],
         looks_channels_last(spec, rank) and (rank > 1 or keep != _NOTHING),
-        codes,
     )
 
 
@@ -127,11 +197,9 @@ def max_pool_of(rank: int) -> Callable[..., Any]:
             stride is not None and type(stride) is not int
         ):
             sizes = map(as_key, sizes)
-        if return_indices:
-            return _plan_max(input._spec, rank, _INDICES, ceil_mode, *sizes).with_codes(input)
-        if input._node is not None and mode.enabled and input.requires_grad:
-            return _plan_max(input._spec, rank, _CODES, ceil_mode, *sizes).with_codes(input)[0]
-        return _plan_max(input._spec, rank, _NOTHING, ceil_mode, *sizes).run(input)
+        tracked = input._node is not None and mode.enabled and input.requires_grad
+        keep = _INDICES if return_indices else _CODES if tracked else _NOTHING
+        return _plan_max(input._spec, rank, keep, ceil_mode, *sizes)(input)
 
     return max_pool
 
@@ -139,7 +207,7 @@ def max_pool_of(rank: int) -> Callable[..., Any]:
 @planner
 def _plan_average(
     spec: Spec, rank: int, ceil_mode: bool, with_padding: bool, divisor: Any, *sizes: Any
-) -> Resampling:
+) -> Pool:
     name = f"avg_pool{rank}d"
     windows = _windows(name, spec, rank, ceil_mode, *sizes, 1)
     if divisor == 0:
@@ -148,6 +216,8 @@ def _plan_average(
         raise RuntimeError(f"{name}: the input, {spec}, is smaller than the kernel, {sizes[0]}")
     if not (spec.dtype.is_floating_point or spec.dtype is dtypes.int64):
         raise unsupported(name, spec)
+    if _is_long(windows) and spec.numel:
+        return lambda input: _long_average(input, windows[0], with_padding, divisor)
     divisors = [divisor, *[divisor and 1] * (rank - 1)]
     return Resampling(
         name,
@@ -221,29 +291,28 @@ def adaptive_avg_pool_of(rank: int) -> Callable[..., Tensor]:
 
 
 @planner
-def _plan_adaptive_max(spec: Spec, rank: int, keep: int, output_size: Any) -> Resampling:
+def _plan_adaptive_max(spec: Spec, rank: int, keep: int, output_size: Any) -> Pool:
     name = f"adaptive_max_pool{rank}d"
     lengths = _adaptive_lengths(name, spec, rank, output_size)
     check_images(name, spec, rank)
     if not spec.dtype.is_floating_point:
         raise unsupported(name, spec)
     pairs = list(zip(spec.shape[-rank:], lengths, strict=True))
-    taps = math.prod(min(size // (length or 1) + 2, size) for size, length in pairs)
-    how, codes = _how(name, spec, rank, keep, taps)
+    if set(lengths) == {1} and _reduces_well(spec, rank, keep):
+        return lambda input: _global_max(input, rank, keep)
+    spans = [min(size // (length or 1) + 2, size) for size, length in pairs]
     recipes = [(_bins, *pair) for pair in pairs]
     channels_last = rank < 3 and looks_channels_last(spec, rank)
     label = label_of("AdaptiveMaxPool", rank)
-    return Resampling(name, label, how, spec, lengths, recipes, channels_last, codes)
+    return _maxima(name, label, spec, keep, spans, lengths, recipes, channels_last)
 
 
 def adaptive_max_pool_of(rank: int) -> Callable[..., Any]:
     def adaptive_max_pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
         """The maxima of as many even windows as `output_size` says; None keeps a size."""
-        keep = _INDICES if return_indices else mode.enabled and input.requires_grad
-        plan = _plan_adaptive_max(input._spec, rank, keep, as_key(output_size))
-        if keep == _NOTHING:
-            return plan.run(input)
-        return plan.with_codes(input) if return_indices else plan.with_codes(input)[0]
+        tracked = mode.enabled and input.requires_grad
+        keep = _INDICES if return_indices else _CODES if tracked else _NOTHING
+        return _plan_adaptive_max(input._spec, rank, keep, as_key(output_size))(input)
 
     return adaptive_max_pool
 

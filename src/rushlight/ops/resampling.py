@@ -1,5 +1,7 @@
-"""What pooling, padding and resizing share: each output draws on a few inputs, its taps, and each
-dimension has taps of its own. The gradient of such a linear map is another, with the taps transposed.
+"""What pooling, padding and resizing share.
+
+Each output draws on a few inputs, its taps, and each dimension has taps of its own. The gradient of
+such a map is another one, with the taps transposed.
 """
 
 from __future__ import annotations

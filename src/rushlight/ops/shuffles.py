@@ -15,6 +15,8 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.ops.registry import function
 from rushlight.ops.resampling import laid_out, looks_channels_last
 
+_NARROW, _LARGE = 8, 1024
+
 
 def _split(spec: Spec, dim: int, *sizes: int) -> Spec:
     """The same memory with one dimension seen as several."""
@@ -32,12 +34,22 @@ def _result(name: str, spec: Spec, shape: Shape) -> Spec:
 
 def _copying(name: str, result: Spec, written: Spec, read: Spec) -> Launch:
     """Fills `result` by a copy between two views of one shape."""
-    new = backends.allocator(result)
+    new, offsets = backends.allocator(result), [(0, 0)]
+    if written.strides[-1] == 1 and written.shape[-1] <= _NARROW and result.numel >= _LARGE:
+        # The copy would run along the short last dimension, so make one for each place in it.
+        offsets = [(at, at * read.strides[-1]) for at in range(written.shape[-1])]
+        written, read = (
+            each.viewed(each.shape[:-1], each.strides[:-1]) for each in (written, read)
+        )
     copy = backends.plan("map.copy", Call(name, [written], [read], in_place=True))
 
     def launch(input: Tensor) -> Tensor:
         tensor: Tensor = new()
-        copy(make(written, tensor._storage), make(read, input._storage, input._offset))
+        for to, start in offsets:
+            copy(
+                make(written, tensor._storage, to),
+                make(read, input._storage, input._offset + start),
+            )
         return tensor
 
     return launch

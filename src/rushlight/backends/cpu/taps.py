@@ -21,6 +21,7 @@ from rushlight.lazy import np
 _GROUP = 4
 _GROUPED_ELEMENTS = 2048
 _FLATTENED_ELEMENTS = 256
+_FLATTENED_PICKS = 2048  # the same limit where no output has several taps
 _ALIGNMENT = 64
 
 
@@ -34,6 +35,14 @@ def _flattened(outer: Taps, inner: Taps, coded: bool) -> Taps:
         (np.add if coded else np.multiply).outer(outer.marks, inner.marks).ravel(),
         np.multiply.outer(outer.divisors, inner.divisors).ravel(),
     )
+
+
+def _flattening_pays(outer: Taps, inner: Taps, lanes: int) -> bool:
+    """Short rows leave lanes idle, but in one long row each pair of taps costs a permutation."""
+    width, height = (max(taps.size, taps.length) for taps in (inner, outer))
+    if all(len(taps.inputs) <= taps.length for taps in (inner, outer)):
+        return width < 4 * lanes and width * height <= _FLATTENED_PICKS
+    return width <= lanes // 2 and width * height <= _FLATTENED_ELEMENTS
 
 
 def _starts(owners: Any, count: int) -> Any:
@@ -117,9 +126,7 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
         inner = outer.pop()
         if channels > 1:
             inner = _flattened(inner, unchanged(channels, not coded), coded)
-        while outer and (longest := max(inner.size, inner.length)) <= lanes // 2:
-            if longest * max(outer[-1].size, outer[-1].length) > _FLATTENED_ELEMENTS:
-                break
+        while outer and _flattening_pays(outer[-1], inner, lanes):
             inner = _flattened(outer.pop(), inner, coded)
         table, reach = _inner_table(inner, lanes)
         tables.append(table)

@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from itertools import product
 
 import rushlight
+from rushlight import backends
+from rushlight.autograd.recording import is_recorded
+from rushlight.backends import Call
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.kernels.grids import Sampler, combined
+from rushlight.ops.padding import constant_pad_nd
 from rushlight.ops.registry import public
-
-_CUBIC_SLOPE = -0.75
 
 
 def _corners(name: str, align_corners: bool | None) -> bool:
@@ -40,45 +44,24 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     return points.expand(size[0], -1, -1).bmm(theta.mT).view(size[0], *size[2:], rank)
 
 
-def _confined(places: Tensor, size: int, padding_mode: str, corners: bool) -> Tensor:
-    if padding_mode == "zeros":
-        return places
-    if padding_mode == "reflection":
-        low, span = (0, size - 1) if corners else (-0.5, size)
-        distance = (places - low).abs()
-        beyond = distance.fmod(span or 1)
-        even = (distance / (span or 1)).floor() % 2 == 0
-        places = beyond.where(even, span - beyond) + low
-    inside = (places > 0) & (places < size - 1)
-    return places.where(inside, places.detach().nan_to_num(0).clamp(0, size - 1))
+@planner
+def _plan_sampling(images: Spec, grid: Spec, sampler: Sampler) -> Launch:
+    result = images.fresh(shape=(*images.shape[:2], *grid.shape[1:-1]))
+    return backends.plan("grids.sample", Call("grid_sample", [result], [images, grid]), sampler)
 
 
-def _taps(
-    grid: Tensor, size: int, mode: str, padding_mode: str, corners: bool
-) -> list[tuple[Tensor, Tensor]]:
-    """The pixels that one coordinate draws on, each with its weight; outside, that is zero."""
-    places = (grid + 1) * ((size - 1) / 2) if corners else (grid + 1) * (size / 2) - 0.5
-    if mode != "bicubic":
-        places = _confined(places, size, padding_mode, corners)
-    first = places.detach().round() if mode == "nearest" else places.detach().floor()
-    part = places - first
-    if mode == "nearest":
-        taps = [(first, part * 0 + 1)]
-    elif mode == "bilinear":
-        taps = [(first, 1 - part), (first + 1, part)]
-    else:
-        slope, sides = _CUBIC_SLOPE, (part, 1 - part)
-        near = [((slope + 2) * side - (slope + 3)) * side * side + 1 for side in sides]
-        far = [slope * side * (side - 1) * (side - 1) for side in sides]
-        taps = [
-            (_confined(first + offset, size, padding_mode, corners), weight)
-            for offset, weight in enumerate((far[0], *near, far[1]), -1)
-        ]
-    found = []
-    for pixel, weight in taps:
-        inside = (pixel >= 0) & (pixel < size)
-        found.append((pixel.where(inside, 0).long(), weight.where(inside, 0)))
-    return found
+def _differentiably(input: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:
+    shape, dims = input._spec.shape, []
+    coordinates = grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
+    for dim, (coordinate, size) in enumerate(zip(coordinates, shape[2:], strict=True), 3):
+        taps = sampler.along(coordinate, size, sampler.span(size))
+        dims.append([(at.long() * math.prod(shape[dim:]), *rest) for at, *rest in taps])
+    # Taps that fall outside read a zero, which is put after each channel.
+    planes, total = constant_pad_nd(input.flatten(2), (0, 1)), input.new_zeros(())
+    for offset, weight, inside in combined(dims):
+        offsets = offset.where(inside, math.prod(shape[2:])).expand(-1, shape[1], -1)
+        total = total.addcmul(planes.gather(2, offsets), weight)
+    return total.view(*shape[:2], *grid.shape[1:-1])
 
 
 @public
@@ -102,17 +85,9 @@ def grid_sample(
         raise RuntimeError(f"grid_sample: can't sample {spec} with the mode {mode!r}")
     if spec.dtype.itemsize < 4:  # too coarse to number the pixels
         return grid_sample(input.float(), grid.float(), mode, padding_mode, corners).to(spec.dtype)
-    coordinates = grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
-    dims = []
-    for dim, (coordinate, size) in enumerate(zip(coordinates, spec.shape[2:], strict=True), 3):
-        stride = math.prod(spec.shape[dim:])
-        taps = _taps(coordinate, size, mode, padding_mode, corners)
-        dims.append([(pixel * stride, weight) for pixel, weight in taps])
-    planes, total = input.flatten(2), None
-    for (offset, weight), *others in product(*dims):
-        for further, factor in others:
-            offset, weight = offset + further, weight * factor
-        values = planes.gather(2, offset.expand(-1, spec.shape[1], -1))
-        total = values * weight if total is None else total.addcmul(values, weight)
-    assert total is not None
-    return total.view(*spec.shape[:2], *grid.shape[1:-1])
+    sampler = Sampler(mode, padding_mode, corners)
+    if is_recorded(input, grid) or max(spec.shape[2:]) >> 24 or math.prod(spec.shape[2:]) >> 31:
+        return _differentiably(input, grid, sampler)
+    input, grid = input.contiguous(), grid.contiguous()
+    result: Tensor = _plan_sampling(input._spec, grid._spec, sampler)(input, grid)
+    return result

@@ -27,7 +27,7 @@ def _lp_pool_of(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         """The root of the sum of each window's powers."""
         if norm_type == 0:
-            raise ValueError(f"lp_pool{rank}d: norm_type must not be zero")
+            raise ZeroDivisionError(f"lp_pool{rank}d: norm_type must not be zero")
         if math.isinf(norm_type):
             sign = math.copysign(1, norm_type)
             return sign * largest(sign * input.abs(), kernel_size, stride, 0, 1, ceil_mode)
@@ -89,12 +89,12 @@ def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
     return max_unpool
 
 
-def _by_rank(name: str, build: Callable[[int], Any]) -> list[Callable[..., Any]]:
-    return [public(build(rank), name.format(rank)) for rank in (1, 2, 3)]
+def _by_rank(name: str, build: Callable[[int], Any], out: bool = False) -> list[Callable[..., Any]]:
+    return [public(build(rank), name.format(rank), out) for rank in (1, 2, 3)]
 
 
 max_pool1d, max_pool2d, max_pool3d = _by_rank("max_pool{}d", pooling.max_pool_of)
-avg_pool1d, avg_pool2d, avg_pool3d = _by_rank("avg_pool{}d", pooling.avg_pool_of)
+avg_pool1d, avg_pool2d, avg_pool3d = _by_rank("avg_pool{}d", pooling.avg_pool_of, out=True)
 lp_pool1d, lp_pool2d, lp_pool3d = _by_rank("lp_pool{}d", _lp_pool_of)
 max_unpool1d, max_unpool2d, max_unpool3d = _by_rank("max_unpool{}d", _max_unpool_of)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _by_rank(

@@ -147,9 +147,14 @@ def _plan(
     if not (pixels or spec.dtype.is_floating_point):
         raise unsupported(f"interpolate(mode={mode!r})", spec)
     real = np.float64 if spec.dtype is dtypes.float64 or (pixels and mode in _RANKS) else np.float32
+    last = rank > 1 and looks_channels_last(spec, rank)
+    # For these inputs PyTorch disregards a factor that leaves a size as it is, or doubles it.
+    by_sizes = mode == "nearest" and (
+        (last and spec.shape[1] > 3) or (rank == 2 and sum(lengths) <= 128)
+    )
     recipes: list[Any] = []
     for old, new, by in zip(spec.shape[2:], lengths, factors, strict=True):
-        by = None if recompute else by
+        by = None if recompute or (by_sizes and new in (old, 2 * old)) else by
         if mode in _NEAREST:
             recipes.append((_nearest, mode != "nearest", real, old, new, by))
         elif old == new and (mode != "bicubic" or antialias or pixels):
@@ -158,7 +163,6 @@ def _plan(
             step = _step(real, old, new, by, corners)
             build = _filtered if antialias else _sampled
             recipes.append((build, mode == "bicubic", real, old, new, step, corners))
-    last = rank > 1 and looks_channels_last(spec, rank)
     if pixels and mode in _RANKS:
         return _in_passes(spec, lengths, recipes, last)
     label = f"Upsample{_NEAREST.get(mode, mode.title())}{rank}D{'Aa' * antialias}Backward0"

@@ -13,7 +13,7 @@ from rushlight.autograd.nodes import RemovableHandle
 from rushlight.core.tensor import Tensor
 from rushlight.nn.modules._calling import Hook, Hooks
 from rushlight.nn.modules._members import Members
-from rushlight.nn.parameter import Parameter
+from rushlight.nn.parameter import Parameter, is_lazy
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
@@ -99,7 +99,7 @@ class Saving(Members):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, tensor in self._saved_tensors().items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if type(self).get_extra_state is not Saving.get_extra_state:
             destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
@@ -131,6 +131,8 @@ class Saving(Members):
         """Returns what went wrong, if anything."""
         if not isinstance(given, Tensor):
             return f'"{key}" must be a tensor, but the state dict has {type(given).__name__}.'
+        if is_lazy(own) or is_lazy(given):
+            return "" if is_lazy(own) else f'"{key}" is uninitialised in the state dict.'
         if own.ndim == 0 and given.shape == (1,):  # as old checkpoints hold scalars
             given = given[0]
         if given.shape != own.shape:
