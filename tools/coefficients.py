@@ -90,6 +90,15 @@ def problems(bits):
             *((-1, 1) if single else (-2, 2.02)),
             lambda u: 0.25,
         ),
+        "NORMAL_TAIL": (
+            "erfc(x / √2) / 2 = exp(P(x))",
+            lambda x: mp.log(mp.ncdf(-x)),
+            *(0, 6 if single else 8.5, lambda x: mp.ncdf(-x) + 2.0 ** (-20 if single else -48)),
+        ),
+        "LOG1P": (
+            "log1p(x) = x + x² P(x), from 0 to 1",
+            *(lambda x: (mp.log1p(x) - x) / x**2, 0, 1, abs),
+        ),
         "LGAMMA": (
             "lgamma(2 + x) = x P(x)",
             *(lambda x: mp.loggamma(2 + x) / x, -0.5, 0.5, lambda x: 2),

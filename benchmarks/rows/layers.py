@@ -103,7 +103,7 @@ ROWS = [
         "F.nll_loss(z, y)",
     ),
     *calls(
-        "Indexing",
+        "Gather and masks",
         "x = data(10000, 64); y = data(256, 20, low=0, high=10000).long()",
         "10000 rows, 256 bags of 20",
         "F.embedding_bag(y, x)",

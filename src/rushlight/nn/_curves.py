@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rushlight.compiler.values import Value, larger, smaller
-from rushlight.core import dtypes
+from rushlight.compiler.values import Value, fma, larger, smaller
+from rushlight.kernels import coefficients
+from rushlight.kernels.lanes import fitted
 from rushlight.kernels.maths import erf, exp, expm1, log1p, sigmoid, tanh, where
 from rushlight.ops.elementwise import (
     FLOATS,
@@ -17,7 +18,6 @@ from rushlight.ops.elementwise import (
     same_dtypes,
 )
 
-DRAWN = dtypes.float64
 IN_PLACE: dict[Elementwise, Elementwise] = {}  # twins whose gradient reads the result instead
 _CUBIC, _TANH_SCALE = 0.044715, math.sqrt(8 / math.pi)
 
@@ -108,7 +108,13 @@ _in_place(celu, _elu_gradient_by_result, "CeluBackward1")
 
 
 def _normal_share(x: Any) -> Any:
-    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+    """The normal distribution function. Its error is absolute, which takes half the time of `erf`."""
+    if not isinstance(x, Value):
+        return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+    size = abs(x)
+    tail = exp(fitted(size, coefficients.NORMAL_TAIL))
+    tail = where(size > (6 if x.type.bits == 32 else 8.5), 0, tail)
+    return where(x < 0, tail, 1 - tail)
 
 
 gelu = _curve(
@@ -141,16 +147,12 @@ tanh_gelu = _curve(
 silu = _curve(
     "silu", lambda x: x / (1 + exp(-x)), lambda grad, x: _gated_gradient(grad, x, x, 1), cost=3
 )
-glu = Elementwise(
-    lambda x, gate: x / (1 + exp(-gate)),
-    name="glu",
-    accepts=FLOATS,
-    gradient=[
-        lambda grad, gate: grad * sigmoid(gate),
-        lambda grad, x, gate: grad * x * sigmoid(gate) * (1 - sigmoid(gate)),
-    ],
-    cost=3,
-)
+glu = Elementwise(lambda x, gate: x / (1 + exp(-gate)), name="glu", accepts=FLOATS, cost=3)
+
+
+def glu_gradients(grad: Any, x: Any, gate: Any) -> tuple[Any, Any]:
+    opening = sigmoid(gate)
+    return grad * opening, grad * opening * x * (1 - opening)
 
 
 def _mish_parts(x: Any) -> tuple[Any, Any, Any]:
@@ -175,7 +177,10 @@ mish = _curve("mish", _mish, _mish_gradient, cost=4)
 
 def soft_excess(x: Any) -> Any:
     """How far `log(1 + exp(x))` lies above `max(x, 0)`."""
-    return log1p(exp(-abs(x)))
+    if not isinstance(x, Value):
+        return log1p(exp(where(x > 0, -x, x)))  # the derivative of `abs` at zero would be wrong
+    small = exp(-abs(x))
+    return fma(small * small, fitted(small, coefficients.LOG1P), small)
 
 
 def _softplus(x: Value, beta: Value, limit: Value) -> Value:

@@ -6,9 +6,17 @@ import math
 import warnings
 from typing import Any
 
-from rushlight.backends import LayoutError
+from rushlight import backends
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import record
+from rushlight.backends import Call, LayoutError
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import wrap_dim
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.spec import Spec
+from rushlight.core.strides import like
+from rushlight.core.tensor import Tensor, alias, make
 from rushlight.nn import _curves as curves
 from rushlight.ops import activations
 from rushlight.ops import softmax as softmaxes
@@ -143,7 +151,7 @@ def _rrelu(
     if not input.is_floating_point():
         raise NotImplementedError(f"rrelu is not implemented for {input.dtype}")
     leaks = alias(input) <= 0  # only these elements take a draw, in double precision
-    draws = input.new_empty(int(leaks.sum()), dtype=curves.DRAWN)
+    draws = input.new_empty(int(leaks.sum()), dtype=dtypes.float64)
     draws.uniform_(lower, upper, generator=generator)
     slopes = input.new_ones(input.shape).masked_scatter_(leaks, draws.to(input.dtype))
     return curves.rrelu.in_place(input, slopes) if inplace else curves.rrelu(input, slopes)
@@ -225,14 +233,56 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _apply(curves.mish, input, inplace)
 
 
+def _halves(whole: Tensor, half: Spec, step: int) -> tuple[Tensor, Tensor]:
+    return make(half, whole._storage, whole._offset), make(
+        half, whole._storage, whole._offset + step
+    )
+
+
+def _half_of(spec: Spec, dim: int) -> tuple[Spec, int]:
+    """A half's spec, and the distance to the second half."""
+    shape = [*spec.shape]
+    shape[dim] //= 2
+    return spec.viewed(shape, spec.strides), shape[dim] * spec.strides[dim]
+
+
+@planner
+def _plan_glu(spec: Spec, dim: int) -> tuple[Launch, Spec, int]:
+    backends.device_of("glu", [spec])
+    if not spec.ndim or spec.shape[wrap_dim("glu", dim, spec.ndim)] % 2:
+        raise RuntimeError(f"glu: {spec} can't be halved along dimension {dim}")
+    half, step = _half_of(spec, dim)
+    return curves.glu.plan(half, half), half, step
+
+
+@planner
+def _plan_glu_backward(grad: Spec, input: Spec, dim: int) -> Launch:
+    whole = like(input)
+    sources, targets = _half_of(input, dim), _half_of(whole, dim)
+    call = Call("glu backward", [targets[0]] * 2, [grad, sources[0], sources[0]], in_place=True)
+    launch = backends.plan("map.elementwise", call, curves.glu_gradients, [input.dtype] * 3, 3)
+
+    def gradient(grad: Tensor, input: Tensor) -> Tensor:
+        result = backends.empty(whole)
+        launch(*_halves(result, *targets), grad, *_halves(input, *sources))
+        return result
+
+    return gradient
+
+
+@rule("GluBackward0")
+def _glu_backward(grad: Tensor, needs: Needs, input: Tensor, dim: int) -> tuple[Tensor]:
+    if mode.enabled:
+        return (FUNCTIONS["cat"](curves.glu_gradients(grad, *input.tensor_split(2, dim)), dim),)
+    return (_plan_glu_backward(grad._spec, input._spec, dim)(grad, input),)
+
+
 @public
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
-    spec = input._spec
-    if not spec.ndim or spec.shape[wrap_dim("glu", dim, spec.ndim)] % 2:
-        raise RuntimeError(f"glu: {spec} can't be halved along dimension {dim}")
-    half = spec.shape[dim] // 2
-    return curves.glu.apply(*input.split([half, half], dim))
+    launch, half, step = _plan_glu(input._spec, dim)
+    result: Tensor = launch(*_halves(input, half, step))
+    return result if input._node is None else record(result, _glu_backward, (input,), input, dim)
 
 
 def softplus(

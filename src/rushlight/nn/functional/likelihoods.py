@@ -95,8 +95,7 @@ def binary_cross_entropy(
 
 
 def _softplus(x: Any) -> Any:
-    """Without `abs`, whose derivative at zero would spoil this one's."""
-    return where(x > 0, x, 0) + log1p(exp(where(x > 0, -x, x)))
+    return where(x > 0, x, 0) + soft_excess(x)
 
 
 def _with_logits(x: Any, target: Any, weight: Any, positive: Any) -> Any:

@@ -211,12 +211,13 @@ def _plan_tracked(
     by_batch, area = name == "batch_norm", math.prod(input.shape[2:])
     if measures and area * math.prod(input.shape[:by_batch]) == 1:
         raise ValueError(f"{name}: training needs more than 1 value per channel, but got {input}")
-    _check_channels(name, input, weight, bias, mean, variance)
+    seen = input.viewed((0, 0)) if input.shape == (0,) else input
+    _check_channels(name, seen, weight, bias, mean, variance)
     if not measures and (mean is None or variance is None):
         raise RuntimeError(f"{name}: evaluation needs running_mean and running_var")
     if (mean is None) != (variance is None):
         raise ValueError(f"{name}: give both running_mean and running_var, or neither")
-    samples, channels = input.shape[:2]
+    samples, channels = seen.shape[:2]
     split = (samples, 1) if measures and not by_batch else (1, samples)
     grouping = Grouping(*split, channels, 1, area)
     out = _channels_last(input) if by_batch and _is_channels_last(input) else input.fresh()

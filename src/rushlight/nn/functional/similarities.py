@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
+from rushlight import backends
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.compiler.types import F64
+from rushlight.compiler.values import Value
 from rushlight.core import dtypes, shapes
+from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
+from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
-from rushlight.kernels.maths import where
+from rushlight.kernels.maths import sqrt, where
+from rushlight.kernels.reductions import Reduction
 from rushlight.nn._fusing import labelled
 from rushlight.nn._losses import require_tensors
 from rushlight.ops.elementwise import PASS, TO_FLOAT, Elementwise
 from rushlight.ops.matmul import linear
 from rushlight.ops.norms import vector_norm
+from rushlight.ops.reducing import fused, one_dim, plan_reduction, reduced_dims, reduced_shape
 from rushlight.ops.registry import FUNCTIONS, public
 
 _nudged = Elementwise(
@@ -21,30 +34,87 @@ _nudged = Elementwise(
     promote=TO_FLOAT,
     gradient=[PASS, lambda grad: -grad, None],
 )
-# The floor is unseen by autograd.
-_floored = Elementwise(
-    lambda x, floor: where(x < floor, floor, x), name="cosine_similarity", gradient=[PASS, None]
+
+
+def _products(x: Value, other: Value) -> tuple[Value, Value, Value]:
+    a, b = x.to(F64), other.to(F64)
+    return a * b, a * a, b * b
+
+
+def _cosine_and_lengths(count: Value, dot: Value, a: Value, b: Value) -> tuple[Value, ...]:
+    both = sqrt(a) * sqrt(b)
+    return where(both == 0, 0, dot / both), sqrt(a), sqrt(b)
+
+
+_ANGLE = Reduction(
+    lambda type: ((F64, 0),) * 3,
+    lambda *sums: tuple(a + b for a, b in zip(sums[:3], sums[3:], strict=True)),
+    _products,
+    _cosine_and_lengths,
 )
+
+
+def _floored(length: Any, eps: Any) -> Any:
+    """Autograd doesn't see the floor."""
+    if isinstance(length, Value):
+        return where(length < eps, eps, length)
+    return length + (eps - length.detach()).clamp_min(0)
+
+
+def _shortened(cosine: Any, a: Any, b: Any, eps: Any) -> Any:
+    return cosine * (a / _floored(a, eps)) * (b / _floored(b, eps))
+
+
+@fused
+def _share_of_other(grad: Any, a: Any, b: Any, eps: Any) -> Any:
+    return grad / _floored(a, eps) / _floored(b, eps)
+
+
+@fused
+def _share_of_own(grad: Any, cosine: Any, own: Any, other: Any, eps: Any) -> Any:
+    return grad * _shortened(cosine, own, other, eps) / _floored(own, eps) / where(own == 0, 1, own)
+
+
+_combined = fused(lambda across, other, along, own: across * other - along * own)
+
+
+@planner
+def _plan_cosine(x1: Spec, x2: Spec, dim: int) -> tuple[Launch, Launch, Shape]:
+    name, dtype = "cosine_similarity", common_dtype([x1, x2])
+    if not dtype.is_floating_point:
+        raise RuntimeError(f"{name}: expected floating tensors, but got {x1} and {x2}")
+    shape, wide = shapes.broadcast(name, x1.shape, x2.shape), dtypes.widened(dtype)
+    dims = reduced_dims(name, one_dim(name, dim, len(shape)), len(shape))
+    measure = plan_reduction(name, _ANGLE, [x1, x2], dims, False, wide, [wide] * 3, 0.4)
+    part = Spec(wide, reduced_shape(shape, dims, False), None, backends.device_of(name, [x1, x2]))
+    call = Call(name, [part.fresh(dtype)], [part, part, part, float])
+    return measure, backends.plan("map.elementwise", call, _shortened, [wide] * 4), dims
+
+
+@rule("SumBackward1")
+def _cosine_backward(
+    grad: Tensor, needs: Needs, x1: Tensor, x2: Tensor, dims: Shape, eps: float, *parts: Tensor
+) -> list[Tensor | None]:
+    if mode.enabled:
+        x1, x2 = FUNCTIONS["broadcast_tensors"](x1, x2)
+        a, b = (vector_norm(each, 2, dims) for each in (x1, x2))
+        parts = (x1 * x2).sum(dims) / (a * b).masked_fill(a * b == 0, 1), a, b
+    grad, cosine, a, b = (each.unsqueeze(dims[0]) if dims else each for each in (grad, *parts))
+    across = _share_of_other(grad, a, b, eps)
+    return [
+        need and _combined(across, other, _share_of_own(grad, cosine, *lengths, eps), own)
+        for need, own, other, lengths in ((needs[0], x1, x2, (a, b)), (needs[1], x2, x1, (b, a)))
+    ]
 
 
 @public
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, each taken as at least `eps` long."""
-    dtype = common_dtype([x1._spec, x2._spec])
-    if not dtype.is_floating_point or eps < 0:
-        listed = f"{x1._spec}, {x2._spec} and {eps}"
-        raise RuntimeError(f"cosine_similarity: expected floats and eps >= 0, but got {listed}")
-    shape = shapes.broadcast("cosine_similarity", x1._spec.shape, x2._spec.shape)
-
-    def unit(x: Tensor) -> Tensor:
-        if x._spec.shape != shape:  # repeated along `dim` alone, so that each is measured once
-            sizes = [1] * (len(shape) - x.ndim) + list(x.shape)
-            sizes[dim] = shape[shapes.wrap_dim("cosine_similarity", dim, len(shape))]
-            x = x.expand(sizes)
-        x = x.to(dtype)
-        return x / _floored(vector_norm(x, 2, dim, True), eps)
-
-    return (unit(x1) * unit(x2)).sum(dim)
+    if eps < 0:
+        raise RuntimeError(f"cosine_similarity: eps can't be negative, but is {eps}")
+    measure, finish, dims = _plan_cosine(x1._spec, x2._spec, dim)
+    parts = measure(x1, x2)
+    return record(finish(*parts, eps), _cosine_backward, (x1, x2), x1, x2, dims, eps, *parts)
 
 
 @public
