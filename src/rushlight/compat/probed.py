@@ -83,10 +83,10 @@ TABLE: dict[str, dict[str, Maker]] = {
     "fx.experimental.symbolic_shapes": {"guard_or_false guard_or_true": constant(bool)},
     "export": {"Dim ExportedProgram export load save": missing},
     "onnx": {"export": missing, "is_in_onnx_export": no},
-    "library": {
-        "Library define impl": missing,
-        "custom_op": constant(lambda name, fn=None, **options: _custom_op(name, fn)),
-        "register_autograd register_fake": answering(lambda function: function),
+    "library": {"Library define impl triton_op": missing},
+    "_C": {
+        "Graph ScriptModule Value": missing,
+        "_get_tracing_state _log_api_usage_once": nothing,
     },
     "overrides": {
         "has_torch_function has_torch_function_unary has_torch_function_variadic": no,
@@ -94,7 +94,6 @@ TABLE: dict[str, dict[str, Maker]] = {
     },
     "profiler": {"record_function": block, "ProfilerActivity profile schedule": missing},
     "autograd.profiler": {"record_function": block, "emit_nvtx profile": missing},
-    "nn.attention": {},
     "nn.attention.flex_attention": {
         "AuxRequest BlockMask and_masks create_block_mask flex_attention or_masks": missing,
         "_DEFAULT_SPARSE_BLOCK_SIZE": constant(128),
@@ -138,13 +137,6 @@ TABLE: dict[str, dict[str, Maker]] = {
     "distributed.tensor._utils": {"compute_local_shape_and_global_offset": missing},
     "distributed.tensor.placement_types": {f"{_PLACEMENTS} _StridedShard": missing},
 }
-
-
-def _custom_op(name: str, function: Any) -> Any:
-    """Libraries declare operators as they are imported, so only calling one raises."""
-    operator = missing(f"torch.library.custom_op, which {name} needs")
-    operator.register_fake = operator.register_autograd = lambda given, **options: given
-    return operator if function else lambda function: operator
 
 
 @cache

@@ -61,6 +61,12 @@ def exp(x: Value) -> Value:
     return scaled(_small_exp(r), n)
 
 
+def decay(x: Value) -> Value:
+    """`exp(x)` for `x <= 0`. It is 0 well before it is denormal, as those slow some products."""
+    n, r = _reduced(x)
+    return select(x < -_LN2 * (bias(x) - fraction_bits(x)), 0, scaled(_small_exp(r), n))
+
+
 def exp_of_sum(high: Value, low: Value) -> Value:
     """Nearly correctly rounded, so that a result which is a float comes out exactly."""
     x = _clipped(high)

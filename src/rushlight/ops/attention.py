@@ -1,12 +1,193 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention: tiled kernels, and a twin composed of other ops."""
 
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING, Any
 
-from rushlight.core import dtypes
+from rushlight import backends
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, relabelled, saved_result
+from rushlight.autograd.recording import is_recorded, record
+from rushlight.autograd.twins import differentiate
+from rushlight.backends import Call
+from rushlight.core import dtypes, shapes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor
-from rushlight.ops.dropout import drop
+from rushlight.ops.random_fills import COIN, draw
+
+if TYPE_CHECKING:
+    from rushlight.kernels.attention import Problem
+
+_NAME = "scaled_dot_product_attention"
+_FEW_QUERIES = 4
+_PARTS, _PART_QUERIES = 8, 128  # with fewer heads than parts, a backward pass splits the queries
+
+
+def attention_weights(scores: Tensor) -> Tensor:
+    """The softmax of the last dimension, but zeros where all of it is -inf."""
+    blind = (scores == -math.inf).all(-1, True)
+    return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+
+
+def composed(
+    problem: Problem, scale: float, boost: float, coins: Tensor | None, *inputs: Any
+) -> Tensor:
+    """Attention from other ops, with all the scores in memory. `coins` are dropout's mask."""
+    query, key, value, mask = inputs
+    if problem.group > 1:
+        key, value = (each.repeat_interleave(problem.group, -3) for each in (key, value))
+    scores = query * scale @ key.mT
+    if mask is not None:
+        is_bool = mask.dtype is dtypes.bool_
+        scores = scores.masked_fill(~mask, -math.inf) if is_bool else scores + mask.to(scores.dtype)
+    if problem.causal:
+        ahead = scores.new_ones(problem.scores[-2:], dtype=dtypes.bool_).triu(1)
+        scores = scores.masked_fill(ahead, -math.inf)
+    weights = attention_weights(scores)
+    return (weights if coins is None else weights * coins * boost) @ value
+
+
+def _adjacent(spec: Spec) -> bool:
+    return not spec.ndim or spec.strides[-1] == 1 or spec.shape[-1] == 1
+
+
+def _check_kinds(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> None:
+    operands, dtype = f"query {query}, key {key} and value {value}", query.dtype
+    if dtype.kind != "f" or key.dtype is not dtype or value.dtype is not dtype:
+        raise RuntimeError(f"{_NAME}: expected one floating-point dtype, but got {operands}")
+    if mask and mask.dtype not in (dtypes.bool_, dtypes.float32, dtype):
+        raise RuntimeError(
+            f"{_NAME}: the mask must be bool, float32 or {dtype.name}, but is {mask}"
+        )
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise RuntimeError(f"{_NAME}: expected two dimensions or more, but got {operands}")
+    if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
+        raise RuntimeError(
+            f"{_NAME}: a key must be as wide as a query, and have a value, but got {operands}"
+        )
+
+
+def _group(query: Spec, other: Spec) -> int:
+    """How many of the query's heads share each of `other`'s."""
+    heads, fewer = (spec.shape[shapes.wrap_dim(_NAME, -3, spec.ndim)] for spec in (query, other))
+    if heads != fewer and (not fewer or heads % fewer):
+        raise RuntimeError(f"{_NAME}: the heads of {other} must divide those of the query, {query}")
+    return heads // fewer if fewer else 1
+
+
+def _laid_out(model: Spec, shape: shapes.Shape) -> Spec:
+    """A new tensor with adjacent features, whose other dimensions lie as `model`'s do."""
+    if model.shape[:-1] != shape[:-1]:
+        return model.fresh(shape=shape)
+    order = [dim for dim in like(model).memory_order() if dim != len(shape) - 1]
+    return model.viewed(shape, dense_strides(shape, [*order, len(shape) - 1]))
+
+
+class _Plan:
+    """A checked call. `launch` is None where no kernel takes these operands."""
+
+    def __init__(self, specs: list[Spec], causal: bool, drops: bool, grouped: bool) -> None:
+        from rushlight.kernels.attention import Problem
+
+        query, key, value, mask = (*specs, None)[:4]
+        assert query and key and value
+        _check_kinds(query, key, value, mask)
+        device = backends.device_of(_NAME, specs)
+        self.groups = (_group(query, key), _group(query, value)) if grouped else (1, 1)
+        stacks = [
+            s.shape[:-3] + query.shape[-3:-2] if grouped else s.shape[:-2] for s in (key, value)
+        ]
+        (queries, depth), (keys, width) = query.shape[-2:], value.shape[-2:]
+        scores = (*shapes.broadcast(_NAME, query.shape[:-2], stacks[0]), queries, keys)
+        if mask and shapes.broadcast(_NAME, mask.shape, scores) != scores:
+            raise RuntimeError(
+                f"{_NAME}: the mask {mask} does not fit scores of shape {list(scores)}"
+            )
+        batch = shapes.broadcast(_NAME, scores[:-2], stacks[1])
+        self.problem = Problem(
+            batch, queries, keys, depth, width, self.groups[0], bool(mask), causal, drops
+        )
+        self.scale = max(depth, 1) ** -0.5
+        self.coins = Spec(dtypes.bool_, scores, None, device)
+        self.operands = [*specs, *[self.coins] * drops, float, float]
+        # Where PyTorch has a fused kernel, the result is laid out as the query is.
+        self.keeps_layout = (
+            query.ndim == 4
+            and not drops
+            and width == depth
+            and (key.shape[:-2] == value.shape[:-2] and stacks[0] == query.shape[:-2])
+            and (not mask or mask.ndim in (2, 4))
+            and all(map(_adjacent, specs[:3]))
+        )
+        shape = (*batch, queries, width)
+        self.result = _laid_out(query, shape) if self.keeps_layout else query.fresh(shape=shape)
+        self.table = query.fresh(shape=(*batch, 2, queries))
+        self.is_empty = not (self.result.numel and keys and depth)
+        self.decodes = queries <= _FEW_QUERIES and not (causal or drops or self.is_empty)
+        self.decodes &= all(map(_adjacent, specs)) and (not mask or mask.shape[-1:] == (keys,))
+        self.is_ready = query.dtype is dtypes.widened(query.dtype) and _adjacent(query)
+
+
+@planner
+def _plan(
+    query: Spec, key: Spec, value: Spec, mask: Spec | None, causal: bool, drops: bool, grouped: bool
+) -> _Plan:
+    return _Plan([query, key, value, mask] if mask else [query, key, value], causal, drops, grouped)
+
+
+@planner
+def _forward(plan: _Plan, decodes: bool) -> Launch | None:
+    """None if the device has no kernel for this call."""
+    if plan.is_empty:
+        return None
+    call = Call(_NAME, [plan.result] if decodes else [plan.result, plan.table], plan.operands)
+    try:
+        return backends.plan(f"attention.{'decode' if decodes else 'forward'}", call, plan.problem)
+    except NotImplementedError:
+        return None
+
+
+@planner
+def _plan_backward(plan: _Plan, grad: Spec, to_mask: bool) -> tuple[Launch, int]:
+    problem = plan.problem
+    parts = max(min(_PARTS // math.prod(problem.batch), problem.queries // _PART_QUERIES), 1)
+    results = [
+        _laid_out(spec, (parts,) * (at > 0 and parts > 1) + problem.batch + spec.shape[-2:])
+        for at, spec in enumerate(plan.operands[:3])
+    ]
+    results += [grad.fresh(shape=problem.scores)] * to_mask
+    call = Call(_NAME, results, [grad, plan.result, plan.table, *plan.operands])
+    return backends.plan("attention.backward", call, problem, parts), parts
+
+
+def _backward(grad: Tensor, needs: Needs, plan: _Plan, *saved: Any) -> list[Tensor | None]:
+    result, table, query, key, value, mask, coins, scale, boost = saved
+    if mode.enabled:
+        return differentiate(
+            lambda *inputs: [composed(plan.problem, scale, boost, coins, *inputs)],
+            (query, key, value, mask),
+            needs,
+            {0: grad},
+        )
+    if not _adjacent(grad._spec):
+        grad = grad.contiguous()
+    launch, parts = _plan_backward(plan, grad._spec, bool(needs[3]))
+    extras = [each for each in (mask, coins) if each is not None]
+    grads = [*launch(grad, result, table, query, key, value, *extras, scale, boost), None][:4]
+    for at in (1, 2):
+        if parts > 1:
+            grads[at] = grads[at].sum(0)
+        if plan.problem.group > 1:
+            grads[at] = grads[at].unflatten(-3, (-1, plan.problem.group)).sum(-3)
+    return grads
+
+
+_RULES = relabelled(
+    _backward, "UnsafeViewBackward0", "ScaledDotProductFlashAttentionForCpuBackward0"
+)
 
 
 def scaled_dot_product_attention(
@@ -21,15 +202,50 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """`softmax(query @ key.mT * scale + attn_mask) @ value`. A bool mask is True where allowed."""
-    if enable_gqa:
-        key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
-    scores = query @ key.mT * (max(query.size(-1), 1) ** -0.5 if scale is None else scale)
-    if is_causal:
-        hidden = query.new_ones(scores.shape[-2:], dtype=dtypes.bool_).triu(1)
-        scores = scores.masked_fill(hidden, -math.inf)
-    if attn_mask is not None:
-        is_bool = attn_mask.dtype is dtypes.bool_
-        scores = scores.masked_fill(~attn_mask, -math.inf) if is_bool else scores + attn_mask
-    blind = (scores == -math.inf).all(-1, True)
-    weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
-    return drop("dropout", weights, dropout_p, True).to(value.dtype) @ value
+    if not 0 <= dropout_p <= 1:
+        raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, but is {dropout_p}")
+    drops, mask = bool(dropout_p), None if attn_mask is None else attn_mask._spec
+    plan = _plan(query._spec, key._spec, value._spec, mask, bool(is_causal), drops, enable_gqa)
+    scale = plan.scale if scale is None else float(scale)
+    recorded = mode.enabled and is_recorded(query, key, value, attn_mask)
+    operands = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
+    if plan.groups[0] != plan.groups[1]:
+        pairs = zip((key, value), plan.groups, strict=True)
+        key, value = (each.repeat_interleave(group, -3) for each, group in pairs)
+        return scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale
+        )
+    if plan.decodes and not recorded and (launch := _forward(plan, True)):
+        return launch(*operands, scale, 1.0)
+    if not plan.is_ready:
+        dtype = query._spec.dtype
+        wide = [
+            each if each.dtype is dtypes.bool_ else each.to(dtypes.widened(dtype))
+            for each in operands
+        ]
+        wide[0] = wide[0] if _adjacent(wide[0]._spec) else wide[0].contiguous()
+        query, key, value, attn_mask = (*wide, None)[:4]
+        return scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        ).to(dtype)
+
+    coins, boost = None, 1.0
+    if drops:
+        keep = 1 - float(dropout_p)
+        coins = (
+            draw(_NAME, COIN, plan.coins, None, keep)
+            if keep
+            else backends.empty(plan.coins).zero_()
+        )
+        operands.append(coins)
+        boost = 1 / keep if keep else 0.0
+    launch = _forward(plan, False)
+    if launch is None:
+        return composed(plan.problem, scale, boost, coins, query, key, value, attn_mask)
+    result: Tensor
+    result, table = launch(*operands, scale, boost)
+    if recorded:
+        inputs = query, key, value, attn_mask
+        saved = saved_result(result), table, *inputs, coins, scale, boost
+        record(result, _RULES[plan.keeps_layout], inputs, plan, *saved)
+    return result

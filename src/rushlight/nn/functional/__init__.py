@@ -6,12 +6,12 @@ from rushlight.exports import export_lazily
 from rushlight.nn.functional.convolutions import *  # noqa: F403
 from rushlight.nn.functional.distances import *  # noqa: F403
 from rushlight.nn.functional.products import *  # noqa: F403
-from rushlight.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
 from rushlight.ops.embedding import embedding as embedding
 from rushlight.ops.embedding import one_hot as one_hot
 
 if TYPE_CHECKING:
     from rushlight.nn.functional.activations import *  # noqa: F403
+    from rushlight.nn.functional.attention import *  # noqa: F403
     from rushlight.nn.functional.bags import *  # noqa: F403
     from rushlight.nn.functional.classes import *  # noqa: F403
     from rushlight.nn.functional.dropouts import *  # noqa: F403
@@ -33,6 +33,7 @@ export_lazily(
             "relu6 relu_ rrelu rrelu_ selu selu_ sigmoid silu softmax softmin softplus softshrink "
             "softsign tanh tanhshrink threshold threshold_"
         ),
+        "attention": "multi_head_attention_forward scaled_dot_product_attention",
         "bags": "embedding_bag",
         "classes": "cross_entropy nll_loss",
         "dropouts": "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout",

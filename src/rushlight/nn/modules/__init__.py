@@ -6,6 +6,7 @@ from rushlight.exports import export_lazily
 
 if TYPE_CHECKING:
     from rushlight.nn.modules.activation import *  # noqa: F403
+    from rushlight.nn.modules.attention import *  # noqa: F403
     from rushlight.nn.modules.batchnorm import *  # noqa: F403
     from rushlight.nn.modules.channelshuffle import *  # noqa: F403
     from rushlight.nn.modules.container import *  # noqa: F403
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
     from rushlight.nn.modules.padding import *  # noqa: F403
     from rushlight.nn.modules.pixelshuffle import *  # noqa: F403
     from rushlight.nn.modules.pooling import *  # noqa: F403
+    from rushlight.nn.modules.rnn import *  # noqa: F403
     from rushlight.nn.modules.sparse import *  # noqa: F403
+    from rushlight.nn.modules.transformer import *  # noqa: F403
     from rushlight.nn.modules.upsampling import *  # noqa: F403
 
 export_lazily(
@@ -34,6 +37,7 @@ export_lazily(
             "LogSoftmax Mish PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmax2d Softmin "
             "Softplus Softshrink Softsign Tanh Tanhshrink Threshold"
         ),
+        "attention": "MultiheadAttention",
         "batchnorm": "BatchNorm1d BatchNorm2d BatchNorm3d SyncBatchNorm",
         "container": "ModuleDict ModuleList ParameterDict ParameterList Sequential",
         "conv": "Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d",
@@ -51,6 +55,11 @@ export_lazily(
         ),
         "module": "Module",
         "normalization": "GroupNorm LayerNorm LocalResponseNorm RMSNorm",
+        "rnn": "GRU GRUCell LSTM LSTMCell RNN RNNBase RNNCell RNNCellBase",
+        "transformer": (
+            "Transformer TransformerDecoder TransformerDecoderLayer TransformerEncoder "
+            "TransformerEncoderLayer"
+        ),
         "sparse": "Embedding EmbeddingBag",
         "channelshuffle": "ChannelShuffle",
         "padding": (
