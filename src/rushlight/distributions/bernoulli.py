@@ -33,7 +33,7 @@ from rushlight.ops.sampling import bernoulli
     label="NegBackward0",
     cost=8,
 )
-def _log_prob(logit: Any, value: Any) -> Any:
+def coin_log_prob(logit: Any, value: Any) -> Any:
     miss = where(logit > 0, value - 1, value)
     return where(miss == 0, 0, miss * logit) - log1p(exp(-abs(logit)))
 
@@ -87,10 +87,10 @@ class Bernoulli(Trials, ExponentialFamily):
         return bernoulli(probs)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return _log_prob.apply(self.logits, self._checked(value))
+        return coin_log_prob.apply(self.logits, self._checked(value))
 
     def entropy(self) -> Tensor:
-        return -_log_prob.apply(self.logits, self.probs)
+        return -coin_log_prob.apply(self.logits, self.probs)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         values = rushlight.arange(2, dtype=self._param.dtype, device=self._param.device)

@@ -8,7 +8,7 @@ from typing import Any
 
 import rushlight
 from rushlight.core.tensor import Tensor
-from rushlight.distributions import constraints
+from rushlight.distributions._location_scale import LocationScale
 from rushlight.distributions.distribution import SCALAR
 from rushlight.distributions.exp_family import ExponentialFamily
 from rushlight.kernels.maths import log
@@ -52,22 +52,9 @@ def _entropy(scale: Any) -> Any:
     return log(scale) + (0.5 + LOG_ROOT_TAU)
 
 
-class Normal(ExponentialFamily):
+class Normal(LocationScale, ExponentialFamily):
     """The bell curve with mean `loc` and standard deviation `scale`."""
 
-    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
-    support = constraints.real
-    has_rsample = True
-    _batched = ("loc", "scale")
-    loc: Tensor
-    scale: Tensor
-
-    def __init__(
-        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
-    ) -> None:
-        self._init_scalar(validate_args, loc, scale)
-
-    mean = mode = property(lambda self: self.loc)
     stddev = property(lambda self: self.scale)
     variance = property(lambda self: self.scale.pow(2))
 
@@ -86,7 +73,7 @@ class Normal(ExponentialFamily):
         return _log_prob.apply(self._checked(value), self.loc, self.scale)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return 0.5 * ((self.loc - self._checked(value)) / self.scale / math.sqrt(2)).erfc()
+        return 0.5 * (self._standardized(value) / -math.sqrt(2)).erfc()
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.loc + self.scale * (2 * value - 1).erfinv() * math.sqrt(2)

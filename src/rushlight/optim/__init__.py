@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rushlight.optim.adam import Adam as Adam
     from rushlight.optim.adamax import Adamax as Adamax
     from rushlight.optim.adamw import AdamW as AdamW
+    from rushlight.optim.lbfgs import LBFGS as LBFGS
     from rushlight.optim.nadam import NAdam as NAdam
     from rushlight.optim.optimizer import Optimizer as Optimizer
     from rushlight.optim.radam import RAdam as RAdam
@@ -17,6 +18,6 @@ if TYPE_CHECKING:
     from rushlight.optim.sgd import SGD as SGD
     from rushlight.optim.sparse_adam import SparseAdam as SparseAdam
 
-_CLASSES = "Adadelta Adagrad Adam Adamax AdamW NAdam Optimizer RAdam RMSprop SGD"
+_CLASSES = "Adadelta Adagrad Adam Adamax AdamW LBFGS NAdam Optimizer RAdam RMSprop SGD"
 _HOMES = {name.lower(): name for name in _CLASSES.split()}
 export_lazily(globals(), _HOMES | {"sparse_adam": "SparseAdam"})
