@@ -34,7 +34,7 @@ def as_key(sizes: Any) -> Any:
     """An argument that is a number or a sequence of them, as a planner can take it."""
     if type(sizes) is int or sizes is None:
         return sizes
-    if isinstance(sizes, (tuple, list)) or getattr(sizes, "ndim", 0):
+    if isinstance(sizes, (tuple, list)) or getattr(sizes, "ndim", None):
         return tuple([size if size is None else index(size) for size in sizes])
     return index(sizes)
 
@@ -107,7 +107,8 @@ class Resampling:
         source: Spec,
         lengths: Sequence[int],
         recipes: Sequence[Recipe],
-        channels_last: bool = False,
+        channels_last: bool,
+        *,
         codes: dtypes.dtype | None = None,
     ) -> None:
         self.name, self.rule, self.recipes = name, _rule(label), recipes
