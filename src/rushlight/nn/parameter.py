@@ -96,7 +96,7 @@ def is_lazy(param: Any) -> bool:
     return isinstance(param, UninitializedTensorMixin)
 
 
-class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: ignore[override]
+class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: ignore[misc, override]
     """A parameter whose shape is not known yet."""
 
     cls_to_become = Parameter
@@ -105,7 +105,7 @@ class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: igno
         return super().__new__(cls, rushlight.empty(0, device=device, dtype=dtype), requires_grad)
 
 
-class UninitializedBuffer(UninitializedTensorMixin, Tensor):  # type: ignore[override]
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):  # type: ignore[misc, override]
     """A buffer whose shape is not known yet."""
 
     cls_to_become = Tensor
