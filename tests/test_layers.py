@@ -119,6 +119,8 @@ def as_floats(nested):
         [as_floats(each) for each in nested]
         if isinstance(nested, (list, tuple))
         else nested.float()
+        if nested.is_floating_point()
+        else nested
     )
 
 

@@ -9,6 +9,7 @@ from rushlight.compiler.values import Value, fma, larger, smaller
 from rushlight.kernels import coefficients
 from rushlight.kernels.lanes import fitted
 from rushlight.kernels.maths import erf, exp, expm1, log1p, sigmoid, tanh, where
+from rushlight.kernels.tables import fading, has_tables
 from rushlight.ops.elementwise import (
     FLOATS,
     REAL_NUMBERS,
@@ -19,6 +20,7 @@ from rushlight.ops.elementwise import (
 )
 
 IN_PLACE: dict[Elementwise, Elementwise] = {}  # twins whose gradient reads the result instead
+_NORMAL_PEAK, _TABLE_STEP = (2 * math.pi) ** -0.5, 0.4
 _CUBIC, _TANH_SCALE = 0.044715, math.sqrt(8 / math.pi)
 
 
@@ -107,22 +109,35 @@ _in_place(elu, _elu_gradient_by_result, "EluBackward1")
 _in_place(celu, _elu_gradient_by_result, "CeluBackward1")
 
 
-def _normal_share(x: Any) -> Any:
-    """The normal distribution function. Its error is absolute, which takes half the time of `erf`."""
-    if not isinstance(x, Value):
-        return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
-    size = abs(x)
-    tail = exp(fitted(size, coefficients.NORMAL_TAIL))
-    tail = where(size > (6 if x.type.bits == 32 else 8.5), 0, tail)
+def _normal_tail(size: float) -> float:
+    return math.erfc(size * math.sqrt(0.5)) / 2
+
+
+def _gelu_slope_tail(size: float) -> float:
+    return _normal_tail(size) - size * math.exp(-0.5 * size * size) * _NORMAL_PEAK
+
+
+def _mirrored(x: Value, tail: Value) -> Value:
     return where(x < 0, tail, 1 - tail)
 
 
-gelu = _curve(
-    "gelu",
-    lambda x: x * _normal_share(x),
-    lambda grad, x: grad * (_normal_share(x) + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5),
-    cost=5,
-)
+def _normal_share(x: Any) -> Any:
+    """The normal distribution function. Its error is absolute, which is far quicker than `erf`."""
+    if not isinstance(x, Value):
+        return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+    if has_tables(x):
+        return _mirrored(x, fading(abs(x), _normal_tail, _TABLE_STEP))
+    tail = exp(fitted(abs(x), coefficients.NORMAL_TAIL))
+    return _mirrored(x, where(abs(x) > (6 if x.type.bits == 32 else 8.5), 0, tail))
+
+
+def _gelu_gradient(grad: Any, x: Any) -> Any:
+    if isinstance(x, Value) and has_tables(x):
+        return grad * _mirrored(x, fading(abs(x), _gelu_slope_tail, _TABLE_STEP))
+    return grad * (_normal_share(x) + x * exp(-0.5 * x * x) * _NORMAL_PEAK)
+
+
+gelu = _curve("gelu", lambda x: x * _normal_share(x), _gelu_gradient, cost=3)
 
 
 def _tanh_gelu_argument(x: Any) -> Any:

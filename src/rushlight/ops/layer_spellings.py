@@ -202,7 +202,7 @@ def binary_cross_entropy_with_logits(
     target: Tensor,
     weight: Tensor | None = None,
     pos_weight: Tensor | None = None,
-    reduction: int = 1,
+    reduction: int = 0,
 ) -> Tensor:
     """See `nn.functional.binary_cross_entropy_with_logits`."""
     return _functional("likelihoods").binary_cross_entropy_with_logits(
@@ -212,7 +212,7 @@ def binary_cross_entropy_with_logits(
 
 @function
 def kl_div(
-    input: Tensor, target: Tensor, reduction: int = 1, *, log_target: bool = False
+    input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
 ) -> Tensor:
     """See `nn.functional.kl_div`."""
     return _functional("likelihoods")._divergence(input, target, _reduction(reduction), log_target)
@@ -230,7 +230,7 @@ def poisson_nll_loss(
 
 @function
 def hinge_embedding_loss(
-    input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 1
+    input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.hinge_embedding_loss`."""
     return _functional("margins").hinge_embedding_loss(
@@ -240,7 +240,7 @@ def hinge_embedding_loss(
 
 @function
 def margin_ranking_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.margin_ranking_loss`."""
     return _functional("margins").margin_ranking_loss(
@@ -250,7 +250,7 @@ def margin_ranking_loss(
 
 @function
 def cosine_embedding_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.cosine_embedding_loss`."""
     return _functional("margins").cosine_embedding_loss(
@@ -267,7 +267,7 @@ def triplet_margin_loss(
     p: float = 2.0,
     eps: float = 1e-6,
     swap: bool = False,
-    reduction: int = 1,
+    reduction: int = 0,
 ) -> Tensor:
     """See `nn.functional.triplet_margin_loss`."""
     return _functional("margins").triplet_margin_loss(

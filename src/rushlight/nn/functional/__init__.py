@@ -11,6 +11,7 @@ from rushlight.ops.embedding import one_hot as one_hot
 
 if TYPE_CHECKING:
     from rushlight.nn.functional.activations import *  # noqa: F403
+    from rushlight.nn.functional.alignments import *  # noqa: F403
     from rushlight.nn.functional.attention import *  # noqa: F403
     from rushlight.nn.functional.bags import *  # noqa: F403
     from rushlight.nn.functional.classes import *  # noqa: F403
@@ -33,6 +34,7 @@ export_lazily(
             "relu6 relu_ rrelu rrelu_ selu selu_ sigmoid silu softmax softmin softplus softshrink "
             "softsign tanh tanhshrink threshold threshold_"
         ),
+        "alignments": "ctc_loss",
         "attention": "multi_head_attention_forward scaled_dot_product_attention",
         "bags": "embedding_bag",
         "classes": "cross_entropy nll_loss",

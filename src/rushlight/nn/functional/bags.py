@@ -3,59 +3,120 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sized
+from typing import Any, NoReturn
 
 import rushlight
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import is_recorded, record
+from rushlight.backends import Call
 from rushlight.core import dtypes
-from rushlight.core.tensor import Tensor, alias
-from rushlight.nn._fusing import labelled
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias, key_of
+from rushlight.nn._fusing import labelled, plan_fused
 from rushlight.nn._losses import require_tensors
 from rushlight.ops.embedding import embedding, embedding_renorm_
 from rushlight.ops.selection import check_index
 
-_NAME = "embedding_bag"
+_NAME, _LABEL = "embedding_bag", "EmbeddingBagBackward0"
 
 
-def _check_options(input: Tensor, weight: Tensor, mode: str, scales: Any, exotic: bool) -> None:
-    require_tensors(_NAME, input, weight)
-    check_index(_NAME, input._spec)
+def _check(
+    input: Spec, weight: Spec, offsets: Any, scales: Any, mode: str, exotic: bool, closed: bool
+) -> int:
+    """Returns the number of bags. `closed` says that the offsets end with the last bag's end."""
+    check_index(_NAME, input)
     if weight.ndim != 2:
-        raise ValueError(f"{_NAME}: the weight must be a matrix, not {weight._spec}")
-    if not weight.is_floating_point():
+        raise ValueError(f"{_NAME}: the weight must be a matrix, not {weight}")
+    if not weight.dtype.is_floating_point:
         raise RuntimeError(f"{_NAME} is not implemented for {weight.dtype}")
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"{_NAME}: mode must be 'sum', 'mean' or 'max', not {mode!r}")
     if mode == "max" and exotic:
         raise ValueError(f"{_NAME}: mode 'max' takes neither sparse nor scale_grad_by_freq")
-    if scales is None:
-        return
-    if scales.shape != input.shape:
-        raise ValueError(f"{_NAME}: per_sample_weights is {scales._spec}, unlike {input._spec}")
-    if mode != "sum":
-        raise NotImplementedError(f"{_NAME}: per_sample_weights needs mode 'sum', not {mode!r}")
-    if scales.dtype is not weight.dtype:
-        raise RuntimeError(f"{_NAME}: per_sample_weights is {scales._spec}, unlike {weight._spec}")
-
-
-def _sizes(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
-    """How many indices each bag takes."""
-    if input.ndim == 2 and offsets is None:
-        return input.new_full((len(input),), input.shape[1], dtype=dtypes.int64)
-    if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+    if isinstance(scales, Spec):
+        if scales.shape != input.shape:
+            raise ValueError(f"{_NAME}: per_sample_weights is {scales}, unlike the input, {input}")
+        if mode != "sum":
+            raise NotImplementedError(f"{_NAME}: per_sample_weights needs mode 'sum', not {mode!r}")
+        if scales.dtype is not weight.dtype:
+            raise RuntimeError(f"{_NAME}: per_sample_weights is {scales}, unlike {weight}")
+    if input.ndim == 2 and offsets is int:
+        return input.shape[0]
+    if input.ndim != 1 or offsets is int or offsets.ndim != 1:
         raise ValueError(
             f"{_NAME}: expected a matrix of indices alone, or a vector with a vector of offsets, "
-            f"but got {input._spec} and {offsets if offsets is None else offsets._spec}"
+            f"but got {input} and {None if offsets is int else offsets}"
         )
-    check_index(_NAME, offsets._spec)
-    count = len(input)
-    if include_last_offset and not len(offsets):
+    check_index(_NAME, offsets)
+    if closed and not offsets.numel:
         raise RuntimeError(f"{_NAME}: include_last_offset needs at least one offset")
-    sizes = rushlight.cat([offsets, offsets.new_full((1,), count)]).long().diff()
-    if len(sizes) and (offsets[0].item() or sizes.min().item() < 0):
-        raise RuntimeError(
-            f"{_NAME}: offsets must rise from 0 to at most {count}, unlike {offsets}"
-        )
-    return sizes[:-1] if include_last_offset else sizes
+    return int(offsets.numel - closed)
+
+
+def _refuse(weight: Sized, input: Tensor, offsets: Any, *rest: Any) -> NoReturn:
+    strays = input[(input < 0) | (input >= len(weight))]
+    if len(strays):
+        raise RuntimeError(f"{_NAME}: index {strays[0]} is out of range for {len(weight)} rows")
+    raise RuntimeError(f"{_NAME}: offsets must rise from 0 to at most {input.numel()}: {offsets}")
+
+
+@planner
+def _plan(
+    input: Spec, weight: Spec, offsets: Any, scales: Any, mode: str, exotic: bool, closed: bool
+) -> tuple[Launch | None, int]:
+    count = _check(input, weight, offsets, scales, mode, exotic, closed)
+    if mode == "max" or exotic or not weight.numel:
+        return None, count
+    call = Call(
+        _NAME, [weight.fresh(shape=(count, weight.shape[1]))], [weight, input, offsets, scales, int]
+    )
+    wide = [each.fresh(dtypes.int64) for each in (input, offsets) if isinstance(each, Spec)]
+    return plan_fused("bags.pool", call, [weight.fresh(), *wide], _refuse, mode == "mean"), count
+
+
+def _members(
+    count: int, weight: Sized, input: Tensor, offsets: Any, padding: int
+) -> tuple[Tensor, Tensor, Any]:
+    """The indices that count, the bag of each, and a key that picks them from the flat input."""
+    flat = input.reshape(-1).long()
+    if isinstance(offsets, Tensor):
+        sizes = rushlight.cat([offsets, offsets.new_full((1,), len(flat))]).long().diff()
+        if len(sizes) and (offsets[0].item() or sizes.min().item() < 0):
+            _refuse(weight, input, offsets)
+    else:
+        sizes = flat.new_full((count,), offsets)
+    bags = rushlight.repeat_interleave(sizes[:count])
+    key: Any = slice(len(bags))
+    if len(bags) and not all(0 <= end.item() < len(weight) for end in flat[key].aminmax()):
+        _refuse(weight, input, offsets)
+    if padding >= 0:
+        key = (flat[key] != padding).nonzero().view(-1)
+    return flat[key], bags[key], key
+
+
+def _averaged(totals: Tensor, bags: Tensor) -> Tensor:
+    return totals / bags.bincount(minlength=len(totals)).clamp_min(1)[:, None]
+
+
+@rule(_LABEL)
+def _backward(
+    grad: Tensor, needs: Needs, mode: str, table: Any, scales: Any, *where: Any
+) -> tuple[Any, Any]:
+    indices, bags, key = _members(len(grad), table, *where)
+    grad = grad.to(dtypes.widened(grad.dtype))
+    grad = _averaged(grad, bags) if mode == "mean" else grad
+    of_table = of_scales = None
+    if needs[0]:  # as a sparse product, which never holds a row for each index
+        given = isinstance(scales, Tensor)
+        values = scales.reshape(-1)[key].to(grad.dtype) if given else grad.new_ones(len(bags))
+        places, shape = rushlight.stack([indices, bags]), (len(table), len(grad))
+        of_table = rushlight.sparse.mm(rushlight.sparse_coo_tensor(places, values, shape), grad)
+    if needs[1]:
+        of_scales = grad.new_zeros(scales.shape)
+        of_scales.view(-1)[key] = (embedding(indices, table) * grad[bags]).sum(1)
+    return of_table, of_scales
 
 
 def _largest(rows: Tensor, bags: Tensor, count: int) -> Tensor:
@@ -86,36 +147,30 @@ def embedding_bag(
 
     Bags are the rows of `input`, or the pieces of it that start at `offsets`.
     """
-    exotic, scales = sparse or scale_grad_by_freq, per_sample_weights
-    _check_options(input, weight, mode, scales, exotic)
-    sizes, (entries, width) = _sizes(input, offsets, include_last_offset), weight.shape
-    bags, count = rushlight.repeat_interleave(sizes), len(sizes)
-    indices = input.reshape(-1)[: len(bags)].long()
-    scales = None if scales is None else scales.reshape(-1)[: len(bags)]
-    for index in indices.aminmax() if len(indices) else ():
-        if not 0 <= index.item() < entries:
-            raise RuntimeError(f"{_NAME}: index {index} is out of range for {entries} rows")
+    require_tensors(_NAME, input, weight)
+    scales: Any = 1.0 if per_sample_weights is None else per_sample_weights
+    bounds: Any = (input._spec.shape or (0,))[-1] if offsets is None else offsets
+    if offsets is not None:
+        require_tensors(_NAME, offsets)
+    keys = input._spec, weight._spec, key_of(bounds), key_of(scales)
+    launch, count = _plan(*keys, mode, sparse or scale_grad_by_freq, bool(include_last_offset))
+    entries, width = weight._spec.shape
+    if padding_idx is not None and not -entries <= padding_idx < entries:
+        raise RuntimeError(f"{_NAME}: padding_idx {padding_idx} is outside {entries} rows")
+    where = input, bounds, -1 if padding_idx is None else padding_idx % entries
     if max_norm is not None:
-        embedding_renorm_(weight, indices, max_norm, norm_type)
-    if padding_idx is not None:
-        if not -entries <= padding_idx < entries:
-            raise RuntimeError(f"{_NAME}: padding_idx {padding_idx} is outside {entries} rows")
-        kept = indices != padding_idx % entries
-        indices, bags, scales = indices[kept], bags[kept], None if scales is None else scales[kept]
-        sizes = bags.bincount(minlength=count)
-    wide = dtypes.widened(weight.dtype)
+        embedding_renorm_(weight, input, max_norm, norm_type)
+    if launch is not None:
+        result = launch(weight, input, bounds, scales, where[2])
+        # Only the scales' gradient reads the table, which may otherwise change before backward.
+        table = weight if is_recorded(scales) else range(entries)
+        return record(result, _backward, (weight, scales), mode, table, scales, *where)
+    indices, bags, key = _members(count, weight, *where)
+    rows = embedding(indices, weight, None, None, 2, scale_grad_by_freq, sparse)
     if mode == "max":
-        result = _largest(embedding(indices, weight), bags, count)
-    elif exotic or wide is not weight.dtype:
-        rows = embedding(indices, weight, None, None, 2, scale_grad_by_freq, sparse).to(wide)
-        rows = rows if scales is None else rows * scales[:, None]
-        result = rows.new_zeros(count, width).index_add_(0, bags, rows)
-    else:  # as a sparse product, which never holds a row for each index
-        scales = weight.new_ones(len(bags)) if scales is None else scales
-        choice = rushlight.sparse_coo_tensor(
-            rushlight.stack([bags, indices]), scales, (count, entries)
-        )
-        result = rushlight.sparse.mm(choice, weight)
-    if mode == "mean":
-        result = result / sizes.clamp_min(1)[:, None]
-    return labelled(result.to(weight.dtype), "EmbeddingBagBackward0")
+        return labelled(_largest(rows, bags, count), _LABEL)
+    rows = rows.to(dtypes.widened(rows.dtype))
+    rows = rows if per_sample_weights is None else rows * scales.reshape(-1)[key][:, None]
+    totals = rows.new_zeros(count, width).index_add_(0, bags, rows)
+    result = _averaged(totals, bags) if mode == "mean" else totals
+    return labelled(result.to(weight.dtype), _LABEL)
