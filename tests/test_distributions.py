@@ -293,3 +293,37 @@ def test_copies():
     d = rushlight.distributions.Gumbel(rushlight.zeros(2), 1.0)
     for other in (copy.deepcopy(d), pickle.loads(pickle.dumps(d))):
         assert other.icdf(rushlight.tensor(0.3)).equal(d.icdf(rushlight.tensor(0.3)))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "D.Categorical(t.tensor([1, 0, 3])).sample((9,))",
+        "D.Categorical(logits=t.tensor([1, 0, 3])).probs",
+        "D.Categorical(t.rand(7, 300).T).sample()",
+        "D.Categorical(logits=t.randn(50, 5000)).sample()",
+        "D.Categorical(t.rand(4, 50000)).entropy()",
+        "D.Categorical(logits=x.detach().bfloat16()).entropy()",
+        "D.Categorical(p).log_prob(t.tensor([[0], [1], [2]], dtype=t.uint8))",
+        "D.Categorical(p[:1]).log_prob(t.tensor([True, False]))",
+        "D.Normal(t.zeros(0, 2), 1).log_prob(t.zeros(2))",
+        "D.Normal(t.randn(9, 5).T, t.rand(5, 1)).sample()",
+        "D.Normal(t.randn(9, 5).T, t.rand(5, 1)).rsample()",
+        "D.Normal(x.float(), p).rsample()",
+        "D.Normal(0, 1).log_prob(t.tensor([1, 2]))",
+        "D.Normal(0, 1).log_prob(t.tensor(float('inf')))",
+        "D.Normal(x.to('meta'), 1, False).log_prob(x.to('meta')).shape",
+        "D.Bernoulli(t.tensor([0.0, 1.0, 0.5])).entropy()",
+        "D.Bernoulli(t.tensor([0.0, 1.0])).log_prob(t.ones(2))",
+        "D.Bernoulli(t.rand(9, 5).T).sample()",
+        "D.Beta(t.tensor([0.5, 0.2, 1.0, 3.0]), t.tensor([0.3, 0.9, 1.0, 0.5])).mode",
+        "D.Multinomial(3, t.tensor([0.0, 1.0, 2.0])).entropy()",
+        "D.kl_divergence(D.Categorical(t.eye(2)), D.Categorical(t.tensor([1.0, 0.0])))",
+        "D.MultivariateNormal(x[0], m).log_prob(x[1])",
+        "D.constraints.stack([D.constraints.positive, D.constraints.real]).check(x)",
+        "D.constraints.cat([D.constraints.positive, D.constraints.boolean], 1, [2, 1]).check(x)",
+        "[c.check(m) for c in (D.constraints.positive_semidefinite, D.constraints.corr_cholesky)]",
+    ],
+)
+def test_unusual_arguments(source):
+    assert agree(lambda t: eval(source, inputs(t)), strides=False)

@@ -7,7 +7,6 @@ from typing import Any
 
 import rushlight
 from rushlight.core import dtypes
-from rushlight.core.devices import META
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
@@ -36,8 +35,7 @@ class Constraint:
 
     def _holds(self, value: Tensor) -> bool:
         """Whether every value is in the set."""
-        found = rushlight.as_tensor(self.check(value))
-        return found.device is META or bool(found.all())
+        return bool(rushlight.as_tensor(self.check(value)).all())
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
@@ -91,8 +89,6 @@ def _plan_all(test: Callable[..., Any], *keys: Any) -> Launch:
     computed = common_dtype(operands)
     if computed.is_complex:
         return lambda *values: test(*values).all()
-    if keys[0].device is META:
-        return lambda *values: rushlight.tensor(True)
     dims = tuple(range(max(key.ndim for key in keys if isinstance(key, Spec))))
     computed = computed if computed.is_floating_point else dtypes.int64
     reduction = ALL._replace(term=test)
@@ -339,7 +335,7 @@ class _Stack(_Joined):
         self.cseq, self.dim = list(cseq), dim
 
     @property
-    def event_dim(self) -> int:
+    def event_dim(self) -> int:  # type: ignore[override]
         parts: int = super().event_dim
         return parts + (self.dim + parts < 0)
 
@@ -349,7 +345,7 @@ class _Stack(_Joined):
 
 
 dependent = _Dependent()
-dependent_property: Any = _DependentProperty
+dependent_property = _DependentProperty
 independent = _IndependentConstraint
 greater_than = _GreaterThan
 greater_than_eq = _GreaterThanEq

@@ -77,7 +77,8 @@ def _unknown(p: type, q: type) -> NotImplementedError:
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """The mean under `p` of `p.log_prob(x) - q.log_prob(x)`, for each member of the batch."""
-    return _dispatch(type(p), type(q))(p, q)
+    classes: tuple[type, type] = type(p), type(q)
+    return _dispatch(*classes)(p, q)
 
 
 def _by_scale(grad: Any, loc: Any, scale: Any, other_loc: Any, other_scale: Any) -> Any:

@@ -20,6 +20,8 @@ def half_log_det(factor: Tensor) -> Tensor:
 
 def squared_distance(factor: Tensor, offsets: Tensor) -> Tensor:
     """The squared length of each vector, in the units that a covariance's Cholesky factor sets."""
+    if factor.ndim == offsets.ndim == 2:
+        return rushlight.linalg.solve_triangular(factor, offsets.t(), upper=False).pow(2).sum(0)
     # Vectors that share a factor become the columns of one system.
     shape = rushlight.broadcast_shapes(factor.shape[:-1], offsets.shape)
     shared = len(shape) - factor.ndim + 1
