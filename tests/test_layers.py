@@ -97,6 +97,10 @@ NORMS = [
     ("BatchNorm2d(38)", (3, 38, 13, 11)),
     ("BatchNorm2d(38).eval()", (3, 38, 5, 3)),
     ("GroupNorm(2, 38)", (3, 38, 13, 11)),
+    ("BatchNorm2d(5)", (140, 5, 2, 3)),
+    ("GroupNorm(2, 6)", (3, 6, 4, 5)),
+    ("GroupNorm(4, 40)", (70, 40)),
+    ("RMSNorm(5)", (2, 3, 4, 5)),
     ("InstanceNorm2d(38, affine=True, track_running_stats=True)", (3, 38, 5, 3)),
 ]
 
@@ -134,7 +138,7 @@ def test_norms_keep_their_digits_beside_a_large_mean(source, shape, last):
     )
 
 
-@pytest.mark.parametrize(("source", "shape"), NORMS[:1] + NORMS[4::2])
+@pytest.mark.parametrize(("source", "shape"), [NORMS[at] for at in (0, 4, 6)])
 def test_norms_take_16_bit_inputs_with_float32_parameters(source, shape):
     (out, grads), _ = normalised(rushlight, source, shape, True, "bfloat16")
     (exact, wanted), _ = normalised(torch, source, shape, True)
@@ -255,16 +259,17 @@ def test_gumbel_softmax_draws_what_pytorch_draws(hard):
         {"mode": "mean", "per_sample_weights": True},
     ],
 )
-def test_embedding_bag(options):
+@pytest.mark.parametrize("width", [3, 12000])
+def test_embedding_bag(options, width):
     def program(library):
         given = options | {"offsets": library.tensor(options.get("offsets", [0, 2, 2, 7]))}
-        leaves = [noise(library, 5, 3).requires_grad_()]
+        leaves = [noise(library, 5, width, dtype="float64").requires_grad_()]
         if "per_sample_weights" in given:
-            given["per_sample_weights"] = noise(library, 7).requires_grad_()
+            given["per_sample_weights"] = noise(library, 7, dtype="float64").requires_grad_()
             leaves.append(given["per_sample_weights"])
         indices = library.tensor([4, 1, 0, 0, 3, 4, 1])
         out = library.nn.functional.embedding_bag(indices, leaves[0], **given)
-        out.backward(noise(library, *out.shape))
+        out.backward(noise(library, *out.shape, dtype="float64"))
         return out, [each.grad for each in leaves]
 
     agree(program)

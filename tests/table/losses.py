@@ -85,7 +85,11 @@ OPS = [
     Op(F + "cosine_embedding_loss", [S(SCORES, SCORES, SIGNS, -0.3)], "float32", [S(X, X, X)]),
     Op(
         F + "multi_margin_loss",
-        [S(X, labels(3, 0, 1)), S(T(4), labels(2), 2, 3.0, reduction="none")],
+        [
+            S(T(3, 37), labels(33, 0, 1)),
+            S(T(0, 3), T(0, dtype="int64"), reduction="none"),
+            S(T(4), labels(2), 2, 3.0, reduction="none"),
+        ],
         "float32",
         [S(X, labels(3, 0, 4)), S(X, labels(3, 0, 1), 3), S(X, labels(1))],
     ),
@@ -111,7 +115,7 @@ OPS = [
         [S(X, X, 2), S(X, X, eps=-1)],
     ),
     Op(F + "pairwise_distance", [S(X, X), S(X, T(4), 1, 0.5, True)], "float32", [S(X, T(3))]),
-    Op(F + "pdist", [S(SCORES), S(SCORES, 1), S(T(1, 3))], "float32", [S(T(3))], order=1),
+    Op(F + "pdist", [S(T(19, 70)), S(SCORES, 1), S(T(1, 3))], DTYPES, [S(T(3))]),
     Op(
         F + "bilinear",
         [S(X, T(3, 2), T(5, 4, 2), T(5)), S(T(4), T(2), T(1, 4, 2))],

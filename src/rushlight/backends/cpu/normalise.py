@@ -12,7 +12,7 @@ from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64, Type
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
-from rushlight.core.spec import Spec
+from rushlight.core.spec import Spec, dense_strides
 from rushlight.kernels.cpu import normalise as kernels
 
 _SHORT_SUM = 64  # terms, too few to drift in single precision
@@ -57,12 +57,29 @@ class _Channels:
         self.batches, groups = means.shape
         samples, self.count = self.out.shape[:2]
         self.area, self.width = math.prod(self.out.shape[2:]), self.count // groups
-        self.planar = self.out.contiguous and self.area > 1
         self.stored, self.items = self.out.dtype.element, means.numel
-        self.rows = samples // self.batches * self.area
+        depth, short = samples // self.batches, host().lanes(self.stored)
+        self.planar, self.span = self.out.contiguous and self.area > 1, 1
+        copies = [1] * (self.out.ndim - 2)
+        if self.planar and self.area <= short <= depth:
+            self.planar, self.span, copies = False, self.area, [*self.out.shape[2:]]
+        elif not self.out.contiguous and self.count < short:
+            copies[-1] = self.out.shape[-1]
+        shape, order = (self.batches, self.count, *copies), [0, *range(2, self.out.ndim), 1]
+        strides = dense_strides(shape, None if self.span > 1 else order)
+        self.factor = Spec(dtypes.widened(self.out.dtype), shape, strides)
+        self.rows, self.columns = depth * self.area // self.span, self.count * self.span
         self.blocks = -(-self.rows // _COLUMN_BLOCK)
-        self.sizes = [groups, self.width, samples // self.batches, self.area, self.blocks]
-        self.partial = self.out.fresh(dtypes.float64, [self.batches, self.blocks, 2, self.count])
+        self.sizes = [
+            groups,
+            self.width,
+            depth,
+            self.area,
+            self.blocks,
+            self.span,
+            math.prod(copies),
+        ]
+        self.partial = Spec(dtypes.float64, [self.batches, self.blocks, 2, self.columns])
 
     def whole(self, kernel: Any, cost: float, *options: Any) -> Launch:
         kernel = kernel, True, _lanes(self.stored, self.area), self.stored, *options
@@ -71,12 +88,12 @@ class _Channels:
 
     def sums(self, *operands: Spec) -> Launch:
         lanes = host().lanes(self.stored)
-        lanes *= 2 if self.count > lanes else 1
-        strips = -(-self.count // lanes)
+        lanes *= 2 if self.columns > lanes else 1
+        strips = -(-self.columns // lanes)
         return bind(
             Call(self.call.name, [self.partial], operands),
             (kernels.column_sums, lanes, self.stored, len(operands) > 1),
-            [self.count, self.rows, _COLUMN_BLOCK, self.blocks, strips, self.width],
+            [self.columns, self.rows, _COLUMN_BLOCK, self.blocks, strips, self.width * self.span],
             items=self.batches * self.blocks * strips,
             nanoseconds=self.batches * self.rows * strips * lanes * 0.08,
         )
@@ -85,17 +102,15 @@ class _Channels:
         self, kernel: Any, formula: Any, sources: int, summed: bool, *options: Any
     ) -> tuple[Launch, Launch]:
         """The launch that gives the factors and the other results, and the one that uses them."""
-        name, out, wide = self.call.name, self.out, dtypes.widened(self.out.dtype)
-        factors = [out.fresh(wide, [self.batches, self.count, *[1] * (out.ndim - 2)])] * (
-            2 + sources
-        )
+        name, out, wide = self.call.name, self.out, self.factor.dtype
+        factors = [self.factor] * (2 + sources)
         operands = [*self.call.operands, *[self.partial] * summed]
         settle = bind(
             Call(name, [*factors, *self.call.results[1:]], operands),
             (kernel, False, 1, self.stored, *options),
             self.sizes,
             items=self.items,
-            nanoseconds=self.batches * self.count * (4 + self.blocks * summed),
+            nanoseconds=self.batches * self.columns * (4 + self.blocks * summed),
         )
         pointwise = Call(name, [out], [*operands[:sources], *factors])
         return settle, elementwise(pointwise, formula, [wide] * len(pointwise.operands))

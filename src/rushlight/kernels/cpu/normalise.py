@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rushlight.compiler.control import loop, vectors
-from rushlight.compiler.memory import Pointer, Variable, first_lanes, stack
+from rushlight.compiler.memory import Index, Pointer, Variable, first_lanes, stack
 from rushlight.compiler.types import F64, Type
 from rushlight.compiler.values import Value, constant, fma, fold, larger, select, smaller
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.maths import sqrt
+
+_LINE_BYTES = 64
 
 Held = Type | type  # how a parameter is stored; `float` if one number stands in for it
 Steps = Iterator[tuple[Value, Value | None]]
@@ -150,22 +152,25 @@ def _pull(
 class _Groups:
     """An item is a group of `width` channels in one batch of `depth` samples.
 
-    Where channels are planes of `area` elements, the kernel does all the work. Otherwise it stands
-    between two passes: `column_sums` leaves it `blocks` sums for each channel, and it leaves the
-    factors of a pointwise formula.
+    Where channels are planes of `area` elements, the kernel does all the work. Otherwise memory is
+    rows in which each channel has `span` columns, and the kernel stands between two passes:
+    `column_sums` leaves it `blocks` sums for each column, and it leaves the factors of a pointwise
+    formula, in several `copies` if that lengthens the formula's inner loop.
     """
 
     def __init__(self, task: Task, planar: bool, lanes: int, stored: Type, factors: int) -> None:
         self.task, self.planar, self.lanes, self.type = task, planar, lanes, stored.widened
-        self.groups, self.width, self.depth, self.area, self.blocks = task.sizes(5)
+        self.groups, self.width, self.depth, self.area = task.sizes(4)
+        self.blocks, self.span, self.copies = task.sizes(3)
         self.count = self.groups * self.width
-        self.per_channel = (self.depth * self.area).to(F64)
-        self.share = 1 / (self.per_channel * self.width.to(F64))
+        self.share = 1 / (self.depth * self.area * self.width).to(F64)
+        self.per_column = (self.depth * self.area // self.span).to(F64)
         self.outs = [task.pointer(type) for type in ([stored] if planar else [self.type] * factors)]
 
     def items(self) -> Iterator[Value]:
         for item in self.task.items():
             self.batch, self.first = item // self.groups, item % self.groups * self.width
+            self.origin = self.batch * self.depth * self.count * self.area
             yield item
 
     def channels(self) -> Iterator[Value]:
@@ -174,46 +179,52 @@ class _Groups:
     def slot(self, channel: Value) -> Value:
         return self.batch * self.count + channel
 
-    def start(self, channel: Value) -> Value:
-        """Where a channel's first element is."""
-        batch = self.batch * self.depth * self.count * self.area
-        return batch + (channel * self.area if self.planar else channel)
-
-    def steps(self, channel: Value, length: Value) -> Steps:
+    def steps(self, channel: Value, length: Value, *read: Pointer) -> Steps:
+        """A channel's planes are far apart, so each one's successor in `read` is fetched early."""
+        pitch = self.count * self.area
+        ahead = select(self.depth > 1, pitch, 0)
         for sample in loop(self.depth):
-            start = self.start(channel) + sample * self.count * self.area
+            start = self.origin + channel * self.area + sample * pitch
             for at, count in vectors(length, self.lanes):
+                for each in read:
+                    for line in range(0, self.lanes, _LINE_BYTES // each.type.bytes):
+                        (each + (start + at + ahead + line)).prefetch()
                 yield start + at, count
 
-    def gathered(self, partial: Pointer, channel: Value) -> list[Value]:
+    def gathered(self, partial: Pointer, first: Value, columns: Index) -> list[Value]:
         totals = [Variable(constant(F64, 0)) for _ in range(2)]
         for block in loop(self.batch * self.blocks, (self.batch + 1) * self.blocks):
-            for at, total in enumerate(totals):
-                total.value += partial[(2 * block + at) * self.count + channel]
+            for column in loop(first, first + columns):
+                for at, total in enumerate(totals):
+                    total.value += partial[(2 * block + at) * self.count * self.span + column]
         return [total.value for total in totals]
 
     def apply(self, formula: Any, sources: Sequence[Pointer], channel: Value, *wide: Value) -> None:
         factors = [each.to(self.type) for each in wide]
-        if not self.planar:
-            for out, factor in zip(self.outs, factors, strict=True):
-                out[self.slot(channel)] = factor
+        if self.planar:
+            for at, count in self.steps(channel, self.area, *self.outs):
+                values = [(each + at).load(self.lanes, count).widen() for each in sources]
+                (self.outs[0] + at).store(formula(*values, *factors), count)
             return
-        for at, count in self.steps(channel, self.area):
-            values = [(each + at).load(self.lanes, count).widen() for each in sources]
-            (self.outs[0] + at).store(formula(*values, *factors), count)
+        start = self.batch * self.count * self.copies + channel * self.span
+        for copy in loop(self.copies):
+            for out, factor in zip(self.outs, factors, strict=True):
+                out[start + select(self.span > 1, copy, copy * self.count)] = factor
 
 
 def _measured(groups: _Groups, x: Pointer, partial: Pointer) -> tuple[Value, Value]:
-    origin = x[groups.start(groups.first)].widen()
+    origin = x[
+        groups.origin + groups.first * (groups.area if groups.planar else groups.span)
+    ].widen()
     if groups.planar:
-        steps = groups.steps(groups.first, groups.width * groups.area)
+        steps = groups.steps(groups.first, groups.width * groups.area, x)
         total, squares = _deviations(x, steps, origin, groups.lanes)
         return _moments(origin, total, squares, groups.share)
     plain, squared = (Variable(constant(F64, 0)) for _ in range(2))
-    for channel in groups.channels():  # each was measured from its own first element
-        total, squares = groups.gathered(partial, channel)
-        step = x[groups.start(channel)].to(F64) - origin.to(F64)
-        moved = total + groups.per_channel * step
+    for column in loop(groups.first * groups.span, (groups.first + groups.width) * groups.span):
+        total, squares = groups.gathered(partial, column, 1)
+        step = x[groups.origin + column].to(F64) - origin.to(F64)  # each has its own origin
+        moved = total + groups.per_column * step
         plain.value += moved
         squared.value += squares + step * (total + moved)
     return _moments(origin, plain.value, squared.value, groups.share)
@@ -250,10 +261,12 @@ def channels_backward(
         for channel in groups.channels():
             if planar:
                 sums = _Sums(F64, lanes)
-                for at, count in groups.steps(channel, groups.area):
+                for at, count in groups.steps(channel, groups.area, grad, x):
                     g, value = ((each + at).load(lanes, count).widen() for each in (grad, x))
                     sums.add(g, value - centre, count)
-            total, moment = sums.totals() if planar else groups.gathered(partial, channel)
+                total, moment = sums.totals()
+            else:
+                total, moment = groups.gathered(partial, channel * groups.span, groups.span)
             moment = (moment - rest * total) * scale
             of_weight[groups.slot(channel)], of_bias[groups.slot(channel)] = moment, total
             plain.value += weight(channel) * total

@@ -20,6 +20,7 @@ from rushlight.ops.embedding import embedding, embedding_renorm_
 from rushlight.ops.selection import check_index
 
 _NAME, _LABEL = "embedding_bag", "EmbeddingBagBackward0"
+_FEW_ELEMENTS = 1 << 16
 
 
 def _check(
@@ -100,6 +101,15 @@ def _averaged(totals: Tensor, bags: Tensor) -> Tensor:
     return totals / bags.bincount(minlength=len(totals)).clamp_min(1)[:, None]
 
 
+def _spread(grad: Tensor, bags: Tensor, scales: Tensor, indices: Tensor, entries: int) -> Tensor:
+    """A sparse product takes longer to set up, but never holds a row for each index."""
+    count, width = grad.shape
+    if len(bags) * width <= _FEW_ELEMENTS:
+        return grad.new_zeros(entries, width).index_add_(0, indices, grad[bags] * scales[:, None])
+    choice = rushlight.sparse_coo_tensor(rushlight.stack([indices, bags]), scales, (entries, count))
+    return rushlight.sparse.mm(choice, grad)  # type: ignore[no-any-return]
+
+
 @rule(_LABEL)
 def _backward(
     grad: Tensor, needs: Needs, mode: str, table: Any, scales: Any, *where: Any
@@ -108,11 +118,10 @@ def _backward(
     grad = grad.to(dtypes.widened(grad.dtype))
     grad = _averaged(grad, bags) if mode == "mean" else grad
     of_table = of_scales = None
-    if needs[0]:  # as a sparse product, which never holds a row for each index
+    if needs[0]:
         given = isinstance(scales, Tensor)
         values = scales.reshape(-1)[key].to(grad.dtype) if given else grad.new_ones(len(bags))
-        places, shape = rushlight.stack([indices, bags]), (len(table), len(grad))
-        of_table = rushlight.sparse.mm(rushlight.sparse_coo_tensor(places, values, shape), grad)
+        of_table = _spread(grad, bags, values, indices, len(table))
     if needs[1]:
         of_scales = grad.new_zeros(scales.shape)
         of_scales.view(-1)[key] = (embedding(indices, table) * grad[bags]).sum(1)

@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.recording import is_recorded, record
+from rushlight.backends import Call, LayoutError
 from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.maths import where
-from rushlight.nn._fusing import labelled
+from rushlight.nn._fusing import labelled, plan_fused
 from rushlight.nn._losses import Loss, require_tensors
 from rushlight.nn._reduction import chosen, get_enum, reduced
 from rushlight.nn.functional.similarities import pairwise_distance
+from rushlight.ops.registry import recover
 
 _COSINE_EPS = 1e-12
 
@@ -128,21 +135,76 @@ def cosine_embedding_loss(
     return _COSINE.apply(reduction, cosines, target.detach(), float(margin))
 
 
-def _scores(name: str, input: Tensor, target: Tensor) -> Tensor:
-    """The input as [samples, classes]."""
-    require_tensors(name, input, target)
+def _matrix(name: str, input: Spec, target: Spec) -> tuple[int, int]:
+    """The numbers of samples and of classes."""
     if input.ndim > 2 or 0 in input.shape[-1:]:
-        raise RuntimeError(f"{name}: expected [N, C] or [C] with some classes, not {input._spec}")
-    if not input.is_floating_point() or target.dtype is not dtypes.int64:
-        raise RuntimeError(
-            f"{name}: expected floats and int64, not {input._spec} and {target._spec}"
-        )
-    return input if input.ndim == 2 else input.reshape(1, -1)
+        raise RuntimeError(f"{name}: expected [N, C] or [C] with some classes, not {input}")
+    if not input.dtype.is_floating_point or target.dtype is not dtypes.int64:
+        raise RuntimeError(f"{name}: expected floats and int64, not {input} and {target}")
+    return (input.shape[0], input.shape[1]) if input.ndim == 2 else (1, input.numel)
 
 
 def _check_classes(name: str, target: Tensor, lowest: int, count: int) -> None:
     if not target.is_meta and len(strays := target[(target < lowest) | (target >= count)]):
         raise RuntimeError(f"{name}: target {strays[0]} is out of range for {count} classes")
+
+
+class _MultiMargin:
+    """For operands of one set of specs. No weight is passed as 1.0."""
+
+    name, label = "multi_margin_loss", "MultiMarginLossBackward0"
+
+    def __init__(self, input: Spec, target: Spec, weight: Any, p: int, reduction: str) -> None:
+        if p not in (1, 2) or (weight is not float and weight.ndim != 1):
+            raise ValueError(f"{self.name}: p must be 1 or 2, and the weight a vector")
+        self.p, self.reduces, self.averages = p, get_enum(reduction) > 0, reduction == "mean"
+        self.shape = samples, classes = _matrix(self.name, input, target)
+        unfit = weight is not float and (weight.numel, weight.dtype) != (classes, input.dtype)
+        if target.ndim > 1 or target.numel != samples or unfit:
+            wanted = f"{samples} targets, and {classes} weights of its dtype"
+            raise RuntimeError(f"{self.name}: the input, {input}, takes {wanted}")
+        self.share = 1 / (classes * (samples if self.averages and samples else 1))
+        self.operands = [input, target, weight, float, float]
+        (self.rule,) = relabelled(self._backward, self.label)
+        loss = input.fresh(shape=() if self.reduces else target.shape)
+        self.launch = _plan_margins(self, loss) if samples else None
+
+    def refuse(self, input: Tensor, target: Tensor, *rest: Any) -> None:
+        _check_classes(self.name, target, 0, self.shape[1])
+        raise RuntimeError(f"{self.name}: the target changed while it was being read")
+
+    def _shortfalls(
+        self, input: Tensor, target: Tensor, weight: Any, margin: float
+    ) -> tuple[Any, ...]:
+        scores, column = input.reshape(self.shape), target.reshape(-1, 1)
+        shortfalls = (scores - (scores.gather(1, column) - margin)).scatter(1, column, 0).relu()
+        return shortfalls, column, weight[column] if isinstance(weight, Tensor) else weight
+
+    def composed(self, input: Tensor, target: Tensor, weight: Any, margin: float) -> Tensor:
+        _check_classes(self.name, target, 0, self.shape[1])
+        shortfalls, _, weights = self._shortfalls(input, target, weight, margin)
+        losses = (shortfalls**self.p * weights).mean(1).reshape(target.shape)
+        result = (
+            losses.mean() if self.averages else losses.sum() if self.reduces else losses.clone()
+        )
+        return labelled(result, self.label)
+
+    def _backward(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
+        if not mode.enabled and (launch := _plan_margins(self, saved[0]._spec.fresh(), grad._spec)):
+            return (launch(*saved, self.share, grad),)
+        shortfalls, column, weights = self._shortfalls(*saved)
+        slopes = 2 * shortfalls if self.p == 2 else shortfalls.sign()
+        pulls = slopes * weights * (grad.reshape(-1, 1) * self.share)
+        return (pulls.scatter(1, column, -pulls.sum(1, True)).reshape(saved[0].shape),)
+
+
+_plan_multi_margin = planner(_MultiMargin)
+
+
+@planner
+def _plan_margins(loss: _MultiMargin, result: Spec, *grad: Spec) -> Launch | None:
+    call = Call(loss.name, [result], [*loss.operands, *grad])
+    return plan_fused("pairs.margins", call, [], loss.refuse, loss.p == 2, loss.reduces)
 
 
 def multi_margin_loss(
@@ -156,24 +218,21 @@ def multi_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far the target's score is from leading each other class by `margin`, to the power `p`."""
-    name = "multi_margin_loss"
-    if p not in (1, 2) or (weight is not None and weight.ndim != 1):
-        raise ValueError(f"{name}: p must be 1 or 2, and the weight a vector")
-    scores = _scores(name, input, target)
-    samples, classes = scores.shape
-    if (
-        target.ndim > 1
-        or target.numel() != samples
-        or (weight is not None and len(weight) != classes)
-    ):
-        raise RuntimeError(f"{name}: {input._spec} takes {samples} targets and {classes} weights")
-    _check_classes(name, target, 0, classes)
-    column = target.reshape(samples, 1)
-    shortfalls = (scores - (scores.gather(1, column) - margin)).scatter_(1, column, 0).relu()
-    losses = (shortfalls if p == 1 else shortfalls * shortfalls).sum(1)
-    losses = (losses if weight is None else losses * weight[column[:, 0]]).reshape(target.shape)
-    result = reduced(losses / classes, chosen(size_average, reduce, reduction))
-    return labelled(result, "MultiMarginLossBackward0")
+    try:
+        key = float if weight is None else weight._spec
+        reduction = chosen(size_average, reduce, reduction)
+        loss = _plan_multi_margin(input._spec, target._spec, key, p, reduction)
+    except (AttributeError, LayoutError) as error:
+        return recover("multi_margin_loss", error, (input, target), {})
+    if weight is not None and is_recorded(weight):
+        raise RuntimeError("multi_margin_loss has no gradient for its weight; detach it")
+    weights = 1.0 if weight is None else weight
+    if loss.launch is None:
+        return loss.composed(input, target, weights, margin)
+    result: Tensor = loss.launch(input, target, weights, margin, loss.share)
+    if input._node is not None:
+        record(result, loss.rule, (input,), input, target, weights, margin)
+    return result
 
 
 def multilabel_margin_loss(
@@ -185,7 +244,8 @@ def multilabel_margin_loss(
 ) -> Tensor:
     """As `multi_margin_loss`, for a list of right classes that ends at the first -1."""
     name = "multilabel_margin_loss"
-    scores = _scores(name, input, target)
+    require_tensors(name, input, target)
+    scores = input.reshape(_matrix(name, input._spec, target._spec))
     if target.numel() != scores.numel() or (input.ndim == 2 and target.shape != input.shape):
         raise RuntimeError(f"{name}: the input is {input._spec}, but the target is {target._spec}")
     classes, target = scores.shape[1], target.reshape(scores.shape)

@@ -17,10 +17,12 @@ from rushlight.core.shapes import Dims, Shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import has_format
 from rushlight.core.tensor import Tensor, make
+from rushlight.nn._fusing import labelled
 from rushlight.nn._norms import Grouping, Norm
 from rushlight.ops.registry import FUNCTIONS, recover
 
 _UNUSUAL = (AttributeError, LayoutError)
+_FEW_ELEMENTS = 2048
 
 
 def _check_dtypes(name: str, input: Spec, *others: Any) -> None:
@@ -92,7 +94,7 @@ def layer_norm(
 
 
 @planner
-def _plan_rms(input: Spec, shape: Shape, weight: Any) -> tuple[Norm, float]:
+def _plan_rms(input: Spec, shape: Shape, weight: Any) -> tuple[Norm, float, Spec | None]:
     name, wide = "rms_norm", dtypes.widened(input.dtype)
     if len(shape) > input.ndim:
         raise ValueError(f"{name}: {input} has fewer dimensions than the sizes {list(shape)}")
@@ -104,9 +106,7 @@ def _plan_rms(input: Spec, shape: Shape, weight: Any) -> tuple[Norm, float]:
         raise RuntimeError(f"{name}: the weight, {weight}, is complex, but the input is {input}")
     label = "MulBackward0" if wide is input.dtype else "ToCopyBackward0"
     norm = Norm(name, label, grouping, input.fresh(), input, weight, float)
-    if _is_channels_last(input):  # its rows are scattered
-        norm.out, norm.launch = _channels_last(input), None
-    return norm, finfo(wide).eps
+    return norm, finfo(wide).eps, _channels_last(input) if _is_channels_last(input) else None
 
 
 def rms_norm(
@@ -118,12 +118,12 @@ def rms_norm(
     """A root mean square of one over the last dimensions, then a scale."""
     try:
         key = float if weight is None else weight._spec
-        norm, usual = _plan_rms(input._spec, tuple(normalized_shape), key)
+        norm, usual, layout = _plan_rms(input._spec, tuple(normalized_shape), key)
     except _UNUSUAL as error:
         return recover("rms_norm", error, (input, normalized_shape, weight, eps), {})
-    return norm.apply(input, 1.0 if weight is None else weight, 0.0, usual if eps is None else eps)[
-        0
-    ]
+    scale = 1.0 if weight is None else weight
+    result = norm.apply(input, scale, 0.0, usual if eps is None else eps)[0]
+    return result if layout is None else labelled(backends.empty(layout).copy_(result), norm.label)
 
 
 def _check_channels(name: str, input: Spec, *parameters: Any) -> None:
@@ -148,9 +148,13 @@ def _plan_group(input: Spec, groups: int, weight: Any, bias: Any) -> Norm:
         raise ValueError(f"{name}: {input} has just one value to normalise")
     if groups < 0 or channels % groups:
         raise RuntimeError(f"{name}: the channels of {input} don't make {groups} equal groups")
-    grouping = Grouping(samples, 1, groups, channels // groups, area)
-    out = _keeping_format(input)
-    return Norm(name, "NativeGroupNormBackward0", grouping, out, input, weight, bias)
+    label, width = "NativeGroupNormBackward0", channels // groups
+    if input.ndim == 2 and input.numel > _FEW_ELEMENTS and input.dtype.itemsize > 2:
+        # Channels of one element are better as short rows, scaled and shifted afterwards.
+        grouping = Grouping(samples * groups, 1, 1, 1, width, by_rows=True)
+        return Norm(name, label, grouping, input.fresh(), input, float, float)
+    grouping = Grouping(samples, 1, groups, width, area)
+    return Norm(name, label, grouping, _keeping_format(input), input, weight, bias)
 
 
 def group_norm(
@@ -170,6 +174,10 @@ def group_norm(
         )
     except _UNUSUAL as error:
         return recover("group_norm", error, (input, num_groups, weight, bias, eps), {})
+    if norm.grouping.by_rows:
+        result = norm.apply(input, 1.0, 0.0, eps)[0]
+        result = result if weight is None else result * weight.reshape(-1)
+        return labelled(result if bias is None else result + bias.reshape(-1), norm.label)
     return norm.apply(input, 1.0 if weight is None else weight, 0.0 if bias is None else bias, eps)[
         0
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.nodes import Needs, rule, saved_result
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
 from rushlight.compiler.types import F64
@@ -20,7 +20,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels.maths import sqrt, where
 from rushlight.kernels.reductions import Reduction
-from rushlight.nn._fusing import labelled
+from rushlight.nn._fusing import labelled, plan_fused
 from rushlight.nn._losses import require_tensors
 from rushlight.ops.elementwise import PASS, TO_FLOAT, Elementwise
 from rushlight.ops.matmul import linear
@@ -126,16 +126,44 @@ def pairwise_distance(
     return labelled(vector_norm(_nudged(x1, x2, float(eps)), p, -1, keepdim), "NormBackward1")
 
 
-@public
+@planner
+def _plan_pairs(input: Spec, *ratios: Spec) -> Launch | None:
+    pairs = input.fresh(shape=[math.comb(input.shape[0], 2)])
+    call = Call("pdist", [input.fresh() if ratios else pairs], [input, *ratios])
+    return plan_fused("pairs.distances", call, [])
+
+
+def _above_diagonal(input: Tensor) -> Tensor:
+    return alias(input).new_ones((len(input),) * 2, dtype=dtypes.bool_).triu_(1)
+
+
+_over_distance = fused(
+    lambda grad, length: where(length == 0, 0, grad / where(length == 0, 1, length))
+)
+
+
+@rule("PdistBackward0")
+def _pdist_backward(grad: Tensor, needs: Needs, input: Tensor, result: Tensor) -> tuple[Tensor]:
+    ratios = _over_distance(grad, result)
+    if not mode.enabled and (launch := _plan_pairs(input._spec, ratios._spec)):
+        return (launch(input, ratios),)
+    square = ratios.new_zeros((len(input),) * 2).masked_scatter(_above_diagonal(input), ratios)
+    return (((square + square.t())[:, :, None] * (input[:, None] - input)).sum(1),)
+
+
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm distance between each row and each later row."""
+    require_tensors("pdist", input)
     spec = input._spec
     if spec.ndim != 2 or not spec.dtype.is_floating_point or p < 0:
         raise RuntimeError(f"pdist: expected a matrix of floats and p >= 0, not {spec} and {p}")
-    count = spec.shape[0]
+    if p == 2 and (launch := _plan_pairs(spec)):
+        result: Tensor = launch(input)
+        if input._node is not None:
+            record(result, _pdist_backward, (input,), input, saved_result(result))
+        return result
     square = FUNCTIONS["cdist"](input, input, p, "donot_use_mm_for_euclid_dist")
-    above = alias(input).new_ones((count, count), dtype=dtypes.bool_).triu_(1)
-    return labelled(square.masked_select(above), "PdistBackward0")
+    return labelled(square.masked_select(_above_diagonal(input)), "PdistBackward0")
 
 
 @public
