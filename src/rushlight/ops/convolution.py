@@ -21,7 +21,7 @@ from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor, alias
-from rushlight.ops.copying import convert, filler
+from rushlight.ops.copying import convert
 from rushlight.ops.registry import FUNCTIONS, function
 from rushlight.ops.sums import total
 
@@ -55,57 +55,74 @@ def _result(shape: Shape, *operands: Spec) -> Spec:
     return operands[0].viewed(shape, strides)
 
 
-@planner
-def _plan_product(name: str, role: int, result: Spec, sliding: Sliding, *operands: Spec) -> Launch:
+def _as_computed(spec: Spec) -> Spec:
     """A backend sees float32, float64 or int64, in tensors that are contiguous or channels last."""
-    if not all(spec.numel for spec in (result, *operands)):
-        fill = filler(result, bool, False)
-        return lambda *tensors: fill(False)
-    dtype = dtypes.widened(result.dtype) if result.dtype.is_floating_point else dtypes.int64
-    wanted = [
-        Spec(dtype, spec.shape, spec.strides, spec.device)
-        if spec.contiguous or (spec.ndim > 1 and spec.follows(_channels_last(spec.ndim)))
-        else spec.fresh(dtype)
-        for spec in (result, *operands)
-    ]
-    launch = backends.plan(_ROUTINES[role], Call(name, wanted[:1], wanted[1:]), sliding)
-    if wanted == [result, *operands]:
+    dtype = dtypes.widened(spec.dtype) if spec.dtype.is_floating_point else dtypes.int64
+    if spec.contiguous or (spec.ndim > 1 and spec.follows(_channels_last(spec.ndim))):
+        return Spec(dtype, spec.shape, spec.strides, spec.device)
+    return spec.fresh(dtype)
+
+
+@planner
+def _plan_product(
+    name: str, role: int, results: tuple[Spec, ...], sliding: Sliding, *operands: Spec
+) -> Launch:
+    """The weight's product has a second result: the bias's gradient, or else an empty vector."""
+
+    def packed(tensors: list[Tensor]) -> Any:
+        return tensors if role == WEIGHT else tensors[0]
+
+    if not all(spec.numel for spec in (results[0], *operands)):
+        return lambda *_: packed([backends.empty(spec).zero_() for spec in results])
+    call = Call(name, tuple(map(_as_computed, results)), tuple(map(_as_computed, operands)))
+    launch = backends.plan(_ROUTINES[role], call, sliding)
+    if (call.results, call.operands) == (results, operands):
         return launch
 
-    def converting(*tensors: Tensor) -> Tensor:
+    def converting(*tensors: Tensor) -> Any:
         ready = [
             each if each._spec is spec else backends.empty(spec).copy_(alias(each))
-            for each, spec in zip(tensors, wanted[1:], strict=True)
+            for each, spec in zip(tensors, call.operands, strict=True)
         ]
-        return convert(launch(*ready), result.dtype)
+        found = launch(*ready) if role == WEIGHT else [launch(*ready)]
+        return packed([convert(each, results[0].dtype) for each in found])
 
     return converting
 
 
-def product(role: int, result: Spec, sliding: Sliding, a: Tensor, b: Tensor) -> Tensor:
+@planner
+def _plan_gradient(
+    role: int, like: Spec, sliding: Sliding, a: Spec, b: Spec, biased: bool
+) -> Launch:
+    if role == WEIGHT:  # laid out as the parameter is, which saves a copy
+        bias = like.fresh(shape=[like.shape[0] * biased])
+        results: tuple[Spec, ...] = (_result(like.shape, like), bias)
+    else:
+        results = (_result(like.shape, like, b),)
+    return _plan_product("convolution", role, results, sliding, a, b)
+
+
+def product(role: int, like: Spec, sliding: Sliding, a: Tensor, b: Tensor) -> Tensor:
     """The tensor in `role`, from the two others, with its history."""
-    out: Tensor = _plan_product("convolution", role, result, sliding, a._spec, b._spec)(a, b)
+    found = _plan_gradient(role, like, sliding, a._spec, b._spec, False)(a, b)
+    out: Tensor = found[0] if role == WEIGHT else found
     if a._node is not None or b._node is not None:
         record(out, _SECOND_ORDER, (a, b, None), role, sliding, a, b)
     return out
-
-
-_gradient_spec = planner(_result)
 
 
 def _backward(
     grad: Tensor, needs: Needs, role: int, sliding: Sliding, a: Tensor, b: Tensor
 ) -> list[Tensor | None]:
     gradients: list[Tensor | None] = [None, None, None]
+    if role == OUTPUT and needs[1] and needs[2] and not mode.enabled:
+        gradients[1:] = _plan_gradient(WEIGHT, b._spec, sliding, a._spec, grad._spec, True)(a, grad)
+        needs = (needs[0], None, None)
     for at, (own, other) in enumerate(((a, b), (b, a))):
         if needs[at]:
-            wanted, spec = _OTHERS[role][at], own._spec
-            if wanted == WEIGHT:  # laid out as the parameter is, which saves a copy
-                spec = _gradient_spec(spec.shape, spec)
-            else:
-                spec = _gradient_spec(spec.shape, spec, other._spec)
+            wanted = _OTHERS[role][at]
             pair = (grad, other) if _OTHERS[wanted][0] == role else (other, grad)
-            gradients[at] = product(wanted, spec, sliding, *pair)
+            gradients[at] = product(wanted, own._spec, sliding, *pair)
     if needs[2]:
         gradients[2] = total(grad, (0, *range(2, grad._spec.ndim)))
     return gradients
@@ -233,7 +250,9 @@ def _plan(
     if unbatched or input.dtype.is_complex:
         return None, sliding
     operands = [input, weight, *([bias] if bias else [])]
-    return _plan_product(name, INPUT if transposed else OUTPUT, result, sliding, *operands), sliding
+    return _plan_product(
+        name, INPUT if transposed else OUTPUT, (result,), sliding, *operands
+    ), sliding
 
 
 def _convolve(

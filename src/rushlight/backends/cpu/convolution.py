@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 from rushlight.backends import Call
-from rushlight.backends.cpu import cuts, threads
+from rushlight.backends.cpu import cuts, depthwise, threads
 from rushlight.backends.cpu.blocks import Problem, offsets, pieces, skewed, table
 from rushlight.backends.cpu.cuts import TUNE, Cut, Planes
 from rushlight.backends.cpu.launch import bind
@@ -128,7 +128,6 @@ class _Tables:
         left, right, sums = (self.spaces[at] for at in ((0, 2, 1) if of_weight else (0, 1, 2)))
         kept = of_weight or cut.slab < problem.channels
         panels = cut.block_columns // cut.tile.columns if kept else 1
-        right = 0 if cut.method is winograd.Prepared else right
         counts = problem.channels, problem.columns, cut.slab, cut.block_columns
         return [
             *Sizes(*counts, left, right, sums * panels, sums * kept, len(self.phases)),
@@ -144,23 +143,13 @@ class _Tables:
 
 
 def _by_columns(call: Call, cut: Cut) -> Launch:
-    source, weight, *bias = call.operands
     problem, tables = cut.problem, _Tables(cut)
-    words, kernel = tables.words(False), (kernels.correlate, cut.method, tables.layout)
-    groups, columns = (problem.groups, 1), problem.columns
-    loops = _loops((problem.block_count(cut.block), 1), groups, (columns, cut.block_columns))
-    if weight.numel > source.numel:  # each thread then keeps to its own filters
+    blocks, columns = problem.block_count(cut.block), (problem.columns, cut.block_columns)
+    loops = _loops((blocks, 1), (problem.groups, 1), columns)
+    if problem.weight.numel > call.operands[0].numel:  # each thread then keeps to its own filters
         loops.reverse()
-    if cut.method is not winograd.Prepared:
-        return _bind(call, kernel, words, loops, cut.cycles)
-
-    parts = _loops(groups, (columns, cut.tile.columns), (problem.channels, cut.slab))
-    filters = weight.fresh(shape=[math.prod(dim.size for dim in parts) * tables.spaces[1]])
-    preparing = Call(call.name, [filters], [weight]), (winograd.prepare, tables.layout)
-    prepare = _bind(*preparing, words, parts, 2.5 * filters.numel / cut.tile.lanes)
-    call = call._replace(operands=[source, filters, *bias])
-    launch = _bind(call, kernel, words, loops, cut.cycles)
-    return lambda source, weight, *bias: launch(source, prepare(weight), *bias)
+    kernel = (kernels.correlate, cut.method, tables.layout)
+    return _bind(call, kernel, tables.words(False), loops, cut.cycles)
 
 
 def _by_planes(call: Call, way: Planes) -> Launch:
@@ -201,6 +190,8 @@ def _by_planes(call: Call, way: Planes) -> Launch:
 
 def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     problem = Problem.of(*call.operands[:2], call.results[0], sliding, transposed)
+    if depthwise.suits(problem):
+        return depthwise.correlate(call, problem)
     way = cuts.for_images(problem, threads.count())
     TUNE["last"] = way
     return _by_columns(call, way) if isinstance(way, Cut) else _by_planes(call, way)
@@ -217,22 +208,31 @@ def input_gradient(call: Call, sliding: Sliding) -> Launch:
 
 
 def weight_gradient(call: Call, sliding: Sliding) -> Launch:
-    """A tensor like the weight, from the input and one like the output."""
-    (weight,), (source, gradient) = call.results, call.operands
-    cut = cuts.for_weight(Problem.of(source, weight, gradient, sliding, False))
+    """Tensors like the weight and the bias, from the input and one like the output.
+
+    The bias is empty if it isn't wanted.
+    """
+    (weight, bias), (source, gradient) = call.results, call.operands
+    problem = Problem.of(source, weight, gradient, sliding, False)
+    if depthwise.suits(problem):
+        return depthwise.weight_gradient(call, problem)
+    cut = cuts.for_weight(problem)
     TUNE["last"] = cut
     problem, tables = cut.problem, _Tables(cut)
     columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
     loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)
-    words = [*tables.words(True), problem.block_count(cut.block), cut.shares, weight.numel]
+    words = [*tables.words(True), problem.block_count(cut.block), cut.shares]
+    words += (weight.numel, bias.numel)
     if cut.shares > 1:
-        call = call._replace(results=[weight.fresh(shape=(cut.shares, weight.numel))])
+        shared = [each.fresh(shape=(cut.shares, each.numel)) for each in call.results]
+        call = call._replace(results=shared)
     kernel = (kernels.weight_gradient, cut.method, tables.layout)
     launch = _bind(call, kernel, words, loops, cut.cycles)
     if cut.shares == 1:
         return launch
 
-    def summed(*operands: Tensor) -> Tensor:
-        return make(weight, launch(*operands).sum(0)._storage)
+    def summed(*operands: Tensor) -> tuple[Tensor, Tensor]:
+        weights, biases = launch(*operands)
+        return make(weight, weights.sum(0)._storage), biases.sum(0) if bias.numel else biases
 
     return summed

@@ -1,6 +1,6 @@
 """Chooses a convolution's method and blocks, by a rough count of each candidate's cycles.
 
-The method and the slab decide the order of the sums, so the number of threads has no say in them.
+The method, the slab and the patch decide the order of the sums, so the number of threads has no say in them.
 """
 
 from __future__ import annotations
@@ -17,15 +17,27 @@ from rushlight.core.shapes import Shape
 from rushlight.kernels.cpu.convolution import Depthwise, Direct
 from rushlight.kernels.cpu.matmul import Tile
 from rushlight.kernels.cpu.planes import Patch
-from rushlight.kernels.cpu.winograd import Prepared, Scheme, Winograd
+from rushlight.kernels.cpu.winograd import Scheme, Winograd
 
 TUNE: dict[str, Any] = {}
-_CACHE_BYTES = 640 << 10  # what a block may keep in the L2 cache
+_CACHE_BYTES = 800 << 10  # what a block may keep in the L2 cache
+_MOST_CACHES = 3  # beyond so many times that, it wastes memory too
 _PLANES_BYTES = 24 << 10  # and of planes, in the L1 cache
 _SHARES = 8  # a weight's gradient is cut for this many threads, however many there are
 _SMALL = 60_000  # cycles that don't repay compiling another method
+_PATCHES = (
+    (1, 8),
+    (1, 7),
+    (2, 8),
+    (2, 7),
+    (2, 4),
+    (3, 6),
+    (3, 4),
+    (4, 6),
+    (4, 4),
+)  # columns, vectors
 _MOST_POINTS = 100
-_MARGIN = 1.1  # by which another method must beat the direct one
+_MARGIN = 1.05  # by which another method must beat the direct one
 
 
 class Cut(NamedTuple):
@@ -67,8 +79,6 @@ class Cut(NamedTuple):
         filters = (
             0.0 if of_weight else depth * (5 * problem.taps + 2 * points * taps * (points > 1))
         )
-        if self.method is Prepared:  # they come from a slower cache
-            filters = 1.5 * points * depth * taps
         each = products + filters + 4 * results + 100
         if self.method is Depthwise:
             source, held = 4.0 * box * vectors, 8 * (box + results) * lanes
@@ -80,13 +90,14 @@ class Cut(NamedTuple):
         else:
             runs = box / extents[-1] * problem.source.planar
             source, held = depth * (2 * box / lanes + 4 * runs + 30), slab * box
-        panel = 0 if self.method is Prepared else slab * points * taps
+        panel = slab * points * taps
         right, sums = (results, panel) if of_weight else (panel, results)
         held += right * tile.columns + sums * (
             vectors * lanes if of_weight or slabs > 1 else tile.columns
         )
-        excess = held * problem.weight.dtype.itemsize / TUNE.get("cache", _CACHE_BYTES) - 1
-        return (source + vectors * each + 500) * (1 + 0.2 * max(excess, 0))
+        filled = held * problem.weight.dtype.itemsize / _CACHE_BYTES
+        spilling = 0.15 * max(1 - 1 / filled, 0) + 0.2 * max(filled - _MOST_CACHES, 0)
+        return (source + vectors * each + 500) * (1 + spilling)
 
 
 class Planes(NamedTuple):
@@ -109,34 +120,37 @@ def _lanes(problem: Problem) -> int:
     return jit.host().lanes(problem.weight.dtype.element, F32)
 
 
-def _tile(problem: Problem) -> Tile:
-    """The widest tile, unless a narrower one wastes fewer columns."""
+def _tiles(problem: Problem) -> list[Tile]:
+    """Best first: the widest, unless a narrower one wastes fewer columns."""
     lanes, widest = _lanes(problem), 4 if jit.host().registers >= 32 else 2
     widths = (1,) if problem.depthwise else range(widest, 0, -1)
     tiles = [Tile(6 if width == widest else 8, width, lanes) for width in widths]
-    if "width" in TUNE:
-        return tiles[-TUNE["width"]]
-    return min(tiles, key=lambda tile: rounded(problem.columns, tile.columns) * _pace(tile))
+    return sorted(tiles, key=lambda tile: rounded(problem.columns, tile.columns) * _pace(tile))
 
 
 def _direct(problem: Problem, steps: int) -> Cut:
     slab = evenly(problem.channels, steps * min(problem.phases, 4) // problem.taps)
-    return Cut(Depthwise if problem.depthwise else Direct, problem, _tile(problem), slab)
+    return Cut(Depthwise if problem.depthwise else Direct, problem, _tiles(problem)[0], slab)
 
 
-def _winograd(problem: Problem, slab: int) -> Cut | None:
-    """None where it saves too little, or has no room for its error."""
+def _winograd(problem: Problem) -> Iterator[Cut]:
+    """None if it saves too little. Its error is kept out of float64, which is used for accuracy."""
     *outer, height, width = problem.axes
     if problem.weight.dtype.element is not F32 or problem.channels < 8 or outer[1].period > 1:
-        return None
+        return
     if max(height.reach, width.reach, height.period, width.period) > 16:
-        return None
+        return
     axes, schemes = zip(in_tiles(height), in_tiles(width), strict=True)
-    tiled, tile = problem._replace(axes=[*outer, *axes]), _tile(problem)
-    slab = evenly(problem.channels, slab // outer[1].kernel, tile.lanes)
-    cut = Cut(Winograd, tiled, tile, slab, schemes)
-    saves = 1.2 * cut.points * tiled.pixels < problem.pixels * height.kernel * width.kernel
-    return cut if saves and 0 < cut.points <= _MOST_POINTS else None
+    tiled, best = problem._replace(axes=[*outer, *axes]), _tiles(problem)[0]
+    way = Cut(Winograd, tiled, best, 0, schemes)
+    saves = 1.2 * way.points * tiled.pixels < problem.pixels * height.kernel * width.kernel
+    if saves and 0 < way.points <= _MOST_POINTS:
+        for tile in [best, *[Tile(8, 2, best.lanes)] * (best.vectors == 4)]:
+            if TUNE.get("width", tile.vectors) != tile.vectors:
+                continue
+            most = (1 if way.points > 18 else 4) * 32 // outer[1].kernel
+            for slab in sorted({evenly(problem.channels, most * n, tile.lanes) for n in (1, 2)}):
+                yield way._replace(tile=tile, slab=TUNE.get("slab", slab))
 
 
 def _wait(cycles: float, items: int, team: int) -> float:
@@ -145,35 +159,37 @@ def _wait(cycles: float, items: int, team: int) -> float:
 
 def _with_best_blocks(way: Cut, team: int) -> Cut:
     problem, found = way.problem, []
-    for cut in way.with_blocks(96 if way.points > 18 else max(2048 // problem.phases, 8), 6):
+    for cut in way.with_blocks(128 if way.points > 18 else max(2048 // problem.phases, 8), 6):
         cycles = cut.cost(problem.channels, False)
         items = problem.block_count(cut.block) * problem.groups
         items *= pieces(problem.columns, cut.block_columns)
         found.append((_wait(cycles, items, team), cycles * items, cut))
     wait, cycles, cut = min(found, key=lambda each: each[0])
-    if way.method is Prepared:
-        wait += 5000 + 1.5 * way.points * problem.channels * problem.columns / way.tile.lanes
     return cut._replace(cycles=cycles, wait=wait)
 
 
-def _patch(problem: Problem) -> Patch:
+def _patches(problem: Problem) -> Iterator[Patch]:
     height, width = problem.axes[2:]
-    shapes = ((1, 8), (2, 8), (3, 8), (4, 6))
-    shapes_here = shapes if jit.host().registers >= 32 else ((1, 8), (2, 6), (3, 4))
-    columns, vectors = min(shapes_here, key=lambda n: pieces(problem.columns, n[0]) * (n[0] + 1))
-    slides = height.kernel == height.reach <= 7 and height.step == width.step
-    taps = height.kernel if columns == 1 == height.period < height.periods and slides else 1
-    return Patch(columns, vectors, _lanes(problem), taps, width.step, width.period > 1)
+    slides = height.period == 1 < height.periods and height.kernel == height.reach <= 7
+    for taps in (1, height.kernel) if slides and height.step == width.step else (1,):
+        for columns, vectors in _PATCHES:
+            if columns * (vectors + taps) + 1 + width.step <= jit.host().registers:
+                yield Patch(columns, vectors, _lanes(problem), taps, width.step, width.period > 1)
 
 
-def _planes(problem: Problem, team: int) -> Planes | None:
-    problem, lanes = problem.by_groups(), _lanes(problem)
-    height, width = problem.axes[2:]
-    if not (problem.source.planar and problem.result.planar) or width.step > 2:
+def _planes(problem: Problem) -> Planes | None:
+    problem = problem.by_groups()
+    is_narrow = problem.columns <= 2 * _lanes(problem) or problem.channels <= 4
+    if not (problem.source.planar and problem.result.planar and is_narrow):
         return None
-    if problem.columns % lanes == 0 or problem.columns > 2 * lanes:
+    if problem.axes[3].step > 2:
         return None
-    patch, channels = _patch(problem), problem.channels
+    ways = [_with_patch(problem, patch, 2) for patch in _patches(problem)]
+    return min(ways, key=lambda way: way.wait)
+
+
+def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
+    (height, width), channels, lanes = problem.axes[2:], problem.channels, patch.lanes
     down, along = (patch.vectors, lanes) if height.periods > 1 else (1, patch.vectors * lanes)
     room = TUNE.get("room", _PLANES_BYTES) // problem.weight.dtype.itemsize
     pixels = evenly(width.periods, max(room // channels // down // width.step, 256), along)
@@ -188,9 +204,9 @@ def _planes(problem: Problem, team: int) -> Planes | None:
         pieces(block[2], down) * pieces(block[3], along) * pieces(problem.columns, patch.columns)
     )
     sums = patch.columns * patch.vectors
-    loads = patch.lines * patch.stride + patch.columns * patch.taps / 2
-    step = max(sums * patch.taps / 2, loads) + 1
-    stores = problem.phases * (sums * (40 if patch.scatters else 2) + 30)
+    loads = 1.7 * patch.lines * patch.stride + patch.columns * patch.taps / 2  # most are unaligned
+    step = max(sums * patch.taps / 2, loads) + 2
+    stores = problem.phases * (sums * (30 if patch.scatters else 2) + 15)
     each = patches * (step * channels * problem.taps / patch.taps + stores) + 50
     each += box * (2 / lanes + 2 / extents[3])
     items = blocks * pieces(problem.groups, groups)
@@ -203,27 +219,22 @@ def for_images(problem: Problem, threads: int) -> Cut | Planes:
     direct = _with_best_blocks(_direct(problem, TUNE.get("steps", 288)), 2)
     ways: list[Cut | Planes] = [direct._replace(wait=direct.wait / _MARGIN)]
     if direct.cycles > _SMALL:
-        if tiled := _winograd(problem, TUNE.get("slab", 32)):
-            ways.append(_with_best_blocks(tiled, 2))
-        if (tiled := _winograd(problem, TUNE.get("slab", 128))) and tiled.problem.pixels > 96:
-            ways.append(_with_best_blocks(tiled._replace(method=Prepared), 2))
-        if planes := _planes(problem, 2):
+        ways += (_with_best_blocks(way, 2) for way in _winograd(problem))
+        if planes := _planes(problem):
             ways.append(planes)
     best = min(ways, key=lambda way: way.wait)
     best = ways[TUNE["way"] % len(ways)] if "way" in TUNE else best
     if threads == 2:
         return best
-    return (
-        _with_best_blocks(best, threads)
-        if isinstance(best, Cut)
-        else _planes(problem, threads) or best
-    )
+    if isinstance(best, Cut):
+        return _with_best_blocks(best, threads)
+    return _with_patch(best.problem, best.patch, threads)
 
 
 def _with_best_shares(way: Cut) -> Cut:
     problem, found = way.problem, []
     weights = problem.weight.numel / way.tile.lanes
-    for cut in way.with_blocks(96 if way.points > 18 else 2048 if problem.depthwise else 512, 3):
+    for cut in way.with_blocks(128 if way.points > 18 else 2048 if problem.depthwise else 512, 4):
         blocks, cycles = problem.block_count(cut.block), cut.cost(cut.slab, True)
         parts = problem.groups * pieces(problem.channels, cut.slab)
         parts *= pieces(problem.columns, cut.block_columns)
@@ -238,13 +249,9 @@ def _with_best_shares(way: Cut) -> Cut:
 
 
 def for_weight(problem: Problem) -> Cut:
-    def best_of(ways: Iterator[Cut | None]) -> Cut | None:
-        by_slab = {way.slab: way for way in ways if way}
-        return min(map(_with_best_shares, by_slab.values()), key=lambda c: c.wait, default=None)
-
-    direct = best_of(_direct(problem, steps) for steps in (144, 288, 576))
-    assert direct is not None
-    if direct.cycles <= _SMALL or TUNE.get("way") == 0:
-        return direct
-    tiled = best_of(_winograd(problem, slab) for slab in TUNE.get("slabs", (32, 64, 128)))
-    return tiled if tiled and (tiled.wait * _MARGIN < direct.wait or "way" in TUNE) else direct
+    by_slab = {way.slab: way for way in (_direct(problem, steps) for steps in (144, 288, 576))}
+    direct = min(map(_with_best_shares, by_slab.values()), key=lambda way: way.wait)
+    ways = [direct._replace(wait=direct.wait / _MARGIN)]
+    if direct.cycles > _SMALL:
+        ways += map(_with_best_shares, _winograd(problem))
+    return ways[TUNE["way"] % len(ways)] if "way" in TUNE else min(ways, key=lambda way: way.wait)

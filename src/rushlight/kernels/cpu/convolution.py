@@ -70,6 +70,12 @@ class Pairs(NamedTuple):
     length: Value
 
 
+class BiasGradient(NamedTuple):
+    start: Pointer
+    wanted: Value
+    adds: Value
+
+
 class Block(NamedTuple):
     numbers: tuple[Value, ...]  # along each axis
     pixels: Value
@@ -172,15 +178,22 @@ class Direct:
     def read_for_panel(self, block: Block, panel: Piece, new: Value) -> None:
         """Stage what the source holds for this panel alone."""
 
-    def read_filters(self, panel: Piece, slab: Piece) -> Pointer:
+    def read_filters(self, panel: Piece, slab: Piece) -> None:
         self.filters.read(self.right, panel, slab)
-        return self.right
 
     def write_filters(self, sums: Pointer, panel: Piece, slab: Piece) -> None:
         self.filters.write(sums, panel, slab)
 
-    def read_result(self, block: Block, panel: Piece, new: Value) -> None:
-        self.result.read(self.right, *self.in_result(block, panel), new)
+    def read_result(self, block: Block, panel: Piece, new: Value, bias: BiasGradient) -> None:
+        self.stage_result(self.right, block, panel, new, bias)
+
+    def stage_result(
+        self, into: Pointer, block: Block, panel: Piece, new: Value, bias: BiasGradient
+    ) -> None:
+        numbers, channel, channels = self.in_result(block, panel)
+        self.result.read(into, numbers, channel, channels, new)
+        with when(bias.wanted):
+            self.result.add_up(into, bias.start + channel, channels, bias.adds)
 
     def write_result(self, sums: Pointer, block: Block, panel: Piece, bias: Pointer) -> None:
         self.result.write(sums, *self.in_result(block, panel), bias)
@@ -217,9 +230,10 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
             job.read_slab(block, slab, channel == 0)
             for panel, sums, is_first in job.panels(group, start):
                 job.read_for_panel(block, panel, is_first)
-                right = job.read_filters(panel, slab)
+                job.read_filters(panel, slab)
                 for phase, steps in job.phases(slab):
-                    operands = job.left + phase.source, right + phase.filters, sums + phase.result
+                    left, right = job.left + phase.source, job.right + phase.filters
+                    operands = left, right, sums + phase.result
                     job.multiply(operands, Pairs(job.pixels, block.pixels), steps, channel > 0)
                 with when(channel + sizes.slab >= sizes.channels):
                     job.write_result(sums, block, panel, bias)
@@ -228,11 +242,11 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
 def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:
     """An item is a slab and a block of columns, summed over one share of the blocks of pixels.
 
-    Each share has a weight of its own in the result.
+    Each share has a weight of its own in the first result, and a bias in the second, if that has any.
     """
-    weights, source, gradient = (task.pointer(layout.type) for _ in range(3))
+    weights, biases, source, gradient = (task.pointer(layout.type) for _ in range(4))
     job = method(task, layout, source, weights, gradient)
-    blocks, shares, weight_size = task.sizes(3)
+    blocks, shares, weight_size, bias_size = task.sizes(4)
     items = task.grid(4)
     for item in task.items():
         share, group, start, channel = items.offsets(item)
@@ -241,10 +255,12 @@ def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:
         job.filters = job.filters._replace(start=weights + share * weight_size)
         for number in loop(first, stop):
             block = job.blocks[number]
+            wanted = (bias_size > 0) & (channel == 0)
+            bias = BiasGradient(biases + share * bias_size, wanted, number > first)
             job.read_slab(block, slab, constant(BOOL, True))
             for panel, sums, is_first in job.panels(group, start):
                 job.read_for_panel(block, panel, is_first)
-                job.read_result(block, panel, is_first)
+                job.read_result(block, panel, is_first, bias)
                 for phase, rows in job.phases(slab):
                     left, right = job.left + phase.source, job.right + phase.result
                     operands = left, right, sums + phase.filters

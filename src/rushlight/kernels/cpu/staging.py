@@ -14,6 +14,7 @@ from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
 
 AXES = 4  # batch, depth, height, width
+_CHAINS = 4  # of additions that overlap
 Size = Any  # an int in the planner, a Value in the kernel
 
 
@@ -42,7 +43,7 @@ def _copy_rows(into: Matrix, source: Matrix, rows: Value, length: Value, lanes: 
             (into.row(row) + at).store((source.row(row) + at).load(lanes, count), count)
 
 
-def _bias_at(bias: Pointer, first: Value, count: Value, lanes: int) -> Value:
+def bias_at(bias: Pointer, first: Value, count: Value, lanes: int) -> Value:
     """Zeros, if the pointer is null."""
     added = Variable(constant(bias.type, 0, lanes))
     with when(bias.address != 0):
@@ -89,7 +90,7 @@ class Runs(NamedTuple):
 
     @subroutine
     def turn_out(self, bias: Pointer, first: Value) -> None:
-        added = _bias_at(bias, first, self.channels, self.lanes)
+        added = bias_at(bias, first, self.channels, self.lanes)
         for rows, columns, count in self._squares():
             turned = transpose([column.load(self.lanes) + added for column in columns])
             for row, values in reversed([*zip(rows, turned, strict=True)]):  # spare lanes go first
@@ -231,10 +232,26 @@ class Box(NamedTuple):
                 continue
             for into, source in self._pixels(sheet):
                 for at, count in vectors(channels, lanes):
-                    added = _bias_at(bias, channel + at, channels - at, lanes)
+                    added = bias_at(bias, channel + at, channels - at, lanes)
                     for pixel in loop(sheet.sizes[3]):
                         biased = (source.row(pixel) + at).load(lanes) + added
                         (into.row(pixel) + at).store(biased, count)
+
+    @subroutine
+    def add_up(self, scratch: Pointer, into: Pointer, channels: Value, adds: Value) -> None:
+        """Each channel's sum over a turned box, added to what `into` holds if `adds`."""
+        lanes, pitch = self.lanes, self.edge(3).pitch
+        end = self.edge(0).extent * self.edge(0).pitch
+        for at in loop(0, channels, lanes):
+            totals = [Variable(constant(scratch.type, 0, lanes)) for _ in range(_CHAINS)]
+            whole = end - end % (_CHAINS * pitch)
+            for start in loop(at, whole, _CHAINS * pitch):
+                for turn, total in enumerate(totals):
+                    total.value += (scratch + (start + turn * pitch)).load(lanes)
+            for start in loop(at + whole, end, pitch):
+                totals[0].value += (scratch + start).load(lanes)
+            before = (into + at).load(lanes, select(adds, channels - at, 0))
+            (into + at).store(sum((each.value for each in totals), before), channels - at)
 
 
 class Piece(NamedTuple):

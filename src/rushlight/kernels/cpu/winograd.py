@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rushlight.compiler.control import loop
 from rushlight.compiler.memory import Pointer, stack
 from rushlight.compiler.values import Value, fma, index, larger, smaller
-from rushlight.kernels.cpu.convolution import Block, Direct, Layout
+from rushlight.kernels.cpu.convolution import BiasGradient, Block, Direct, Layout
 from rushlight.kernels.cpu.matmul import Matrix
 from rushlight.kernels.cpu.staging import Piece, Size, read_sizes, read_table
 from rushlight.kernels.cpu.subroutines import subroutine
@@ -156,53 +156,22 @@ class Winograd(Direct):
             squares = Squares(self.lanes, *self.maps.source, *own, number, self.left + at, *spacing)
             squares.transform(True)
 
-    def transform_filters(self, into: Pointer, panel: Piece, slab: Piece) -> None:
+    def read_filters(self, panel: Piece, slab: Piece) -> None:
         for at, part in self._vectors(panel):
             self.filters.read(self.panel, part, slab)
-            self._filter_squares(into + at, slab).transform(True)
-
-    def read_filters(self, panel: Piece, slab: Piece) -> Pointer:
-        self.transform_filters(self.right, panel, slab)
-        return self.right
+            self._filter_squares(self.right + at, slab).transform(True)
 
     def write_filters(self, sums: Pointer, panel: Piece, slab: Piece) -> None:
         for at, part in self._vectors(panel):
             self._filter_squares(sums + at, slab).transform(False)
             self.filters.write(self.panel, part, slab)
 
-    def read_result(self, block: Block, panel: Piece, new: Value) -> None:
+    def read_result(self, block: Block, panel: Piece, new: Value, bias: BiasGradient) -> None:
         for at, part in self._vectors(panel):
-            self.result.read(self.result_box, *self.in_result(block, part), new & (at == 0))
+            self.stage_result(self.result_box, block, part, new & (at == 0), bias)
             self._result_squares(self.right + at, block).transform(True)
 
     def write_result(self, sums: Pointer, block: Block, panel: Piece, bias: Pointer) -> None:
         for at, part in self._vectors(panel):
             self._result_squares(sums + at, block).transform(False)
             self.result.write(self.result_box, *self.in_result(block, part), bias)
-
-    def prepared(self, start: Pointer, panel: Piece, slab: Piece) -> Pointer:
-        """Where `prepare` puts the transformed filters of a panel and a slab."""
-        sizes, width = self.sizes, self.tile.columns
-        panels = (sizes.columns + (width - 1)) // width
-        slabs = (sizes.channels + sizes.slab - 1) // sizes.slab
-        number = (panel.group * panels + panel.first // width) * slabs + slab.first // sizes.slab
-        return start + number * self.tiles.filters_plane * sizes.phases
-
-
-class Prepared(Winograd):
-    """Takes the filters from `prepare`, which pays where many blocks share them."""
-
-    def read_filters(self, panel: Piece, slab: Piece) -> Pointer:
-        return self.prepared(self.filters.start, panel, slab)
-
-
-def prepare(task: Task, layout: Layout) -> None:
-    """An item is a panel and a slab of the filters."""
-    into, filters = task.pointer(layout.type), task.pointer(layout.type)
-    job = Winograd(task, layout, filters, filters, into)
-    items = task.grid(3)
-    for item in task.items():
-        group, column, channel = items.offsets(item)
-        panel = Piece(group, column, smaller(job.sizes.columns - column, layout.tile.columns))
-        slab = job.slab(group, channel)
-        job.transform_filters(job.prepared(into, panel, slab), panel, slab)

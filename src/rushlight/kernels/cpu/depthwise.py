@@ -1,0 +1,144 @@
+"""Depthwise convolution of 2-D images whose channels are last, read and written where they lie.
+
+The filters have a row of channels for each tap. Rows are numbered through the whole batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rushlight.compiler.builder import target
+from rushlight.compiler.control import loop, vectors, when
+from rushlight.compiler.memory import Pointer, Variable, stack
+from rushlight.compiler.types import F32, I64, U64, Type
+from rushlight.compiler.values import Value, constant, fma, larger, select, smaller
+from rushlight.kernels.cpu.matmul import Tile, counts
+from rushlight.kernels.cpu.staging import Size, bias_at, read_sizes, read_table
+from rushlight.kernels.cpu.task import Task
+
+Pixels = tuple[tuple[tuple[int, int], ...], ...]  # for each, its taps with their positions
+_ROWS, _VECTORS = 3, 2  # of the weight's gradient that are summed together
+
+
+class Extent(NamedTuple):
+    source: Size
+    result: Size
+    period: Size
+    step: Size
+    shift: Size
+
+
+class _Axis:
+    def __init__(self, task: Task) -> None:
+        self.size: Extent = read_sizes(task, Extent)
+        self.bounds = read_table(task)  # of each phase's part of the taps
+        self.table = read_table(task)  # each tap's offset in the filters, and its position
+
+    def taps(self, phase: Value) -> Iterator[tuple[Value, Value]]:
+        for at in loop(self.bounds[phase], self.bounds[phase + 1], 2):
+            yield self.table[at], self.table[at + 1]
+
+
+def _inside(position: Value, size: Value) -> Value:
+    return position.to(U64) < size.to(U64)
+
+
+def correlate(task: Task, type: Type, pixels: Pixels) -> None:
+    """An item is a row of the result, which is computed so many `pixels` at a time."""
+    result, source, filters, bias = (task.pointer(type) for _ in range(4))
+    lanes, channels = target().lanes(type, F32), task.size()
+    down, along = _Axis(task), _Axis(task)
+    height, width = down.size, along.size
+    rows = task.scratch(I64, down.bounds[height.period])  # as `table`, but those inside the image
+    zeros = stack(type, lanes)
+    zeros.store(constant(type, 0, lanes))
+    taps = sorted({tap for own in pixels for tap, _ in own})
+    positions = sorted({position for own in pixels for _, position in own})
+
+    def sums(first: Value, at: Value, found: Value, count: Value | None) -> Iterator[Value]:
+        added = bias_at(bias, at, channels - at, lanes)
+        totals = [Variable(added) for _ in pixels]
+        for row in loop(0, found, 2):
+            start, line = filters + (rows[row] + at), source + (rows[row + 1] + at)
+            weights = {tap: (start + tap * channels).load(lanes, count) for tap in taps}
+            for position in positions:
+                place = first + position
+                own = (line + place * channels).address
+                address = select(_inside(place, width.source), own, zeros.address)
+                values = Pointer(type, address).load(lanes, count)
+                for total, uses in zip(totals, pixels, strict=True):
+                    for tap in (tap for tap, used in uses if used == position):
+                        total.value = fma(values, weights[tap], total.value)
+        return (total.value for total in totals)
+
+    for item in task.items():
+        image, row, found = item // height.result, item % height.result, Variable(0)
+        for tap, position in down.taps(row % height.period):
+            above = row // height.period * height.step + position
+            with when(_inside(above, height.source)):
+                rows[found.value] = tap
+                rows[found.value + 1] = (image * height.source + above) * width.source * channels
+                found.value += 2
+        for start in loop(0, width.result, len(pixels)):
+            first = start // width.period * width.step + width.shift
+            into = result + (item * width.result + start) * channels
+            for at, count in vectors(channels, lanes):
+                for pixel, total in enumerate(sums(first, at, found.value, count)):
+                    with when(start + pixel < width.result):
+                        (into + (pixel * channels + at)).store(total, count)
+
+
+def weight_gradient(task: Task, type: Type) -> None:
+    """An item is a share of the rows. It has its own filters, with a further row for the bias."""
+    results, source, gradient = (task.pointer(type) for _ in range(3))
+    lanes, channels = target().lanes(type, F32), task.size()
+    down, along = _Axis(task), _Axis(task)
+    height, width, tile = down.size, along.size, Tile(_ROWS, _VECTORS, lanes)
+    all_rows, shares, size = task.sizes(3)
+    zero, taps = constant(type, 0, lanes), down.bounds[1]
+
+    def add_row(
+        into: Pointer, lines: list[Pointer], own: Pointer, targets: list[Value], at: Value
+    ) -> None:
+        for tap, position in along.taps(at.like(0)):
+            first = larger(width.step - 1 - position, 0) // width.step
+            stop = smaller((width.source - position + width.step - 1) // width.step, width.result)
+            for limits in counts(channels - at, tile):
+                totals = [[Variable(zero) for _ in limits] for _ in lines]
+                for pixel in loop(first, stop):
+                    offset = (pixel * width.step + position) * channels
+                    for vector, count in enumerate(limits):
+                        factor = (own + (pixel * channels + vector * lanes)).load(lanes, count)
+                        for line, sums in zip(lines, totals, strict=True):
+                            values = (line + (offset + vector * lanes)).load(lanes, count)
+                            sums[vector].value = fma(values, factor, sums[vector].value)
+                for row_tap, sums in zip(targets, totals, strict=True):
+                    with when(row_tap >= 0):
+                        for vector, count in enumerate(limits):
+                            place = into + (row_tap + tap + vector * lanes)
+                            place.store(place.load(lanes, count) + sums[vector].value, count)
+
+    for share in task.items():
+        into = results + share * size
+        for at, count in vectors(size, lanes):
+            (into + at).store(zero, count)
+        for number in loop(all_rows * share // shares, all_rows * (share + 1) // shares):
+            image, row = number // height.result, number % height.result
+            own = gradient + number * width.result * channels
+            for at, count in vectors(channels, lanes):
+                place, total = into + (size - channels + at), Variable(zero)
+                for pixel in loop(width.result):
+                    total.value += (own + (pixel * channels + at)).load(lanes, count)
+                place.store(place.load(lanes, count) + total.value, count)
+            for first in loop(0, taps, 2 * _ROWS):
+                starts, targets = [], []  # a row outside the image is summed, but to no target
+                for turn in range(0, 2 * _ROWS, 2):
+                    entry = down.table + smaller(first + turn, taps - 2)
+                    above = row * height.step + entry[1]
+                    is_real = _inside(above, height.source) & (first + turn < taps)
+                    targets.append(select(is_real, entry[0], -1))
+                    above = image * height.source + select(is_real, above, 0)
+                    starts.append(source + above * width.source * channels)
+                for at in loop(0, channels, tile.columns):
+                    add_row(into + at, [each + at for each in starts], own + at, targets, at)
