@@ -90,6 +90,7 @@ _LOADED_LATER = {
             "is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled"
         ),
         "cuda": "OutOfMemoryError",
+        "func": "vmap",
         "preferences": (
             "_assert _check _check_tensor_all _check_tensor_all_with _check_with "
             "are_deterministic_algorithms_enabled get_device_module get_float32_matmul_precision "

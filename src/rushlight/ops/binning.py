@@ -12,6 +12,7 @@ from rushlight.backends import Call
 from rushlight.core.dtypes import bool_, dtype, float32, float64, int32, int64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
+from rushlight.core.results import result_type
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, key_of, make, number_kind
 from rushlight.kernels.reductions import ANY_EQUAL
@@ -20,12 +21,13 @@ from rushlight.ops.copying import convert
 from rushlight.ops.elementwise import FLOATS, REAL_NUMBERS
 from rushlight.ops.extremes import aminmax
 from rushlight.ops.reducing import flattened, no_backward, plan_reduction, require_kind
-from rushlight.ops.registry import function, op
+from rushlight.ops.registry import FUNCTIONS, function, op
 from rushlight.ops.sorting import sort
 
 _FEW_TESTS = 16  # comparing with each of so few is quicker than searching
 _ELEMENTS_PER_PART = 32768
 _MOST_PARTS = 16
+_Histogram = result_type("histogram", "hist bin_edges")
 
 
 def _dense(input: Tensor, to: dtype) -> Tensor:
@@ -187,3 +189,43 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     if bins <= 0 or not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise RuntimeError(f"histc: can't divide the range [{low}, {high}] into {bins} bins")
     return convert(tally("histc", int64, index(bins), values, low, high), spec.dtype)
+
+
+def _equal_bins(values: Tensor, bins: int, range: Any) -> Tensor:
+    low, high = map(float, range or (values.aminmax() if values._spec.numel else (0, 1)))
+    if low == high:
+        low, high = low - 0.5, high + 0.5
+    if bins <= 0 or not (math.isfinite(low) and math.isfinite(high) and low < high):
+        raise RuntimeError(f"histogram: can't divide the range [{low}, {high}] into {bins} bins")
+    return FUNCTIONS["linspace"](low, high, bins + 1, dtype=values.dtype, device=values.device)
+
+
+@op(out=True)
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: tuple[float, float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Any:
+    """The count or weight in each bin, and the edges. `bins` is a number of equal bins, or the edges."""
+    spec = input._spec
+    require_kind("histogram", spec, FLOATS)
+    values = alias(input).reshape(-1)
+    if not isinstance(bins, Tensor):
+        edges = _equal_bins(values, index(bins), range)
+    elif range is not None:
+        raise TypeError("histogram: range can't be given together with the bins' edges")
+    elif bins.ndim != 1 or len(bins) < 2 or bins.dtype is not spec.dtype:
+        raise RuntimeError(f"histogram: {bins._spec} can't be the edges of bins for {spec}")
+    else:
+        edges = alias(bins).clone()
+    if weight is not None:
+        if weight.shape != input.shape or weight.dtype is not spec.dtype:
+            raise RuntimeError(f"histogram: the weights, {weight._spec}, don't match {spec}")
+        weight = alias(weight).reshape(-1)
+    # The first and last places take what is out of range. The last bin includes its upper edge.
+    places = bucketize(values, edges, right=True).masked_fill(values == edges[-1], len(edges) - 1)
+    counts = bincount(places, weight, len(edges) + 1)[1:-1].to(spec.dtype)
+    return _Histogram((counts / counts.sum() / edges.diff() if density else counts, edges))

@@ -16,6 +16,7 @@ from rushlight.ops.registry import op
 from rushlight.ops.solving import inverse, solve_triangular, with_status
 
 _QR = result_type("linalg_qr", "Q R")
+_OlderQR = result_type("qr", "Q R")
 _CholeskyAndStatus = result_type("linalg_cholesky_ex", "L info")
 _InverseAndStatus = result_type("linalg_inv_ex", "inverse info")
 
@@ -128,4 +129,4 @@ def qr(A: Tensor, mode: str = "reduced") -> Any:
 @op(name="qr", out=True)
 def _qr(input: Tensor, some: bool = True) -> Any:
     """`linalg.qr`, reduced if `some` and otherwise complete."""
-    return qr(input, "reduced" if some else "complete")
+    return _OlderQR(qr(input, "reduced" if some else "complete"))

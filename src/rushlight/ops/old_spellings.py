@@ -1,4 +1,4 @@
-"""Functions that tutorials still teach, and that PyTorch has dropped.
+"""Functions that tutorials still teach, and that PyTorch has dropped or deprecated.
 
 The other old spellings are mere arguments, accepted where they are read: `device("gpu")`, 100
 default steps, `dim=None`, `eye(m=None)`, and `out=` on the `_like` factories.
@@ -6,15 +6,19 @@ default steps, `dim=None`, `eye(m=None)`, and `out=` on the `_like` factories.
 
 from __future__ import annotations
 
+import warnings
+from importlib import import_module
 from typing import Any
 
 from rushlight.core.results import result_type
 from rushlight.core.tensor import Tensor
 from rushlight.ops import spectra
 from rushlight.ops.fourier import transform
-from rushlight.ops.registry import FUNCTIONS, method, op
+from rushlight.ops.registry import FUNCTIONS, attribute, function, method, op
+from rushlight.ops.solving import solve_triangular
 
 _Eig = result_type("eig", "eigenvalues eigenvectors")
+_Triangular = result_type("triangular_solve", "solution cloned_coefficient")
 
 
 @op(out=True)
@@ -55,3 +59,61 @@ def fft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
 def ifft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
     """The inverse of `fft(input, signal_ndim)`."""
     return _on_pairs("ifft", input, signal_ndim, normalized)
+
+
+@op(out=True)
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> Any:
+    """The `X` for which `A @ X = input`, and a copy of `A`. See `linalg.solve_triangular`."""
+    system = A.mT if transpose else A
+    x = solve_triangular(system, input, upper=upper != transpose, unitriangular=unitriangular)
+    return _Triangular((x, A.expand(*x.shape[:-2], -1, -1).clone()))
+
+
+@function(out=True)
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    """The product of the matrices. See `linalg.multi_dot`."""
+    if not matrices or any(each._spec.ndim != 2 for each in matrices):
+        raise RuntimeError(f"chain_matmul: expected matrices, not {[m._spec for m in matrices]}")
+    if len(matrices) == 1:
+        return matrices[0].clone()
+    return import_module("rushlight.linalg").multi_dot(matrices)
+
+
+@method
+def resize(input: Tensor, *sizes: int) -> Tensor:
+    """`reshape`, under its older name."""
+    return input.reshape(*sizes)
+
+
+@method
+def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
+    """`reshape_as`, under its older name."""
+    return input.reshape(tensor.shape)
+
+
+def _set_volatile(input: Tensor, value: bool) -> None:
+    warnings.warn("volatile has no effect; use no_grad()", stacklevel=2)
+
+
+def volatile(input: Tensor) -> bool:
+    """Always False: `no_grad` has replaced this flag."""
+    return False
+
+
+attribute(volatile, _set_volatile)
+
+
+@function
+def typename(obj: Any, /) -> str:
+    """A tensor's `type()`, or the dotted name of any other object's class, or of a function."""
+    if isinstance(obj, Tensor):
+        return str(obj.type())
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    module = getattr(obj, "__module__", None) or "builtins"
+    return named.__qualname__ if module == "builtins" else f"{module}.{named.__qualname__}"

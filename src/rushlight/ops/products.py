@@ -48,38 +48,56 @@ def _add_product(
     return result
 
 
+def _factors_in_line(add: Any, given: tuple[Any, ...], beta: Number, alpha: Number) -> Tensor:
+    """Reads the older orders: `addmm(beta, c, alpha, a, b)` and `c.addmm(beta, alpha, a, b)`."""
+    first, second, *rest, a, b = given
+    input, factor = (first, second) if isinstance(first, Tensor) else (second, first)
+    factors = [factor, *rest]
+    if len(factors) > 2 or (beta, alpha) != (1, 1) or any(getattr(f, "ndim", 0) for f in factors):
+        raise TypeError(f"{add.__name__}: too many positional arguments; pass beta= and alpha=")
+    return add(input, a, b, **dict(zip(("beta", "alpha"), factors, strict=False)))
+
+
 @op(out=True, in_place=True)
 def addmm(
-    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+    input: Tensor, mat1: Tensor, mat2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
+    if older:
+        return _factors_in_line(addmm, (input, mat1, mat2, *older), beta, alpha)
     check_ranks("addmm", mat1, mat2, 2, 2)
     return _add_product("addmm", input, mat1, mat2, beta, alpha)
 
 
 @op(out=True, in_place=True)
 def addmv(
-    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+    input: Tensor, mat: Tensor, vec: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
+    if older:
+        return _factors_in_line(addmv, (input, mat, vec, *older), beta, alpha)
     check_ranks("addmv", mat, vec, 2, 1)
     return _add_product("addmv", input, mat, vec, beta, alpha)
 
 
 @op(out=True, in_place=True)
 def baddbmm(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+    input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (batch1 @ batch2)`, for two stacks of matrices."""
+    if older:
+        return _factors_in_line(baddbmm, (input, batch1, batch2, *older), beta, alpha)
     check_ranks("baddbmm", batch1, batch2, 3, 3)
     return _add_product("baddbmm", input, batch1, batch2, beta, alpha)
 
 
 @op(out=True, in_place=True)
 def addbmm(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+    input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input`, plus `alpha` times the sum of the products of two stacks of matrices."""
+    if older:
+        return _factors_in_line(addbmm, (input, batch1, batch2, *older), beta, alpha)
     check_ranks("addbmm", batch1, batch2, 3, 3)
     return addmm(
         input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta=beta, alpha=alpha
@@ -95,9 +113,11 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 @op(out=True, in_place=True)
 def addr(
-    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+    input: Tensor, vec1: Tensor, vec2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
+    if older:
+        return _factors_in_line(addr, (input, vec1, vec2, *older), beta, alpha)
     return _blend("addr", input, outer(vec1, vec2), beta, alpha)
 
 

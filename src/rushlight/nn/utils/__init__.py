@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 export_lazily(
     globals(),
     {
-        "clip_grad": "clip_grad_norm_ clip_grad_value_ clip_grads_with_norm_ get_total_norm",
+        "clip_grad": (
+            "clip_grad_norm clip_grad_norm_ clip_grad_value_ clip_grads_with_norm_ get_total_norm"
+        ),
         "convert_parameters": "parameters_to_vector vector_to_parameters",
         "init": "skip_init",
         "spectral_norm": "remove_spectral_norm spectral_norm",

@@ -23,7 +23,13 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels.reductions import SUM
 from rushlight.ops.reducing import plan_reduction
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
+__all__ = [
+    "clip_grad_norm",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "clip_grads_with_norm_",
+    "get_total_norm",
+]
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -139,6 +145,9 @@ def clip_grad_norm_(
     value, norm = _total_norm(grads, float(norm_type), error_if_nonfinite)
     _shrink(grads, max_norm, value)
     return norm
+
+
+clip_grad_norm = clip_grad_norm_  # its older name
 
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:

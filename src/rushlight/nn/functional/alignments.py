@@ -1,0 +1,89 @@
+"""Connectionist temporal classification."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import rushlight
+from rushlight.core.tensor import Tensor
+from rushlight.nn.functional.padding import pad
+
+__all__ = ["ctc_loss"]
+
+_NEVER = -1e30  # the logarithm of zero, kept finite so that gradients are not NaN
+
+
+def _lengths(role: str, given: Any, batch: int, limit: int, like: Tensor) -> Tensor:
+    lengths: Tensor = rushlight.as_tensor(given, device=like.device).reshape(-1)
+    if lengths.is_floating_point() or len(lengths) != batch:
+        raise RuntimeError(f"ctc_loss: {role} must be {batch} integers, not {lengths._spec}")
+    if lengths.min() < 0 or lengths.max() > limit:
+        raise RuntimeError(f"ctc_loss: {role} must be from 0 to {limit}, not {lengths.tolist()}")
+    return lengths.long()
+
+
+def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
+    """A row for each target: its labels, with blanks before, between and after them."""
+    longest, batch = int(lengths.max()), len(lengths)
+    present = rushlight.arange(longest, device=lengths.device) < lengths[:, None]
+    joined = targets.ndim == 1 and len(targets) == lengths.sum()
+    if not joined and not (targets.ndim == 2 and len(targets) == batch):
+        raise RuntimeError(
+            f"ctc_loss: {targets._spec} can't hold targets of {lengths.tolist()} labels"
+        )
+    states = lengths.new_full((batch, 2 * longest + 1), blank)
+    states[:, 1::2][present] = (targets if joined else targets[:, :longest][present]).long()
+    return states
+
+
+def _log_likelihoods(log_probs: Tensor, states: Tensor, running: Tensor, last: Tensor) -> Tensor:
+    """Sums over the paths that start in the first two states, and end in `last` or just before."""
+    emissions = log_probs.gather(2, states.expand(len(log_probs), -1, -1)).clamp(min=_NEVER)
+    repeats = (
+        states == pad(states, (2, 0))[:, :-2]
+    )  # only a blank between unlike labels is optional
+    reached = rushlight.full_like(emissions[0], _NEVER)
+    reached[:, 0] = 0
+    for emission, is_running in zip(emissions, running, strict=True):
+        before = pad(reached, (2, 0), value=_NEVER)
+        ways = [reached, before[:, 1:-1], before[:, :-2].masked_fill(repeats, _NEVER)]
+        reached = (rushlight.stack(ways).logsumexp(0) + emission).where(is_running, reached)
+    ends = rushlight.stack([last, last + 1], 1)
+    return pad(reached, (1, 0), value=_NEVER).gather(1, ends).logsumexp(1)
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """Minus the log-probability of each target, over all its alignments with (time, batch, class)."""
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"ctc_loss: reduction is 'none', 'mean' or 'sum', not {reduction!r}")
+    if log_probs.ndim not in (2, 3) or not log_probs.numel() or not log_probs.is_floating_point():
+        raise RuntimeError(f"ctc_loss: expected (time, batch, class) floats, not {log_probs._spec}")
+    scores = log_probs if log_probs.ndim == 3 else log_probs[:, None]
+    steps, batch, classes = scores.shape
+    if not 0 <= blank < classes:
+        raise RuntimeError(f"ctc_loss: blank {blank} is not among the {classes} classes")
+    durations = _lengths("input_lengths", input_lengths, batch, steps, scores)
+    lengths = _lengths("target_lengths", target_lengths, batch, targets.size(-1), scores)
+    running = rushlight.arange(steps, device=scores.device)[:, None, None] < durations[:, None]
+    scores = scores.masked_fill(~running, 0)
+    losses = -_log_likelihoods(scores, _states(targets, lengths, blank), running, 2 * lengths)
+    if scores.requires_grad:
+        # PyTorch's gradient has the probabilities added, which a log_softmax before this cancels.
+        mass = scores.exp().sum((0, 2))
+        losses = losses + (mass - mass.detach())
+    impossible = losses > -_NEVER / 2
+    if zero_infinity:
+        losses = losses.masked_fill(impossible, 0)
+    else:
+        losses = losses * rushlight.ones_like(losses).masked_fill(impossible, rushlight.inf)
+    if reduction == "none":
+        return losses if log_probs.ndim == 3 else losses[0]
+    return losses.sum() if reduction == "sum" else (losses / lengths.clamp(min=1)).mean()
