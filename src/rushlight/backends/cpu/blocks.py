@@ -66,6 +66,10 @@ class Axis(NamedTuple):
     def is_pointwise(self) -> bool:
         return self == Axis(self.source, self.source)
 
+    @property
+    def is_padded(self) -> bool:
+        return self.shift != 0 or self.source_extent(self.periods) > self.source
+
     def source_extent(self, periods: int) -> int:
         return (periods - 1) * self.step + self.reach
 
@@ -228,6 +232,11 @@ class Box(NamedTuple):
     sizes: BoxSizes
     pitches: Shape
     words: list[int]
+    strides: Shape  # in the tensor
+
+    def unstaged(self) -> Box:
+        """The box of a tensor with its channels last, used where it lies."""
+        return self._replace(sizes=self.sizes._replace(space=0), pitches=self.strides)
 
     @staticmethod
     def of(
@@ -263,7 +272,7 @@ class Box(NamedTuple):
         own = BoxSizes(channel_stride, channel_pitch, rows > 1, rounded(space, lanes))
         listed = map(Edge, sizes, (batch, *strides), steps, shifts, extents, pitches)
         words = [*(word for edge in listed for word in edge), *own, *places]
-        return Box(own, tuple(pitches), words)
+        return Box(own, tuple(pitches), words, (batch, *strides))
 
 
 def skewed(size: int, lanes: int) -> int:

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from rushlight.backends import Call
+from rushlight.backends import Call, empty
 from rushlight.backends.cpu import cuts, depthwise, threads
 from rushlight.backends.cpu.blocks import Problem, offsets, pieces, skewed, table
 from rushlight.backends.cpu.cuts import TUNE, Cut, Planes
@@ -19,7 +19,7 @@ from rushlight.compiler import jit
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import dense_strides
-from rushlight.core.tensor import Tensor, make
+from rushlight.core.tensor import Tensor, alias, make
 from rushlight.kernels.cpu import convolution as kernels
 from rushlight.kernels.cpu import planes, subroutines, task, winograd
 from rushlight.kernels.cpu.convolution import Layout, Phase, Sizes
@@ -82,6 +82,10 @@ class _Tables:
         width = lanes if cut.schemes else cut.tile.columns
         self.source = problem.source_box(cut.block, lanes if turned else cut.slab, turned, lanes)
         self.result = problem.result_box(cut.block, width, lanes)
+        if cut.method is kernels.Unstaged:
+            self.result = self.result.unstaged()
+            if not (problem.source.planar or any(axis.is_padded for axis in problem.axes)):
+                self.source = self.source.unstaged()
         self.filters, turned_filters = problem.filters(cut.slab, width, lanes)
         planar = problem.source.planar, problem.result.planar
         type = problem.weight.dtype.element
@@ -124,7 +128,7 @@ class _Tables:
         return _pairs(rows, offsets([len(rows)], [width])), [cut.points * n for n in planes]
 
     def words(self, of_weight: bool) -> list[int]:
-        cut, problem, spare = self.cut, self.cut.problem, self.cut.tile.rows
+        cut, problem = self.cut, self.cut.problem
         left, right, sums = (self.spaces[at] for at in ((0, 2, 1) if of_weight else (0, 1, 2)))
         kept = of_weight or cut.slab < problem.channels
         panels = cut.block_columns // cut.tile.columns if kept else 1
@@ -135,15 +139,19 @@ class _Tables:
             *table(self.result.words),
             *table(self.filters),
             *problem.walk(cut.block),
-            *table(self.pixels + self.pixels[-2:] * spare),
-            *table(self.steps + self.steps[-2:] * spare),
+            *table(self.pixels),
+            *table(self.steps),
             *table(word for phase in self.phases for word in phase),
             *self.extra,
         ]
 
 
 def _by_columns(call: Call, cut: Cut) -> Launch:
-    problem, tables = cut.problem, _Tables(cut)
+    problem = cut.problem
+    fills_vectors = not (problem.result.planar or problem.columns % cut.tile.columns)
+    if cut.method is kernels.Direct and fills_vectors and problem.phases == 1:
+        cut = cut._replace(method=kernels.Unstaged)
+    tables = _Tables(cut)
     blocks, columns = problem.block_count(cut.block), (problem.columns, cut.block_columns)
     loops = _loops((blocks, 1), (problem.groups, 1), columns)
     if problem.weight.numel > call.operands[0].numel:  # each thread then keeps to its own filters
@@ -194,7 +202,19 @@ def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
         return depthwise.correlate(call, problem)
     way = cuts.for_images(problem, threads.count())
     TUNE["last"] = way
-    return _by_columns(call, way) if isinstance(way, Cut) else _by_planes(call, way)
+    if isinstance(way, Cut):
+        return _by_columns(call, way)
+    (result,), (source, *others) = call.results, call.operands
+    planar = call._replace(results=[result.fresh()], operands=[source.fresh(), *others])
+    if problem.source.planar and problem.result.planar:
+        return _by_planes(call, way)
+    launch = _by_planes(planar, way)
+
+    def by_copies(source: Tensor, *others: Tensor) -> Tensor:
+        staged = empty(planar.operands[0]).copy_(alias(source))
+        return empty(result).copy_(launch(staged, *others))
+
+    return by_copies
 
 
 def forward(call: Call, sliding: Sliding) -> Launch:

@@ -178,14 +178,20 @@ def _patches(problem: Problem) -> Iterator[Patch]:
 
 
 def _planes(problem: Problem) -> Planes | None:
-    problem = problem.by_groups()
+    """Images whose channels are last must be copied for it."""
+    problem, images = problem.by_groups(), (problem.source, problem.result)
     is_narrow = problem.columns <= 2 * _lanes(problem) or problem.channels <= 4
-    if not (problem.source.planar and problem.result.planar and is_narrow):
+    if not is_narrow or problem.axes[3].step > 2:
         return None
-    if problem.axes[3].step > 2:
-        return None
+    source, result = (image._replace(planar=True) for image in images)
+    problem = problem._replace(source=source, result=result)
     ways = [_with_patch(problem, patch, 2) for patch in _patches(problem)]
-    return min(ways, key=lambda way: way.wait)
+    best = min(ways, key=lambda way: way.wait)
+    if all(image.planar for image in images):
+        return best
+    copied = source.channels * math.prod(axis.source for axis in problem.axes)
+    copied += result.channels * math.prod(axis.result for axis in problem.axes)
+    return best._replace(wait=best.wait + 20_000 + 0.5 * copied)
 
 
 def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:

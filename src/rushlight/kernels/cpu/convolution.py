@@ -12,9 +12,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rushlight.compiler.control import cases, loop, when
-from rushlight.compiler.memory import Pointer
+from rushlight.compiler.memory import Pointer, stack
 from rushlight.compiler.types import BOOL, Type
-from rushlight.compiler.values import Value, constant, index, smaller
+from rushlight.compiler.values import Value, constant, index, select, smaller
 from rushlight.kernels.cpu.matmul import Tile, sum_products
 from rushlight.kernels.cpu.staging import (
     AXES,
@@ -94,37 +94,42 @@ class Blocks:
 
 
 def _tile_product(
-    tile: Tile, lanes: int, left: Pointer, right: Pointer, rows: Pointer, steps: Pairs
+    tile: Tile, lanes: int, starts: list[Pointer], right: Pointer, steps: Pairs
 ) -> list[Value]:
-    starts, table = [left + rows[2 * row] for row in range(tile.rows)], steps.table
     factors = (
-        (((start + table[at]).load(lanes) for start in starts), right + table[at + 1])
+        (((start + steps.table[at]).load(lanes) for start in starts), right + steps.table[at + 1])
         for at in loop(0, 2 * steps.length, 2)
     )
-    return [*chain(*sum_products(tile, left.type, factors))]
+    return [*chain(*sum_products(tile, right.type, factors))]
 
 
 @subroutine
 def _multiply(
-    tile: Tile, lanes: int, operands: tuple[Pointer, ...], rows: Pairs, steps: Pairs, adds: Value
+    tile: Tile,
+    lanes: int,
+    operands: tuple[Pointer, ...],
+    rows: Pairs,
+    steps: Pairs,
+    adds: Value,
+    bias: Pointer | None = None,
 ) -> None:
     """`sums[row] (+)= left[row + step] * right[step]`, with `lanes` of the left at a time.
 
-    Half tiles finish the rows, so their table repeats its last entry a few times.
+    Half tiles finish the rows, and spare rows repeat the last.
     """
     left, right, sums = operands
-    half = tile._replace(rows=tile.rows // 2)
+    half, columns = tile._replace(rows=tile.rows // 2), range(0, tile.columns, tile.lanes)
     whole = (rows.length + (half.rows - 1)) // tile.rows * tile.rows
     for part, start, stop in ((tile, index(0), whole), (half, whole, rows.length)):
         for row in loop(start, stop, part.rows):
-            own = rows.table + 2 * row
-            totals = _tile_product(part, lanes, left, right, own, steps)
-            lines = [sums + own[2 * at + 1] for at in range(part.rows)]
-            places = [line + at for line in lines for at in range(0, tile.columns, tile.lanes)]
+            own = [rows.table + 2 * smaller(row + at, rows.length - 1) for at in range(part.rows)]
+            totals = _tile_product(part, lanes, [left + pair[0] for pair in own], right, steps)
+            places = [sums + (pair[1] + at) for pair in own for at in columns]
             for adding in cases(adds):
-                pairs = zip(totals, places, strict=True)
-                # All are loaded before any is stored, since rows may repeat.
-                values = [a + place.load(tile.lanes) for a, place in pairs] if adding else totals
+                values = totals
+                if adding or bias is not None:  # every load comes before any store
+                    before = places if adding else [bias + at for at in columns] * part.rows
+                    values = [a + b.load(tile.lanes) for a, b in zip(totals, before, strict=True)]
                 for value, place in zip(values, places, strict=True):
                     place.store(value)
 
@@ -201,6 +206,16 @@ class Direct:
     def multiply(self, *arguments: Any) -> None:
         _multiply(self.tile, 1, *arguments)
 
+    def add_products(
+        self, sums: Pointer, block: Block, panel: Piece, slab: Piece, bias: Pointer
+    ) -> None:
+        """Add a slab's part of a panel of the result, and after the last slab, write that."""
+        for phase, steps in self.phases(slab):
+            operands = self.left + phase.source, self.right + phase.filters, sums + phase.result
+            self.multiply(operands, Pairs(self.pixels, block.pixels), steps, slab.first > 0)
+        with when(slab.first + slab.size == self.sizes.channels):
+            self.write_result(sums, block, panel, bias)
+
 
 class Depthwise(Direct):
     """Each column has a source channel of its own, so the left operand is a vector too."""
@@ -217,6 +232,32 @@ class Depthwise(Direct):
         _multiply(self.tile, self.tile.lanes, *arguments)
 
 
+class Unstaged(Direct):
+    """For channels last: it sums in the result itself, and reads the source there if it can."""
+
+    def __init__(self, task: Task, layout: Layout, *tensors: Pointer) -> None:
+        super().__init__(task, layout, *tensors)
+        self.zeros = stack(layout.type, self.tile.columns)
+        self.zeros.store(constant(layout.type, 0, self.tile.columns))
+
+    def read_slab(self, block: Block, slab: Piece, new: Value) -> None:
+        staged = self.sizes.left_space > 0
+        with when(staged):
+            super().read_slab(block, slab, new)
+        own = self.source.corner(*self.in_source(block, slab)[:2])
+        self.slab_start = Pointer(own.type, select(staged, self.left.address, own.address))
+
+    def add_products(
+        self, sums: Pointer, block: Block, panel: Piece, slab: Piece, bias: Pointer
+    ) -> None:
+        numbers, channel, _ = self.in_result(block, panel)
+        line = select(bias.address != 0, (bias + channel).address, self.zeros.address)
+        operands = self.slab_start, self.right, self.result.corner(numbers, channel)
+        for _, steps in self.phases(slab):
+            rows = Pairs(self.pixels, block.pixels)
+            self.multiply(operands, rows, steps, slab.first > 0, Pointer(bias.type, line))
+
+
 def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
     """The output or the input's gradient. An item is a block of pixels and of columns."""
     result, source, filters, bias = (task.pointer(layout.type) for _ in range(4))
@@ -231,12 +272,7 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
             for panel, sums, is_first in job.panels(group, start):
                 job.read_for_panel(block, panel, is_first)
                 job.read_filters(panel, slab)
-                for phase, steps in job.phases(slab):
-                    left, right = job.left + phase.source, job.right + phase.filters
-                    operands = left, right, sums + phase.result
-                    job.multiply(operands, Pairs(job.pixels, block.pixels), steps, channel > 0)
-                with when(channel + sizes.slab >= sizes.channels):
-                    job.write_result(sums, block, panel, bias)
+                job.add_products(sums, block, panel, slab, bias)
 
 
 def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:

@@ -155,6 +155,10 @@ class Box(NamedTuple):
             scratch += (low - origin) * edge.pitch
         return _Overlap(corner, scratch, sizes)
 
+    def corner(self, block: tuple[Value, ...], channel: Value) -> Pointer:
+        """In the tensor, for a box that is used where it lies."""
+        return self._overlap(self.start, block, channel).own
+
     def _sheets(self, overlap: _Overlap, channels: Value) -> Iterator[tuple[_Overlap, Value]]:
         """Each 2-D sheet of as many channels as move together, and the first of those."""
         batch, depth, sizes = self.edge(0), self.edge(1), self.sizes
