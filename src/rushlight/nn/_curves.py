@@ -160,7 +160,11 @@ tanh_gelu = _curve(
     cost=4,
 )
 silu = _curve(
-    "silu", lambda x: x / (1 + exp(-x)), lambda grad, x: _gated_gradient(grad, x, x, 1), cost=3
+    "silu",
+    lambda x: x / (1 + exp(-x)),
+    lambda grad, x: _gated_gradient(grad, x, x, 1),
+    accepts="fc",
+    cost=3,
 )
 glu = Elementwise(lambda x, gate: x / (1 + exp(-gate)), name="glu", accepts=FLOATS, cost=3)
 

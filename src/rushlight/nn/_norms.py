@@ -108,7 +108,7 @@ class Norm:
     def _backward(
         self, grad: Tensor, needs: Needs, input: Tensor, weight: Any, bias: Any, *rest: Any
     ) -> list[Tensor | None]:
-        key = key_of(weight)
+        key: Any = key_of(weight)
         if mode.enabled:
             grads = self._composed_backward(grad, input, weight, *rest)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight.compiler.control import loop, vectors, when
-from rushlight.compiler.memory import Variable
+from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.types import I64, Type
 from rushlight.compiler.values import constant, fma, larger, select, smaller
 from rushlight.kernels.cpu.normalise import Held, parameter
@@ -16,15 +16,15 @@ def pool(
     """An item is a bag. Without offsets, a number says how many indices each bag has."""
     type = stored.widened
     out, table, indices = task.pointer(stored), task.pointer(stored), task.pointer(I64)
-    offsets, size = (task.pointer(I64), None) if has_offsets else (None, task.number(int))
+    offsets = task.pointer(I64) if has_offsets else task.number(int)
     scales, padding = parameter(task, scale, type), task.number(int)
     entries, width, length, bounds = task.sizes(4)
     for bag in task.items():
-        if offsets:
+        if isinstance(offsets, Pointer):
             start, following = offsets[bag], offsets[smaller(bag + 1, bounds - 1)]
             stop = select(bag + 1 < bounds, following, length)
         else:
-            start, stop = bag * size, (bag + 1) * size
+            start, stop = bag * offsets, (bag + 1) * offsets
         task.refuse_if((start < 0) | (start > stop) | (stop > length) | ((bag == 0) & (start > 0)))
         for column, count in vectors(width, lanes):
             total, rows = Variable(constant(type, 0, lanes)), Variable(0)

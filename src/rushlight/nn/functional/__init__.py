@@ -68,3 +68,10 @@ export_lazily(
         "similarities": "bilinear cosine_similarity pairwise_distance pdist",
     },
 )
+
+# `import *` takes the names that are already loaded too.
+globals()["__all__"] += [
+    name
+    for name, value in list(globals().items())
+    if name.islower() and name != "export_lazily" and name[0] != "_" and callable(value)
+]

@@ -107,7 +107,7 @@ def _spread(grad: Tensor, bags: Tensor, scales: Tensor, indices: Tensor, entries
     if len(bags) * width <= _FEW_ELEMENTS:
         return grad.new_zeros(entries, width).index_add_(0, indices, grad[bags] * scales[:, None])
     choice = rushlight.sparse_coo_tensor(rushlight.stack([indices, bags]), scales, (entries, count))
-    return rushlight.sparse.mm(choice, grad)  # type: ignore[no-any-return]
+    return rushlight.sparse.mm(choice, grad)
 
 
 @rule(_LABEL)

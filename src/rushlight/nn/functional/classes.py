@@ -98,7 +98,7 @@ class _Indexed:
             if self.reduction != "mean":
                 kept = [1.0, *kept[self.reduction == "sum" :]]
             record(result, self.rule, (input,), input, target, weight, ignored, smoothing, *kept)
-        return result  # type: ignore[no-any-return]
+        return result
 
     def _shares(
         self, input: Tensor, target: Tensor, weight: Any, ignored: int, smoothing: float

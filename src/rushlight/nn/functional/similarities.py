@@ -123,7 +123,8 @@ def pairwise_distance(
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     require_tensors("pairwise_distance", x1, x2)
-    return labelled(vector_norm(_nudged(x1, x2, float(eps)), p, -1, keepdim), "NormBackward1")
+    gaps = _nudged(x1, x2, float(eps)) if x1._spec.dtype.differentiable else x1 - x2 + float(eps)
+    return labelled(vector_norm(gaps, p, -1, keepdim), "NormBackward1")
 
 
 @planner
@@ -173,11 +174,15 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     fits = (
         w.ndim == 3 and a.shape[:-1] == b.shape[:-1] and a.shape[-1:] + b.shape[-1:] == w.shape[1:]
     )
+    if a.dtype is not w.dtype:
+        raise RuntimeError(f"bilinear: expected one dtype, but got {a} and a weight of {w}")
     if not fits or (bias is not None and bias.shape != w.shape[:1]):
         listed = f"{a} and {b} don't go with a weight of {w}"
         raise RuntimeError(f"bilinear: {listed}" + ("" if bias is None else f" and {bias._spec}"))
     count, (outputs, left, right) = math.prod(a.shape[:-1]), w.shape
     halves = linear(input2.reshape(count, right), weight.reshape(outputs * left, right), None)
-    result = (halves.view(count, outputs, left) * input1.reshape(count, 1, left)).sum(2)
+    result = (halves.view(count, outputs, left) * input1.reshape(count, 1, left)).sum(
+        2, dtype=a.dtype
+    )
     result = result.view(*a.shape[:-1], outputs)
     return result if bias is None else result + bias

@@ -96,7 +96,8 @@ class Embedding(_Table):
     ) -> Self:
         """A table that shares the memory of `embeddings`."""
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*_table_shape(embeddings), *options, _weight=embeddings, _freeze=freeze)
+        rows, columns = _table_shape(embeddings)
+        return cls(rows, columns, *options, _weight=embeddings, _freeze=freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
@@ -149,7 +150,8 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A table that shares the memory of `embeddings`."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        bag = cls(*_table_shape(embeddings), *options, embeddings, include_last_offset, padding_idx)
+        rows, columns = _table_shape(embeddings)
+        bag = cls(rows, columns, *options, embeddings, include_last_offset, padding_idx)
         bag.weight.requires_grad_(not freeze)
         return bag
 
