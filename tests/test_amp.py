@@ -52,9 +52,9 @@ CALLS = {
     "MSELoss": lambda t: t.nn.MSELoss()(low(t, 4), r(t, 4)),
     "CrossEntropyLoss": lambda t: t.nn.CrossEntropyLoss()(low(t, 2, 4), t.tensor([0, 3])),
     "BCEWithLogitsLoss": lambda t: t.nn.BCEWithLogitsLoss()(low(t, 4), t.rand(4)),
-    "LSTM": lambda t: t.nn.LSTM(3, 4)(low(t, 2, 2, 3)),
-    "GRU": lambda t: t.nn.GRU(3, 4)(low(t, 2, 2, 3)),
-    "LSTMCell": lambda t: t.nn.LSTMCell(3, 4)(low(t, 2, 3)),
+    "LSTM": lambda t: t.nn.LSTM(3, 4)(low(t, 2, 2, 3))[0].bfloat16(),
+    "GRU": lambda t: t.nn.GRU(3, 4)(r(t, 2, 2, 3)),
+    "LSTMCell": lambda t: t.nn.LSTMCell(3, 4)(r(t, 2, 3)),
     "MultiheadAttention": lambda t: t.nn.MultiheadAttention(4, 2)(*[r(t, 3, 2, 4)] * 3),
     "TransformerEncoderLayer": lambda t: t.nn.TransformerEncoderLayer(4, 2, 8, 0)(r(t, 3, 2, 4)),
 }

@@ -101,8 +101,8 @@ assert (torch.__spec__.name, F.__spec__.name) == (torch.__name__, F.__name__)
 assert callable(torch.autograd.gradcheck)
 assert importlib.metadata.version("torch") == torch.__version__
 assert importlib.util.find_spec("torch.testing_internals") is None
-with pytest.raises(ImportError, match="torch._inductor"):
-    import torch._inductor.config
+with pytest.raises(ImportError, match="torch._functorch"):
+    import torch._functorch.config
 for name in ("torchvision", "torchaudio"):
     assert importlib.util.find_spec(name) is None
     with pytest.raises(importlib.metadata.PackageNotFoundError):

@@ -63,6 +63,26 @@ def test_missing_dtypes_can_only_be_named():
             use(rushlight.float8_e4m3fn)
 
 
+def test_kinds_of_tensor_that_are_absent():
+    def program(t):
+        tensors = t.eye(2), t.eye(2).to_sparse()
+        return [(x.is_mps, x.is_nested, x.is_quantized, x.is_xpu, x.is_pinned()) for x in tensors]
+
+    assert agree(program)
+
+
+def test_handles_for_other_libraries_hooks():
+    def program(t):
+        hooks, marks = OrderedDict(), OrderedDict()
+        handle = import_module(f"{t.__name__}.utils.hooks").RemovableHandle(hooks, extra_dict=marks)
+        before = len(hooks)
+        hooks[handle.id] = marks[handle.id] = abs
+        handle.remove()
+        return before, len(hooks), len(marks)
+
+    assert agree(program)
+
+
 def test_other_names_are_absent():
     assert not hasattr(rushlight, "no_such_name")
     with pytest.raises(ModuleNotFoundError):
@@ -75,6 +95,13 @@ def test_compilers_return_what_they_are_given():
         assert decorator(model) is model
     with t.profiler.record_function("step"):
         assert t.profiler.record_function("step")(abs)(-1) == 1
+
+
+def test_a_profiler_that_is_off_is_accepted():
+    with rushlight.autograd.profiler.profile(enabled=False) as profile:
+        assert profile is None
+    with pytest.raises(NotImplementedError, match="profile"):
+        rushlight.autograd.profiler.profile()
 
 
 def test_settings_are_remembered():
@@ -115,6 +142,27 @@ def test_models_on_the_meta_device():
         out.sum().backward()
         facts = [(p.device, p.shape, p.grad.shape) for p in model.parameters()]
         return facts, out.shape, next(model.to_empty(device="cpu").parameters()).device
+
+    assert agree(program)
+
+
+def test_custom_operators():
+    def program(t):
+        def scale(x, factor=2.0):
+            return t.from_numpy(x.detach().numpy() * factor)
+
+        def setup(ctx, inputs, output):
+            ctx.factor = inputs[1]
+
+        schema = "(Tensor x, float factor=2.0) -> Tensor"
+        t.library.custom_op("tests::scale", scale, mutates_args=(), schema=schema)
+        t.library.register_autograd(
+            "tests::scale", lambda ctx, grad: (grad * ctx.factor, None), setup_context=setup
+        )
+        x = t.ones(2, requires_grad=True)
+        y = t.ops.tests.scale(x, factor=3.0)
+        y.sum().backward()
+        return y, x.grad, t.ops.tests.scale(t.ones(1))
 
     assert agree(program)
 

@@ -40,10 +40,10 @@ def _pairs(actual: Any, expected: Any, path: str) -> Iterator[tuple[Any, Any, st
 
 def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tensor]:
     both = actual, expected
-    kinds = [number_kind(type(each)) for each in both]
+    kinds: list[Any] = [number_kind(type(each)) for each in both]
     if all(kinds) and (kinds[0] is bool) == (kinds[1] is bool):
         return [
-            rushlight.tensor(kind(each), dtype=kind, device="cpu")  # type: ignore[misc]
+            rushlight.tensor(kind(each), dtype=kind, device="cpu")
             for kind, each in zip(kinds, both, strict=True)
         ]
     related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))

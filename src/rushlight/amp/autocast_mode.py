@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import rushlight
@@ -19,6 +19,7 @@ def is_autocast_available(device_type: str) -> bool:
     return device(device_type).type != "meta"
 
 
+@cache
 def _kind(device_type: str) -> str:
     if not is_autocast_available(device_type):
         raise RuntimeError(f"autocast does not support the {device_type} device")
@@ -33,8 +34,9 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 def set_autocast_enabled(device_type: str | bool, enabled: bool = True) -> None:
     """Turn autocast on or off for this thread. A lone bool is about CUDA."""
     if isinstance(device_type, bool):
-        device_type, enabled = "cuda", device_type
-    casting.set_enabled(_kind(device_type), enabled)
+        casting.set_enabled("cuda", device_type)
+    else:
+        casting.set_enabled(_kind(device_type), enabled)
 
 
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:

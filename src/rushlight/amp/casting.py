@@ -13,8 +13,11 @@ import rushlight
 from rushlight.amp.diverting import Diversion
 from rushlight.amp.policies import CONDITIONS, FLOAT32, LOWER, POLICIES
 from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import AccumulateGrad
 from rushlight.core import dtypes
+from rushlight.core.devices import strided
 from rushlight.core.tensor import Tensor
+from rushlight.ops.copying import convert
 
 # An op that is built from other ops keeps its precision, as one with a kernel of its own does.
 _INTERNAL = ("rushlight.ops.", "rushlight.linalg", "rushlight.sparse", "rushlight.autograd.")
@@ -91,16 +94,18 @@ def _is_eligible(value: Any, kind: str) -> bool:
 
 def cast(value: Any, kind: str, dtype: dtypes.dtype) -> Any:
     """Convert the floating tensors on one kind of device, also inside containers; never float64."""
-    if type(value) in (tuple, list):
-        return type(value)([cast(each, kind, dtype) for each in value])
-    if type(value) is dict:
-        return {key: cast(each, kind, dtype) for key, each in value.items()}
-    if not _is_eligible(value, kind) or value._spec.dtype is dtype:
+    if not isinstance(value, Tensor):
+        if type(value) is dict:
+            return {key: cast(each, kind, dtype) for key, each in value.items()}
+        if type(value) in (tuple, list):
+            return type(value)([cast(each, kind, dtype) for each in value])
         return value
-    is_weight = value.requires_grad and value.is_leaf and not value.is_sparse
-    if is_weight and state.caches and state.depth and value._base is None:
+    if value._spec.dtype is dtype or not _is_eligible(value, kind):
+        return value
+    is_weight = type(value._node) is AccumulateGrad and value._spec.layout is strided
+    if is_weight and state.caches and state.depth:
         return _cast_weight(value, dtype)
-    return value.to(dtype)
+    return convert(value, dtype)
 
 
 def _target(policy: str, kind: str, operands: tuple[Any, ...]) -> dtypes.dtype:
@@ -122,7 +127,7 @@ def _call(
         return function(*args, **kwargs)
     for kind in enabled & policies.keys():
         dtype = _target(policies[kind], kind, (*args, *kwargs.values()))
-        args, kwargs = cast((args, kwargs), kind, dtype)
+        args, kwargs = cast(args, kind, dtype), kwargs and cast(kwargs, kind, dtype)
     state.enabled = frozenset()
     try:
         return function(*args, **kwargs)

@@ -6,6 +6,7 @@ names the feature. Each row is a module, and maps names to the kind of stand-in 
 
 from __future__ import annotations
 
+import typing
 from functools import cache
 from typing import Any, Final
 
@@ -15,10 +16,13 @@ from rushlight.compat.stand_ins import (
     MissingDtype,
     answering,
     constant,
+    description,
     flags,
     missing,
+    parse_to,
     settings,
     unchanged,
+    unless_disabled,
 )
 
 no, zero, nothing = answering(False), answering(0), answering(None)
@@ -39,7 +43,8 @@ _LIBRARY: dict[str, Maker] = {"is_available": no, "version": nothing}
 TABLE: dict[str, dict[str, Maker]] = {
     "": {
         "compile": unchanged,
-        "Event ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
+        "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt "
+        "svd_lowrank": missing,
         "sym_float": constant(float),
         "sym_int": constant(int),
         "sym_max": constant(max),
@@ -71,12 +76,15 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_subclasses": {"FakeTensor FakeTensorMode": missing},
     "_subclasses.fake_tensor": {"FakeTensor FakeTensorMode": missing, "is_fake": no},
     "jit": {
-        "export ignore script script_if_tracing unused _overload _overload_method": unchanged,
+        "export ignore interface script script_if_tracing unused _overload _overload_method": unchanged,
         "is_scripting is_tracing": no,
         "annotate": constant(lambda the_type, the_value: the_value),
         "Final": constant(Final),
         "RecursiveScriptModule ScriptFunction ScriptModule TracerWarning freeze load save trace "
         "trace_module": missing,
+    },
+    "jit.annotations": {
+        name: constant(getattr(typing, name)) for name in ("Dict", "List", "Optional", "Tuple")
     },
     "fx": {"Graph GraphModule Node Proxy Tracer symbolic_trace": missing, "wrap": unchanged},
     "fx.experimental": {},
@@ -86,14 +94,33 @@ TABLE: dict[str, dict[str, Maker]] = {
     "library": {"Library define impl triton_op": missing},
     "_C": {
         "Graph ScriptModule Value": missing,
+        "_TensorMeta": constant(type),
         "_get_tracing_state _log_api_usage_once": nothing,
     },
+    "_C._nn": {"_parse_to": constant(parse_to)},
     "overrides": {
         "has_torch_function has_torch_function_unary has_torch_function_variadic": no,
         "TorchFunctionMode handle_torch_function": missing,
     },
-    "profiler": {"record_function": block, "ProfilerActivity profile schedule": missing},
-    "autograd.profiler": {"record_function": block, "emit_nvtx profile": missing},
+    "profiler": {
+        "kineto_available": no,
+        "record_function": block,
+        "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler": missing,
+    },
+    "autograd.profiler": {
+        "record_function": block,
+        "emit_nvtx profile": unless_disabled,
+        "EventList": missing,
+    },
+    "utils.flop_counter": {"FlopCounterMode": missing},
+    "distributions.relaxed_bernoulli": {"RelaxedBernoulli": missing},
+    "distributions.wishart": {"Wishart": missing},
+    "nn.utils.prune": {
+        "BasePruningMethod L1Unstructured LnStructured RandomStructured RandomUnstructured "
+        "global_unstructured l1_unstructured ln_structured random_structured "
+        "random_unstructured remove": missing,
+        "is_pruned": no,
+    },
     "nn.attention.flex_attention": {
         "AuxRequest BlockMask and_masks create_block_mask flex_attention or_masks": missing,
         "_DEFAULT_SPARSE_BLOCK_SIZE": constant(128),
@@ -118,6 +145,7 @@ TABLE: dict[str, dict[str, Maker]] = {
     "backends.mkl": _LIBRARY,
     "backends.mkldnn": {**_LIBRARY, "enabled": on, "allow_tf32 deterministic": off, "flags": flags},
     "backends.mps": {"is_available is_built is_macos13_or_newer is_macos_or_newer": no},
+    "backends.opt_einsum": _LIBRARY,
     "backends.openmp": _LIBRARY,
     # Sharded tensors and models
     "distributed": {
@@ -127,15 +155,21 @@ TABLE: dict[str, dict[str, Maker]] = {
         "init_process_group": missing,
     },
     "nn.parallel": {"DistributedDataParallel": missing},
+    "nn.parallel.distributed": {"DistributedDataParallel": missing},
     "distributed._composable": {},
     "distributed._composable.fsdp": {_SHARDING: missing},
     "distributed._functional_collectives": {"all_to_all_single_autograd wait_tensor": missing},
+    "distributed.algorithms": {},
+    "distributed.algorithms.join": {"Join": missing},
     "distributed.checkpoint": {"load save": missing},
     "distributed.device_mesh": {"DeviceMesh init_device_mesh": missing},
     "distributed.fsdp": {f"{_SHARDING} FullyShardedDataParallel": missing},
-    "distributed.tensor": {f"{_PLACEMENTS} DTensor DeviceMesh distribute_tensor": missing},
+    "distributed.tensor": {
+        _PLACEMENTS: description,
+        "DTensor DeviceMesh distribute_tensor": missing,
+    },
     "distributed.tensor._utils": {"compute_local_shape_and_global_offset": missing},
-    "distributed.tensor.placement_types": {f"{_PLACEMENTS} _StridedShard": missing},
+    "distributed.tensor.placement_types": {f"{_PLACEMENTS} _StridedShard": description},
 }
 
 

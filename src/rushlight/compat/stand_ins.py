@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ContextDecorator, contextmanager
+from contextlib import ContextDecorator, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from rushlight.core import dtypes
+from rushlight.ops import copying
 
 Maker = Callable[[str], Any]  # from an object's full name, such as "torch.fx.Proxy"
 
@@ -23,6 +24,11 @@ def missing(path: str) -> Any:
     if not name.lstrip("_")[0].isupper():
         return refuse
     return type(name, (), {"__new__": refuse, "__class_getitem__": classmethod(lambda cls, _: cls)})
+
+
+def description(path: str) -> type:
+    """A class whose instances only tell a missing feature what to do, so making one is harmless."""
+    return type(path.rpartition(".")[2], (), {"__init__": lambda self, *args, **kwargs: None})
 
 
 def answering(answer: Any) -> Maker:
@@ -52,6 +58,11 @@ class Block(ContextDecorator):
 
     def __exit__(self, *exception: object) -> None:
         pass
+
+
+def unless_disabled(path: str) -> Any:
+    """A missing kind of block, which scripts open with `enabled=False` when it is not wanted."""
+    return lambda enabled=True, **options: missing(path)() if enabled else nullcontext()
 
 
 class MissingDtype(dtypes.dtype):
@@ -90,6 +101,14 @@ def flags(path: str) -> Any:
 def settings(path: str) -> SimpleNamespace:
     """Takes any setting of a feature that is absent."""
     return SimpleNamespace()
+
+
+def parse_to(
+    *args: Any, non_blocking: bool = False, memory_format: Any = None, **named: Any
+) -> Any:
+    """The device, dtype, `non_blocking` and memory format among the arguments of a `to`."""
+    device, dtype, flags = copying.parse_to(args, **named)
+    return device, dtype, flags[0] if flags else non_blocking, memory_format
 
 
 def constant(value: Any) -> Maker:

@@ -118,13 +118,14 @@ def set_device(device: Any) -> None:
         _needing_a_device("set_device")()
 
 
+get_rng_state, set_rng_state = map(_needing_a_device, ("get_rng_state", "set_rng_state"))
 globals().update(
     (name, _needing_a_device(name))
     for name in (
         "CUDAGraph Event Stream StreamContext current_device current_stream default_stream "
-        "get_device_capability get_device_name get_device_properties get_rng_state graph "
+        "get_device_capability get_device_name get_device_properties graph "
         "graph_pool_handle init initial_seed ipc_collect mem_get_info memory_summary "
-        "reset_max_memory_allocated reset_peak_memory_stats set_rng_state set_stream stream "
+        "reset_max_memory_allocated reset_peak_memory_stats set_stream stream "
         "synchronize"
     ).split()
 )

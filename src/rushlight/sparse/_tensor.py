@@ -22,6 +22,7 @@ _Function = TypeVar("_Function", bound=Function)
 _SHARED = """
     __len__ __new__ __format__ _evaluate _is_param backward cuda detach_ dim element_size
     get_device grad grad_fn is_complex is_cpu is_cuda is_floating_point is_leaf is_meta
+    is_ipu is_maia is_mkldnn is_mps is_mtia is_nested is_pinned is_quantized is_vulkan is_xla is_xpu
     is_same_size is_signed is_sparse is_sparse_csr itemsize ndimension nelement new_tensor numel
     numpy __array__ __dlpack__ register_hook register_post_accumulate_grad_hook requires_grad
     requires_grad_ retain_grad retains_grad size sparse_mask to_sparse to_sparse_coo is_conj is_neg

@@ -192,6 +192,15 @@ class TreeSpec:
         return [leaf for child, value in pairs for leaf in child.flatten_up_to(value)]
 
 
+class LeafSpec(TreeSpec):
+    """The structure of a leaf."""
+
+
+def _get_node_type(tree: Any) -> Any:
+    node = _definition(tree)
+    return type(tree) if node is None else node.type
+
+
 def tree_is_leaf(tree: Any, is_leaf: IsLeaf = None) -> bool:
     """Whether the value is no registered container."""
     return _definition(tree, is_leaf) is None
@@ -201,7 +210,7 @@ def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec
     """The leaves in order, and the structure."""
     node = _definition(tree, is_leaf)
     if node is None:
-        return [tree], TreeSpec()
+        return [tree], LeafSpec()
     values, context = node.flatten_fn(tree)
     parts = [tree_flatten(value, is_leaf) for value in values]
     spec = TreeSpec(node.type, context, [child for _, child in parts])

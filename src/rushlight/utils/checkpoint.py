@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial, reduce
 from typing import Any
 
-from rushlight import random
+from rushlight import cuda, random
 from rushlight.amp import autocast_mode
 from rushlight.autograd import engine
 from rushlight.autograd.function import Function
@@ -38,9 +38,23 @@ class _Surroundings:
             if self.rng_state is not None:
                 stack.enter_context(random.fork_rng())
                 random.set_rng_state(self.rng_state)
-            for block in (enable_grad(), *self.autocasts):
+            stack.enter_context(enable_grad())
+            for block in self.autocasts:
                 stack.enter_context(block)
             yield
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The accelerators that hold these tensors, and the states of their generators."""
+    tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
+    devices = sorted({each.get_device() for each in tensors if each.is_cuda})
+    return devices, [cuda.get_rng_state(each) for each in devices]
+
+
+def set_device_states(devices: Any, states: Any, *, device_type: str | None = None) -> None:
+    """Restore what `get_device_states` returned."""
+    for device, state in zip(devices, states, strict=True):
+        cuda.set_rng_state(state, device)
 
 
 def detach_variable(inputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -77,7 +91,7 @@ class CheckpointFunction(Function):
         live = [pair for pair in pairs if isinstance(pair[0], Tensor) and pair[0].requires_grad]
         if not live:
             raise RuntimeError("checkpoint: none of the function's outputs requires grad")
-        engine.backward(*zip(*live, strict=True))
+        engine.backward([output for output, _ in live], [grad for _, grad in live])
         return None, None, *(each.grad if isinstance(each, Tensor) else None for each in args)
 
 
