@@ -97,7 +97,9 @@ def package_stub():
             lines += definition(name, value, False)
         elif isinstance(value, dtypes.dtype):
             lines.append(f"{name}: _dtypes.dtype")
-        elif home != "rushlight" and getattr(sys.modules.get(home), name, None) is value is not None:
+        elif (
+            home != "rushlight" and getattr(sys.modules.get(home), name, None) is value is not None
+        ):
             lines.append(f"from {home} import {name} as {name}")
         else:
             lines.append(f"{name}: _Any")
