@@ -22,6 +22,7 @@ from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor, alias
 from rushlight.ops.copying import convert
+from rushlight.ops.joining import suggested_order
 from rushlight.ops.registry import FUNCTIONS, function
 from rushlight.ops.sums import total
 
@@ -37,22 +38,11 @@ def _channels_last(ndim: int) -> Shape:
     return (0, *range(2, ndim), 1)
 
 
-def _suggests_channels_last(spec: Spec) -> bool:
-    """Whether the strides grow in that order. Where sizes of 1 leave it open, they don't."""
-    if spec.ndim < 4 or not spec.numel or not spec.strides[1]:
-        return False
-    least = 0
-    for dim in reversed(_channels_last(spec.ndim)):
-        if spec.strides[dim] < least or (dim == 0 and least == spec.strides[1]):
-            return False
-        least = spec.strides[dim] * spec.shape[dim]
-    return True
-
-
 def _result(shape: Shape, *operands: Spec) -> Spec:
-    last = any(map(_suggests_channels_last, operands))
-    strides = dense_strides(shape, _channels_last(len(shape)) if last else None)
-    return operands[0].viewed(shape, strides)
+    """Its channels are last if those of any operand are."""
+    last = _channels_last(len(shape))
+    follows = any(suggested_order(spec) == last for spec in operands)
+    return operands[0].viewed(shape, dense_strides(shape, last if follows else None))
 
 
 def _as_computed(spec: Spec) -> Spec:
@@ -270,6 +260,27 @@ def _convolve(
         role = INPUT if len(arguments) == 5 else OUTPUT
         record(result, _FIRST_ORDER, (input, weight, bias), role, sliding, input, weight)
     return result
+
+
+@function
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: int,
+) -> Tensor:
+    """Any of the convolutions, told apart by the weight's dimensions and by `transposed`."""
+    if not 3 <= weight._spec.ndim <= 5:
+        raise RuntimeError(
+            f"convolution: expected a weight of 3 to 5 dimensions, not {weight._spec}"
+        )
+    arguments = stride, padding, dilation, groups, *[output_padding] * bool(transposed)
+    return _convolve(weight._spec.ndim - 2, input, weight, bias, *arguments)
 
 
 def _declare(dims: int) -> None:

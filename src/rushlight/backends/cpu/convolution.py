@@ -12,7 +12,7 @@ from typing import Any
 from rushlight.backends import Call, empty
 from rushlight.backends.cpu import cuts, depthwise, threads
 from rushlight.backends.cpu.blocks import Problem, offsets, pieces, skewed, table
-from rushlight.backends.cpu.cuts import TUNE, Cut, Planes
+from rushlight.backends.cpu.cuts import Cut, Planes
 from rushlight.backends.cpu.launch import bind
 from rushlight.backends.loops import Dim, grid
 from rushlight.compiler import jit
@@ -201,7 +201,6 @@ def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     if depthwise.suits(problem):
         return depthwise.correlate(call, problem)
     way = cuts.for_images(problem, threads.count())
-    TUNE["last"] = way
     if isinstance(way, Cut):
         return _by_columns(call, way)
     (result,), (source, *others) = call.results, call.operands
@@ -237,7 +236,6 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
     if depthwise.suits(problem):
         return depthwise.weight_gradient(call, problem)
     cut = cuts.for_weight(problem)
-    TUNE["last"] = cut
     problem, tables = cut.problem, _Tables(cut)
     columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
     loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)

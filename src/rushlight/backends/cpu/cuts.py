@@ -1,13 +1,14 @@
 """Chooses a convolution's method and blocks, by a rough count of each candidate's cycles.
 
-The method, the slab and the patch decide the order of the sums, so the number of threads has no say in them.
+The method, the slab, the patch and the shares decide the order of the sums, so they are chosen for
+a nominal team of threads. Only the blocks of an image are cut for the real one.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from rushlight.backends.cpu.blocks import Problem, evenly, pieces, rounded
 from rushlight.backends.cpu.schemes import in_tiles
@@ -19,23 +20,14 @@ from rushlight.kernels.cpu.matmul import Tile
 from rushlight.kernels.cpu.planes import Patch
 from rushlight.kernels.cpu.winograd import Scheme, Winograd
 
-TUNE: dict[str, Any] = {}
 _CACHE_BYTES = 800 << 10  # what a block may keep in the L2 cache
 _MOST_CACHES = 3  # beyond so many times that, it wastes memory too
 _PLANES_BYTES = 24 << 10  # and of planes, in the L1 cache
 _SHARES = 8  # a weight's gradient is cut for this many threads, however many there are
-_SMALL = 60_000  # cycles that don't repay compiling another method
-_PATCHES = (
-    (1, 8),
-    (1, 7),
-    (2, 8),
-    (2, 7),
-    (2, 4),
-    (3, 6),
-    (3, 4),
-    (4, 6),
-    (4, 4),
-)  # columns, vectors
+_TEAM = 2
+_STEPS = 288  # channels times taps in a slab
+SMALL = 60_000  # cycles that don't repay compiling another method
+_PATCHES = {1: (8, 7), 2: (8, 7, 4), 3: (6, 4), 4: (6, 4)}  # for so many columns, the vectors
 _MOST_POINTS = 100
 _MARGIN = 1.05  # by which another method must beat the direct one
 
@@ -61,7 +53,7 @@ class Cut(NamedTuple):
     def with_blocks(self, most: int, widths: int) -> Iterator[Cut]:
         unit = self.tile.columns
         columns = {evenly(self.problem.columns, unit << shift, unit) for shift in range(widths)}
-        for block in self.problem.blocks(TUNE.get("most", most)):
+        for block in self.problem.blocks(most):
             for each in sorted(columns):
                 yield self._replace(block=block, block_columns=each)
 
@@ -76,9 +68,7 @@ class Cut(NamedTuple):
         calls = slabs * (points if self.schemes else problem.phases)
         products = rounded(rows, tile.rows // 2) * (points * steps * _pace(tile) + 2 * calls)
         products += 40 * calls / tile.vectors
-        filters = (
-            0.0 if of_weight else depth * (5 * problem.taps + 2 * points * taps * (points > 1))
-        )
+        filters = 0 if of_weight else depth * (5 * problem.taps + 2 * points * taps * (points > 1))
         each = products + filters + 4 * results + 100
         if self.method is Depthwise:
             source, held = 4.0 * box * vectors, 8 * (box + results) * lanes
@@ -92,9 +82,8 @@ class Cut(NamedTuple):
             source, held = depth * (2 * box / lanes + 4 * runs + 30), slab * box
         panel = slab * points * taps
         right, sums = (results, panel) if of_weight else (panel, results)
-        held += right * tile.columns + sums * (
-            vectors * lanes if of_weight or slabs > 1 else tile.columns
-        )
+        kept = self.block_columns if of_weight or slabs > 1 else tile.columns
+        held += right * tile.columns + sums * kept
         filled = held * problem.weight.dtype.itemsize / _CACHE_BYTES
         spilling = 0.15 * max(1 - 1 / filled, 0) + 0.2 * max(filled - _MOST_CACHES, 0)
         return (source + vectors * each + 500) * (1 + spilling)
@@ -109,6 +98,13 @@ class Planes(NamedTuple):
     block_groups: int
     cycles: float
     wait: float
+
+
+_Way = TypeVar("_Way", bound=Cut | Planes)
+
+
+def cheapest(ways: Sequence[_Way]) -> _Way:
+    return min(ways, key=lambda way: way.wait)
 
 
 def _pace(tile: Tile) -> float:
@@ -134,7 +130,7 @@ def _direct(problem: Problem, steps: int) -> Cut:
 
 
 def _winograd(problem: Problem) -> Iterator[Cut]:
-    """None if it saves too little. Its error is kept out of float64, which is used for accuracy."""
+    """There are none if it saves too little, or in float64, which people choose for accuracy."""
     *outer, height, width = problem.axes
     if problem.weight.dtype.element is not F32 or problem.channels < 8 or outer[1].period > 1:
         return
@@ -146,11 +142,9 @@ def _winograd(problem: Problem) -> Iterator[Cut]:
     saves = 1.2 * way.points * tiled.pixels < problem.pixels * height.kernel * width.kernel
     if saves and 0 < way.points <= _MOST_POINTS:
         for tile in [best, *[Tile(8, 2, best.lanes)] * (best.vectors == 4)]:
-            if TUNE.get("width", tile.vectors) != tile.vectors:
-                continue
             most = (1 if way.points > 18 else 4) * 32 // outer[1].kernel
             for slab in sorted({evenly(problem.channels, most * n, tile.lanes) for n in (1, 2)}):
-                yield way._replace(tile=tile, slab=TUNE.get("slab", slab))
+                yield way._replace(tile=tile, slab=slab)
 
 
 def _wait(cycles: float, items: int, team: int) -> float:
@@ -172,7 +166,7 @@ def _patches(problem: Problem) -> Iterator[Patch]:
     height, width = problem.axes[2:]
     slides = height.period == 1 < height.periods and height.kernel == height.reach <= 7
     for taps in (1, height.kernel) if slides and height.step == width.step else (1,):
-        for columns, vectors in _PATCHES:
+        for columns, vectors in ((n, each) for n in _PATCHES for each in _PATCHES[n]):
             if columns * (vectors + taps) + 1 + width.step <= jit.host().registers:
                 yield Patch(columns, vectors, _lanes(problem), taps, width.step, width.period > 1)
 
@@ -185,8 +179,8 @@ def _planes(problem: Problem) -> Planes | None:
         return None
     source, result = (image._replace(planar=True) for image in images)
     problem = problem._replace(source=source, result=result)
-    ways = [_with_patch(problem, patch, 2) for patch in _patches(problem)]
-    best = min(ways, key=lambda way: way.wait)
+    ways = [_with_patch(problem, patch, _TEAM) for patch in _patches(problem)]
+    best = cheapest(ways)
     if all(image.planar for image in images):
         return best
     copied = source.channels * math.prod(axis.source for axis in problem.axes)
@@ -197,7 +191,7 @@ def _planes(problem: Problem) -> Planes | None:
 def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
     (height, width), channels, lanes = problem.axes[2:], problem.channels, patch.lanes
     down, along = (patch.vectors, lanes) if height.periods > 1 else (1, patch.vectors * lanes)
-    room = TUNE.get("room", _PLANES_BYTES) // problem.weight.dtype.itemsize
+    room = _PLANES_BYTES // problem.weight.dtype.itemsize
     pixels = evenly(width.periods, max(room // channels // down // width.step, 256), along)
     pixels = min(pixels, width.periods)
     rows = room // channels // width.source_extent(pixels) // height.step
@@ -222,15 +216,14 @@ def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
 
 def for_images(problem: Problem, threads: int) -> Cut | Planes:
     """For the output, or the input's gradient."""
-    direct = _with_best_blocks(_direct(problem, TUNE.get("steps", 288)), 2)
+    direct = _with_best_blocks(_direct(problem, _STEPS), _TEAM)
     ways: list[Cut | Planes] = [direct._replace(wait=direct.wait / _MARGIN)]
-    if direct.cycles > _SMALL:
-        ways += (_with_best_blocks(way, 2) for way in _winograd(problem))
+    if direct.cycles > SMALL:
+        ways += (_with_best_blocks(way, _TEAM) for way in _winograd(problem))
         if planes := _planes(problem):
             ways.append(planes)
-    best = min(ways, key=lambda way: way.wait)
-    best = ways[TUNE["way"] % len(ways)] if "way" in TUNE else best
-    if threads == 2:
+    best = cheapest(ways)
+    if threads == _TEAM:
         return best
     if isinstance(best, Cut):
         return _with_best_blocks(best, threads)
@@ -245,9 +238,9 @@ def _with_best_shares(way: Cut) -> Cut:
         parts = problem.groups * pieces(problem.channels, cut.slab)
         parts *= pieces(problem.columns, cut.block_columns)
         finish = weights / parts * (5 + 2 * way.points / problem.taps)
-        for shares in {1, min(blocks, 2), min(blocks, pieces(_SHARES, parts))}:
+        for shares in {1, min(blocks, _TEAM), min(blocks, pieces(_SHARES, parts))}:
             item, items = cycles * pieces(blocks, shares) + finish, parts * shares
-            wait = item * (pieces(items, 2) + 0.25 * pieces(items, _SHARES))
+            wait = item * (pieces(items, _TEAM) + 0.25 * pieces(items, _SHARES))
             wait += (shares > 1) * (10_000 + 3 * shares * weights)
             found.append((wait, item * items, shares, cut))
     wait, cycles, shares, cut = min(found, key=lambda each: each[:3])
@@ -255,9 +248,12 @@ def _with_best_shares(way: Cut) -> Cut:
 
 
 def for_weight(problem: Problem) -> Cut:
-    by_slab = {way.slab: way for way in (_direct(problem, steps) for steps in (144, 288, 576))}
-    direct = min(map(_with_best_shares, by_slab.values()), key=lambda way: way.wait)
+    by_slab = {
+        way.slab: way
+        for way in (_direct(problem, steps) for steps in (_STEPS // 2, _STEPS, 2 * _STEPS))
+    }
+    direct = cheapest([*map(_with_best_shares, by_slab.values())])
     ways = [direct._replace(wait=direct.wait / _MARGIN)]
-    if direct.cycles > _SMALL:
+    if direct.cycles > SMALL:
         ways += map(_with_best_shares, _winograd(problem))
-    return ways[TUNE["way"] % len(ways)] if "way" in TUNE else min(ways, key=lambda way: way.wait)
+    return cheapest(ways)
