@@ -167,6 +167,12 @@ def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) 
     )
 
 
+def _shows(spec: Spec, memory_format: memory_format) -> bool:
+    """Where sizes of 1 let a tensor pass for channels last, its strides must still say so."""
+    is_usual = memory_format is not contiguous_format and spec.strides == spec.fresh().strides
+    return has_format(spec, memory_format) and not is_usual
+
+
 def convert(
     input: Tensor,
     dtype: dtypes.dtype,
@@ -178,7 +184,7 @@ def convert(
     spec = input._spec
     device = device or spec.device
     unchanged = dtype is spec.dtype and device is spec.device and not copy
-    if unchanged and (memory_format in (None, preserve_format) or has_format(spec, memory_format)):
+    if unchanged and (memory_format in (None, preserve_format) or _shows(spec, memory_format)):
         return input
     try:
         result: Tensor = _copy_as(spec, dtype, device, memory_format)(input)

@@ -1,0 +1,228 @@
+"""Convolution's kernels on many shapes, and its modules."""
+
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import agree
+
+import rushlight
+from rushlight.backends.cpu import cuts
+from rushlight.compiler import jit
+from rushlight.core.plans import forget_plans
+from rushlight.kernels.cpu.winograd import Winograd
+
+
+def normal(shape, seed, channels_last=False):
+    if not channels_last:
+        return np.random.default_rng(seed).standard_normal(shape, np.float32)
+    return np.moveaxis(normal((shape[0], *shape[2:], shape[1]), seed), -1, 1)
+
+
+def products(library, shapes, arguments, last=(False, False)):
+    """The output and three gradients. PyTorch computes them in float64, on contiguous tensors."""
+
+    def tensor(array):
+        return library.from_numpy(array.astype(float, "C") if library is torch else array)
+
+    arrays = normal(shapes[0], 0, last[0]), normal(shapes[1], 1, last[1]), normal(shapes[1][:1], 2)
+    leaves = [tensor(each).requires_grad_() for each in arrays]
+    output = getattr(library, f"conv{len(shapes[0]) - 2}d")(*leaves, *arguments)
+    gradients = library.autograd.grad(output, leaves, tensor(normal(output.shape, 3, last[0])))
+    return [each.detach().numpy() for each in (output, *gradients)]
+
+
+def check(*case):
+    for ours, exact in zip(products(rushlight, *case), products(torch, *case), strict=True):
+        assert np.abs(ours - exact).max() <= 1e-5 * max(np.abs(exact).max(), 1), case
+
+
+@pytest.fixture
+def choose(monkeypatch):
+    """Has the planner take what a function picks from its candidates, even for small problems."""
+
+    def use(pick):
+        monkeypatch.setattr(cuts, "SMALL", 0)
+        monkeypatch.setattr(cuts, "cheapest", pick)
+        forget_plans()
+
+    yield use
+    forget_plans()
+
+
+def random_case(draw):
+    dims = draw.choice([1, 2, 2, 2, 3])
+    groups, channels, columns = draw.choice(
+        [
+            (1, draw.choice([1, 3, 9, 40, 70]), draw.choice([1, 5, 16, 33, 64, 70])),
+            (draw.choice([2, 3]), draw.choice([1, 4, 17]), draw.choice([2, 16, 20])),
+            (draw.choice([3, 16, 37]), 1, 1),
+        ]
+    )
+    choices = [1, 2, 3, 3, 5], [1, 1, 2, 3], [0, 1, 4], [1, 1, 1, 2]
+    kernel, stride, padding, dilation = (draw.choices(each, k=dims) for each in choices)
+    least = [
+        max((k - 1) * d + 1 - 2 * p, 1) for k, d, p in zip(kernel, dilation, padding, strict=True)
+    ]
+    sizes = [each + draw.randrange((900, 30, 6)[dims - 1]) for each in least]
+    shapes = (draw.choice([1, 3]), groups * channels, *sizes), (groups * columns, channels, *kernel)
+    last = draw.random() < 0.4, draw.random() < 0.3
+    return shapes, (stride, padding, dilation, groups), last
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_shapes_by_any_method(seed, choose):
+    draw = random.Random(seed)
+    choose(draw.choice)
+    for _ in range(15):
+        check(*random_case(draw))
+
+
+LAYERS = {
+    "3x3": (((3, 40, 23, 30), (70, 40, 3, 3)), (1, 1)),
+    "first": (((8, 3, 30, 35), (6, 3, 5, 5)), (1, 0)),
+    "1x1": (((3, 300, 14, 14), (64, 300, 1, 1)), (1, 0), (True, True)),
+    "depthwise": (((4, 20, 41, 50), (20, 1, 3, 3)), (1, 1, 1, 20)),
+    "depthwise, channels last": (((4, 20, 41, 50), (20, 1, 3, 3)), (2, 1, 1, 20), (True, True)),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_usual_layers_give_the_same_bits_on_any_number_of_threads(layer):
+    check(*LAYERS[layer])
+    before, found = rushlight.get_num_threads(), []
+    try:
+        for threads in (1, 2, 7):
+            rushlight.set_num_threads(threads)
+            forget_plans()
+            found.append([each.tobytes() for each in products(rushlight, *LAYERS[layer])])
+    finally:
+        rushlight.set_num_threads(before)
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.skipif("RUSHLIGHT_ISA" in os.environ, reason="this is the run that the test starts")
+def test_with_the_target_held_to_avx2():
+    if "+avx2" not in jit.host().features:
+        pytest.skip("this processor has no AVX2")
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-k", "usual_layers", __file__]
+    run = subprocess.run(
+        command, env=os.environ | {"RUSHLIGHT_ISA": "avx2"}, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout[-3000:]
+
+
+@pytest.mark.parametrize(
+    "kernel, stride", [((3, 3), 1), ((5, 5), 1), ((3, 3), 2), ((7,), 1), ((3, 3, 3), 1)]
+)
+def test_winograd_stays_close_to_float64(kernel, stride, choose):
+    picked = []
+
+    def last_in_tiles(ways):
+        tiled = [way for way in ways if getattr(way, "method", None) is Winograd]
+        picked.extend(tiled[-1:])
+        return (tiled or ways)[-1]
+
+    choose(last_in_tiles)
+    case = (
+        ((2, 96, *(200, 24, 8)[len(kernel) - 1 :][:1] * len(kernel)), (64, 96, *kernel)),
+        (stride, 1),
+    )
+    for ours, exact in zip(products(rushlight, *case), products(torch, *case), strict=True):
+        assert np.linalg.norm(ours - exact) < 2e-6 * np.linalg.norm(exact)
+    assert len(picked) == 3
+
+
+def test_a_nan_spreads_no_further_than_its_tiles():
+    images, filters = normal((2, 32, 24, 24), 0), normal((32, 32, 3, 3), 1)
+    images[1, 5, 10, 13] = np.nan
+    output = rushlight.conv2d(*map(rushlight.from_numpy, (images, filters)), padding=1).numpy()
+    assert np.isnan(output[1, :, 9:12, 12:15]).all()
+    output[1, :, 8:12, 12:16] = 0
+    assert np.isfinite(output).all()
+
+
+@pytest.mark.parametrize("last", [(False, False), (True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+def test_channels_last_is_kept(name, last):
+    def program(t):
+        x = t.from_numpy(normal((2, 4, 6, 5), 0, last[0])).requires_grad_()
+        w = t.from_numpy(normal((4, 4, 3, 2), 1, last[1])).requires_grad_()
+        y = getattr(t, name)(x, w)
+        y.sum().backward()
+        return y, x.grad, w.grad, type(y.grad_fn).__name__
+
+    assert agree(program)
+
+
+def test_a_model_moved_to_channels_last_gives_channels_last():
+    def program(t):
+        t.manual_seed(0)
+        layers = [t.nn.Conv2d(1, 3, 3), t.nn.Conv2d(4, 3, 1)]
+        moved = [layer.to(memory_format=t.channels_last) for layer in layers]
+        return [layer(t.ones(2, layer.in_channels, 5, 4)) for layer in moved]
+
+    assert agree(program)
+
+
+MODULES = {
+    "Conv1d(4, 6, 4, padding='same', padding_mode='reflect')": (2, 4, 9),
+    "Conv2d(4, 6, (3, 2), 2, (2, 1), 2, 2, False, 'circular')": (4, 7, 6),
+    "Conv3d(2, 3, 2, padding=1, padding_mode='replicate')": (1, 2, 3, 4, 3),
+    "ConvTranspose1d(4, 2, 3, 2, 1, 1, 2)": (2, 4, 5),
+    "ConvTranspose2d(2, 3, 3, dilation=(1, 2), bias=False)": (2, 2, 3, 4),
+    "ConvTranspose3d(2, 3, 2, 2)": (2, 2, 3, 2),
+    "Unfold((2, 3), padding=1)": (2, 2, 3, 4),
+    "Fold(4, 2, stride=2)": (8, 4),
+}
+
+
+@pytest.mark.parametrize("source", MODULES)
+def test_modules(source):
+    def program(t):
+        t.manual_seed(0)
+        layer = eval(f"t.nn.{source}")
+        settings = sorted((k, v) for k, v in vars(layer).items() if k[0] != "_" or "padding" in k)
+        return repr(layer), repr(settings), layer.state_dict(), layer(t.rand(MODULES[source]))
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("size", [(7, 10), (2, 3, 8, 9), (9, 9), (7,)])
+def test_output_size_picks_the_output_padding(size):
+    agree(lambda t: t.nn.ConvTranspose2d(2, 3, 3, 2)(t.ones(2, 2, 3, 4), size).shape)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"groups": 4},
+        {"padding": "full"},
+        {"padding": "same", "stride": 2},
+        {"padding_mode": "wrap"},
+    ],
+)
+def test_bad_module_arguments(options):
+    assert not agree(lambda t: t.nn.Conv2d(4, 6, 3, **options))
+
+
+def test_gradient_functions():
+    def program(t):
+        x, w, g = (t.from_numpy(normal(s, 0)) for s in ((2, 4, 8, 7), (6, 2, 3, 3), (2, 6, 4, 4)))
+        return (
+            t.nn.grad.conv2d_input(x.shape, w, g, 2, 1, groups=2),
+            t.nn.grad.conv2d_weight(x, w.shape, g, 2, 1, groups=2),
+        )
+
+    assert agree(program)
+    with pytest.raises(RuntimeError, match=r"\[1, 2, 3\].*\[1, 2, 4\]"):
+        rushlight.nn.grad.conv1d_input((1, 1, 5), rushlight.ones(2, 1, 3), rushlight.ones(1, 2, 4))
+
+
+def test_an_error_names_both_shapes():
+    with pytest.raises(RuntimeError, match=r"conv2d.*\[8, 3, 3, 3\].*\[2, 1, 5, 5\]"):
+        rushlight.nn.Conv2d(3, 8, 3)(rushlight.ones(2, 1, 5, 5))
