@@ -34,6 +34,7 @@ torch.triangular_solve(a, m).solution.contiguous()
 [each.contiguous() for each in s.triangular_solve(m, False, True, True)]
 type(torch.qr(m)).__name__
 a.resize(3, 2), a.resize_as(b), a.volatile
+torch.functional.F.relu(torch.functional.einsum("ij->i", a))
 a.is_mps, a.is_xpu, a.is_nested, a.is_quantized, a.is_mkldnn, a.is_pinned()
 [torch.typename(each) for each in (a, a.long(), 1, [], len, pytest.approx)]
 nn.NLLLoss2d()(s[None], (m > 0).long()[None])
@@ -43,8 +44,29 @@ x.histogram(7, range=(-1, 1), density=True)
 torch.histogram(x, torch.tensor([-1, 0, 0.1, 2]), weight=x.abs())
 torch.histogram(torch.ones(3), 2), torch.histogram(x[:0], 2)
 torch.histogram(torch.tensor([0, 1, 2, 3, torch.nan]), 2, range=(0, 2))
+torch.vander(v), torch.vander(torch.arange(3), 2, True), torch.vander(v, 0)
+[each.contiguous() for each in torch.gradient(a) + torch.gradient(torch.arange(4) ** 2, spacing=2)]
+torch.gradient(x[:4], spacing=[torch.tensor([0, 1, 3, 3.5])], edge_order=2)
+torch.gradient(a, spacing=(0.5,), dim=(-1,), edge_order=2)
+torch.istft(x.stft(16, window=x[:16] ** 2 + 1, return_complex=True), 16, window=x[:16] ** 2 + 1)
+torch.istft(torch.randn(2, 5, 6, dtype=torch.cfloat), 8, 3, normalized=True, length=30)
+torch.istft(torch.randn(4, 3, dtype=torch.cfloat), 4, center=False, return_complex=True)
+torch.istft(torch.randn(5, 6, dtype=torch.cfloat), 8, 2, 5)
+torch.svd_lowrank(x.view(10, 20), 3, 1)[1], torch.pca_lowrank(x.view(20, 10))[2].abs().contiguous()
+torch._foreach_add_([a, v], [a * 2, v], alpha=2), torch._foreach_norm([a, v], 1)
+torch._foreach_lerp([a], [a * 2], 0.1), torch._foreach_mul([a, v], [2, 3]), torch._foreach_sqrt([a * a])
+torch._foreach_addcmul([a, v], [a, v], [a, v], [2, 3]), torch._foreach_maximum_([u], [-u])
 """
 REFUSED = """
+torch._foreach_add([a, v], [a])
+torch.gradient(u, edge_order=2)
+torch.istft(torch.ones(5, 3, dtype=torch.cfloat), 8, window=torch.zeros(8))
+torch.istft(torch.ones(4, 3, dtype=torch.cfloat), 8)
+torch.pca_lowrank(a, 3)
+torch.linalg.lu_factor(m * 0)
+torch.lu_unpack(m, torch.tensor([3, 1]).int())
+nn.AdaptiveLogSoftmaxWithLoss(8, 6, [4, 2])
+nn.AdaptiveLogSoftmaxWithLoss(3, 6, [2], 1)(a, torch.tensor([0, 6]))
 m.addmm(1, 2, 3, a, b)
 m.addmm(a, b, m)
 a.resize(4, 2)
@@ -145,3 +167,33 @@ def test_function_transforms(call, works):
         return eval(call, names)
 
     assert agree(program, strides=False) == works
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("shape", [(4, 4), (2, 3, 3), (2, 4), (2, 4, 2)])
+def test_lu_factors_and_their_gradients(shape, dtype):
+    def program(torch):
+        torch.manual_seed(0)
+        a = torch.randn(shape, dtype=getattr(torch, dtype), requires_grad=True)
+        factors, packed = torch.linalg.lu(a), torch.linalg.lu_factor(a)
+        results = [*factors, *packed, *torch.lu_unpack(*packed), *(a * 0).lu(get_infos=True)]
+        if shape[-1] == shape[-2]:
+            b = torch.randn_like(a)
+            results += [b.lu_solve(*packed), torch.linalg.lu_solve(*packed, b, left=False)]
+        size = sum(each.abs().square().sum() for each in (factors.L, factors.U, packed.LU))
+        return [each.detach() for each in results], torch.autograd.grad(size, a)
+
+    assert agree(program, strides=False)
+
+
+def test_adaptive_softmax():
+    def program(torch):
+        torch.manual_seed(0)
+        layer, rows = torch.nn.AdaptiveLogSoftmaxWithLoss(8, 9, [2, 4, 7], 2.0), torch.randn(4, 8)
+        result = layer(rows, torch.tensor([0, 3, 8, 2]))
+        result.loss.backward()
+        grads = {name: each.grad for name, each in layer.named_parameters()}
+        single = layer(rows[0], torch.tensor(5))
+        return repr(layer), result, grads, single, layer.log_prob(rows), layer.predict(rows)
+
+    assert agree(program)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight.core.shapes import Dims, wrap_dims
 from rushlight.core.tensor import Tensor
-from rushlight.ops import factoring, norms, products, solving, spectra
+from rushlight.ops import factoring, norms, pivoting, products, solving, spectra
 from rushlight.ops.lapack import LinAlgError as LinAlgError
 from rushlight.ops.lapack import as_scale, check_matrices
 from rushlight.ops.registry import FUNCTIONS, public_in
@@ -26,6 +26,9 @@ eigvalsh = _published(spectra.eigvalsh)
 inv = _published(solving.inverse, "inv")
 inv_ex = _published(factoring.inv_ex)
 lstsq = _published(spectra.lstsq)
+lu = _published(pivoting.lu)
+lu_factor = _published(pivoting.lu_factor)
+lu_solve = _published(pivoting.lu_solve)
 matmul = FUNCTIONS["matmul"]
 matrix_exp = _published(solving.matrix_exp)
 matrix_power = _published(solving.matrix_power)

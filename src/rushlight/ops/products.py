@@ -201,3 +201,13 @@ def trace(input: Tensor) -> Tensor:
     if input._spec.ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got {input._spec}")
     return input.diagonal().sum()
+
+
+@function
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A row of `N` powers for each element of a vector, by default ending with the zeroth."""
+    if x._spec.ndim != 1 or (N or 0) < 0:
+        raise RuntimeError(f"vander: expected a vector and N >= 0, not {x._spec} and {N}")
+    factors = x.unsqueeze(1).repeat(1, len(x) if N is None else N)
+    factors[:, :1] = 1
+    return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)

@@ -6,6 +6,7 @@ from rushlight.exports import export_lazily
 
 if TYPE_CHECKING:
     from rushlight.nn.modules.activation import *  # noqa: F403
+    from rushlight.nn.modules.adaptive import *  # noqa: F403
     from rushlight.nn.modules.attention import *  # noqa: F403
     from rushlight.nn.modules.batchnorm import *  # noqa: F403
     from rushlight.nn.modules.channelshuffle import *  # noqa: F403
@@ -37,6 +38,7 @@ export_lazily(
             "LogSoftmax Mish PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmax2d Softmin "
             "Softplus Softshrink Softsign Tanh Tanhshrink Threshold"
         ),
+        "adaptive": "AdaptiveLogSoftmaxWithLoss",
         "attention": "MultiheadAttention",
         "batchnorm": "BatchNorm1d BatchNorm2d BatchNorm3d SyncBatchNorm",
         "container": "ModuleDict ModuleList ParameterDict ParameterList Sequential",
