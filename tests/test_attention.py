@@ -132,3 +132,13 @@ def test_meta_tensors_have_only_a_shape():
     result = rushlight.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
     assert result.is_meta
     assert rushlight.autograd.grad(result, x, result)[0].shape == x.shape
+
+
+def test_a_result_with_a_learned_mask_is_contiguous_and_writable():
+    def program(torch):
+        x = torch.arange(240.0).sin().view(2, 5, 3, 8).transpose(1, 2).requires_grad_()
+        bias = torch.eye(5, requires_grad=True)
+        result = torch.nn.functional.scaled_dot_product_attention(x, x, x, bias).mul_(2)
+        return result, [each.contiguous() for each in torch.autograd.grad(result.sum(), (x, bias))]
+
+    assert agree(program)

@@ -1,6 +1,7 @@
 """Multi-head attention, the Transformer classes, and sequence models' pickles."""
 
 import io
+from importlib import import_module
 
 import pytest
 import torch
@@ -161,5 +162,45 @@ def test_the_choice_of_algorithm_lasts_for_a_block():
         with choices.sdpa_kernel([choices.SDPBackend.MATH]):
             inside = torch.backends.cuda.flash_sdp_enabled(), torch.backends.cuda.math_sdp_enabled()
         return inside, torch.backends.cuda.flash_sdp_enabled()
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("wrapper", ["hooks", "checkpoint"])
+def test_saved_tensors_may_come_back_as_copies(wrapper):
+    def program(torch):
+        torch.manual_seed(0)
+        layers = (
+            torch.nn.TransformerEncoderLayer(8, 2, 8),
+            torch.nn.GRU(8, 8),
+            torch.nn.LSTMCell(8, 3),
+        )
+        x, mask = torch.randn(5, 3, 8, requires_grad=True), torch.randn(1, 5).expand(5, 5)
+
+        def model(x):
+            return layers[2](layers[1](layers[0](x, mask))[0][-1])[1].sum()
+
+        if wrapper == "checkpoint":
+            import_module(f"{torch.__name__}.utils.checkpoint").checkpoint(
+                model, x, use_reentrant=False
+            ).backward()
+        else:
+            with torch.autograd.graph.saved_tensors_hooks(
+                lambda t: t.detach().clone(), lambda t: t
+            ):
+                model(x).backward()
+        return x.grad
+
+    assert agree(program, strides=False)
+
+
+def test_autocast():
+    def program(torch):
+        torch.manual_seed(0)
+        layer, gru = torch.nn.MultiheadAttention(8, 2), torch.nn.GRU(8, 4)
+        x = torch.randn(5, 3, 8)
+        with torch.autocast("cpu"):
+            mixed = layer(x, x, x, padding(torch, [5, 2, 4], 5), need_weights=False)[0]
+            return mixed, gru(mixed)[0].bfloat16()
 
     assert agree(program)

@@ -4,7 +4,8 @@ ATTENTION = """
 attend = torch.nn.functional.scaled_dot_product_attention
 def heads(n, count):
     return data({batch}, n, count, {width}).transpose(1, 2)
-q, k, v, g = heads({queries}, {heads}), heads({keys}, {shared}), heads({keys}, {shared}), heads({queries}, {heads})
+q, g = heads({queries}, {heads}), heads({queries}, {heads})
+k, v = heads({keys}, {shared}), heads({keys}, {shared})
 padding = torch.arange({keys}) < torch.linspace({keys} / 2, {keys}, {batch}).view(-1, 1, 1, 1)
 bias = data({heads}, {queries}, {keys})[None]
 leaves = [each.detach().requires_grad_() for each in (q, k, v)]

@@ -15,7 +15,7 @@ from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, make
 from rushlight.ops.random_fills import COIN, draw
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _FEW_QUERIES = 4
 _PARTS, _PART_QUERIES = 8, 128  # with fewer heads than parts, a backward pass splits the queries
 
 
-def attention_weights(scores: Tensor) -> Tensor:
+def _weights(scores: Tensor) -> Tensor:
     """The softmax of the last dimension, but zeros where all of it is -inf."""
     blind = (scores == -math.inf).all(-1, True)
     return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
@@ -46,7 +46,7 @@ def composed(
     if problem.causal:
         ahead = scores.new_ones(problem.scores[-2:], dtype=dtypes.bool_).triu(1)
         scores = scores.masked_fill(ahead, -math.inf)
-    weights = attention_weights(scores)
+    weights = _weights(scores)
     return (weights if coins is None else weights * coins * boost) @ value
 
 
@@ -87,13 +87,22 @@ def _laid_out(model: Spec, shape: shapes.Shape) -> Spec:
 
 
 class _Plan:
-    """A checked call. `launch` is None where no kernel takes these operands."""
+    """A checked call, and which kernels take its operands as they are."""
 
-    def __init__(self, specs: list[Spec], causal: bool, drops: bool, grouped: bool) -> None:
+    def __init__(
+        self,
+        query: Spec,
+        key: Spec,
+        value: Spec,
+        mask: Spec | None,
+        causal: bool,
+        drops: bool,
+        grouped: bool,
+        learned: bool,
+    ) -> None:
         from rushlight.kernels.attention import Problem
 
-        query, key, value, mask = (*specs, None)[:4]
-        assert query and key and value
+        specs = [query, key, value, mask] if mask else [query, key, value]
         _check_kinds(query, key, value, mask)
         device = backends.device_of(_NAME, specs)
         self.groups = (_group(query, key), _group(query, value)) if grouped else (1, 1)
@@ -112,11 +121,11 @@ class _Plan:
         )
         self.scale = max(depth, 1) ** -0.5
         self.coins = Spec(dtypes.bool_, scores, None, device)
-        self.operands = [*specs, *[self.coins] * drops, float, float]
+        self.operands: list[Any] = [*specs, *[self.coins] * drops, float, float]
         # Where PyTorch has a fused kernel, the result is laid out as the query is.
         self.keeps_layout = (
             query.ndim == 4
-            and not drops
+            and not (drops or learned)
             and width == depth
             and (key.shape[:-2] == value.shape[:-2] and stacks[0] == query.shape[:-2])
             and (not mask or mask.ndim in (2, 4))
@@ -129,13 +138,11 @@ class _Plan:
         self.decodes = queries <= _FEW_QUERIES and not (causal or drops or self.is_empty)
         self.decodes &= all(map(_adjacent, specs)) and (not mask or mask.shape[-1:] == (keys,))
         self.is_ready = query.dtype is dtypes.widened(query.dtype) and _adjacent(query)
+        if self.groups[0] != self.groups[1]:
+            self.decodes = self.is_ready = False
 
 
-@planner
-def _plan(
-    query: Spec, key: Spec, value: Spec, mask: Spec | None, causal: bool, drops: bool, grouped: bool
-) -> _Plan:
-    return _Plan([query, key, value, mask] if mask else [query, key, value], causal, drops, grouped)
+_plan = planner(_Plan)
 
 
 @planner
@@ -151,7 +158,7 @@ def _forward(plan: _Plan, decodes: bool) -> Launch | None:
 
 
 @planner
-def _plan_backward(plan: _Plan, grad: Spec, to_mask: bool) -> tuple[Launch, int]:
+def _plan_backward(plan: _Plan, to_mask: bool, grad: Spec) -> tuple[Launch, int]:
     problem = plan.problem
     parts = max(min(_PARTS // math.prod(problem.batch), problem.queries // _PART_QUERIES), 1)
     results = [
@@ -161,6 +168,18 @@ def _plan_backward(plan: _Plan, grad: Spec, to_mask: bool) -> tuple[Launch, int]
     results += [grad.fresh(shape=problem.scores)] * to_mask
     call = Call(_NAME, results, [grad, plan.result, plan.table, *plan.operands])
     return backends.plan("attention.backward", call, problem, parts), parts
+
+
+def _as_planned(saved: Tensor, spec: Spec) -> Tensor:
+    """A hook may hand a saved tensor back with other strides."""
+    if saved._spec is spec or saved._spec.shape != spec.shape:
+        return saved
+    stored = [slice(None if stride else 1) for stride in spec.strides]
+    copy = make(
+        spec, backends.empty(spec.fresh(shape=[spec.last - spec.first + 1]))._storage, -spec.first
+    )
+    copy[(*stored,)] = saved[(*stored,)]
+    return copy
 
 
 def _backward(grad: Tensor, needs: Needs, plan: _Plan, *saved: Any) -> list[Tensor | None]:
@@ -174,9 +193,10 @@ def _backward(grad: Tensor, needs: Needs, plan: _Plan, *saved: Any) -> list[Tens
         )
     if not _adjacent(grad._spec):
         grad = grad.contiguous()
-    launch, parts = _plan_backward(plan, grad._spec, bool(needs[3]))
+    launch, parts = _plan_backward(plan, bool(needs[3]), grad._spec)
     extras = [each for each in (mask, coins) if each is not None]
-    grads = [*launch(grad, result, table, query, key, value, *extras, scale, boost), None][:4]
+    operands = map(_as_planned, (query, key, value, *extras), plan.operands)
+    grads: list[Any] = [*launch(grad, result, table, *operands, scale, boost), None][:4]
     for at in (1, 2):
         if parts > 1:
             grads[at] = grads[at].sum(0)
@@ -188,6 +208,26 @@ def _backward(grad: Tensor, needs: Needs, plan: _Plan, *saved: Any) -> list[Tens
 _RULES = relabelled(
     _backward, "UnsafeViewBackward0", "ScaledDotProductFlashAttentionForCpuBackward0"
 )
+
+
+def _readied(plan: _Plan, *inputs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The same query, key, value and mask, as the tiled kernels take them."""
+    wide = dtypes.widened(plan.result.dtype)
+    query, key, value, mask = (
+        each if each is None or each.dtype is dtypes.bool_ else each.to(wide) for each in inputs
+    )
+    if plan.groups[0] != plan.groups[1]:
+        key, value = (
+            x.repeat_interleave(n, -3) for x, n in zip((key, value), plan.groups, strict=True)
+        )
+    return query if _adjacent(query._spec) else query.contiguous(), key, value, mask
+
+
+def _tossed(spec: Spec, keep: float) -> tuple[Tensor, float]:
+    """Dropout's mask, and what it multiplies the rest by."""
+    if not keep:
+        return backends.empty(spec).zero_(), 0.0
+    return draw(_NAME, COIN, spec, None, keep), 1 / keep
 
 
 def scaled_dot_product_attention(
@@ -204,48 +244,44 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.mT * scale + attn_mask) @ value`. A bool mask is True where allowed."""
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, but is {dropout_p}")
-    drops, mask = bool(dropout_p), None if attn_mask is None else attn_mask._spec
-    plan = _plan(query._spec, key._spec, value._spec, mask, bool(is_causal), drops, enable_gqa)
+    inputs = query, key, value, attn_mask
+    operands, mask, learned = [query, key, value], None, False
+    if attn_mask is not None:
+        operands.append(attn_mask)
+        mask, learned = attn_mask._spec, attn_mask.requires_grad
+    options = bool(is_causal), bool(dropout_p), enable_gqa, learned
+    plan = _plan(query._spec, key._spec, value._spec, mask, *options)
     scale = plan.scale if scale is None else float(scale)
-    recorded = mode.enabled and is_recorded(query, key, value, attn_mask)
-    operands = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
-    if plan.groups[0] != plan.groups[1]:
-        pairs = zip((key, value), plan.groups, strict=True)
-        key, value = (each.repeat_interleave(group, -3) for each, group in pairs)
-        return scaled_dot_product_attention(
-            query, key, value, attn_mask, dropout_p, is_causal, scale=scale
-        )
+    recorded = mode.enabled and is_recorded(*inputs)
     if plan.decodes and not recorded and (launch := _forward(plan, True)):
         return launch(*operands, scale, 1.0)
     if not plan.is_ready:
-        dtype = query._spec.dtype
-        wide = [
-            each if each.dtype is dtypes.bool_ else each.to(dtypes.widened(dtype))
-            for each in operands
-        ]
-        wide[0] = wide[0] if _adjacent(wide[0]._spec) else wide[0].contiguous()
-        query, key, value, attn_mask = (*wide, None)[:4]
         return scaled_dot_product_attention(
-            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-        ).to(dtype)
+            *_readied(plan, *inputs), dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        ).to(query._spec.dtype)
 
     coins, boost = None, 1.0
-    if drops:
-        keep = 1 - float(dropout_p)
-        coins = (
-            draw(_NAME, COIN, plan.coins, None, keep)
-            if keep
-            else backends.empty(plan.coins).zero_()
-        )
+    if dropout_p:
+        coins, boost = _tossed(plan.coins, 1 - float(dropout_p))
         operands.append(coins)
-        boost = 1 / keep if keep else 0.0
     launch = _forward(plan, False)
     if launch is None:
-        return composed(plan.problem, scale, boost, coins, query, key, value, attn_mask)
+        return composed(plan.problem, scale, boost, coins, *inputs)
     result: Tensor
     result, table = launch(*operands, scale, boost)
     if recorded:
-        inputs = query, key, value, attn_mask
-        saved = saved_result(result), table, *inputs, coins, scale, boost
-        record(result, _RULES[plan.keeps_layout], inputs, plan, *saved)
+        # Only the result of PyTorch's fused kernel may not be written to before the backward pass.
+        kept = saved_result(result) if plan.keeps_layout else result.clone()
+        record(
+            result,
+            _RULES[plan.keeps_layout],
+            inputs,
+            plan,
+            kept,
+            table,
+            *inputs,
+            coins,
+            scale,
+            boost,
+        )
     return result

@@ -70,12 +70,22 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor if tensor._spec.contiguous else alias(tensor).contiguous()
 
 
+def _as(spec: Spec, tensor: Tensor) -> Tensor:
+    """The tensor's elements in a contiguous spec, without history."""
+    if tensor._spec.numel != spec.numel or tensor._spec.dtype is not spec.dtype:
+        raise RuntimeError(
+            f"a recurrent layer saved {spec} for its gradient, which is now {tensor._spec}"
+        )
+    tensor = _dense(tensor)
+    return make(spec, tensor._storage, tensor._offset)
+
+
 def _zeros(spec: Spec) -> Tensor:
     return filler(spec, bool, False)(False)
 
 
 def _arrived(grads: Gradients, at: int, spec: Spec) -> Tensor:
-    return _dense(grads[at]) if at in grads else _zeros(spec)
+    return _as(spec, grads[at]) if at in grads else _zeros(spec)
 
 
 def _affine(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -129,22 +139,23 @@ def _plan_step(kind: str, *specs: Any) -> Launch | None:
 
 
 @planner
-def _plan_step_back(cell: Cell, *operands: Spec) -> Launch:
-    state, nothing = operands[-1].fresh(), operands[-1].fresh(shape=(0,))
-    shares = state.fresh(shape=(state.shape[0], state.shape[1] * cell.gates))
+def _plan_step_back(cell: Cell, kept: Spec) -> tuple[Launch, Spec]:
+    rows, units = kept.shape[0], kept.shape[1] // (cell.gates + cell.has_bypass)
+    state, nothing = kept.fresh(shape=(rows, units)), kept.fresh(shape=(0,))
+    shares = state.fresh(shape=(rows, units * cell.gates))
     results = [shares, nothing if cell.adds_shares else shares, state]
-    return backends.plan("recurrent.step", Call("cell", results, operands), cell, True)
+    call = Call("cell", results, [kept.fresh(), state, state, state])
+    return backends.plan("recurrent.step", call, cell, True), state
 
 
 def _step_backward(grads: Gradients, needs: Needs, kind: str, kept: Tensor, *inputs: Any) -> Any:
     if mode.enabled:
         return differentiate(partial(_composed_step, kind), inputs, needs, grads)
     cell, (input, h, _, weight_ih, weight_hh) = CELLS[kind], inputs[:5]
-    h = _dense(h)
-    dh = _arrived(grads, 0, h._spec)
-    dc = _arrived(grads, 1, h._spec) if cell.has_memory else dh
-    launch = _plan_step_back(cell, kept._spec, h._spec, dh._spec, dc._spec)
-    dxs, dhs, bypass = launch(kept, h, dh, dc)
+    launch, state = _plan_step_back(cell, kept._spec)
+    dh = _arrived(grads, 0, state)
+    dc = _arrived(grads, 1, state) if cell.has_memory else dh
+    dxs, dhs, bypass = launch(kept, _as(state, h), dh, dc)
     dhs = dxs if cell.adds_shares else dhs
     return (
         _product(dxs, weight_ih) if needs[0] else None,
@@ -258,12 +269,6 @@ def _plan_sequence_back(plan: _Sequence) -> tuple[Launch, list[Spec]]:
     return backends.plan("recurrent.sequence", call, course, True, True), results
 
 
-def _as(spec: Spec, tensor: Tensor) -> Tensor:
-    """The tensor's elements in a contiguous spec, without history."""
-    tensor = _dense(tensor)
-    return make(spec, tensor._storage, tensor._offset)
-
-
 def _recurrent_weights(plan: _Sequence, inputs: Sequence[Any]) -> list[Tensor]:
     weight = _as(plan.weights[0], inputs[4])
     return [weight, weight if inputs[7] is None else _as(plan.weights[1], inputs[7])]
@@ -277,7 +282,7 @@ def _sequence_backward(grads: Gradients, needs: Needs, plan: _Sequence, *saved: 
     launch, specs = _plan_sequence_back(plan)
     dxs, dhs, dprojected, dh0, bypass = results = [empty(spec) for spec in specs]
     wanted = enumerate((plan.output, plan.state, plan.memory))
-    arrived = [_as(spec, _arrived(grads, at, spec)) for at, spec in wanted]
+    arrived = [_arrived(grads, at, spec) for at, spec in wanted]
     launch(*results, gates, extra, before, *arrived, *_recurrent_weights(plan, inputs))
     dhs = dxs if plan.course.cell.adds_shares else dhs
     return (

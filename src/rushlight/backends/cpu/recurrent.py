@@ -16,7 +16,8 @@ from rushlight.kernels.cells import Cell, Course
 from rushlight.kernels.cpu import recurrent as kernels
 from rushlight.kernels.cpu.matmul import Tile
 
-_CACHED_BYTES = 700 << 10  # of a weight that stays in one core's L2 cache
+_CACHED_BYTES = 16 << 20  # of a weight that stays in the last cache
+_FEW_ROWS = 4
 _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
 _SHARED_STEP_NANOSECONDS = 5000
 _BLOCK_ROWS = 48
@@ -77,18 +78,10 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
     step_time = (
         weight.nbytes * (batch + 2) * _NANOSECONDS_PER_BYTE + batch * units * cell.gates * 0.3
     )
-    splits = (
-        not projects
-        and team > 1
-        and units >= 16 * lanes
-        and (
-            weight.nbytes > _CACHED_BYTES
-            or (batch < 2 * team and step_time > _SHARED_STEP_NANOSECONDS)
-        )
-    )
-    stacks = (
-        max(-(-batch // _BLOCK_ROWS), 1) if splits else _round_up(-(-batch // _BLOCK_ROWS), team)
-    )
+    # Threads that share the units must meet after every step, so they share rows if they can.
+    few_rows = batch < team * (_FEW_ROWS if weight.nbytes < _CACHED_BYTES else 3 * _FEW_ROWS)
+    splits = team > 1 and few_rows and step_time > _SHARED_STEP_NANOSECONDS and not projects
+    stacks = _round_up(-(-batch // _BLOCK_ROWS), 1 if splits else team)
     height = -(-batch // stacks)
     tile = _tile(height, lanes)
     span = _round_up(-(-units // team), tile.columns) if splits else _round_up(units, lanes)

@@ -5,7 +5,7 @@ Every tensor is contiguous. One that a cell has no use for is never touched.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
@@ -16,6 +16,8 @@ from rushlight.compiler.values import Value, index, larger, select, smaller, tra
 from rushlight.kernels.cells import Cell
 from rushlight.kernels.cpu.matmul import Matrix, Tile, counts, multiply
 from rushlight.kernels.cpu.task import Task
+
+_LINE_BYTES = 64
 
 
 class _Lanes:
@@ -109,8 +111,8 @@ def pack(task: Task, type: Type, vectors: int, transposes: bool) -> None:
             for top in loop(0, depth, lanes):
                 for (count,) in counts(depth - top, single):
                     block = transpose([(line + top).load(lanes, count) for line in lines])
-                    for row, values in enumerate(block):
-                        (panel + ((top + row) * columns + vector * lanes)).store(values)
+                    for lane, values in enumerate(block):
+                        (panel + ((top + lane) * columns + vector * lanes)).store(values)
 
 
 def _padded(depth: Value, lanes: int) -> Value:
@@ -167,9 +169,19 @@ class _Job:
             unit.store(into, unit.load(source))
 
     def multiply(
-        self, left: Pointer, rows: Value, depth: Value, packed: Pointer, size: Value, gates: int = 1
+        self,
+        left: Pointer,
+        rows: Value,
+        depth: Value,
+        packed: Pointer,
+        size: Value,
+        gates: int = 1,
+        needed: Sequence[tuple[Pointer, int]] = (),
     ) -> None:
-        """Compute this item's share of a product, whose rows have `gates` times `size` columns."""
+        """Compute this item's share of a product, whose rows have `gates` times `size` columns.
+
+        needed: matrices, so many times `size` wide, to fetch meanwhile from another core's cache.
+        """
         tile, height = self.tile, smaller(rows, self._bottom) - self.top
         columns = _padded(smaller(self._span, size - self._left), tile.lanes) * gates
         factor = Matrix(left, depth, index(1)).at(self.top, 0)
@@ -177,10 +189,16 @@ class _Job:
             start = packed + (self._left * gates + column) * _padded(depth, tile.lanes)
             panel = Matrix(start, index(tile.columns), index(1))
             for top in loop(0, height, tile.rows):
-                for row, sums in enumerate(
-                    multiply(tile, factor.at(top, 0), panel, height - top, depth)
-                ):
-                    line = self._products + ((top + row) * self._pitch + column)
+                for matrix, times in needed:
+                    for row in self.rows(smaller(self.top + top + tile.rows, rows), self.top + top):
+                        line = matrix + (row * size + self._left + column // gates) * times
+                        for at in range(
+                            0, tile.columns * times // gates, _LINE_BYTES // self.type.bytes
+                        ):
+                            (line + at).prefetch()
+                block = multiply(tile, factor.at(top, 0), panel, height - top, depth)
+                for down, sums in enumerate(block):
+                    line = self._products + ((top + down) * self._pitch + column)
                     for vector, values in enumerate(sums):
                         (line + vector * tile.lanes).store(values)
 
@@ -204,7 +222,9 @@ def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> N
         def onward(row: Value, later: _Step = later) -> Pointer:
             return _either(row < later.rows, before + later.slot * width, last) + row * width
 
-        job.multiply(before + now.slot * width, now.rows, width, weight, units, cell.gates)
+        needed = [(gates + now.start * units * cell.gates, cell.gates)]
+        needed += [] if projects else [(output + now.start * units, 1)]
+        job.multiply(before + now.slot * width, now.rows, width, weight, units, cell.gates, needed)
         for row in job.rows(now.rows):
             line, slot = gates + (now.start + row) * units * cell.gates, now.slot + row
             carried = _either(row < earlier.rows, memory, c0) + row * units

@@ -170,7 +170,8 @@ def pad_sequence(
     padded = tensors[0].new_full((*sizes, *tensors[0].shape[1:]), padding_value)
     for number, (each, length) in enumerate(zip(tensors, lengths, strict=True)):
         start = steps - length if padding_side == "left" else 0
-        padded.select(1 - batch_first, number).narrow(0, start, length).copy_(each)
+        part = padded[number] if batch_first else padded.select(1, number)
+        part[start : start + length].copy_(each)
     return padded
 
 
