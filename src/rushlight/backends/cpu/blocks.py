@@ -13,6 +13,8 @@ from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.kernels.cpu.staging import AXES, BoxSizes, Edge, FilterSizes
 
+_MOST_SPACE = 1 << 29  # elements; only a dilation far larger than the image comes near
+
 
 def pieces(size: int, length: int) -> int:
     return -(-size // length)
@@ -260,6 +262,10 @@ class Box(NamedTuple):
         else:
             *pitches, channel_pitch = dense_strides((*extents, channels))
             space = math.prod(extents) * channels
+        if space > _MOST_SPACE:
+            raise RuntimeError(
+                f"convolution: windows that span {list(extents[1:])} need too much work space"
+            )
         rows, places = 1, []
         if image.planar and turned:
             width = min(sizes[3], extents[3])

@@ -119,10 +119,13 @@ def _multiply(
     """
     left, right, sums = operands
     half, columns = tile._replace(rows=tile.rows // 2), range(0, tile.columns, tile.lanes)
-    whole = (rows.length + (half.rows - 1)) // tile.rows * tile.rows
+    whole = rows.length - rows.length % tile.rows
     for part, start, stop in ((tile, index(0), whole), (half, whole, rows.length)):
         for row in loop(start, stop, part.rows):
-            own = [rows.table + 2 * smaller(row + at, rows.length - 1) for at in range(part.rows)]
+            numbers = [row + at for at in range(part.rows)]
+            if part is half:
+                numbers = [smaller(number, rows.length - 1) for number in numbers]
+            own = [rows.table + 2 * number for number in numbers]
             totals = _tile_product(part, lanes, [left + pair[0] for pair in own], right, steps)
             places = [sums + (pair[1] + at) for pair in own for at in columns]
             for adding in cases(adds):
