@@ -154,7 +154,7 @@ def _slopes(y: Tensor, dim: int, spacing: Any, edge_order: int) -> Tensor:
     if count <= edge_order:
         raise RuntimeError(f"gradient: dimension {dim} needs more than {edge_order} samples")
     if not getattr(spacing, "ndim", 0):
-        gaps = y.new_ones(count - 1) * spacing
+        gaps = y.new_ones(count - 1) * (1 if spacing is None else spacing)
     elif spacing.shape == (count,):
         gaps = spacing.diff()
     else:
@@ -169,7 +169,7 @@ def _slopes(y: Tensor, dim: int, spacing: Any, edge_order: int) -> Tensor:
 
 @function
 def gradient(
-    input: Tensor, *, spacing: Any = 1, dim: Dims = None, edge_order: int = 1
+    input: Tensor, *, spacing: Any = None, dim: Dims = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
     """Estimates of the derivative along each dimension. `spacing` gives steps or coordinates."""
     dims = wrap_dims("gradient", dim, input._spec.ndim)
