@@ -43,8 +43,7 @@ _LIBRARY: dict[str, Maker] = {"is_available": no, "version": nothing}
 TABLE: dict[str, dict[str, Maker]] = {
     "": {
         "compile": unchanged,
-        "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt "
-        "svd_lowrank": missing,
+        "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
         "sym_float": constant(float),
         "sym_int": constant(int),
         "sym_max": constant(max),
@@ -52,6 +51,11 @@ TABLE: dict[str, dict[str, Maker]] = {
         "complex32 float4_e2m1fn_x2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
         "float8_e8m0fnu qint8 qint32 quint8": MissingDtype,
     },
+    # Downloads, extensions and quantisation, which scripts import for options that are seldom chosen
+    "hub": {"download_url_to_file get_dir load load_state_dict_from_url set_dir": missing},
+    "utils.model_zoo": {"load_url": missing},
+    "utils.cpp_extension": {"BuildExtension CUDAExtension CppExtension load load_inline": missing},
+    "quantization": {"DeQuantStub QuantStub convert prepare quantize_dynamic": missing},
     # Compilers and tracers
     "compiler": {
         f"{_HINTS} compile nested_compile_region": unchanged,

@@ -23,7 +23,7 @@ def _window(
         raise RuntimeError(f"{name}: expected a floating-point dtype, not {spec.dtype}")
     steps = FUNCTIONS["arange"](length, dtype=dtypes.float64, device=spec.device)
     phase = steps / (length - (not periodic))
-    values = 0 if weights else 1 - (2 * phase - 1).abs()
+    values: Any = 0 if weights else 1 - (2 * phase - 1).abs()
     for harmonic, weight in enumerate(weights):
         values = values + weight * (phase * (math.tau * harmonic)).cos()
     return hand_over((steps + 1 if length == 1 else values).to(spec.dtype), options)
