@@ -60,13 +60,17 @@ class Axis(NamedTuple):
     reach: int = 1
     phases: Sequence[Sequence[tuple[int, int]]] = (((0, 0),),)
 
+    @staticmethod
+    def pointwise(size: int) -> Axis:
+        return Axis(size, size)
+
     @property
     def periods(self) -> int:
         return pieces(self.result, self.period)
 
     @property
     def is_pointwise(self) -> bool:
-        return self == Axis(self.source, self.source)
+        return self == Axis.pointwise(self.source)
 
     @property
     def is_padded(self) -> bool:
@@ -121,8 +125,12 @@ class Problem(NamedTuple):
         dims = zip(source.shape[2:], result.shape[2:], weight.shape[2:], *sliding[:3], strict=True)
         axes = [_axis(*dim, transposed=transposed) for dim in dims]
         if all(axis.is_pointwise for axis in axes):
-            axes = [Axis(*[math.prod(source.shape[2:])] * 2)]
-        axes = [Axis(*[source.shape[0]] * 2), *[Axis(1, 1)] * (AXES - 1 - len(axes)), *axes]
+            axes = [Axis.pointwise(math.prod(source.shape[2:]))]
+        axes = [
+            Axis.pointwise(source.shape[0]),
+            *[Axis.pointwise(1)] * (AXES - 1 - len(axes)),
+            *axes,
+        ]
         groups, taken, made = sliding.groups, source.shape[1], result.shape[1]
         depthwise = groups == taken == made > 1
         counts = (1, 1, made) if depthwise else (groups, taken // groups, made // groups)
@@ -260,7 +268,7 @@ class Box(NamedTuple):
             channel_pitch = skewed(math.prod(extents), lanes)
             space = channels * channel_pitch
         else:
-            *pitches, channel_pitch = dense_strides((*extents, channels))
+            pitches, channel_pitch = dense_strides((*extents, channels))[:-1], 1
             space = math.prod(extents) * channels
         if space > _MOST_SPACE:
             raise RuntimeError(
@@ -278,7 +286,7 @@ class Box(NamedTuple):
         own = BoxSizes(channel_stride, channel_pitch, rows > 1, rounded(space, lanes))
         listed = map(Edge, sizes, (batch, *strides), steps, shifts, extents, pitches)
         words = [*(word for edge in listed for word in edge), *own, *places]
-        return Box(own, tuple(pitches), words, (batch, *strides))
+        return Box(own, pitches, words, (batch, *strides))
 
 
 def skewed(size: int, lanes: int) -> int:

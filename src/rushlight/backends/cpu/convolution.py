@@ -115,17 +115,20 @@ class _Tables:
         tiles = (block[0], depth.source_extent(block[1]), *block[2:])  # of the source
         pitches = [pitch * stride for stride in dense_strides(tiles)]
         sizes = math.prod(tiles) * pitch, cut.slab * layers * width, math.prod(block) * width
-        planes = [skewed(size, lanes) for size in sizes]
+        source, filters, result = (skewed(size, lanes) for size in sizes)
         taps = [(tap, at * pitches[1]) for tap, at in depth.phases[0]]
         self.steps += _steps(taps, cut.slab, 1, layers * width, width)
-        self.phases += (Phase(*(at * n for n in planes), 0, len(taps)) for at in range(cut.points))
+        for point in range(cut.points):
+            self.phases.append(Phase(point * source, point * filters, point * result, 0, len(taps)))
         least = 0 if tiles == block else math.prod(tiles)
-        self.extra += winograd.TileSizes(*planes, pitch, least, layers)
+        self.extra += winograd.TileSizes(source, filters, result, pitch, least, layers)
         self.extra += table(offsets(tiles, [*self.source.pitches[:2], *self.source_steps[2:]]))
         self.extra += table(offsets([cut.slab * layers], [cut.problem.taps // layers * lanes]))
         self.extra += table(self.corners)
         rows = offsets(block, _times((1, depth.step, 1, 1), pitches))
-        return _pairs(rows, offsets([len(rows)], [width])), [cut.points * n for n in planes]
+        return _pairs(rows, offsets([len(rows)], [width])), [
+            cut.points * n for n in (source, filters, result)
+        ]
 
     def words(self, of_weight: bool) -> list[int]:
         cut, problem = self.cut, self.cut.problem
@@ -173,8 +176,8 @@ def _by_planes(call: Call, way: Planes) -> Launch:
     steps: list[int] = []
     phases: list[int] = []
     starts = product(*(range(axis.period) for axis in axes[1:]))
-    for start, taps in zip(starts, sliding.phase_taps(box.pitches), strict=True):
-        phases += planes.Phase(*start, len(steps), len(taps) * problem.channels)
+    for (layer, row, pixel), taps in zip(starts, sliding.phase_taps(box.pitches), strict=True):
+        phases += planes.Phase(layer, row, pixel, len(steps), len(taps) * problem.channels)
         steps += _steps(taps, problem.channels, box.sizes.channel_pitch, *strides)
 
     limits = [axis.result for axis in axes]
@@ -197,16 +200,16 @@ def _by_planes(call: Call, way: Planes) -> Launch:
 
 
 def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
-    problem = Problem.of(*call.operands[:2], call.results[0], sliding, transposed)
+    (result,), (source, *others) = call.results, call.operands
+    problem = Problem.of(source, others[0], result, sliding, transposed)
     if depthwise.suits(problem):
         return depthwise.correlate(call, problem)
     way = cuts.for_images(problem, threads.count())
     if isinstance(way, Cut):
         return _by_columns(call, way)
-    (result,), (source, *others) = call.results, call.operands
-    planar = call._replace(results=[result.fresh()], operands=[source.fresh(), *others])
     if problem.source.planar and problem.result.planar:
         return _by_planes(call, way)
+    planar = call._replace(results=[result.fresh()], operands=[source.fresh(), *others])
     launch = _by_planes(planar, way)
 
     def by_copies(source: Tensor, *others: Tensor) -> Tensor:

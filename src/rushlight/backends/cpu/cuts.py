@@ -136,9 +136,9 @@ def _winograd(problem: Problem) -> Iterator[Cut]:
         return
     if max(height.reach, width.reach, height.period, width.period) > 16:
         return
-    axes, schemes = zip(in_tiles(height), in_tiles(width), strict=True)
-    tiled, best = problem._replace(axes=[*outer, *axes]), _tiles(problem)[0]
-    way = Cut(Winograd, tiled, best, 0, schemes)
+    (rows, down), (columns, along) = in_tiles(height), in_tiles(width)
+    tiled, best = problem._replace(axes=[*outer, rows, columns]), _tiles(problem)[0]
+    way = Cut(Winograd, tiled, best, 0, (down, along))
     saves = 1.2 * way.points * tiled.pixels < problem.pixels * height.kernel * width.kernel
     if saves and 0 < way.points <= _MOST_POINTS:
         for tile in [best, *[Tile(8, 2, best.lanes)] * (best.vectors == 4)]:

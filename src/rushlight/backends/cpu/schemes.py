@@ -49,7 +49,8 @@ def _pieces(axis: Axis) -> Iterator[tuple[int, int, list[int]]]:
     for phase, taps in enumerate(axis.phases):
         left = {at: tap for tap, at in taps}
         while left:
-            first, run = min(left), []
+            first = min(left)
+            run: list[int] = []
             while (at := first + len(run) * axis.step) in left:
                 run.append(left.pop(at))
             length = len(run) if len(run) < _MOST_POINTS else evenly(len(run), 4)

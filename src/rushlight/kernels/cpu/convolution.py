@@ -129,9 +129,9 @@ def _multiply(
             totals = _tile_product(part, lanes, [left + pair[0] for pair in own], right, steps)
             places = [sums + (pair[1] + at) for pair in own for at in columns]
             for adding in cases(adds):
+                biases = [] if adding or bias is None else [bias + at for at in columns]
                 values = totals
-                if adding or bias is not None:  # every load comes before any store
-                    before = places if adding else [bias + at for at in columns] * part.rows
+                if before := places if adding else biases * part.rows:  # all are loaded first
                     values = [a + b.load(tile.lanes) for a, b in zip(totals, before, strict=True)]
                 for value, place in zip(values, places, strict=True):
                     place.store(value)

@@ -166,5 +166,5 @@ def correlate(task: Task, type: Type, patch: Patch) -> None:
                 for column in loop(0, sizes.columns, patch.columns):
                     first = (first_group + group) * sizes.columns + column
                     starts = planes, own + column * filter_stride, corner + first * column_stride
-                    shape = sizes.columns - column, *counts[2:]
+                    shape = sizes.columns - column, counts[2], counts[3]
                     Sheet(spacing, *starts, bias, first, *shape, *own_steps).compute(patch)

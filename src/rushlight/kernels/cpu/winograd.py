@@ -64,8 +64,14 @@ def _apply(points: Map, inward: bool, values: list[Value]) -> list[Value]:
     return values if inward else [_combine(each, values) for each in zip(*rows, strict=True)]
 
 
+class Points(NamedTuple):
+    start: Pointer
+    pitch: Value  # from one square's to the next
+    plane: Value  # from one point to the next
+
+
 class Squares(NamedTuple):
-    """Tiles or filters, whose elements are vectors of channels, and their points."""
+    """Tiles or filters, whose elements are vectors of channels."""
 
     lanes: int
     down: Map
@@ -73,25 +79,20 @@ class Squares(NamedTuple):
     start: Pointer
     corners: Pointer  # the offset of each square
     row_pitch: Value
-    number: Value
-    points: Pointer
-    point_pitch: Value  # from one square's to the next
-    plane: Value  # from one point to the next
 
     @subroutine
-    def transform(self, inward: bool) -> None:
+    def transform(self, count: Value, points: Points, inward: bool) -> None:
+        """The first squares to their points, or else back from them."""
         lanes, down, along = self[:3]
-        points, pixels = (len(down), len(along)), (len(down[0]), len(along[0]))
-        (height, width), (new_height, _) = (pixels, points) if inward else (points, pixels)
+        grid, pixels = (len(down), len(along)), (len(down[0]), len(along[0]))
+        (height, width), (new_height, _) = (pixels, grid) if inward else (grid, pixels)
         lines: Any = range if len(down) * len(along) <= _IN_REGISTERS else loop
         space = stack(self.start.type, new_height * width * lanes)
         between = Matrix(space, index(width * lanes), index(lanes))
-        for number in loop(self.number):
+        for number in loop(count):
             sides = (
                 Matrix(self.start + self.corners[number], self.row_pitch, index(lanes)),
-                Matrix(
-                    self.points + number * self.point_pitch, self.plane * len(along), self.plane
-                ),
+                Matrix(points.start + number * points.pitch, points.plane * grid[1], points.plane),
             )
             source, into = sides if inward else reversed(sides)
             for column in lines(width):
@@ -123,55 +124,54 @@ class Winograd(Direct):
     ) -> None:
         super().__init__(task, layout, source, filters, result)
         self.lanes = lanes = self.tile.lanes
-        self.maps = Scheme(*zip(*layout.schemes, strict=True))  # each as a pair
         self.tiles: TileSizes = read_sizes(task, TileSizes)
-        self.corners = Scheme(*(read_table(task) for _ in Scheme._fields))
-        self.taps = [len(each[0]) for each in self.maps.filters]
-        self.source_box = task.scratch(layout.type, self.source.sizes.space)
-        self.result_box = task.scratch(layout.type, self.result.sizes.space)
+        down, along = layout.schemes
+        width = len(along.filters[0]) * lanes
         sheets = (self.sizes.slab + lanes) * self.tiles.layers
-        self.panel = task.scratch(layout.type, sheets * (self.taps[0] * self.taps[1] * lanes))
+
+        def squares(which: int, space: Value, row_pitch: Value) -> Squares:
+            start = task.scratch(layout.type, space)
+            return Squares(lanes, down[which], along[which], start, read_table(task), row_pitch)
+
+        self.source_tiles = squares(0, self.source.sizes.space, self.source.edge(2).pitch)
+        self.taps = squares(1, sheets * (len(down.filters[0]) * width), index(width))
+        self.result_tiles = squares(2, self.result.sizes.space, self.result.edge(2).pitch)
 
     def _vectors(self, piece: Piece) -> Iterator[tuple[Value, Piece]]:
         for at in loop(0, piece.size, self.lanes):
             yield at, Piece(piece.group, piece.first + at, smaller(piece.size - at, self.lanes))
 
-    def _filter_squares(self, points: Pointer, slab: Piece) -> Squares:
-        own = self.panel, self.corners.filters, index(self.taps[1] * self.lanes)
-        spacing = index(self.tile.columns), self.tiles.filters_plane
-        number = slab.size * self.tiles.layers
-        return Squares(self.lanes, *self.maps.filters, *own, number, points, *spacing)
+    def _transform_filters(self, start: Pointer, slab: Piece, inward: bool) -> None:
+        points = Points(start, index(self.tile.columns), self.tiles.filters_plane)
+        self.taps.transform(slab.size * self.tiles.layers, points, inward)
 
-    def _result_squares(self, points: Pointer, block: Block) -> Squares:
-        own = self.result_box, self.corners.result, self.result.edge(2).pitch
-        spacing = index(self.tile.columns), self.tiles.result_plane
-        return Squares(self.lanes, *self.maps.result, *own, block.pixels, points, *spacing)
+    def _transform_result(self, start: Pointer, block: Block, inward: bool) -> None:
+        points = Points(start, index(self.tile.columns), self.tiles.result_plane)
+        self.result_tiles.transform(block.pixels, points, inward)
 
     def read_slab(self, block: Block, slab: Piece, new: Value) -> None:
-        own = self.source_box, self.corners.source, self.source.edge(2).pitch
-        spacing = self.tiles.source_pitch, self.tiles.source_plane
-        number = larger(block.pixels, self.tiles.source_tiles)
+        box, count = self.source_tiles.start, larger(block.pixels, self.tiles.source_tiles)
         for at, part in self._vectors(slab):
-            self.source.read(self.source_box, *self.in_source(block, part), new & (at == 0))
-            squares = Squares(self.lanes, *self.maps.source, *own, number, self.left + at, *spacing)
-            squares.transform(True)
+            self.source.read(box, *self.in_source(block, part), new & (at == 0))
+            points = Points(self.left + at, self.tiles.source_pitch, self.tiles.source_plane)
+            self.source_tiles.transform(count, points, True)
 
     def read_filters(self, panel: Piece, slab: Piece) -> None:
         for at, part in self._vectors(panel):
-            self.filters.read(self.panel, part, slab)
-            self._filter_squares(self.right + at, slab).transform(True)
+            self.filters.read(self.taps.start, part, slab)
+            self._transform_filters(self.right + at, slab, True)
 
     def write_filters(self, sums: Pointer, panel: Piece, slab: Piece) -> None:
         for at, part in self._vectors(panel):
-            self._filter_squares(sums + at, slab).transform(False)
-            self.filters.write(self.panel, part, slab)
+            self._transform_filters(sums + at, slab, False)
+            self.filters.write(self.taps.start, part, slab)
 
     def read_result(self, block: Block, panel: Piece, new: Value, bias: BiasGradient) -> None:
         for at, part in self._vectors(panel):
-            self.stage_result(self.result_box, block, part, new & (at == 0), bias)
-            self._result_squares(self.right + at, block).transform(True)
+            self.stage_result(self.result_tiles.start, block, part, new & (at == 0), bias)
+            self._transform_result(self.right + at, block, True)
 
     def write_result(self, sums: Pointer, block: Block, panel: Piece, bias: Pointer) -> None:
         for at, part in self._vectors(panel):
-            self._result_squares(sums + at, block).transform(False)
-            self.result.write(self.result_box, *self.in_result(block, part), bias)
+            self._transform_result(sums + at, block, False)
+            self.result.write(self.result_tiles.start, *self.in_result(block, part), bias)

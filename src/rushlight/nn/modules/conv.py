@@ -122,10 +122,10 @@ class _Conv(_ConvNd):
         dtype: Any = None,
     ) -> None:
         each = _ntuple(self._dims)
-        padding = padding if isinstance(padding, str) else each(padding)
-        window = each(kernel_size), each(stride), padding, each(dilation)
-        rest = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *window, False, each(0), *rest)
+        pads = padding if isinstance(padding, str) else each(padding)
+        window = each(kernel_size), each(stride), pads, each(dilation)
+        rest = False, each(0), groups, bias, padding_mode, device, dtype
+        super().__init__(*(in_channels, out_channels, *window, *rest))
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Any = self.padding
@@ -209,8 +209,8 @@ class _ConvTranspose(_ConvTransposeNd):
     ) -> None:
         each = _ntuple(self._dims)
         window = each(kernel_size), each(stride), each(padding), each(dilation)
-        rest = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *window, True, each(output_padding), *rest)
+        rest = True, each(output_padding), groups, bias, padding_mode, device, dtype
+        super().__init__(*(in_channels, out_channels, *window, *rest))
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         stride, padding, dilation = self.stride, self.padding, self.dilation
