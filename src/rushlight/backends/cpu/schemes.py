@@ -30,7 +30,7 @@ def _with_roots(roots: Sequence[float]) -> list[float]:
 
 
 def _products(results: int, taps: int) -> Iterator[tuple[_Weights, _Weights, _Weights]]:
-    """For each product: its weights on the source, the taps and the results. Zeros may be left off."""
+    """Each product's weights on the source, the taps and the results, less trailing zeros."""
     if 1 in (results, taps):
         for at in range(results * taps):
             yield [0] * at + [1], [0] * (at % taps) + [1], [0] * (at % results) + [1]

@@ -2,7 +2,7 @@
 
 Vectors run along the result's channels, its *columns*. A block of the source, with its padding, is
 staged once; the tile then broadcasts from it at `pixel offset + tap offset`, so strides, dilations
-and ranks differ only in their tables. The weight's gradient is that product with the tables swapped.
+and ranks differ only in their tables. The weight's gradient swaps the two tables.
 """
 
 from __future__ import annotations
@@ -281,7 +281,7 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
 def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:
     """An item is a slab and a block of columns, summed over one share of the blocks of pixels.
 
-    Each share has a weight of its own in the first result, and a bias in the second, if that has any.
+    Each share has a weight of its own in the first result, and perhaps a bias in the second.
     """
     weights, biases, source, gradient = (task.pointer(layout.type) for _ in range(4))
     job = method(task, layout, source, weights, gradient)

@@ -23,7 +23,7 @@ _IN_REGISTERS = 36  # a larger grid of points is transformed a line at a time
 
 
 class Scheme(NamedTuple):
-    """Along one axis: each point's weights on a tile's source pixels, on the taps, on the results."""
+    """Along one axis: each point's weights on a tile's source, on the taps and on the results."""
 
     source: Map
     filters: Map
