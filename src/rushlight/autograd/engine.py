@@ -6,15 +6,16 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
+from operator import attrgetter
 from sys import getrefcount
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import AccumulateGrad, Gradients, Held, Node
+from rushlight.autograd.nodes import ADDING_FORMS, AccumulateGrad, Gradients, Held, Node, join
 from rushlight.autograd.recording import node_of
-from rushlight.backends import LayoutError, empty
+from rushlight.backends import Call, LayoutError, empty, plan
 from rushlight.core.devices import strided
-from rushlight.core.plans import planner
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, clock
 from rushlight.core.tensor import Tensor, alias
@@ -24,6 +25,11 @@ Tensors = Tensor | Iterable[Any]
 # Anomaly detection puts itself here, to call each node's rule.
 supervisor: Callable[..., Sequence[Any]] | None = None
 
+# Weak references to functions that are called after each outermost `backward`, with the ids of the
+# leaves that it reached.
+watchers: list[Callable[[], Callable[[set[int]], None] | None]] = []
+
+_WORTH_REUSING = 4096  # elements; a smaller sum is allocated faster than its owners are counted
 _accumulating = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -46,14 +52,36 @@ def _conformed(grad: Tensor, spec: Spec) -> Tensor:
 
 def _arriving(grad: Tensor, node: Node) -> Tensor:
     """A gradient as a node takes it. The rule of a strided tensor can't take a sparse one."""
-    if grad._spec.layout is not strided and node.spec.layout is strided and node.rule is not None:
-        grad = grad.to_dense(masked_grad=False)
-    return _conformed(grad, node.spec)
+    own, spec = grad._spec, node.spec
+    if own.layout is not strided:
+        if spec.layout is strided and node.rule is not None:
+            grad = grad.to_dense(masked_grad=False)
+    elif own.shape == spec.shape and own.dtype is spec.dtype and own.device is spec.device:
+        return grad
+    return _conformed(grad, spec)
 
 
 @planner
 def _grad_spec(spec: Spec) -> Spec:
     return spec if spec.is_dense and not spec.first and spec.layout is strided else spec.fresh()
+
+
+def _owns_memory(grad: Tensor) -> bool:
+    """Whether only this tensor reaches its memory. Each count includes `getrefcount`'s argument."""
+    return (
+        getrefcount(grad._storage) == 2 == getrefcount(grad._storage.owner)
+        and grad._storage.access == OWNED
+        and grad._storage.nbytes == grad._spec.nbytes
+    )
+
+
+def _is_private(pending: dict[Node, Any], node: Node) -> bool:
+    """Whether the node's gradient so far is contiguous, and nothing else can see a write to it."""
+    if type(pending[node]) is not Tensor or getrefcount(pending[node]) != 2:
+        return False
+    grad = pending[node]
+    spec = grad._spec
+    return spec.layout is strided and spec.contiguous and grad._node is None and _owns_memory(grad)
 
 
 def _add_to_grad(tensor: Tensor, arrivals: list[Tensor]) -> None:
@@ -65,12 +93,9 @@ def _add_to_grad(tensor: Tensor, arrivals: list[Tensor]) -> None:
             tensor._grad = tensor._grad + grad if apart else tensor._grad.add_(grad)
             return
         spec = _grad_spec(tensor._spec)
-        if not mode.enabled and grad._spec is spec:
+        if grad._spec is spec and not mode.enabled:
             grad = alias(grad)
-            # Memory that nothing else can reach is kept rather than copied. Each count includes
-            # the argument of `getrefcount`.
-            alone = getrefcount(grad._storage) == 2 == getrefcount(grad._storage.owner)
-            if alone and grad._storage.access == OWNED and grad._storage.nbytes == spec.nbytes:
+            if _owns_memory(grad):  # so it is kept rather than copied
                 tensor._grad = grad
                 return
         tensor._grad = empty(spec).copy_(grad) if grad._spec.layout is strided else grad.clone()
@@ -137,6 +162,8 @@ def _finish_leaf(node: AccumulateGrad, arrivals: list[Tensor]) -> None:
     leaf = node.leaf()
     if leaf is None or leaf._node is None:
         return
+    if watchers and mode.leaves is not None:
+        mode.leaves.add(id(leaf))
     if node.hooks is None:
         _add_to_grad(leaf, arrivals)
         return
@@ -188,7 +215,7 @@ def _reachable(roots: Iterable[Node]) -> list[Node]:
             if edge is not None and edge not in seen:
                 seen.add(edge)
                 waiting.append(edge)
-    return sorted(seen, key=lambda node: node.order)
+    return sorted(seen, key=attrgetter("order"))
 
 
 def _last_turns(roots: Iterable[Node]) -> dict[Node | None, float]:
@@ -200,7 +227,7 @@ def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
     """The nodes from which some target can be reached by one edge or more."""
     leading: set[Node] = set()
     for node in _reachable(roots):
-        if any(edge in leading or edge in targets for edge in node.edges):
+        if not (leading.isdisjoint(node.edges) and targets.isdisjoint(node.edges)):
             leading.add(node)
     return leading
 
@@ -213,18 +240,17 @@ def _propagate(
     A leaf with hooks joins the queue, so that they run as soon as its gradient is whole.
     """
     leading = None if targets is None else _leading_to(pending, targets)
-    ready: list[tuple[Any, ...]] = sorted(
-        (-node.order, node)
-        for node in pending
-        if node.rule is not None or (node.hooks and (targets is None or node in targets))
-    )
+    ready: list[tuple[Any, ...]] = []
+    for node in pending:
+        if node.rule is not None or (node.hooks and (targets is None or node in targets)):
+            heappush(ready, (-node.order, node))
     differentiable, supervise, turns = mode.enabled, supervisor, None
     while ready:
         node = heappop(ready)[-1]
-        grad, edges = pending.pop(node), node.edges
+        grad, edges, rule = pending.pop(node), node.edges, node.rule
         if node.hooks is not None:
             grad = _hooked_gradient(node, grad)
-            if node.rule is None:
+            if rule is None:
                 if accumulate:
                     _finish_leaf(node, [grad])
                 else:
@@ -236,13 +262,23 @@ def _propagate(
             if node not in leading:
                 continue
             edges = [edge if edge in leading or edge in targets else None for edge in edges]
-        if node.hooks is not None and (grad := _run_prehooks(node, grad)) is None:
-            continue
         saved = node.saved
+        if node.hooks is not None:
+            if (grad := _run_prehooks(node, grad)) is None:
+                continue
+            saved = node.saved
+        elif rule is join:
+            if (arrived := pending.get(edges[0])) and saved[0] not in arrived:
+                arrived[saved[0]] = grad
+                continue
+        elif rule in ADDING_FORMS and edges[0] in pending and not (differentiable or supervise):
+            source = edges[0]
+            if _is_private(pending, source) and ADDING_FORMS[rule](pending[source], grad, *saved):
+                continue
         frees = saved != () and check_unchanged(node, saved) and not retain
         if differentiable:
             saved = map(node.reattached, saved)
-        grads = supervise(node, grad, edges, saved) if supervise else node.rule(grad, edges, *saved)
+        grads = supervise(node, grad, edges, saved) if supervise else rule(grad, edges, *saved)
         if frees:
             node.saved = None
         if node.hooks is not None:
@@ -250,17 +286,23 @@ def _propagate(
         for edge, grad in zip(edges, grads):  # noqa: B905 - the keyword would double this loop's cost
             if edge is None or grad is None:
                 continue
-            if edge.spec is not None and grad._spec is not edge.spec:
+            spec = edge.spec
+            if spec is not None and grad._spec is not spec:
                 grad = _arriving(grad, edge)
-            if edge in pending:
-                pending[edge] = pending[edge] + grad
-            else:
+            if edge not in pending:
                 pending[edge] = grad
                 if edge.rule is not None:
                     heappush(ready, (-edge.order, edge))
                 elif edge.hooks is not None:
                     turns = turns or _last_turns([node, *(entry[-1] for entry in ready)])
                     heappush(ready, (turns[edge], next(clock), edge))
+            elif spec is None or spec.numel < _WORTH_REUSING or differentiable:
+                pending[edge] = pending[edge] + grad
+            elif grad._spec.layout is strided and _is_private(pending, edge):
+                pending[edge].add_(grad)
+            else:
+                pending[edge] = pending[edge] + grad
+        del grads  # or the list would count as an owner of each gradient
 
 
 def _sequence(given: Any) -> Sequence[Any]:
@@ -279,15 +321,22 @@ def _nodes(role: str, tensors: Sequence[Any]) -> list[Node]:
     return nodes
 
 
+@planner
+def _filler(spec: Spec) -> Launch:
+    if spec.numel != 1 or spec.dtype.is_complex:
+        raise RuntimeError(
+            f"grad can be implicitly created only for real scalar outputs, not {spec}"
+        )
+    return plan("map.copy", Call("backward", [spec.fresh()], [float]))
+
+
 def _seed(at: int, spec: Spec, grad: Any) -> Tensor:
     if grad is None:
-        if spec.numel != 1 or spec.dtype.is_complex:
-            raise RuntimeError(
-                f"grad can be implicitly created only for real scalar outputs, not {spec}"
-            )
-        return empty(spec.fresh() if spec.ndim else spec).fill_(1.0)
+        return _filler(spec)(1.0)
     if not isinstance(grad, Tensor):
         raise TypeError(f"gradient {at} is {type(grad).__name__}, not a tensor or None")
+    if grad._spec is spec:
+        return grad
     if grad._spec.shape != spec.shape or grad._spec.dtype.is_complex != spec.dtype.is_complex:
         raise RuntimeError(f"output {at} is {spec}, but its gradient is {grad._spec}")
     return _conformed(grad, spec)
@@ -314,7 +363,9 @@ def _run(
     try:
         own["enabled"], own["selective"] = create_graph, inputs is not None
         for at, node in enumerate(_nodes("tensors", outputs)):
-            seed = _arriving(_seed(at, outputs[at]._spec, grads[at]), node)
+            seed = _seed(at, outputs[at]._spec, grads[at])
+            if seed._spec is not node.spec:
+                seed = _arriving(seed, node)
             pending[node] = pending[node] + seed if node in pending else seed
         if inputs is not None and accumulate:
             for tensor in inputs:
@@ -328,7 +379,7 @@ def _run(
                 _finish_leaf(node, [pending.pop(node)])
     finally:
         own["enabled"], own["selective"] = before
-    return [pending.get(node) for node in wanted or ()]
+    return [] if wanted is None else [*map(pending.get, wanted)]
 
 
 def stacked(rows: Sequence[Tensor]) -> Tensor:
@@ -366,7 +417,17 @@ def backward(
     """Add the gradients of `tensors` to the `.grad` of their leaves, or of `inputs` alone."""
     if inputs is not None:
         inputs = _sequence(inputs.values() if isinstance(inputs, dict) else inputs)
-    _run(tensors, grad_tensors, inputs, retain_graph, create_graph, True)
+    if not watchers or mode.leaves is not None:
+        _run(tensors, grad_tensors, inputs, retain_graph, create_graph, True)
+        return
+    leaves = mode.leaves = set()
+    try:
+        _run(tensors, grad_tensors, inputs, retain_graph, create_graph, True)
+    finally:
+        mode.leaves = None
+    for watcher in watchers.copy():
+        if (function := watcher()) is not None:
+            function(leaves)
 
 
 def grad(

@@ -14,6 +14,11 @@ from rushlight.core.tensor import Tensor, alias
 Rule = Callable[..., Sequence[Any]]
 Needs = Sequence[Any]  # for each input, something true if its gradient is wanted, else None
 _Rule = TypeVar("_Rule", bound=Rule)
+_new = object.__new__
+
+# For a rule that gives its one input mostly zeros: `function(total, grad, *saved)`, which instead
+# adds to a contiguous total in place, and returns whether it could.
+ADDING_FORMS: dict[Rule, Callable[..., bool]] = {}
 
 
 def rule(label: str) -> Callable[[_Rule], _Rule]:
@@ -114,7 +119,7 @@ class Node:
 
     def shown(self) -> tuple[Any, int]:
         """The node as `grad_fn` gives it, in a class named after its rule, and a result's number."""
-        if self.rule is _join:
+        if self.rule is join:
             return self.edges[0].shown()[0], self.saved[0]  # type: ignore[union-attr]
         if type(self) is Node:
             self.__class__ = _class_named(self.name())
@@ -177,13 +182,16 @@ class Gradients(dict[int, Tensor]):
 
 
 @rule("Outlet")
-def _join(grad: Tensor, needs: Needs, at: int) -> tuple[Gradients]:
+def join(grad: Tensor, needs: Needs, at: int) -> tuple[Gradients]:
     return (Gradients({at: grad}),)
 
 
 def outlet(hub: Node, at: int, spec: Spec) -> Node:
     """The node of one result of an op that has several."""
-    return Node(_join, (hub,), (at,), spec)
+    node = _new(Node)  # a third cheaper than the constructor, and a split makes one for each piece
+    node.rule, node.edges, node.saved = join, (hub,), (at,)
+    node.spec, node.order, node.hooks = spec, next(clock), None
+    return node
 
 
 def saved_result(result: Tensor, at: int = 0) -> Tensor:

@@ -74,16 +74,34 @@ def new_node(spec: Spec | None, rule: Rule, inputs: Sequence[Any], saved: Any) -
     edges: list[Node | None] = []
     live = False
     for each in inputs:
-        edge = None
-        if isinstance(each, Tensor) and each._node is not None:
-            edge = each._node if each._base is None else node_of(each)
-            live = live or edge is not None
+        edge = each._node if isinstance(each, Tensor) else None
+        if edge is not None and each._base is not None:
+            edge = node_of(each)
+        if edge is not None:
+            live = True
         edges.append(edge)
     if not live:
         return None
     node = _new(Node)
     node.rule = rule
     node.edges = edges
+    node.saved = saved
+    node.spec = spec
+    node.order = next(clock)
+    node.hooks = None
+    if observers:
+        notify(node)
+    return node
+
+
+def _node_after(source: Tensor, spec: Spec, rule: Rule, saved: Any) -> Node | None:
+    """`new_node` for one input, once the caller has seen that recording is on."""
+    edge = source._node if source._base is None else node_of(source)
+    if edge is None:
+        return None
+    node = _new(Node)
+    node.rule = rule
+    node.edges = (edge,)
     node.saved = saved
     node.spec = spec
     node.order = next(clock)
@@ -100,7 +118,11 @@ def record(result: Tensor, rule: Rule, inputs: Sequence[Any], *saved: Any) -> Te
     itself, pass `saved_result(result)`.
     """
     spec = result._spec
-    if spec.dtype.differentiable:
+    if not spec.dtype.differentiable:
+        return result
+    if len(inputs) == 1 and isinstance(source := inputs[0], Tensor):
+        result._node = _node_after(source, spec, rule, saved) if mode.enabled else None
+    else:
         result._node = new_node(spec, rule, inputs, saved)
     return result
 
@@ -119,7 +141,7 @@ def record_several(
 def is_recorded(*inputs: Any) -> bool:
     """Whether an op on these inputs would enter the graph."""
     for each in inputs:  # every write to a view comes here, and a generator would double its cost
-        if isinstance(each, Tensor) and node_of(each):
+        if isinstance(each, Tensor) and each._node is not None and node_of(each):
             return mode.enabled
     return False
 
@@ -139,7 +161,7 @@ def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any
         if not mode.enabled or source._node is CUT:
             result._node = CUT
         elif rule is not None:
-            result._node = new_node(spec, rule, (source,), saved) or PLAIN
+            result._node = _node_after(source, spec, rule, saved) or PLAIN
     return result
 
 

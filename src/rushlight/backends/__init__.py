@@ -38,15 +38,20 @@ class Call(NamedTuple):
 
 def device_of(name: str, operands: Sequence[Any]) -> device:
     """The device that the operands share. A 0-dim CPU tensor may join any."""
-    specs = [operand for operand in operands if isinstance(operand, Spec)]
-    for spec in specs:
+    found = None
+    for spec in operands:
+        if not isinstance(spec, Spec):
+            continue
         if spec.layout is not strided:
             raise LayoutError(f"{name} does not support tensors of layout {spec.layout}")
-    found = {spec.device for spec in specs if spec.ndim or spec.device is not CPU}
-    if len(found) > 1:
-        listed = " and ".join(sorted(map(str, found)))
-        raise RuntimeError(f"{name}: expected all tensors on one device, but found {listed}")
-    return found.pop() if found else CPU
+        if spec.device is not found and (spec.ndim or spec.device is not CPU):
+            if found is not None:
+                listed = " and ".join(sorted(map(str, (found, spec.device))))
+                raise RuntimeError(
+                    f"{name}: expected all tensors on one device, but found {listed}"
+                )
+            found = spec.device
+    return found or CPU
 
 
 @cache

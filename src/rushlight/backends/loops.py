@@ -17,7 +17,7 @@ class Dim(NamedTuple):
 
     def blocks(self, block: int, *tags: int) -> Dim:
         """The loop over blocks of this one. Each tag is the stride of a further, imagined operand."""
-        return Dim(-(-self.size // block), tuple(step * block for step in self.strides + tags))
+        return Dim(-(-self.size // block), tuple([step * block for step in self.strides + tags]))
 
     def padded(self, before: int = 0, after: int = 0) -> Dim:
         """The same loop with further operands that stand still."""
@@ -28,12 +28,12 @@ def dims_of(shape: Shape, operands: Iterable[Any]) -> list[Dim]:
     """A Dim for each dimension of `shape`, to which the operands broadcast."""
     still = (0,) * len(shape)
     table = [each.strides_for(shape) if isinstance(each, Spec) else still for each in operands]
-    return [Dim(size, tuple(strides[dim] for strides in table)) for dim, size in enumerate(shape)]
+    return [*map(Dim, shape, zip(*table, strict=True) if table else [()] * len(shape))]
 
 
 def by_stride(dims: Iterable[Dim]) -> list[Dim]:
     """Outermost first, in the memory order of the first operand, then of the next."""
-    return sorted(dims, key=lambda dim: [-abs(stride) for stride in dim.strides])
+    return sorted(dims, key=lambda dim: [*map(abs, dim.strides)], reverse=True)
 
 
 def merged(dims: Iterable[Dim]) -> list[Dim]:
@@ -42,7 +42,7 @@ def merged(dims: Iterable[Dim]) -> list[Dim]:
     for dim in dims:
         if dim.size == 1:
             continue
-        if loops and loops[-1].strides == tuple(stride * dim.size for stride in dim.strides):
+        if loops and loops[-1].strides == tuple([stride * dim.size for stride in dim.strides]):
             dim = Dim(loops.pop().size * dim.size, dim.strides)
         loops.append(dim)
     return loops
@@ -55,5 +55,9 @@ def innermost(dims: list[Dim], operands: int) -> Dim:
 
 def grid(dims: Sequence[Dim]) -> list[int]:
     """The sizes that `Task.grid` reads, for loops given outermost first."""
-    turning = [dim for dim in reversed(dims) if dim.size != 1]
-    return [len(turning), *(word for dim in turning for word in (dim.size, *dim.strides))]
+    words = [0]
+    for size, strides in reversed(dims):
+        if size != 1:
+            words[0] += 1
+            words += (size, *strides)
+    return words

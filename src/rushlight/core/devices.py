@@ -7,6 +7,7 @@ from operator import index as as_integer
 from typing import Any
 
 _DEVICE_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "mtia")
+_known: dict[str | device, device] = {}  # equal devices are one object, which is quick to hash
 
 
 class device:
@@ -17,7 +18,12 @@ class device:
 
     __slots__ = ("_index", "_type")
 
-    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+    _type: str
+    _index: int | None
+
+    def __new__(cls, type: str | int | device, index: int | None = None) -> device:
+        if index is None and isinstance(type, (str, device)) and type in _known:
+            return _known[type]
         text = f"cuda:{type}" if isinstance(type, int) else type
         if not isinstance(text, (str, device)):
             raise TypeError(f"a device is named by a string such as 'cpu', not by {type!r}")
@@ -27,8 +33,11 @@ class device:
             raise RuntimeError(f"invalid device {type!r}: the types are {', '.join(_DEVICE_TYPES)}")
         if index is not None and (colon or as_integer(index) < 0):
             raise RuntimeError(f"invalid index {index} for device {type!r}")
-        self._type = name
-        self._index = int(number) if colon else index
+        made = object.__new__(cls)
+        made._type = name
+        made._index = int(number) if colon else None if index is None else as_integer(index)
+        made = _known.setdefault(str(made), made)
+        return _known.setdefault(made, made)
 
     @property
     def type(self) -> str:
@@ -37,15 +46,6 @@ class device:
     @property
     def index(self) -> int | None:
         return self._index
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, device) and (self._type, self._index) == (
-            other._type,
-            other._index,
-        )
-
-    def __hash__(self) -> int:
-        return hash((self._type, self._index))
 
     def __str__(self) -> str:
         return self._type if self._index is None else f"{self._type}:{self._index}"
@@ -83,10 +83,10 @@ def as_device(given: Any, default: device | None = None) -> device:
     """Read a `device=` argument, as the one object that tensors on that device share."""
     if given is None:
         return default or defaults.device
-    if (given._type if type(given) is device else given) == "cpu":
+    if given is CPU or (given._type if type(given) is device else given) == "cpu":
         return CPU
     parsed = device(given)
-    return _canonical.get(parsed.type) or _canonical.setdefault(parsed, parsed)
+    return _canonical.get(parsed.type, parsed)
 
 
 class _Constant:

@@ -14,17 +14,26 @@ Dims = int | Sequence[int] | None
 class Size(tuple[int, ...]):
     """A tensor's shape."""
 
-    __slots__ = ()
+    plain: Shape  # a copy, since indexing it takes half as long as calling tuple's own method
 
     def __new__(cls, sizes: Iterable[Any] = ()) -> Size:
-        return tuple.__new__(cls, map(index, sizes))
+        plain = tuple(map(index, sizes))
+        made = _new(cls, plain)
+        made.plain = plain
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.plain,)
 
     def __repr__(self) -> str:
         return f"torch.Size({list(self)})"
 
     def __getitem__(self, key: Any) -> Any:
-        found = _item(self, key)
-        return _new(Size, found) if type(key) is slice else found
+        if type(key) is not slice:
+            return self.plain[key]
+        part = _new(Size, plain := self.plain[key])
+        part.plain = plain
+        return part
 
     def __add__(self, other: tuple[Any, ...]) -> Size:
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
@@ -44,7 +53,6 @@ class Size(tuple[int, ...]):
         return math.prod(self)
 
 
-_item = tuple.__getitem__
 _new = tuple.__new__
 
 
@@ -52,6 +60,8 @@ def as_shape(name: str, sizes: Sequence[Any]) -> Shape:
     """Read sizes given as `f(2, 3)` or as `f((2, 3))`."""
     if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)):
         sizes = sizes[0]
+        if isinstance(sizes, Size):
+            return sizes.plain
     try:
         return tuple(map(index, sizes))
     except TypeError:
@@ -78,6 +88,8 @@ def wrap_dims(name: str, dims: Dims, ndim: int) -> Shape:
 
 
 def broadcast(name: str, *shapes: Shape) -> Shape:
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for dim, size in enumerate(shape, len(result) - len(shape)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 from operator import index
@@ -32,6 +31,7 @@ class Spec:
         "first",
         "last",
         "layout",
+        "nbytes",
         "ndim",
         "numel",
         "shape",
@@ -50,6 +50,7 @@ class Spec:
     contiguous: bool
     first: int
     last: int
+    nbytes: int  # the length of the memory that the strides span
 
     def __new__(
         cls,
@@ -61,7 +62,7 @@ class Spec:
     ) -> Spec:
         shape = tuple(shape)
         strides = dense_strides(shape) if strides is None else tuple(strides)
-        key = (dtype, shape, strides, id(device), layout)
+        key = (dtype, shape, strides, device, layout)
         known = _live.get(key)
         if known is not None and (spec := known()) is not None:
             return spec
@@ -73,33 +74,35 @@ class Spec:
 
     def _measure(self, shape: Shape, strides: Shape) -> None:
         self.size = Size(shape)
-        self.shape, self.strides = tuple(self.size), strides
-        self.ndim, self.numel = len(shape), math.prod(self.shape)
+        self.shape = shape = self.size.plain
+        self.strides, self.ndim = strides, len(shape)
+        if len(strides) != len(shape):
+            raise ValueError(f"the strides {strides} don't match the shape {list(shape)}")
         first = last = 0
-        expected, contiguous = 1, True
-        for size, stride in zip(reversed(self.shape), reversed(strides), strict=True):
+        numel, contiguous, dim = 1, True, len(shape)
+        while dim:
+            dim -= 1
+            size, stride = shape[dim], strides[dim]
             if not 0 <= size < _LIMIT:
                 raise RuntimeError(f"a tensor can't have the shape {list(shape)}")
-            contiguous = contiguous and (size == 1 or stride == expected)
-            expected *= size
+            if stride != numel and size != 1:
+                contiguous = False
+            numel *= size
             if stride < 0:
                 first += (size - 1) * stride
             else:
                 last += (size - 1) * stride
-        self.first, self.last = (first, last) if self.numel else (0, -1)
-        self.contiguous = contiguous or not self.numel
+        if not numel:
+            first, last, contiguous = 0, -1, True
+        self.numel, self.first, self.last, self.contiguous = numel, first, last, contiguous
+        self.nbytes = (last - first + 1) * self.dtype.itemsize
         if self.ndim > MAX_DIMS:
             raise RuntimeError(f"a tensor has at most {MAX_DIMS} dimensions, not {self.ndim}")
-        if self.layout is strided and max(self.numel, self.nbytes) >= _LIMIT:
+        if (numel >= _LIMIT or self.nbytes >= _LIMIT) and self.layout is strided:
             raise RuntimeError(f"the size of a tensor of shape {list(shape)} overflows 64 bits")
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
-
-    @property
-    def nbytes(self) -> int:
-        """The length of the memory that the strides span."""
-        return (self.last - self.first + 1) * self.dtype.itemsize
 
     @property
     def is_dense(self) -> bool:
@@ -121,6 +124,8 @@ class Spec:
 
     def strides_for(self, shape: Shape) -> Shape:
         """The strides that read this tensor as if it were broadcast to `shape`."""
+        if shape == self.shape:
+            return self.strides
         added = len(shape) - self.ndim
         own = zip(self.shape, self.strides, shape[added:], strict=True)
         return (0,) * added + tuple(stride if size == to else 0 for size, stride, to in own)
@@ -141,7 +146,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """The strides of a gapless tensor whose dimensions lie in `order`, outermost first."""
     strides = [1] * len(shape)
     step = 1
-    for dim in reversed(range(len(shape)) if order is None else order):
+    for dim in range(len(shape) - 1, -1, -1) if order is None else order[::-1]:
         strides[dim] = step
         step *= shape[dim] or 1
     return tuple(strides)

@@ -9,6 +9,7 @@ from typing import Any
 clock = count(1)
 
 OWNED, BORROWED, READ_ONLY = range(3)
+_new = object.__new__
 
 
 class Storage:
@@ -26,7 +27,10 @@ class Storage:
 
     def untracked(self) -> Storage:
         """The same memory with a record of its own, which is how `.data` hides writes."""
-        return Storage(self.owner, self.address, self.nbytes, self.access)
+        twin = _new(Storage)  # the constructor takes twice as long
+        twin.owner, twin.address, twin.nbytes = self.owner, self.address, self.nbytes
+        twin.access, twin.version, twin.written_at = self.access, 0, 0
+        return twin
 
     def note_write(self) -> None:
         """For writes that no kernel makes; a launch keeps this record itself."""

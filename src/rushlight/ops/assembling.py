@@ -20,6 +20,7 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.ops.copying import filler
 from rushlight.ops.joining import cat, check_list, stack
 from rushlight.ops.registry import function, op
+from rushlight.ops.slicing import stepped
 from rushlight.ops.views import expand, reshape, unsqueeze
 
 
@@ -230,6 +231,6 @@ def diff(
     if not n or not size:
         return input.clone()
     for left in range(size - 1, max(size - n, 0) - 1, -1):
-        later, earlier = input.narrow(dim, 1, left), input.narrow(dim, 0, left)
+        later, earlier = stepped(input, dim, 1, left), stepped(input, dim, 0, left)
         input = later != earlier if input._spec.dtype is dtypes.bool_ else later - earlier
     return input

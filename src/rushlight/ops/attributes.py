@@ -64,7 +64,7 @@ def __len__(input: Tensor) -> int:
     return input._spec.shape[0]
 
 
-@method
+@method(direct=True)
 def storage_offset(input: Tensor) -> int:
     """How many elements of its storage precede the tensor's first."""
     return input._offset
@@ -97,6 +97,8 @@ def nbytes(input: Tensor) -> int:
 @method(direct=True)
 def is_contiguous(input: Tensor, memory_format: memory_format = contiguous_format) -> bool:
     """Whether the elements lie without gaps, in that order."""
+    if memory_format is contiguous_format:
+        return input._spec.contiguous
     return has_format(input._spec, memory_format)
 
 
@@ -169,8 +171,8 @@ def tolist(input: Tensor) -> Any:
 def _number(input: Tensor) -> Any:
     if input._spec.numel != 1:
         raise ValueError(f"only one element tensors convert to Python numbers, not {input._spec}")
-    value = item(input)
-    return value.real if isinstance(value, complex) and not value.imag else value
+    value = _reader(input._spec)(input)
+    return value.real if type(value) is complex and not value.imag else value
 
 
 @method(direct=True)
@@ -184,7 +186,9 @@ def __bool__(input: Tensor) -> bool:
 
 @method(direct=True)
 def __float__(input: Tensor) -> float:
-    return float(_number(input))
+    spec = input._spec
+    is_plain = spec.numel == 1 and spec.dtype.is_floating_point
+    return _reader(spec)(input) if is_plain else float(_number(input))
 
 
 @method(direct=True)
@@ -210,7 +214,7 @@ def is_nonzero(input: Tensor) -> bool:
     return __bool__(input)
 
 
-@op
+@op(direct=True)
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype has negative values."""
     return input._spec.dtype.is_signed
@@ -222,7 +226,7 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
     return input._spec.shape == other._spec.shape
 
 
-@op
+@op(direct=True)
 def get_device(input: Tensor) -> int:
     """The index of the tensor's device, or -1 if that has none."""
     number = input._spec.device.index

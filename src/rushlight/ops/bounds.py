@@ -84,7 +84,7 @@ def where(
     if input is None and other is None and isinstance(condition, Tensor):
         return condition.nonzero(as_tuple=True)
     try:
-        return _where.apply(condition, input, other)
+        return _where.run((condition, input, other))
     except (TypeError, RuntimeError):
         pass
     return _select(condition, input, other)

@@ -10,6 +10,7 @@ from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import check_write, record, record_write
 from rushlight.backends import Call
+from rushlight.backends.runs import run_planner
 from rushlight.core import devices, dtypes, shapes
 from rushlight.core.devices import as_device, contiguous_format, memory_format, preserve_format
 from rushlight.core.dtypes import as_dtype
@@ -20,8 +21,8 @@ from rushlight.core.tensor import Number, Tensor, number_kind
 from rushlight.ops.registry import attach, check_result, method, op, sparse_form
 
 
-@planner
-def _copy_into(target: Spec, source: Spec) -> Launch:
+@run_planner
+def copier(target: Spec, source: Spec) -> Launch:
     if shapes.broadcast("copy_", target.shape, source.shape) != target.shape:
         raise RuntimeError(f"copy_: {source} does not broadcast to the destination, {target}")
     check_result("copy_", target, target)
@@ -32,15 +33,22 @@ def _copy_into(target: Spec, source: Spec) -> Launch:
     return backends.plan("map.copy", Call("copy_", [target], [source], in_place=True))
 
 
+@run_planner
+def _copy_alike(source: Spec, dtype: dtypes.dtype) -> Launch:
+    return backends.plan("map.copy", Call("clone", [like(source, dtype)], [source]))
+
+
 @planner
 def _copy_as(
     source: Spec, dtype: dtypes.dtype, device: devices.device, memory_format: memory_format | None
 ) -> Launch:
     backends.device_of("clone", [source])
+    if device is source.device and memory_format is None:
+        return _copy_alike(source, dtype)
     target = like(source, dtype, device, memory_format)
     if device is source.device:
         return backends.plan("map.copy", Call("clone", [target], [source]))
-    write = _copy_into(target, source)
+    write = copier(target, source)
     return lambda tensor: write(backends.empty(target), tensor)
 
 
@@ -70,13 +78,13 @@ def copy_(input: Tensor, other: Tensor | Number, non_blocking: bool = False) -> 
         return fill_(input, other)
     tracked = input._node is not None or other._node is not None
     recorded = tracked and mode.enabled and check_write("copy_", input, other)
-    _copy_into(input._spec, other._spec)(input, other)
+    copier(input._spec, other._spec)(input, other)
     if recorded:
         record_write(input, _overwrite_backward, (input, other))
     return input
 
 
-@planner
+@run_planner
 def filler(target: Spec, cls: type, in_place: bool) -> Launch:
     """The launch that fills an existing or a new tensor with a number of class `cls`."""
     kind = number_kind(cls)
@@ -142,7 +150,9 @@ def _filler_from(target: Spec, value: Spec) -> Launch:
 @op
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
-    return fill_(input, False)
+    if input._node is not None:
+        return fill_(input, False)
+    return filler(input._spec, bool, True)(input, False)
 
 
 @op
@@ -221,10 +231,23 @@ def to(
     memory_format: memory_format | None = None,
 ) -> Tensor:
     """The tensor with another device, dtype or both, given in that order or by another tensor."""
+    if len(args) < 2 and memory_format is None and not copy:
+        spec = input._spec
+        if not args:
+            return convert(input, as_dtype(dtype, spec.dtype), as_device(device, spec.device))
+        if device is dtype is None:
+            if args[0] is spec.device or args[0] is spec.dtype:
+                return input
+            if type(args[0]) is dtypes.dtype:
+                return convert(input, args[0])
+            if type(args[0]) is str:
+                return convert(input, spec.dtype, as_device(args[0]))
     device, dtype, flags = parse_to(args, device, dtype)
     if len(flags) > 2 or (flags and not all(isinstance(flag, bool) for flag in flags)):
         raise TypeError(f"to: expected a device, a dtype, non_blocking and copy, but got {args}")
-    return convert(input, dtype or input._spec.dtype, device, memory_format, copy or any(flags[1:]))
+    return convert(
+        input, dtype or input._spec.dtype, device, memory_format, copy or True in flags[1:]
+    )
 
 
 @method

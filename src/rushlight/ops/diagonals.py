@@ -18,7 +18,7 @@ from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, make
 from rushlight.lazy import np
-from rushlight.ops.copying import clone, fill_, filler
+from rushlight.ops.copying import clone, convert, fill_, filler
 from rushlight.ops.registry import check_result, function, method, op
 
 
@@ -202,15 +202,29 @@ def _positions(
         raise RuntimeError(f"{name}: a matrix can't have the shape {[rows, columns]}")
     if dtype.kind not in "iu" or layout not in (None, strided):
         raise NotImplementedError(f"{name}: indices are strided integers, not {dtype} in {layout}")
-    lower = name == "tril_indices"
-    edges = np.clip(np.arange(rows) + (index(offset) + lower), 0, columns)
+    sizes = index(rows), index(columns), index(offset)
+    if max(sizes[:2]) <= _REMEMBERED_SIDE:
+        result = clone(_remembered_triangle(name == "tril_indices", *sizes, dtype))
+    else:
+        result = _listed_triangle(name == "tril_indices", *sizes, dtype)
+    return convert(result, dtype, as_device(device))
+
+
+def _listed_triangle(
+    lower: bool, rows: int, columns: int, offset: int, dtype: dtypes.dtype
+) -> Tensor:
+    edges = np.clip(np.arange(rows) + (offset + lower), 0, columns)
     counts = edges if lower else columns - edges
     ends = counts.cumsum()
     result = backends.empty(Spec(dtype, (2, int(counts.sum()))))
     array = to_array(result)
     array[0] = np.arange(rows).repeat(counts)
     array[1] = np.arange(array.shape[1]) - (ends - (edges if lower else columns)).repeat(counts)
-    return result.to(as_device(device))
+    return result
+
+
+_REMEMBERED_SIDE = 32
+_remembered_triangle = planner(_listed_triangle)  # a copy costs less than NumPy's several calls
 
 
 @function

@@ -18,6 +18,7 @@ from rushlight.autograd.recording import (
     set_history,
 )
 from rushlight.backends import Call
+from rushlight.backends.runs import run_planner
 from rushlight.core import dtypes, shapes
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
@@ -83,14 +84,42 @@ def _parameters(formula: Formula) -> tuple[str, ...]:
     return formula.__code__.co_varnames[: formula.__code__.co_argcount]
 
 
+def _keys(operands: Sequence[Any]) -> tuple[tuple[Any, ...], bool]:
+    """What a planner is told about the operands, and whether any may have a history."""
+    if not 2 <= len(operands) <= 3 or not isinstance(x := operands[0], Tensor):
+        keys, tracked = [], False
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                keys.append(operand._spec)
+                tracked = tracked or operand._node is not None
+            else:
+                keys.append(type(operand))
+        return tuple(keys), tracked
+    # The usual cases go without a loop, at half the cost.
+    y, z, tracked = operands[1], operands[-1], x._node is not None
+    if isinstance(y, Tensor):
+        second, tracked = y._spec, tracked or y._node is not None
+    else:
+        second = type(y)
+    if len(operands) == 2:
+        return (x._spec, second), tracked
+    if isinstance(z, Tensor):
+        return (x._spec, second, z._spec), tracked or z._node is not None
+    return (x._spec, second, type(z)), tracked
+
+
 def _edges(operands: Sequence[Any]) -> tuple[list[Node | None], int]:
     """The operands' nodes, and a bit for each that has one."""
-    edges, live = [], 0
-    for at, each in enumerate(operands):
-        edge = node_of(each) if isinstance(each, Tensor) and each._node is not None else None
-        edges.append(edge)
+    edges: list[Node | None] = []
+    live, bit = 0, 1
+    for each in operands:
+        edge = each._node if isinstance(each, Tensor) else None
+        if edge is not None and each._base is not None:
+            edge = node_of(each)
         if edge is not None:
-            live |= 1 << at
+            live += bit
+        edges.append(edge)
+        bit += bit
     return edges, live
 
 
@@ -139,13 +168,13 @@ class Elementwise:
         self.unpromoted = (*masks, *weak)
         self.gradients = (gradient,) if callable(gradient) else tuple(gradient)
         self.label, self.contiguous = label, contiguous
-        self.plan, self.plan_into = planner(self._plan), planner(self._plan_into)
+        self.plan, self.plan_into = run_planner(self._plan), run_planner(self._plan_into)
 
     def variant(self, **changes: Any) -> Elementwise:
         """The same op with another `name`, `label` or `guard`, say."""
         other = object.__new__(Elementwise)
         vars(other).update(vars(self), **changes)
-        other.plan, other.plan_into = planner(other._plan), planner(other._plan_into)
+        other.plan, other.plan_into = run_planner(other._plan), run_planner(other._plan_into)
         return other
 
     def _describe(self, keys: Sequence[Any]) -> tuple[Spec, list[Any], dtype]:
@@ -210,20 +239,16 @@ class Elementwise:
         return planner(self._plan_out)
 
     def apply(self, *operands: Any) -> Tensor:
-        keys: list[Any] = []
-        tracked = False
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                keys.append(operand._spec)
-                tracked = tracked or operand._node is not None
-            else:
-                keys.append(type(operand))
+        return self.run(operands)
+
+    __call__ = apply
+
+    def run(self, operands: Sequence[Any]) -> Tensor:
+        keys, tracked = _keys(operands)
         result: Tensor = self.plan(*keys)(*operands)
         if tracked:
             result._node = self.node(result, operands)
         return result
-
-    __call__ = apply
 
     def in_place(self, target: Tensor, *others: Any) -> Tensor:
         """Write the result over the first operand."""
@@ -231,16 +256,10 @@ class Elementwise:
 
     def write(self, target: Tensor, operands: Sequence[Any]) -> Tensor:
         """Write the result into `target`, which takes over its history."""
-        keys: list[Any] = []
-        tracked = target._node is not None
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                keys.append(operand._spec)
-                tracked = tracked or operand._node is not None
-            else:
-                keys.append(type(operand))
+        keys, tracked = _keys(operands)
         launch = self.plan_into(target._spec, *keys)
-        if not (tracked and mode.enabled and check_write(self.name + "_", target, *operands)):
+        tracked = (tracked or target._node is not None) and mode.enabled
+        if not (tracked and check_write(self.name + "_", target, *operands)):
             return launch(target, *operands)
         if not self.gradients:
             launch(target, *operands)
@@ -254,21 +273,16 @@ class Elementwise:
     def _spared(self, target: Tensor, operands: Sequence[Any]) -> list[Any]:
         """The operands, with copies of those that the gradient needs and the write would destroy."""
         kept = self._kept[_edges(operands)[1]]
-        return [
-            each.clone() if keep and getattr(each, "_storage", None) is target._storage else each
-            for keep, each in zip(kept, operands, strict=False)
-        ]
+        spared = list(operands)
+        for at, each in enumerate(operands):
+            if kept[at] and getattr(each, "_storage", None) is target._storage:
+                spared[at] = each.clone()
+        return spared
 
     def into(self, out: Tensor, operands: Sequence[Any]) -> Tensor:
         """The `out=` form."""
-        keys: list[Any] = []
-        plain = isinstance(out, Tensor) and out._node is None
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                keys.append(operand._spec)
-                plain = plain and operand._node is None
-            else:
-                keys.append(type(operand))
+        keys, tracked = _keys(operands)
+        plain = not tracked and isinstance(out, Tensor) and out._node is None
         launch = self.plan_out(out._spec, *keys) if plain else None
         if launch is None:
             prepare_out(self.name, out, self._describe(keys)[0], *operands)
@@ -296,6 +310,11 @@ class Elementwise:
         ]
 
     @cached_property
+    def _dropped(self) -> list[list[int]]:
+        """The positions of the operands that `_kept` does not keep."""
+        return [[at for at, keep in enumerate(kept[:-1]) if not keep] for kept in self._kept]
+
+    @cached_property
     def _reads_operands(self) -> bool:
         return any(self._kept[-1][:-1])
 
@@ -308,12 +327,15 @@ class Elementwise:
         edges, live = _edges(operands)
         if not live:
             return None
-        kept = self._kept[live]
-        saved = [*operands, saved_result(result) if kept[-1] else None]
-        for at, keep in enumerate(kept):
-            if not keep:
-                saved[at] = None
-        node = Node(self._rules[isinstance(operands[-1], Tensor)], edges, tuple(saved), spec)
+        saved = [*operands, None]
+        for at in self._dropped[live]:
+            saved[at] = None
+        if self._kept[live][-1]:
+            saved[-1] = saved_result(result)
+        node = _new(Node)
+        node.rule = self._rules[isinstance(operands[-1], Tensor)]
+        node.edges, node.saved = edges, tuple(saved)
+        node.spec, node.order, node.hooks = spec, next(clock), None
         if observers:
             notify(node)
         return node
@@ -379,12 +401,14 @@ class Elementwise:
                     grads[at] = grad
                 elif mode.enabled or spec.dtype.is_complex:
                     grads[at] = self._composed(kernel, grad, map(saved.__getitem__, used))
+                elif not used:
+                    grads[at] = kernel.plan(spec)(grad)
                 elif len(used) == 1:
                     value = saved[used[0]]
                     key = value._spec if isinstance(value, Tensor) else type(value)
                     grads[at] = kernel.plan(spec, key)(grad, value)
                 else:
-                    grads[at] = kernel.apply(grad, *map(saved.__getitem__, used))
+                    grads[at] = kernel.run((grad, *map(saved.__getitem__, used)))
             return grads
 
         return backward

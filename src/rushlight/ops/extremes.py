@@ -171,7 +171,8 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 @op(out=True)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
-    return _plan_positions("argmax", input._spec, hashable(dim), keepdim)(input)
+    dim = dim if type(dim) is int else hashable(dim)
+    return _plan_positions("argmax", input._spec, dim, keepdim)(input)
 
 
 @op(out=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.backends.arrays import Array, from_array, list_reader
+from rushlight.backends.arrays import Array, adopter, from_array, list_reader
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, as_device, defaults
 from rushlight.core.dtypes import as_dtype
@@ -27,7 +27,7 @@ def _shareable(array: Array) -> Array:
 
 def _over_array(array: Array) -> Tensor:
     try:
-        return from_array(array)
+        return adopter()(array)
     except ValueError:
         return from_array(_shareable(array))
 
@@ -82,7 +82,9 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) 
     if isinstance(data, Tensor):
         return _placed(data, dtype, device)
     if isinstance(data, np.ndarray):
-        return _placed(_over_array(data), dtype, device)
+        shared = _over_array(data)
+        is_placed = dtype is None and device is None and defaults.device is CPU
+        return shared if is_placed else _placed(shared, dtype, device)
     return tensor(data, dtype=dtype, device=device)
 
 

@@ -10,7 +10,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import op
 from rushlight.ops.selection import Selection, check_index, read, read_rule, reader
-from rushlight.ops.views import reshape
+from rushlight.ops.views import reshape, reshaped
 
 _gather_backward = read_rule("GatherBackward0")
 _index_select_backward = read_rule("IndexSelectBackward0")
@@ -98,7 +98,7 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at the given positions in the flattened input."""
     numel = input._spec.numel
     selection = by_position("take", numel, index._spec)
-    return read(reshape(input, numel), selection, index, rule=_take_backward)
+    return read(reshaped(input, (numel,)), selection, index, rule=_take_backward)
 
 
 @planner

@@ -8,7 +8,7 @@ from operator import index as as_int
 from typing import Any
 
 from rushlight.autograd import recording
-from rushlight.autograd.recording import check_write, record, record_write
+from rushlight.autograd.recording import check_write, node_of, record, record_write
 from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
@@ -16,7 +16,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.strides import pointwise_strides, reshaped_strides
 from rushlight.core.tensor import Tensor, alias, number_kind
 from rushlight.ops import masks
-from rushlight.ops.copying import clone, convert, copy_, fill_
+from rushlight.ops.copying import clone, convert, copier, copy_, fill_, filler
 from rushlight.ops.from_data import as_tensor
 from rushlight.ops.registry import function, method
 from rushlight.ops.scattering import with_copying_form
@@ -293,6 +293,8 @@ def get_item(input: Tensor, key: Any) -> Tensor:
             return _read(input, (0,), (key,))
     elif cls is list and key and {*map(type, key)} == _INTS:
         return get_item(input, as_tensor(key, None, spec.device))
+    elif key is None or key is ...:
+        return basic_view(input, (key,))  # type: ignore[return-value]
     elif number_kind(cls) is int:
         return get_item(input, as_int(key))
     return get_item(input, _as_tuple(key))
@@ -337,10 +339,26 @@ def _write_by_mask(table: Tensor, mask: Tensor, values: Tensor) -> bool:
     return True
 
 
+@planner
+def _lone_selection(table: Spec, dims: Shape, index: Spec, values: Spec) -> Selection | None:
+    """For a write through one tensor of integers, if the values need no trimming."""
+    if index.dtype in _MASKS:
+        return None
+    selection = _selection(table, dims, index)
+    if values.ndim > len(selection.shape):
+        return None
+    _check_values(selection.shape, values.shape)
+    return selection
+
+
 def _write(
     table: Tensor, dims: Shape, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> None:
     spec = table._spec
+    how = (add, _put_sum_backward) if accumulate else (None, _put_backward)
+    if len(indices) == 1 and (ready := _lone_selection(spec, dims, indices[0]._spec, values._spec)):
+        write(table, values, ready, how[0], how[1], indices[0])
+        return
     by_mask = _is_leading_mask(spec, dims, indices) and not (accumulate or spec.repeats_elements)
     if by_mask and _write_by_mask(table, indices[0], values):
         return
@@ -351,7 +369,6 @@ def _write(
     if values._spec.ndim:
         values = _trimmed(values, len(selection.shape))
         _check_values(selection.shape, values._spec.shape)
-    how = (add, _put_sum_backward) if accumulate else (None, _put_backward)
     write(table, values, selection, *how, *indices)
 
 
@@ -388,14 +405,21 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
             value = as_tensor(value, input._spec.dtype, input._spec.device)
         elif dims:
             value = scalar_for(input, value)
+        elif input._node is None:
+            filler(target._spec, type(value), True)(target, value)
+            return
         else:
             fill_(target, value)
             return
     if dims:
         _write(target, dims, indices, value)
+        return
+    if value._spec.ndim > target._spec.ndim:
+        value = _trimmed(value, target._spec.ndim)
+    if input._node is None and (value._node is None or node_of(value) is None):
+        copier(target._spec, value._spec)(target, value)
     else:
-        ndim = target._spec.ndim
-        copy_(target, value if value._spec.ndim <= ndim else _trimmed(value, ndim))
+        copy_(target, value)
 
 
 @method(name="__delitem__", direct=True)
@@ -414,6 +438,10 @@ def index_put_(
     for each in (*indices, values):
         if not isinstance(each, Tensor):
             raise TypeError(f"index_put: expected tensors, but got {type(each).__name__}")
+    first = indices[0]._spec
+    if len(indices) == 1 == first.ndim and first.device is input._spec.device and input._spec.ndim:
+        _write(input, (0,), indices, values, accumulate)
+        return input
     # A 0-dim integer stays a tensor here, so that there is always an index to write through.
     key = [
         index if index._spec.ndim or index._spec.dtype in _MASKS else index[None]

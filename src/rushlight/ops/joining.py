@@ -147,7 +147,7 @@ def _one_by_one(name: str, result: Spec, dim: int, specs: Sequence[Spec]) -> Lau
 
 @planner
 def _plan(name: str, dim: int, *specs: Spec) -> Launch:
-    result, dim, order = _joined(name, dim, Counter(specs))
+    result, dim, order = _joined(name, dim, {spec: specs.count(spec) for spec in specs})
     if not result.numel or any(spec.dtype is not result.dtype for spec in specs):
         return _one_by_one(name, result, dim, specs)
     outer, inner = order[: order.index(dim)], order[order.index(dim) :]

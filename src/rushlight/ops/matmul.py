@@ -7,7 +7,7 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import new_node, node_of
 from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, quietly, to_array
 from rushlight.core import dtypes, shapes
@@ -15,11 +15,13 @@ from rushlight.core.devices import META
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED
-from rushlight.core.tensor import Tensor, alias, make
+from rushlight.core.tensor import Tensor, make
 from rushlight.lazy import np
 from rushlight.ops.copying import convert, filler
-from rushlight.ops.registry import method, op
+from rushlight.ops.registry import method, op, recover
 from rushlight.ops.sums import total
+
+_LARGE_OUTER = 1 << 16  # elements of a product of depth one
 
 
 def _flipped(spec: Spec) -> Spec:
@@ -35,7 +37,7 @@ def _stack(spec: Spec, shape: shapes.Shape) -> Spec:
 
 
 def _by_parts(result: Spec, *views: Spec) -> Launch:
-    """For what the backend's kernel doesn't take: complex dtypes, no depth, and awkward biases."""
+    """For what the backend's kernel doesn't take: complex dtypes, little depth, awkward biases."""
     left, right, *bias = views
     product = Spec(result.dtype, (*left.shape[:-1], right.shape[-1]), None, result.device)
 
@@ -46,12 +48,15 @@ def _by_parts(result: Spec, *views: Spec) -> Launch:
         )
         if not left.shape[-1]:
             out = filler(product, bool, False)(False)
+        elif left.shape[-1] == 1 and not bias:
+            out = (a * b).contiguous()
         elif result.dtype.is_complex:
             values = quietly(np.matmul, to_array(a), to_array(b), order="C")
             out = from_array(values, OWNED)
-        else:
-            out = plan_product("matmul", left, right)(a, b)
-        return make(result, (out.add_(c[0]) if bias else out)._storage)
+        else:  # 16-bit sums are rounded only once
+            a, b = (convert(each, dtypes.widened(result.dtype)) for each in (a, b))
+            out = plan_product("matmul", a._spec, b._spec)(a, b)
+        return make(result, convert(out.add_(c[0]) if bias else out, result.dtype)._storage)
 
     return run
 
@@ -84,17 +89,6 @@ def plan_product(
     if bias and shapes.broadcast(name, bias.shape, result.shape) != result.shape:
         raise RuntimeError(f"{name}: the addend {bias} does not broadcast to the product, {result}")
 
-    if a.dtype is not dtypes.widened(a.dtype):
-
-        def widening(*tensors: Tensor) -> Tensor:
-            wide = [convert(alias(each), dtypes.float32) for each in tensors]
-            launch = plan_product(
-                name, wide[0]._spec, wide[1]._spec, bias and wide[2]._spec, flip_a, flip_b
-            )
-            return convert(launch(*wide), a.dtype)
-
-        return widening
-
     height, width = (*rows, 1)[0], (*columns, 1)[0]
     right = right if columns else right.viewed((depth, 1), (*right.strides, 1))
     views = [_stack(left, (*batch, height, depth)), _stack(right, (*batch, depth, width))]
@@ -104,7 +98,8 @@ def plan_product(
             strides.insert(len(batch), 0)
         views.append(bias.viewed((*batch, height, width), strides + [1] * (not columns)))
     awkward = bias and width > 1 and views[2].strides[-1] != 1
-    if device is not META and (a.dtype.is_complex or not depth or awkward):
+    outer = depth == 1 and not bias and result.numel >= _LARGE_OUTER
+    if device is not META and (a.dtype.is_complex or not depth or awkward or outer):
         return _by_parts(result, *views)
     return backends.plan("matmul.product", Call(name, [result], operands), *views)
 
@@ -155,13 +150,14 @@ def _multiply(name: str, a: Tensor, b: Tensor) -> Tensor:
     result: Tensor = plan_product(name, a._spec, b._spec)(a, b)
     if a._node is not None or b._node is not None:
         ranks = a._spec.ndim, b._spec.ndim
-        saved = a if b.requires_grad else None, b if a.requires_grad else None
-        record(result, _RULES.get(ranks) or _RULES[0, 0], (a, b), *saved, *ranks)
+        saved = (a if node_of(b) else None, b if node_of(a) else None) + ranks
+        result._node = new_node(result._spec, _RULES.get(ranks) or _RULES[0, 0], (a, b), saved)
     return result
 
 
 def check_ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> None:
-    if (a._spec.ndim, b._spec.ndim) != ranks or a._spec.shape[:-2] != b._spec.shape[:-2]:
+    left, right = a._spec, b._spec
+    if (left.ndim, right.ndim) != ranks or (left.ndim == 3 and left.shape[0] != right.shape[0]):
         wanted = f"{ranks[0]}-D and {ranks[1]}-D tensors" + " with one batch size" * (ranks[0] == 3)
         raise RuntimeError(f"{name}: expected {wanted}, but got {a._spec} and {b._spec}")
 
@@ -234,21 +230,23 @@ _LINEAR_RULES = relabelled(
 )
 
 
+@planner
+def _plan_linear(input: Spec, weight: Spec, bias: Spec | None) -> Launch | None:
+    return plan_product("linear", input, weight, bias, False, True) if weight.ndim == 2 else None
+
+
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
-    if weight._spec.ndim != 2:
-        product = matmul(input, weight.t())
-        return product if bias is None else product + bias
-    if bias is None:
-        result: Tensor = plan_product("linear", input._spec, weight._spec, None, False, True)(
-            input, weight
-        )
-    else:
-        result = plan_product("linear", input._spec, weight._spec, bias._spec, False, True)(
-            input, weight, bias
-        )
+    try:  # what `registry.public` does, without the cost of packing arguments
+        launch = _plan_linear(input._spec, weight._spec, None if bias is None else bias._spec)
+        if launch is None:
+            product = matmul(input, weight.t())
+            return product if bias is None else product + bias
+    except (AttributeError, backends.LayoutError) as error:
+        return recover("linear", error, (input, weight, bias), {})
+    result: Tensor = launch(input, weight) if bias is None else launch(input, weight, bias)
     if mode.enabled:
         backward = _LINEAR_RULES[(bias is not None) + 2 * (input._spec.ndim != 2)]
-        saved = input if weight._node is not None else None, weight if input.requires_grad else None
-        record(result, backward, (input, weight, bias), *saved)
+        saved = input if weight._node is not None else None, weight if node_of(input) else None
+        result._node = new_node(result._spec, backward, (input, weight, bias), saved)
     return result

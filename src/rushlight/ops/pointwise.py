@@ -74,13 +74,13 @@ def _dispatcher(
     def dispatch(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         nonlocal general
         if args and isinstance(args[0], Tensor):
-            out = options.pop("out", None) if options and not in_place else None
+            out = options.pop("out") if "out" in options and not in_place else None
             try:
                 chosen = choose(*args, **options) if options else choose(*args)
                 if in_place:
                     return chosen[0].write(args[0], chosen[1:])
                 if out is None:
-                    return chosen[0].apply(*chosen[1:])
+                    return chosen[0].run(chosen[1:])
                 return chosen[0].into(out, chosen[1:])
             except (TypeError, AttributeError, LayoutError):
                 if out is not None:
@@ -147,8 +147,9 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                 pass
         elif not rest and len(options) == 1 and isinstance(out := options.get("out"), Tensor):
             try:
-                if out._node is x._node is y._node is None and (
-                    launch := op.plan_out(out._spec, x._spec, y._spec)
+                key, edge = (y._spec, y._node) if isinstance(y, Tensor) else (type(y), None)
+                if out._node is x._node is edge is None and (
+                    launch := op.plan_out(out._spec, x._spec, key)
                 ):
                     return launch(out, x, y)
             except _UNUSUAL:
@@ -171,6 +172,28 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
         return dispatch((x, y) + rest, options)
 
     return write if in_place else apply
+
+
+def _binary_operator(op: Elementwise, dispatch: Dispatch) -> Function:
+    """`_binary` without the cost of taking further arguments."""
+    plan, node = op.plan, op.short_node
+
+    def apply(x: Any, y: Any, /) -> Any:
+        try:
+            if isinstance(y, Tensor):
+                result = plan(x._spec, y._spec)(x, y)
+                if x._node is None and y._node is None:
+                    return result
+            else:
+                result = plan(x._spec, type(y))(x, y)
+                if x._node is None:
+                    return result
+        except _UNUSUAL:
+            return dispatch((x, y), {})
+        result._node = node(result, x, y)
+        return result
+
+    return apply
 
 
 def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Function:
@@ -196,7 +219,10 @@ def _form(
     """`dispatch` behind a shortcut to `op`, for calls with just its operands."""
     if op is None or len(op.parameters) > 2:
         return dressed(lambda *args, **options: dispatch(args, options), declared, name)
-    form = (_unary if len(op.parameters) == 1 else _binary)(op, dispatch, in_place)
+    if len(op.parameters) == 2 and name.startswith("__") and not in_place:
+        form = _binary_operator(op, dispatch)
+    else:
+        form = (_unary if len(op.parameters) == 1 else _binary)(op, dispatch, in_place)
     # Its own code object gives the op its own inline caches, and its name in tracebacks.
     form.__code__ = form.__code__.replace(co_name=name, co_qualname=name)
     return dressed(form, declared, name)
@@ -288,9 +314,11 @@ def pointwise(
     def declare(formula: Formula) -> Function:
         op = Elementwise(formula, **options)
 
+        count = len(op.parameters)
+
         def choose(*args: Any, **kwargs: Any) -> Choice:
-            complete = not kwargs and len(args) == len(op.parameters)
-            return (op, *(args if complete else _bound(op, args, kwargs)))
+            complete = not kwargs and len(args) == count
+            return (op,) + args if complete else (op, *_bound(op, args, kwargs))
 
         return _publish(choose, formula, op, op.name, aliases, in_place, namespace)
 

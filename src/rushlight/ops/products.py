@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.autograd.nodes import Needs, relabelled
 from rushlight.autograd.recording import record
 from rushlight.core import shapes
-from rushlight.core.shapes import wrap_dim, wrap_dims
+from rushlight.core.plans import planner
+from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.ops.joining import stack
 from rushlight.ops.matmul import check_ranks, dot, matmul, plan_product, product_backward
+from rushlight.ops.reducing import hashable
 from rushlight.ops.registry import function, op
+from rushlight.ops.views import permute, reshaped
 
 
 def _add_product_backward(grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any, ...]:
     return grad, *product_backward(grad, needs[1:], *saved)
 
 
+_LISTS = (list, tuple, range)
 _NAMES = ("addmm", "addmv", "baddbmm")
 _LABELS = (f"{name.title()}Backward0" for name in _NAMES)
 _RULES = dict(zip(_NAMES, relabelled(_add_product_backward, *_LABELS), strict=True))
 
 
+@planner
+def _check_addend(name: str, addend: Spec, product: Spec) -> None:
+    if shapes.broadcast(name, addend.shape, product.shape) != product.shape:
+        raise RuntimeError(f"{name}: {addend} does not broadcast to {product}")
+
+
 def _blend(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    if shapes.broadcast(name, input._spec.shape, product._spec.shape) != product._spec.shape:
-        raise RuntimeError(f"{name}: {input._spec} does not broadcast to {product._spec}")
+    _check_addend(name, input._spec, product._spec)
     if not product._spec.dtype.differentiable:
         beta, alpha = (type(product.new_ones(()).item())(each.real) for each in (beta, alpha))
     if beta == 0:  # the addend is ignored, even where it is NaN
@@ -129,35 +139,53 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 
 def _contracted(dims: Any, ndim: int) -> Sequence[Any]:
     dims = dims.tolist() if isinstance(dims, Tensor) else dims
-    if isinstance(dims, Sequence) and len(dims) == 1:
+    if isinstance(dims, _LISTS) and len(dims) == 1:
         dims = dims[0]
-    if isinstance(dims, Sequence):
+    if isinstance(dims, _LISTS):
         return dims
     if not 0 <= dims <= ndim:
         raise RuntimeError(f"tensordot: can't contract {dims} of {ndim} dimensions")
-    return range(-dims, 0), range(dims)
+    return tuple(range(-dims, 0)), tuple(range(dims))
+
+
+@planner
+def _plan_contraction(a: Spec, b: Spec, of_a: Shape, of_b: Shape) -> Callable[..., Tensor]:
+    of_a, of_b = wrap_dims("tensordot", of_a, a.ndim), wrap_dims("tensordot", of_b, b.ndim)
+    pairs = [*zip(of_a, of_b, strict=False)]
+    unequal = [(i, j) for i, j in pairs if a.shape[i] != b.shape[j]]
+    if len(of_a) != len(of_b) or any(1 not in (a.shape[i], b.shape[j]) for i, j in unequal):
+        raise RuntimeError(f"tensordot: can't contract {of_a} of {a} with {of_b} of {b}")
+    rows = [dim for dim in range(a.ndim) if dim not in of_a]
+    columns = [dim for dim in range(b.ndim) if dim not in of_b]
+    height, width = [a.shape[dim] for dim in rows], [b.shape[dim] for dim in columns]
+    depth = math.prod([a.shape[i] for i, j in pairs if (i, j) not in unequal])
+    left = _as_matrix((*rows, *of_a), math.prod(height), depth)
+    right = _as_matrix((*of_b, *columns), depth, math.prod(width))
+    shape = (*height, *width)
+
+    def contract(a: Tensor, b: Tensor) -> Tensor:
+        for i, j in unequal:
+            a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
+        return reshaped(matmul(left(a), right(b)), shape)
+
+    return contract
+
+
+def _as_matrix(order: Shape, *shape: int) -> Callable[[Tensor], Tensor]:
+    in_order = list(order) == sorted(order)
+
+    def arrange(tensor: Tensor) -> Tensor:
+        tensor = tensor if in_order else permute(tensor, order)
+        return tensor if tensor._spec.shape == shape else reshaped(tensor, shape)
+
+    return arrange
 
 
 @function(out=True)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
     of_a, of_b = _contracted(dims, min(a._spec.ndim, b._spec.ndim))
-    of_a, of_b = wrap_dims("tensordot", of_a, a.ndim), wrap_dims("tensordot", of_b, b.ndim)
-    sizes = [(a.size(i), b.size(j)) for i, j in zip(of_a, of_b, strict=False)]
-    if len(of_a) != len(of_b) or any(m != n and 1 not in (m, n) for m, n in sizes):
-        raise RuntimeError(
-            f"tensordot: can't contract {of_a} of {a._spec} with {of_b} of {b._spec}"
-        )
-    for i, j, (m, n) in zip(of_a, of_b, sizes, strict=True):
-        if m != n:
-            a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
-    rows = [dim for dim in range(a.ndim) if dim not in of_a]
-    columns = [dim for dim in range(b.ndim) if dim not in of_b]
-    height, depth = ([a.size(dim) for dim in each] for each in (rows, of_a))
-    width = [b.size(dim) for dim in columns]
-    left = a.permute([*rows, *of_a]).reshape(math.prod(height), math.prod(depth))
-    right = b.permute([*of_b, *columns]).reshape(math.prod(depth), math.prod(width))
-    return matmul(left, right).view(height + width)
+    return _plan_contraction(a._spec, b._spec, hashable(of_a), hashable(of_b))(a, b)
 
 
 @op(out=True)
@@ -167,17 +195,25 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
         return input * other
     if input.size(-1) != other.size(-1):
         raise RuntimeError(f"inner: the last dimensions of {input._spec} and {other._spec} differ")
-    return tensordot(input, other, ([-1], [-1]))
+    return _plan_contraction(input._spec, other._spec, (-1,), (-1,))(input, other)
+
+
+@planner
+def _kron_shapes(coarse: Shape, fine: Shape) -> tuple[Shape, Shape, Shape]:
+    ndim = max(len(coarse), len(fine))
+    coarse, fine = ((1,) * (ndim - len(each)) + each for each in (coarse, fine))
+    return (
+        tuple(part for size in coarse for part in (size, 1)),
+        tuple(part for size in fine for part in (1, size)),
+        tuple(m * n for m, n in zip(coarse, fine, strict=True)),
+    )
 
 
 @op(out=True)
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
-    ndim = max(input._spec.ndim, other._spec.ndim)
-    coarse, fine = ((1,) * (ndim - each.ndim) + each._spec.shape for each in (input, other))
-    blocks = input.reshape([part for size in coarse for part in (size, 1)])
-    within = other.reshape([part for size in fine for part in (1, size)])
-    return (blocks * within).reshape([m * n for m, n in zip(coarse, fine, strict=True)])
+    blocks, within, whole = _kron_shapes(input._spec.shape, other._spec.shape)
+    return reshaped(reshaped(input, blocks) * reshaped(other, within), whole)
 
 
 @op(out=True)

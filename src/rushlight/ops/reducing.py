@@ -11,6 +11,7 @@ from rushlight.autograd import recording
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.backends import Call
+from rushlight.backends.runs import run_planner
 from rushlight.core import shapes
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
@@ -25,7 +26,7 @@ def hashable(dim: Any) -> Any:
     """A `dim` argument in a form that may key a plan."""
     if dim is None or type(dim) is int:
         return dim
-    return tuple(map(index, dim)) if isinstance(dim, Sequence) else index(dim)
+    return tuple(map(index, dim)) if isinstance(dim, (tuple, list, Sequence)) else index(dim)
 
 
 def reduced_dims(name: str, dim: Dims, ndim: int) -> Shape:
@@ -73,6 +74,36 @@ def plan_reduction(
     routine: str = "reduce.reduce",
 ) -> Launch:
     """Reduce `dims` of real operands (specs, or `float` or `int` for numbers), which broadcast."""
+    if not keepdim and all(len(dims) >= getattr(each, "ndim", 0) for each in operands):
+        return _plan_whole(name, reduction, computed, tuple(results), cost, routine, *operands)
+    return _plan(name, reduction, operands, dims, keepdim, computed, results, cost, routine)
+
+
+@run_planner
+def _plan_whole(
+    name: str,
+    reduction: Reduction,
+    computed: dtype,
+    results: Sequence[dtype],
+    cost: float,
+    routine: str,
+    *operands: Any,
+) -> Launch:
+    dims = tuple(range(max(getattr(each, "ndim", 0) for each in operands)))
+    return _plan(name, reduction, operands, dims, False, computed, results, cost, routine)
+
+
+def _plan(
+    name: str,
+    reduction: Reduction,
+    operands: Sequence[Any],
+    dims: Shape,
+    keepdim: bool,
+    computed: dtype,
+    results: Sequence[dtype],
+    cost: float,
+    routine: str,
+) -> Launch:
     device = backends.device_of(name, operands)
     shape = shapes.broadcast(name, *(each.shape for each in operands if isinstance(each, Spec)))
     specs = [Spec(each, reduced_shape(shape, dims, keepdim), None, device) for each in results]

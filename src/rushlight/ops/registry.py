@@ -7,8 +7,11 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar, overload
 
+from rushlight import backends
 from rushlight.autograd.recording import check_write, is_recorded, node_of, set_history
-from rushlight.backends import LayoutError
+from rushlight.backends import Call, LayoutError
+from rushlight.core.devices import strided
+from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import can_cast
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
@@ -59,12 +62,26 @@ def prepare_out(name: str, out: Any, result: Spec, *operands: Any) -> None:
     check_result(name, result, out._spec)
 
 
-def _deliver(name: str, result: Any, out: Any) -> Any:
+@planner
+def _delivery(name: str, result: Spec, target: Spec) -> Launch | None:
+    """The copy of a result into its destination, unless that takes more than a launch."""
+    if result.shape != target.shape or result.device is not target.device:
+        return None
+    if result.layout is not strided or target.layout is not strided:
+        return None
+    check_result(name, result, target)
+    return backends.plan("map.copy", Call(name, [target], [result], in_place=True))
+
+
+def deliver(name: str, result: Any, out: Any) -> Any:
+    """Copy a result, or a tuple of them, into an `out=` argument."""
     if isinstance(result, tuple):
         if not isinstance(out, (tuple, list)) or len(out) != len(result):
             raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
-        filled = [_deliver(name, *pair) for pair in zip(result, out, strict=True)]
-        return tuple.__new__(type(result), filled)
+        return tuple.__new__(type(result), map(deliver, (name,) * len(out), result, out))
+    untracked = isinstance(out, Tensor) and out._node is None and result._node is None
+    if untracked and (copy := _delivery(name, result._spec, out._spec)):
+        return copy(out, result)
     prepare_out(name, out, result._spec, result)
     return out.copy_(result)
 
@@ -99,19 +116,25 @@ def dressed(wrapper: _Function, function: Function, name: str) -> _Function:
     return wrapper
 
 
+@cache
+def _synonyms_for(function: Function) -> frozenset[str]:
+    code = function.__code__
+    return frozenset(_SYNONYMS).difference(
+        code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    )
+
+
 def public(function: Function, name: str = "", out: bool = False) -> Function:
     """The function as users call it: with NumPy's keywords, `out=`, and clear type errors."""
     name = name or function.__name__
 
     def translated(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        code = function.__code__
-        own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        for synonym in _SYNONYMS.keys() & kwargs.keys():
-            if synonym not in own and _SYNONYMS[synonym] not in kwargs:
+        for synonym in _synonyms_for(function).intersection(kwargs):
+            if _SYNONYMS[synonym] not in kwargs:
                 kwargs[_SYNONYMS[synonym]] = kwargs.pop(synonym)
         target = kwargs.pop("out", None) if out else None
         result = function(*args, **kwargs)
-        return result if target is None else _deliver(name, result, target)
+        return result if target is None else deliver(name, result, target)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -119,6 +142,8 @@ def public(function: Function, name: str = "", out: bool = False) -> Function:
                 return function(*args)
             if _TRANSLATED.isdisjoint(kwargs):
                 return function(*args, **kwargs)
+            if out and len(kwargs) == 1 and (target := kwargs.get("out")) is not None:
+                return deliver(name, function(*args), target)
             return translated(args, dict(kwargs))
         except (AttributeError, LayoutError) as error:
             return recover(name, error, args, kwargs)
@@ -143,11 +168,15 @@ def in_place_form(function: Function, name: str) -> Function:
     compute = public(function, name)
 
     def write(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not check_write(name, input, *args, *kwargs.values()):
-            result = compute(input, *args, **kwargs)
-            check_result(name, result._spec, input._spec)
-            return input.copy_(alias(result))
+        if check_write(name, input, *args, *kwargs.values()):
+            return write_recorded(input, args, kwargs)
+        result = compute(input, *args, **kwargs) if kwargs else compute(input, *args)
+        if copy := _delivery(name, result._spec, input._spec):
+            return copy(input, result)
+        check_result(name, result._spec, input._spec)
+        return input.copy_(alias(result))
 
+    def write_recorded(input: Tensor, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         def spared(operand: Any) -> Any:  # the rule may save what is about to be overwritten
             shares = isinstance(operand, Tensor) and operand._storage is input._storage
             return operand.clone() if shares else operand

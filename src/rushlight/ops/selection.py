@@ -143,8 +143,10 @@ def scalar_for(like: Tensor, value: Number) -> Tensor:
 
 def read(table: Tensor, selection: Selection, *indices: Tensor, rule: Rule | None = None) -> Tensor:
     """The selected elements, in a new contiguous tensor."""
-    launch = reader(selection, table._spec, *[index._spec for index in indices])
-    result: Tensor = launch(table, *indices)
+    if len(indices) == 1:
+        result: Tensor = reader(selection, table._spec, indices[0]._spec)(table, indices[0])
+    else:
+        result = reader(selection, table._spec, *[each._spec for each in indices])(table, *indices)
     if table._node is not None:
         record(result, rule or _gather_backward, (table,), selection, *indices)
     return result
@@ -165,8 +167,13 @@ def write(
     """
     tracked = rule and (table._node is not None or values._node is not None)
     recorded = tracked and check_write(selection.name, table, values)
-    specs = [index._spec for index in indices]
-    _writer(selection, combine, guarded, table._spec, values._spec, *specs)(table, values, *indices)
+    if len(indices) == 1:
+        launch = _writer(selection, combine, guarded, table._spec, values._spec, indices[0]._spec)
+        launch(table, values, indices[0])
+    else:
+        specs = [index._spec for index in indices]
+        launch = _writer(selection, combine, guarded, table._spec, values._spec, *specs)
+        launch(table, values, *indices)
     if rule and recorded:
         record_write(table, rule, (table, values), selection, *indices)
     return table

@@ -6,8 +6,11 @@ import math
 from typing import Any
 
 from rushlight.core import dtypes
+from rushlight.core.plans import planner
 from rushlight.core.shapes import Dims, wrap_dims
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
+from rushlight.ops.copying import clone, convert
 from rushlight.ops.creating import describe, hand_over
 from rushlight.ops.fourier import transform
 from rushlight.ops.padding import constant_pad_nd, plan_edges
@@ -21,12 +24,23 @@ def _window(
     spec = describe(name, (length,), options)
     if not spec.dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point dtype, not {spec.dtype}")
+    if spec.numel > _REMEMBERED_LENGTH or not all(type(each) is float for each in weights):
+        return hand_over(_window_values(spec, periodic, *weights), options)
+    return hand_over(clone(_remembered_window(spec, bool(periodic), *weights)), options)
+
+
+def _window_values(spec: Spec, periodic: bool, *weights: float) -> Tensor:
+    length = spec.numel
     steps = FUNCTIONS["arange"](length, dtype=dtypes.float64, device=spec.device)
     phase = steps / (length - (not periodic))
     values: Any = 0 if weights else 1 - (2 * phase - 1).abs()
     for harmonic, weight in enumerate(weights):
         values = values + weight * (phase * (math.tau * harmonic)).cos()
-    return hand_over((steps + 1 if length == 1 else values).to(spec.dtype), options)
+    return convert(steps + 1 if length == 1 else values, spec.dtype)
+
+
+_REMEMBERED_LENGTH = 2048
+_remembered_window = planner(_window_values)  # a copy costs less than the several ops
 
 
 @function

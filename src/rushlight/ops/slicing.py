@@ -8,7 +8,7 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.autograd import recording
-from rushlight.autograd.nodes import Needs, Node, Rule, relabelled
+from rushlight.autograd.nodes import ADDING_FORMS, Needs, Node, Rule, relabelled
 from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, wrap_dim
@@ -43,9 +43,20 @@ def place_gradient(
     return (whole,)
 
 
+def _add_gradient(
+    total: Tensor, grad: Tensor, shape: Shape, take: Callable[..., Tensor], *arguments: Any
+) -> bool:
+    if total._spec.shape != shape or total._spec.dtype is not grad._spec.dtype:
+        return False
+    take(total, *arguments).add_(grad)
+    return True
+
+
 def placing_rule(label: str) -> Rule:
     """`place_gradient` under a label. Save the source's shape, the view function, its arguments."""
-    return relabelled(place_gradient, label)[0]
+    (rule,) = relabelled(place_gradient, label)
+    ADDING_FORMS[rule] = _add_gradient
+    return rule
 
 
 select_backward = placing_rule("SelectBackward0")

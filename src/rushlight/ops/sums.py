@@ -16,7 +16,7 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.kernels.reductions import MEAN, SUM
 from rushlight.kernels.statistics import SUM_OF_NUMBERS
 from rushlight.ops.copying import convert
-from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims, spread
+from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims, reduced_shape, spread
 from rushlight.ops.registry import method, op
 
 
@@ -36,9 +36,10 @@ def _by_components(
         name, SUM if name == "sum" else MEAN, [pairs], dims, keepdim, real, [real]
     )
 
+    joined = spec.fresh(shape=reduced_shape(spec.shape, dims, keepdim))
+
     def run(tensor: Tensor) -> Tensor:
-        result = launch(make(pairs, tensor._storage, 2 * tensor._offset))
-        return make(spec.fresh(shape=result._spec.shape[:-1]), result._storage)
+        return make(joined, launch(make(pairs, tensor._storage, 2 * tensor._offset))._storage)
 
     return run
 
@@ -69,7 +70,8 @@ def _sum_backward(grad: Tensor, needs: Needs, shape: Shape, dims: Shape) -> tupl
 
 
 def _mean_backward(grad: Tensor, needs: Needs, shape: Shape, dims: Shape) -> tuple[Tensor]:
-    return (spread(grad / math.prod([shape[dim] for dim in dims]), shape, dims),)
+    count = math.prod(shape if len(dims) == len(shape) else [shape[dim] for dim in dims])
+    return (spread(grad / count, shape, dims),)
 
 
 _SUM_RULES = relabelled(_sum_backward, "SumBackward0", "SumBackward1")
@@ -134,20 +136,25 @@ def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: An
 
 
 @planner
-def _broadcast_dims(source: Shape, shape: Shape) -> tuple[Shape, bool]:
+def _plan_unbroadcast(spec: Spec, shape: Shape) -> tuple[Launch | None, Shape]:
+    source = spec.shape
     if shapes.broadcast("sum_to_size", source, shape) != source:
         raise RuntimeError(f"sum_to_size: {list(shape)} does not expand to {list(source)}")
     added = len(source) - len(shape)
     dims = tuple(
         dim for dim, size in enumerate(source) if dim < added or size != shape[dim - added]
     )
-    return dims, len(dims) > added
+    return _plan("sum", spec, dims, len(dims) > added, None) if dims else (None, dims)
 
 
 @method
 def sum_to_size(input: Tensor, *size: Any) -> Tensor:
     """Undo a broadcast from `size`, by summing."""
     shape = as_shape("sum_to_size", size)
-    dims, keepdim = _broadcast_dims(input._spec.shape, shape)
-    result = total(input, dims, keepdim) if dims else input
+    launch, dims = _plan_unbroadcast(input._spec, shape)
+    if launch is None:
+        return input
+    result: Tensor = launch(input)
+    if input._node is not None:
+        record(result, _SUM_RULES[1], (input,), input._spec.shape, dims)
     return result if result._spec.shape == shape else result.view(shape)

@@ -34,7 +34,7 @@ def existing_dim(name: str, dim: int, spec: Spec) -> int:
 
 def reshaping_rule(label: str) -> Any:
     """The rule of a view that only regroups dimensions; it saves the source's shape."""
-    return rule(label)(lambda grad, needs, shape: (reshape(grad, shape),))
+    return rule(label)(lambda grad, needs, shape: (reshaped(grad, shape),))
 
 
 _view_backward = reshaping_rule("ViewBackward0")
@@ -64,10 +64,13 @@ def _reshaped(name: str, spec: Spec, *sizes: Any) -> Spec | None:
 
 def planned(plan: Any, name: str, spec: Spec, sizes: Sequence[Any]) -> Any:
     """Look up a plan for sizes in any spelling. Tensors may change, so they can't be keys."""
-    for size in sizes:
+    plain = sizes[0] if len(sizes) == 1 and type(sizes[0]) is tuple else sizes
+    for size in plain:
         if type(size) is not int:
             return plan(name, spec, *as_shape(name, sizes))
-    return plan(name, spec, *sizes)
+    if len(plain) == 2:  # unpacking into a call costs as much as the lookup
+        return plan(name, spec, plain[0], plain[1])
+    return plan(name, spec, plain[0]) if len(plain) == 1 else plan(name, spec, *plain)
 
 
 @method(direct=True)
@@ -106,10 +109,26 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     return _view(input, spec, input._offset, _view_backward, input._spec.shape)
 
 
+@planner
+def _reshaped_like(spec: Spec, shape: Shape) -> Spec | None:
+    return _reshaped("view", spec, *shape)
+
+
+def reshaped(input: Tensor, shape: Shape) -> Tensor:
+    """`reshape` to a tuple of ints that are known to fit."""
+    spec = _reshaped_like(input._spec, shape)
+    if spec is None:
+        return _reshaped_copy(input, shape)
+    return _view(input, spec, input._offset, _view_backward, input._spec.shape)
+
+
 @method
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """A view in the shape of `other`."""
-    return view(input, *other._spec.shape or [()])
+    spec = _reshaped_like(input._spec, other._spec.shape)
+    if spec is None:
+        return view(input, other._spec.shape)  # which raises the error
+    return _view(input, spec, input._offset, _view_backward, input._spec.shape)
 
 
 @method

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterable
+from array import array
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from rushlight.backends import Call, empty
@@ -41,6 +42,7 @@ class _Table(native.Table):
 
     call: Call
     refused: Callable[..., NoReturn]
+    lengths: Sequence[int]
 
     def __call__(self, problem: int, *arguments: Any) -> Any:
         call = self.call
@@ -77,6 +79,7 @@ def bind(
     nanoseconds: float = 0,
     elementwise: bool = False,
     refused: Callable[..., NoReturn] = _changed_meanwhile,
+    lengths: Sequence[int] = (),
 ) -> Launch:
     """The launch of `kernel`, which is a function of a Task followed by its parameters.
 
@@ -84,6 +87,7 @@ def bind(
     nanoseconds: a guess at the time that all the items take on one thread.
     elementwise: whether the kernel reads each element only just before writing the same one.
     refused: raises the error behind `Task.refuse_if`, given the launch's arguments.
+    lengths: where the tensors are short runs, which of the sizes are their length; see `resized`.
     """
     everything = (*call.results, *call.operands)
     if len(everything) > MAX_OPERANDS:
@@ -102,22 +106,38 @@ def bind(
         written + len(call.operands),
         elementwise,
     ]
-    kept = []
     for each in everything:
         if isinstance(each, Spec):
-            itemsize, nbytes = each.dtype.itemsize, each.nbytes
-            words += (
-                id(each),
-                itemsize,
-                each.first * itemsize,
-                (each.last + 1) * itemsize,
-                id(nbytes),
-            )
-            kept.append(nbytes)
+            itemsize = each.dtype.itemsize
+            low = each.first * itemsize
+            words += (id(each), itemsize, low, low + each.nbytes, id(each.nbytes))
         else:
             words += (_NUMBERS[each], 0, 0, 0, 0)
-    table = native.table([*words, *sizes], (everything, kept), _Table)
-    table.call, table.refused = call, refused
+    words += sizes
+    table = native.table(words, everything, _Table)
+    table.call, table.refused, table.lengths = call, refused, lengths if items == 1 else ()
+    return native.builtin(table, launcher.launch)
+
+
+def resized(model: Launch, run: Spec) -> Launch | None:
+    """A launch over contiguous tensors of one shape, for those of `run`'s shape instead."""
+    old = getattr(model, "__self__", None)
+    if not isinstance(old, _Table) or not old.lengths:
+        return None
+    name, results, operands, in_place = old.call
+    words, at, everything = array("q", old), launcher.HEADER_WORDS, []
+    for each in (*results, *operands):
+        if isinstance(each, Spec) and each.ndim:
+            each = run if each.dtype is run.dtype else run.fresh(each.dtype)
+            words[at + launcher.SPEC], words[at + launcher.NBYTES] = id(each), id(each.nbytes)
+            words[at + launcher.HIGH] = each.nbytes
+        everything.append(each)
+        at += launcher.ENTRY_WORDS
+    for place in old.lengths:
+        words[at + place] = run.numel
+    table, count = _Table(words), len(results)
+    table.call = Call(name, everything[:count], everything[count:], in_place)
+    table.refused, table.lengths = old.refused, old.lengths
     return native.builtin(table, launcher.launch)
 
 

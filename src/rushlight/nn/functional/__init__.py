@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from rushlight.exports import export_lazily
 from rushlight.nn.functional.convolutions import *  # noqa: F403
 from rushlight.nn.functional.distances import *  # noqa: F403
-from rushlight.nn.functional.products import *  # noqa: F403
 from rushlight.ops.embedding import embedding as embedding
 from rushlight.ops.embedding import one_hot as one_hot
+from rushlight.ops.matmul import linear as linear
 
 if TYPE_CHECKING:
     from rushlight.nn.functional.activations import *  # noqa: F403

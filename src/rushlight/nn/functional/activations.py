@@ -21,9 +21,10 @@ from rushlight.nn import _curves as curves
 from rushlight.ops import activations
 from rushlight.ops import softmax as softmaxes
 from rushlight.ops.elementwise import Elementwise, OperandError
-from rushlight.ops.registry import FUNCTIONS, prepare_out, public, recover
+from rushlight.ops.registry import FUNCTIONS, deliver, public, recover
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_plan_relu = vars(activations.relu)["elementwise"].plan
 
 
 def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tensor:
@@ -48,13 +49,13 @@ def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tens
     return result
 
 
-def _into(name: str, out: Tensor, result: Tensor) -> Tensor:
-    prepare_out(name, out, result._spec, result)
-    return out.copy_(result)
-
-
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Each element, or zero where it is negative."""
+    if type(input) is Tensor and input._node is None and not inplace:
+        try:
+            return _plan_relu(input._spec)(input)
+        except LayoutError:
+            pass
     return relu_(input) if inplace else activations.relu(input)
 
 
@@ -215,7 +216,7 @@ def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
 def gelu(input: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
     """Each element times the normal distribution function of it, or a fit to that by `tanh`."""
     if out is not None:
-        return _into("gelu", out, gelu(input, approximate=approximate))
+        return deliver("gelu", out, gelu(input, approximate=approximate))
     if approximate == "none":
         return _apply(curves.gelu, input, False)
     if approximate != "tanh":
@@ -290,13 +291,13 @@ def softplus(
 ) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
     result = _apply(curves.softplus, input, False, beta, threshold)
-    return result if out is None else _into("softplus", out, result)
+    return result if out is None else deliver("softplus", out, result)
 
 
 def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of `sigmoid`, accurate where that underflows."""
     result = _apply(curves.logsigmoid, input, False)
-    return result if out is None else _into("logsigmoid", out, result)
+    return result if out is None else deliver("logsigmoid", out, result)
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -316,13 +317,13 @@ def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) 
     if not 0 <= lambd < math.inf:
         raise RuntimeError(f"softshrink: lambd must be finite and not negative, but is {lambd}")
     result = _apply(curves.softshrink, input, False, lambd)
-    return result if out is None else _into("softshrink", out, result)
+    return result if out is None else deliver("softshrink", out, result)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Each element, or zero where it is within `lambd` of zero."""
     result = _apply(curves.hardshrink, input, False, lambd)
-    return result if out is None else _into("hardshrink", out, result)
+    return result if out is None else deliver("hardshrink", out, result)
 
 
 def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:

@@ -8,10 +8,10 @@ from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
-from rushlight.nn.functional.products import linear
 from rushlight.ops import attention
 from rushlight.ops.dropout import drop
 from rushlight.ops.joining import cat
+from rushlight.ops.matmul import linear
 from rushlight.ops.registry import public
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]

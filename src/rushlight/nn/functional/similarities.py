@@ -23,7 +23,7 @@ from rushlight.kernels.reductions import Reduction
 from rushlight.nn._fusing import labelled, plan_fused
 from rushlight.nn._losses import require_tensors
 from rushlight.ops.elementwise import PASS, TO_FLOAT, Elementwise
-from rushlight.ops.matmul import linear
+from rushlight.ops.matmul import matmul
 from rushlight.ops.norms import vector_norm
 from rushlight.ops.reducing import fused, one_dim, plan_reduction, reduced_dims, reduced_shape
 from rushlight.ops.registry import FUNCTIONS, public
@@ -180,7 +180,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         listed = f"{a} and {b} don't go with a weight of {w}"
         raise RuntimeError(f"bilinear: {listed}" + ("" if bias is None else f" and {bias._spec}"))
     count, (outputs, left, right) = math.prod(a.shape[:-1]), w.shape
-    halves = linear(input2.reshape(count, right), weight.reshape(outputs * left, right), None)
+    halves = matmul(input2.reshape(count, right), weight.reshape(outputs * left, right).t())
     result = (halves.view(count, outputs, left) * input1.reshape(count, 1, left)).sum(
         2, dtype=a.dtype
     )

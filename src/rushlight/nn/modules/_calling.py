@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -193,7 +193,9 @@ class Calling(Members):
             raise AttributeError(f"{self._get_name()} has not called super().__init__()") from None
         if is_hooked:
             return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
+        if kwargs:
+            return self.forward(*args, **kwargs)
+        return self.forward(args[0]) if len(args) == 1 else self.forward(*args)
 
     _call_impl = _wrapped_call_impl = __call__
 
@@ -292,3 +294,30 @@ class Calling(Members):
             raise RuntimeError("one module can't have both full and plain backward hooks")
         self._is_full_backward_hook = full
         return add_hook(self._backward_hooks, hook, prepend)
+
+
+_PLAIN_CALL = Calling.__call__
+
+
+def call_in_turn(modules: Iterable[Any], input: Any) -> Any:
+    """Call each module on the result of the last, skipping `__call__` where it would do nothing."""
+    watched = bool(
+        _global_forward_hooks
+        or _global_forward_pre_hooks
+        or _global_backward_hooks
+        or _global_backward_pre_hooks
+    )
+    for module in modules:
+        try:
+            own = module.__dict__
+            is_plain = type(module).__call__ is _PLAIN_CALL and not (
+                watched
+                or own["_forward_hooks"]
+                or own["_forward_pre_hooks"]
+                or own["_backward_hooks"]
+                or own["_backward_pre_hooks"]
+            )
+        except (AttributeError, KeyError):
+            is_plain = False
+        input = module.forward(input) if is_plain else module(input)
+    return input

@@ -9,6 +9,7 @@ from operator import index as as_index
 from typing import Any, Self
 
 from rushlight.core.tensor import Tensor
+from rushlight.nn.modules._calling import call_in_turn
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
@@ -93,9 +94,7 @@ class Sequential(_ModuleSequence):
         return type(self)(OrderedDict(items))
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
-        return input
+        return call_in_turn(self, input)
 
     def _same_kind(self, other: Any) -> Sequential:
         if not isinstance(other, Sequential):

@@ -58,6 +58,11 @@ class Linear(Module):
             init.uniform_(self.bias, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
+        own = self.__dict__
+        if type(self) is Linear and "weight" not in own and "bias" not in own:
+            table = own["_parameters"]  # as attributes, these cost as much as a small product
+            if "weight" in table and "bias" in table:
+                return F.linear(input, table["weight"], table["bias"])
         return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
