@@ -1,7 +1,8 @@
 """Runs every record in `table/` through each form of its op, beside PyTorch."""
 
 import runpy
-from contextlib import contextmanager
+import weakref
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
 
@@ -116,6 +117,22 @@ def test_other_forms(op):
 
     for program in (method, in_place, out):
         compare(op, program, op.dtypes.split()[:1], strides=False)
+
+
+@pytest.mark.parametrize("op", [each for each in OPS if "." not in each.values[0].name])
+def test_a_dimension_given_as_a_tensor_is_read_on_each_call(op):
+    """A plan that was remembered under the tensor itself would outlive a change to it."""
+    for sample in op.samples:
+        args, kwargs, _ = sample.build(rushlight, op.dtypes.split()[0])
+        function = resolve(op.name, rushlight)
+        for at, given in enumerate(args):
+            if type(given) is int and "conv" not in op.name:
+                number = rushlight.tensor(given)
+                with suppress(TypeError, RuntimeError):
+                    function(*args[:at], number, *args[at + 1 :], **kwargs)
+                kept = weakref.ref(number)
+                del number
+                assert kept() is None, sample
 
 
 @each_op

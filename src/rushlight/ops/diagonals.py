@@ -46,7 +46,7 @@ def _diagonal_backward(grad: Tensor, needs: Needs, shape: Shape, *where: int) ->
 @op(direct=True)
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal, as the last dimension. A positive offset lies above the main one."""
-    offset, whole = index(offset), input._spec
+    offset, dim1, dim2, whole = index(offset), index(dim1), index(dim2), input._spec
     spec, shift = _diagonal(whole, offset, dim1, dim2)
     start = input._offset + shift
     return view(input, spec, start, _diagonal_backward, whole.shape, offset, dim1, dim2)
@@ -74,7 +74,7 @@ def _embed_backward(grad: Tensor, needs: Needs, *where: int) -> tuple[Tensor]:
 @op
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices of zeros, with the last dimension's elements on a diagonal."""
-    where = index(offset), dim1, dim2
+    where = index(offset), index(dim1), index(dim2)
     new_filled, line, shift, copy = _embedding(input._spec, *where)
     result = new_filled(False)
     copy(make(line, result._storage, shift), input)

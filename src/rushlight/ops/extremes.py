@@ -106,7 +106,7 @@ def _extreme_at(name: str, input: Tensor, dim: int, keepdim: bool) -> NamedResul
 
 
 def _any_spelling(name: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
-    if other is None and isinstance(dim, Tensor):
+    if other is None and isinstance(dim, Tensor) and not keepdim:
         dim, other = None, dim
     if other is not None:
         if dim is not None or keepdim:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import index as as_int
+
 from rushlight.autograd.recording import record
 from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
@@ -64,7 +66,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     """For each element of `index`, the input's at its position, with it as coordinate `dim`."""
     if sparse_grad:
         raise NotImplementedError("gather: sparse_grad=True is not supported")
-    selection, launch = _gather_plan(input._spec, dim, index._spec)
+    selection, launch = _gather_plan(input._spec, as_int(dim), index._spec)
     result: Tensor = launch(input, index)
     if input._node is not None:
         record(result, _gather_backward, (input,), selection, index)
@@ -86,7 +88,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices across `dim` that `index` lists."""
     if not input._spec.ndim and index._spec.shape == (1,):
         index = reshape(index, ())
-    selection, launch = _index_select_plan(input._spec, dim, index._spec)
+    selection, launch = _index_select_plan(input._spec, as_int(dim), index._spec)
     result: Tensor = launch(input, index)
     if input._node is not None:
         record(result, _index_select_backward, (input,), selection, index)
@@ -120,4 +122,4 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     if dim is None:
         flat = reshape(indices, indices._spec.numel)
         return gather(reshape(input, input._spec.numel), 0, flat)
-    return read(input, _along(input._spec, dim, indices._spec), indices)
+    return read(input, _along(input._spec, as_int(dim), indices._spec), indices)

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from operator import index
 from typing import Any
 
 from rushlight import backends
@@ -225,8 +226,8 @@ def _joiner(name: str, doc: str) -> Callable[..., Tensor]:
     """`cat` or `stack`. They bypass the registry's wrapper, a third of a tiny call's cost."""
 
     def join(tensors: Tensors, dim: int = 0, axis: Any = None, out: Any = None) -> Tensor:
-        if axis is not None:
-            dim = axis
+        if axis is not None or type(dim) is not int:
+            dim = index(dim if axis is None else axis)
         if out is not None:
             return into(tensors, dim, out=out)
         if type(tensors) is not list and type(tensors) is not tuple:

@@ -236,6 +236,9 @@ def _interleaver(spec: Spec, count: int, dim: int | None) -> tuple[Launch, Shape
     return _repetition("repeat_interleave", spec, shape, loops)
 
 
+_MANY_COUNTS = 4096
+
+
 def _sources(repeats: Tensor) -> Tensor:
     """Each position of a vector, as often as the vector says."""
     spec = repeats._spec
@@ -247,6 +250,10 @@ def _sources(repeats: Tensor) -> Tensor:
     total = counts.sum(dtype=float)
     if total * spec.dtype.itemsize >= 1 << 47:
         raise RuntimeError(f"repeat_interleave: not enough memory for {total:.0f} elements")
+    if spec.numel >= _MANY_COUNTS and 0 < total <= 4 * spec.numel:
+        # A position is the number of runs that have ended; NumPy would branch on every count.
+        ends = from_array(counts).cumsum(0).bincount()[:-1]
+        return ends.cumsum(0, dtype=spec.dtype)
     try:
         return from_array(np.arange(spec.numel, dtype=counts.dtype).repeat(counts), OWNED)
     except MemoryError as error:
@@ -284,5 +291,6 @@ def repeat_interleave(
                 )
             positions = _sources(repeats)
             return _checked_size(source.index_select(at, positions), at, output_size)
+    dim = None if dim is None else index(dim)
     result = _repeated(input, _interleaver(input._spec, index(repeats), dim), _INTERLEAVE)
     return result if output_size is None else _checked_size(result, dim, output_size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import add, mul
+from operator import index as as_int
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
@@ -15,6 +16,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias
 from rushlight.kernels.maths import maximum, minimum
 from rushlight.ops.copying import clone, copy_
+from rushlight.ops.creating import read_number
 from rushlight.ops.gathering import by_element, by_position, by_slice
 from rushlight.ops.registry import check_result, dressed, method, op
 from rushlight.ops.selection import (
@@ -28,7 +30,7 @@ from rushlight.ops.selection import (
     sums,
     write,
 )
-from rushlight.ops.views import reshape
+from rushlight.ops.views import reshape, reshaped
 
 _COMBINES = {"sum": add, "mean": add, "prod": mul, "amax": maximum, "amin": minimum}
 _OLDER_NAMES = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
@@ -50,7 +52,9 @@ def with_copying_form(
 
     def publish(in_place: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def copying(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            return in_place(copy(input), *args, **kwargs)
+            if kwargs:
+                return in_place(copy(input), *args, **kwargs)
+            return in_place(copy(input), *args)
 
         op(out=out)(dressed(copying, in_place, in_place.__name__.removesuffix("_")))
         return method(in_place)
@@ -79,7 +83,26 @@ def _fitted(src: Tensor, index: Tensor) -> Tensor:
     return reshape(reshape(src, src._spec.numel)[: index._spec.numel], shape)
 
 
-@with_copying_form(packed_copy, out=True)
+def _scatter(
+    input: Tensor, dim: int, index: Tensor, src: Any, value: Any, reduce: str | None, guarded: bool
+) -> Tensor:
+    if (src is None) == (value is None):
+        raise TypeError("scatter: expected either src or value")
+    given: Any = src if value is None else read_number("scatter", value)
+    if isinstance(given, Tensor):
+        selection = _elements("scatter", input._spec, as_int(dim), index._spec, given._spec)
+        values, rule = _fitted(given, index), _scatter_backward
+    else:
+        selection = _elements("scatter", input._spec, as_int(dim), index._spec)
+        values, rule = scalar_for(input, given), _scatter_value_backward
+    if reduce is None:
+        return write(input, values, selection, None, rule, index, guarded=guarded)
+    if reduce not in ("add", "multiply"):
+        raise RuntimeError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}')
+    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward)
+
+
+@method
 def scatter_(
     input: Tensor,
     dim: int,
@@ -90,24 +113,25 @@ def scatter_(
     reduce: str | None = None,
 ) -> Tensor:
     """Write `src`, or a number, where `gather` would read. `reduce` is "add" or "multiply"."""
-    if (src is None) == (value is None):
-        raise TypeError("scatter: expected either src or value")
-    given: Any = value if src is None else src
-    if isinstance(given, Tensor):
-        selection = _elements("scatter", input._spec, dim, index._spec, given._spec)
-        values, rule = _fitted(given, index), _scatter_backward
-    else:
-        selection = _elements("scatter", input._spec, dim, index._spec)
-        values, rule = scalar_for(input, given), _scatter_value_backward
-    if reduce is None:
-        return write(input, values, selection, None, rule, index)
-    if reduce not in ("add", "multiply"):
-        raise RuntimeError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}')
-    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward)
+    return _scatter(input, dim, index, src, value, reduce, guarded=True)
+
+
+@op(out=True)
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Number | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """As `scatter_`, on a copy."""
+    return _scatter(packed_copy(input), dim, index, src, value, reduce, guarded=False)
 
 
 def _add_elements(table: Tensor, dim: int, index: Tensor, src: Tensor, guarded: bool) -> Tensor:
-    selection = _elements("scatter_add", table._spec, dim, index._spec, src._spec)
+    selection = _elements("scatter_add", table._spec, as_int(dim), index._spec, src._spec)
     values = _fitted(src, index)
     return write(table, values, selection, add, _scatter_add_backward, index, guarded=guarded)
 
@@ -129,7 +153,7 @@ def scatter_reduce_(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """Merge `src` where `gather` would read, by "sum", "prod", "mean", "amax" or "amin"."""
-    selection = _elements("scatter_reduce", input._spec, dim, index._spec, src._spec)
+    selection = _elements("scatter_reduce", input._spec, as_int(dim), index._spec, src._spec)
     values = _fitted(src, index)
     return _reduce(input, values, selection, index, reduce, include_self, _scatter_reduce_backward)
 
@@ -152,7 +176,8 @@ def _reduce(
     if values._spec.dtype is not dtype:
         raise RuntimeError(f"{name}: the values, {values._spec}, need the destination's {dtype}")
     before = clone(table) if check_write(name, table, values) else None
-    values, index = (clone(x) if x._storage is table._storage else x for x in (values, index))
+    values = clone(values) if values._storage is table._storage else values
+    index = clone(index) if index._storage is table._storage else index
     if not include_self:
         start = values if compares else scalar_for(table, reduce == "prod")
         write(table, start, selection, None, None, index)
@@ -250,16 +275,16 @@ def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
-    selection = _slices("index_add", input._spec, dim, index._spec, source._spec)
+    selection = _slices("index_add", input._spec, as_int(dim), index._spec, source._spec)
     if alpha != 1:
-        source = source * scalar_for(source, alpha)
+        source = source * scalar_for(source, read_number("index_add", alpha))
     return write(input, _sliced(source, selection), selection, add, _index_add_backward, index)
 
 
 @with_copying_form(packed_copy, out=True)
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Copy each slice of `source` across `dim` over the slice that `index` names."""
-    selection = _slices("index_copy", input._spec, dim, index._spec, source._spec)
+    selection = _slices("index_copy", input._spec, as_int(dim), index._spec, source._spec)
     return write(input, _sliced(source, selection), selection, None, _index_copy_backward, index)
 
 
@@ -274,7 +299,7 @@ def index_reduce_(
     include_self: bool = True,
 ) -> Tensor:
     """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
-    selection = _slices("index_reduce", input._spec, dim, index._spec, source._spec)
+    selection = _slices("index_reduce", input._spec, as_int(dim), index._spec, source._spec)
     values = _sliced(source, selection)
     return _reduce(input, values, selection, index, reduce, include_self, _index_reduce_backward)
 
@@ -291,7 +316,7 @@ def _filled_slices(table: Spec, dim: int, index: Spec) -> Selection:
 @with_copying_form(clone)
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     """Fill the slices across `dim` that `index` names."""
-    selection = _filled_slices(input._spec, dim, index._spec)
+    selection = _filled_slices(input._spec, as_int(dim), index._spec)
     if not isinstance(value, Tensor):
         return write(input, scalar_for(input, value), selection, None, _index_fill_backward, index)
     if value._spec.ndim:
@@ -299,7 +324,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) 
     if value._node is not None and mode.enabled:  # a slice that is named twice counts once
         (size,) = selection.sizes()
         index = (index + size * ((index < 0) & (index >= -size))).unique()
-        selection = _filled_slices(input._spec, dim, index._spec)
+        selection = _filled_slices(input._spec, as_int(dim), index._spec)
     value = value.to(input._spec.dtype)
     return write(input, value, selection, None, _index_fill_tensor_backward, index)
 
@@ -315,5 +340,6 @@ def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False)
     if not spec.contiguous:
         return copy_(input, put_(packed_copy(input), index, source, accumulate))
     how = (add, _put_sum_backward) if accumulate else (None, _put_backward)
-    write(reshape(input, spec.numel), reshape(source, selection.shape), selection, *how, index)
+    values = source if source._spec.shape == selection.shape else reshaped(source, selection.shape)
+    write(reshaped(input, (spec.numel,)), values, selection, how[0], how[1], index)
     return input

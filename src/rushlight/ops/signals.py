@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.plans import planner
-from rushlight.core.shapes import Dims, wrap_dims
+from rushlight.core.shapes import Dims, as_shape, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.ops.copying import clone, convert
@@ -21,7 +21,7 @@ def _window(
     name: str, length: int, periodic: bool, options: dict[str, Any], *weights: float
 ) -> Tensor:
     """A sum of cosines with the given weights, or without any a triangle."""
-    spec = describe(name, (length,), options)
+    spec = describe(name, as_shape(name, [length]), options)
     if not spec.dtype.is_floating_point:
         raise RuntimeError(f"{name}: expected a floating-point dtype, not {spec.dtype}")
     if spec.numel > _REMEMBERED_LENGTH or not all(type(each) is float for each in weights):
@@ -104,7 +104,7 @@ def stft(
         )
     if return_complex is None and not is_complex:
         raise RuntimeError("stft: pass return_complex=True")
-    margins = (n_fft // 2, n_fft // 2)
+    margins = (int(n_fft) // 2,) * 2
     if center and pad_mode == "constant":
         input = constant_pad_nd(input, margins)
     elif center:

@@ -133,7 +133,7 @@ def _unbound(spec: Spec, dim: int) -> _Cuts:
 @op
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> Pieces:
     """Views of the given sizes, which add up to that of the dimension."""
-    cuts = _sized("split", input._spec, dim, *map(index, split_sizes))
+    cuts = _sized("split", input._spec, index(dim), *map(index, split_sizes))
     return _cut(input, cuts, _SPLIT_WITH_SIZES)
 
 
@@ -142,7 +142,7 @@ def split(input: Tensor, split_size: int | Sequence[int], dim: int = 0) -> Piece
     """Views of one size, of which the last may be shorter, or of each of the given sizes."""
     if type(split_size) is not int and isinstance(split_size, (list, tuple)):
         return split_with_sizes(input, split_size, dim)
-    return _cut(input, _evenly(input._spec, dim, index(split_size)), _SPLIT)  # type: ignore[arg-type]
+    return _cut(input, _evenly(input._spec, index(dim), index(split_size)), _SPLIT)  # type: ignore[arg-type]
 
 
 @function(name="split")
@@ -154,13 +154,13 @@ def _split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int
 @op(direct=True)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> Pieces:
     """At most `chunks` views of one size, of which the last may be shorter."""
-    return _cut(input, _chunked(input._spec, dim, index(chunks)), _SPLIT)
+    return _cut(input, _chunked(input._spec, index(dim), index(chunks)), _SPLIT)
 
 
 @op
 def unbind(input: Tensor, dim: int = 0) -> Pieces:
     """A view for each position along a dimension, without that dimension."""
-    return _cut(input, _unbound(input._spec, dim), _UNBIND)
+    return _cut(input, _unbound(input._spec, index(dim)), _UNBIND)
 
 
 @method(direct=True)
@@ -203,7 +203,7 @@ def tensor_split(
             )
         where = where.tolist()
     if not isinstance(where, (list, tuple)):
-        return _cut(input, _sectioned(spec, dim, index(where)), _SLICE)
+        return _cut(input, _sectioned(spec, index(dim), index(where)), _SLICE)
     dim = _dim_to_cut("tensor_split", spec, dim)
     total = spec.shape[dim]
     bounds = [0, *as_shape("tensor_split", [where]), total]

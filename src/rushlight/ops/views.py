@@ -149,7 +149,7 @@ def _flattened(spec: Spec, start_dim: int, end_dim: int) -> tuple[Spec | None, S
 @op(direct=True)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge a range of dimensions into one: a view if the strides allow, otherwise a copy."""
-    spec, shape = _flattened(input._spec, start_dim, end_dim)
+    spec, shape = _flattened(input._spec, index(start_dim), index(end_dim))
     if spec is None:
         return _reshaped_copy(input, shape)
     if spec is input._spec:
@@ -176,7 +176,7 @@ def _unflattened(spec: Spec, dim: int, *sizes: int) -> Spec:
 @op(direct=True)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """A view with one dimension divided into several, where one size may be -1."""
-    spec = _unflattened(input._spec, dim, *map(index, sizes))
+    spec = _unflattened(input._spec, index(dim), *map(index, sizes))
     return _view(input, spec, input._offset, _view_backward, input._spec.shape)
 
 
@@ -218,7 +218,7 @@ def _unsqueezed(spec: Spec, dim: int) -> Spec:
 @op(direct=True)
 def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
     """A view with a new dimension of size 1."""
-    spec, dim = input._spec, axis if dim is None else dim
+    spec, dim = input._spec, index(axis if dim is None else dim)
     return _view(input, _unsqueezed(spec, dim), input._offset, _unsqueeze_backward, spec.shape)
 
 
@@ -258,6 +258,7 @@ def _transpose_backward(grad: Tensor, needs: Needs, dim0: int, dim1: int) -> tup
 @op(direct=True, aliases="swapdims")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """A view with two dimensions swapped."""
+    dim0, dim1 = index(dim0), index(dim1)
     spec = _transposed(input._spec, dim0, dim1)
     return _view(input, spec, input._offset, _transpose_backward, dim0, dim1)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from operator import index
 from typing import Any
 
 from rushlight import backends
@@ -281,6 +282,7 @@ def _glu_backward(grad: Tensor, needs: Needs, input: Tensor, dim: int) -> tuple[
 @public
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
+    dim = index(dim)
     launch, half, step = _plan_glu(input._spec, dim)
     result: Tensor = launch(*_halves(input, half, step))
     return result if input._node is None else record(result, _glu_backward, (input,), input, dim)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import index
 from typing import Any
 
 from rushlight import backends
@@ -112,7 +113,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine of the angle between vectors along `dim`, each taken as at least `eps` long."""
     if eps < 0:
         raise RuntimeError(f"cosine_similarity: eps can't be negative, but is {eps}")
-    measure, finish, dims = _plan_cosine(x1._spec, x2._spec, dim)
+    measure, finish, dims = _plan_cosine(x1._spec, x2._spec, index(dim))
     parts = measure(x1, x2)
     return record(finish(*parts, eps), _cosine_backward, (x1, x2), x1, x2, dims, eps, *parts)
 
