@@ -35,5 +35,5 @@ bench: .venv/installed
 	mkdir -p $(@D)/no-torch
 	printf '[project]\nname = "torch"\nversion = "2.13.0"\n' > $(@D)/no-torch/pyproject.toml
 	$(@D)/bin/pip install --quiet --disable-pip-version-check $(@D)/no-torch \
-		--editable '.[tensorboard]' --requirement tests_clients/requirements.txt
+		--editable '.[distributed,tensorboard]' --requirement tests_clients/requirements.txt
 	touch $@

@@ -17,6 +17,7 @@ class _Mode(threading.local):
         self.enabled = True
         self.inference = False
         self.selective = False  # whether a backward pass for chosen inputs is running
+        self.leaves: set[int] | None = None  # those that a watched backward pass has reached
         self.outer: Any = None  # the settings to return to, as a linked list
 
 

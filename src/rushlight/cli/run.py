@@ -6,20 +6,31 @@ import builtins
 import os
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 
 from rushlight.cli import usage_error
 from rushlight.compat.alias import install_as_torch
 
-USAGE = "usage: rushlight run (SCRIPT | -m MODULE | -c CODE) [ARGS]"
+USAGE = "usage: rushlight run [--nproc N] (SCRIPT | -m MODULE | -c CODE) [ARGS]"
+HELP = """Runs a program unchanged. In it and its children, `torch` is rushlight.
+
+  --nproc N  run it as N ranks on this machine, as torchrun does"""
+_RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_STEP_NUM_TASKS")
 
 
 def main(argv: list[str]) -> int:
     """Run the program that `argv` names. Its exceptions and `sys.exit` pass through."""
     if argv[:1] in (["-h"], ["--help"]):
-        print(f"{USAGE}\n\nRuns a program unchanged. In it and its children, `torch` is rushlight.")
+        print(f"{USAGE}\n\n{HELP}")
         return 0
+    count = None
+    if argv and argv[0].partition("=")[0] in ("--nproc", "--nproc-per-node", "--nproc_per_node"):
+        count, *argv = [*argv[0].split("=", 1)[1:], *argv[1:]] or [""]
+        if not count.isdecimal() or not int(count):
+            return usage_error(USAGE, f"--nproc takes a positive number, not {count!r}")
+    command = argv
     start: Callable[[ModuleType, str, list[str]], None]
     if argv and argv[0].startswith(("-m", "-c")):
         flag, joined = argv[0][:2], argv[0][2:]
@@ -35,15 +46,22 @@ def main(argv: list[str]) -> int:
         reason = "permission denied" if os.path.exists(argv[0]) else "no such file"
         print(f"rushlight: can't open file {argv[0]!r}: {reason}", file=sys.stderr)
         return 2
+    ranks = None
+    if count or any(name in os.environ for name in _RANK_VARIABLES):
+        ranks = import_module("rushlight.cli.ranks")
+        if count:
+            return ranks.start(int(count), command)
+        ranks.prepare()
     install_as_torch()
     program = sys.modules["__main__"] = ModuleType("__main__")
     vars(program).update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)
     try:
         start(program, argv[0], argv[1:])
-    except SystemExit:
-        raise
-    except BaseException:
-        _hide_own_frames()
+    except BaseException as error:
+        if ranks is not None:
+            ranks.note_exit(error)
+        if not isinstance(error, SystemExit):
+            _hide_own_frames()
         raise
     return 0
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import rushlight
+from rushlight import distributed
 from rushlight.core.devices import CPU
 from rushlight.utils.data.containers import common_groups, parts_of, scatter
 from rushlight.utils.data.counting import batch_size
@@ -21,12 +22,17 @@ __all__ = ["Throughput", "throughput"]
 
 @dataclass(repr=False)
 class Throughput:
-    """The timed batches of all repeats, with warm-up left out. `runs` has each repeat's own."""
+    """The timed batches of all repeats, with warm-up left out. `runs` has each repeat's own.
+
+    In a process group, `ranks` has each rank's own. The batches are then those of all ranks, which
+    work at the same time, so the seconds are those of the slowest.
+    """
 
     batch_sizes: list[int] = field(default_factory=list)
     batch_seconds: list[float] = field(default_factory=list)
     data_seconds: float = 0.0  # spent waiting for the loader, and no part of `seconds`
     runs: list[Throughput] = field(default_factory=list)
+    ranks: list[Throughput] = field(default_factory=list)
 
     @property
     def samples(self) -> int:
@@ -34,7 +40,7 @@ class Throughput:
 
     @property
     def seconds(self) -> float:
-        return sum(self.batch_seconds)
+        return max(rank.seconds for rank in self.ranks) if self.ranks else sum(self.batch_seconds)
 
     @property
     def fps(self) -> float:
@@ -56,11 +62,22 @@ class Throughput:
     def __repr__(self) -> str:
         if not self.samples:
             return "no samples timed"
+        where = f" on {len(self.ranks)} ranks" if len(self.ranks) > 1 else ""
         return (
-            f"{self.samples} samples in {self.seconds:.3g} s: {self.fps:.1f} fps, "
+            f"{self.samples} samples{where} in {self.seconds:.3g} s: {self.fps:.1f} fps, "
             f"{self.ms_per_sample:.3g} ms per sample; batch p50 {self.percentile(50):.3g} ms, "
             f"p99 {self.percentile(99):.3g} ms; {self.data_seconds:.3g} s waiting for data"
         )
+
+
+def _total(ranks: list[Throughput]) -> Throughput:
+    return Throughput(
+        [size for rank in ranks for size in rank.batch_sizes],
+        [seconds for rank in ranks for seconds in rank.batch_seconds],
+        max(rank.data_seconds for rank in ranks),
+        [_total(list(runs)) for runs in zip(*(rank.runs for rank in ranks), strict=True)],
+        ranks,
+    )
 
 
 def _synchronize() -> None:
@@ -110,12 +127,14 @@ def throughput(
     max_iter: int | None = None,
     log_interval: int | None = 50,
     repeats: int = 1,
+    all_ranks: bool = True,
     **model_kwargs: Any,
 ) -> Throughput:
     """Time the model on each batch after the first `warmup`, up to batch `max_iter`.
 
     A dict is passed as keyword arguments, with containers unwrapped; a list, tuple or dataclass
     gives its first item. Progress is printed every `log_interval` batches, or never if that is None.
+    In a process group every rank must call this and gets the total, unless `all_ranks` is false.
     """
     if warmup < 0 or repeats < 1 or (log_interval or 0) < 0:
         raise ValueError(f"throughput: {warmup=}, {repeats=} or {log_interval=} is too small")
@@ -127,9 +146,14 @@ def throughput(
     parameter = next(iter(getattr(model, "parameters", tuple)()), None)
     device = None if parameter is None else parameter.device
     total, result = f"/{min(limits)}" if limits else "", Throughput()
+    together = all_ranks and distributed.is_initialized()
+    if together:
+        log_interval = None if distributed.get_rank() else log_interval
+        distributed.barrier()
     for repeat in range(1, repeats + 1):
         run, done = Throughput(), 0
         label = f"run {repeat}/{repeats}, " if repeats > 1 else ""
+        label = f"rank 0, {label}" if together else label
         asked = perf_counter()
         for done, batch in enumerate(islice(loader, max_iter), 1):
             waited, samples = perf_counter() - asked, _count(batch)
@@ -148,6 +172,10 @@ def throughput(
         result.batch_sizes += run.batch_sizes
         result.batch_seconds += run.batch_seconds
         result.data_seconds += run.data_seconds
+    if together:
+        ranks = [result] * distributed.get_world_size()
+        distributed.all_gather_object(ranks, result)
+        result = _total(ranks)
     if log_interval is not None:
         print(result, flush=True)
     return result

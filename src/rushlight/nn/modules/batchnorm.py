@@ -99,10 +99,13 @@ class _BatchNorm(_NormBase):
             count.add_(1)
             if momentum is None:  # a plain average of all the batches
                 momentum = 1 / float(count)
+        return self._normalise(input, mean, variance, training, momentum or 0.0)
+
+    def _normalise(
+        self, input: Tensor, mean: Any, variance: Any, training: bool, momentum: float
+    ) -> Tensor:
         weight, bias = self.weight, self.bias
-        return F.batch_norm(
-            input, mean, variance, weight, bias, training, momentum or 0.0, self.eps
-        )
+        return F.batch_norm(input, mean, variance, weight, bias, training, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -124,7 +127,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch normalisation of any rank. There is one process, so it has nothing to synchronise."""
+    """Batch normalisation that, in training, pools its statistics over a process group."""
 
     def __init__(
         self,
@@ -139,8 +142,6 @@ class SyncBatchNorm(_BatchNorm):
         *,
         bias: bool = True,
     ) -> None:
-        if process_group is not None:
-            raise NotImplementedError("SyncBatchNorm: process_group is not supported")
         options = eps, momentum, affine, track_running_stats, device, dtype
         super().__init__(num_features, *options, bias=bias)
         self.process_group = process_group
@@ -148,6 +149,19 @@ class SyncBatchNorm(_BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim < 2:
             raise ValueError(f"SyncBatchNorm: expected at least 2D input, not {input._spec}")
+
+    def _normalise(
+        self, input: Tensor, mean: Any, variance: Any, training: bool, momentum: float
+    ) -> Tensor:
+        from rushlight import distributed
+
+        group = self.process_group
+        if self.training and distributed.is_initialized() and distributed.get_world_size(group) > 1:
+            from rushlight.nn.parallel.batch_norm import batch_norm_across
+
+            tensors = input, mean, variance, self.weight, self.bias
+            return batch_norm_across(group, *tensors, momentum, self.eps)
+        return super()._normalise(input, mean, variance, training, momentum)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

@@ -14,6 +14,7 @@ import rushlight
 from rushlight import distributed
 from rushlight.core.devices import CPU
 from rushlight.core.tensor import Tensor
+from rushlight.distributed import launchers
 from rushlight.ops.generators import Generator
 from rushlight.utils.data.containers import collate
 from rushlight.utils.data.dataloader import DataLoader
@@ -115,6 +116,11 @@ def _seed_worker(first_seed: int, worker: int) -> None:
 
 def _sampler(dataset: Any, group: int, dist: bool, shuffle: bool, seed: int | None) -> Any:
     grouped = shuffle and hasattr(dataset, "flag")
+    if dist and not distributed.is_initialized() and (place := launchers.place()) and place[1] > 1:
+        raise ValueError(
+            f"build_dataloader: each of the {place.world_size} ranks would load all the data; call "
+            "init_process_group first, or pass dist=False"
+        )
     if dist and grouped:
         return DistributedGroupSampler(dataset, group, seed=seed)
     if dist:
