@@ -153,13 +153,9 @@ TABLE: dict[str, dict[str, Maker]] = {
     "backends.openmp": _LIBRARY,
     # Sharded tensors and models
     "distributed": {
-        "is_gloo_available is_mpi_available is_nccl_available is_torchelastic_launched": no,
-        "ProcessGroup ReduceOp all_gather all_gather_into_tensor all_reduce all_to_all_single "
-        "barrier broadcast destroy_process_group get_process_group_ranks "
-        "init_process_group": missing,
+        "is_nccl_available is_torchelastic_launched is_ucc_available is_xccl_available": no,
+        "FileStore HashStore P2POp PrefixStore Store TCPStore batch_isend_irecv": missing,
     },
-    "nn.parallel": {"DistributedDataParallel": missing},
-    "nn.parallel.distributed": {"DistributedDataParallel": missing},
     "distributed._composable": {},
     "distributed._composable.fsdp": {_SHARDING: missing},
     "distributed._functional_collectives": {"all_to_all_single_autograd wait_tensor": missing},
