@@ -66,8 +66,12 @@ class Pointer:
             return self.gather(iota(I64, lanes) * stride, first_lanes(count, lanes))
         if count is not None:
             return self._masked_load("load", "p0", first_lanes(count, lanes))
-        text = f"load {ir_type(stored.ir, lanes)}, {self.address}, align {stored.bytes}"
+        text = f"load {ir_type(stored.ir, lanes)}, {self.address}, align {min(stored.bytes, 8)}"
         return Value(stored, lanes, current().assign(text)).to(self.type)
+
+    def load_last(self, lanes: int, count: Value) -> Value:
+        """A vector of which only the last `count` lanes are read."""
+        return self._masked_load("load", "p0", ~first_lanes(lanes - count, lanes))
 
     def store(self, value: Value, count: Value | None = None, stride: Value | None = None) -> None:
         """Write `value`, converted to the pointer's type."""
@@ -83,10 +87,10 @@ class Pointer:
             self._masked_store("store", "p0", value, first_lanes(count, lanes))
         else:
             value = value.to(self.type).to(self._stored)
-            current().emit(f"store {value}, {self.address}, align {value.type.bytes}")
+            current().emit(f"store {value}, {self.address}, align {min(value.type.bytes, 8)}")
 
     def stream(self, value: Value) -> None:
-        """Write a vector, to an address aligned to its size or to 64 bytes, without reading it into the cache."""
+        """Write a vector past the cache, to an address aligned to its size or to 64 bytes."""
         value = value.to(self.type).to(self._stored)
         current().declarations["!0"] = "!0 = !{i32 1}"
         size = min(value.type.bytes * value.lanes, 64)
@@ -101,7 +105,7 @@ class Pointer:
     def _masked_load(self, how: str, addresses: str, mask: Value) -> Value:
         zeros = Value(self._stored, mask.lanes, "zeroinitializer")
         name = f"@llvm.masked.{how}.{suffix(zeros.type, zeros.lanes)}.{addresses}"
-        arguments = f"{self.address}, i32 {zeros.type.bytes}, {mask}, {zeros}"
+        arguments = f"{self.address}, i32 {min(zeros.type.bytes, 8)}, {mask}, {zeros}"
         self._declare(name, zeros.ir, f"{self.address.ir}, i32, {mask.ir}, {zeros.ir}")
         return zeros.derive(f"call {zeros.ir} {name}({arguments})").to(self.type)
 
@@ -109,7 +113,8 @@ class Pointer:
         value = value.to(self.type).to(self._stored)
         name = f"@llvm.masked.{how}.{suffix(value.type, value.lanes)}.{addresses}"
         self._declare(name, "void", f"{value.ir}, {self.address.ir}, i32, {mask.ir}")
-        current().emit(f"call void {name}({value}, {self.address}, i32 {value.type.bytes}, {mask})")
+        size = min(value.type.bytes, 8)
+        current().emit(f"call void {name}({value}, {self.address}, i32 {size}, {mask})")
 
     @staticmethod
     def _declare(name: str, result: str, arguments: str) -> None:

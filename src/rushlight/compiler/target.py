@@ -22,6 +22,11 @@ class Target(NamedTuple):
         return "+avx512bw" in self.features
 
     @property
+    def multiplies_pairs(self) -> bool:
+        """Whether `pair_products` is one instruction."""
+        return "+avx512bf16" in self.features
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has_masks else 32 if "+avx2" in self.features else 16
 

@@ -43,8 +43,10 @@ class Type:
 BOOL = Type("bool", "b", 1)
 I8, I16, I32, I64 = (Type(f"i{bits}", "i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type(f"u{bits}", "u", bits) for bits in (8, 16, 32, 64))
+U128 = Type("u128", "u", 128)  # only carries a complex128
 F16 = Type("f16", "h", 16)
 BF16 = Type("bf16", "h", 16)
+BF16_PAIR = Type("bf16x2", "u", 32)  # for `pair_products`
 F32 = Type("f32", "f", 32, "float")
 F64 = Type("f64", "f", 64, "double")
 ADDRESS = Type("address", "p", 64, "ptr")

@@ -11,8 +11,8 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from rushlight.compiler.builder import current
-from rushlight.compiler.types import BF16, BOOL, F16, F32, I32, I64, U16, U32, U64, Type
+from rushlight.compiler.builder import current, target
+from rushlight.compiler.types import BF16, BOOL, F16, F32, I32, I64, U16, U32, U64, UNSIGNED, Type
 
 Operand: TypeAlias = "Value | float"
 _Operator: TypeAlias = "Callable[[Value, Operand], Value]"
@@ -81,7 +81,7 @@ class Value:
     __mul__, __rmul__ = _arithmetic(i="mul", u="mul", f="fmul", b="and")
     __truediv__, __rtruediv__ = _arithmetic(f="fdiv")
     __floordiv__, __rfloordiv__ = _arithmetic(i="sdiv", u="udiv")
-    __mod__, __rmod__ = _arithmetic(i="srem", u="urem", f="frem")
+    __mod__, __rmod__ = _arithmetic(i="srem", u="urem")
     __and__, __rand__ = _arithmetic(i="and", u="and", b="and")
     __or__, __ror__ = _arithmetic(i="or", u="or", b="or")
     __xor__, __rxor__ = _arithmetic(i="xor", u="xor", b="xor")
@@ -253,6 +253,15 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return intrinsic("fmuladd", x, y, z) if x.type.kind == "f" else x * y + z
 
 
+def pair_products(a: Value, b: Value, total: Value) -> Value:
+    """`total` plus both products of each lane's bfloat16 pairs. Subnormals may count as zero."""
+    if not target().multiplies_pairs:
+        low = fma((a << 16).bits_as(F32), (b << 16).bits_as(F32), total)
+        return fma((a & -65536).bits_as(F32), (b & -65536).bits_as(F32), low)
+    x, y = (each.bits_as(Type("bfloat", "h", 16, "bfloat")) for each in (a, b))
+    return total.derive(f"call {total.ir} @llvm.x86.avx512bf16.dpbf16ps.512({total}, {x}, {y})")
+
+
 def carryless_product(a: Value, b: Value, word: int) -> Value:
     """For each pair of 64-bit lanes, the 128-bit product of their low (0) or high (1) words."""
     function = "@llvm.x86.pclmulqdq" + (f".{64 * a.lanes}" if a.lanes > 2 else "")
@@ -288,9 +297,25 @@ def shuffle(first: Value, lanes: Sequence[int], second: Value | None = None) -> 
     """The given lanes of `first`; numbers past its end continue into `second`."""
     if len(lanes) == 1 and second is None:
         return first[lanes[0]]
+    if first.lanes == 1 and second is not None:
+        return pack([(first, second)[lane] for lane in lanes])
     other = f"{first.ir} poison" if second is None else second
     ref = current().assign(f"shufflevector {first}, {other}, {constants(I32, lanes)}")
     return Value(first.type, len(lanes), ref)
+
+
+def permute(table: Value, lanes: Value) -> Value:
+    """As `shuffle`, with lanes chosen at run time from a table of twice as many.
+
+    `lanes` is a whole register of integers, each at least as wide as the table's elements.
+    """
+    if not target().has_masks:
+        return pack([table[lanes[lane]] for lane in range(lanes.lanes)])
+    word, own = lanes.type, UNSIGNED[table.type.bytes]
+    low, high = halves((table.to(own) if table.type is BOOL else table.bits_as(own)).to(word))
+    function = f"@llvm.x86.avx512.vpermi2var.{ {16: 'hi', 32: 'd', 64: 'q'}[word.bits] }.512"
+    chosen = low.derive(f"call {low.ir} {function}({low}, {lanes}, {high})").to(own)
+    return chosen.to(BOOL) if table.type is BOOL else chosen.bits_as(table.type)
 
 
 def halves(vector: Value) -> tuple[Value, Value]:

@@ -1,14 +1,16 @@
-"""complex64 in kernels: an element travels as one 64-bit word, and is computed as two floats."""
+"""Complex numbers in kernels: an element travels as one word, and is computed as two floats."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from rushlight.compiler.types import F32, U64
+from rushlight.compiler.types import F32, F64, U64, U128, Type
 from rushlight.compiler.values import Value, fma, select, shuffle
 
+_PARTS = {U64: F32, U128: F64}
 _Formula = TypeVar("_Formula")
 PAIRED: set[Any] = set()
 
@@ -30,6 +32,13 @@ class Pair:
 
     def __sub__(self, other: Pair) -> Pair:
         return Pair(self.real - other.real, self.imag - other.imag)
+
+    def __eq__(self, other: Any) -> Any:
+        # Two comparisons would be compiled as one and a slow shuffle of its bits.
+        return select(self.real == other.real, self.imag, math.nan) == other.imag
+
+    def __ne__(self, other: Any) -> Any:
+        return ~(self == other)
 
     def __neg__(self) -> Pair:
         return Pair(-self.real, -self.imag)
@@ -76,27 +85,31 @@ class Pair:
         return getattr(Pair, name)(*operands)
 
 
-def _unpacked(value: Value) -> Pair:
-    if value.type is not U64:
+def _unpacked(value: Value, real: Type) -> Pair:
+    if value.type not in _PARTS:
         return Pair(value)
-    floats = value.bits_as(F32)
+    floats = value.bits_as(_PARTS[value.type]).to(real)
     return Pair(*(shuffle(floats, range(part, floats.lanes, 2)) for part in (0, 1)))
 
 
-def _packed(pair: Pair) -> Value:
+def _packed(pair: Pair, word: Type) -> Value:
     lanes = pair.real.lanes
     order = [lane + part * lanes for lane in range(lanes) for part in (0, 1)]
-    return shuffle(pair.real, order, pair.imag).bits_as(U64)
+    return shuffle(pair.real, order, pair.imag).to(_PARTS[word]).bits_as(word)
 
 
 @cache
-def on_words(formula: Callable[..., Any], takes_pairs: bool, gives_pair: bool) -> Any:
-    """The formula as one of words for complex operands, and of floats for real ones."""
+def on_words(formula: Callable[..., Any], parts: Type | None, gives: Type | None) -> Any:
+    """The formula as one of words for complex operands, and of floats for real ones.
 
-    def wrapped(*operands: Value) -> Value:
-        result: Any = formula(*(map(_unpacked, operands) if takes_pairs else operands))
-        if gives_pair:
-            return _packed(result if isinstance(result, Pair) else Pair(result))
+    parts: the precision of the pairs that it takes, if it does. gives: a complex result's word.
+    """
+
+    def wrapped(*operands: Value) -> Any:
+        result = formula(*(_unpacked(each, parts) if parts else each for each in operands))
+        result = result[0] if isinstance(result, tuple) else result
+        if gives:
+            return _packed(result if isinstance(result, Pair) else Pair(result), gives)
         return result
 
     return wrapped

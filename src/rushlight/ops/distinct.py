@@ -43,15 +43,20 @@ def _by_runs(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts
         array.sort(0)
     starts = np.empty(length + 1, bool)  # of runs of equal items, and one past the end
     starts[0] = starts[length] = True
-    differs = array[1:] != array[:-1]
-    starts[1:-1] = differs if array.ndim == 1 else differs.any(tuple(range(1, array.ndim)))
+    if array.ndim > 1:
+        starts[1:-1] = (array[1:] != array[:-1]).any(tuple(range(1, array.ndim)))
+    elif length >= 16 * _MANY:
+        starts[1:-1] = to_array(from_array(array[1:]) != from_array(array[:-1]))
+    else:
+        np.not_equal(array[1:], array[:-1], starts[1:-1])
     places = sizes = None
     if array.ndim == 1 and length >= _MANY:
         values = from_array(array).masked_select(from_array(starts[:-1]))
     else:
         values = from_array(array.compress(starts[:-1], 0), OWNED)
     if counts:
-        bounds = starts.nonzero()[0]
+        many = length >= _MANY
+        bounds = to_array(from_array(starts).nonzero())[:, 0] if many else starts.nonzero()[0]
         sizes = from_array(bounds[1:] - bounds[:-1], OWNED)
     if inverse:
         starts[0] = False

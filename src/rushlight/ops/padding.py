@@ -33,6 +33,7 @@ from rushlight.ops.resampling import (
 _LABELS = {"reflect": "ReflectionPad{}DBackward0", "replicate": "ReplicationPad{}DBackward0"}
 _TABLED_LENGTH = 4096  # longer rows copy fast in pieces, and their tables would be slow to build
 _TABLED_ELEMENTS = 1 << 14  # with fewer, filling and then copying is as fast as one pass
+_LONG_ROW = 128  # filling the margins of such rows apart costs little
 Edge = tuple[int, int, int]  # a dimension's size, and what is added before and after it
 
 
@@ -83,6 +84,7 @@ def _plan_constant(spec: Spec, pad: Shape, cls: type, zero: bool) -> Launch:
     result = laid_out(spec, tuple(map(sum, edges)), last)
     in_order = spec.is_dense if last else spec.contiguous
     in_order = in_order and len(padded) <= (spec.ndim - 2 if last else 3)
+    in_order = in_order and (last or spec.shape[-1] < _LONG_ROW)
     if zero and in_order and spec.numel >= _TABLED_ELEMENTS and _suits_taps(spec, padded):
         run = _by_taps("", "constant", spec, padded, last).run
         return lambda input, value: run(input)

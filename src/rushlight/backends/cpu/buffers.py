@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from rushlight.core.storage import Storage
@@ -12,6 +13,7 @@ from rushlight.lazy import np
 LARGE = 1 << 20
 IDLE_LIMIT = 512 << 20
 _ALIGNMENT = 64
+_CAPACITY = itemgetter(0)
 
 
 class _Block(NamedTuple):
@@ -35,11 +37,12 @@ class _Lease:
     def __del__(self, idle: deque[_Block] = _idle, limit: int = IDLE_LIMIT) -> None:
         if self.block.capacity <= limit:
             idle.append(self.block)
-            _trim(limit)
+            if sum(map(_CAPACITY, idle.copy())) > limit:
+                _trim(limit)
 
 
 def idle_bytes() -> int:
-    return sum([block.capacity for block in _idle.copy()])
+    return sum(map(_CAPACITY, _idle.copy()))
 
 
 def _trim(limit: int) -> None:

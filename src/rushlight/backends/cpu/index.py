@@ -23,8 +23,10 @@ Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that
 
 _TILE_ELEMENTS = 4096
 _NARROWEST_SHARE = 32  # columns; threads that split fewer would fight over cache lines
+_CROSSING_COLUMNS = 32
+_NARROW_ROW, _CACHED_BYTES = 3, 1 << 20
 _SHORTEST_BATCH = 128  # the batched loop takes longer to compile
-_BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 16
+_BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 32
 _BYTES_PER_OWNER = 64  # shorter rows don't repay every owner reading every index
 _NANOSECONDS_PER_LOOKUP, _NANOSECONDS_PER_BYTE = 0.8, 0.03
 
@@ -46,6 +48,8 @@ def _walk_along(columns: Dim, parts: int) -> tuple[bool, str]:
             return True, CONTIGUOUS
         if values == 0 and parts == 1:
             return True, CONSTANT
+    if not any(indices):
+        return False, kernels.ONE_LOOKUP
     in_step = columns.size >= _SHORTEST_BATCH and {parts, values, *indices} == {1}
     return False, CONTIGUOUS if in_step else STRIDED
 
@@ -68,6 +72,9 @@ def _plan(
     loops = merged(Dim(size, (a * parts, b * parts, *rest)) for size, (a, b, *rest) in dims)
     columns, rows = innermost(loops, operands), innermost(loops, operands)
     by_rows, step = _walk_along(columns, parts)
+    narrow = parts == 1 and columns.size <= _NARROW_ROW and call.results[0].nbytes <= _CACHED_BYTES
+    if by_rows and combine and narrow:
+        by_rows, step = False, kernels.ONE_LOOKUP  # a masked store would stall the next load
     indices = tuple(each.dtype.element for each in call.operands[1:])
     layout = Layout(element, parts, indices, wraps, by_rows, step)
 
@@ -77,6 +84,9 @@ def _plan(
     repeated = [dim for dim in loops if is_ordered(dim)]
     free = [dim.padded(after=3) for dim in loops if not is_ordered(dim)]
     width = columns.size if is_ordered(columns) else min(columns.size, _TILE_ELEMENTS)
+    crosses = not writes and step == kernels.ONE_LOOKUP and abs(columns.strides[1]) >= 16
+    if crosses and rows.size >= 16:
+        width = min(width, _CROSSING_COLUMNS)  # the indices choose within a few cache lines
     height = max(rows.size if is_ordered(rows) else _TILE_ELEMENTS // width, 1)
     independent = math.prod(dim.size for dim in free) * -(-rows.size // height)
     owners, team = 1, threads.count()
@@ -91,7 +101,7 @@ def _plan(
     if elements <= _TILE_ELEMENTS:
         owners = 1
     tiles = [Dim(owners, (0,) * (operands + 2) + (1,)), *free]
-    tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)]
+    tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)][:: -1 if crosses else 1]
     ahead = min(_BYTES_AHEAD // (width * dtype.itemsize) + 1, _MOST_ROWS_AHEAD)
     sizes = [owners, ahead, *columns.strides, *rows.strides]
     sizes += [word for size, stride in bounds for word in (size, stride * parts)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.map import MANY
 from rushlight.backends.cpu.reduce import reduce
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64, I32
@@ -59,7 +60,8 @@ def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
     results = tuple(each.dtype.element for each in call.results)
     lanes = host().lanes(F64)
     # float64 has no spare digits: only one by one do its running sums never step backwards.
-    along = 1 if results == (F64,) else lanes
+    short = (call.results[0].shape or (1,))[dim] < lanes
+    along = 1 if results == (F64,) or short else lanes
     stored = call.operands[0].dtype.element
     return _bind(call, dim, lanes, along, 0.3 * cost, kernels.scan, reduction, results, stored)
 
@@ -69,7 +71,7 @@ def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options
     (spec,) = call.operands
     length = math.prod(shape[dim] for dim in dims)
     are_rows = spec.contiguous and dims == tuple(range(len(shape) - len(dims), len(shape)))
-    if not are_rows or length > _LONGEST_CACHED_ROW:
+    if not are_rows or length > _LONGEST_CACHED_ROW or (length <= 4 and spec.numel >= MANY):
         return reduce(call, reduction, shape, dims, *options)
     stored, rows = spec.dtype.element, call.results[0].numel
     lanes = 4 if length <= 4 else _along(host().lanes(stored, I32), length)

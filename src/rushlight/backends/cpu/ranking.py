@@ -14,6 +14,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.cpu import ranking as kernels
+from rushlight.kernels.ordering import key_type
 
 _REGISTER_WIDTHS = (16, 64)
 
@@ -56,13 +57,17 @@ def ranked(
             refused=_crowded,
         )
 
+    if rows and length <= min(kernels.SHORT_ROW, 24 + 8 * last):
+        return step(call, kernels.compare_all, nan_wins, cost=10 + length * (2 + length / 40))
+    if rows and count == length and stored.bytes == 1:
+        return step(call, kernels.count_bytes, cost=length * 2)
     width = next((width for width in _REGISTER_WIDTHS if last <= width), 0)
     if not rows or (width and index_bits < 32):
         return step(call, kernels.best, nan_wins, width, cost=length * 0.1 + last * 20)
 
     words_spec = Spec(uint64, (rows, length))
     packing = Call(call.name, [words_spec, Spec(uint64, (rows,))], [source])
-    fits = kernels.key_type(stored).bits + index_bits <= 64
+    fits = key_type(stored).bits + index_bits <= 64
     pack = step(packing, kernels.pack, fits, cost=length * 0.3)
     unpacking = call._replace(operands=[words_spec, source])
     unpack = step(unpacking, kernels.unpack, nan_wins, cost=count + length * 0.1 * nan_wins)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.map import step_of, stored_as
+from rushlight.backends.cpu.map import MANY, operand_step, step_of
+from rushlight.backends.formulas import stored_as
 from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
 from rushlight.compiler.types import Type
 from rushlight.core.dtypes import BY_ELEMENT, dtype
@@ -18,10 +20,11 @@ from rushlight.kernels.cpu import reduce as kernels
 from rushlight.kernels.cpu.map import CONTIGUOUS, STRIDED, Access
 from rushlight.kernels.reductions import Reduction, state_itself, unchanged
 
-_ITEM_ELEMENTS = 16384
+_ITEM_ELEMENTS = 8192
 _ENOUGH_ITEMS = 64
 _SHORTEST_PART = 256  # keeps the partial results small beside the operands
-_NANOSECONDS_PER_ELEMENT = 0.06
+_LONGEST_SHORT_ROW = 256
+_NANOSECONDS_PER_ELEMENT, _NANOSECONDS_PER_RUN = 0.07, 5
 
 
 class _Loops:
@@ -44,7 +47,13 @@ class _Loops:
         self.kept = innermost(self.outer_kept, self.operands + 1)
         self.run = innermost(self.outer_reduced, self.operands)
 
-        kept, run = self.kept, self.run
+        kept, run, self.channels = self.kept, self.run, 1
+        gapless = {*kept.strides} == {1} and {*run.strides} == {kept.size}
+        if gapless and kept.size == 2 and self.total >= MANY and not in_order:
+            self.channels = 2  # such as the parts of complex numbers
+            self.kept = kept = Dim(1, kept.strides)
+            self.run = run = Dim(2 * run.size, (1,) * self.operands)
+            self.total *= 2
         if min(kept.size, run.size) < 8:
             self.is_across = kept.size > run.size
         else:
@@ -74,8 +83,11 @@ def _bind(
 ) -> Launch:
     results, kept, run = len(call.results), loops.kept, loops.run
     vector = kept if loops.is_across else run
+    outputs = math.prod(loops.kept_shape)
+    many = outputs * loops.total >= MANY
+    classify = operand_step if many else step_of
     operands = tuple(
-        Access(stored_as(operand), to.element, step_of(stride, vector.size))
+        Access(stored_as(operand), to.element, classify(stride, vector.size))
         for operand, to, stride in zip(call.operands, computed, vector.strides, strict=False)
     )
     step = STRIDED if kept.strides[-1] > 1 else CONTIGUOUS
@@ -84,7 +96,6 @@ def _bind(
     def results_first(dim: Dim) -> Dim:
         return Dim(dim.size, dim.strides[-1:] * results + dim.strides[:-1])
 
-    outputs = math.prod(loops.kept_shape)
     parts = Dim(
         max(-(-loops.total // part), 1), (outputs,) * results + (0,) * loops.operands + (0, part)
     )
@@ -92,12 +103,21 @@ def _bind(
     items.append(results_first(kept).blocks(loops.block, 1, 0))
     sizes = [count, loops.total, part, run.size, kept.size, loops.block]
     sizes += [*results_first(kept).strides, *run.strides, *grid(loops.outer_reduced), *grid(items)]
+    short = many and run.size == loops.total <= min(part, _LONGEST_SHORT_ROW) and kept.size >= 8
+    loop: tuple[Any, ...] = (
+        (kernels.along_short_rows,) if short else (kernels.along, loops.channels)
+    )
+    if loops.is_across:
+        loop = (kernels.across,)
+    effort = 1 if vector.strides[0] in (0, 1) else 4
+    each = _NANOSECONDS_PER_ELEMENT * cost * effort + _NANOSECONDS_PER_RUN / max(vector.size, 1)
     return bind(
         call,
-        (kernels.across if loops.is_across else kernels.along, reduction, start, written, operands),
+        (*loop, reduction, start, written, operands),
         sizes,
         items=math.prod(dim.size for dim in items),
-        nanoseconds=outputs * (loops.total * _NANOSECONDS_PER_ELEMENT * cost + 1),
+        lengths=range(4) if outputs == 1 and count == loops.total == run.size else (),
+        nanoseconds=outputs * (loops.total * each + 1),
     )
 
 
@@ -116,8 +136,9 @@ def reduce(
     loops = _Loops(call, shape, dims, reduction.indexed)
     start, part = reduction.start(computed[0].element.widened), loops.part()
     cost *= len(start) * len(call.operands)
+    count = loops.total // loops.channels
     if part >= loops.total:
-        return _bind(call, loops, part, reduction, start, computed, loops.total, cost)
+        return _bind(call, loops, part, reduction, start, computed, count, cost)
 
     partial_shape = (-(-loops.total // part), *loops.kept_shape)
     partials = [Spec(BY_ELEMENT[type], partial_shape) for type, _ in start]
@@ -129,7 +150,7 @@ def reduce(
     last_loops = _Loops(last_call, partial_shape, (0,), True)
     closing = reduction._replace(term=unchanged, indexed=False)
     states = [partial.dtype for partial in partials]
-    last = _bind(last_call, last_loops, last_loops.total, closing, start, states, loops.total, 1)
+    last = _bind(last_call, last_loops, last_loops.total, closing, start, states, count, 1)
     if len(partials) == 1:
         return lambda *operands: last(first(*operands))
     return lambda *operands: last(*first(*operands))

@@ -18,6 +18,7 @@ Move = Callable[[Pointer, Pointer, int, Value | None], None]  # values, table, l
 
 _OWNED_RUN_BITS = 4  # neighbouring rows have one owner, so that threads share few cache lines
 _BATCH, _UNROLL = 256, 8
+ONE_LOOKUP = "one lookup"  # a step: strided, and the indices stand still along the columns
 
 
 class Layout(NamedTuple):
@@ -82,9 +83,11 @@ class _Walk:
         return place, key
 
     def move_each(self, move: Move, starts: Sequence[Value], width: Value) -> None:
+        first = self.look_up(starts)[0] if self.layout.step == ONE_LOOKUP else None
         for column in loop(width):
             here = _advanced(starts, self.along, column)
-            move(self.values + here[0], self.table + self.look_up(here)[0], self.layout.parts, None)
+            place = self.look_up(here)[0] if first is None else first + column * self.along[1]
+            move(self.values + here[0], self.table + place, self.layout.parts, None)
 
     def move_batches(self, move: Move, starts: Sequence[Value], width: Value) -> None:
         """Finds a batch of places with vectors, then moves their elements one by one."""

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import loop, vectors
-from rushlight.compiler.memory import Pointer
-from rushlight.compiler.types import BOOL, F32, Type
-from rushlight.compiler.values import Value, shuffle, smaller
+from rushlight.compiler.control import loop, vectors, when
+from rushlight.compiler.memory import Index, Pointer, first_lanes, stack
+from rushlight.compiler.target import Target
+from rushlight.compiler.types import BOOL, F32, I64, U64, UNSIGNED, Type
+from rushlight.compiler.values import Value, index, permute, shuffle, smaller, transpose
 from rushlight.kernels.cpu.task import Task
 
 # How an operand moves along the vectorised dimension.
 CONTIGUOUS, CONSTANT, STRIDED = "contiguous", "constant", "strided"
 REVERSED = "reversed"  # an operand of stride -1
-STREAMED = "streamed"  # a contiguous, aligned result that is too large for the caches
+STREAMED = "streamed"  # a contiguous result that is too large for the caches
+EVERY = {2: "every second", 3: "every third", 4: "every fourth"}  # read whole, then thinned
+CROSSING = "crossing"  # an operand that is contiguous down the rows instead
+PICKED = "picked"  # an operand whose share of a bundle of rows lies within two vectors
+
+CROSSING_COLUMNS = 128
+_BYTES_AHEAD = 2048
+_SPACING = {step: stride for stride, step in EVERY.items()}
 
 
 class Access(NamedTuple):
@@ -35,29 +43,51 @@ class Stream:
         if isinstance(access.stored, Type):
             self.source = task.pointer(access.stored)
         else:
-            self.source = self._convert(task.number(access.stored))
+            self.source = self.convert(task.number(access.stored))
 
-    def _convert(self, value: Value) -> Value:
+    def convert(self, value: Value) -> Value:
         return value.to(self.access.computed).widen()
 
     def reader(self, offset: Value, stride: Value, lanes: int) -> Callable[..., Value]:
         """A function from a position and a `count` to that part of the run at `offset`."""
         source = self.source
         if isinstance(source, Value) or self.access.step == CONSTANT:
-            value = source if isinstance(source, Value) else self._convert(source[offset])
+            value = source if isinstance(source, Value) else self.convert(source[offset])
             repeated = value.broadcast(lanes)
             return lambda at, count=None: repeated
         run = source + offset
         if self.access.step == CONTIGUOUS:
-            return lambda at, count=None: self._convert((run + at).load(lanes, count))
+            return lambda at, count=None: self.convert((run + at).load(lanes, count))
 
         def read(at: Value, count: Value | None = None) -> Value:
-            if self.access.step == REVERSED and count is None:
-                backwards = (run + (1 - lanes - at)).load(lanes)
-                return self._convert(shuffle(backwards, range(lanes)[::-1]))
-            return self._convert((run + at * stride).load(lanes, count, stride))
+            if spacing := _SPACING.get(self.access.step):
+                span = ((index(lanes) if count is None else count) - 1) * spacing + 1
+                whole = (run + at * spacing).load(lanes * (spacing + spacing % 2), span)
+                return self.convert(shuffle(whole, range(0, lanes * spacing, spacing)))
+            if self.access.step == REVERSED and (count is None or target().has_masks):
+                backwards = run + (1 - lanes - at)
+                if count is None:
+                    return self.convert(shuffle(backwards.load(lanes), range(lanes)[::-1]))
+                return self.convert(shuffle(backwards.load_last(lanes, count), range(lanes)[::-1]))
+            return self.convert((run + at * stride).load(lanes, count, stride))
 
         return read
+
+    def prefetch(self, offset: Value) -> None:
+        """Ask for what a contiguous run will reach a while after `offset`."""
+        if isinstance(self.source, Pointer) and self.access.step == CONTIGUOUS:
+            (self.source + (offset + _BYTES_AHEAD // self.source.type.bytes)).prefetch()
+
+    def walk(self, offset: Value, size: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+        """As `vectors`; a streamed result first goes up to an aligned address."""
+        head: Index = 0
+        if self.access.step == STREAMED:
+            assert isinstance(self.source, Pointer)
+            position = (self.source + offset).address.to(I64) // self.source.type.bytes
+            head = count = smaller(-position & (lanes - 1), size)
+            with when(count > 0):
+                yield index(0), count
+        yield from vectors(size, lanes, head)
 
     def write(self, offset: Value, stride: Value, at: Value, value: Value, count: Any) -> None:
         assert isinstance(self.source, Pointer)
@@ -69,17 +99,69 @@ class Stream:
             (self.source + (offset + at * stride)).store(value, count, stride)
 
 
-def lanes_for(accesses: Sequence[Access], *also: Type) -> int:
-    types = [BOOL, *also]
+def lanes_for(accesses: Sequence[Access], machine: Target | None = None) -> int:
+    types = [BOOL]
     for access in accesses:
         types += [access.computed, access.stored if isinstance(access.stored, Type) else BOOL]
         if access.step in (STRIDED, REVERSED):  # each lane costs an instruction
             types.append(F32)
-    return target().lanes(*types)
+        elif access.step == PICKED:
+            types.append(UNSIGNED[2])
+    return (machine or target()).lanes(*(U64 if each.bytes > 8 else each for each in types))
 
 
 def as_tuple(values: Any) -> tuple[Value, ...]:
     return values if isinstance(values, tuple) else (values,)
+
+
+class _Tiles:
+    """An item is a tile of rows and columns."""
+
+    def __init__(self, task: Task, accesses: Sequence[Access]) -> None:
+        self.task = task
+        self.streams = [Stream(task, access) for access in accesses]
+        self.columns, self.rows, self.width, self.height = task.sizes(4)
+        self.along, self.down = task.sizes(len(accesses)), task.sizes(len(accesses))
+        self.grid = task.grid(len(accesses) + 2)
+
+    def items(self) -> Iterator[tuple[list[Value], Value, Value]]:
+        """Each tile's offsets, height and width."""
+        for item in self.task.items():
+            *corners, column, row = self.grid.offsets(item)
+            height = smaller(self.height, self.rows - row)
+            yield corners, height, smaller(self.width, self.columns - column)
+
+    def offsets(self, corners: Sequence[Value], row: Value) -> list[Value]:
+        return [corner + row * down for corner, down in zip(corners, self.down, strict=True)]
+
+
+class _Strip:
+    """A few rows of a crossing operand, turned in registers a square block at a time.
+
+    A block that would overhang steps back instead, if need be into the neighbouring tile.
+    """
+
+    def __init__(self, stream: Stream, block: int) -> None:
+        assert isinstance(stream.source, Pointer)
+        self.stream, self.source, self.block = stream, stream.source, block
+        self.pitch = CROSSING_COLUMNS + block
+        self.rows = stack(self.source.type, block * self.pitch) + block
+
+    def fill(self, offset: Value, along: Value, top: Value, height: Value, width: Value) -> None:
+        block = self.block
+        self.top = smaller(top, height - block)
+        for wanted in loop(0, width, block):
+            at = smaller(wanted, width - block)
+            corner = self.source + (offset + self.top + at * along)
+            lines = [corner + along * line for line in range(block)]
+            for line in lines:
+                (line + 128 // line.type.bytes).prefetch()
+            for row, values in enumerate(transpose([line.load(block) for line in lines])):
+                (self.rows + (at + row * self.pitch)).store(values)
+
+    def reader(self, row: Value, lanes: int) -> Callable[..., Value]:
+        run = self.rows + (row - self.top) * self.pitch
+        return lambda at, count: self.stream.convert((run + at).load(lanes, count))
 
 
 def apply(
@@ -88,33 +170,85 @@ def apply(
     results: tuple[Access, ...],
     operands: tuple[Access, ...],
     interleaved: bool = False,
+    block: int = 0,
+    overlaps: bool = False,
 ) -> None:
-    """An item is a tile of rows and columns; vectors run along the columns.
+    """Vectors run along the columns. Crossing operands are read in squares of side `block`.
 
     `interleaved` works on two registers at once, which hides the latency of a long formula.
+    With `overlaps`, a row's last vector steps back over the one before it, and needs no mask.
     """
-    streams = [Stream(task, access) for access in results + operands]
+    tiles = _Tiles(task, results + operands)
+    streams, along = tiles.streams, tiles.along
     lanes = lanes_for(results + operands) * (1 + interleaved)
-    columns, rows, tile_columns, tile_rows = task.sizes(4)
-    column_strides, row_strides = task.sizes(len(streams)), task.sizes(len(streams))
-    tiles = task.grid(len(streams) + 2)
-    for item in task.items():
-        *corners, first_column, first_row = tiles.offsets(item)
-        width = smaller(tile_columns, columns - first_column)
-        for row in loop(smaller(tile_rows, rows - first_row)):
-            runs = [
-                (stream, corner + row * down, along)
-                for stream, corner, down, along in zip(
-                    streams, corners, row_strides, column_strides, strict=True
-                )
+    strips = {
+        at: _Strip(each, block) for at, each in enumerate(streams) if each.access.step == CROSSING
+    }
+
+    def rows(corners: Sequence[Value], height: Value, width: Value) -> Iterator[Value]:
+        for top in loop(0, height, block) if strips else [index(0)]:
+            for at, strip in strips.items():
+                strip.fill(corners[at], along[at], top, height, width)
+            yield from loop(top, smaller(top + block, height) if strips else height)
+
+    for corners, height, width in tiles.items():
+        for row in rows(corners, height, width):
+            offsets = tiles.offsets(corners, row)
+            readers = [
+                strips[at].reader(row, lanes)
+                if at in strips
+                else streams[at].reader(offsets[at], along[at], lanes)
+                for at in range(len(results), len(streams))
             ]
-            readers = [each.reader(at, step, lanes) for each, at, step in runs[len(results) :]]
-            for at, count in vectors(width, lanes):
+            whole = ((smaller(at, width - lanes), None) for at in loop(0, width, lanes))
+            for at, count in whole if overlaps else streams[0].walk(offsets[0], width, lanes):
                 values = as_tuple(formula(*(read(at, count) for read in readers)))
-                for (stream, offset, along), value in zip(
-                    runs[: len(results)], values, strict=True
-                ):
-                    stream.write(offset, along, at, value.broadcast(lanes), count)
+                for number, value in enumerate(values):
+                    value = value.broadcast(lanes)
+                    streams[number].write(offsets[number], along[number], at, value, count)
+
+
+def apply_to_bundles(
+    task: Task,
+    formula: Callable[..., Any],
+    results: tuple[Access, ...],
+    operands: tuple[Access, ...],
+) -> None:
+    """For short rows and gapless results: a vector holds a bundle of several whole rows.
+
+    A picked operand has the start and length of its window, then each lane's place in it.
+    """
+    tiles, lanes = _Tiles(task, results + operands), lanes_for(results + operands)
+    streams, bundle, start = tiles.streams, task.size(), index(0)
+    windows = {
+        at: (*task.sizes(2), task.table(lanes).load(lanes))
+        for at, each in enumerate(streams)
+        if each.access.step == PICKED
+    }
+
+    def read(at: int, offset: Value, count: Value, whole: bool) -> Value:
+        stream = streams[at]
+        if at not in windows:
+            return stream.reader(offset, start, lanes)(start, count)
+        assert isinstance(stream.source, Pointer)
+        first, length, places = windows[at]
+        window = stream.source + (offset + first)
+        if not whole:
+            return stream.convert(window.gather(places, first_lanes(count, lanes)))
+        word = UNSIGNED[target().vector_bytes // lanes]
+        return stream.convert(permute(window.load(2 * lanes, length), places.to(word)))
+
+    for corners, height, width in tiles.items():
+        bundled = height - height % bundle
+        for whole, first, last in ((True, start, bundled), (False, bundled, height)):
+            count = (bundle if whole else last - first) * width
+            for row in loop(first, last, bundle):
+                offsets = tiles.offsets(corners, row)
+                given = (
+                    read(at, offsets[at], count, whole) for at in range(len(results), len(streams))
+                )
+                for at, value in enumerate(as_tuple(formula(*given))):
+                    streams[at].write(offsets[at], start, start, value.broadcast(lanes), count)
 
 
 def read_one(task: Task, stored: Type, number: Type) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from rushlight.compiler.control import loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, first_lanes, stack
-from rushlight.compiler.types import BOOL, I32, I64, SIGNED, U16, U32, U64, Type
+from rushlight.compiler.types import BOOL, I32, I64, U16, U64, Type
 from rushlight.compiler.values import (
     Value,
     constant,
@@ -23,25 +23,11 @@ from rushlight.compiler.values import (
     smaller,
 )
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.ordering import key_type, order_key
 
 _LANES = 16  # so that a mask is a U16
 _LONGEST_MOVE = 32
-
-
-def key_type(stored: Type) -> Type:
-    return U64 if stored.bits == 64 else U32
-
-
-def _key(value: Value) -> Value:
-    type = key_type(value.type)
-    signed, sign = SIGNED[type.bytes], 1 << type.bits - 1
-    if value.type.kind in "ub":
-        return value.to(type)
-    if value.type.kind == "i":
-        return value.to(signed).to(type) ^ sign
-    value = value.widen()
-    bits = (value + 0).bits_as(signed)
-    return select(value != value, -1, (bits ^ ((bits >> type.bits - 1) | sign)).to(type))
+SHORT_ROW = 128
 
 
 def _lowest_lane(mask: Value) -> Value:
@@ -71,7 +57,7 @@ class _Rows:
         )
 
     def keys(self, at: Value, count: Value | None = None, lanes: int = _LANES) -> Value:
-        return _key(self.load(at, count, lanes)) ^ self.flip
+        return order_key(self.load(at, count, lanes)) ^ self.flip
 
     def write(self, values: Pointer, indices: Pointer, rank: Value, index: Value) -> None:
         place = self.result_offset + rank * self.result_stride
@@ -128,6 +114,58 @@ def best(task: Task, stored: Type, strided: bool, nan_wins: bool, width: int) ->
             rows.write(values, indices, rank, ranked[rows.first + rank].to(I64))
         if nan_wins:
             rows.prefer_nan(values, indices)
+
+
+def compare_all(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
+    """For short rows, without a branch: an element's rank is the number of those that beat it."""
+    values, indices = task.pointer(stored), task.pointer(I64)
+    rows = _Rows(task, stored, strided)
+    keys = stack(key_type(stored), SHORT_ROW)
+    ranks, ranked = stack(I32, SHORT_ROW), stack(I32, SHORT_ROW)
+    for _ in rows.items():
+        for at, count in vectors(rows.length, _LANES):
+            (keys + at).store(rows.keys(at, count))
+        for at in loop(0, rows.length, _LANES):
+            own, places = (keys + at).load(_LANES), at.to(I32) + iota(I32, _LANES)
+            rank, end = Variable(constant(I32, 0, _LANES)), smaller(at + _LANES, rows.length)
+            for other in loop(at):
+                rank.value += (keys[other] <= own).to(I32)
+            for other in loop(at, end):
+                key = keys[other]
+                rank.value += ((key < own) | (key == own) & (other.to(I32) < places)).to(I32)
+            for other in loop(end, rows.length):
+                rank.value += (keys[other] < own).to(I32)
+            (ranks + at).store(rank.value)
+        for at in loop(rows.length):
+            ranked[ranks[at]] = at
+        for place in loop(rows.count):
+            rows.write(values, indices, place, ranked[rows.first + place].to(I64))
+        if nan_wins:
+            rows.prefer_nan(values, indices)
+
+
+def count_bytes(task: Task, stored: Type, strided: bool) -> None:
+    """A whole sort of one-byte elements, by counting each value."""
+    values, indices = task.pointer(stored), task.pointer(I64)
+    rows, starts = _Rows(task, stored, strided), stack(I64, 256)
+
+    def bucket(at: Value) -> Pointer:
+        return starts + ((rows.keys(at, lanes=1) & 255) ^ (128 if stored.kind == "i" else 0))
+
+    for _ in rows.items():
+        for at in loop(256):
+            starts[at] = 0
+        for at in loop(rows.length):
+            counter = bucket(at)
+            counter[0] += 1
+        total = Variable(0)
+        for at in loop(256):
+            starts[at], total.value = total.value, total.value + starts[at]
+        for at in loop(rows.length):
+            counter = bucket(at)
+            rank = smaller(counter[0], rows.length - 1)  # another thread may have changed the row
+            counter[0] = rank + 1
+            rows.write(values, indices, rank, at)
 
 
 def _key_range(rows: _Rows) -> tuple[Value, Value]:

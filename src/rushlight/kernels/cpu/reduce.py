@@ -8,12 +8,13 @@ from typing import Any
 from rushlight.compiler.control import loop, repeat, vectors, when
 from rushlight.compiler.memory import Variable, first_lanes, stack
 from rushlight.compiler.types import I64, Type
-from rushlight.compiler.values import Value, constant, halves, iota, select, smaller
+from rushlight.compiler.values import Value, constant, halves, iota, select, shuffle, smaller
 from rushlight.kernels.cpu.map import Access, Stream, as_tuple, lanes_for
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.reductions import Reduction
 
 _ROWS = 4
+_GROUP = 8  # short rows that are folded together
 ACROSS_WIDTH = 4096  # results whose states one item keeps on the stack
 State = Sequence[Value]
 
@@ -53,16 +54,16 @@ class _Job:
     def runs(self) -> Iterator[tuple[Value, list[Value], Value, Value]]:
         """Each run of the item's part: its position, the operands' offsets, and its bounds."""
         position, last = Variable(self.first), smaller(self.first + self.part, self.total)
+        number, begin = Variable(0), Variable(0)
+        with when(position.value > 0):  # spares short rows two divisions
+            number.value, begin.value = position.value // self.run, position.value % self.run
         with repeat() as leave_if:
             leave_if(position.value >= last)
-            number, begin = Variable(0), Variable(0)
-            with when(position.value > 0):  # spares short rows two divisions
-                number.value, begin.value = position.value // self.run, position.value % self.run
             origin = position.value - begin.value
             end = smaller(self.run, last - origin)
             starts = zip(self.offsets, self.run_grid.offsets(number.value), strict=True)
             yield origin, [item + run for item, run in starts], begin.value, end
-            position.value = origin + end
+            position.value, number.value, begin.value = origin + end, number.value + 1, 0
 
     def neutral(self) -> State:
         return [constant(type, number, self.lanes) for type, number in self.start]
@@ -75,11 +76,20 @@ class _Job:
     def combine(self, left: State, right: State) -> State:
         return as_tuple(self.reduction.combine(*left, *right))
 
+    def fold(self, state: State, lanes: int) -> State:
+        while state[0].lanes > lanes:
+            state = self.combine(*zip(*map(halves, state), strict=True))
+        return state
+
     def write(self, state: State, at: Value, count: Value | None) -> None:
         values = as_tuple(self.reduction.finish(self.count, *state))
         places = zip(self.results, self.result_offsets, self.result_strides, values, strict=True)
         for result, offset, stride, value in places:
             result.write(offset, stride, at, value, count)
+
+    def prefetch(self, offsets: State, result: Value, at: Value) -> None:
+        for operand, offset, stride in zip(self.operands, offsets, self.kept_strides, strict=True):
+            operand.prefetch(offset + result * stride + at)
 
     def readers(
         self, offsets: State, steps: Value, strides: State, vector_strides: State
@@ -100,12 +110,16 @@ class _Registers:
     def state(self) -> State:
         return [variable.value for variable in self.variables]
 
-    def absorb(self, term: State) -> None:
+    def absorb(self, term: State, count: Value | None = None) -> None:
+        if count is not None:
+            pairs = zip(term, self.job.neutral(), strict=True)
+            term = [select(first_lanes(count, self.job.lanes), *pair) for pair in pairs]
         for variable, value in zip(self.variables, self.job.combine(self.state, term), strict=True):
             variable.value = value
 
 
-def along(task: Task, *description: Any) -> None:
+def along(task: Task, channels: int, *description: Any) -> None:
+    """Each result is `channels` neighbours, whose elements alternate in the runs."""
     job = _Job(task, *description)
     lanes = job.lanes
     unroll = 4 if len(job.start) == 1 else 1  # hides the latency of a short `combine`
@@ -126,19 +140,48 @@ def along(task: Task, *description: Any) -> None:
                         others = [_Registers(job) for _ in range(unroll - 1)]
                         for at in loop(begin, unrolled, unroll * lanes):
                             for turn, registers in enumerate([main, *others]):
+                                job.prefetch(offsets, result, at + turn * lanes)
                                 registers.absorb(term(at + turn * lanes))
                         for registers in others:
                             main.absorb(registers.state)
                 for at, count in vectors(end, lanes, unrolled):
-                    values = term(at, count)
-                    if count is not None:
-                        pairs = zip(values, job.neutral(), strict=True)
-                        values = [select(first_lanes(count, lanes), *pair) for pair in pairs]
-                    main.absorb(values)
-            state = main.state
-            while state[0].lanes > 1:
-                state = job.combine(*zip(*map(halves, state), strict=True))
-            job.write(state, result, None)
+                    job.prefetch(offsets, result, at)
+                    main.absorb(term(at, count), count)
+            job.write(job.fold(main.state, channels), result, None)
+
+
+def along_short_rows(task: Task, *description: Any) -> None:
+    """As `along` where each result has one short run: a group of them share their last steps."""
+    job = _Job(task, *description)
+    lanes = job.lanes
+    group = min(_GROUP, lanes)
+    waiting = [stack(type, group * group) for type, _ in job.start]
+
+    def merge(left: State, right: State) -> State:
+        """One vector with the rows of both, in half as many lanes each."""
+        evens, odds = (
+            [shuffle(a, range(first, 2 * group, 2), b) for a, b in zip(left, right, strict=True)]
+            for first in (0, 1)
+        )
+        return job.combine(evens, odds)
+
+    for width in job.items():
+        for first in loop(0, width, group):
+            for row in loop(group):
+                main, result = _Registers(job), smaller(first + row, width - 1)
+                readers = job.readers(job.offsets, result, job.kept_strides, job.run_strides)
+                for at, count in vectors(job.total, lanes):
+                    job.prefetch(job.offsets, result, at)
+                    elements = [read(at, count) for read in readers]
+                    main.absorb(job.term(elements, at + iota(I64, lanes)), count)
+                for place, value in zip(waiting, job.fold(main.state, group), strict=True):
+                    (place + row * group).store(value)
+            level: list[State] = [
+                [(place + row * group).load(group) for place in waiting] for row in range(group)
+            ]
+            while len(level) > 1:
+                level = [*map(merge, level[::2], level[1::2])]
+            job.write(level[0], first, width - first)
 
 
 def across(task: Task, *description: Any) -> None:
@@ -167,10 +210,12 @@ def across(task: Task, *description: Any) -> None:
                         for each in steps
                     ]
                     for at, count in vectors(width, lanes):
-                        state = load(at)
-                        for step, readers in zip(steps, lines, strict=True):
-                            elements = [read(at, count) for read in readers]
-                            state = job.combine(state, job.term(elements, origin + step))
-                        store(at, state)
+                        terms = [
+                            job.term([read(at, count) for read in readers], origin + step)
+                            for step, readers in zip(steps, lines, strict=True)
+                        ]
+                        while len(terms) > 1:  # so that the state waits for one step only
+                            terms = [*map(job.combine, terms[::2], terms[1::2])]
+                        store(at, job.combine(load(at), terms[0]))
         for at, count in vectors(width, lanes):
             job.write(load(at), at, count)
