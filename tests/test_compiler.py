@@ -1,13 +1,14 @@
 """The kernel cache, and code generation for other processors."""
 
+import json
 import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import tour
 
-import rushlight
 from rushlight.compiler import builder, jit
 from rushlight.compiler.target import Target
 from rushlight.compiler.types import F32, F64
@@ -62,17 +63,34 @@ def test_an_unwritable_cache_only_costs_time(tmp_path):
     assert run(tmp_path / "file" / "cache") == b"6.0"
 
 
-def test_every_kind_of_kernel_compiles_for_aarch64():
-    matrix = rushlight.from_numpy(np.ones((300, 300), np.float32))
-    for tensor in (matrix, matrix.half(), matrix.bfloat16(), matrix.long()):
-        tensor.exp(), tensor + tensor.t(), tensor.sum(0), tensor.argmax(1)
-    matrix @ matrix, matrix.t() @ matrix.t(), matrix @ matrix[0]
-    # Besides those, one of each kind that earlier tests in this process have used.
-    recipes = list(jit.loaded)
-    kinds = {recipe[:2]: recipe for recipe in recipes}
-    for recipe in {*kinds.values(), *recipes[-20:]}:
-        code = jit.machine_code(builder.trace(AARCH64, *recipe).text(), AARCH64)
-        assert code[:4] == b"\x7fELF" and code[18] == 183
+# Plans choose tiles by the vector width, so this one runs with NEON's and then compiles for it.
+NARROW_TOUR = f"""
+from rushlight.compiler import builder, jit
+from rushlight.compiler.target import Target
+if jit.host().is_x86:
+    narrow = Target(jit.host().triple, "ivybridge", "+fma")
+    jit.host = lambda: narrow
+import rushlight, tour
+print(tour.digests(rushlight))
+arm = {AARCH64}
+for recipe in {{each[:2]: each for each in jit.loaded}}.values():
+    assert jit.machine_code(builder.trace(arm, *recipe).text(), arm)[18] == 183  # ELF's AArch64
+"""
+
+
+@pytest.mark.skipif(jit.host().vector_bytes < 32, reason="needs a processor with AVX2")
+@pytest.mark.parametrize(
+    "program",
+    ["import rushlight, tour; print(tour.digests(rushlight))", NARROW_TOUR],
+    ids=["avx2", "aarch64"],
+)
+def test_every_kind_of_kernel_for_other_processors(program):
+    torch = pytest.importorskip("torch")
+    environment = os.environ | {"RUSHLIGHT_ISA": "avx2"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], env=environment, cwd=os.path.dirname(__file__)
+    )
+    np.testing.assert_allclose(json.loads(printed), tour.digests(torch), 1e-5)
 
 
 def test_the_language_refuses_what_would_be_silently_wrong():

@@ -8,6 +8,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import weakref
 import zipfile
 import zlib
@@ -381,9 +382,9 @@ def test_map_location():
 
 def test_loaded_tensors_are_freed_at_once():
     tensor = loaded(saved(rushlight.ones(300_000)))
-    owner, reference = tensor._storage, weakref.ref(tensor)
+    owner, reference, unshared = tensor._storage, weakref.ref(tensor), object()
     del tensor
-    assert reference() is None and sys.getrefcount(owner) == 2
+    assert reference() is None and sys.getrefcount(owner) == sys.getrefcount(unshared)
 
 
 def test_saving_keeps_links_permissions_and_mappings(tmp_path):
@@ -402,6 +403,36 @@ def test_saving_keeps_links_permissions_and_mappings(tmp_path):
         rushlight.save(1, tmp_path / "missing" / "file.pt")
 
 
+@pytest.mark.parametrize("format", ["torch", "safetensors", "hdf5"])
+def test_an_empty_file_is_filled_for_whoever_holds_it(tmp_path, format):
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        rushlight.save(rushlight.arange(3), file.name, format=format)
+        assert rushlight.load(file).tolist() == [0, 1, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_saving_to_odd_paths_leaves_no_stray_file(tmp_path):
+    with tempfile.TemporaryFile(dir=tmp_path) as file:
+        path = f"/proc/self/fd/{file.fileno()}"
+        rushlight.save("first", path)
+        with pytest.raises(OSError, match="no name"):
+            rushlight.save("second", path)
+        assert rushlight.load(file) == "first"
+    with pytest.raises(RuntimeError, match="lacks a file name"):
+        rushlight.save(1, f"{tmp_path}/folder/")
+    with pytest.raises(ValueError, match="regular file"):
+        rushlight.save(rushlight.ones(1), os.devnull, format="hdf5")
+    assert not os.listdir(tmp_path)
+
+
+def test_only_a_new_file_is_preallocated(tmp_path, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(saving, "reserve", lambda file, nbytes: sizes.append(nbytes))
+    for count in 1, 2:
+        rushlight.save(rushlight.ones(count), tmp_path / "file")
+    assert sizes == [4]
+
+
 @pytest.mark.parametrize("nameless", [True, False])
 def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch, nameless):
     def writer(file):
@@ -418,6 +449,10 @@ def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch, nameless):
     with pytest.raises(OSError, match="No space"):
         rushlight.save(rushlight.ones(9), tmp_path / "file")
     assert (os.listdir(tmp_path), rushlight.load(tmp_path / "file")) == (["file"], "old")
+    (tmp_path / "empty").touch()
+    with pytest.raises(OSError, match="No space"):
+        rushlight.save(rushlight.ones(9), tmp_path / "empty")
+    assert (tmp_path / "empty").read_bytes() == b""
 
 
 def test_a_kill_or_a_size_limit_leaves_the_previous_file(tmp_path):

@@ -54,7 +54,9 @@ def main(argv: list[str]) -> int:
         ranks.prepare()
     install_as_torch()
     program = sys.modules["__main__"] = ModuleType("__main__")
-    vars(program).update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)
+    vars(program).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if sys.version_info < (3, 14):
+        program.__annotations__ = {}
     try:
         start(program, argv[0], argv[1:])
     except BaseException as error:
@@ -102,7 +104,9 @@ def _run_path(program: ModuleType, path: str, args: list[str]) -> None:
     _search_first(os.path.dirname(os.path.realpath(path)))
     compiled = path.endswith(".pyc")
     loader = (SourcelessFileLoader if compiled else SourceFileLoader)("__main__", path)
-    vars(program).update(__file__=path, __cached__=None, __loader__=loader)
+    vars(program).update(__file__=path, __loader__=loader)
+    if sys.version_info < (3, 15):
+        vars(program)["__cached__"] = None
     if compiled:
         code = loader.get_code("__main__")
     else:

@@ -21,6 +21,8 @@ def _looping(name: str) -> Function:
 
     def on_each(tensors: Sequence[Tensor], *operands: Any, **options: Any) -> Any:
         """The method of the same name on each tensor. A list of operands has one for each."""
+        if not isinstance(tensors, (list, tuple)):
+            raise TypeError(f"_foreach_{name}: expected a list, not {type(tensors).__name__}")
         count = len(tensors)
         columns = [each if isinstance(each, (list, tuple)) else [each] * count for each in operands]
         if not count or any(len(column) != count for column in columns):

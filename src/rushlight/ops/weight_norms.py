@@ -12,7 +12,7 @@ def norm_except_dim(v: Tensor, pow: float = 2, dim: int = 0) -> Tensor:
     """The norm of each slice along `dim`, shaped to broadcast. -1 stands for the whole tensor."""
     if dim == -1:
         return v.norm(pow)
-    kept = wrap_dim("norm_except_dim", dim, v.ndim)
+    kept = wrap_dim("norm_except_dim", dim, v._spec.ndim)
     others = [each for each in range(v.ndim) if each != kept]
     return v.norm(pow, others, True) if others else v.abs()
 

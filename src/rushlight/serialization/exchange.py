@@ -86,7 +86,7 @@ def _save_safetensors(obj: Any, f: Any) -> None:
         )
     metadata = {"format": "pt"} | ({_MARK: _LONE} if is_lone else {})
     with replacing(f, named=True) if isinstance(f, str) else nullcontext(f) as file:
-        if file is f or not os.path.isfile(file.name):
+        if file is f or file.name == f:
             file.write(library.serialize(specs, metadata))
             return
         try:
@@ -151,15 +151,20 @@ def _write_group(group: Any, named: dict[str, Any]) -> None:
 def _save_hdf5(obj: Any, f: Any) -> None:
     h5py, is_lone = _library("h5py", "hdf5"), isinstance(obj, Tensor)
     named = _named({_LONE: obj} if is_lone else obj, "hdf5", nests=True)
+    if isinstance(f, str) and os.path.exists(f) and not os.path.isfile(f):
+        raise ValueError(f"save: hdf5 needs a regular file, and {f!r} is not one")
     if not isinstance(f, str) and not (f.seekable() and f.tell() == 0):
         raise ValueError("save: hdf5 needs a path, or a seekable file that is at its start")
-    with (
-        replacing(f) if isinstance(f, str) else nullcontext(f) as file,
-        h5py.File(file, "w", track_order=True) as root,
-    ):
-        _write_group(root, named)
-        if is_lone:
-            root.attrs[_MARK] = _LONE
+    try:
+        with (
+            replacing(f) if isinstance(f, str) else nullcontext(f) as file,
+            h5py.File(file, "w", track_order=True) as root,
+        ):
+            _write_group(root, named)
+            if is_lone:
+                root.attrs[_MARK] = _LONE
+    except SystemError as error:  # how h5py reports a failed write on Python 3.14
+        raise OSError("save: writing the HDF5 file failed") from error
 
 
 @contextmanager
