@@ -77,23 +77,43 @@ def _beside(target: str, previous: os.stat_result | None, named: bool) -> Iterat
 
 
 @contextmanager
+def _filling(path: str) -> Iterator[Any]:
+    try:
+        with open(path, "r+b") as file:
+            yield file
+    except BaseException:
+        with suppress(OSError):
+            os.truncate(path, 0)
+        raise
+
+
+def _opened(path: str, named: bool) -> Any:
+    if not os.path.basename(path):
+        raise OSError(errno.EISDIR, "it lacks a file name")
+    try:
+        previous = os.stat(path)
+    except FileNotFoundError:
+        return _beside(os.path.realpath(path), None, named)
+    if not stat.S_ISREG(previous.st_mode):  # a pipe or a device must stay one
+        return open(path, "wb")
+    if not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, "it is read-only")
+    if not previous.st_size:  # nothing can be lost, and whoever made it may hold it open
+        return _filling(path)
+    target = os.path.realpath(path)
+    if not os.path.exists(target):  # such as /proc/self/fd/N of a deleted file
+        raise OSError(errno.EINVAL, "it has no name that a new file could take; pass it open")
+    return _beside(target, previous, named)
+
+
+@contextmanager
 def replacing(path: str, named: bool = False) -> Iterator[Any]:
     """A binary file that takes the place of `path` if the block ends without an error.
 
-    With `named`, its `name` is a path that a library may write to instead.
+    With `named`, its `name` is either `path` or one that a library may write to instead.
     """
     try:
-        try:
-            previous = os.stat(path)
-        except FileNotFoundError:
-            previous = None
-        if previous and not stat.S_ISREG(previous.st_mode):  # a pipe or a device must stay one
-            with open(path, "wb") as file:
-                yield file
-            return
-        if previous and not os.access(path, os.W_OK):
-            raise OSError(errno.EACCES, "it is read-only")
-        with _beside(os.path.realpath(path), previous, named) as file:
+        with _opened(path, named) as file:
             yield file
     except OSError as error:
         reason = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror

@@ -58,7 +58,8 @@ def save(
         raise ValueError(f"save: format is 'torch', 'safetensors' or 'hdf5', not {format!r}")
     data, storages = pickled(obj, pickle_module, pickle_protocol, is_legacy)
     with nullcontext(f) if path is None else replacing(path) as file:
-        if path is not None:
+        # ext4 writes a file out before a rename replaces another, but not reserved blocks.
+        if path is not None and not os.path.exists(path):
             reserve(file, sum(storage.nbytes for storage in storages))
         if is_legacy:
             containers.write_legacy(_writer(file), data, storages)
