@@ -83,6 +83,15 @@ def test_batch_size_counts_through_any_nesting():
     batch = {"a": (Record(ones(2, 5), ["x", "y"]), np.ones(2)), "step": 7, "scale": ones(())}
     assert batch_size(batch) == 2
     assert batch_size({"images": [ones(3, 4, 4)] * 2, "names": ["x", "y"]}) == 2
+    assert batch_size({"ids": [[1, 2, 3], [4, 5, 6]]}) == 2
+    assert batch_size(rushlight.nn.utils.rnn.pack_sequence([ones(5, 4), ones(3, 4)])) == 2
+
+
+@pytest.mark.parametrize("boxes", [(3, 3), (4, 1)])
+def test_batch_size_counts_images_and_not_their_boxes(boxes):
+    images = ones(3, 4, 5), ones(3, 6, 5)
+    assert batch_size((images, [{"boxes": ones(count, 4)} for count in boxes])) == 2
+    assert batch_size((images, [ones(count + 2, 4) for count in boxes])) == 2
 
 
 @pytest.mark.parametrize(
@@ -90,6 +99,8 @@ def test_batch_size_counts_through_any_nesting():
     [
         ({"x": ones(2), "y": [ones(3)]}, r"batch\['x'\] has 2, batch\['y'\]\[0\] has 3"),
         ([ones(3, 4, 5), ones(3, 6, 5)], "images or fields. has 2 or 3"),
+        ([(ones(3, 4, 5), 0), (ones(3, 4, 5), 1)], "samples or fields. has 2 or 3"),
+        (([ones(3, 4, 5)] * 2, [ones(3, 4)] * 2), "has 2 or 3"),
         (photo(1), "not been collated"),
         ({"step": 1}, "nothing"),
     ],
