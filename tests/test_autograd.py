@@ -216,6 +216,42 @@ def test_functional(name, create_graph):
     assert agree(program, strides=False)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.set_(x * 0),
+        lambda x: x.resize_(1),
+        lambda x: setattr(x.add_(1), "data", x.clone()),
+    ],
+)
+def test_a_saved_tensor_that_is_pointed_elsewhere_is_noticed(change):
+    def program(torch):
+        saved = torch.from_numpy(torch.ones(3).numpy())
+        total = (leaf(torch) * saved).sum()
+        change(saved)
+        total.backward()
+
+    assert not agree(program)
+
+
+@pytest.mark.parametrize("key", [0, slice(2), (0, 1)])
+def test_a_view_that_is_a_leaf_refuses_writes_through_its_views(key):
+    def program(torch):
+        torch.arange(6.0).reshape(2, 3).requires_grad_()[key] = 1
+
+    assert not agree(program)
+
+
+def test_data_may_come_from_another_part_of_the_same_block():
+    def program(torch):
+        block = torch.arange(8, dtype=torch.uint8).untyped_storage()
+        a, b = (torch.ByteTensor().set_(block[at : at + 4]) for at in (0, 4))
+        a.data = b
+        return a
+
+    assert agree(program)
+
+
 def test_strict_refuses_an_unused_input():
     def program(torch):
         torch.autograd.functional.jacobian(lambda a, b: a * 2, (leaf(torch),) * 2, strict=True)

@@ -201,6 +201,17 @@ def test_long_runs_of_single_elements():
     assert not agree(lambda torch: counting(torch, 300).gather(0, torch.arange(301)))
 
 
+@pytest.mark.parametrize("key", [True, [True, False], ([0], [1]), (0, np.array([1], "int32"))])
+def test_an_index_ignores_the_default_device(key):
+    def program(torch):
+        grid = torch.arange(6).view(2, 3)
+        with torch.device("meta"):
+            grid[key] += 10
+        return grid
+
+    assert agree(program)
+
+
 def test_meta_tensors_keep_shapes():
     def program(torch):
         grid, index = torch.ones(3, 4, device="meta"), torch.tensor([0, 2])

@@ -76,6 +76,10 @@ def test_a_zero_on_a_triangle_gives_infinity():
     )
 
 
+def test_an_empty_matrix_has_a_condition_number_of_zero():
+    assert agree(lambda torch: torch.linalg.cond(torch.ones(2, 0, 3)))
+
+
 def test_old_eig_packs_conjugate_pairs():
     a = rushlight.tensor([[0.0, -2.0], [3.0, 1.0]])
     values, vectors = rushlight.eig(a, eigenvectors=True)

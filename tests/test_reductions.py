@@ -139,6 +139,10 @@ def test_inputs_long_enough_to_be_split(call):
     assert agree(lambda torch: call(torch, torch.from_numpy(values)))
 
 
+def test_renorm_leaves_a_slice_with_a_nan_unscaled():
+    assert agree(lambda torch: torch.tensor([[1, float("nan")], [3, 4]]).renorm(2, 0, 1))
+
+
 def test_no_degrees_of_freedom_warns():
     with pytest.warns(UserWarning, match="degrees of freedom"):
         assert rushlight.ones(1).std().isnan()

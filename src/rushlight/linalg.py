@@ -101,6 +101,8 @@ def cond(input: Tensor, p: Any = None) -> Tensor:
     """The condition number of each matrix in the norm `p`, by default the 2-norm."""
     if p in (None, 2, -2):
         values = spectra.svdvals(input)
+        if not values.size(-1):
+            return values.sum(-1)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     check_matrices("linalg.cond", input, square=True)
     inverse, status = factoring.inv_ex(input)

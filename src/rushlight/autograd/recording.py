@@ -165,6 +165,18 @@ def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any
     return result
 
 
+def _origin(view: Tensor) -> Node | None:
+    """The node of a view's base, or of the earlier view that was itself made a leaf."""
+    if view._base is None:
+        return None
+    if view._base._node is not None:
+        return node_of(view._base)
+    node = node_of(view)
+    while node is not None and node.edges and not node.is_custom:
+        node = node.edges[0]
+    return node
+
+
 def check_write(name: str, target: Tensor, *sources: Any) -> bool:
     """Before a write in place: whether it must be recorded. Raises where it can't be."""
     if target._base is None and target._node is not None and target._node.rule is not None:
@@ -176,8 +188,8 @@ def check_write(name: str, target: Tensor, *sources: Any) -> bool:
             f"{name}: a view that was created in no_grad mode is being modified in place with grad "
             "mode enabled; take the view and write to it in the same mode"
         )
-    for what, tensor in (("a leaf", target), ("a view of a leaf", target._base)):
-        if tensor is not None and (node := node_of(tensor)) and node.rule is None:
+    for what, node in (("a leaf", node_of(target)), ("a view of a leaf", _origin(target))):
+        if node is not None and node.rule is None:
             raise RuntimeError(
                 f"{name}: {what} tensor that requires grad is being used in an in-place operation; "
                 "write under no_grad, or to a clone"

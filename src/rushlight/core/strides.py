@@ -28,6 +28,24 @@ def has_format(spec: Spec, memory_format: devices.memory_format) -> bool:
     return spec.contiguous if order is None else len(order) == spec.ndim and spec.follows(order)
 
 
+def looks_channels_last(spec: Spec, rank: int) -> bool:
+    """Whether a batch's strides, gaps or not, put its channels innermost, beyond doubt."""
+    if spec.ndim != rank + 2 or not spec.numel or not spec.strides[1]:
+        return False
+    least = spec.strides[1]
+    for dim in (1, *range(rank + 1, 1, -1), 0):
+        if spec.strides[dim] < least or (dim == 0 and least == spec.strides[1]):
+            return False
+        least = spec.strides[dim] * spec.shape[dim]
+    return True
+
+
+def suggested_order(spec: Spec) -> Sequence[int]:
+    """The order in memory that a result inherits: channels last, or else a range."""
+    is_last = spec.ndim in (4, 5) and looks_channels_last(spec, spec.ndim - 2)
+    return (0, *range(2, spec.ndim), 1) if is_last else range(spec.ndim)
+
+
 def agreed_order(shape: Shape, operands: Sequence[Shape]) -> list[int]:
     """Dimensions outermost first. The first operand that tells two dimensions apart decides."""
 

@@ -6,17 +6,16 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.backends import Call
-from rushlight.backends.arrays import to_array
+from rushlight.backends.arrays import to_array, viewer
 from rushlight.core import devices, dtypes
 from rushlight.core.devices import contiguous_format, memory_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec, dense_strides
-from rushlight.core.strides import agreed_order, has_format
+from rushlight.core.strides import agreed_order, has_format, suggested_order
 from rushlight.core.tensor import Tensor, address_of, number_kind
 from rushlight.ops.copying import convert
-from rushlight.ops.joining import suggested_order
-from rushlight.ops.registry import attribute, function, method, op
+from rushlight.ops.registry import attribute, function, method, op, sparse_form
 
 
 def _entry(name: str, values: tuple[int, ...], dim: int) -> int:
@@ -160,12 +159,22 @@ def item(input: Tensor) -> Any:
     return _reader(input._spec)(input)
 
 
-@method
+@planner
+def _lister(spec: Spec) -> Launch:
+    """A function from a tensor to an array of its values."""
+    if spec.dtype is dtypes.bfloat16 or spec.device is not devices.CPU:
+        wide = dtypes.widened(spec.dtype)
+        return lambda input: to_array(convert(input.detach(), wide, devices.CPU))
+    return viewer(spec)
+
+
+@method(direct=True)
 def tolist(input: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    if input._spec.dtype is dtypes.bfloat16 or input._spec.device is not devices.CPU:
-        input = convert(input.detach(), dtypes.widened(input._spec.dtype), devices.CPU)
-    return to_array(input).tolist()
+    try:
+        return _lister(input._spec)(input).tolist()
+    except backends.LayoutError:
+        return sparse_form("tolist")(input)
 
 
 def _number(input: Tensor) -> Any:

@@ -20,9 +20,9 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
 from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor, alias
 from rushlight.ops.copying import convert
-from rushlight.ops.joining import suggested_order
 from rushlight.ops.registry import FUNCTIONS, function
 from rushlight.ops.sums import total
 

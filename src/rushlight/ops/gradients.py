@@ -87,10 +87,16 @@ def _set_data(input: Tensor, value: Tensor) -> None:
     node = node_of(input)
     if node is not None and not value._spec.dtype.differentiable:
         raise RuntimeError(f"a tensor that requires gradients can't be given {value.dtype} data")
-    same = value._storage.owner is input._storage.owner is not None
-    rebind(
-        input, value._spec, input._storage if same else value._storage.untracked(), value._offset
-    )
+    old, new = input._storage, value._storage
+    if new.owner is old.owner is not None and (new.address, new.nbytes) == (
+        old.address,
+        old.nbytes,
+    ):
+        new = old
+    else:  # the record of writes stays with the tensor
+        new = new.untracked()
+        new.version, new.written_at = old.version, old.written_at
+    rebind(input, value._spec, new, value._offset)
     if input._base is not None:
         input._node, input._base, input._base_node = (
             None if input._node is CUT else node,

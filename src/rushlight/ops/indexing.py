@@ -10,6 +10,7 @@ from typing import Any
 from rushlight.autograd import recording
 from rushlight.autograd.recording import check_write, node_of, record, record_write
 from rushlight.core import dtypes, shapes
+from rushlight.core.devices import CPU
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
@@ -86,11 +87,9 @@ def _entry(given: Any) -> Any:
                 "an index is made of integers, slices, None, an ellipsis, and tensors, arrays or "
                 f"lists of integers or bools, not of {cls.__name__}"
             )
-        tensor = as_tensor(given)
-        dtype = tensor._spec.dtype
-        given = (
-            tensor if dtype is dtypes.int64 or dtype in _MASKS else as_tensor(given, dtypes.int64)
-        )
+        tensor = as_tensor(given, None, CPU)
+        fits = tensor._spec.dtype is dtypes.int64 or tensor._spec.dtype in _MASKS
+        given = tensor if fits else as_tensor(given, dtypes.int64, CPU)
     spec = given._spec
     if spec.ndim or spec.dtype.differentiable:
         return given
@@ -110,7 +109,7 @@ def _split(input: Tensor, key: tuple[Any, ...]) -> Split:
     for entry in entries:
         if type(entry) is bool:  # a new dimension, with a mask over it
             basic.append(None)
-            entry, changes = as_tensor([entry]), True
+            entry, changes = as_tensor([entry], None, CPU), True
         elif isinstance(entry, Tensor):
             basic += [_ALL] * _covered(entry)
         else:

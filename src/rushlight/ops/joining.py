@@ -14,12 +14,11 @@ from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import PLAIN, record
 from rushlight.backends import Call, LayoutError
 from rushlight.backends.loops import Dim, merged
-from rushlight.core import devices
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec, dense_strides
-from rushlight.core.strides import order_of
+from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor, alias
 from rushlight.ops.registry import FUNCTIONS, public, recover
 
@@ -27,26 +26,11 @@ Tensors = Sequence[Tensor]
 
 _FEW = 32  # up to this many tensors, a plan is made for their exact sequence of specs
 _LISTS = (list, tuple)
-_LAST = {4: devices.channels_last, 5: devices.channels_last_3d}
 
 
 def _is_placeholder(spec: Spec) -> bool:
     """An empty vector joins tensors of any shape, so that a loop can start from `tensor([])`."""
     return spec.shape == (0,)
-
-
-def suggested_order(spec: Spec) -> Sequence[int]:
-    """The order in memory that a joined result inherits: channels last, or else a range."""
-    usual = range(spec.ndim)
-    if spec.ndim not in _LAST or not spec.strides[1]:
-        return usual
-    order, reach = order_of(_LAST[spec.ndim], spec.ndim), spec.strides[1]
-    for dim in reversed(order):
-        undecided = not dim and reach == spec.strides[1]
-        if undecided or not spec.shape[dim] or spec.strides[dim] < reach:
-            return usual
-        reach = spec.strides[dim] * spec.shape[dim]
-    return order
 
 
 def _with_new_dim(spec: Spec, dim: int) -> Spec:
@@ -93,7 +77,7 @@ def _joined(name: str, dim: int, counts: Mapping[Spec, int]) -> tuple[Spec, int,
     shape, dim = (_stacked_shape if name == "stack" else _catenated_shape)(dim, counts)
     dtype = reduce(promote_types, {spec.dtype: None for spec in counts})
     order: Sequence[int] = range(len(shape))
-    if len(shape) in _LAST:
+    if len(shape) in (4, 5):
         orders = {
             suggested_order(_with_new_dim(spec, dim) if name == "stack" else spec)
             for spec in counts
@@ -159,13 +143,15 @@ def _plan(name: str, dim: int, *specs: Spec) -> Launch:
         else _row_stride(_with_new_dim(spec, dim) if name == "stack" else spec, outer, inner)
         for spec in specs
     ]
-    if None in strides:
+    if None in strides or not backends.offers(result.device, "join.pieces"):
         return _one_by_one(name, result, dim, specs)
     return backends.plan("join.pieces", Call(name, [result], specs), rows, strides)
 
 
 @planner
-def _plan_listed(name: str, result: Spec, dim: int, count: int) -> Launch:
+def _plan_listed(name: str, result: Spec, dim: int, count: int) -> Launch | None:
+    if not backends.offers(result.device, "join.listed"):
+        return None
     return backends.plan("join.listed", Call(name, [result]), math.prod(result.shape[:dim]), count)
 
 
@@ -183,8 +169,9 @@ def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int, specs: list[Spe
         result, dim, _ = _joined(name, dim, distinct)
     plain = all(spec.contiguous and spec.dtype is result.dtype for spec in distinct)
     joined: Tensor
-    if plain and result.numel and result.contiguous:
-        joined = _plan_listed(name, result, dim, len(specs))(tensors, specs.copy())
+    plain = plain and result.numel > 0 and result.contiguous
+    if plain and (launch := _plan_listed(name, result, dim, len(specs))):
+        joined = launch(tensors, specs.copy())
     else:
         joined = _one_by_one(name, result, dim, specs)(*tensors)
     return joined

@@ -121,4 +121,4 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         )
     kept = one_dim("renorm", dim, spec.ndim)
     norms = vector_norm(input, p, [each for each in range(spec.ndim) if each != kept], True)
-    return input.contiguous() * (maxnorm / (norms + 1e-7)).masked_fill(norms <= maxnorm, 1)
+    return input.contiguous() * (maxnorm / (norms + 1e-7)).masked_fill(~(norms > maxnorm), 1)

@@ -15,7 +15,7 @@ from rushlight.backends.taps import Taps, taps_of
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
-from rushlight.core.strides import like
+from rushlight.core.strides import like, looks_channels_last
 from rushlight.core.tensor import Number, Tensor, make
 from rushlight.kernels.taps import PICK
 from rushlight.lazy import np
@@ -26,7 +26,6 @@ from rushlight.ops.resampling import (
     Resampling,
     check_images,
     laid_out,
-    looks_channels_last,
     unsupported,
 )
 

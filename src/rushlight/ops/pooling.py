@@ -12,6 +12,7 @@ from rushlight.core import dtypes
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
+from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.taps import ARGMAX, MAX, MEAN
 from rushlight.lazy import np
@@ -23,7 +24,6 @@ from rushlight.ops.resampling import (
     Sizes,
     as_key,
     check_images,
-    looks_channels_last,
     per_dim,
     unsupported,
 )

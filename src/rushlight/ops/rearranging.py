@@ -11,16 +11,13 @@ from rushlight import backends
 from rushlight.autograd.nodes import Needs, Rule, relabelled, rule
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
-from rushlight.backends.arrays import from_array, to_array
+from rushlight.backends.arrays import from_array, repeated_positions, to_array
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, as_shape, wrap_dims
 from rushlight.core.spec import Spec, dense_strides
-from rushlight.core.storage import OWNED
-from rushlight.core.strides import like
+from rushlight.core.strides import like, suggested_order
 from rushlight.core.tensor import Tensor, alias, make
-from rushlight.lazy import np
-from rushlight.ops.joining import suggested_order
 from rushlight.ops.registry import method, op
 from rushlight.ops.views import existing_dim, planned, reshape
 
@@ -245,9 +242,9 @@ def _sources(repeats: Tensor) -> Tensor:
     if spec.dtype not in (dtypes.int32, dtypes.int64) or spec.ndim != 1:
         raise RuntimeError(f"repeat_interleave: expected an int32 or int64 vector, but got {spec}")
     counts = to_array(repeats).copy()
-    if counts.min(initial=0) < 0:
+    if spec.numel and counts.min() < 0:
         raise RuntimeError(f"repeat_interleave: can't repeat {counts.min()} times")
-    total = counts.sum(dtype=float)
+    total = float(counts.sum(dtype=float))
     if total * spec.dtype.itemsize >= 1 << 47:
         raise RuntimeError(f"repeat_interleave: not enough memory for {total:.0f} elements")
     if spec.numel >= _MANY_COUNTS and 0 < total <= 4 * spec.numel:
@@ -255,7 +252,7 @@ def _sources(repeats: Tensor) -> Tensor:
         ends = from_array(counts).cumsum(0).bincount()[:-1]
         return ends.cumsum(0, dtype=spec.dtype)
     try:
-        return from_array(np.arange(spec.numel, dtype=counts.dtype).repeat(counts), OWNED)
+        return repeated_positions(counts)
     except MemoryError as error:
         raise RuntimeError(f"repeat_interleave: {error}") from None
 

@@ -60,18 +60,6 @@ def unsupported(name: str, spec: Spec) -> NotImplementedError:
     return NotImplementedError(f"{name} is not implemented for {spec.dtype}")
 
 
-def looks_channels_last(spec: Spec, rank: int) -> bool:
-    """Whether a batch's strides, gaps or not, put its channels innermost, beyond doubt."""
-    if spec.ndim != rank + 2 or not spec.numel or not spec.strides[1]:
-        return False
-    least = spec.strides[1]
-    for dim in (1, *range(rank + 1, 1, -1), 0):
-        if spec.strides[dim] < least or (dim == 0 and least == spec.strides[1]):
-            return False
-        least = spec.strides[dim] * spec.shape[dim]
-    return True
-
-
 def laid_out(spec: Spec, shape: Shape, channels_last: bool, dtype: Any = None) -> Spec:
     order = (0, *range(2, len(shape)), 1) if channels_last else None
     return Spec(dtype or spec.dtype, shape, dense_strides(shape, order), spec.device)

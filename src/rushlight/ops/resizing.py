@@ -12,8 +12,8 @@ from rushlight.autograd.nodes import Rule, relabelled
 from rushlight.autograd.recording import check_write, node_of, set_node
 from rushlight.core.devices import contiguous_format, memory_format
 from rushlight.core.shapes import Dims, as_shape
-from rushlight.core.spec import dense_strides
-from rushlight.core.storage import OWNED, clock
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.storage import OWNED, Storage, clock
 from rushlight.core.strides import order_of
 from rushlight.core.tensor import Tensor, make, rebind
 from rushlight.ops import views
@@ -36,6 +36,12 @@ def grow(tensor: Tensor, elements: int) -> None:
     del previous
 
 
+def repoint(tensor: Tensor, spec: Spec, storage: Storage, offset: int) -> None:
+    """`rebind`, such that graphs that saved the tensor notice. The memory may be read-only."""
+    storage.version, storage.written_at = storage.version + 1, next(clock)
+    rebind(tensor, spec, storage, offset)
+
+
 @method
 def resize_(input: Tensor, *size: Any, memory_format: memory_format = contiguous_format) -> Tensor:
     """Read the storage in a new shape, growing it if need be. New elements are uninitialised."""
@@ -48,9 +54,7 @@ def resize_(input: Tensor, *size: Any, memory_format: memory_format = contiguous
     needed = input._offset + spec.numel
     if spec.numel and needed * spec.dtype.itemsize > input._storage.nbytes:
         grow(input, needed)
-    if input._storage.access == OWNED:
-        input._storage.note_write()
-    rebind(input, spec, input._storage, input._offset)
+    repoint(input, spec, input._storage, input._offset)
     return input
 
 
@@ -72,10 +76,7 @@ def _become(name: str, input: Tensor, derive: Callable[..., Tensor], *args: Any)
         check_write(name, input)
         with enable_grad():  # even under no_grad, a history must lead to the tensor's new shape
             viewed = derive(input, *args)
-    # Graphs that saved the tensor must notice. No element changes, so it may be read-only.
-    storage = input._storage
-    storage.version, storage.written_at = storage.version + 1, next(clock)
-    rebind(input, viewed._spec, storage, viewed._offset)
+    repoint(input, viewed._spec, input._storage, viewed._offset)
     if computed:
         viewed._node.rule = _in_place_rule(viewed._node.rule)
         set_node(input, viewed._node)

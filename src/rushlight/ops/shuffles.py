@@ -11,9 +11,10 @@ from rushlight.backends import Call
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
+from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor, make
 from rushlight.ops.registry import function
-from rushlight.ops.resampling import laid_out, looks_channels_last
+from rushlight.ops.resampling import laid_out
 
 _NARROW, _LARGE = 8, 1024
 

@@ -20,7 +20,7 @@ from rushlight.core.tensor import Number, Tensor, make, rebind
 from rushlight.ops.copying import clone, convert
 from rushlight.ops.interop import bytes_of
 from rushlight.ops.registry import method
-from rushlight.ops.resizing import grow
+from rushlight.ops.resizing import grow, repoint
 from rushlight.ops.sequences import read_sequence
 
 # What goes before "Tensor" and "Storage" in the names of the typed classes.
@@ -361,7 +361,8 @@ def set_(
     elif storage_offset or stride is not None:
         raise TypeError("set_: storage_offset and stride need a size")
     input.data = origin  # settles the tensor's history, but would hide writes from the source's
-    rebind(input, origin._spec, origin._storage, origin._offset)
+    # An empty tensor has no values that a graph could miss, so the source's graphs are spared.
+    (repoint if spec.numel else rebind)(input, origin._spec, origin._storage, origin._offset)
     return input
 
 

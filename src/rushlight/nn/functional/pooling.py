@@ -9,10 +9,11 @@ from typing import Any
 from rushlight.autograd.nodes import rule
 from rushlight.autograd.recording import record
 from rushlight.core import dtypes
+from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor, alias
 from rushlight.ops import pooling
 from rushlight.ops.registry import public
-from rushlight.ops.resampling import Sizes, as_key, check_images, looks_channels_last, per_dim
+from rushlight.ops.resampling import Sizes, as_key, check_images, per_dim
 
 
 def _lp_pool_of(rank: int) -> Callable[..., Tensor]:

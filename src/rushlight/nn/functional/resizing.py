@@ -13,12 +13,13 @@ from rushlight.backends.taps import Taps, taps_of
 from rushlight.core import dtypes
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
+from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.taps import PICK, SUM
 from rushlight.lazy import np
 from rushlight.ops.pooling import adaptive_avg_pool_of
 from rushlight.ops.registry import FUNCTIONS, public
-from rushlight.ops.resampling import Resampling, laid_out, looks_channels_last, unsupported
+from rushlight.ops.resampling import Resampling, laid_out, unsupported
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _NEAREST = {"nearest": "Nearest", "nearest-exact": "NearestExact"}
