@@ -16,6 +16,7 @@ class Row:
 
     The statement's first value (or `check`'s, afterwards) must agree between the libraries.
     `setup` is source text, or a function from the library to the statement's further names.
+    `bytes` (the least that it reads, and writes) or float32 `flops` give its share of a limit.
     """
 
     group: str
@@ -24,16 +25,18 @@ class Row:
     name: str = ""
     check: str = ""
     tolerance: float = 1e-3
+    bytes: tuple[int, int] | None = None
+    flops: int = 0
 
     @property
     def title(self):
         return self.name or self.statement
 
 
-def rows(group, setup, statements, label=""):
+def rows(group, setup, statements, label="", **fields):
     """A row for each line of `statements`."""
     lines = [line.strip() for line in statements.strip().splitlines()]
-    return [Row(group, line, setup, f"{line}  [{label}]" if label else "") for line in lines]
+    return [Row(group, line, setup, label and f"{line}  [{label}]", **fields) for line in lines]
 
 
 def _digest(value):

@@ -15,6 +15,7 @@ import numpy as np
 from row import measure
 
 LIBRARIES = ("torch", "rushlight")
+MACHINE = "machine"
 
 
 def selected(pattern):
@@ -26,23 +27,31 @@ def selected(pattern):
 
 def work(options):
     warnings.simplefilter("ignore")
-    library = importlib.import_module(options.library)
+    library = importlib.import_module(
+        "rushlight" if options.library == MACHINE else options.library
+    )
     if options.threads:
         library.set_num_threads(options.threads)
     chosen = [row for row in selected(options.pattern) if row.group == options.group]
-    print(json.dumps([measure(row, library, options.seconds) for row in chosen]))
+    if options.library == MACHINE:
+        from machine import shortest_time
+
+        print(json.dumps([{"seconds": shortest_time(row)} for row in chosen]))
+    else:
+        print(json.dumps([measure(row, library, options.seconds) for row in chosen]))
 
 
-def best_of_rounds(group, rounds):
-    runs = {library: [] for library in LIBRARIES}
+def best_of_rounds(group, rounds, with_limits):
+    """Each library's best run of each row, then the machine's."""
+    runs = {library: [] for library in (*LIBRARIES, *[MACHINE] * with_limits)}
     for _ in range(rounds):
-        for library in LIBRARIES:
+        for library, found in runs.items():
             command = [sys.executable, *sys.argv, "--library", library, "--group", group]
             output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-            runs[library].append(json.loads(output.splitlines()[-1]))
+            found.append(json.loads(output.splitlines()[-1]))
     return [
-        [min(tries, key=lambda run: run["seconds"]) for tries in zip(*runs[library], strict=True)]
-        for library in LIBRARIES
+        [min(tries, key=lambda run: run["seconds"] or 0) for tries in zip(*found, strict=True)]
+        for found in runs.values()
     ]
 
 
@@ -51,11 +60,12 @@ def duration(seconds):
     return f"{seconds / (scale or 1e-6):7.2f} {unit:2}"
 
 
-def report(group, rows, theirs, ours):
+def report(group, rows, theirs, ours, limits=None):
     """Prints a group's table, and returns its rows as plain data."""
-    print(f"\n{group:64} {'PyTorch':>10} {'rushlight':>10} {'ratio':>7}  extra MB")
+    print(f"\n{group:64} {'PyTorch':>10} {'rushlight':>10} {'ratio':>7} of limit  extra MB")
     results = []
-    for row, a, b in zip(rows, theirs, ours, strict=True):
+    shortest = [limit["seconds"] for limit in limits] if limits else [None] * len(rows)
+    for row, a, b, limit in zip(rows, theirs, ours, shortest, strict=True):
         digests = a.pop("digest"), b.pop("digest")
         agrees = len(digests[0]) == len(digests[1]) and np.allclose(*digests, row.tolerance, 1e-6)
         ratio = a["seconds"] / b["seconds"]
@@ -65,9 +75,11 @@ def report(group, rows, theirs, ours):
             else ""
         )
         times = f"{duration(a['seconds'])} {duration(b['seconds'])}"
-        print(
-            f"  {row.title:62.62} {times} {ratio:6.2f}×  {peaks}{'' if agrees else ' RESULTS DIFFER'}"
+        share = limit and limit / b["seconds"]
+        notes = (
+            f"{f'{share:.0%}' if share else '':>8}  {peaks}{'' if agrees else ' RESULTS DIFFER'}"
         )
+        print(f"  {row.title:62.62} {times} {ratio:6.2f}× {notes}".rstrip())
         results.append(
             {
                 "group": group,
@@ -75,6 +87,7 @@ def report(group, rows, theirs, ours):
                 "torch": a,
                 "rushlight": b,
                 "ratio": ratio,
+                "share_of_limit": share,
                 "agrees": agrees,
             }
         )
@@ -105,7 +118,8 @@ def main():
     for row in selected(options.pattern):
         groups.setdefault(row.group, []).append(row)
     for group, rows in groups.items():
-        results += report(group, rows, *best_of_rounds(group, options.rounds))
+        with_limits = any(row.bytes or row.flops for row in rows)
+        results += report(group, rows, *best_of_rounds(group, options.rounds, with_limits))
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     return not results or not all(result["agrees"] for result in results)
