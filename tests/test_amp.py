@@ -53,6 +53,10 @@ CALLS = {
     "CrossEntropyLoss": lambda t: t.nn.CrossEntropyLoss()(low(t, 2, 4), t.tensor([0, 3])),
     "BCEWithLogitsLoss": lambda t: t.nn.BCEWithLogitsLoss()(low(t, 4), t.rand(4)),
     "LSTM": lambda t: t.nn.LSTM(3, 4)(low(t, 2, 2, 3))[0].bfloat16(),
+    "GRU with a state": lambda t: t.nn.GRU(3, 4)(r(t, 2, 2, 3), low(t, 1, 2, 4))[0].bfloat16(),
+    "LSTMCell with a state": lambda t: [
+        each.bfloat16() for each in t.nn.LSTMCell(3, 4)(r(t, 2, 3), (r(t, 2, 4), low(t, 2, 4)))
+    ],
     "GRU": lambda t: t.nn.GRU(3, 4)(r(t, 2, 2, 3)),
     "LSTMCell": lambda t: t.nn.LSTMCell(3, 4)(r(t, 2, 3)),
     "MultiheadAttention": lambda t: t.nn.MultiheadAttention(4, 2)(*[r(t, 3, 2, 4)] * 3),

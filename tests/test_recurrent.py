@@ -79,6 +79,17 @@ def test_variants(kind, options):
     assert agree(lambda torch: run(torch, kind, **options), strides=False, slack=4)
 
 
+@pytest.mark.parametrize("shape", [(1, 2, 3), (4, 0, 3)])
+def test_a_projection_of_one_step_or_of_no_rows(shape):
+    def program(torch):
+        torch.manual_seed(0)
+        layer = torch.nn.LSTM(3, 5, proj_size=2)
+        output, final = layer(torch.randn(shape))
+        return output, final, torch.autograd.grad(output.sum(), list(layer.parameters()))
+
+    assert agree(program, strides=False)
+
+
 def test_bits_do_not_depend_on_threads():
     def bits(threads):
         rushlight.set_num_threads(threads)

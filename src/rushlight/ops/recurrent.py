@@ -309,7 +309,8 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
             for each in sequence(kind, counts, reverse, *wide)
         ]
     if plan.launch is None or len(counts) == 1:  # one step would not repay packing the weight
-        return _stepwise(step, kind, plan.course, *inputs)
+        advance = _composed_step if plan.course.projection else step
+        return _stepwise(advance, kind, plan.course, *inputs)
     rows = _as(plan.rows, input)
     gates = _affine(rows, weight_ih, bias_ih)
     extra, before, inner, output, state, memory = buffers = [empty(spec) for spec in plan.buffers]

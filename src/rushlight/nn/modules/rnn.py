@@ -30,12 +30,12 @@ def _draw_parameters(module: RNNBase | RNNCellBase) -> None:
         init.uniform_(parameter, -bound, bound)
 
 
-def _as_precise_as(weight: Tensor, input: Tensor) -> Tensor:
+def _as_precise_as(model: Tensor, given: Tensor) -> Tensor:
     """Under autocast an earlier layer may give half precision; recurrences keep their own."""
-    dtype = weight._spec.dtype
-    if input._spec.dtype is dtype or not rushlight.is_autocast_enabled(input.device.type):
-        return input
-    return input.to(dtype)
+    dtype = model._spec.dtype
+    if given._spec.dtype is dtype or not rushlight.is_autocast_enabled(given.device.type):
+        return given
+    return given.to(dtype)
 
 
 def _described(module: RNNBase | RNNCellBase, **defaults: Any) -> str:
@@ -219,7 +219,7 @@ class RNNBase(Module):
 
     def _through_layers(self, data: Tensor, counts: tuple[int, ...], hx: Any) -> tuple[Tensor, Any]:
         """`data` has its steps first."""
-        initial = [each.unbind() for each in self._listed(hx)]
+        initial = [_as_precise_as(data, each).unbind() for each in self._listed(hx)]
         directions, outputs, finals = 2 if self.bidirectional else 1, [], []
         for at, names in enumerate(self._all_weights):
             weights = [getattr(self, name) for name in names]
@@ -372,6 +372,8 @@ class RNNCellBase(Module):
         if h is None:
             h = input.new_zeros((input._spec.shape[0], self.hidden_size))
             c = h if kind == "LSTM" else None
+        elif h._spec.dtype is not input._spec.dtype or (c is not None and c._spec is not h._spec):
+            h, c = _as_precise_as(input, h), None if c is None else _as_precise_as(input, c)
         return recurrent.step(
             kind, input, h, c, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
         )
