@@ -143,6 +143,19 @@ def test_renorm_leaves_a_slice_with_a_nan_unscaled():
     assert agree(lambda torch: torch.tensor([[1, float("nan")], [3, 4]]).renorm(2, 0, 1))
 
 
+@pytest.mark.parametrize("name", ["sum", "nansum", "mean", "prod", "cumsum", "cumprod"])
+def test_out_sets_the_dtype_of_accumulation(name):
+    def program(torch):
+        values = torch.tensor([6e4, 5e4]).half()
+        return getattr(torch, name)(values, 0, out=torch.empty(0, dtype=torch.float64))
+
+    assert agree(program)
+
+
+def test_the_area_under_small_integers_does_not_wrap():
+    assert rushlight.trapezoid(rushlight.tensor([200, 200], dtype=rushlight.uint8)).item() == 200
+
+
 def test_no_degrees_of_freedom_warns():
     with pytest.warns(UserWarning, match="degrees of freedom"):
         assert rushlight.ones(1).std().isnan()

@@ -5,6 +5,7 @@ ALL = f"float32 {EVERY}"
 CHANNELS_LAST = S(T(2, 3, 4, 5), memory_format=D("channels_last"))
 
 OPS = [
+    Op("is_contiguous", [S(T(2, 3))], bad=[S(T(2, 3), memory_format="last")], order=0),
     Op(
         "clone",
         [S(T()), S(T(3, 70)), CHANNELS_LAST],

@@ -12,9 +12,15 @@ from rushlight.core.spec import Spec, dense_strides
 _CHANNELS_LAST = {devices.channels_last: (0, 2, 3, 1), devices.channels_last_3d: (0, 2, 3, 4, 1)}
 
 
+def _check_format(given: object) -> None:
+    if not isinstance(given, devices.memory_format):
+        raise TypeError(f"memory_format must be one such as torch.channels_last, not {given!r}")
+
+
 def order_of(memory_format: devices.memory_format, ndim: int) -> Sequence[int]:
     if memory_format is devices.contiguous_format:
         return range(ndim)
+    _check_format(memory_format)
     if memory_format not in _CHANNELS_LAST:
         raise RuntimeError(f"memory_format={memory_format!r} does not name an order of dimensions")
     order = _CHANNELS_LAST[memory_format]
@@ -24,6 +30,7 @@ def order_of(memory_format: devices.memory_format, ndim: int) -> Sequence[int]:
 
 
 def has_format(spec: Spec, memory_format: devices.memory_format) -> bool:
+    _check_format(memory_format)
     order = _CHANNELS_LAST.get(memory_format)
     return spec.contiguous if order is None else len(order) == spec.ndim and spec.follows(order)
 

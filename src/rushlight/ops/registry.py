@@ -124,7 +124,7 @@ def _synonyms_for(function: Function) -> frozenset[str]:
     )
 
 
-def public(function: Function, name: str = "", out: bool = False) -> Function:
+def public(function: Function, name: str = "", out: bool | str = False) -> Function:
     """The function as users call it: with NumPy's keywords, `out=`, and clear type errors."""
     name = name or function.__name__
 
@@ -133,6 +133,8 @@ def public(function: Function, name: str = "", out: bool = False) -> Function:
             if _SYNONYMS[synonym] not in kwargs:
                 kwargs[_SYNONYMS[synonym]] = kwargs.pop(synonym)
         target = kwargs.pop("out", None) if out else None
+        if out == "dtype" and isinstance(target, Tensor) and kwargs.get("dtype") is None:
+            kwargs["dtype"] = target._spec.dtype
         result = function(*args, **kwargs)
         return result if target is None else deliver(name, result, target)
 
@@ -142,13 +144,13 @@ def public(function: Function, name: str = "", out: bool = False) -> Function:
                 return function(*args)
             if _TRANSLATED.isdisjoint(kwargs):
                 return function(*args, **kwargs)
-            if out and len(kwargs) == 1 and (target := kwargs.get("out")) is not None:
+            if out is True and len(kwargs) == 1 and (target := kwargs.get("out")) is not None:
                 return deliver(name, function(*args), target)
             return translated(args, dict(kwargs))
         except (AttributeError, LayoutError) as error:
             return recover(name, error, args, kwargs)
 
-    call.takes_out = out  # type: ignore[attr-defined]
+    call.takes_out = bool(out)  # type: ignore[attr-defined]
     return dressed(call, function, name)
 
 
@@ -202,7 +204,7 @@ class _Declare:
 
     name: the public name, where the function's own would hide a builtin.
     aliases: further names, separated by spaces.
-    out, in_place: also derive that form.
+    out, in_place: also derive that form. With `out="dtype"`, the op computes in that of `out=`.
     direct: attach the method unwrapped, for the few whose whole cost is the call.
     """
 
@@ -223,7 +225,7 @@ class _Declare:
         function: _Function,
         name: str = "",
         aliases: str = "",
-        out: bool = False,
+        out: bool | str = False,
         in_place: bool = False,
         direct: bool = False,
     ) -> _Function:

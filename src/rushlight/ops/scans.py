@@ -54,7 +54,7 @@ def _complex(name: str, result: Spec, axis: int | None) -> Launch:
 
     def run(input: Tensor) -> Tensor:
         values = to_array(convert(alias(input), result.dtype))
-        answer = np.asarray(quietly(getattr(np, name), values, axis, np.complex128))
+        answer = quietly(getattr(np, name), values, axis, np.complex128)
         return backends.empty(result).copy_(from_array(answer.reshape(result.shape)))
 
     return run
@@ -81,7 +81,7 @@ def _cumsum_backward(grad: Tensor, needs: Needs, dim: int) -> tuple[Tensor]:
     return (_sums_from_the_end(grad, dim),)
 
 
-@op(out=True)
+@op(out="dtype")
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running sums along `dim`. Integers and bools add up as int64."""
     input = input if dtype is None else convert(input, as_dtype(dtype))
@@ -117,7 +117,7 @@ def _cumprod_backward(
     return ((_products_before(values) * tail).transpose(dim, -1),)
 
 
-@op(out=True)
+@op(out="dtype")
 def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     """The running products along `dim`. Integers and bools multiply as int64."""
     input = input if dtype is None else convert(input, as_dtype(dtype))
@@ -221,7 +221,7 @@ def _prod_backward(
 _PROD_RULES = relabelled(_prod_backward, "ProdBackward0", "ProdBackward1")
 
 
-@op(out=True)
+@op(out="dtype")
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:

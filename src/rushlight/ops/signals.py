@@ -198,6 +198,10 @@ def gradient(
 def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
     if x is not None and dx is not None:
         raise TypeError(f"{name}: give x or dx, not both")
+    if not y.dtype.differentiable:  # neighbouring integers would wrap around when added
+        y = y.to(
+            x.dtype if x is not None and x.dtype.differentiable else dtypes.get_default_dtype()
+        )
     count = max(y.size(dim) - 1, 0)
     heights = (y.narrow(dim, 0, count) + y.narrow(dim, y.size(dim) - count, count)) / 2
     if x is None:

@@ -78,7 +78,7 @@ _SUM_RULES = relabelled(_sum_backward, "SumBackward0", "SumBackward1")
 _MEAN_RULES = relabelled(_mean_backward, "MeanBackward0", "MeanBackward1")
 
 
-@op(name="sum", out=True)
+@op(name="sum", out="dtype")
 def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum over the given dimensions, or over all. Integers and bools add up as int64."""
     launch, dims = _plan("sum", input._spec, dim if dim is None else hashable(dim), keepdim, dtype)
@@ -88,7 +88,7 @@ def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any 
     return result
 
 
-@op(out=True)
+@op(out="dtype")
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The average over the given dimensions, or over all."""
     launch, dims = _plan("mean", input._spec, dim if dim is None else hashable(dim), keepdim, dtype)
@@ -110,7 +110,7 @@ def _nansum_backward(grad: Tensor, needs: Needs, input: Tensor, dims: Shape) -> 
     return (spread(grad, input._spec.shape, dims) * (input == input),)
 
 
-@op(out=True)
+@op(out="dtype")
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """As `sum`, with NaN counted as zero."""
     own = input._spec.dtype
@@ -124,7 +124,7 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any
     )
 
 
-@op(out=True)
+@op(out="dtype")
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The average of the elements that are not NaN."""
     own = input._spec.dtype
@@ -144,7 +144,7 @@ def _plan_unbroadcast(spec: Spec, shape: Shape) -> tuple[Launch | None, Shape]:
     dims = tuple(
         dim for dim, size in enumerate(source) if dim < added or size != shape[dim - added]
     )
-    return _plan("sum", spec, dims, len(dims) > added, None) if dims else (None, dims)
+    return _plan("sum", spec, dims, len(dims) > added, None) if dims or not shape else (None, dims)
 
 
 @method
