@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -60,6 +61,7 @@ class Job:
             except KeyboardInterrupt:
                 status = 130
         if self.size > 1 and status:
+            _unlink_shared_memory()
             import_module("mpi4py.run").set_abort_status(status)  # acted on once Python has ended
         else:
             self.mpi.Finalize()
@@ -71,6 +73,14 @@ class Job:
         while not self.mpi.Request.Testall([*requests, *self._farewells.values()]):
             if not self.idle():
                 time.sleep(0.001)
+
+
+def _unlink_shared_memory() -> None:
+    """MPICH leaves the job's segment behind when it aborts."""
+    with suppress(OSError), open("/proc/self/maps") as maps:
+        for path in {line.split()[-1] for line in maps}:
+            if path.startswith("/dev/shm/mpich_shm_"):
+                os.unlink(path)
 
 
 def _ended_by_exception() -> bool:

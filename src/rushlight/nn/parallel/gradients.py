@@ -19,7 +19,9 @@ from rushlight.distributed.reductions import ReduceOp, reduce_block, sparse_sum
 from rushlight.distributed.transfers import deliver, outgoing, share_bytes
 from rushlight.distributed.work import Steps, Work
 
-_ALONE = 1 << 17  # bytes, above which packing a gradient costs more than its own messages
+_ALONE = (
+    1 << 16
+)  # bytes for each rank, above which packing a gradient costs more than its own messages
 _PRESENT, _SPARSE, _AWAITED = 1, 2, 4  # what a rank tells the others about each gradient
 
 
@@ -78,13 +80,15 @@ class _Bucket:
                 alias(grad).copy_(slot)
 
 
-def _buckets(parameters: Iterable[Tensor], capacity: int, as_views: bool) -> list[_Bucket]:
+def _buckets(
+    parameters: Iterable[Tensor], ranks: int, capacity: int, as_views: bool
+) -> list[_Bucket]:
     groups: list[list[Tensor]] = []
     filling: dict[Any, tuple[list[Tensor], int]] = {}
     for parameter in parameters:
         spec = parameter._spec
         kind, size = (spec.dtype, spec.device), spec.numel * spec.dtype.itemsize
-        if size > _ALONE and not as_views:
+        if size > _ALONE * ranks and not as_views:
             groups.append([parameter])
             continue
         members, used = filling.get(kind, ([], capacity))
@@ -172,7 +176,7 @@ class Averager:
                 wanted.add(id(parameter))
         key = [(id(each), each._spec) for each in dense]
         if key != self.layout[0]:
-            self.layout = key, _buckets(dense, self.capacity, self.as_views)
+            self.layout = key, _buckets(dense, group.size(), self.capacity, self.as_views)
         for bucket in self.layout[1]:
             if not wanted.isdisjoint(map(id, bucket.parameters)):
                 yield from bucket.average(group, wanted)
