@@ -29,6 +29,8 @@ supervisor: Callable[..., Sequence[Any]] | None = None
 # leaves that it reached.
 watchers: list[Callable[[], Callable[[set[int]], None] | None]] = []
 
+# PyTorch saves their number as a tensor, so programs expect a second pass through them to fail.
+_SCALINGS = frozenset({"MulBackward0", "DivBackward0"})
 _WORTH_REUSING = 4096  # elements; a smaller sum is allocated faster than its owners are counted
 _accumulating = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -203,7 +205,7 @@ def check_unchanged(node: Node, saved: Any) -> bool:
                     f"a {value._spec} tensor that {node.name()} needs for gradient computation has "
                     "been modified by an inplace operation"
                 )
-    return holds_tensors
+    return holds_tensors or getattr(node.rule, "label", "") in _SCALINGS
 
 
 def _reachable(roots: Iterable[Node]) -> list[Node]:
@@ -239,7 +241,8 @@ def _propagate(
 
     A leaf with hooks joins the queue, so that they run as soon as its gradient is whole.
     """
-    leading = None if targets is None else _leading_to(pending, targets)
+    leading = set() if targets is None else _leading_to(pending, targets)
+    needed = set() if targets is None else {None, *leading, *targets}
     ready: list[tuple[Any, ...]] = []
     for node in pending:
         if node.rule is not None or (node.hooks and (targets is None or node in targets)):
@@ -256,12 +259,13 @@ def _propagate(
                 else:
                     pending[node] = grad
                 continue
-        if targets is not None and leading is not None:
+        if targets is not None:
             if node in targets:
                 pending[node] = grad
             if node not in leading:
                 continue
-            edges = [edge if edge in leading or edge in targets else None for edge in edges]
+            if not needed.issuperset(edges):
+                edges = [edge if edge in needed else None for edge in edges]
         saved = node.saved
         if node.hooks is not None:
             if (grad := _run_prehooks(node, grad)) is None:

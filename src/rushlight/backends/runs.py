@@ -35,7 +35,8 @@ def run_planner(plan: Callable[..., Launch]) -> Callable[..., Launch]:
     """
 
     def plan_like_another(*keys: Any) -> Launch:
-        run, kinds = None, [plan]
+        run: Spec | None = None
+        kinds: list[Any] = [plan]
         for key in keys:
             if type(key) is not Spec or not key.ndim:
                 kinds.append(key)

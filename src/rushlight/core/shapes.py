@@ -11,10 +11,17 @@ Shape = tuple[int, ...]
 Dims = int | Sequence[int] | None
 
 
+class _CopyOnDemand:
+    """Stands in for `Size.plain` on a slice, which is seldom indexed in its turn."""
+
+    def __get__(self, size: Any, cls: Any = None) -> Any:
+        return self if size is None else tuple(size)
+
+
 class Size(tuple[int, ...]):
     """A tensor's shape."""
 
-    plain: Shape  # a copy, since indexing it takes half as long as calling tuple's own method
+    plain: Any = _CopyOnDemand()  # a tuple; indexing it is quicker than calling tuple's method
 
     def __new__(cls, sizes: Iterable[Any] = ()) -> Size:
         plain = tuple(map(index, sizes))
@@ -29,11 +36,7 @@ class Size(tuple[int, ...]):
         return f"torch.Size({list(self)})"
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) is not slice:
-            return self.plain[key]
-        part = _new(Size, plain := self.plain[key])
-        part.plain = plain
-        return part
+        return _new(Size, self.plain[key]) if type(key) is slice else self.plain[key]
 
     def __add__(self, other: tuple[Any, ...]) -> Size:
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented

@@ -73,7 +73,7 @@ def _raised(name: str, change: Callable[[Tensor], Tensor], tensors: Any) -> list
     check_list(name, tensors)
     if not tensors:
         raise RuntimeError(f"{name}: expected at least one tensor")
-    return list(map(change, tensors))
+    return [change(each) for each in tensors]
 
 
 @function(out=True)

@@ -87,7 +87,8 @@ def _parameters(formula: Formula) -> tuple[str, ...]:
 def _keys(operands: Sequence[Any]) -> tuple[tuple[Any, ...], bool]:
     """What a planner is told about the operands, and whether any may have a history."""
     if not 2 <= len(operands) <= 3 or not isinstance(x := operands[0], Tensor):
-        keys, tracked = [], False
+        keys: list[Any] = []
+        tracked = False
         for operand in operands:
             if isinstance(operand, Tensor):
                 keys.append(operand._spec)
@@ -98,7 +99,8 @@ def _keys(operands: Sequence[Any]) -> tuple[tuple[Any, ...], bool]:
     # The usual cases go without a loop, at half the cost.
     y, z, tracked = operands[1], operands[-1], x._node is not None
     if isinstance(y, Tensor):
-        second, tracked = y._spec, tracked or y._node is not None
+        second: Any = y._spec
+        tracked = tracked or y._node is not None
     else:
         second = type(y)
     if len(operands) == 2:
@@ -257,6 +259,9 @@ class Elementwise:
     def write(self, target: Tensor, operands: Sequence[Any]) -> Tensor:
         """Write the result into `target`, which takes over its history."""
         keys, tracked = _keys(operands)
+        if len(keys) == 3 and not tracked and target._node is None:  # `add_` with alpha, above all
+            (x, y, z), (first, second, third) = operands, keys
+            return self.plan_into(target._spec, first, second, third)(target, x, y, z)
         launch = self.plan_into(target._spec, *keys)
         tracked = (tracked or target._node is not None) and mode.enabled
         if not (tracked and check_write(self.name + "_", target, *operands)):
@@ -411,6 +416,7 @@ class Elementwise:
                     grads[at] = kernel.run((grad, *map(saved.__getitem__, used)))
             return grads
 
+        vars(backward)["saves"] = ("self", *self.parameters[1:], "result")
         return backward
 
     def _composed(self, gradient: Elementwise, grad: Tensor, values: Iterable[Any]) -> Tensor:

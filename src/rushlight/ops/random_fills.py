@@ -93,8 +93,9 @@ def fill(
     recorded = input._node is not None and mode.enabled and check_write(name, input)
     launch = plan(name, input._spec, True)
     state = _DEFAULT_STATE if generator is None else state_of(generator)
+    arguments = (input, state) + numbers
     with lock:
-        launch(input, state, *numbers)
+        launch(*arguments)
     if recorded:
         record_write(input, _RULES[name], (input,), input._spec)
     return input

@@ -8,13 +8,14 @@ from operator import index
 from typing import Any
 
 from rushlight import backends
-from rushlight.backends.arrays import Array, quietly, to_array
+from rushlight.backends.arrays import Array, from_array, quietly, to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU
 from rushlight.core.plans import planner
 from rushlight.core.promotion import joint_dtype, scalar_dtype
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import MAX_DIMS, Spec
+from rushlight.core.storage import OWNED
 from rushlight.core.tensor import Tensor, alias, number_kind
 from rushlight.lazy import np
 from rushlight.ops.copying import convert
@@ -208,6 +209,9 @@ def _fill(flat: Array, pieces: list[Any], dtype: dtypes.dtype) -> None:
 
 def read_sequence(data: Any, dtype: dtypes.dtype | None) -> Tensor:
     """A CPU tensor of a number, or of nested sequences of numbers, arrays and tensors."""
+    if type(data) is list and dtype is None and {*map(type, data)} - {float} == {complex}:
+        theirs = dtypes.to_numpy(dtypes.get_default_dtype().to_complex())
+        return from_array(quietly(np.array, data, theirs), OWNED)
     shape = _guess_shape(data)
     _probe(Spec(dtype or dtypes.float32, shape))
     gathered = _Gatherer(shape)

@@ -94,7 +94,7 @@ class Sequential(_ModuleSequence):
         return type(self)(OrderedDict(items))
 
     def forward(self, input: Any) -> Any:
-        return call_in_turn(self, input)
+        return call_in_turn(self._modules.values() if type(self) is Sequential else self, input)
 
     def _same_kind(self, other: Any) -> Sequential:
         if not isinstance(other, Sequential):
