@@ -252,6 +252,27 @@ def test_data_may_come_from_another_part_of_the_same_block():
     assert agree(program)
 
 
+@pytest.mark.parametrize("step", [lambda x: 2 * x, lambda x: x / 2, lambda x: x + 2, lambda x: -x])
+def test_a_second_pass_fails_where_pytorchs_does(step):
+    def program(torch):
+        total = step(x := leaf(torch)).sum()
+        total.backward()
+        total.backward()
+        return x.grad
+
+    agree(program)
+
+
+def test_pointwise_nodes_show_what_they_saved():
+    def program(torch):
+        x = leaf(torch)
+        y = x.exp()
+        product = (x * y).grad_fn
+        return product._saved_self is x, product._saved_other, y.grad_fn._saved_result
+
+    assert agree(program)
+
+
 def test_strict_refuses_an_unused_input():
     def program(torch):
         torch.autograd.functional.jacobian(lambda a, b: a * 2, (leaf(torch),) * 2, strict=True)

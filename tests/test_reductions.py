@@ -152,8 +152,10 @@ def test_out_sets_the_dtype_of_accumulation(name):
     assert agree(program)
 
 
-def test_the_area_under_small_integers_does_not_wrap():
-    assert rushlight.trapezoid(rushlight.tensor([200, 200], dtype=rushlight.uint8)).item() == 200
+def test_areas_and_slopes_of_small_integers_do_not_wrap():
+    heights = rushlight.tensor([200, 100], dtype=rushlight.uint8)
+    assert rushlight.trapezoid(heights).item() == 150
+    assert rushlight.gradient(heights)[0].tolist() == [-100, -100]
 
 
 def test_no_degrees_of_freedom_warns():

@@ -150,9 +150,24 @@ class Node:
         return self if self.spec else outlet(self, at, spec)
 
 
+def _saved(name: str) -> property:
+    """`grad_fn._saved_<name>`, for the rules that list what they save in `saves`."""
+
+    def read(node: Node) -> Any:
+        if node.saved is None:
+            raise RuntimeError(f"{node.name()} has freed its saved tensors")
+        named = dict(zip(getattr(node.rule, "saves", ()), node.saved, strict=False))
+        if name not in named:
+            raise AttributeError(f"{node.name()} does not show _saved_{name}")
+        return node.reattached(named[name])
+
+    return property(read)
+
+
 @cache
 def _class_named(label: str) -> type[Node]:
-    return type(label, (Node,), {"__slots__": ()})
+    shown = {f"_saved_{name}": _saved(name) for name in ("self", "other", "result")}
+    return type(label, (Node,), {"__slots__": (), **shown})
 
 
 class AccumulateGrad(Node):

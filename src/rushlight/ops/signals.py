@@ -192,16 +192,15 @@ def gradient(
         raise RuntimeError(
             f"gradient: {len(dims)} dimensions can't take {len(spacings)} spacings and {edge_order=}"
         )
+    input = input if input.dtype.differentiable else input.long()  # so that differences don't wrap
     return tuple(_slopes(input, *pair, edge_order) for pair in zip(dims, spacings, strict=True))
 
 
 def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
     if x is not None and dx is not None:
         raise TypeError(f"{name}: give x or dx, not both")
-    if not y.dtype.differentiable:  # neighbouring integers would wrap around when added
-        y = y.to(
-            x.dtype if x is not None and x.dtype.differentiable else dtypes.get_default_dtype()
-        )
+    if not y.dtype.differentiable:
+        y = y.long()  # narrower neighbours would wrap around when added
     count = max(y.size(dim) - 1, 0)
     heights = (y.narrow(dim, 0, count) + y.narrow(dim, y.size(dim) - count, count)) / 2
     if x is None:
