@@ -20,7 +20,7 @@ def _is_list(value: Any) -> bool:
 
 def _channels(value: Any) -> int:
     """The first size of what could be a C×H×W image, which is no count of samples; otherwise 0."""
-    shape = value.shape if isinstance(value, (Tensor, np.ndarray)) else ()
+    shape: Any = value.shape if isinstance(value, (Tensor, np.ndarray)) else ()
     return shape[0] if len(shape) == 3 and shape[0] in (1, 3) else 0
 
 
