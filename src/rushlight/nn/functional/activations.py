@@ -217,7 +217,7 @@ def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
 def gelu(input: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
     """Each element times the normal distribution function of it, or a fit to that by `tanh`."""
     if out is not None:
-        return deliver("gelu", out, gelu(input, approximate=approximate))
+        return deliver("gelu", gelu(input, approximate=approximate), out)
     if approximate == "none":
         return _apply(curves.gelu, input, False)
     if approximate != "tanh":
@@ -293,13 +293,13 @@ def softplus(
 ) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` exceeds `threshold`."""
     result = _apply(curves.softplus, input, False, beta, threshold)
-    return result if out is None else deliver("softplus", out, result)
+    return result if out is None else deliver("softplus", result, out)
 
 
 def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of `sigmoid`, accurate where that underflows."""
     result = _apply(curves.logsigmoid, input, False)
-    return result if out is None else deliver("logsigmoid", out, result)
+    return result if out is None else deliver("logsigmoid", result, out)
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -319,13 +319,13 @@ def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) 
     if not 0 <= lambd < math.inf:
         raise RuntimeError(f"softshrink: lambd must be finite and not negative, but is {lambd}")
     result = _apply(curves.softshrink, input, False, lambd)
-    return result if out is None else deliver("softshrink", out, result)
+    return result if out is None else deliver("softshrink", result, out)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Each element, or zero where it is within `lambd` of zero."""
     result = _apply(curves.hardshrink, input, False, lambd)
-    return result if out is None else deliver("hardshrink", out, result)
+    return result if out is None else deliver("hardshrink", result, out)
 
 
 def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
