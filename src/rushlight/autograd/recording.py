@@ -146,6 +146,14 @@ def is_recorded(*inputs: Any) -> bool:
     return False
 
 
+def snapshots(*inputs: Any) -> Sequence[Any]:
+    """For a fused op that saves inputs where PyTorch saves intermediates, so that programs are free
+    to overwrite them: copies if the op will be recorded."""
+    if not is_recorded(*inputs):
+        return inputs
+    return [each.clone() if isinstance(each, Tensor) else each for each in inputs]
+
+
 def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any) -> Tensor:
     """A view of `source`, with its history. Without a rule, follow with `record_several`."""
     result = _new(Tensor)

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import rushlight
+from rushlight.autograd.recording import snapshots
 from rushlight.core.tensor import Tensor
 from rushlight.distributions.bernoulli import Bernoulli
 from rushlight.distributions.beta import Beta
@@ -108,7 +109,7 @@ def _between_normals(loc: Any, scale: Any, other_loc: Any, other_scale: Any) -> 
 
 @register_kl(Normal, Normal)
 def _normals(p: Normal, q: Normal) -> Tensor:
-    return _between_normals.apply(p.loc, p.scale, q.loc, q.scale)
+    return _between_normals.apply(*snapshots(p.loc, p.scale, q.loc, q.scale))
 
 
 def _weighted(p: Tensor, q: Tensor, log_ratio: Tensor) -> Tensor:

@@ -25,23 +25,20 @@ def _placed(loc: Any, scale: Any, noise: Any) -> Any:
     return loc + noise * scale
 
 
-def _by_scale(grad: Any, value: Any, loc: Any, scale: Any) -> Any:
-    distance = (value - loc) / scale
+def _by_scale(grad: Any, gap: Any, scale: Any) -> Any:
+    distance = gap / scale
     return grad * (distance * distance - 1) / scale
 
 
 @elementwise(
     promote=TO_FLOAT,
-    gradient=(
-        lambda grad, value, loc, scale: grad * ((loc - value) / scale) / scale,
-        lambda grad, value, loc, scale: grad * ((value - loc) / scale) / scale,
-        _by_scale,
-    ),
+    gradient=(lambda grad, gap, scale: -grad * (gap / scale) / scale, _by_scale),
     label="SubBackward0",
     cost=4,
 )
-def _log_prob(value: Any, loc: Any, scale: Any) -> Any:
-    distance = (value - loc) / scale
+def _log_prob(gap: Any, scale: Any) -> Any:
+    """Of the gap and not the value, which programs often clamp in place before backward."""
+    distance = gap / scale
     return -0.5 * distance * distance - log(scale) - LOG_ROOT_TAU
 
 
@@ -70,7 +67,7 @@ class Normal(LocationScale, ExponentialFamily):
         return _placed.apply(self.loc, self.scale, self._normal_noise(self.loc, sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return _log_prob.apply(self._checked(value), self.loc, self.scale)
+        return _log_prob.apply(self._checked(value) - self.loc, self.scale)
 
     def cdf(self, value: Tensor) -> Tensor:
         return 0.5 * (self._standardized(value) / -math.sqrt(2)).erfc()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rushlight.autograd.nodes import Needs, Rule, relabelled
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import record, snapshots
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
@@ -22,6 +22,7 @@ class Loss:
     """See `Elementwise` for the gradients and the options. Number operands are floats.
 
     label, reduced_label: what `grad_fn` shows; a reduced loss is otherwise named for its reduction.
+    copies: whether its operands may be overwritten before backward, as PyTorch allows for some.
     """
 
     def __init__(
@@ -31,8 +32,10 @@ class Loss:
         gradients: Sequence[Formula | None],
         label: str,
         reduced_label: str = "",
+        copies: bool = False,
         **options: Any,
     ) -> None:
+        self.copies = copies
         options |= {"gradient": gradients, "promote": TO_FLOAT, "accepts": FLOATS}
         self.each = Elementwise(formula, name=name, label=label, **options)
         self.folds = {"mean": MEAN._replace(term=formula), "sum": SUM._replace(term=formula)}
@@ -51,6 +54,8 @@ class Loss:
         return launch, rule, losses.shape, math.prod(losses.shape) if reduction == "mean" else 1
 
     def apply(self, reduction: str, *operands: Any) -> Tensor:
+        if self.copies:
+            operands = tuple(snapshots(*operands))
         if reduction == "none":
             return self.each.apply(*operands)
         launch, rule, shape, count = self.plan(reduction, *map(key_of, operands))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from operator import index as as_int
 
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import is_recorded, record
 from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import wrap_dim
@@ -122,4 +122,6 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     if dim is None:
         flat = reshape(indices, indices._spec.numel)
         return gather(reshape(input, input._spec.numel), 0, flat)
+    if is_recorded(input):
+        indices = indices.clone()  # PyTorch keeps a copy, so programs may overwrite theirs
     return read(input, _along(input._spec, as_int(dim), indices._spec), indices)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
-from rushlight.autograd.recording import is_recorded, record
+from rushlight.autograd.recording import is_recorded, record, snapshots
 from rushlight.backends import Call, LayoutError
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -97,7 +97,8 @@ class _Indexed:
         if input._node is not None:
             if self.reduction != "mean":
                 kept = [1.0, *kept[self.reduction == "sum" :]]
-            record(result, self.rule, (input,), input, target, weight, ignored, smoothing, *kept)
+            (scores,) = snapshots(input) if self.logits else (input,)
+            record(result, self.rule, (input,), scores, target, weight, ignored, smoothing, *kept)
         return result
 
     def _shares(

@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, Rule, relabelled
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import record, snapshots
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
@@ -147,12 +147,14 @@ def mse_loss(
     reduction = chosen(size_average, reduce, reduction)
     if weight is None:
         return _MSE.apply(input, target, reduction)
+    input, target = snapshots(input, target)
     losses = _weighted("mse_loss", input, _MSE.apply(input, target, "none"), weight)
     return _per_unit_weight(losses, weight, reduction)
 
 
 def _l1(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     if input._spec.dtype.is_floating_point and target._spec.dtype.is_floating_point:
+        input, target = snapshots(input, target)
         return _L1.apply(input, target, reduction)
     return reduced((input - target).abs(), reduction)
 

@@ -190,6 +190,7 @@ _DIVERGENCE = Loss(
     ],
     "SubBackward0",
     cost=3,
+    copies=True,
 )
 _LOG_DIVERGENCE = Loss(
     "kl_div",
@@ -200,6 +201,7 @@ _LOG_DIVERGENCE = Loss(
     ],
     "MulBackward0",
     cost=3,
+    copies=True,
 )
 
 
@@ -249,7 +251,9 @@ def _poisson(log_input: bool, full: bool) -> Loss:
         return grad * (stirling - (x if log_input else log(x + eps)))
 
     label = "AddBackward0" if full else "SubBackward0"
-    return Loss("poisson_nll_loss", formula, [of_input, of_target, None], label, cost=3)
+    return Loss(
+        "poisson_nll_loss", formula, [of_input, of_target, None], label, copies=True, cost=3
+    )
 
 
 def poisson_nll_loss(
@@ -290,6 +294,7 @@ _GAUSSIAN = Loss(
     ],
     "MulBackward0",
     cost=3,
+    copies=True,
 )
 
 

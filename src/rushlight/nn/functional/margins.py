@@ -50,6 +50,7 @@ _RANKING = Loss(
         None,
     ],
     "ClampMinBackward0",
+    copies=True,
 )
 
 
@@ -80,6 +81,7 @@ _EMBEDDING = Loss(
     ],
     "AddBackward0",
     weak=["target", "margin"],
+    copies=True,
 )
 
 
@@ -109,6 +111,7 @@ _COSINE = Loss(
     ],
     "AddBackward0",
     weak=["target", "margin"],
+    copies=True,
 )
 
 
