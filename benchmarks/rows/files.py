@@ -1,4 +1,4 @@
-"""Saving over a file in the temporary folder, and loading it again from the page cache."""
+"""Saving a file in the temporary folder, and loading it again from the page cache."""
 
 import io
 import os
@@ -27,7 +27,13 @@ def holding(shapes):
             file.seek(0)
             return torch.load(file)
 
-        return {"folder": folder, "path": path, "state": state, "through_memory": through_memory}
+        return {
+            "folder": folder,
+            "os": os,
+            "path": path,
+            "state": state,
+            "through_memory": through_memory,
+        }
 
     return setup
 
@@ -37,7 +43,16 @@ ROWS = [
         "Files",
         "torch.save(state, path) or torch.load(path)",
         holding(shapes),
-        f"save, load {name}",
+        f"save over, load {name}",
+    )
+    for name, shapes in CONTENTS.items()
+]
+ROWS += [  # replacing a file waits for the disk, and making one does not
+    Row(
+        "Files",
+        "os.remove(path) or torch.save(state, path) or torch.load(path)",
+        holding(shapes),
+        f"save anew, load {name}",
     )
     for name, shapes in CONTENTS.items()
 ]
