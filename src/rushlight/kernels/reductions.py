@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rushlight.compiler.types import BOOL, F64, I64, Type
-from rushlight.compiler.values import Value, select
+from rushlight.compiler.values import Value, larger, select, smaller
 
 
 def unchanged(*values: Value) -> tuple[Value, ...]:
@@ -63,8 +63,8 @@ MEAN = SUM._replace(finish=lambda count, total: total / count.to(F64))
 PRODUCT = Reduction(lambda type: ((accumulator(type), 1),), lambda a, b: a * b)
 ALL = Reduction(lambda type: ((BOOL, 1),), lambda a, b: a & b)
 ANY = Reduction(lambda type: ((BOOL, 0),), lambda a, b: a | b)
-MAX = Reduction(lambda type: ((type, type.lowest),), lambda a, b: select(_greater(b, a), b, a))
-MIN = Reduction(lambda type: ((type, type.highest),), lambda a, b: select(_less(b, a), b, a))
+MAX = Reduction(lambda type: ((type, type.lowest),), lambda a, b: select(b != b, b, larger(b, a)))
+MIN = Reduction(lambda type: ((type, type.highest),), lambda a, b: select(b != b, b, smaller(b, a)))
 MAX_AT = Reduction(
     lambda type: ((type, type.lowest), (I64, I64.highest)), _first_best(_greater), indexed=True
 )

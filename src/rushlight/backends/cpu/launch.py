@@ -17,7 +17,7 @@ from rushlight.core.tensor import Tensor, address_of, key_of, make
 from rushlight.kernels.cpu import launcher, task
 
 MAX_OPERANDS = 4096  # their addresses go on the stack
-_SHARED_NANOSECONDS = 14000  # less work than this does not repay calling a worker
+_SHARED_NANOSECONDS = 7000  # less work than this does not repay calling a worker
 _CHUNK_NANOSECONDS = 2500
 _NUMBERS = {float: launcher.FLOAT, int: launcher.INTEGER, bool: launcher.TRUTH}
 _SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffers.LARGE)

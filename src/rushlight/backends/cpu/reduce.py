@@ -104,11 +104,11 @@ def _bind(
     sizes = [count, loops.total, part, run.size, kept.size, loops.block]
     sizes += [*results_first(kept).strides, *run.strides, *grid(loops.outer_reduced), *grid(items)]
     short = many and run.size == loops.total <= min(part, _LONGEST_SHORT_ROW) and kept.size >= 8
-    loop: tuple[Any, ...] = (
-        (kernels.along_short_rows,) if short else (kernels.along, loops.channels)
-    )
+    loop: tuple[Any, ...] = (kernels.along, loops.channels, many and run.size >= 64)
     if loops.is_across:
-        loop = (kernels.across,)
+        loop = (kernels.across, outputs * loops.total >= _ITEM_ELEMENTS)
+    elif short:
+        loop = (kernels.along_short_rows,)
     effort = 1 if vector.strides[0] in (0, 1) else 4
     each = _NANOSECONDS_PER_ELEMENT * cost * effort + _NANOSECONDS_PER_RUN / max(vector.size, 1)
     return bind(

@@ -11,7 +11,7 @@ from rushlight.compiler.types import I64, Type
 from rushlight.compiler.values import Value, constant, halves, iota, select, shuffle, smaller
 from rushlight.kernels.cpu.map import Access, Stream, as_tuple, lanes_for
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.reductions import Reduction
+from rushlight.kernels.reductions import MIN_AND_MAX, Reduction
 
 _ROWS = 4
 _GROUP = 8  # short rows that are folded together
@@ -118,11 +118,16 @@ class _Registers:
             variable.value = value
 
 
-def along(task: Task, channels: int, *description: Any) -> None:
-    """Each result is `channels` neighbours, whose elements alternate in the runs."""
+def along(task: Task, channels: int, long: bool, *description: Any) -> None:
+    """Each result is `channels` neighbours, whose elements alternate in the runs.
+
+    Only `long` runs repay the time that it takes to compile a faster loop.
+    """
     job = _Job(task, *description)
     lanes = job.lanes
-    unroll = 4 if len(job.start) == 1 else 1  # hides the latency of a short `combine`
+    # Several states side by side hide the latency of a short `combine`.
+    simple = len(job.start) == 1 or job.reduction.combine is MIN_AND_MAX.combine
+    unroll = 4 if long and simple else 1
     for width in job.items():
         for result in loop(width):
             main = _Registers(job)
@@ -145,7 +150,8 @@ def along(task: Task, channels: int, *description: Any) -> None:
                         for registers in others:
                             main.absorb(registers.state)
                 for at, count in vectors(end, lanes, unrolled):
-                    job.prefetch(offsets, result, at)
+                    if long and unroll == 1:
+                        job.prefetch(offsets, result, at)
                     main.absorb(term(at, count), count)
             job.write(job.fold(main.state, channels), result, None)
 
@@ -184,7 +190,7 @@ def along_short_rows(task: Task, *description: Any) -> None:
             job.write(level[0], first, width - first)
 
 
-def across(task: Task, *description: Any) -> None:
+def across(task: Task, long: bool, *description: Any) -> None:
     job = _Job(task, *description)
     lanes = job.lanes
     states = [stack(type, ACROSS_WIDTH) for type, _ in job.start]
@@ -201,8 +207,8 @@ def across(task: Task, *description: Any) -> None:
             store(at, job.neutral())
         for origin, offsets, begin, end in job.runs():
             # Several rows a pass: fewer trips to the states, and more streams for the prefetcher.
-            grouped = end - ((end - begin) & (_ROWS - 1))
-            for first, last, rows in ((begin, grouped, _ROWS), (grouped, end, 1)):
+            grouped = end - ((end - begin) & (_ROWS - 1)) if long else begin
+            for first, last, rows in [(begin, grouped, _ROWS)] * long + [(grouped, end, 1)]:
                 for top in loop(first, last, rows):
                     steps = [top + row for row in range(rows)]
                     lines = [
