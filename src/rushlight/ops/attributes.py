@@ -184,25 +184,38 @@ def _number(input: Tensor) -> Any:
     return value.real if type(value) is complex and not value.imag else value
 
 
+@planner
+def _truth_reader(spec: Spec) -> Launch:
+    if spec.numel != 1:
+        raise RuntimeError(f"the truth value of a tensor with {spec.numel} elements is ambiguous")
+    return _reader(spec)
+
+
+@planner
+def _float_reader(spec: Spec) -> Launch:
+    is_plain = spec.numel == 1 and spec.dtype.is_floating_point
+    return _reader(spec) if is_plain else lambda input: float(_number(input))
+
+
+@planner
+def _int_reader(spec: Spec) -> Launch:
+    is_plain = spec.numel == 1 and spec.dtype.kind in "iu"
+    return _reader(spec) if is_plain else lambda input: int(_number(input))
+
+
 @method(direct=True)
 def __bool__(input: Tensor) -> bool:
-    if input._spec.numel != 1:
-        raise RuntimeError(
-            f"the truth value of a tensor with {input._spec.numel} elements is ambiguous"
-        )
-    return bool(_reader(input._spec)(input))
+    return True if _truth_reader(input._spec)(input) else False  # noqa: SIM210 (`bool` is a call)
 
 
 @method(direct=True)
 def __float__(input: Tensor) -> float:
-    spec = input._spec
-    is_plain = spec.numel == 1 and spec.dtype.is_floating_point
-    return _reader(spec)(input) if is_plain else float(_number(input))
+    return _float_reader(input._spec)(input)
 
 
 @method(direct=True)
 def __int__(input: Tensor) -> int:
-    return int(_number(input))
+    return _int_reader(input._spec)(input)
 
 
 @method(direct=True)

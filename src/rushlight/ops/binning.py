@@ -165,7 +165,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if weights is not None and weights._spec.shape != spec.shape:
         raise RuntimeError(f"bincount: the weights, {weights._spec}, don't match {spec}")
     if weights is None or not spec.numel:
-        return tally("bincount", int64, bins, input.contiguous())
+        dense = input.contiguous()
+        return _plan_tally("bincount", int64, bins, dense._spec)(dense)
     kept = float32 if weights._spec.dtype is float32 else float64
     sums = tally("bincount", float64, bins, input.contiguous(), _dense(weights, kept))
     return record(convert(sums, kept), no_backward, (weights,), "bincount")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -19,7 +20,10 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, make
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert, fill_, filler
-from rushlight.ops.registry import check_result, function, method, op
+from rushlight.ops.creating import Maker, factory
+from rushlight.ops.registry import check_result, method, op
+
+_REMEMBERED_SIDE = 32
 
 
 @planner
@@ -196,18 +200,18 @@ def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def _positions(
     name: str, rows: int, columns: int, offset: int, dtype: Any, device: Any, layout: Any
-) -> Tensor:
+) -> Maker:
     dtype = dtypes.as_dtype(dtype, dtypes.int64)
     if index(rows) < 0 or index(columns) < 0:
         raise RuntimeError(f"{name}: a matrix can't have the shape {[rows, columns]}")
     if dtype.kind not in "iu" or layout not in (None, strided):
         raise NotImplementedError(f"{name}: indices are strided integers, not {dtype} in {layout}")
-    sizes = index(rows), index(columns), index(offset)
-    if max(sizes[:2]) <= _REMEMBERED_SIDE:
-        result = clone(_remembered_triangle(name == "tril_indices", *sizes, dtype))
-    else:
-        result = _listed_triangle(name == "tril_indices", *sizes, dtype)
-    return convert(result, dtype, as_device(device))
+    triangle = name == "tril_indices", index(rows), index(columns), index(offset), dtype
+    home = as_device(device)
+    if max(rows, columns) <= _REMEMBERED_SIDE:  # a copy costs less than NumPy's several calls
+        known = _listed_triangle(*triangle)
+        return partial(convert, known, dtype, home, None, True)
+    return lambda: convert(_listed_triangle(*triangle), dtype, home)
 
 
 def _listed_triangle(
@@ -223,11 +227,7 @@ def _listed_triangle(
     return result
 
 
-_REMEMBERED_SIDE = 32
-_remembered_triangle = planner(_listed_triangle)  # a copy costs less than NumPy's several calls
-
-
-@function
+@factory
 def tril_indices(
     row: int,
     col: int,
@@ -236,12 +236,12 @@ def tril_indices(
     dtype: Any = None,
     device: Any = None,
     layout: Any = None,
-) -> Tensor:
+) -> Maker:
     """The rows and the columns of the elements that `tril` keeps."""
     return _positions("tril_indices", row, col, offset, dtype, device, layout)
 
 
-@function
+@factory
 def triu_indices(
     row: int,
     col: int,
@@ -250,6 +250,6 @@ def triu_indices(
     dtype: Any = None,
     device: Any = None,
     layout: Any = None,
-) -> Tensor:
+) -> Maker:
     """The rows and the columns of the elements that `triu` keeps."""
     return _positions("triu_indices", row, col, offset, dtype, device, layout)

@@ -86,7 +86,7 @@ def _parameters(formula: Formula) -> tuple[str, ...]:
 
 def _keys(operands: Sequence[Any]) -> tuple[tuple[Any, ...], bool]:
     """What a planner is told about the operands, and whether any may have a history."""
-    if not 2 <= len(operands) <= 3 or not isinstance(x := operands[0], Tensor):
+    if not 2 <= (count := len(operands)) <= 4 or not isinstance(x := operands[0], Tensor):
         keys: list[Any] = []
         tracked = False
         for operand in operands:
@@ -97,17 +97,24 @@ def _keys(operands: Sequence[Any]) -> tuple[tuple[Any, ...], bool]:
                 keys.append(type(operand))
         return tuple(keys), tracked
     # The usual cases go without a loop, at half the cost.
-    y, z, tracked = operands[1], operands[-1], x._node is not None
+    y, tracked = operands[1], x._node is not None
     if isinstance(y, Tensor):
         second: Any = y._spec
         tracked = tracked or y._node is not None
     else:
         second = type(y)
-    if len(operands) == 2:
+    if count == 2:
         return (x._spec, second), tracked
-    if isinstance(z, Tensor):
-        return (x._spec, second, z._spec), tracked or z._node is not None
-    return (x._spec, second, type(z)), tracked
+    if isinstance(z := operands[2], Tensor):
+        third: Any = z._spec
+        tracked = tracked or z._node is not None
+    else:
+        third = type(z)
+    if count == 3:
+        return (x._spec, second, third), tracked
+    if isinstance(last := operands[3], Tensor):
+        return (x._spec, second, third, last._spec), tracked or last._node is not None
+    return (x._spec, second, third, type(last)), tracked
 
 
 def _edges(operands: Sequence[Any]) -> tuple[list[Node | None], int]:
@@ -262,6 +269,9 @@ class Elementwise:
         if len(keys) == 3 and not tracked and target._node is None:  # `add_` with alpha, above all
             (x, y, z), (first, second, third) = operands, keys
             return self.plan_into(target._spec, first, second, third)(target, x, y, z)
+        if len(keys) == 4 and not (mode.enabled and (tracked or target._node is not None)):
+            (w, x, y, z), (first, second, third, fourth) = operands, keys  # `addcmul_`, `addcdiv_`
+            return self.plan_into(target._spec, first, second, third, fourth)(target, w, x, y, z)
         launch = self.plan_into(target._spec, *keys)
         tracked = (tracked or target._node is not None) and mode.enabled
         if not (tracked and check_write(self.name + "_", target, *operands)):

@@ -9,7 +9,7 @@ from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, make
 from rushlight.ops.registry import op
 from rushlight.ops.selection import Selection, check_index, read, read_rule, reader
 from rushlight.ops.views import reshape, reshaped
@@ -95,9 +95,18 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result
 
 
+@planner
+def _take_plan(table: Spec, index: Spec) -> tuple[Spec, Launch]:
+    flat = table.viewed([table.numel])
+    return flat, reader(by_position("take", table.numel, index), flat, index)
+
+
 @op(out=True)
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at the given positions in the flattened input."""
+    if input._node is None and input._spec.contiguous:
+        flat, launch = _take_plan(input._spec, index._spec)
+        return launch(make(flat, input._storage, input._offset), index)
     numel = input._spec.numel
     selection = by_position("take", numel, index._spec)
     return read(reshaped(input, (numel,)), selection, index, rule=_take_backward)

@@ -67,8 +67,10 @@ def unpack(
     name: str, whole: Tensor, counted: Census, values: Tensor, rule: Rule, repeats: bool = False
 ) -> Tensor:
     """Overwrite what `pack` would read with the first of `values`, or with one row that repeats."""
-    spec, (mask, _, hits) = whole._spec, counted
-    needed = (1 if repeats else hits) * math.prod(spec.shape[mask._spec.ndim :])
+    spec, (mask, notes, hits) = whole._spec, counted
+    needed = 1 if repeats else hits
+    if mask._spec.ndim < spec.ndim:
+        needed *= math.prod(spec.shape[mask._spec.ndim :])
     if values._spec.dtype is not spec.dtype or values._spec.device is not spec.device:
         raise RuntimeError(
             f"{name}: the values, {values._spec}, need the dtype and device of {spec}"
@@ -79,7 +81,7 @@ def unpack(
         return copy_(whole, unpack(name, packed_copy(whole), counted, values, rule, repeats))
     tracked = whole._node is not None or values._node is not None
     recorded = tracked and check_write(name, whole, values)
-    _unpacker(spec, mask._spec)(whole, *counted, contiguous(values), repeats)
+    _unpacker(spec, mask._spec)(whole, mask, notes, hits, contiguous(values), repeats)
     if recorded:
         record_write(whole, rule, (whole, values), mask, None if repeats else values._spec.shape)
     return whole
@@ -139,27 +141,35 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return pack(_in_shape(input, shape), _in_shape(mask, shape), _masked_select_backward)
 
 
+@planner
+def _check_scatter(target: Spec, mask: Spec) -> None:
+    name = "masked_scatter"
+    check_result(name, target.fresh(shape=_common_shape(name, target, mask)), target)
+
+
 @method
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Overwrite the elements at which the mask is true with the first ones of `source`."""
-    name, spec = "masked_scatter", input._spec
-    check_result(name, spec.fresh(shape=_common_shape(name, spec, mask._spec)), spec)
-    counted = census(_in_shape(mask, spec.shape))
-    return unpack(name, input, counted, source, _masked_scatter_backward)
+    _check_scatter(input._spec, mask._spec)
+    counted = census(_in_shape(mask, input._spec.shape))
+    return unpack("masked_scatter", input, counted, source, _masked_scatter_backward)
 
 
 @op
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy in which the elements where the mask is true are the first ones of `source`."""
     shape = _common_shape("masked_scatter", input._spec, mask._spec)
-    return masked_scatter_(packed_copy(_in_shape(input, shape)), mask, source)
+    if input._spec.shape != mask._spec.shape:
+        input, mask = _in_shape(input, shape), _in_shape(mask, shape)
+    result, counted = packed_copy(input), census(mask)
+    return unpack("masked_scatter", result, counted, source, _masked_scatter_backward)
 
 
 @op
 def argwhere(input: Tensor) -> Tensor:
     """The coordinates of the non-zero elements, a row for each."""
-    counted = census(input)
-    result: Tensor = _planned("mask.coordinates", counted[0]._spec)(*counted)
+    mask, notes, hits = census(input)
+    result: Tensor = _planned("mask.coordinates", mask._spec)(mask, notes, hits)
     return result
 
 

@@ -52,7 +52,7 @@ def _by_parts(result: Spec, *views: Spec) -> Launch:
             out = (a * b).contiguous()
         elif result.dtype.is_complex:
             values = quietly(np.matmul, to_array(a), to_array(b), order="C")
-            out = from_array(values, OWNED)
+            out = from_array(values, OWNED).contiguous()
         else:  # 16-bit sums are rounded only once
             a, b = (convert(each, dtypes.widened(result.dtype)) for each in (a, b))
             out = plan_product("matmul", a._spec, b._spec)(a, b)
@@ -186,7 +186,8 @@ def __rmatmul__(input: Tensor, other: Any) -> Any:
 @op(out=True)
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
-    check_ranks("mm", input, mat2, 2, 2)
+    if input._spec.ndim != 2 or mat2._spec.ndim != 2:
+        check_ranks("mm", input, mat2, 2, 2)
     return _multiply("mm", input, mat2)
 
 

@@ -95,6 +95,9 @@ def _in_place_rule(rule: Any) -> Rule:
 @method
 def t_(input: Tensor) -> Tensor:
     """Transpose a matrix in place, by changing its strides."""
+    if input._node is None and input._spec.ndim == 2:
+        repoint(input, views.t(input)._spec, input._storage, input._offset)
+        return input
     return _become("t_", input, views.t)
 
 

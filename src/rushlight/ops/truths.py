@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from rushlight import backends
+from rushlight.backends import Call
 from rushlight.core.dtypes import bool_, int64, uint8
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
@@ -9,6 +11,7 @@ from rushlight.core.shapes import Dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels.reductions import ALL, ALL_EQUAL, ANY, SUM
+from rushlight.ops.attributes import item
 from rushlight.ops.copying import convert
 from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims
 from rushlight.ops.registry import op
@@ -52,18 +55,24 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 
 @planner
-def _plan_equal(a: Spec, b: Spec) -> Launch:
+def _plan_equal(a: Spec, b: Spec) -> tuple[Launch, Launch]:
+    """The comparison, and what reads its result."""
     common = promote_types(a.dtype, b.dtype)
     if common.is_complex:
-        return lambda input, other: every(input == other)
-    return plan_reduction("equal", ALL_EQUAL, [a, b], tuple(range(a.ndim)), False, common, [bool_])
+        return lambda input, other: every(input == other), item
+    dims, device = tuple(range(a.ndim)), backends.device_of("equal", [a, b])
+    launch = plan_reduction("equal", ALL_EQUAL, [a, b], dims, False, common, [bool_])
+    return launch, backends.plan("map.item", Call("item", [bool], [Spec(bool_, (), (), device)]))
 
 
 @op
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and the same elements."""
     a, b = input._spec, other._spec
-    return a.shape == b.shape and _plan_equal(a, b)(input, other).item()
+    if a.shape != b.shape:
+        return False
+    launch, read = _plan_equal(a, b)
+    return read(launch(input, other))
 
 
 @op

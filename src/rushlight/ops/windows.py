@@ -34,7 +34,7 @@ def as_strided(
 ) -> Tensor:
     """A view of the tensor's storage with any shape, strides and offset that stay inside it."""
     source, itemsize = input._spec, input._spec.dtype.itemsize
-    spec = _restrided(source, tuple(map(index, size)), tuple(map(index, stride)))
+    spec = _restrided(source, (*map(index, size),), (*map(index, stride),))
     offset = input._offset if storage_offset is None else index(storage_offset)
     room = input._storage.nbytes // itemsize
     if not 0 <= offset + spec.first < 1 << 60 or (spec.numel and offset + spec.last >= room):
