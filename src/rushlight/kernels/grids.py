@@ -21,23 +21,48 @@ class Sampler(NamedTuple):
         """The distance between the two mirrors of a dimension."""
         return max(size - self.corners, 1)
 
+    def _reflected(self, places: Any, span: Any) -> tuple[Any, Any]:
+        """The places between the mirrors, and whether each still runs forwards."""
+        margin = 0 if self.corners else 0.5
+        distance = abs(places + margin)
+        turns = floor(distance / span)
+        beyond, even = distance - turns * span, floor(turns / 2) * 2 == turns
+        return where(even, beyond, span - beyond) - margin, even ^ (places + margin < 0)
+
     def confined(self, places: Any, size: Any, span: Any) -> Any:
         if self.padding_mode == "zeros":
             return places
         if self.padding_mode == "reflection":
-            margin = 0 if self.corners else 0.5
-            distance = abs(places + margin)
-            turns = floor(distance / span)
-            beyond = distance - turns * span
-            places = where(floor(turns / 2) * 2 == turns, beyond, span - beyond) - margin
+            places, _ = self._reflected(places, span)
         return where(places > 0, where(places < size - 1, places, size - 1), 0)
+
+    def _in_pixels(self, coordinate: Any, size: Any) -> tuple[Any, Any]:
+        """The places, and the pixels to a unit of the coordinate."""
+        scale = (size - 1) / 2 if self.corners else size / 2
+        places = (coordinate + 1) * scale
+        return places if self.corners else places - 0.5, scale
+
+    def slopes(self, coordinate: Any, size: Any, span: Any) -> list[Any]:
+        """The derivatives of the weights that `along` gives, for pixels that exist."""
+        places, scale = self._in_pixels(coordinate, size)
+        if self.mode == "nearest":
+            return [maths.zeros_like(places)]
+        if self.mode == "bicubic":
+            slope, part = _CUBIC_SLOPE, places - floor(places)
+            sides = (part, scale), (1 - part, -scale)
+            near = [(3 * (slope + 2) * side - 2 * (slope + 3)) * side * by for side, by in sides]
+            far = [slope * (side - 1) * (3 * side - 1) * by for side, by in sides]
+            return [far[0], *near, far[1]]
+        if self.padding_mode == "reflection":
+            places, forwards = self._reflected(places, span)
+            scale = where(forwards, scale, -scale)
+        if self.padding_mode != "zeros":
+            scale = where((places > 0) & (places < size - 1), scale, 0)
+        return [-scale, scale]
 
     def along(self, coordinate: Any, size: Any, span: Any) -> Iterator[tuple[Any, Any, Any]]:
         """One dimension's taps: the pixel, its weight, and whether there is such a pixel."""
-        if self.corners:
-            places = (coordinate + 1) * ((size - 1) / 2)
-        else:
-            places = (coordinate + 1) * (size / 2) - 0.5
+        places, _ = self._in_pixels(coordinate, size)
         if self.mode != "bicubic":
             places = self.confined(places, size, span)
         first = maths.round(places) if self.mode == "nearest" else floor(places)

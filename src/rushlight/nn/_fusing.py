@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import rushlight
 from rushlight import backends
-from rushlight.autograd.nodes import rule
+from rushlight.autograd.nodes import Needs, rule
 from rushlight.backends import Call
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
@@ -43,6 +44,16 @@ def _lies_as(operand: Any, wanted: Any) -> bool:
         return True
     steps = zip(operand.shape, operand.strides, wanted.strides, strict=True)
     return operand.dtype is wanted.dtype and all(size < 2 or a == b for size, a, b in steps)
+
+
+def through_ops(
+    composed: Callable[..., Tensor], grad: Tensor, needs: Needs, *inputs: Tensor
+) -> list[Tensor | None]:
+    """Differentiable gradients for a fused op, from its twin that is made of other ops."""
+    apart = [each.view_as(each) for each in inputs]  # the same tensor may come twice
+    wanted = [each for each, need in zip(apart, needs, strict=True) if need]
+    found = iter(rushlight.autograd.grad(composed(*apart), wanted, grad, create_graph=True))
+    return [next(found) if need else None for need in needs]
 
 
 def labelled(result: Tensor, label: str) -> Tensor:

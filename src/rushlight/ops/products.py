@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from operator import index
 from typing import Any
 
-from rushlight.autograd.nodes import Needs, relabelled
+from rushlight import backends
+from rushlight.autograd.nodes import Needs, relabelled, rule
 from rushlight.autograd.recording import record
+from rushlight.backends import Call
 from rushlight.core import shapes
-from rushlight.core.plans import planner
+from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Number, Tensor
+from rushlight.core.tensor import Number, Tensor, make
+from rushlight.ops.elementwise import Elementwise
 from rushlight.ops.joining import stack
 from rushlight.ops.matmul import check_ranks, dot, matmul, plan_product, product_backward
 from rushlight.ops.reducing import hashable
 from rushlight.ops.registry import function, op
+from rushlight.ops.sums import total
 from rushlight.ops.views import permute, reshaped
 
 
@@ -25,6 +30,7 @@ def _add_product_backward(grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any,
 
 
 _LISTS = (list, tuple, range)
+_REALS = (float, int)
 _NAMES = ("addmm", "addmv", "baddbmm")
 _LABELS = (f"{name.title()}Backward0" for name in _NAMES)
 _RULES = dict(zip(_NAMES, relabelled(_add_product_backward, *_LABELS), strict=True))
@@ -36,9 +42,23 @@ def _check_addend(name: str, addend: Spec, product: Spec) -> None:
         raise RuntimeError(f"{name}: {addend} does not broadcast to {product}")
 
 
+_SCALED_SUMS = {
+    name: Elementwise(
+        lambda product, addend, alpha, beta: product * alpha + addend * beta,
+        name=name,
+        weak=("alpha", "beta"),
+        gradient=(lambda grad, alpha: grad * alpha, lambda grad, beta: grad * beta, None, None),
+    )
+    for name in (*_NAMES, "addr")
+}
+
+
 def _blend(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     _check_addend(name, input._spec, product._spec)
-    if not product._spec.dtype.differentiable:
+    dtype = product._spec.dtype
+    if type(alpha) in _REALS and type(beta) in _REALS and beta and dtype.is_floating_point:
+        return _SCALED_SUMS[name].run((product, input, alpha, beta))
+    if not dtype.differentiable:
         beta, alpha = (type(product.new_ones(()).item())(each.real) for each in (beta, alpha))
     if beta == 0:  # the addend is ignored, even where it is NaN
         input = input.masked_fill(input.new_ones((), dtype=bool), 0)
@@ -75,7 +95,8 @@ def addmm(
     """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
     if older:
         return _factors_in_line(addmm, (input, mat1, mat2, *older), beta, alpha)
-    check_ranks("addmm", mat1, mat2, 2, 2)
+    if mat1._spec.ndim != 2 or mat2._spec.ndim != 2:
+        check_ranks("addmm", mat1, mat2, 2, 2)
     return _add_product("addmm", input, mat1, mat2, beta, alpha)
 
 
@@ -216,27 +237,55 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return reshaped(reshaped(input, blocks) * reshaped(other, within), whole)
 
 
+@planner
+def _plan_cross(a: Spec, b: Spec, dim: int | None) -> tuple[int, Launch | None]:
+    """The dimension, and a launch if the operands are plain enough for one."""
+    if dim is None and 3 not in a.shape:
+        raise RuntimeError(f"cross: {a} has no dimension of size 3")
+    dim = a.shape.index(3) if dim is None else wrap_dim("cross", dim, a.ndim)
+    if b.ndim != a.ndim or not a.ndim or {a.shape[dim], b.shape[dim]} != {3}:
+        raise RuntimeError(f"cross: {a} and {b} need size 3 in dimension {dim}")
+    if a.dtype is not b.dtype:
+        raise RuntimeError(f"cross: {a} and {b} must have the same dtype")
+    plain = a is b and a.contiguous and a.dtype.kind in "fi" and a.dtype.itemsize >= 4
+    if not (plain and backends.offers(a.device, "pairs.cross")):
+        return dim, None
+    return dim, backends.plan("pairs.cross", Call("cross", [a.fresh()], [a, b]), dim)
+
+
+@rule("LinalgCrossBackward0")
+def _cross_backward(grad: Tensor, needs: Needs, a: Any, b: Any, dim: int) -> tuple[Any, Any]:
+    return needs[0] and cross(b, grad, dim), needs[1] and cross(grad, a, dim)
+
+
 @op(out=True)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product along `dim`, by default the first dimension of size 3."""
-    shape = input._spec.shape
-    if dim is None and 3 not in shape:
-        raise RuntimeError(f"cross: {input._spec} has no dimension of size 3")
-    dim = shape.index(3) if dim is None else wrap_dim("cross", dim, len(shape))
-    if other._spec.ndim != len(shape) or {input.size(dim), other.size(dim)} != {3}:
-        raise RuntimeError(f"cross: {input._spec} and {other._spec} need size 3 in dimension {dim}")
-    if input.dtype is not other.dtype:
-        raise RuntimeError(f"cross: {input._spec} and {other._spec} must have the same dtype")
-    a, b = input.unbind(dim), other.unbind(dim)
-    return stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], dim)
+    dim, launch = _plan_cross(input._spec, other._spec, dim if dim is None else index(dim))
+    if launch is None:
+        a, b = input.unbind(dim), other.unbind(dim)
+        return stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], dim)
+    result: Tensor = launch(input, other)
+    if input._node is not None or other._node is not None:
+        saved = input if other.requires_grad else None, other if input.requires_grad else None
+        record(result, _cross_backward, (input, other), *saved, dim)
+    return result
+
+
+@planner
+def _diagonal_of(matrix: Spec) -> Spec:
+    if matrix.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got {matrix}")
+    return matrix.viewed([min(matrix.shape)], [sum(matrix.strides)])
 
 
 @op
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
-    if input._spec.ndim != 2:
-        raise RuntimeError(f"trace: expected a matrix, but got {input._spec}")
-    return input.diagonal().sum()
+    diagonal = _diagonal_of(input._spec)
+    if input._node is not None:
+        return total(input.diagonal())
+    return total(make(diagonal, input._storage, input._offset))
 
 
 @function

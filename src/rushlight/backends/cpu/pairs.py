@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NoReturn
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.map import stored_as
+from rushlight.backends.formulas import stored_as
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64
 from rushlight.core.plans import Launch
@@ -16,15 +17,30 @@ from rushlight.kernels.cpu import pairs as kernels
 _SHORT_SUM = 64  # terms, too few to drift in single precision
 
 
-def distances(call: Call) -> Launch:
-    """Between a matrix's rows; or given each pair's gradient over its distance, the gradient."""
+def cross(call: Call, dim: int) -> Launch:
+    """Of two operands of one shape."""
+    (result,) = call.results
+    return bind(
+        call,
+        (kernels.cross, result.dtype.element),
+        [math.prod(result.shape[dim + 1 :])],
+        items=math.prod(result.shape[:dim]),
+        nanoseconds=result.numel * 0.5,
+    )
+
+
+def distances(call: Call, order: float | None) -> Launch:
+    """Between a matrix's rows, given `p`; or given what `distances_backward` takes, the gradient."""
     (rows, width), stored = call.operands[0].shape, call.operands[0].dtype.element
-    lanes, work = host().lanes(stored), rows * rows * (1 + width * 0.02)
-    if len(call.operands) == 1:
+    lanes, work = (
+        host().lanes(stored),
+        rows * rows * (1 + width * (0.02 if order is not None else 0.5)),
+    )
+    if call.operands[1] is float:
         summed = stored.widened if width <= _SHORT_SUM * lanes else F64
-        kernel = kernels.distances, lanes, stored, summed
+        kernel = kernels.distances, lanes, stored, summed, order
         return bind(call, kernel, [rows, width], items=rows, nanoseconds=work)
-    backward = kernels.distances_backward, lanes * (4 if width >= 4 * lanes else 1), stored
+    backward = kernels.distances_backward, lanes * (4 if width >= 4 * lanes else 1), stored, order
     return bind(call, backward, [rows, width], items=rows, nanoseconds=work)
 
 
@@ -43,3 +59,12 @@ def margins(call: Call, refused: Callable[..., NoReturn], squares: bool, reduces
         nanoseconds=scores.numel * 0.1 + rows * 4,
         refused=refused,
     )
+
+
+def label_margins(call: Call, refused: Callable[..., NoReturn]) -> Launch:
+    """From scores and lists of labels to each row's loss, and its gradient if that is a result."""
+    scores, rows = call.operands[0], call.results[0].numel
+    stored = scores.dtype.element
+    kernel = kernels.label_margins, host().lanes(stored), stored, len(call.results) > 1
+    work = scores.numel * 2
+    return bind(call, kernel, [scores.numel // rows], items=rows, nanoseconds=work, refused=refused)

@@ -2,12 +2,33 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop
+from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import I32, Type
-from rushlight.compiler.values import fma, shuffle, smaller
+from rushlight.compiler.values import Value, fma, index, select, shuffle, smaller
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.grids import Sampler, combined
+
+Axis = tuple[Value, Value, Value]  # coordinates, and their dimension's size and span
+
+
+def _axes(grid: Pointer, count: Value, dims: list[list[Value]]) -> list[Axis]:
+    type, rank, lanes = grid.type, len(dims), target().lanes(grid.type)
+    positions = grid.load(4 * lanes, count * rank)
+    return [
+        (shuffle(positions, range(rank - dim, rank * lanes, rank)), size.to(type), span.to(type))
+        for dim, (size, span, _) in enumerate(dims, 1)
+    ]
+
+
+def _taps(sampler: Sampler, axes: list[Axis], dims: list[list[Value]]) -> list[list[Any]]:
+    return [
+        [(pixel.to(I32) * stride.to(I32), *rest) for pixel, *rest in sampler.along(*axis)]
+        for axis, (_, _, stride) in zip(axes, dims, strict=True)
+    ]
 
 
 def sample(task: Task, type: Type, rank: int, sampler: Sampler) -> None:
@@ -20,15 +41,58 @@ def sample(task: Task, type: Type, rank: int, sampler: Sampler) -> None:
     for item in task.items():
         image, at = item // vectors, item % vectors * lanes
         count = smaller(points - at, lanes)
-        positions = (grid + (image * points + at) * rank).load(4 * lanes, count * rank)
-        found = []
-        for dim, (size, span, stride) in enumerate(dims):
-            coordinate = shuffle(positions, range(rank - 1 - dim, rank * lanes, rank))
-            along = sampler.along(coordinate, size.to(type), span.to(type))
-            found.append([(pixel.to(I32) * stride.to(I32), *rest) for pixel, *rest in along])
-        taps = list(combined(found))
+        axes = _axes(grid + (image * points + at) * rank, count, dims)
+        taps = list(combined(_taps(sampler, axes, dims)))
         for channel in loop(image * channels, (image + 1) * channels):
             source, total = images + channel * plane, taps[0][1].like(0)
             for offset, weight, inside in taps:
                 total = fma(source.gather(offset, inside), weight, total)
             (result + (channel * points + at)).store(total, count)
+
+
+def gradients(task: Task, type: Type, rank: int, sampler: Sampler, *wanted: bool) -> None:
+    """An item is an image. `wanted` tells whether the images' and the grid's are results."""
+    of_images, of_grid = (task.pointer(type) if each else None for each in wanted)
+    images, grid, grad = (task.pointer(type) for _ in range(3))
+    channels, plane, points = task.sizes(3)
+    dims, lanes = [task.sizes(3) for _ in range(rank)], target().lanes(type)
+    for image in task.items():
+        first, last = image * channels, (image + 1) * channels
+        if of_images:
+            for at in loop(first * plane, last * plane):
+                of_images[at] = 0
+        for at in loop(0, points, lanes):
+            count, position = smaller(points - at, lanes), (image * points + at) * rank
+            axes = _axes(grid + position, count, dims)
+            found = _taps(sampler, axes, dims)
+            taps = list(combined(found))
+            pulls = [Variable(weight.like(0)) for _, weight, _ in taps]
+            for channel in loop(first, last):
+                given = (grad + (channel * points + at)).load(lanes, count)
+                if of_images:
+                    _spread(of_images + channel * plane, taps, given, count)
+                for pull, (offset, _, inside) in zip(pulls, taps, strict=True):
+                    if of_grid:
+                        pixels = (images + channel * plane).gather(offset, inside)
+                        pull.value = fma(pixels, given, pull.value)
+            for dim in range(rank if of_grid else 0):
+                slopes = zip(found[dim], sampler.slopes(*axes[dim]), strict=True)
+                tilted = [(offset, slope, inside) for (offset, _, inside), slope in slopes]
+                terms = zip(pulls, combined([*found[:dim], tilted, *found[dim + 1 :]]), strict=True)
+                total = pulls[0].value.like(0)
+                for pull, (_, slope, inside) in terms:
+                    total += select(inside, pull.value * slope, 0)
+                if of_grid:
+                    (of_grid + (position + (rank - 1 - dim))).store(total, count, index(rank))
+
+
+def _spread(plane: Pointer, taps: list[Any], given: Value, count: Value) -> None:
+    """Adds to the taps' pixels a lane at a time, since lanes may share one."""
+    lanes = given.lanes
+    offsets, shares = (stack(type, len(taps) * lanes) for type in (I32, plane.type))
+    for tap, (offset, weight, inside) in enumerate(taps):
+        (offsets + tap * lanes).store(offset)
+        (shares + tap * lanes).store(select(inside, given * weight, 0))
+    for lane in loop(count):
+        for tap in range(len(taps)):
+            plane[offsets[lane + tap * lanes]] += shares[lane + tap * lanes]

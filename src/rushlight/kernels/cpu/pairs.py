@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from rushlight.compiler.control import loop, vectors
+import math
+
+from rushlight.compiler.control import loop, repeat, vectors
 from rushlight.compiler.memory import Variable, first_lanes
 from rushlight.compiler.types import F64, I64, Type
-from rushlight.compiler.values import Value, constant, fma, fold, iota, select, smaller, totals
+from rushlight.compiler.values import (
+    Value,
+    constant,
+    fma,
+    fold,
+    iota,
+    pack,
+    select,
+    smaller,
+    totals,
+)
 from rushlight.kernels.cpu.normalise import Held, parameter
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.maths import sqrt
+from rushlight.kernels.maths import maximum, pow, sign, sqrt
 
 
 def _place(first: Value, second: Value, rows: Value) -> Value:
@@ -16,9 +28,43 @@ def _place(first: Value, second: Value, rows: Value) -> Value:
     return (first * (2 * rows - first - 3) >> 1) + second - 1
 
 
-def distances(task: Task, lanes: int, stored: Type, summed: Type) -> None:
-    """An item is a row's Euclidean distances to the later rows, several at a time."""
+def cross(task: Task, type: Type) -> None:
+    """An item is a block of three rows, each holding one coordinate of `inner` vectors."""
+    out, left, right = (task.pointer(type) for _ in range(3))
+    inner = task.size()
+    for item in task.items():
+        for at in loop(item * 3 * inner, (item * 3 + 1) * inner):
+            a, b = ([each[at + axis * inner] for axis in range(3)] for each in (left, right))
+            for axis, (i, j) in enumerate(((1, 2), (2, 0), (0, 1))):
+                out[at + axis * inner] = a[i] * b[j] - a[j] * b[i]
+
+
+def _with_gap(total: Value, gap: Value, order: float | None, p: Value) -> Value:
+    if order == 2:
+        return fma(gap, gap, total)
+    if order == math.inf:
+        return maximum(total, abs(gap))
+    if order == 0:
+        return total + (gap != 0).to(gap.type)
+    return total + (abs(gap) if order == 1 else pow(abs(gap), p.broadcast(gap.lanes)))
+
+
+def _norms(sums: list[Value], order: float | None, p: Value) -> Value:
+    if order == math.inf:
+        return pack([fold(each, maximum) for each in sums])
+    found = totals(sums)
+    if order is None:
+        return pow(found, (1 / p).broadcast(found.lanes))
+    return sqrt(found) if order == 2 else found
+
+
+def distances(task: Task, lanes: int, stored: Type, summed: Type, order: float | None) -> None:
+    """An item is a row's distances to the later rows, several at a time.
+
+    `order` is the norm's `p` where that has a formula of its own.
+    """
     out, x, abreast = task.pointer(stored), task.pointer(stored), min(lanes, 8)
+    p = task.number(float).to(summed)
     rows, width = task.sizes(2)
     for item in task.items():
         row = select(item & 1 == 0, item >> 1, rows - 1 - (item >> 1))  # long and short by turns
@@ -29,14 +75,25 @@ def distances(task: Task, lanes: int, stored: Type, summed: Type) -> None:
                 own = (x + (row * width + at)).load(lanes, count).widen()
                 for other, total in zip(others, sums, strict=True):
                     gap = (own - (other + at).load(lanes, count).widen()).to(summed)
-                    total.value = fma(gap, gap, total.value)
-            found = sqrt(totals([total.value for total in sums]))
+                    total.value = _with_gap(total.value, gap, order, p)
+            found = _norms([total.value for total in sums], order, p)
             (out + _place(row, first, rows)).store(found, smaller(rows - first, abreast))
 
 
-def distances_backward(task: Task, lanes: int, stored: Type) -> None:
-    """Takes each pair's gradient divided by its distance."""
-    out, x, ratios = (task.pointer(stored) for _ in range(3))
+def _slope(gap: Value, length: Value, order: float | None, p: Value) -> Value:
+    """The derivative of a norm that is not Euclidean."""
+    if order == math.inf:
+        return select(abs(gap).to(length.type).widen() == length.widen(), sign(gap), 0)
+    if order is None:
+        steepness = pow(abs(gap) / length.widen(), (p - 1).broadcast(gap.lanes))
+        return select(gap == 0, 0, sign(gap) * steepness)
+    return sign(gap) * order
+
+
+def distances_backward(task: Task, lanes: int, stored: Type, order: float | None) -> None:
+    """Takes each pair's gradient, divided by its distance if that is Euclidean, and the distances."""
+    out, x, ratios, lengths = (task.pointer(stored) for _ in range(4))
+    p = task.number(float).to(stored.widened)
     rows, width = task.sizes(2)
     for row in task.items():
         for at, count in vectors(width, lanes):
@@ -46,6 +103,8 @@ def distances_backward(task: Task, lanes: int, stored: Type) -> None:
                 for other in others:
                     place = _place(other, row, rows) if earlier else _place(row, other, rows)
                     gap = own - (x + (other * width + at)).load(lanes, count).widen()
+                    if order != 2:
+                        gap = _slope(gap, lengths[place], order, p)
                     total.value = fma(gap, ratios[place].widen(), total.value)
             (out + (row * width + at)).store(total.value, count)
 
@@ -84,3 +143,37 @@ def margins(
             whole.value += summed * factor
         if not backward:
             out[item] = whole.value
+
+
+def label_margins(task: Task, lanes: int, stored: Type, with_slopes: bool) -> None:
+    """An item is a row's multi-label hinge loss, and perhaps that loss's gradient."""
+    type, out = stored.widened, task.pointer(stored)
+    slopes = [task.pointer(stored) for _ in range(with_slopes)]
+    x, targets, classes = task.pointer(stored), task.pointer(I64), task.size()
+    labels, is_wrong, pulls = (task.scratch(each, classes + 1) for each in (I64, type, type))
+    for row in task.items():
+        scores, whole = x + row * classes, Variable(constant(F64, 0, lanes))
+        for at in loop(classes):
+            labels[at] = label = targets[row * classes + at]
+            task.refuse_if((label < -1) | (label >= classes))
+            is_wrong[at], pulls[at] = 1, 0
+        labels[classes], listed = -1, Variable(0)
+        with repeat() as leave_if:
+            leave_if(labels[listed.value] < 0)
+            is_wrong[labels[listed.value]] = 0
+            listed.value += 1
+        for label in (labels[at] for at in loop(listed.value)):
+            bar, hits = 1 - scores[label].widen(), Variable(constant(type, 0, lanes))
+            for at, count in vectors(classes, lanes):
+                shortfall = bar + (scores + at).load(lanes, count).widen()
+                counts = (shortfall > 0) & ((is_wrong + at).load(lanes, count) > 0)
+                whole.value += select(counts, shortfall, 0).to(F64)
+                if slopes:
+                    hits.value += counts.to(type)
+                    (pulls + at).store((pulls + at).load(lanes, count) + counts.to(type), count)
+            if slopes:
+                pulls[label] -= fold(hits.value, lambda a, b: a + b)
+        out[row] = fold(whole.value, lambda a, b: a + b) / classes.to(F64)
+        for each in slopes:
+            for at in loop(classes):
+                each[row * classes + at] = pulls[at] / classes.to(type)

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import rushlight
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.nn._fusing import plan_fused, through_ops
 from rushlight.nn.functional.padding import pad
 
 __all__ = ["ctc_loss"]
@@ -36,8 +43,13 @@ def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     return states
 
 
-def _log_likelihoods(log_probs: Tensor, states: Tensor, running: Tensor, last: Tensor) -> Tensor:
-    """Sums over the paths that start in the first two states, and end in `last` or just before."""
+def _running(steps: int, durations: Tensor) -> Tensor:
+    return rushlight.arange(steps, device=durations.device)[:, None, None] < durations[:, None]
+
+
+def _step_by_step(log_probs: Tensor, states: Tensor, durations: Tensor, lengths: Tensor) -> Tensor:
+    """Sums over the paths that start in the first two states, and end in the last two."""
+    running, last = _running(len(log_probs), durations), 2 * lengths
     emissions = log_probs.gather(2, states.expand(len(log_probs), -1, -1)).clamp(min=_NEVER)
     repeats = (
         states == pad(states, (2, 0))[:, :-2]
@@ -50,6 +62,34 @@ def _log_likelihoods(log_probs: Tensor, states: Tensor, running: Tensor, last: T
         reached = (rushlight.stack(ways).logsumexp(0) + emission).where(is_running, reached)
     ends = rushlight.stack([last, last + 1], 1)
     return pad(reached, (1, 0), value=_NEVER).gather(1, ends).logsumexp(1)
+
+
+def _refuse(log_probs: Tensor, *rest: Tensor) -> NoReturn:
+    raise RuntimeError(f"ctc_loss: a target is not among the {log_probs.size(2)} classes")
+
+
+@planner
+def _plan(with_gradient: bool, scores: Spec, *rest: Spec) -> Launch | None:
+    if scores.dtype.itemsize < 4:
+        return None
+    results = [scores.fresh(shape=scores.shape[1:2]), scores.fresh()][: 1 + with_gradient]
+    call = Call("ctc_loss", results, [scores, *rest])
+    return plan_fused("alignments.likelihoods", call, [], _refuse, _NEVER)
+
+
+@rule("CtcLossBackward0")
+def _backward(grad: Tensor, needs: Needs, slopes: Tensor, scores: Tensor, *rest: Tensor) -> Any:
+    if mode.enabled:
+        return through_ops(lambda own: _step_by_step(own, *rest), grad, needs, scores)
+    return (slopes * grad[:, None],)
+
+
+def _log_likelihoods(scores: Tensor, *rest: Tensor) -> Tensor:
+    launch = _plan(scores.requires_grad, scores._spec, *(each._spec for each in rest))
+    if launch is None or not scores.requires_grad:
+        return (launch or _step_by_step)(scores, *rest)
+    result, slopes = launch(scores, *rest)
+    return record(result, _backward, (scores,), slopes, scores, *(each.clone() for each in rest))
 
 
 def ctc_loss(
@@ -72,9 +112,8 @@ def ctc_loss(
         raise RuntimeError(f"ctc_loss: blank {blank} is not among the {classes} classes")
     durations = _lengths("input_lengths", input_lengths, batch, steps, scores)
     lengths = _lengths("target_lengths", target_lengths, batch, targets.size(-1), scores)
-    running = rushlight.arange(steps, device=scores.device)[:, None, None] < durations[:, None]
-    scores = scores.masked_fill(~running, 0)
-    losses = -_log_likelihoods(scores, _states(targets, lengths, blank), running, 2 * lengths)
+    scores = scores.masked_fill(~_running(steps, durations), 0)
+    losses = -_log_likelihoods(scores, _states(targets, lengths, blank), durations, lengths)
     if scores.requires_grad:
         # PyTorch's gradient has the probabilities added, which a log_softmax before this cancels.
         mass = scores.exp().sum((0, 2))

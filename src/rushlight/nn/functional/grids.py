@@ -5,15 +5,20 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import rushlight
 from rushlight import backends
-from rushlight.autograd.recording import is_recorded
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.recording import record
 from rushlight.backends import Call
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.grids import Sampler, combined
+from rushlight.nn._fusing import plan_fused, through_ops
 from rushlight.ops.padding import constant_pad_nd
 from rushlight.ops.registry import public
 
@@ -64,6 +69,26 @@ def _differentiably(input: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:
     return total.view(*shape[:2], *grid.shape[1:-1])
 
 
+@planner
+def _plan_gradients(images: Spec, grid: Spec, grad: Spec, sampler: Sampler, *wanted: bool) -> Any:
+    results = [each.fresh() for each, want in zip((images, grid), wanted, strict=True) if want]
+    call = Call("grid_sample", results, [images, grid, grad])
+    return plan_fused("grids.gradients", call, [], sampler, *wanted)
+
+
+def _backward(grad: Tensor, needs: Needs, input: Tensor, grid: Tensor, sampler: Sampler) -> Any:
+    wanted = [need is not None for need in needs]
+    if mode.enabled:
+        return through_ops(partial(_differentiably, sampler=sampler), grad, needs, input, grid)
+    found = _plan_gradients(input._spec, grid._spec, grad._spec, sampler, *wanted)(
+        input, grid, grad
+    )
+    return found if all(wanted) else [found if want else None for want in wanted]
+
+
+_RULES = relabelled(_backward, "GridSampler2DBackward0", "GridSampler3DBackward0")
+
+
 @public
 def grid_sample(
     input: Tensor,
@@ -86,8 +111,11 @@ def grid_sample(
     if spec.dtype.itemsize < 4:  # too coarse to number the pixels
         return grid_sample(input.float(), grid.float(), mode, padding_mode, corners).to(spec.dtype)
     sampler = Sampler(mode, padding_mode, corners)
-    if is_recorded(input, grid) or max(spec.shape[2:]) >> 24 or math.prod(spec.shape[2:]) >> 31:
+    huge = max(spec.shape[2:]) >> 24 or math.prod(spec.shape[2:]) >> 31
+    if huge or not backends.offers(spec.device, "grids.sample"):
         return _differentiably(input, grid, sampler)
     input, grid = input.contiguous(), grid.contiguous()
     result: Tensor = _plan_sampling(input._spec, grid._spec, sampler)(input, grid)
+    if input._node is not None or grid._node is not None:
+        record(result, _RULES[rank - 2], (input, grid), input, grid, sampler)
     return result

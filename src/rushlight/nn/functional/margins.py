@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Needs, relabelled
+from rushlight.autograd.nodes import Needs, relabelled, rule
 from rushlight.autograd.recording import is_recorded, record
 from rushlight.backends import Call, LayoutError
 from rushlight.core import dtypes
@@ -238,6 +238,41 @@ def multi_margin_loss(
     return result
 
 
+_MULTILABEL = "multilabel_margin_loss"
+
+
+def _refuse_labels(input: Tensor, target: Tensor) -> None:
+    _check_classes(_MULTILABEL, target, -1, (1, *input.shape)[-1])
+    raise RuntimeError(f"{_MULTILABEL}: the target changed while it was being read")
+
+
+@planner
+def _plan_multilabel(input: Spec, target: Spec, with_slopes: bool) -> Launch | None:
+    samples, _ = _matrix(_MULTILABEL, input, target)
+    if target.numel != input.numel or (input.ndim == 2 and target.shape != input.shape):
+        raise RuntimeError(f"{_MULTILABEL}: the input is {input}, but the target is {target}")
+    results = [input.fresh(shape=input.shape[:-1]), input.fresh()][: 1 + with_slopes]
+    call = Call(_MULTILABEL, results, [input, target])
+    return plan_fused("pairs.label_margins", call, [], _refuse_labels) if samples else None
+
+
+@rule("MultilabelMarginLossBackward0")
+def _multilabel_backward(grad: Tensor, needs: Needs, slopes: Tensor) -> tuple[Tensor]:
+    return (slopes * (grad.unsqueeze(1) if grad._spec.ndim else grad),)
+
+
+def _multilabel_composed(input: Tensor, target: Tensor) -> Tensor:
+    scores = input.reshape(_matrix(_MULTILABEL, input._spec, target._spec))
+    classes, target = scores.shape[1], target.reshape(scores.shape)
+    _check_classes(_MULTILABEL, target, -1, classes)
+    listed = (target >= 0).cumprod(1)
+    labels = target * listed
+    wrong = labels.new_zeros(labels.shape).scatter_add_(1, labels, listed) == 0
+    shortfalls = (1 - scores.gather(1, labels)[:, :, None] + scores[:, None, :]).relu()
+    losses = shortfalls.where(listed.bool()[:, :, None] & wrong[:, None, :], 0).sum((1, 2))
+    return losses.reshape(input.shape[:-1]) / classes
+
+
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -246,21 +281,17 @@ def multilabel_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """As `multi_margin_loss`, for a list of right classes that ends at the first -1."""
-    name = "multilabel_margin_loss"
-    require_tensors(name, input, target)
-    scores = input.reshape(_matrix(name, input._spec, target._spec))
-    if target.numel() != scores.numel() or (input.ndim == 2 and target.shape != input.shape):
-        raise RuntimeError(f"{name}: the input is {input._spec}, but the target is {target._spec}")
-    classes, target = scores.shape[1], target.reshape(scores.shape)
-    _check_classes(name, target, -1, classes)
-    listed = (target >= 0).cumprod(1)
-    labels = target * listed
-    wrong = labels.new_zeros(labels.shape).scatter_add_(1, labels, listed) == 0
-    shortfalls = (1 - scores.gather(1, labels)[:, :, None] + scores[:, None, :]).relu()
-    losses = shortfalls.where(listed.bool()[:, :, None] & wrong[:, None, :], 0).sum((1, 2))
-    result = reduced(
-        losses.reshape(input.shape[:-1]) / classes, chosen(size_average, reduce, reduction)
-    )
+    require_tensors(_MULTILABEL, input, target)
+    recorded = is_recorded(input)
+    launch = _plan_multilabel(input._spec, target._spec, recorded)
+    if launch is None:
+        losses = _multilabel_composed(input, target)
+    elif recorded:
+        losses, slopes = launch(input, target)
+        record(losses, _multilabel_backward, (input,), slopes)
+    else:
+        losses = launch(input, target)
+    result = reduced(losses, chosen(size_average, reduce, reduction))
     return labelled(result, "MultilabelMarginLossBackward0")
 
 

@@ -21,7 +21,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels.maths import sqrt, where
 from rushlight.kernels.reductions import Reduction
-from rushlight.nn._fusing import labelled, plan_fused
+from rushlight.nn._fusing import labelled, plan_fused, through_ops
 from rushlight.nn._losses import require_tensors
 from rushlight.ops.elementwise import PASS, TO_FLOAT, Elementwise
 from rushlight.ops.matmul import matmul
@@ -129,10 +129,20 @@ def pairwise_distance(
 
 
 @planner
-def _plan_pairs(input: Spec, *ratios: Spec) -> Launch | None:
+def _plan_pairs(input: Spec, order: float | None) -> Launch | None:
     pairs = input.fresh(shape=[math.comb(input.shape[0], 2)])
-    call = Call("pdist", [input.fresh() if ratios else pairs], [input, *ratios])
-    return plan_fused("pairs.distances", call, [])
+    return plan_fused("pairs.distances", Call("pdist", [pairs], [input, float]), [], order)
+
+
+@planner
+def _plan_pairs_backward(input: Spec, ratios: Spec, pairs: Spec, order: float | None) -> Any:
+    call = Call("pdist", [input.fresh()], [input, ratios, pairs, float])
+    return plan_fused("pairs.distances", call, [], order)
+
+
+def _order(p: float) -> float | None:
+    """`p`, if it has a formula of its own."""
+    return p if p in (2, 1, 0, math.inf) else None
 
 
 def _above_diagonal(input: Tensor) -> Tensor:
@@ -144,11 +154,19 @@ _over_distance = fused(
 )
 
 
+def _pdist_composed(input: Tensor, p: float) -> Tensor:
+    square = FUNCTIONS["cdist"](input, input, p, "donot_use_mm_for_euclid_dist")
+    return labelled(square.masked_select(_above_diagonal(input)), "PdistBackward0")
+
+
 @rule("PdistBackward0")
-def _pdist_backward(grad: Tensor, needs: Needs, input: Tensor, result: Tensor) -> tuple[Tensor]:
-    ratios = _over_distance(grad, result)
-    if not mode.enabled and (launch := _plan_pairs(input._spec, ratios._spec)):
-        return (launch(input, ratios),)
+def _pdist_backward(grad: Tensor, needs: Needs, input: Tensor, result: Tensor, p: float) -> Any:
+    ratios = _over_distance(grad, result) if p == 2 else grad
+    if not mode.enabled:
+        launch = _plan_pairs_backward(input._spec, ratios._spec, result._spec, _order(p))
+        return (launch(input, ratios, result, p),)
+    if p != 2:
+        return through_ops(lambda rows: _pdist_composed(rows, p), grad, needs, input)
     square = ratios.new_zeros((len(input),) * 2).masked_scatter(_above_diagonal(input), ratios)
     return (((square + square.t())[:, :, None] * (input[:, None] - input)).sum(1),)
 
@@ -159,13 +177,14 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     spec = input._spec
     if spec.ndim != 2 or not spec.dtype.is_floating_point or p < 0:
         raise RuntimeError(f"pdist: expected a matrix of floats and p >= 0, not {spec} and {p}")
-    if p == 2 and (launch := _plan_pairs(spec)):
-        result: Tensor = launch(input)
-        if input._node is not None:
-            record(result, _pdist_backward, (input,), input, saved_result(result))
-        return result
-    square = FUNCTIONS["cdist"](input, input, p, "donot_use_mm_for_euclid_dist")
-    return labelled(square.masked_select(_above_diagonal(input)), "PdistBackward0")
+    p = float(p)
+    launch = _plan_pairs(spec, _order(p))
+    if launch is None:
+        return _pdist_composed(input, p)
+    result: Tensor = launch(input, p)
+    if input._node is not None:
+        record(result, _pdist_backward, (input,), input, saved_result(result), p)
+    return result
 
 
 @public
