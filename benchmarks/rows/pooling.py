@@ -52,3 +52,10 @@ ROWS += rows(
     F.grid_sample(image, grid, align_corners=False)
     """,
 )
+
+ROWS += rows(
+    GROUP,
+    FUNCTIONAL + "image = data(4, 16, 64, 64).requires_grad_(); g = data(4, 16, 64, 64)\n"
+    "grid = data(4, 64, 64, 2).requires_grad_()",
+    "torch.autograd.grad(F.grid_sample(image, grid, align_corners=False), (image, grid), g)",
+)
