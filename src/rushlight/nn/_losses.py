@@ -32,6 +32,7 @@ class Loss:
         gradients: Sequence[Formula | None],
         label: str,
         reduced_label: str = "",
+        *,
         copies: bool = False,
         **options: Any,
     ) -> None:
