@@ -324,6 +324,7 @@ def test_other_layouts_are_named():
 
 # These differ between the layouts by design, change global state, or have no fixed result.
 UNCOMPARED = """
+__cuda_array_interface__
     type typename __repr__ stride is_contiguous is_sparse sparse_dim dense_dim __reduce_ex__ __iter__
     empty_like new_empty new sparse_mask set_printoptions set_default_tensor_type __new__ _evaluate
     _is_param __getstate__ register_hook __format__

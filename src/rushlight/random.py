@@ -6,18 +6,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rushlight.backends import counters, routine
+from rushlight.core.devices import as_device
 from rushlight.core.tensor import Tensor
 from rushlight.ops.generators import Generator, default_generator
 
 
 def manual_seed(seed: Any) -> Generator:
-    """Restart the default generator from a seed, and return it."""
-    return default_generator.manual_seed(int(seed))
+    """Restart every device's default generator from a seed, and return the CPU's."""
+    counters.seed_all(default_generator.manual_seed(int(seed))._seed)
+    return default_generator
 
 
 def seed() -> int:
-    """Restart the default generator from a seed that the operating system chooses."""
-    return default_generator.seed()
+    """Restart the default generators from a seed that the operating system chooses."""
+    return manual_seed(default_generator.seed()).initial_seed()
 
 
 def initial_seed() -> int:
@@ -39,14 +42,16 @@ def set_rng_state(new_state: Tensor) -> None:
 def fork_rng(
     devices: Iterable[Any] | None = None, enabled: bool = True, device_type: str | None = None
 ) -> Iterator[None]:
-    """On leaving the block, the default generator is back where it was."""
+    """Leaving the block restores the generators of the CPU, and of `devices` or else all GPUs."""
     if not enabled or device_type == "meta":
         yield
         return
-    if device_type != "cpu" and (listed := list(devices or ())):
-        raise RuntimeError(f"fork_rng: there are no generators for the devices {listed}")
-    state = get_rng_state()
+    listed = [] if device_type == "cpu" else None if devices is None else [*map(as_device, devices)]
+    for where in listed or ():
+        routine(where.type, "runtime.use")(where)
+    state, on_gpus = get_rng_state(), counters.snapshot()
     try:
         yield
     finally:
         set_rng_state(state)
+        counters.restore(on_gpus, listed)

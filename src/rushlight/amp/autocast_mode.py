@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any
 
-import rushlight
 from rushlight.amp import casting
 from rushlight.amp.casting import state
 from rushlight.core import dtypes
 from rushlight.core.devices import device
+from rushlight.cuda.devices import is_available
 
 
 def is_autocast_available(device_type: str) -> bool:
@@ -79,7 +79,7 @@ class autocast:
         self.device = _kind(device_type)
         self.fast_dtype = dtypes.as_dtype(dtype, casting.lower_dtype(self.device))
         problem = None
-        if self.device == "cuda" and not rushlight.cuda.is_available():
+        if self.device == "cuda" and not is_available():
             problem = "there is no CUDA device"
         elif self.device != "cuda" and self.fast_dtype not in (dtypes.bfloat16, dtypes.float16):
             problem = f"{self.fast_dtype} is neither bfloat16 nor float16"

@@ -35,7 +35,7 @@ class _State(threading.local):
 
 state = _State()
 _lock = threading.Lock()
-_threads_casting: set[int] = set()
+_casting: dict[int, frozenset[str]] = {}  # the enabled device types of each thread that has any
 
 
 def lower_dtype(kind: str) -> dtypes.dtype:
@@ -43,15 +43,17 @@ def lower_dtype(kind: str) -> dtypes.dtype:
 
 
 def set_enabled(kind: str, enabled: bool) -> None:
-    """Ops are diverted only while some thread has autocast on."""
+    """Ops are diverted only while some thread has autocast on for a device that casts them."""
     state.enabled = state.enabled | {kind} if enabled else state.enabled - {kind}
-    wanted = not state.enabled.isdisjoint(POLICIES)
     with _lock:
-        before = bool(_threads_casting)
-        (_threads_casting.add if wanted else _threads_casting.discard)(threading.get_ident())
-        if before != bool(_threads_casting):
-            for diversion in _diversions():
-                diversion.turn(not before)
+        before = any(kind in kinds for kinds in _casting.values())
+        _casting[threading.get_ident()] = state.enabled
+        active = frozenset().union(*_casting.values())
+        if not state.enabled:
+            del _casting[threading.get_ident()]
+        if before != (kind in active) and kind in POLICIES:
+            for policies, diversion in _diversions(kind):
+                diversion.turn(not active.isdisjoint(policies))
 
 
 def _functions(name: str) -> Iterator[FunctionType]:
@@ -65,14 +67,23 @@ def _functions(name: str) -> Iterator[FunctionType]:
 
 
 @cache
-def _diversions() -> list[Diversion]:
-    found: dict[FunctionType, dict[str, str]] = {}
-    for kind, table in POLICIES.items():
-        for policy, names in table.items():
-            for name in names.split():
-                for function in _functions(name):
-                    found.setdefault(function, {})[kind] = policy
-    return [Diversion(function, partial(_call, each)) for function, each in found.items()]
+def _diversion(function: FunctionType) -> tuple[dict[str, str], Diversion]:
+    """With its policy for each type of device, which `_diversions` fills in."""
+    policies: dict[str, str] = {}
+    return policies, Diversion(function, partial(_call, policies))
+
+
+@cache
+def _diversions(kind: str) -> list[tuple[dict[str, str], Diversion]]:
+    found = {
+        function: policy
+        for policy, names in POLICIES[kind].items()
+        for name in names.split()
+        for function in _functions(name)
+    }
+    for function, policy in found.items():
+        _diversion(function)[0][kind] = policy
+    return [*map(_diversion, found)]
 
 
 def _cast_weight(weight: Tensor, dtype: dtypes.dtype) -> Tensor:

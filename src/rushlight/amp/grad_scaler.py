@@ -10,6 +10,7 @@ from typing import Any
 import rushlight
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
+from rushlight.cuda.devices import is_available
 from rushlight.lazy import np
 
 
@@ -31,7 +32,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and device == "cuda" and not rushlight.cuda.is_available():
+        if enabled and device == "cuda" and not is_available():
             warnings.warn("GradScaler is disabled, because there is no CUDA device", stacklevel=2)
             enabled = False
         if enabled and not growth_factor > 1 > backoff_factor:

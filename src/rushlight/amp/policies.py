@@ -42,6 +42,16 @@ POLICIES: dict[str, dict[str, str]] = {
         ),
         WIDEST: "index_copy",  # `cat` and `stack` promote anyway
     },
+    "cuda": {
+        LOWER: f"{_PRODUCTS} addmv addr gru_cell lstm_cell mv rnn_relu_cell rnn_tanh_cell",
+        FLOAT32: (
+            f"{_LOSSES} __pow__ __rpow__ __rtruediv__ acos asin cdist cosh cosine_similarity cumprod "
+            "cumsum dist erfinv exp expm1 group_norm interpolate layer_norm linalg.matrix_norm "
+            "linalg.norm linalg.vector_norm log log10 log1p log2 log_softmax logsumexp norm normalize "
+            "pdist pow prod reciprocal renorm rsqrt sinh softmax softmin softplus sum tan"
+        ),
+        WIDEST: "addcdiv addcmul atan2 bilinear cross dot grid_sample index_put scatter_add vdot",
+    },
 }
 
 

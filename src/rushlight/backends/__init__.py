@@ -6,9 +6,10 @@ the function `product` in `backends/cpu/matmul.py`; it runs once per plan and re
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from rushlight.core.devices import CPU, META, device, strided
@@ -58,9 +59,21 @@ def device_of(name: str, operands: Sequence[Any]) -> device:
 def routine(kind: str, path: str) -> Any:
     """A backend's function, imported on first use."""
     module, function = path.split(".")
-    if kind != "cpu":
+    name = f"rushlight.backends.{kind}.{module}"
+    exists = kind == "cpu" or (kind == "cuda" and find_spec(name))
+    found = getattr(import_module(name), function, None) if exists else None
+    if found is None:
         raise NotImplementedError(f"{path} is not available on the {kind} device")
-    return getattr(import_module(f"rushlight.backends.{kind}.{module}"), function)
+    return found
+
+
+@cache
+def offers(where: device, path: str) -> bool:
+    """Whether a device has a routine for which other ops can stand in."""
+    try:
+        return where is META or bool(routine(where.type, path))
+    except NotImplementedError:
+        return False
 
 
 def _pretend(call: Call) -> Launch:
@@ -84,6 +97,19 @@ def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
         return _pretend(call)
     launch: Launch = routine(where.type, path)(call, *options, **named)
     return launch
+
+
+def plan_copy(name: str, target: Spec, source: Spec) -> Launch:
+    """`map.copy` in place, also from one device to another."""
+    if target.device is source.device or (source.device is CPU and not source.ndim):
+        return plan("map.copy", Call(name, [target], [source], in_place=True))
+    kinds = {device_of(name, [spec]).type for spec in (target, source)}
+    return routine(max(kinds - {"cpu"}), "transfers.copy")(target, source)
+
+
+def without_waiting(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For `non_blocking`: the function's copies from and to pinned memory may outlast it."""
+    return routine("cuda", "transfers.without_waiting")(function, *arguments)
 
 
 @planner

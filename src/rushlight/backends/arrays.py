@@ -12,7 +12,7 @@ from rushlight.core.devices import META
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
-from rushlight.core.storage import BORROWED
+from rushlight.core.storage import BORROWED, OWNED
 from rushlight.core.tensor import Tensor
 from rushlight.lazy import np
 
@@ -53,7 +53,33 @@ def to_array(tensor: Tensor) -> Array:
 def from_array(array: Array, access: int = BORROWED) -> Tensor:
     """A tensor over the array's memory. Pass OWNED if nothing else will use that memory."""
     tensor: Tensor | None = adopter(access)(array)
-    return from_array(np.asarray(array), access) if tensor is None else tensor
+    if tensor is not None:
+        return tensor
+    if is_on_gpu(array):
+        return routine("cuda", "arrays.adopt")(array, access)
+    return from_array(np.asarray(array), access)
+
+
+def is_on_gpu(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def repeated_positions(counts: Array) -> Tensor:
+    """0, 1, 2, …, each as often as its count says."""
+    if is_on_gpu(counts):
+        return from_array(routine("cuda", "arrays.repeated_positions")(counts), OWNED)
+    return from_array(np.arange(len(counts), dtype=counts.dtype).repeat(counts), OWNED)
+
+
+def computed(function: Callable[..., Any], tensors: tuple[Tensor, ...], options: Any) -> Any:
+    """A NumPy function of the tensors' arrays, as a new contiguous tensor or a list of them."""
+    return _computer(tensors[0]._spec)(function, tensors, options)
+
+
+@planner
+def _computer(spec: Spec) -> Launch:
+    viewer(spec)  # refuses a meta tensor
+    return routine(spec.device.type, "arrays.compute")
 
 
 @cache

@@ -18,6 +18,8 @@ class Builder:
         self.allocations: list[str] = []
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
+        # Where the target has no C library: functions that trace what stands in for it.
+        self.library: dict[str, Callable[..., Any]] | None = None
         self._names = 0
 
     def name(self) -> str:

@@ -117,6 +117,8 @@ def libm(name: str, *operands: Value | float) -> Value:
     """The C library's function of each lane, in the operands' precision."""
     values = unify(*operands)
     type, lanes = values[0].type, values[0].lanes
+    if library := current().library:
+        return pack([library[name](*(value[lane] for value in values)) for lane in range(lanes)])
     symbol = name + "f" * (type.bits == 32)
     return pack([call(symbol, type, *(value[lane] for value in values)) for lane in range(lanes)])
 

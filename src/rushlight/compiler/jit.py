@@ -1,4 +1,4 @@
-"""Turns traced functions into machine code in this process. The only user of llvmlite."""
+"""Turns traced functions into machine code in this process."""
 
 from __future__ import annotations
 

@@ -68,11 +68,13 @@ class device:
 
 CPU = device("cpu")
 META = device("meta")
+ANY_GPU, _FIRST_GPU = device("cuda"), device("cuda", 0)
 _canonical: dict[Any, device] = {"cpu": CPU, "meta": META}
 
 
 class _Defaults(threading.local):
     outer: tuple[device, ...] = ()
+    gpu = _FIRST_GPU  # what "cuda" means
     device = CPU
 
 
@@ -86,7 +88,7 @@ def as_device(given: Any, default: device | None = None) -> device:
     if given is CPU or (given._type if type(given) is device else given) == "cpu":
         return CPU
     parsed = device(given)
-    return _canonical.get(parsed.type, parsed)
+    return defaults.gpu if parsed is ANY_GPU else _canonical.get(parsed.type, parsed)
 
 
 class _Constant:

@@ -187,16 +187,20 @@ def _long_log(x: Value) -> tuple[Value, Value]:
     return exact_sum(high, fma(n, ln2_low, fma(low, 2, high_low)))
 
 
-def pow(base: Value, exponent: Value) -> Value:
-    x, y = unify(base, exponent)
+def finite_pow(x: Value, y: Value) -> Value:
     logarithm, logarithm_low = _long_log(abs(x))
     high, low = exact_product(logarithm, y)
     size = exp_of_sum(high, fma(logarithm_low, y, low))
     size = select((x == 0) & (y != 0), select(y > 0, x.like(0), math.inf), size)
     whole = intrinsic("trunc", y) == y
     odd = whole & (intrinsic("trunc", y * 0.5) != y * 0.5)
-    result = select((x < 0) & ~whole, math.nan, select(odd, with_sign(size, x), size))
-    return patched(result, ~((abs(x) < math.inf) & (abs(y) < math.inf)), lambda: libm("pow", x, y))
+    return select((x < 0) & ~whole, math.nan, select(odd, with_sign(size, x), size))
+
+
+def pow(base: Value, exponent: Value) -> Value:
+    x, y = unify(base, exponent)
+    finite = (abs(x) < math.inf) & (abs(y) < math.inf)
+    return patched(finite_pow(x, y), ~finite, lambda: libm("pow", x, y))
 
 
 def _inverse_hyperbolic(x: Value, excess: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rushlight.compiler.control import repeat
+from rushlight.compiler.control import libm, repeat
 from rushlight.compiler.memory import Variable
 from rushlight.compiler.types import F32, F64, I32, I64, UNSIGNED
 from rushlight.compiler.values import Value, intrinsic, select
@@ -39,7 +39,8 @@ def truncated_remainder(x: Value, y: Value) -> Value:
     quotient = intrinsic("trunc", a / b)
     rest = fused(-quotient, b, a)
     rest = with_sign(select(rest < 0, rest + b, rest), x)
-    return patched(rest, (quotient >= 2.0 ** fraction_bits(x)) | (b == math.inf), lambda: x % y)
+    inexact = (quotient >= 2.0 ** fraction_bits(x)) | (b == math.inf)
+    return patched(rest, inexact, lambda: libm("fmod", x, y))
 
 
 def _overshoots(rest: Value, y: Value) -> Value:

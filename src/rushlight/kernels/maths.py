@@ -153,7 +153,7 @@ def from_parts(real: Any, imaginary: Any) -> Any:
     """A complex array or Pair. Multiplying by 1j would turn an infinite part into NaN."""
     if isinstance(real, Value):
         return Pair(real, imaginary)
-    result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
+    result = np.empty_like(real + imaginary, np.promote_types(real.dtype, np.complex64))
     result.real, result.imag = real, imaginary
     return result
 

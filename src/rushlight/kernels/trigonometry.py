@@ -23,7 +23,7 @@ from rushlight.kernels.lanes import (
 _HALF_PI = "1.570796326794896619231321691639751442098584699687552910487472"
 
 
-def _quadrant(x: Value) -> tuple[Value, Value, Value]:
+def quadrant(x: Value) -> tuple[Value, Value, Value]:
     """n's low bits, sin r and cos r, with `x = n π/2 + r`."""
     first, second, third = pieces(x, _HALF_PI, 3)
     shifted = fma(x, 2 / math.pi, rounder(x))
@@ -43,22 +43,22 @@ def _or_far(name: str, x: Value, near: Value) -> Value:
     return patched(near, abs(x) > (2.0**17 if x.type is F32 else 2.0**32), lambda: libm(name, x))
 
 
-def _turned(n: Value, sine: Value, cosine: Value) -> Value:
+def turned(n: Value, sine: Value, cosine: Value) -> Value:
     chosen = bits_of(select((n & 1) == 0, sine, cosine))
     return (chosen ^ ((n & 2) << (n.type.bits - 2))).bits_as(sine.type)
 
 
 def sin(x: Value) -> Value:
-    return _or_far("sin", x, select(x == 0, x, _turned(*_quadrant(x))))
+    return _or_far("sin", x, select(x == 0, x, turned(*quadrant(x))))
 
 
 def cos(x: Value) -> Value:
-    n, sine, cosine = _quadrant(x)
-    return _or_far("cos", x, _turned(n + 1, sine, cosine))
+    n, sine, cosine = quadrant(x)
+    return _or_far("cos", x, turned(n + 1, sine, cosine))
 
 
 def tan(x: Value) -> Value:
-    n, sine, cosine = _quadrant(x)
+    n, sine, cosine = quadrant(x)
     even = (n & 1) == 0
     ratio = select(even, sine, -cosine) / select(even, cosine, sine)
     return _or_far("tan", x, select(x == 0, x, ratio))

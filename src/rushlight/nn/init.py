@@ -231,8 +231,8 @@ def sparse_(
     _spread_normally(tensor, std, generator)
     with no_grad():
         for column in range(columns):
-            chosen = rushlight.randperm(rows, generator=generator)[: math.ceil(sparsity * rows)]
-            tensor[chosen, column] = 0
+            order = rushlight.randperm(rows, generator=generator, device=tensor.device)
+            tensor[order[: math.ceil(sparsity * rows)], column] = 0
     return tensor
 
 

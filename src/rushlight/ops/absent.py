@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from rushlight.core.tensor import Tensor
-from rushlight.ops.registry import attach, method
+from rushlight.ops.registry import attach
 
 for _kind in (
     "ipu",
@@ -20,15 +17,3 @@ for _kind in (
     "xpu",
 ):
     attach(f"is_{_kind}", False)
-
-
-@method
-def is_pinned(input: Tensor, device: Any = None) -> bool:
-    """Whether the memory is page-locked for an accelerator."""
-    return False
-
-
-@method
-def pin_memory(input: Tensor, device: Any = None) -> Tensor:
-    """A copy in page-locked memory, which needs an accelerator."""
-    raise RuntimeError("pin_memory needs an accelerator, and none is in use")

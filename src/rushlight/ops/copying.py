@@ -30,7 +30,7 @@ def copier(target: Spec, source: Spec) -> Launch:
         raise NotImplementedError("can't copy out of a meta tensor: it has no values")
     if target.device is devices.META:
         return lambda target, source: target
-    return backends.plan("map.copy", Call("copy_", [target], [source], in_place=True))
+    return backends.plan_copy("copy_", target, source)
 
 
 @run_planner
@@ -76,6 +76,8 @@ def copy_(input: Tensor, other: Tensor | Number, non_blocking: bool = False) -> 
     """Overwrite the elements with those of `other`, broadcast and converted."""
     if not isinstance(other, Tensor):
         return fill_(input, other)
+    if non_blocking and input._spec.device is not other._spec.device:
+        return backends.without_waiting(copy_, input, other)
     tracked = input._node is not None or other._node is not None
     recorded = tracked and mode.enabled and check_write("copy_", input, other)
     copier(input._spec, other._spec)(input, other)
@@ -144,7 +146,7 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
 
 @planner
 def _filler_from(target: Spec, value: Spec) -> Launch:
-    return backends.plan("map.copy", Call("fill_", [target], [value], in_place=True))
+    return backends.plan_copy("fill_", target, value)
 
 
 @op
@@ -231,7 +233,7 @@ def to(
     memory_format: memory_format | None = None,
 ) -> Tensor:
     """The tensor with another device, dtype or both, given in that order or by another tensor."""
-    if len(args) < 2 and memory_format is None and not copy:
+    if len(args) < 2 and memory_format is None and not (copy or non_blocking):
         spec = input._spec
         if not args:
             return convert(input, as_dtype(dtype, spec.dtype), as_device(device, spec.device))
@@ -245,9 +247,10 @@ def to(
     device, dtype, flags = parse_to(args, device, dtype)
     if len(flags) > 2 or (flags and not all(isinstance(flag, bool) for flag in flags)):
         raise TypeError(f"to: expected a device, a dtype, non_blocking and copy, but got {args}")
-    return convert(
-        input, dtype or input._spec.dtype, device, memory_format, copy or True in flags[1:]
-    )
+    wanted = input, dtype or input._spec.dtype, device, memory_format, copy or True in flags[1:]
+    if (non_blocking or True in flags[:1]) and device not in (None, input._spec.device):
+        return backends.without_waiting(convert, *wanted)
+    return convert(*wanted)
 
 
 @method

@@ -25,6 +25,16 @@ Maker = Callable[[], Tensor]
 _KEYWORDS = {"dtype", "layout", "device", "requires_grad", "pin_memory", "memory_format"}
 
 
+def _follows_current_gpu(options: Options) -> bool:
+    """Plain "cuda" means whichever GPU is current at the call, so no plan may remember it."""
+    given = options.get("device")
+    return given is not None and devices.device(given) is devices.ANY_GPU
+
+
+def _on_current_gpu(options: Options) -> Options:
+    return options | {"device": defaults.gpu}
+
+
 def _remembering(prepare: Callable[..., Maker]) -> Callable[..., Maker]:
     """Raises TypeError where an argument could change: a tensor, or anything unhashable."""
 
@@ -33,10 +43,13 @@ def _remembering(prepare: Callable[..., Maker]) -> Callable[..., Maker]:
             for each in given if isinstance(given, tuple) else (given,):
                 if isinstance(each, Tensor):
                     raise TypeError
+        if _follows_current_gpu(options):
+            return lambda: recall(*args, **_on_current_gpu(options))()
         return prepare(*args, **options)
 
     prepare.__annotations__["return"] = "Tensor"  # as the public form's signature shows it
-    return planner(checked, typed=True)
+    recall = planner(checked, typed=True)
+    return recall
 
 
 def factory(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
@@ -125,8 +138,6 @@ def _spec_for(
     if layout is not strided:
         error = LayoutError if layout is devices.sparse_coo else NotImplementedError
         raise error(f"{name} does not support the layout {layout}")
-    if given.get("pin_memory"):
-        raise RuntimeError(f"{name}: pin_memory=True needs an accelerator, and none is in use")
     dtype, device = as_dtype(given.get("dtype"), usual), as_device(given.get("device"), home)
     if given.get("requires_grad") and not dtype.differentiable:
         raise RuntimeError(f"{name}: only floating and complex dtypes take gradients, not {dtype}")
@@ -152,6 +163,8 @@ def describe(
     """
     if not options:
         return _spec_for(name, model, dtype, device or defaults.device)
+    if _follows_current_gpu(options):
+        options = _on_current_gpu(options)
     if "out" not in options:
         return _spec_for(name, model, dtype, device or defaults.device, **options)
     others = dict(options)
@@ -179,11 +192,15 @@ def hand_over(result: Tensor, options: Options) -> Tensor:
     out = options.get("out")
     if out is not None and out is not result:
         result = out.copy_(result)
+    elif out is None and options.get("pin_memory"):
+        result = result.pin_memory()
     return result.requires_grad_() if options.get("requires_grad") else result
 
 
 def finishing(make: Maker, options: Options) -> Maker:
     """`make`, followed by `hand_over` if that has anything to do."""
-    if options.get("out") is None and not options.get("requires_grad"):
+    if options.get("out") is None and not (
+        options.get("requires_grad") or options.get("pin_memory")
+    ):
         return make
     return lambda: hand_over(make(), options)

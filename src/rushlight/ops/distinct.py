@@ -41,7 +41,7 @@ def _by_runs(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts
     if arrange and order is None:
         array = array.copy()
         array.sort(0)
-    starts = np.empty(length + 1, bool)  # of runs of equal items, and one past the end
+    starts = np.empty_like(array, bool, "C", shape=(length + 1,))  # of runs, and one past the end
     starts[0] = starts[length] = True
     if array.ndim > 1:
         starts[1:-1] = (array[1:] != array[:-1]).any(tuple(range(1, array.ndim)))

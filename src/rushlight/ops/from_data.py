@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.backends.arrays import Array, adopter, from_array, list_reader
+from rushlight.backends.arrays import Array, adopter, from_array, is_on_gpu, list_reader
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, as_device, defaults
 from rushlight.core.dtypes import as_dtype
@@ -34,7 +34,8 @@ def _over_array(array: Array) -> Tensor:
 
 def _copy_of(data: Any, dtype: dtypes.dtype | None) -> Tensor:
     """For data that the native reader declined. The result is on the device of the data."""
-    data = unwrapped(data)
+    is_foreign = type(data) is not list and not isinstance(data, Tensor)
+    data = from_array(data) if is_foreign and is_on_gpu(data) else unwrapped(data)
     if isinstance(data, StorageBase):
         data = data.elements()
     elif isinstance(data, np.ndarray):
@@ -68,7 +69,7 @@ def tensor(
 ) -> Tensor:
     """A new tensor with a copy of `data`: a number, array, tensor or nested sequence of them."""
     if pin_memory:
-        raise RuntimeError("tensor: pin_memory=True needs an accelerator, and none is in use")
+        return tensor(data, dtype=dtype, device=device).pin_memory().requires_grad_(requires_grad)
     result: Tensor | None = list_reader(dtype)(data)
     if result is None:
         result = _placed(_copy_of(data, dtype), None, device)
@@ -85,6 +86,8 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) 
         shared = _over_array(data)
         is_placed = dtype is None and device is None and defaults.device is CPU
         return shared if is_placed else _placed(shared, dtype, device)
+    if type(data) is not list and is_on_gpu(data):
+        return _placed(from_array(data), dtype, device)
     return tensor(data, dtype=dtype, device=device)
 
 
@@ -98,6 +101,8 @@ def _shared_with(obj: Any, dtype: dtypes.dtype | None) -> Tensor | None:
         return obj.elements()
     if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         return from_dlpack(obj)
+    if is_on_gpu(obj):
+        return from_array(obj)
     try:
         memoryview(obj)
     except TypeError:

@@ -10,7 +10,7 @@ from operator import index
 from typing import Any
 
 from rushlight import backends
-from rushlight.backends import Call
+from rushlight.backends import Call, counters
 from rushlight.backends.arrays import from_array, to_array
 from rushlight.core import devices, dtypes
 from rushlight.core.plans import Launch, planner
@@ -32,11 +32,22 @@ _UNSEEDED = 67280421310721
 _ALIGNMENT = 64
 # The seed, words left, whether seeded, the next word, the words, a spare normal and its flag.
 _SAVED = struct.Struct(f"<QiiQ{WORDS}Q8xd8xi12x")
+_COUNTED = struct.Struct("<QQ")  # on a GPU: the seed and the offset
 
 
 @planner
 def _seed_expander() -> Launch:
     return backends.plan("random.expand_seed", Call("get_state", [], [int]))
+
+
+def _fields(state: Tensor, layout: struct.Struct) -> tuple[Any, ...]:
+    spec = state._spec if isinstance(state, Tensor) else None
+    if spec is None or spec.dtype is not dtypes.uint8 or spec.device is not devices.CPU:
+        found = spec or type(state).__name__
+        raise TypeError(f"a generator's state is a uint8 tensor on the CPU, not {found}")
+    if spec.numel != layout.size or not spec.contiguous:
+        raise RuntimeError(f"a generator's state is {layout.size} contiguous bytes, not {spec}")
+    return layout.unpack(to_array(state).tobytes())
 
 
 class Generator:
@@ -49,6 +60,9 @@ class Generator:
     _state: memoryview
 
     def __new__(cls, *args: Any, **named: Any) -> Generator:
+        where = devices.as_device(args[0] if args else named.get("device"), devices.CPU)
+        if where.type == "cuda":
+            return CountingGenerator.over(counters.Counter(where, _UNSEEDED))
         self = super().__new__(cls)
         memory = array("I", bytes(4 * LENGTH + _ALIGNMENT))
         skipped = -memory.buffer_info()[0] % _ALIGNMENT
@@ -102,14 +116,7 @@ class Generator:
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Continue from what `get_state` returned, here or in PyTorch."""
-        spec = new_state._spec if isinstance(new_state, Tensor) else None
-        if spec is None or spec.dtype is not dtypes.uint8 or spec.device is not devices.CPU:
-            found = spec or type(new_state).__name__
-            raise TypeError(f"a generator's state is a uint8 tensor on the CPU, not {found}")
-        if spec.numel != _SAVED.size or not spec.contiguous:
-            raise RuntimeError(f"a generator's state is {_SAVED.size} contiguous bytes, not {spec}")
-        fields = _SAVED.unpack(to_array(new_state).tobytes())
-        seed, left, seeded, position, *words, spare, has_spare = fields
+        seed, left, seeded, position, *words, spare, has_spare = _fields(new_state, _SAVED)
         if not (seeded and 0 < left <= WORDS and position <= WORDS):
             raise RuntimeError("these bytes are not a generator's state")
         with lock:
@@ -136,7 +143,61 @@ class Generator:
             self.set_state(from_array(np.frombuffer(bytearray(state), np.uint8)))
 
 
+class CountingGenerator(Generator):
+    """A GPU's stream, whose state is a seed and the number of launches that have drawn from it."""
+
+    __slots__ = ()
+    _address: Any  # a launch on a GPU is given the Counter itself
+
+    @classmethod
+    def over(cls, counter: counters.Counter) -> CountingGenerator:
+        self = object.__new__(cls)
+        self._address = counter
+        return self
+
+    def __init__(self, device: Any = "cuda") -> None:
+        backends.routine("cuda", "runtime.use")(self.device)
+
+    @property
+    def device(self) -> devices.device:
+        return self._address.device
+
+    def manual_seed(self, seed: int) -> Generator:
+        with lock:
+            self._address.seed, self._address.offset = Generator().manual_seed(seed)._seed, 0
+        return self
+
+    def initial_seed(self) -> int:
+        return self._address.seed
+
+    def get_offset(self) -> int:
+        """How far the stream has come since it was seeded."""
+        return self._address.offset
+
+    def set_offset(self, offset: int) -> Generator:
+        """Go to a place that `get_offset` returned."""
+        self._address.offset = index(offset) % (1 << 64)
+        return self
+
+    def get_state(self) -> Tensor:
+        with lock:
+            saved = _COUNTED.pack(self._address.seed, self._address.offset)
+        return from_array(np.frombuffer(saved, np.uint8).copy(), OWNED)
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        with lock:
+            self._address.seed, self._address.offset = _fields(new_state, _COUNTED)
+        return self
+
+    def clone_state(self) -> Generator:
+        return Generator(self.device).set_state(self.get_state())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, (self.device,), to_array(self.get_state()).tobytes()
+
+
 default_generator = Generator()
+default_generator._address = counters.DefaultState(default_generator._address)
 default_generator.seed()
 
 

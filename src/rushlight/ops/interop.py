@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
+from importlib import import_module
 from operator import index
 from typing import Any
 
 from rushlight.autograd.recording import is_recorded
-from rushlight.backends import routine
 from rushlight.backends.arrays import Array, adopter, from_array, viewer
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, as_device, strided
@@ -18,7 +19,7 @@ from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
 from rushlight.ops.registry import FUNCTIONS, function, method
 
-_DLPACK_CPU = (1, 0)
+_DLPACK_KINDS = {"cpu": 1, "cuda": 2}
 
 
 def from_numpy(ndarray: Any) -> Tensor:
@@ -100,11 +101,17 @@ def frombuffer(
     return make(Spec(dtype, [length // dtype.itemsize]), storage).requires_grad_(requires_grad)
 
 
+@cache
+def _dlpack() -> Any:
+    return import_module("rushlight.backends.dlpack")
+
+
 @method(direct=True)
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    if input._spec.device is not CPU:
-        raise ValueError(f"DLPack has no name for the device {input._spec.device}")
-    return _DLPACK_CPU
+    where = input._spec.device
+    if where.type not in _DLPACK_KINDS:
+        raise ValueError(f"DLPack has no name for the device {where}")
+    return _DLPACK_KINDS[where.type], where.index or 0
 
 
 @method(direct=True)
@@ -119,9 +126,12 @@ def __dlpack__(
     spec = input._spec
     if input.requires_grad:
         raise BufferError("DLPack: this tensor requires grad; export tensor.detach()")
-    if spec.layout is not strided or spec.device is not CPU:
+    if spec.layout is not strided or spec.device.type not in _DLPACK_KINDS:
         raise BufferError(f"DLPack: can't export a {spec.layout} tensor on {spec.device}")
-    if stream not in (None, -1) or (dl_device is not None and tuple(dl_device) != _DLPACK_CPU):
+    if spec.device is CPU and stream == -1:
+        stream = None
+    elsewhere = dl_device is not None and tuple(dl_device) != __dlpack_device__(input)
+    if elsewhere or (spec.device is CPU and stream is not None):
         raise BufferError(f"DLPack: can't export to stream {stream} of device {dl_device}")
     if min(spec.strides, default=0) < 0:  # some consumers abort on these
         if copy is False:
@@ -129,7 +139,7 @@ def __dlpack__(
                 "DLPack: a tensor with negative strides can only be exported as a copy"
             )
         input = convert(input, spec.dtype, copy=True)
-    return routine("cpu", "dlpack.export")(input, max_version, copy)
+    return _dlpack().export(input, max_version, copy, stream)
 
 
 @function
@@ -141,8 +151,8 @@ def to_dlpack(tensor: Tensor) -> Any:
 @function
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of a DLPack capsule, or of an object that can make one."""
-    shared: Tensor = routine("cpu", "dlpack.adopt")(ext_tensor)
-    where = as_device(device, CPU)
-    if copy is False and where is not CPU:
+    shared: Tensor = _dlpack().adopt(ext_tensor)
+    where = as_device(device, shared._spec.device)
+    if copy is False and where is not shared._spec.device:
         raise ValueError(f"from_dlpack: moving to {where} takes a copy, but copy=False")
     return convert(clone(shared) if copy else shared, shared._spec.dtype, where)

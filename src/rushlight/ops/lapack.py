@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight import backends
-from rushlight.backends.arrays import from_array, quietly, to_array
-from rushlight.core.storage import OWNED
+from rushlight.backends.arrays import computed
 from rushlight.core.tensor import Tensor
 from rushlight.lazy import np
 
@@ -29,19 +28,12 @@ def check_matrices(name: str, *tensors: Tensor, square: bool = False) -> None:
         )
 
 
-def _adopted(array: Any) -> Tensor:
-    return from_array(
-        np.require(array, requirements="CW") if np.ndim(array) else np.array(array), OWNED
-    )
-
-
 def compute(name: str, routine: Callable[..., Any], *tensors: Tensor, **options: Any) -> Any:
     """`routine` of the tensors as arrays. Its new arrays come back as tensors without history."""
     try:
-        result = quietly(routine, *map(to_array, tensors), **options)
+        return computed(routine, tensors, options)
     except np.linalg.LinAlgError as error:
         raise LinAlgError(f"{name}: {str(error).lower()}, given {tensors[0]._spec}") from None
-    return [*map(_adopted, result)] if isinstance(result, tuple) else _adopted(result)
 
 
 def identity_like(matrix: Tensor) -> Tensor:

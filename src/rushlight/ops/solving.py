@@ -115,7 +115,8 @@ def solve_triangular(
 def _cofactors(a: Any) -> Any:
     """The derivative of the determinant, from an SVD so that it holds for singular matrices too."""
     u, values, vh = np.linalg.svd(a)
-    others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
+    own = np.diag(np.ones_like(values, bool, shape=a.shape[-1:]))
+    others = np.where(own, 1, values[..., None, :]).prod(-1)
     phase = np.linalg.det(u @ vh)[..., None, None]
     return phase.conj() * (u * others[..., None, :]) @ vh
 

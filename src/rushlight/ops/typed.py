@@ -18,8 +18,6 @@ from rushlight.ops.registry import attach, function, method
 from rushlight.ops.sequences import is_sequence
 from rushlight.ops.storages import TYPE_NAMES, StorageBase, set_
 
-_NO_CUDA = "rushlight has no CUDA backend; check cuda.is_available() first"
-
 
 @rule("AliasBackward0")
 def _alias_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
@@ -57,6 +55,7 @@ def _construct(
     """Integers and a Size give a shape; any other sequence is data."""
     if device is not None and as_device(device).type != where.type:
         raise RuntimeError(f"{name}: makes tensors on {where}, but device={device} was given")
+    where = as_device(device, where)
     if size is not None:
         args = (*args, Size(size))
     first = args[0] if len(args) == 1 else None
@@ -115,9 +114,9 @@ class TensorType(type):
         return f"<class '{cls._name}'>"
 
     def _device(cls) -> devices.device:
-        if cls.is_cuda:
-            raise TypeError(f"{cls._name} is not available: {_NO_CUDA}")
-        return CPU
+        if cls.is_cuda and not backends.routine("cuda", "runtime.device_count")():
+            raise TypeError(f"{cls._name} is not available, because there is no CUDA device")
+        return devices.defaults.gpu if cls.is_cuda else CPU
 
 
 _TYPES: dict[str, TensorType] = {}
@@ -156,20 +155,15 @@ def type_(
     if isinstance(dtype, dtypes.dtype):
         return convert(input, dtype, None, memory_format)
     wanted = _as_type("type", dtype)
-    return convert(input, wanted.dtype, wanted._device(), memory_format)
+    where = wanted._device()
+    where = spec.device if where.type == spec.device.type else where
+    return input.to(where, wanted.dtype, non_blocking, memory_format=memory_format)
 
 
 @function
 def set_default_tensor_type(t: Any, /) -> None:
     """Choose the default dtype by a tensor type, such as `DoubleTensor`, or by its name."""
     wanted = _as_type("set_default_tensor_type", t)
-    wanted._device()
+    if (where := wanted._device()) is not CPU or devices.defaults.device.type == "cuda":
+        devices.defaults.device = where
     dtypes.set_default_dtype(wanted.dtype)
-
-
-@method
-def cuda(
-    input: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Any = None
-) -> Tensor:
-    """Raises, since there is no CUDA backend."""
-    raise RuntimeError(f"cuda: {_NO_CUDA}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NoReturn, TypeVar, cast
 
+from rushlight import backends
 from rushlight.autograd.recording import check_write, set_history
 from rushlight.backends import LayoutError
 from rushlight.core.devices import sparse_coo
@@ -75,6 +76,8 @@ def _sparse_class(cls: type[Tensor]) -> type[SparseTensor]:
 
 @planner
 def _spec_of(values: Spec, shape: Shape) -> Spec:
+    if not backends.offers(values.device, "sparse.product"):
+        raise NotImplementedError(f"sparse tensors are not supported on {values.device}")
     return Spec(values.dtype, shape, None, values.device, sparse_coo)
 
 

@@ -14,6 +14,7 @@ from rushlight.autograd import engine
 from rushlight.autograd.function import Function
 from rushlight.autograd.grad_mode import enable_grad, mode
 from rushlight.autograd.graph import saved_tensors_hooks
+from rushlight.backends import counters
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.utils._pytree import tree_leaves
@@ -30,6 +31,7 @@ class _Surroundings:
 
     def __init__(self, preserve_rng_state: bool) -> None:
         self.rng_state = random.get_rng_state() if preserve_rng_state else None
+        self.gpu_states = counters.snapshot()
         self.autocasts = [autocast_mode.as_now(kind) for kind in ("cpu", "cuda")]
 
     @contextmanager
@@ -38,6 +40,7 @@ class _Surroundings:
             if self.rng_state is not None:
                 stack.enter_context(random.fork_rng())
                 random.set_rng_state(self.rng_state)
+                counters.restore(self.gpu_states)
             stack.enter_context(enable_grad())
             for block in self.autocasts:
                 stack.enter_context(block)

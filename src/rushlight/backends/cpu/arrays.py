@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from rushlight.backends.arrays import from_array, quietly, to_array
 from rushlight.backends.cpu import native
 from rushlight.backends.cpu.lookup import Planner, layout
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.core.storage import READ_ONLY
+from rushlight.core.storage import OWNED, READ_ONLY
+from rushlight.core.tensor import Tensor
 from rushlight.kernels.cpu import arrays
 
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282  # places in NumPy's C API, fixed for all of NumPy 2
@@ -67,3 +69,14 @@ def adopter(access: int) -> Launch:
     table = _Adopter.starting_with([id(np.ndarray)])
     table.access = access
     return native.builtin(table, arrays.tensor_of, layout())
+
+
+def _adopted(array: Any) -> Tensor:
+    return from_array(
+        np.require(array, requirements=("C", "W")) if np.ndim(array) else np.array(array), OWNED
+    )
+
+
+def compute(function: Callable[..., Any], tensors: tuple[Tensor, ...], options: Any) -> Any:
+    result = quietly(function, *map(to_array, tensors), **options)
+    return [*map(_adopted, result)] if isinstance(result, tuple) else _adopted(result)

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.map import stored_as
+from rushlight.backends.formulas import stored_as
 from rushlight.compiler.jit import host
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec

@@ -11,20 +11,17 @@ from typing import Any, NoReturn
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.map import stored_as
 from rushlight.backends.cpu.reduce import reduce
+from rushlight.backends.formulas import stored_as
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
 from rushlight.kernels.cpu import classes as kernels
-from rushlight.kernels.reductions import Reduction
+from rushlight.kernels.losses import RATIO, TOTALS
 
 _ITEM_ELEMENTS = 8192
 _SHORT_SUM = 64  # terms, too few to drift in single precision
-
-_TOTALS = Reduction(lambda type: ((F64, 0), (F64, 0)), lambda a, a2, b, b2: (a + b, a2 + b2))
-_RATIO = _TOTALS._replace(finish=lambda count, loss, weight: (loss / weight, weight))
 
 
 class _Plan:
@@ -62,7 +59,7 @@ def losses(
     partial = call._replace(results=[*parts, *call.results[2:]])
     measure = plan.bind(partial, refused, kernels.losses, plan.summed)
     fold, last = (
-        _RATIO if reduction == "mean" else _TOTALS,
+        RATIO if reduction == "mean" else TOTALS,
         Call(call.name, call.results[:2], parts),
     )
     total = reduce(last, fold, (plan.items,), (0,), [dtypes.float64] * 2, 1)

@@ -7,7 +7,8 @@ from typing import Any
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.map import elementwise, stored_as
+from rushlight.backends.cpu.map import elementwise
+from rushlight.backends.formulas import stored_as
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64, Type
 from rushlight.core import dtypes

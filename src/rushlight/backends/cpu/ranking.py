@@ -13,8 +13,8 @@ from rushlight.core.dtypes import uint64
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.kernels import ordering
 from rushlight.kernels.cpu import ranking as kernels
-from rushlight.kernels.ordering import key_type
 
 _REGISTER_WIDTHS = (16, 64)
 
@@ -67,7 +67,7 @@ def ranked(
 
     words_spec = Spec(uint64, (rows, length))
     packing = Call(call.name, [words_spec, Spec(uint64, (rows,))], [source])
-    fits = key_type(stored).bits + index_bits <= 64
+    fits = ordering.key_type(stored).bits + index_bits <= 64
     pack = step(packing, kernels.pack, fits, cost=length * 0.3)
     unpacking = call._replace(operands=[words_spec, source])
     unpack = step(unpacking, kernels.unpack, nan_wins, cost=count + length * 0.1 * nan_wins)
@@ -101,6 +101,6 @@ def ranked(
 def pick(call: Call, mode: bool) -> Launch:
     """The mode or the median without NaN, given values and indices that lie in sorted rows."""
     rows, ordered = call.results[0].numel, call.operands[0]
-    kernel = (kernels.pick, ordered.dtype.element, mode)
+    kernel = (ordering.pick, ordered.dtype.element, mode)
     length = ordered.numel // max(rows, 1)
     return bind(call, kernel, [length], items=rows, nanoseconds=ordered.numel)

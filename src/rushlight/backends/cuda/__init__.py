@@ -1,7 +1,9 @@
-"""Settings of the CUDA backend, which programs make whether or not there is one."""
+"""The CUDA backend. Programs make its settings here, whether or not they have a GPU."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from rushlight.backends.cuda import matmul
 
@@ -37,8 +39,8 @@ def sdp_kernel(
 
 
 def is_built() -> bool:
-    """Whether this rushlight has a CUDA backend."""
-    return False
+    """Whether CuPy, on which the CUDA backend runs, is installed."""
+    return "cupy" in sys.modules or find_spec("cupy") is not None
 
 
 def is_flash_attention_available() -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import stack
-from rushlight.compiler.types import F32, I64, U64, Type
-from rushlight.compiler.values import Value, select, smaller
+from rushlight.compiler.types import I64, U64, Type
+from rushlight.compiler.values import select, smaller
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.ordering import bin_of
 
 SEARCH_BLOCK = 1024
 _LANES = 16
@@ -46,21 +47,7 @@ def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:
     weights = task.pointer(weight) if weight else None
     length, part, bins = task.sizes(3)
     are_floats = stored.kind in "fh"
-    if are_floats:
-        low, high = (task.number(float).to(stored).widen() for _ in range(2))
-
-    def rounded(value: Value) -> Value:
-        """As if computed in 16 bits, which decides the bin near an edge; but without overflow."""
-        if stored.kind != "h":
-            return value
-        narrow = value.to(stored).widen()
-        return select(narrow == F32.highest, value, narrow)
-
-    def bin_of(value: Value) -> Value:
-        stretched = rounded(rounded(value - low) * bins.to(value.type))
-        scaled = rounded(stretched / rounded(high - low)).to(I64)
-        return select((value >= low) & (value <= high), smaller(scaled, bins - 1), -1)
-
+    ends = [task.number(float) for _ in range(2 * are_floats)]
     found = stack(I64, _BATCH)
     for item in task.items():
         histogram, end = histograms + item * bins, smaller((item + 1) * part, length)
@@ -70,7 +57,8 @@ def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:
             size = smaller(end - start, _BATCH)
             if are_floats:
                 for at, count in vectors(size, _LANES):
-                    (found + at).store(bin_of((values + (start + at)).load(_LANES, count).widen()))
+                    elements = (values + (start + at)).load(_LANES, count)
+                    (found + at).store(bin_of(elements, bins, *ends))
             for at in loop(size):
                 place = found[at] if are_floats else values[start + at].to(I64)
                 with when(place.to(U64) < bins.to(U64)):

@@ -228,29 +228,3 @@ def unpack(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
             rows.write(values, indices, rank, (words[rank] & rows.index_mask).to(I64))
         if nan_wins:
             rows.prefer_nan(values, indices)
-
-
-def _end_of_longest_run(row: Pointer, length: Value) -> Value:
-    run, longest, end = Variable(0), Variable(0), Variable(0)
-    for at in loop(1, length):
-        run.value = select(row[at].widen() == row[at - 1].widen(), run.value + 1, 0)
-        end.value = select(run.value > longest.value, at, end.value)
-        longest.value = larger(run.value, longest.value)
-    return end.value
-
-
-def _middle_of_numbers(row: Pointer, length: Value) -> Value:
-    numbers = Variable(0)
-    for at in loop(length):
-        value = row[at].widen()
-        numbers.value += (value == value).to(I64)
-    return larger(numbers.value - 1, 0) >> 1
-
-
-def pick(task: Task, stored: Type, mode: bool) -> None:
-    """From each sorted row, the most frequent value, or else the median of those that aren't NaN."""
-    values, indices = task.pointer(stored), task.pointer(I64)
-    ordered, order, length = task.pointer(stored), task.pointer(I64), task.size()
-    for row in task.items():
-        rank = (_end_of_longest_run if mode else _middle_of_numbers)(ordered + row * length, length)
-        values[row], indices[row] = ordered[row * length + rank], order[row * length + rank]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import rushlight
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import is_recorded, record
-from rushlight.backends import Call
+from rushlight.backends import Call, offers
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
@@ -104,7 +104,7 @@ def _averaged(totals: Tensor, bags: Tensor) -> Tensor:
 def _spread(grad: Tensor, bags: Tensor, scales: Tensor, indices: Tensor, entries: int) -> Tensor:
     """A sparse product takes longer to set up, but never holds a row for each index."""
     count, width = grad.shape
-    if len(bags) * width <= _FEW_ELEMENTS:
+    if len(bags) * width <= _FEW_ELEMENTS or not offers(grad.device, "sparse.product"):
         return grad.new_zeros(entries, width).index_add_(0, indices, grad[bags] * scales[:, None])
     choice = rushlight.sparse_coo_tensor(rushlight.stack([indices, bags]), scales, (entries, count))
     return rushlight.sparse.mm(choice, grad)

@@ -80,7 +80,7 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
 
 def _present(batch_sizes: Tensor) -> Tensor:
     """Whether each sequence, longest first, has each step: `[steps, batch]`."""
-    return rushlight.arange(int(batch_sizes[0])) < batch_sizes.unsqueeze(1)
+    return rushlight.arange(int(batch_sizes[0]), device="cpu") < batch_sizes.unsqueeze(1)
 
 
 def _places(
@@ -97,7 +97,8 @@ def pack_padded_sequence(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     """Pack `[steps, batch, …]`. Unless `enforce_sorted` is False, the longest must come first."""
-    name, lengths = "pack_padded_sequence", rushlight.as_tensor(lengths, dtype=rushlight.int64)
+    where = lengths.device if isinstance(lengths, Tensor) else "cpu"
+    name, lengths = "pack_padded_sequence", rushlight.as_tensor(lengths, rushlight.int64, where)
     if lengths.ndim != 1 or lengths.device.type != "cpu":
         raise RuntimeError(f"{name}: lengths must be a vector on the CPU, but is {lengths._spec}")
     steps, batch = input.size(int(batch_first)), input.size(1 - batch_first)
@@ -113,7 +114,7 @@ def pack_padded_sequence(
         raise RuntimeError(
             f"{name}: lengths must be from 1 to {steps}, but run from {shortest} to {longest}"
         )
-    present = rushlight.arange(longest).unsqueeze(1) < ordered
+    present = rushlight.arange(longest, device="cpu").unsqueeze(1) < ordered
     sorted_indices = None if enforce_sorted else order.to(input.device)
     places = _places(present, sorted_indices, batch, steps, batch_first).to(input.device)
     return PackedSequence(

@@ -15,6 +15,7 @@ import rushlight
 from rushlight.ops.generators import Generator
 from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data._utils.fetch import fetcher
+from rushlight.utils.data._utils.pin_memory import pin_memory
 from rushlight.utils.data._utils.rows import index_batches, row_reader
 from rushlight.utils.data._utils.worker import NEW_EPOCH, EndOfStream, Failure, Job, get_worker_info
 from rushlight.utils.data.dataset import Dataset, IterableDataset
@@ -188,9 +189,8 @@ class _BaseDataLoaderIter:
         self._sampler_iter = self._indices(loader)
         self._base_seed = draw_seed(loader.generator)
         self._num_yielded = 0
-        if loader.pin_memory and rushlight.cuda.is_available():
-            raise NotImplementedError("DataLoader: pin_memory=True is not supported")
-        if loader.pin_memory:
+        self._pins = loader.pin_memory and rushlight.cuda.is_available()
+        if loader.pin_memory and not self._pins:
             warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=2)
 
     def _indices(self, loader: DataLoader[Any]) -> Iterator[Any]:
@@ -222,7 +222,7 @@ class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
     def __next__(self) -> Any:
         batch = self._fetch(next(self._sampler_iter))
         self._num_yielded += 1
-        return batch
+        return pin_memory(batch) if self._pins else batch
 
 
 class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
@@ -315,7 +315,7 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
             del self  # a traceback that is kept must not keep the workers
             raise outcome.exception()
         self._num_yielded += 1
-        return outcome
+        return pin_memory(outcome) if self._pins else outcome
 
     def _shutdown_workers(self) -> None:
         self._pool.close()

@@ -1,4 +1,4 @@
-"""DLPack capsules. NumPy makes and consumes them; bfloat16 passes through it labelled as uint16."""
+"""DLPack capsules. The array library makes and consumes them; bfloat16 passes as uint16."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ import numpy as np
 
 from rushlight.backends.arrays import from_array, to_array
 from rushlight.backends.cpu.arrays import capsule_pointer
+from rushlight.backends.cuda import runtime
 from rushlight.core import dtypes
+from rushlight.core.devices import device
 from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED
 from rushlight.core.tensor import Tensor, make
 
 _UNSIGNED, _BFLOAT = 1, 4
+_GPU = 2
+_DEVICE_BEFORE_TYPE = 12  # bytes
 _UNVERSIONED = b"dltensor"
 _TYPE_CODE_AT = {_UNVERSIONED: 20, b"dltensor_versioned": 52}  # fixed by DLPack 1
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
@@ -32,9 +36,11 @@ def _type_code(capsule: Any) -> ctypes.c_uint8:
     )
 
 
-def export(tensor: Tensor, max_version: Any, copy: bool | None) -> Any:
+def export(tensor: Tensor, max_version: Any, copy: bool | None, stream: Any) -> Any:
     array = to_array(tensor)
-    capsule = (array.copy("K") if copy else array).__dlpack__(max_version=max_version)
+    capsule = (array.copy("K") if copy else array).__dlpack__(
+        stream=stream, max_version=max_version and tuple(max_version)
+    )
     if tensor._spec.dtype is dtypes.bfloat16:
         _type_code(capsule).value = _BFLOAT
     return capsule
@@ -53,10 +59,20 @@ class _Offer:
 def _capsule_of(source: Any) -> Any:
     if not hasattr(source, "__dlpack__"):
         return source
+    kind, number = source.__dlpack_device__() if hasattr(source, "__dlpack_device__") else (0, 0)
+    order = {"stream": runtime.stream_number(device("cuda", number))} if kind == _GPU else {}
     try:
-        return source.__dlpack__(max_version=(1, 0))
+        return source.__dlpack__(max_version=(1, 0), **order)
     except TypeError:  # a producer from before DLPack 1
-        return source.__dlpack__()
+        return source.__dlpack__(**order)
+
+
+def _consumed(capsule: Any, type_code: ctypes.c_uint8) -> Any:
+    at = ctypes.addressof(type_code) - _DEVICE_BEFORE_TYPE
+    kind, number = (ctypes.c_int32 * 2).from_address(at)
+    if kind == _GPU:
+        return runtime.use(device("cuda", number)).from_dlpack(capsule)
+    return np.from_dlpack(_Offer(capsule))
 
 
 def adopt(source: Any) -> Tensor:
@@ -66,7 +82,7 @@ def adopt(source: Any) -> Tensor:
     if is_bfloat:
         code.value = _UNSIGNED
     try:
-        tensor = from_array(np.from_dlpack(_Offer(capsule)))
+        tensor = from_array(_consumed(capsule, code))
     finally:
         if is_bfloat:
             code.value = _BFLOAT
@@ -74,5 +90,5 @@ def adopt(source: Any) -> Tensor:
         tensor._storage.access = BORROWED
     if not is_bfloat:
         return tensor
-    spec = Spec(dtypes.bfloat16, tensor._spec.shape, tensor._spec.strides)
+    spec = Spec(dtypes.bfloat16, tensor._spec.shape, tensor._spec.strides, tensor._spec.device)
     return make(spec, tensor._storage, tensor._offset)

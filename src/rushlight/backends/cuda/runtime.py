@@ -1,0 +1,86 @@
+"""Finds CuPy and the GPUs. Nothing imports CuPy before a GPU is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from rushlight.core.devices import device
+
+_ADVICE = "install rushlight[cuda12] or rushlight[cuda13], and check cuda.is_available() first"
+
+
+class Unavailable(RuntimeError, AssertionError):
+    """No GPU can be used. PyTorch raises one or the other, depending on its build."""
+
+
+class OutOfMemoryError(RuntimeError):
+    """A device has too little memory left."""
+
+
+@cache
+def _survey() -> tuple[Any, int, str]:
+    """CuPy, the number of GPUs, and why there is none."""
+    try:
+        module = import_module("cupy")
+    except ImportError as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        return None, 0, "CuPy is not installed" if missing else f"CuPy does not load ({error})"
+    try:
+        return module, module.cuda.runtime.getDeviceCount(), "the driver finds no GPU"
+    except RuntimeError as error:
+        return None, 0, f"the driver finds no GPU ({error})"
+
+
+def device_count() -> int:
+    """The number of CUDA devices that rushlight can use."""
+    return _survey()[1]
+
+
+def cupy() -> Any:
+    module, count, reason = _survey()
+    if not count:
+        raise Unavailable(f"there is no CUDA device, because {reason}; {_ADVICE}")
+    return module
+
+
+used: set[int] = set()
+
+
+def use(where: device) -> Any:
+    """CuPy, with `where` as this thread's device. That stays so: every call here names its own."""
+    module, number = cupy(), where.index or 0
+    if number not in used:
+        if number >= device_count():
+            raise RuntimeError(f"there is no device {where}; this machine has {device_count()}")
+        used.add(number)
+    if module.cuda.runtime.getDevice() != number:
+        module.cuda.runtime.setDevice(number)
+    return module
+
+
+def stream_of(where: device) -> Any:
+    """The stream on which this thread's work for the device is queued."""
+    return use(where).cuda.get_current_stream()
+
+
+def stream_number(where: device) -> int:
+    """That stream as the exchange protocols name it: the default one is 1."""
+    return stream_of(where).ptr or 1
+
+
+def exhausted(where: device, error: Exception) -> OutOfMemoryError:
+    return OutOfMemoryError(f"CUDA out of memory on {where}: {error}")
+
+
+@contextmanager
+def calling_cupy(where: device) -> Iterator[Any]:
+    """For CuPy's own functions, which allocate."""
+    module = use(where)
+    try:
+        yield module
+    except module.cuda.memory.OutOfMemoryError as error:
+        raise exhausted(where, error) from None

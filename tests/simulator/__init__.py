@@ -1,0 +1,48 @@
+"""Two simulated GPUs behind a stand-in for CuPy, so that the CUDA backend runs without hardware.
+
+They show that the kernels and the planning are right. They can't show that LLVM's GPU code, the
+driver and CuPy behave as they are documented to, nor how fast any of it is.
+"""
+
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
+
+from rushlight.backends.cuda import launch, runtime
+from rushlight.compiler import ptx
+from rushlight.core.devices import defaults
+from rushlight.core.plans import forget_plans
+from simulator import arrays
+
+
+def _forget():
+    for remembering in (runtime._survey, launch._function, launch._module):
+        remembering.cache_clear()
+    runtime.used.clear()
+    forget_plans()
+
+
+@contextmanager
+def simulated_gpus(each_kernel=None):
+    """`each_kernel` is given the LLVM IR of every kernel that is loaded."""
+
+    def code_of(builder):
+        ptx.check_calls(builder)
+        if each_kernel:
+            each_kernel(builder.text())
+        return builder.text().encode()
+
+    modules = {"cupy": arrays, "cupyx": SimpleNamespace(errstate=arrays.errstate)}
+    before, current = {name: sys.modules.get(name) for name in modules}, defaults.gpu
+    sys.modules.update(modules)
+    _forget()
+    try:
+        with mock.patch.object(ptx, "code_of", code_of):
+            yield
+    finally:
+        for name, module in before.items():
+            del sys.modules[name]
+            sys.modules.update({name: module} if module else {})
+        defaults.gpu = current
+        _forget()
