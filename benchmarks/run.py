@@ -105,7 +105,7 @@ def main():
         "--rounds", type=int, default=2, help="processes for each library and group"
     )
     parser.add_argument(
-        "--seconds", type=float, default=0.1, help="time spent on a row in a process"
+        "--seconds", type=float, default=0.2, help="time spent on a row in a process"
     )
     parser.add_argument("--threads", type=int, help="default: each library's own choice")
     parser.add_argument("--json", type=Path, help="also write the results to this file")

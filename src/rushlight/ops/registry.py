@@ -90,7 +90,7 @@ def recover(name: str, error: Exception, args: Sequence[Any], kwargs: dict[str, 
     """Explain an op's failure on an operand that is no strided tensor, or reroute the op."""
     culprit = getattr(error, "obj", None)
     if isinstance(error, AttributeError):
-        if error.name not in Tensor.__slots__ and error.name not in METHODS:
+        if not hasattr(Tensor, error.name or ""):
             raise error
         if not isinstance(culprit, Tensor):
             raise TypeError(
