@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import time
 import timeit
 from dataclasses import dataclass
@@ -83,6 +84,8 @@ def measure(row, torch, seconds):
         names |= row.setup(torch)
     else:
         exec(row.setup, names)
+    if buffers := sys.modules.get("rushlight.backends.cpu.buffers"):
+        buffers._trim(0)  # a block left idle by the set-up would hide what the statement needs
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
     before = _resident("VmRSS")

@@ -60,6 +60,9 @@ def cov(
     if freedom <= 0:
         warnings.warn("cov: there are no degrees of freedom", stacklevel=3)
         freedom = freedom.detach().zero_()
+    if fweights is None and aweights is None:
+        centred = rows - rows.mean(1, True)
+        return (centred @ centred.mH / freedom).squeeze()
     centred = rows - (rows * weights).sum(1, True) / total
     return (centred @ (centred * weights).mH / freedom).squeeze()
 
