@@ -48,7 +48,7 @@ def draw(groups):
     for at, group in enumerate(names):
         ratios = [row["ratio"] for row in groups[group]]
         dots = axes.scatter(ratios, [at] * len(ratios), 12, "#8fb3d9", alpha=0.7, linewidths=0)
-        mean = axes.scatter(geometric_mean(ratios), at, 45, "#c2410c", "D")
+        mean = axes.scatter(geometric_mean(ratios), at, 45, "#c2410c", marker="D")
     axes.axvline(1, color="black", linewidth=1)
     axes.set(
         xscale="log",
