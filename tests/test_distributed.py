@@ -103,7 +103,8 @@ def is_running(pid):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
 def test_stopping_the_command_leaves_no_process(sent):
     code = f"""{JOIN}
-worker = iter(torch.utils.data.DataLoader(range(9), num_workers=1, collate_fn=lambda _: os.getpid()))
+options = dict(num_workers=1, multiprocessing_context="fork", collate_fn=lambda _: os.getpid())
+worker = iter(torch.utils.data.DataLoader(range(9), **options))
 print(os.getpid(), next(worker))
 dist.recv(torch.ones(1))"""
     job = start(*TWO, "-c", code)

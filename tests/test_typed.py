@@ -32,7 +32,6 @@ t.Tensor(2.5)
 t.Tensor(-1)
 t.Tensor([1], device="meta")
 t.LongTensor(t.ones(2))
-t.cuda.FloatTensor([1])
 t.ones(1).type("torch.Foo")
 t.set_default_tensor_type(t.LongTensor)
 t.ones(2).storage()[2]
@@ -51,6 +50,13 @@ def test_results_are_pytorchs(source):
 @pytest.mark.parametrize("source", BAD.strip().splitlines())
 def test_errors_are_pytorchs(source):
     assert not agree(lambda lib: eval(source, {"t": lib, "np": np}))
+
+
+def test_cuda_classes_say_why_they_cannot_be_made():
+    if rushlight.cuda.is_available():
+        pytest.skip("there is a GPU")
+    with pytest.raises(TypeError, match="no CUDA device"):  # as PyTorch's CPU build raises
+        rushlight.cuda.FloatTensor([1])
 
 
 def test_subclasses_keep_memory_and_history():
