@@ -53,10 +53,10 @@ def test_errors_are_pytorchs(source):
 
 
 def test_cuda_classes_say_why_they_cannot_be_made():
-    if rushlight.cuda.is_available():
+    if rl.cuda.is_available():
         pytest.skip("there is a GPU")
     with pytest.raises(TypeError, match="no CUDA device"):  # as PyTorch's CPU build raises
-        rushlight.cuda.FloatTensor([1])
+        rl.cuda.FloatTensor([1])
 
 
 def test_subclasses_keep_memory_and_history():
