@@ -88,6 +88,13 @@ def address_of(tensor: Tensor) -> int:
     return tensor._storage.address + tensor._offset * tensor._spec.dtype.itemsize
 
 
+def span_of(tensor: Tensor) -> range:
+    """The addresses between the tensor's lowest byte and its highest."""
+    spec = tensor._spec
+    low = address_of(tensor) + spec.first * spec.dtype.itemsize
+    return range(low, low + spec.nbytes)
+
+
 @planner
 def number_kind(cls: type) -> type | None:
     """Which of bool, int, float and complex a class of scalars stands for, if any."""

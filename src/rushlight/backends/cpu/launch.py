@@ -13,7 +13,7 @@ from rushlight.compiler import jit
 from rushlight.core import storage
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, address_of, key_of, make
+from rushlight.core.tensor import Tensor, key_of, make, span_of
 from rushlight.kernels.cpu import launcher, task
 
 MAX_OPERANDS = 4096  # their addresses go on the stack
@@ -23,15 +23,9 @@ _NUMBERS = {float: launcher.FLOAT, int: launcher.INTEGER, bool: launcher.TRUTH}
 _SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffers.LARGE)
 
 
-def _span(tensor: Tensor) -> range:
-    spec = tensor._spec
-    low = address_of(tensor) + spec.first * spec.dtype.itemsize
-    return range(low, low + spec.nbytes)
-
-
 def _snapshot(tensor: Tensor) -> Tensor:
     """A copy of the same spec, whatever its strides."""
-    spec, span = tensor._spec, _span(tensor)
+    spec, span = tensor._spec, span_of(tensor)
     copy = empty(spec.fresh(shape=[spec.last - spec.first + 1]))._storage
     ctypes.memmove(copy.address, span.start, len(span))
     return make(spec, copy, -spec.first)
@@ -48,10 +42,10 @@ class _Table(native.Table):
         call = self.call
         if problem == launcher.OVERLAP:
             targets, operands = arguments[: len(call.results)], arguments[len(call.results) :]
-            spans = [_span(target) for target in targets]
+            spans = [span_of(target) for target in targets]
 
             def apart(operand: Any) -> Any:
-                own = _span(operand) if isinstance(operand, Tensor) else range(0)
+                own = span_of(operand) if isinstance(operand, Tensor) else range(0)
                 meets = any(own.start < span.stop and span.start < own.stop for span in spans)
                 return _snapshot(operand) if meets else operand
 

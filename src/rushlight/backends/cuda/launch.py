@@ -19,7 +19,7 @@ from rushlight.core.devices import CPU, device
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import READ_ONLY, read_only_error
-from rushlight.core.tensor import Tensor, address_of, key_of, make
+from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
 from rushlight.kernels.cuda.thread import WARP, entry
 
 BLOCK = 256  # threads; even a kernel that takes every register that it can fits this many
@@ -57,15 +57,9 @@ class Wide(NamedTuple):
     alignments: Sequence[int]
 
 
-def _span(tensor: Tensor) -> range:
-    spec = tensor._spec
-    low = address_of(tensor) + spec.first * spec.dtype.itemsize
-    return range(low, low + spec.nbytes)
-
-
 def _snapshot(tensor: Tensor) -> Tensor:
     """A copy of the same spec, whatever its strides."""
-    spec, span = tensor._spec, _span(tensor)
+    spec, span = tensor._spec, span_of(tensor)
     copy = memory.allocate(spec.device, len(span))
     transfers.queue(spec.device, copy.address, span.start, len(span))
     return make(spec, copy, -spec.first)
@@ -128,7 +122,7 @@ class _Launch:
         if operand._spec.device is CPU:
             return transfers.uploaded(operand, self.where)
         for target in targets:
-            own, written = _span(operand), _span(target)
+            own, written = span_of(operand), span_of(target)
             same = self.elementwise and own == written and operand._spec is target._spec
             if own and not same and own.start < written.stop and written.start < own.stop:
                 return _snapshot(operand)

@@ -9,7 +9,6 @@ from rushlight.compiler.types import ADDRESS, I64, U32, U64
 from rushlight.compiler.values import Value, constant, index, select, smaller
 from rushlight.kernels.random_state import NEXT, ONLY_SEEDED, WORDS
 
-OVERRUN = 16  # how many words past the last one wanted may be written
 _MIDDLE = 397
 
 
@@ -52,6 +51,7 @@ def next_words() -> None:
             position.value = 0
         run = smaller(count - done.value, WORDS - position.value)
         source, destination = state + position.value, Pointer(U32, into) + done.value
+        # Whole vectors, so up to one is written past the last word wanted.
         for at in loop(0, run, lanes):
             (destination + at).store(_tempered((source + at).load(lanes)))
         position.value += run
