@@ -125,3 +125,27 @@ def test_sizes_and_devices_survive_copying():
         assert pickle.loads(pickle.dumps(value)) == copy.deepcopy(value) == value
     assert copy.copy(rushlight.Size([2, 3]))[1] == 3
     assert rushlight.device("cpu") != rushlight.device("cpu:0") == rushlight.device("cpu", 0)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.conv2d(x, w, stride=k)",
+        "F.conv2d(x, w, padding=(k, k))",
+        "F.conv2d(x, w, dilation=[k, 1])",
+        "F.conv_transpose2d(x, w, stride=k)",
+        "F.unfold(x, (k, k))",
+        "F.unfold(x, 2, stride=(k, 1))",
+        "F.multi_margin_loss(x[0, 0], library.arange(6), p=k)",
+    ],
+)
+def test_an_option_given_as_a_tensor_is_read_at_each_call(source):
+    def program(library):
+        library.manual_seed(0)
+        x, w, k = library.randn(2, 2, 6, 6), library.randn(2, 2, 3, 3), library.tensor(1)
+        names = {"library": library, "F": library.nn.functional, "x": x, "w": w, "k": k}
+        before = eval(source, names)
+        k.add_(1)
+        return before, eval(source, names)
+
+    assert agree(program)

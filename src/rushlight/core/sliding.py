@@ -6,6 +6,7 @@ from operator import index
 from typing import Any, NamedTuple
 
 from rushlight.core.shapes import Shape
+from rushlight.core.tensor import Tensor
 
 
 class Sliding(NamedTuple):
@@ -27,8 +28,14 @@ class Sliding(NamedTuple):
 
 
 def frozen(*arguments: Any) -> list[Any]:
-    """The arguments with lists as tuples, so that a planner can take them."""
-    return [tuple(each) if isinstance(each, list) else each for each in arguments]
+    """The arguments with lists as tuples and tensors as integers, so that a planner can take them."""
+    return [*map(_constant, arguments)]
+
+
+def _constant(given: Any) -> Any:
+    if isinstance(given, (list, tuple)):
+        return tuple(map(_constant, given))
+    return index(given) if isinstance(given, Tensor) else given
 
 
 def per_dimension(name: str, what: str, given: Any, dims: int, least: int) -> Shape:

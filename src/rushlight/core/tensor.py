@@ -110,6 +110,14 @@ def number_kind(cls: type) -> type | None:
     return next((kind for theirs, kind in scalars if issubclass(cls, theirs)), None)
 
 
+def refuse_tensors(*arguments: Any) -> None:
+    """For a planner whose caller retries on TypeError: a tensor may change, so it can't be a key."""
+    for given in arguments:
+        for each in given if isinstance(given, tuple) else (given,):
+            if isinstance(each, Tensor):
+                raise TypeError("a tensor can't key a plan")
+
+
 def key_of(operand: Any) -> Spec | type:
     """What a planner is told about an operand: a tensor's spec, or a number's class."""
     return operand._spec if isinstance(operand, Tensor) else type(operand)

@@ -21,7 +21,7 @@ from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import suggested_order
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor, alias, refuse_tensors
 from rushlight.ops.copying import convert
 from rushlight.ops.registry import FUNCTIONS, function
 from rushlight.ops.sums import total
@@ -230,6 +230,7 @@ def _plan(
     dims: int, input: Spec, weight: Spec, bias: Spec | None, *arguments: Any
 ) -> tuple[Launch | None, Sliding]:
     """The arguments are stride, padding, dilation, groups and, if transposed, output_padding."""
+    refuse_tensors(*arguments)
     transposed = len(arguments) == 5
     name = f"conv{'_transpose' * transposed}{dims}d"
     unbatched = input.ndim == dims + 1

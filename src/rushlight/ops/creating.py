@@ -17,7 +17,7 @@ from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, as_shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like, order_of
-from rushlight.core.tensor import Number, Tensor, number_kind
+from rushlight.core.tensor import Number, Tensor, number_kind, refuse_tensors
 from rushlight.ops.registry import FUNCTIONS, attach, dressed, prepare_out, sparse_form
 
 Options = dict[str, Any]
@@ -39,10 +39,7 @@ def _remembering(prepare: Callable[..., Maker]) -> Callable[..., Maker]:
     """Raises TypeError where an argument could change: a tensor, or anything unhashable."""
 
     def checked(*args: Any, **options: Any) -> Maker:
-        for given in (*args, *options.values()):
-            for each in given if isinstance(given, tuple) else (given,):
-                if isinstance(each, Tensor):
-                    raise TypeError
+        refuse_tensors(*args, *options.values())
         if _follows_current_gpu(options):
             return lambda: recall(*args, **_on_current_gpu(options))()
         return prepare(*args, **options)

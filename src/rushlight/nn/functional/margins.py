@@ -224,7 +224,8 @@ def multi_margin_loss(
     try:
         key = float if weight is None else weight._spec
         reduction = chosen(size_average, reduce, reduction)
-        loss = _plan_multi_margin(input._spec, target._spec, key, p, reduction)
+        power = p.item() if isinstance(p, Tensor) else p
+        loss = _plan_multi_margin(input._spec, target._spec, key, power, reduction)
     except (AttributeError, LayoutError) as error:
         return recover("multi_margin_loss", error, (input, target), {})
     if weight is not None and is_recorded(weight):
