@@ -62,7 +62,7 @@ def _resident(field):
     return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
 
 
-def _settle(torch):
+def settle(torch):
     """Wait until the scheduler has spread the library's threads: sharing a core, OpenMP's take
     milliseconds over any op, which would flatter rushlight."""
     block, deadline = torch.ones(400_000), time.perf_counter() + 3
@@ -95,7 +95,7 @@ def measure(row, torch, seconds):
     del result
     timer = timeit.Timer(row.statement, gc.enable, globals=names)
     number = max(int(0.004 / timer.timeit(1) + 0.5), 1)
-    _settle(torch)
+    settle(torch)
     best, deadline = float("inf"), time.perf_counter() + seconds
     while time.perf_counter() < deadline:
         best = min(best, timer.timeit(number) / number)
