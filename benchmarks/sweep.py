@@ -6,6 +6,7 @@ import re
 import time
 import timeit
 import warnings
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -18,14 +19,15 @@ from sweeps import idioms, shapes, table
 import rushlight
 
 SWEEPS = {"ops": table.cases, "idioms": idioms.cases, "shapes": shapes.cases}
-_TINY = 2e-5  # seconds; a longer call is timed for longer, and only once the threads have spread
+_TINY = 5e-6  # seconds; a longer call is timed for longer, and only once the threads have spread
+_TURN = 16  # cases
 
 
 def best_time(library, statement, names):
     timer = timeit.Timer(statement, globals=names)
     timer.timeit(1)
     best, seconds = timer.timeit(1), 6e-4
-    if best > _TINY / 4:
+    if best > _TINY:
         settle(library)
         seconds = 5e-3
     number, deadline = max(min(int(1e-4 / best), 50), 1), time.perf_counter() + seconds
@@ -35,23 +37,24 @@ def best_time(library, statement, names):
 
 
 def measure(cases, rounds):
-    """The libraries take turns at all cases, so that one's threads don't spin beside the other's."""
+    """The libraries take short turns, as a virtual machine's speed changes within seconds."""
     found = [{} for _ in cases]
-    for _ in range(rounds):
-        for library in (torch, rushlight):
-            for case, times in zip(cases, found, strict=True):
-                try:
-                    seconds = best_time(library, *case.build(library))
-                except Exception as error:
-                    times["error"] = f"{library.__name__}: {type(error).__name__}: {error}"
-                else:
-                    times[library.__name__] = min(seconds, times.get(library.__name__, 1e9))
+    starts = range(0, len(cases), _TURN)
+    for _, start, library in product(range(rounds), starts, (torch, rushlight)):
+        time.sleep(0.01)  # until the other's threads have stopped spinning
+        for case, times in zip(cases[start : start + _TURN], found[start:], strict=False):
+            try:
+                seconds = best_time(library, *case.build(library))
+            except Exception as error:
+                times["error"] = f"{library.__name__}: {type(error).__name__}: {error}"
+            else:
+                times[library.__name__] = min(seconds, times.get(library.__name__, 1e9))
     return found
 
 
 def share_of_limit(case, seconds):
     """By the case's multiply-adds, or as if it read each operand and wrote its result once."""
-    if seconds < _TINY / 4 or case.form == "idiom":
+    if seconds < _TINY or case.form == "idiom":
         return None
     statement, names = case.build(rushlight)
     code = compile(statement.split("; ")[-1], "", "eval")

@@ -28,7 +28,7 @@ def _random_values():
     return np.random.default_rng(0).random(1 << 24, np.float32)
 
 
-@lru_cache(1)
+@lru_cache(2)
 def _names(library, setup):
     starts = iter(range(0, 1 << 24, 1009))
 
