@@ -15,6 +15,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import can_cast
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
+from rushlight.ops._forwarding import forwarder
 
 Function = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Function)
@@ -32,6 +33,7 @@ _SYNONYMS = {
     "x2": "other",
 }
 _TRANSLATED = frozenset({"out", *_SYNONYMS})
+_FAILURES = (AttributeError, LayoutError)  # of an op that was given no tensor, or a sparse one
 
 
 def check_result(name: str, result: Spec, target: Spec) -> None:
@@ -75,10 +77,14 @@ def _delivery(name: str, result: Spec, target: Spec) -> Launch | None:
 
 def deliver(name: str, result: Any, out: Any) -> Any:
     """Copy a result, or a tuple of them, into an `out=` argument."""
-    if isinstance(result, tuple):
+    if type(result) is not Tensor and isinstance(result, tuple):
         if not isinstance(out, (tuple, list)) or len(out) != len(result):
             raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
-        return tuple.__new__(type(result), map(deliver, (name,) * len(out), result, out))
+        if len(result) == 2:  # the usual count, at two thirds of the cost
+            parts: Any = deliver(name, result[0], out[0]), deliver(name, result[1], out[1])
+        else:
+            parts = map(deliver, (name,) * len(out), result, out)
+        return tuple.__new__(type(result), parts)
     untracked = isinstance(out, Tensor) and out._node is None and result._node is None
     if untracked and (copy := _delivery(name, result._spec, out._spec)):
         return copy(out, result)
@@ -116,40 +122,31 @@ def dressed(wrapper: _Function, function: Function, name: str) -> _Function:
     return wrapper
 
 
-@cache
-def _synonyms_for(function: Function) -> frozenset[str]:
-    code = function.__code__
-    return frozenset(_SYNONYMS).difference(
-        code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    )
-
-
 def public(function: Function, name: str = "", out: bool | str = False) -> Function:
     """The function as users call it: with NumPy's keywords, `out=`, and clear type errors."""
-    name = name or function.__name__
+    name, code = name or function.__name__, function.__code__
+    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    translated = _TRANSLATED if _TRANSLATED.isdisjoint(own) else _TRANSLATED.difference(own)
 
-    def translated(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        for synonym in _synonyms_for(function).intersection(kwargs):
+    def general(args: Sequence[Any], given: dict[str, Any], error: Exception | None) -> Any:
+        if error is not None:
+            return recover(name, error, args, given)
+        kwargs = dict(given)
+        target = kwargs.pop("out", None) if out else None
+        for synonym in translated.intersection(kwargs, _SYNONYMS):
             if _SYNONYMS[synonym] not in kwargs:
                 kwargs[_SYNONYMS[synonym]] = kwargs.pop(synonym)
-        target = kwargs.pop("out", None) if out else None
         if out == "dtype" and isinstance(target, Tensor) and kwargs.get("dtype") is None:
             kwargs["dtype"] = target._spec.dtype
-        result = function(*args, **kwargs)
-        return result if target is None else deliver(name, result, target)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            if not kwargs:
-                return function(*args)
-            if _TRANSLATED.isdisjoint(kwargs):
-                return function(*args, **kwargs)
-            if out is True and len(kwargs) == 1 and (target := kwargs.get("out")) is not None:
-                return deliver(name, function(*args), target)
-            return translated(args, dict(kwargs))
-        except (AttributeError, LayoutError) as error:
-            return recover(name, error, args, kwargs)
+            result = function(*args, **kwargs)
+            return result if target is None else deliver(name, result, target)
+        except _FAILURES as failure:
+            return recover(name, failure, args, given)
 
+    call = forwarder(
+        function, name, translated, deliver if out is True else None, _FAILURES, general
+    )
     call.takes_out = bool(out)  # type: ignore[attr-defined]
     return dressed(call, function, name)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rushlight.compiler.builder import target
 from rushlight.compiler.control import call, define, finish, when
 from rushlight.compiler.memory import Pointer
 from rushlight.compiler.types import ADDRESS, I32, I64, U8
@@ -49,7 +50,10 @@ def release(thing: Value) -> None:
 
 
 def as_integer(thing: Value) -> Value:
-    return call("PyLong_AsLongLong", I64, thing)
+    # For a number as big as an address, the first is three times as fast; Windows's long is short.
+    return call(
+        "PyLong_AsLongLong" if "windows" in target().triple else "PyLong_AsLong", I64, thing
+    )
 
 
 def new_integer(number: Value) -> Value:

@@ -1,0 +1,93 @@
+"""Wrappers that have the positional parameters of the function that they wrap.
+
+Python inlines a call with plain arguments. Passing on `*args` costs a third of a tiny op, and
+`**kwargs` as much again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+Function = Callable[..., Any]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_MISSING = object()
+_TAKES_ARGS = 0x04  # in a code object's flags
+_MOST_PARAMETERS = 7  # each count is compiled once, at import
+
+_TEMPLATE = """
+def wrap(function, name, translated, deliver, general):
+    def call({parameters}, **named):
+        try:
+            if {complete}:
+                if not named:
+                    return function({parameters})
+                if deliver and len(named) == 1 and (out := named.get("out")) is not None:
+                    return deliver(name, function({parameters}), out)
+                if translated.isdisjoint(named):
+                    return function({parameters}, **named)
+        except FAILURES as error:
+            return general(({parameters},), named, error)
+        return general(({parameters},), named, None)
+    return call
+"""
+
+
+@cache
+def _factory(count: int, failures: tuple[type[Exception], ...]) -> Function:
+    names = [f"_{at}" for at in range(count)]
+    complete = " and ".join(f"{name} is not MISSING" for name in names)
+    source = _TEMPLATE.format(parameters=", ".join(names) or "*args", complete=complete or True)
+    scope: dict[str, Any] = {"MISSING": _MISSING, "FAILURES": failures, "__name__": __name__}
+    exec(compile(source, "<rushlight>", "exec"), scope)
+    return scope["wrap"]
+
+
+def _as_given(
+    names: tuple[str, ...],
+    defaults: tuple[Any, ...],
+    values: tuple[Any, ...],
+    named: dict[str, Any],
+) -> Arguments:
+    """The arguments without the defaults that the wrapper filled in."""
+    if not defaults:
+        return values, named
+    present = [value is not default for value, default in zip(values, defaults, strict=True)]
+    leading = [*present, False].index(False)
+    later = {names[at]: values[at] for at in range(leading, len(values)) if present[at]}
+    return values[:leading], later | named
+
+
+def forwarder(
+    function: Function,
+    name: str,
+    translated: frozenset[str],
+    deliver: Function | None,
+    failures: tuple[type[Exception], ...],
+    general: Function,
+) -> Function:
+    """Calls `function`, and gives its result to `deliver` if the one further keyword is `out`.
+
+    Any other call with a `translated` keyword, one that lacks an argument, and one that raises one
+    of `failures` become `general(args, kwargs, error)`.
+    """
+    code = function.__code__
+    count = code.co_argcount
+    if code.co_flags & _TAKES_ARGS or code.co_posonlyargcount or count > _MOST_PARAMETERS:
+        count = 0
+    names = code.co_varnames[:count]
+    defaults = ((_MISSING,) * count + (function.__defaults__ or ()))[-count:] if count else ()
+    call: Function = _factory(count, failures)(
+        function,
+        name,
+        translated,
+        deliver,
+        lambda values, named, error: general(*_as_given(names, defaults, values, named), error),
+    )
+    # Its own code object also gives each op its own inline caches.
+    variables = names + call.__code__.co_varnames[count:]
+    call.__code__ = call.__code__.replace(co_varnames=variables, co_name=name, co_qualname=name)
+    call.__defaults__ = defaults or None
+    return call
