@@ -165,3 +165,12 @@ def test_numpy_takes_tensors_without_warnings():
         assert (np.array([3.0, 4.0], np.float32) * tensor).tolist() == [3, 8]
         assert [float(f(tensor)) for f in (np.sum, np.mean, np.max, np.min)] == [3, 1.5, 2, 1]
         assert rl.tensor([1e300, 1j]).tolist() == [float("inf"), 1j]
+
+
+def test_subclasses_of_ndarray_are_shared(tmp_path):
+    mapped = np.memmap(tmp_path / "values", np.float32, "w+", shape=(2, 3))
+    shared = rl.as_tensor(mapped)
+    mapped[1, 2] = 5
+    assert shared.tolist() == [[0, 0, 0], [0, 0, 5]]
+    assert rl.as_tensor(mapped, dtype=rl.int64)[1, 2].item() == 5
+    assert rl.tensor(mapped, dtype=rl.float64).sum().item() == 5

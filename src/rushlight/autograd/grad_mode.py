@@ -38,7 +38,6 @@ class _Switch:
     """A setting for a `with` block, or for every call of a decorated function or generator."""
 
     enabled = True
-    inference: bool | None = None
 
     if not TYPE_CHECKING:  # as a decorator it may go without parentheses
 
@@ -49,8 +48,6 @@ class _Switch:
         own = mode.__dict__  # one thread-local lookup instead of several
         own["outer"] = (own["enabled"], own["inference"], own["outer"])
         own["enabled"] = self.enabled
-        if self.inference is not None:
-            own["inference"] = self.inference
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         own = mode.__dict__
@@ -93,7 +90,11 @@ class inference_mode(_Switch):
     """Stop recording. Tensors made meanwhile are ordinary tensors."""
 
     def __init__(self, mode: bool = True) -> None:
-        self.enabled, self.inference = not mode, bool(mode)
+        self.enabled = not mode
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        mode.inference = not self.enabled
 
 
 class set_grad_enabled(_Switch):

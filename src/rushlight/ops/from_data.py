@@ -8,6 +8,7 @@ from rushlight.backends.arrays import Array, adopter, from_array, is_on_gpu, lis
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, as_device, defaults
 from rushlight.core.dtypes import as_dtype
+from rushlight.core.plans import Launch, planner
 from rushlight.core.tensor import Tensor, alias
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
@@ -27,7 +28,7 @@ def _shareable(array: Array) -> Array:
 
 def _over_array(array: Array) -> Tensor:
     try:
-        return adopter()(array)
+        return from_array(array)
     except ValueError:
         return from_array(_shareable(array))
 
@@ -78,14 +79,25 @@ def tensor(
     return result.requires_grad_(requires_grad) if requires_grad else result
 
 
+@planner
+def _sharer(cls: type) -> Launch | None:
+    """From an array of this class to a tensor over its memory; None if it is no array."""
+    if issubclass(cls, (Tensor, list)) or not issubclass(cls, np.ndarray):
+        return None
+    return adopter() if cls is np.ndarray else from_array
+
+
 def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Any = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history wherever that is possible."""
-    if isinstance(data, Tensor):
-        return _placed(data, dtype, device)
-    if isinstance(data, np.ndarray):
-        shared = _over_array(data)
+    if share := _sharer(type(data)):
+        try:
+            shared: Tensor = share(data)
+        except ValueError:
+            shared = from_array(_shareable(data))
         is_placed = dtype is None and device is None and defaults.device is CPU
         return shared if is_placed else _placed(shared, dtype, device)
+    if isinstance(data, Tensor):
+        return _placed(data, dtype, device)
     if type(data) is not list and is_on_gpu(data):
         return _placed(from_array(data), dtype, device)
     return tensor(data, dtype=dtype, device=device)

@@ -301,18 +301,18 @@ _PLAIN_CALL = Calling.__call__
 
 def call_in_turn(modules: Iterable[Any], input: Any) -> Any:
     """Call each module on the result of the last, skipping `__call__` where it would do nothing."""
-    watched = bool(
+    watched = (
         _global_forward_hooks
         or _global_forward_pre_hooks
         or _global_backward_hooks
         or _global_backward_pre_hooks
     )
+    plain_call = None if watched else _PLAIN_CALL
     for module in modules:
         try:
             own = module.__dict__
-            is_plain = type(module).__call__ is _PLAIN_CALL and not (
-                watched
-                or own["_forward_hooks"]
+            is_plain = type(module).__call__ is plain_call and not (
+                own["_forward_hooks"]
                 or own["_forward_pre_hooks"]
                 or own["_backward_hooks"]
                 or own["_backward_pre_hooks"]
