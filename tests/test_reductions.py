@@ -168,3 +168,57 @@ def test_none_is_the_default_dim():
     assert values.sort(dim=None).values.tolist() == [[1, 2, 3]]
     assert values.topk(1, dim=None).values.tolist() == [[3]]
     assert values.kthvalue(2, dim=None).values.tolist() == [2]
+
+
+SUMS = [
+    ((40_000,), 0),
+    ((50, 777), 1),
+    ((9, 4000), 1),
+    ((777, 70), 0),
+    ((300, 9), 0),
+    ((5, 900), 0),
+]
+SUMS.append(((200, 5, 4), (0, 2)))
+
+
+@pytest.mark.parametrize(("shape", "dim"), SUMS)
+def test_float32_sums_round_no_worse_than_pytorchs(shape, dim):
+    import torch
+
+    for values in (np.full(shape, 0.1, np.float32), seeded().random(shape, np.float32)):
+        exact = values.sum(dim, np.float64)
+        ours, theirs = (
+            abs(library.from_numpy(values).sum(dim).numpy() / exact - 1).max()
+            for library in (rushlight, torch)
+        )
+        assert ours <= max(theirs, 2**-24)
+
+
+@pytest.mark.parametrize(("shape", "dim"), SUMS)
+def test_sums_overflow_only_if_their_result_does(shape, dim):
+    rng = seeded()
+    values = rng.choice(np.float32([2**127, -(2**127)]), shape)
+    exact = values.mean(dim, np.float64).astype(np.float32)
+    np.testing.assert_array_equal(rushlight.from_numpy(values).mean(dim).numpy(), exact)
+    values = np.ones(shape, np.float32)
+    values.flat[rng.integers(values.size, size=3)] = inf, nan, -inf
+    for name in ("sum", "amax", "amin"):
+        assert agree(lambda torch, name=name: getattr(torch.from_numpy(values), name)(dim))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16"])
+def test_sums_of_small_integers_do_not_wrap(dtype):
+    for value in (True,) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max):
+        values = np.full((300, 700), value, dtype)
+        for dim in (None, 0, 1):
+            assert np.array_equal(rushlight.from_numpy(values).sum(dim).numpy(), values.sum(dim))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_equal_finds_a_difference_anywhere(dtype):
+    values = rushlight.from_numpy(seeded().random((3, 200_000)).astype(dtype))[:, 1:]
+    assert values.equal(values.clone())
+    for place in ((0, 0), (0, 5000), (1, 7), (2, -1)):
+        other = values.clone()
+        other[place] += 1j if dtype == "complex64" else 1
+        assert not values.equal(other) and not other.t().equal(values.t())

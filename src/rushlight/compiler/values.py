@@ -253,6 +253,12 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return intrinsic("fmuladd", x, y, z) if x.type.kind == "f" else x * y + z
 
 
+def fusable(instruction: str, a: Value, b: Value) -> Value:
+    """An `fmul` or an `fadd`. Where the one feeds the other, they may become one `fma`."""
+    x, y = unify(a, b)
+    return x.derive(f"{instruction} contract {x}, {y.ref}")
+
+
 def pair_products(a: Value, b: Value, total: Value) -> Value:
     """`total` plus both products of each lane's bfloat16 pairs. Subnormals may count as zero."""
     if not target().multiplies_pairs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,6 +50,14 @@ def _less(a: Value, b: Value) -> Value:
     return (a < b) | (a != a)
 
 
+def _or_nan(better: Callable[[Value, Value], Value]) -> Callable[..., Any]:
+    def combine(a: Value, b: Value) -> Value:
+        # With `b` in place of the constant, the compiler merges both choices into a slower one.
+        return select(b != b, math.nan, better(b, a)) if b.type.kind == "f" else better(b, a)
+
+    return combine
+
+
 def _first_best(beats: Callable[[Value, Value], Value]) -> Callable[..., Any]:
     def combine(a: Value, i: Value, b: Value, j: Value) -> tuple[Value, Value]:
         a_wins, b_wins = beats(a, b), beats(b, a)
@@ -63,8 +72,8 @@ MEAN = SUM._replace(finish=lambda count, total: total / count.to(F64))
 PRODUCT = Reduction(lambda type: ((accumulator(type), 1),), lambda a, b: a * b)
 ALL = Reduction(lambda type: ((BOOL, 1),), lambda a, b: a & b)
 ANY = Reduction(lambda type: ((BOOL, 0),), lambda a, b: a | b)
-MAX = Reduction(lambda type: ((type, type.lowest),), lambda a, b: select(b != b, b, larger(b, a)))
-MIN = Reduction(lambda type: ((type, type.highest),), lambda a, b: select(b != b, b, smaller(b, a)))
+MAX = Reduction(lambda type: ((type, type.lowest),), _or_nan(larger))
+MIN = Reduction(lambda type: ((type, type.highest),), _or_nan(smaller))
 MAX_AT = Reduction(
     lambda type: ((type, type.lowest), (I64, I64.highest)), _first_best(_greater), indexed=True
 )

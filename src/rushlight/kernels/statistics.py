@@ -5,20 +5,27 @@ from __future__ import annotations
 from functools import lru_cache
 
 from rushlight.compiler.types import F64
-from rushlight.compiler.values import Value, larger, select
+from rushlight.compiler.values import Value, fusable, larger, select
 from rushlight.kernels.maths import exp, log, sqrt
 from rushlight.kernels.reductions import MAX, MIN, SUM, Reduction
 
 
-def _squared(x: Value) -> Value:
-    wide = x.to(F64)  # no float32's square overflows or vanishes in double precision
-    return wide * wide
+def exact_product(a: Value, b: Value) -> Value:
+    """No product of float32s overflows, vanishes or is rounded in double precision."""
+    return fusable("fmul", a.to(F64), b.to(F64))
 
 
+def sums_of_products(*states: Value) -> tuple[Value, ...]:
+    """The `combine` for terms that `exact_product` gives."""
+    half = len(states) // 2
+    return tuple(fusable("fadd", *pair) for pair in zip(states[:half], states[half:], strict=True))
+
+
+SUM_OF_SQUARES = SUM._replace(combine=sums_of_products, term=lambda x: exact_product(x, x))
 NORMS = {
     0: SUM._replace(term=lambda x: x != 0),
     1: SUM._replace(term=lambda x: abs(x)),
-    2: SUM._replace(term=_squared, finish=lambda count, total: sqrt(total)),
+    2: SUM_OF_SQUARES._replace(finish=lambda count, total: sqrt(total)),
     float("inf"): MAX._replace(term=lambda x: abs(x), start=lambda type: ((type, 0),)),
     float("-inf"): MIN._replace(term=lambda x: abs(x)),
 }
@@ -28,12 +35,10 @@ SUM_OF_NUMBERS = SUM._replace(term=lambda x: select(x == x, x, 0))
 
 def _deviation(x: Value, centre: Value) -> tuple[Value, Value]:
     difference = x.to(F64) - centre.to(F64)
-    return difference, difference * difference
+    return difference, exact_product(difference, difference)
 
 
-_MOMENTS = Reduction(
-    lambda type: ((F64, 0), (F64, 0)), lambda a, a2, b, b2: (a + b, a2 + b2), _deviation
-)
+_MOMENTS = Reduction(lambda type: ((F64, 0), (F64, 0)), sums_of_products, _deviation)
 
 
 @lru_cache(64)

@@ -13,7 +13,7 @@ from rushlight.autograd.nodes import Needs, rule
 from rushlight.backends import Call
 from rushlight.backends.runs import run_planner
 from rushlight.core import shapes
-from rushlight.core.dtypes import dtype
+from rushlight.core.dtypes import bool_, dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
@@ -111,6 +111,25 @@ def _plan(
     return backends.plan(
         routine, Call(name, specs, operands), reduction, shape, dims, conversions, cost
     )
+
+
+@run_planner
+def plan_truth(name: str, reduction: Reduction, computed: dtype, *operands: Spec) -> Launch:
+    """Reduce whole operands of one shape to a Python bool."""
+    shape, device = operands[0].shape, backends.device_of(name, operands)
+    options = reduction, shape, tuple(range(len(shape))), [computed] * len(operands)
+    if backends.offers(device, "reduce.decide"):
+        return backends.plan("reduce.decide", Call(name, [bool], operands), *options)
+    truth = Spec(bool_, (), (), device)
+    launch = backends.plan("reduce.reduce", Call(name, [truth], operands), *options)
+    read = backends.plan("map.item", Call("item", [bool], [truth]))
+    return lambda *tensors: read(launch(*tensors))
+
+
+def as_pairs(spec: Spec) -> Spec:
+    """A complex tensor as a real one with a last dimension of size 2."""
+    strides = (*(2 * stride for stride in spec.strides), 1)
+    return Spec(spec.dtype.to_real(), (*spec.shape, 2), strides, spec.device)
 
 
 def plan_lines(path: str, call: Call, dim: int, *options: Any) -> Launch:

@@ -16,14 +16,15 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.kernels.reductions import MEAN, SUM
 from rushlight.kernels.statistics import SUM_OF_NUMBERS
 from rushlight.ops.copying import convert
-from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims, reduced_shape, spread
+from rushlight.ops.reducing import (
+    as_pairs,
+    hashable,
+    plan_reduction,
+    reduced_dims,
+    reduced_shape,
+    spread,
+)
 from rushlight.ops.registry import method, op
-
-
-def _as_pairs(spec: Spec) -> Spec:
-    """A complex tensor as a real one with a last dimension of size 2."""
-    strides = (*(2 * stride for stride in spec.strides), 1)
-    return Spec(spec.dtype.to_real(), (*spec.shape, 2), strides, spec.device)
 
 
 def _by_components(
@@ -31,7 +32,7 @@ def _by_components(
 ) -> Launch:
     if spec.dtype is not dtype:
         return lambda tensor: _launch(name, convert(alias(tensor), dtype), dims, keepdim)
-    pairs, real = _as_pairs(spec), dtype.to_real()
+    pairs, real = as_pairs(spec), dtype.to_real()
     launch = plan_reduction(
         name, SUM if name == "sum" else MEAN, [pairs], dims, keepdim, real, [real]
     )
@@ -60,9 +61,10 @@ def _plan(name: str, spec: Spec, dim: Dims, keepdim: bool, given: Any) -> tuple[
         return _by_components(name, spec, dims, keepdim, dtype), dims
     if spec.dtype.is_complex:
         return lambda tensor: _launch(name, convert(alias(tensor), dtype), dims, keepdim), dims
-    return plan_reduction(
-        name, SUM if name == "sum" else MEAN, [spec], dims, keepdim, dtype, [dtype]
-    ), dims
+    # Integers need not be widened one by one: their sum is.
+    computed = spec.dtype if dtype is dtypes.int64 and spec.dtype.kind in "biu" else dtype
+    reduction = SUM if name == "sum" else MEAN
+    return plan_reduction(name, reduction, [spec], dims, keepdim, computed, [dtype]), dims
 
 
 def _sum_backward(grad: Tensor, needs: Needs, shape: Shape, dims: Shape) -> tuple[Tensor]:

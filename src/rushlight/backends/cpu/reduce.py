@@ -11,7 +11,7 @@ from rushlight.backends.cpu.launch import bind
 from rushlight.backends.cpu.map import MANY, operand_step, step_of
 from rushlight.backends.formulas import stored_as
 from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
-from rushlight.compiler.types import Type
+from rushlight.compiler.types import BOOL, I64, U8, Type
 from rushlight.core.dtypes import BY_ELEMENT, dtype
 from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
@@ -23,7 +23,9 @@ from rushlight.kernels.reductions import Reduction, state_itself, unchanged
 _ITEM_ELEMENTS = 8192
 _ENOUGH_ITEMS = 64
 _SHORTEST_PART = 256  # keeps the partial results small beside the operands
-_LONGEST_SHORT_ROW = 256
+_LONGEST_SHORT_ROW = 1024
+_SHORTEST_RUN, _NARROW_ROW = 32, 64
+_ROWS = 8  # that a pass across the results takes
 _NANOSECONDS_PER_ELEMENT, _NANOSECONDS_PER_RUN = 0.07, 5
 
 
@@ -58,9 +60,11 @@ class _Loops:
             self.is_across = kept.size > run.size
         else:
             self.is_across = abs(kept.strides[0]) < abs(run.strides[0])
-        self.block = (
-            kernels.ACROSS_WIDTH if self.is_across else _ITEM_ELEMENTS // max(self.total, 1)
-        )
+        self.block = _ITEM_ELEMENTS // max(self.total, 1)
+        if self.is_across:
+            self.block = kernels.ACROSS_WIDTH
+        elif self.block > kernels.GROUP:
+            self.block -= self.block % kernels.GROUP
         self.block = max(min(self.block, kept.size), 1)
 
     def part(self) -> int:
@@ -68,7 +72,15 @@ class _Loops:
         blocks = math.prod(dim.size for dim in (*self.outer_kept, self.kept.blocks(self.block)))
         shortest = max(_ITEM_ELEMENTS // self.block, _SHORTEST_PART)
         parts = max(min(self.total // shortest, _ENOUGH_ITEMS // max(blocks, 1)), 1)
-        return max(-(-self.total // (64 * parts)) * 64, 1)
+        parts = 1 << parts.bit_length() - 1  # so that threads get equal shares
+        step = _ROWS if self.is_across else 128
+        return max(-(-self.total // (step * parts)) * step, 1)
+
+
+def _read_as(operand: Any, computed: dtype) -> Type | type:
+    """Bools are quicker to move between lanes while they are still bytes."""
+    stored = stored_as(operand)
+    return U8 if stored is computed.element is BOOL else stored
 
 
 def _bind(
@@ -87,11 +99,12 @@ def _bind(
     many = outputs * loops.total >= MANY
     classify = operand_step if many else step_of
     operands = tuple(
-        Access(stored_as(operand), to.element, classify(stride, vector.size))
+        Access(_read_as(operand, to), to.element, classify(stride, vector.size))
         for operand, to, stride in zip(call.operands, computed, vector.strides, strict=False)
     )
     step = STRIDED if kept.strides[-1] > 1 else CONTIGUOUS
-    written = tuple(Access(each.dtype.element, each.dtype.element, step) for each in call.results)
+    types = [I64 if each is bool else each.dtype.element for each in call.results]
+    written = tuple(Access(type, type, step) for type in types)
 
     def results_first(dim: Dim) -> Dim:
         return Dim(dim.size, dim.strides[-1:] * results + dim.strides[:-1])
@@ -105,10 +118,14 @@ def _bind(
     sizes += [*results_first(kept).strides, *run.strides, *grid(loops.outer_reduced), *grid(items)]
     short = many and run.size == loops.total <= min(part, _LONGEST_SHORT_ROW) and kept.size >= 8
     loop: tuple[Any, ...] = (kernels.along, loops.channels, many and run.size >= 64)
-    if loops.is_across:
-        loop = (kernels.across, outputs * loops.total >= _ITEM_ELEMENTS)
+    few = run.size < _SHORTEST_RUN or kept.size <= _NARROW_ROW
+    if loops.is_across and few and run.size == loops.total and not reduction.indexed:
+        loop = (kernels.down, many and run.size >= 4)
+    elif loops.is_across:
+        rows = _ROWS if len(start) == 1 and run.size >= _ROWS else _ROWS // 2
+        loop = (kernels.across, rows if outputs * loops.total >= _ITEM_ELEMENTS else 1)
     elif short:
-        loop = (kernels.along_short_rows,)
+        loop = (kernels.along_short_rows, run.size >= 64)
     effort = 1 if vector.strides[0] in (0, 1) else 4
     each = _NANOSECONDS_PER_ELEMENT * cost * effort + _NANOSECONDS_PER_RUN / max(vector.size, 1)
     return bind(
@@ -119,6 +136,55 @@ def _bind(
         lengths=range(4) if outputs == 1 and count == loops.total == run.size else (),
         nanoseconds=outputs * (loops.total * each + 1),
     )
+
+
+def _inner_dims(source: Spec, shape: Shape, dims: Shape, loops: _Loops) -> Shape:
+    """The dimensions of runs so short that it pays to keep them until the others are reduced."""
+    kept, run = loops.kept, loops.run
+    seamless = kept.size > 1 and kept.strides[0] == run.size * run.strides[0] != 0
+    if not seamless or run.size >= _SHORTEST_RUN or loops.total < _SHORTEST_RUN * run.size:
+        return ()
+    strides = source.strides_for(shape)
+    inner = tuple(dim for dim in dims if 0 < abs(strides[dim]) < abs(kept.strides[0]))
+    return inner if math.prod(shape[dim] for dim in inner) == run.size else ()
+
+
+def _stages(
+    call: Call,
+    reduction: Reduction,
+    start: tuple[tuple[Type, float], ...],
+    shape: Shape,
+    dims: Shape,
+    computed: Sequence[dtype],
+    count: int,
+    cost: float,
+) -> Launch:
+    """One launch, or else a first that leaves partial states and a last that joins them."""
+    loops = _Loops(call, shape, dims, reduction.indexed)
+    part, source = loops.part(), call.operands[0]
+    regroups = isinstance(source, Spec) and not reduction.indexed and math.prod(shape) >= MANY
+    inner = _inner_dims(source, shape, dims, loops) if regroups else ()
+    if not inner and part >= loops.total:
+        return _bind(call, loops, part, reduction, start, computed, count, cost)
+
+    outer = tuple(dim for dim in dims if dim not in inner)
+    partial_shape = (-(-loops.total // part), *loops.kept_shape)
+    if inner:
+        partial_shape = tuple(1 if dim in outer else size for dim, size in enumerate(shape))
+    partials = [Spec(BY_ELEMENT[type], partial_shape) for type, _ in start]
+    first_call, opening = call._replace(results=partials), reduction._replace(finish=state_itself)
+    if inner:
+        first = _stages(first_call, opening, start, shape, outer, computed, 0, cost)
+    else:
+        first = _bind(first_call, loops, part, opening, start, computed, 0, cost)
+    last_call = call._replace(operands=partials)
+    last_loops = _Loops(last_call, partial_shape, dims if inner else (0,), True)
+    closing = reduction._replace(term=unchanged, indexed=False)
+    states = [partial.dtype for partial in partials]
+    last = _bind(last_call, last_loops, last_loops.total, closing, start, states, count, 1)
+    if len(partials) == 1:
+        return lambda *operands: last(first(*operands))
+    return lambda *operands: last(*first(*operands))
 
 
 def reduce(
@@ -133,24 +199,9 @@ def reduce(
 
     `computed` and `cost` are as for `map.elementwise`.
     """
-    loops = _Loops(call, shape, dims, reduction.indexed)
-    start, part = reduction.start(computed[0].element.widened), loops.part()
+    start, count = reduction.start(computed[0].element.widened), math.prod(shape[d] for d in dims)
     cost *= len(start) * len(call.operands)
-    count = loops.total // loops.channels
-    if part >= loops.total:
-        return _bind(call, loops, part, reduction, start, computed, count, cost)
+    return _stages(call, reduction, start, shape, dims, computed, count, cost)
 
-    partial_shape = (-(-loops.total // part), *loops.kept_shape)
-    partials = [Spec(BY_ELEMENT[type], partial_shape) for type, _ in start]
-    opening = reduction._replace(finish=state_itself)
-    first = _bind(
-        Call(call.name, partials, call.operands), loops, part, opening, start, computed, 0, cost
-    )
-    last_call = Call(call.name, call.results, partials)
-    last_loops = _Loops(last_call, partial_shape, (0,), True)
-    closing = reduction._replace(term=unchanged, indexed=False)
-    states = [partial.dtype for partial in partials]
-    last = _bind(last_call, last_loops, last_loops.total, closing, start, states, count, 1)
-    if len(partials) == 1:
-        return lambda *operands: last(first(*operands))
-    return lambda *operands: last(*first(*operands))
+
+decide = reduce  # whose one result may be a Python bool

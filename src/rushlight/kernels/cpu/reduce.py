@@ -1,20 +1,27 @@
-"""The two loops of reductions: vectors along the reduced elements, or across the results."""
+"""The two loops of reductions: vectors along the reduced elements, or across the results.
+
+Widening every float32 would halve a sum's speed, so a few neighbours are first added pairwise as
+they are. If that leaves anything but finite numbers, the work is done again without it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from rushlight.compiler.control import loop, repeat, vectors, when
 from rushlight.compiler.memory import Variable, first_lanes, stack
-from rushlight.compiler.types import I64, Type
-from rushlight.compiler.values import Value, constant, halves, iota, select, shuffle, smaller
+from rushlight.compiler.types import BOOL, F32, I8, I16, I32, I64, U8, Type
+from rushlight.compiler.values import Value, constant, halves, index, iota, select, shuffle, smaller
 from rushlight.kernels.cpu.map import Access, Stream, as_tuple, lanes_for
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.reductions import MIN_AND_MAX, Reduction
+from rushlight.kernels.lanes import any_lane
+from rushlight.kernels.reductions import SUM, Reduction
 
-_ROWS = 4
-_GROUP = 8  # short rows that are folded together
+_ABREAST = 4  # vectors in a step along a run
+_NARROW = {F32: F32, BOOL: U8, U8: I16, I8: I16, I16: I32}
+GROUP = 8  # short rows that are folded together
 ACROSS_WIDTH = 4096  # results whose states one item keeps on the stack
 State = Sequence[Value]
 
@@ -70,8 +77,22 @@ class _Job:
 
     def term(self, elements: Sequence[Value], position: Value) -> State:
         values = as_tuple(self.reduction.term(*elements)) + (position,) * self.reduction.indexed
-        pairs = zip(values, self.start, strict=True)
-        return [value.to(type).broadcast(self.lanes) for value, (type, _) in pairs]
+        return [value.broadcast(self.lanes) for value in values]
+
+    def widened(self, term: State) -> State:
+        return [value.to(type) for value, (type, _) in zip(term, self.start, strict=True)]
+
+    def narrow_type(self, term: State) -> Type | None:
+        """In which a few terms may be added before they are widened."""
+        return _NARROW.get(term[0].type) if self.reduction.combine is SUM.combine else None
+
+    def joined(self, terms: list[State]) -> State:
+        """The state of a power of two of terms."""
+        narrow = self.narrow_type(terms[0])
+        terms = [[term[0].to(narrow)] if narrow else self.widened(term) for term in terms]
+        while len(terms) > 1:
+            terms = [*map(self.combine, terms[::2], terms[1::2])]
+        return self.widened(terms[0])
 
     def combine(self, left: State, right: State) -> State:
         return as_tuple(self.reduction.combine(*left, *right))
@@ -111,11 +132,55 @@ class _Registers:
         return [variable.value for variable in self.variables]
 
     def absorb(self, term: State, count: Value | None = None) -> None:
+        term = self.job.widened(term)
         if count is not None:
             pairs = zip(term, self.job.neutral(), strict=True)
             term = [select(first_lanes(count, self.job.lanes), *pair) for pair in pairs]
         for variable, value in zip(self.variables, self.job.combine(self.state, term), strict=True):
             variable.value = value
+
+
+def _not_finite(total: Value) -> Value:
+    return any_lane(~(abs(total) < total.type.highest))
+
+
+def _absorb_abreast(
+    main: _Registers, term: Callable[[Value], State], begin: Value, end: Value, step: int
+) -> Value:
+    """Several terms a turn hide the latency of a short `combine`. Returns where it stopped."""
+    job, rest = main.job, Variable(begin)
+    if len(job.start) > 2 or job.reduction.indexed:
+        return begin
+    whole = end - ((end - begin) & (_ABREAST * step - 1))
+    with when(whole > begin):
+        abreast = [_Registers(job) for _ in range(_ABREAST)]
+        for at in loop(begin, whole, _ABREAST * step):
+            terms = [term(at + turn * step) for turn in range(_ABREAST)]
+            if narrow := job.narrow_type(terms[0]):
+                terms = [job.joined(terms)]
+            for registers, each in zip(abreast, terms, strict=False):
+                registers.absorb(each)
+        total = job.joined([registers.state for registers in abreast[: len(terms)]])
+        with when(~_not_finite(total[0]) if narrow is F32 else constant(BOOL, True)):
+            main.absorb(total)
+            rest.value = whole
+    return rest.value
+
+
+def _absorb_run(
+    main: _Registers, long: bool, result: Value, origin: Value, offsets: State, *bounds: Value
+) -> None:
+    job, (begin, end) = main.job, bounds
+    readers = job.readers(offsets, result, job.kept_strides, job.run_strides)
+
+    def term(at: Value, count: Value | None = None) -> State:
+        if long and count is None:
+            job.prefetch(offsets, result, at)
+        return job.term([read(at, count) for read in readers], origin + at + iota(I64, job.lanes))
+
+    rest = _absorb_abreast(main, term, begin, end, job.lanes) if long else begin
+    for at, count in vectors(end, job.lanes, rest):
+        main.absorb(term(at, count), count)
 
 
 def along(task: Task, channels: int, long: bool, *description: Any) -> None:
@@ -124,43 +189,19 @@ def along(task: Task, channels: int, long: bool, *description: Any) -> None:
     Only `long` runs repay the time that it takes to compile a faster loop.
     """
     job = _Job(task, *description)
-    lanes = job.lanes
-    # Several states side by side hide the latency of a short `combine`.
-    simple = len(job.start) == 1 or job.reduction.combine is MIN_AND_MAX.combine
-    unroll = 4 if long and simple else 1
     for width in job.items():
         for result in loop(width):
             main = _Registers(job)
-            for origin, offsets, begin, end in job.runs():
-                readers = job.readers(offsets, result, job.kept_strides, job.run_strides)
-
-                def term(at: Value, count: Value | None = None) -> State:
-                    elements = [read(at, count) for read in readers]  # noqa: B023
-                    return job.term(elements, origin + at + iota(I64, lanes))  # noqa: B023
-
-                unrolled = begin
-                if unroll > 1:
-                    unrolled = end - ((end - begin) & (unroll * lanes - 1))
-                    with when(unrolled > begin):
-                        others = [_Registers(job) for _ in range(unroll - 1)]
-                        for at in loop(begin, unrolled, unroll * lanes):
-                            for turn, registers in enumerate([main, *others]):
-                                job.prefetch(offsets, result, at + turn * lanes)
-                                registers.absorb(term(at + turn * lanes))
-                        for registers in others:
-                            main.absorb(registers.state)
-                for at, count in vectors(end, lanes, unrolled):
-                    if long and unroll == 1:
-                        job.prefetch(offsets, result, at)
-                    main.absorb(term(at, count), count)
+            for run in job.runs():
+                _absorb_run(main, long, result, *run)
             job.write(job.fold(main.state, channels), result, None)
 
 
-def along_short_rows(task: Task, *description: Any) -> None:
+def along_short_rows(task: Task, long: bool, *description: Any) -> None:
     """As `along` where each result has one short run: a group of them share their last steps."""
     job = _Job(task, *description)
     lanes = job.lanes
-    group = min(_GROUP, lanes)
+    group = min(GROUP, lanes)
     waiting = [stack(type, group * group) for type, _ in job.start]
 
     def merge(left: State, right: State) -> State:
@@ -175,11 +216,7 @@ def along_short_rows(task: Task, *description: Any) -> None:
         for first in loop(0, width, group):
             for row in loop(group):
                 main, result = _Registers(job), smaller(first + row, width - 1)
-                readers = job.readers(job.offsets, result, job.kept_strides, job.run_strides)
-                for at, count in vectors(job.total, lanes):
-                    job.prefetch(job.offsets, result, at)
-                    elements = [read(at, count) for read in readers]
-                    main.absorb(job.term(elements, at + iota(I64, lanes)), count)
+                _absorb_run(main, long, result, index(0), job.offsets, index(0), job.total)
                 for place, value in zip(waiting, job.fold(main.state, group), strict=True):
                     (place + row * group).store(value)
             level: list[State] = [
@@ -190,7 +227,27 @@ def along_short_rows(task: Task, *description: Any) -> None:
             job.write(level[0], first, width - first)
 
 
-def across(task: Task, long: bool, *description: Any) -> None:
+def down(task: Task, long: bool, *description: Any) -> None:
+    """As `across`, for one run of few or narrow rows: a vector of states stays in registers."""
+    job = _Job(task, *description)
+
+    def term(at: Value, count: Value | None, step: Value) -> State:
+        readers = job.readers(job.offsets, step, job.run_strides, job.kept_strides)
+        return job.term([read(at, count) for read in readers], step)
+
+    for width in job.items():
+        end = smaller(job.first + job.part, job.total)
+        for at, count in vectors(width, job.lanes):
+            main, row = _Registers(job), partial(term, at, count)
+            for step in loop(
+                _absorb_abreast(main, row, job.first, end, 1) if long else job.first, end
+            ):
+                main.absorb(row(step))
+            job.write(main.state, at, count)
+
+
+def across(task: Task, rows: int, *description: Any) -> None:
+    """Several `rows` a pass mean fewer trips to the states, and more streams for the prefetcher."""
     job = _Job(task, *description)
     lanes = job.lanes
     states = [stack(type, ACROSS_WIDTH) for type, _ in job.start]
@@ -202,26 +259,32 @@ def across(task: Task, long: bool, *description: Any) -> None:
         for state, value in zip(states, values, strict=True):
             (state + at).store(value)
 
+    def absorb(origin: Value, offsets: State, steps: State, width: Value) -> bool:
+        """Returns whether the rows may have overflowed together."""
+        lines = [job.readers(offsets, each, job.run_strides, job.kept_strides) for each in steps]
+        for at, count in vectors(width, lanes):
+            terms = [
+                job.term([read(at, count) for read in readers], origin + step)
+                for step, readers in zip(steps, lines, strict=True)
+            ]
+            store(at, job.combine(load(at), job.joined(terms)))
+        return job.narrow_type(terms[0]) is F32
+
     for width in job.items():
-        for at in loop(0, width, lanes):
-            store(at, job.neutral())
-        for origin, offsets, begin, end in job.runs():
-            # Several rows a pass: fewer trips to the states, and more streams for the prefetcher.
-            grouped = end - ((end - begin) & (_ROWS - 1)) if long else begin
-            for first, last, rows in [(begin, grouped, _ROWS)] * long + [(grouped, end, 1)]:
-                for top in loop(first, last, rows):
-                    steps = [top + row for row in range(rows)]
-                    lines = [
-                        job.readers(offsets, each, job.run_strides, job.kept_strides)
-                        for each in steps
-                    ]
-                    for at, count in vectors(width, lanes):
-                        terms = [
-                            job.term([read(at, count) for read in readers], origin + step)
-                            for step, readers in zip(steps, lines, strict=True)
-                        ]
-                        while len(terms) > 1:  # so that the state waits for one step only
-                            terms = [*map(job.combine, terms[::2], terms[1::2])]
-                        store(at, job.combine(load(at), terms[0]))
+        singly, narrow = Variable(constant(BOOL, rows == 1)), False
+        with repeat() as leave_if:
+            for at in loop(0, width, lanes):
+                store(at, job.neutral())
+            for origin, offsets, begin, end in job.runs():
+                grouped = select(singly.value, begin, end - ((end - begin) & (rows - 1)))
+                for top in loop(begin, grouped, rows) if rows > 1 else ():
+                    narrow = absorb(origin, offsets, [top + row for row in range(rows)], width)
+                for step in loop(grouped, end):
+                    absorb(origin, offsets, [step], width)
+            again = Variable(constant(BOOL, False))
+            for at in loop(0, width, lanes) if narrow else ():
+                again.value |= _not_finite(load(at)[0])
+            leave_if(singly.value | ~again.value)
+            singly.value = True
         for at, count in vectors(width, lanes):
             job.write(load(at), at, count)

@@ -21,6 +21,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels.maths import sqrt, where
 from rushlight.kernels.reductions import Reduction
+from rushlight.kernels.statistics import exact_product, sums_of_products
 from rushlight.nn._fusing import labelled, plan_fused, through_ops
 from rushlight.nn._losses import require_tensors
 from rushlight.ops.elementwise import PASS, TO_FLOAT, Elementwise
@@ -38,8 +39,7 @@ _nudged = Elementwise(
 
 
 def _products(x: Value, other: Value) -> tuple[Value, Value, Value]:
-    a, b = x.to(F64), other.to(F64)
-    return a * b, a * a, b * b
+    return exact_product(x, other), exact_product(x, x), exact_product(other, other)
 
 
 def _cosine_and_lengths(count: Value, dot: Value, a: Value, b: Value) -> tuple[Value, ...]:
@@ -49,7 +49,7 @@ def _cosine_and_lengths(count: Value, dot: Value, a: Value, b: Value) -> tuple[V
 
 _ANGLE = Reduction(
     lambda type: ((F64, 0),) * 3,
-    lambda *sums: tuple(a + b for a, b in zip(sums[:3], sums[3:], strict=True)),
+    sums_of_products,
     _products,
     _cosine_and_lengths,
 )
