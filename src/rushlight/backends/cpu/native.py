@@ -12,7 +12,7 @@ from rushlight.compiler import jit
 from rushlight.core.plans import Launch
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.cpu.objects import Slots
+from rushlight.kernels.cpu.objects import BYTES_HEADER, Slots
 
 _FASTCALL = 0x80
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -38,6 +38,9 @@ def slot_of(cls: type, name: str) -> int:
 
 @cache
 def slots() -> Slots:
+    probe = b"probe"
+    if ctypes.string_at(id(probe) + BYTES_HEADER, len(probe)) != probe:
+        raise RuntimeError("this Python lays out bytes in an unsupported way")
     offsets = (
         slot_of(Storage, name) if hasattr(Storage, name) else slot_of(Tensor, f"_{name}")
         for name in Slots._fields[1:]

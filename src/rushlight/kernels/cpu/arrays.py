@@ -6,13 +6,14 @@ from rushlight.compiler.control import call, finish, loop, when
 from rushlight.compiler.memory import Pointer, stack
 from rushlight.compiler.types import ADDRESS, I32, I64, U8
 from rushlight.compiler.values import constant, select
-from rushlight.kernels.cpu.lookup import Layout, array_shape, recall, words_of
+from rushlight.kernels.cpu.lookup import Layout, array_shape, recall
 from rushlight.kernels.cpu.objects import (
     COMMON_WORDS,
     NONE,
     NULL,
     Builtin,
     Slots,
+    contents,
     field,
     release,
     retain,
@@ -67,7 +68,7 @@ def tensor_of(slots: Slots, layout: Layout) -> None:
         key[2 * dim + DIMS] = shape[dim]
         key[2 * dim + DIMS + 1] = Pointer(I64, builtin.read(array, layout.array_strides))[dim]
     plan = recall(builtin, layout, RECENT, KEY, key, 2 * ndim + DIMS, [dtype])
-    words = words_of(plan)
+    words = contents(plan)
     objects = words.cast(ADDRESS)
     address = builtin.read(array, layout.array_data).to(I64) - words[BYTES_BEFORE]
     writable = field(array, layout.array_flags).cast(I32).load() & WRITEABLE != 0

@@ -19,6 +19,7 @@ from rushlight.kernels.cpu.objects import (
     Builtin,
     Slots,
     as_integer,
+    contents,
     field,
     new_integer,
     release,
@@ -86,7 +87,7 @@ class _Launcher(Builtin):
             else:
                 slack = select(entry[HIGH] < 256, index(15), 63)
                 block = call("PyBytes_FromStringAndSize", ADDRESS, NULL, entry[HIGH] + slack)
-                start = call("PyBytes_AsString", ADDRESS, self.checked(block, held)).to(I64)
+                start = contents(self.checked(block, held)).address.to(I64)
                 address.store((start + slack) & ~slack)
                 storage.value = self.new_storage(block, address.load(), nbytes, zero, held)
         return self.new_tensor(entry.cast(ADDRESS)[SPEC], storage.value, zero, held)

@@ -13,7 +13,7 @@ from rushlight.compiler.control import call, cases, finish, loop, repeat, vector
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import ADDRESS, BOOL, F64, I32, I64, U8, U32, U64, Type
 from rushlight.compiler.values import Value, constant, index, select, smaller
-from rushlight.kernels.cpu.lookup import Layout, array_shape, recall, words_of
+from rushlight.kernels.cpu.lookup import Layout, array_shape, recall
 from rushlight.kernels.cpu.objects import (
     COMMON_WORDS,
     NONE,
@@ -21,6 +21,7 @@ from rushlight.kernels.cpu.objects import (
     TENSOR,
     Builtin,
     Slots,
+    contents,
     field,
     release,
     retain,
@@ -141,7 +142,7 @@ class _Reader(_Walker):
         self.held.value = plan
         release(marker)
         release(narrower)
-        return words_of(plan)
+        return contents(plan)
 
 
 def read(slots: Slots, layout: Layout) -> None:

@@ -9,7 +9,7 @@ from rushlight.compiler.control import call, cases, loop, repeat, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import ADDRESS, I32, I64
 from rushlight.compiler.values import Value, index
-from rushlight.kernels.cpu.objects import NONE, NULL, Builtin, field, release, retain
+from rushlight.kernels.cpu.objects import NONE, NULL, Builtin, contents, field, release, retain
 
 RECENT_PLANS = 1024
 
@@ -38,10 +38,6 @@ def array_shape(layout: Layout, array: Value) -> tuple[Value, Pointer]:
     return ndim, Pointer(I64, field(array, layout.array_shape).load())
 
 
-def words_of(table: Value) -> Pointer:
-    return Pointer(I64, call("PyBytes_AsString", ADDRESS, table))
-
-
 def recall(
     builtin: Builtin,
     layout: Layout,
@@ -64,7 +60,7 @@ def recall(
     plan = Variable(Pointer(ADDRESS, builtin.read(recent, layout.list_items))[place])
     found = Variable(plan.value != builtin.objects[NONE])
     with when(found.value):
-        known, compared = words_of(plan.value) + key_at, Variable(0)
+        known, compared = contents(plan.value) + key_at, Variable(0)
         with repeat() as leave_if:
             found.value = known[compared.value] == key[compared.value]
             compared.value += 1

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import call, define, finish, when
 from rushlight.compiler.memory import Pointer
 from rushlight.compiler.types import ADDRESS, I32, I64, U8
-from rushlight.compiler.values import Value, constant, index
+from rushlight.compiler.values import Value, constant, index, select
 
 NULL = constant(ADDRESS, 0)
+BYTES_HEADER = bytes.__basicsize__ - 1
+_STARTS_WITH_COUNT = object.__basicsize__ == 16 and sys.byteorder == "little"
 
 # Every builtin's table starts with the addresses of these objects.
 TENSOR, STORAGE, NONE, ZERO, COMMON_WORDS = range(5)
@@ -40,8 +43,21 @@ def field(owner: Value, offset: int) -> Pointer:
 
 
 def retain(thing: Value) -> Value:
-    call("Py_IncRef", None, thing)
+    """Add a reference. A launch adds a dozen, so where the layout is known it makes no call."""
+    if not _STARTS_WITH_COUNT:
+        call("Py_IncRef", None, thing)
+    elif sys.version_info < (3, 12):
+        count = Pointer(I64, thing)
+        count.store(count.load() + 1)
+    else:  # a negative low half marks an object that never dies
+        count = Pointer(I32, thing)
+        count.store(select(count.load() < 0, count.load(), count.load() + 1))
     return thing
+
+
+def contents(text: Value) -> Pointer:
+    """The data of a bytes object, as words."""
+    return field(text, BYTES_HEADER).cast(I64)
 
 
 def release(thing: Value) -> None:
@@ -67,7 +83,7 @@ class Builtin:
         self.slots = slots
         self.self, arguments, self.count = define(ADDRESS, ADDRESS, ADDRESS, I64)
         self.arguments = Pointer(ADDRESS, arguments)
-        self.words = Pointer(I64, call("PyBytes_AsString", ADDRESS, self.self))
+        self.words = contents(self.self)
         self.objects = self.words.cast(ADDRESS)
 
     def checked(self, made: Value, *held: Value) -> Value:
