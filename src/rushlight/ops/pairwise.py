@@ -4,9 +4,18 @@ from __future__ import annotations
 
 import math
 import warnings
+from typing import Any
 
+from rushlight import backends
+from rushlight.autograd import engine
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Needs, rule, saved_result
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
 from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import broadcast
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.ops.elementwise import to_float
 from rushlight.ops.joining import cat
@@ -87,6 +96,40 @@ def _euclidean_by_matmul(a: Tensor, b: Tensor) -> Tensor:
     return (left @ right.mT).relu_().sqrt()
 
 
+def _by_differences(a: Tensor, b: Tensor, p: float) -> Tensor:
+    per_row = math.prod(broadcast("cdist", a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
+    pieces = a.unsqueeze(-2).split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -3)
+    return cat([vector_norm(piece - b.unsqueeze(-3), p, -1) for piece in pieces], -2)
+
+
+@planner
+def _plan_between(order: float | None, a: Spec, b: Spec, *pairs: Spec) -> Launch:
+    """The distances or, given their gradient and themselves, the gradient of `a`."""
+    batch = broadcast("cdist", a.shape[:-2], b.shape[:-2])
+    result = a.fresh(shape=(*batch, a.shape[-2], b.shape[-1 if pairs else -2]))
+    return backends.plan("pairs.between", Call("cdist", [result], [a, b, *pairs, float]), order)
+
+
+def _between(p: float, a: Tensor, b: Tensor, *pairs: Tensor) -> Tensor:
+    a, b, order = a.contiguous(), b.contiguous(), p if p in (2, 1, 0, math.inf) else None
+    launch = _plan_between(order, a._spec, b._spec, *[each._spec for each in pairs])
+    return launch(a, b, *pairs, p)
+
+
+@rule("CdistBackward0")
+def _cdist_backward(
+    grad: Tensor, needs: Needs, a: Tensor, b: Tensor, lengths: Tensor, p: float
+) -> tuple[Any, Any]:
+    if mode.enabled and p:
+        gaps = a.unsqueeze(-2) - b.unsqueeze(-3)
+        (pulls,) = engine.grad(vector_norm(gaps, p, -1), gaps, grad, create_graph=True)
+        return pulls.sum(-2), -pulls.sum(-3)
+    return (
+        needs[0] and _between(p, a, b, grad, lengths),
+        needs[1] and _between(p, b, a, grad.mT, lengths.mT),
+    )
+
+
 @function
 def cdist(
     x1: Tensor,
@@ -113,6 +156,9 @@ def cdist(
         max(a.shape[-2], b.shape[-2]) > _FEW_ROWS if uses_matmul is None else uses_matmul
     ):
         return _euclidean_by_matmul(x1, x2)
-    per_row = math.prod(broadcast("cdist", a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
-    pieces = x1.unsqueeze(-2).split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -3)
-    return cat([vector_norm(piece - x2.unsqueeze(-3), p, -1) for piece in pieces], -2)
+    if not backends.offers(a.device, "pairs.between"):
+        return _by_differences(x1, x2, p)
+    result = _between(float(p), x1, x2)
+    if x1._node is not None or x2._node is not None:
+        record(result, _cdist_backward, (x1, x2), x1, x2, saved_result(result), float(p))
+    return result

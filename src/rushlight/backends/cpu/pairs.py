@@ -9,6 +9,7 @@ from typing import NoReturn
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
 from rushlight.backends.formulas import stored_as
+from rushlight.backends.loops import dims_of, grid, merged
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64
 from rushlight.core.plans import Launch
@@ -42,6 +43,26 @@ def distances(call: Call, order: float | None) -> Launch:
         return bind(call, kernel, [rows, width], items=rows, nanoseconds=work)
     backward = kernels.distances_backward, lanes * (4 if width >= 4 * lanes else 1), stored, order
     return bind(call, backward, [rows, width], items=rows, nanoseconds=work)
+
+
+def between(call: Call, order: float | None) -> Launch:
+    """From two stacks of matrices and `p` to the distances between their rows. Given the gradient
+    and the distances before `p`, with any strides, to the first stack's gradient as broadcast."""
+    (result,), (x, y, *pairs, _) = call.results, call.operands
+    (rows, width), stored = y.shape[-2:], x.dtype.element
+    lanes = host().lanes(stored)
+    starts = [each.viewed(each.shape[:-1], each.strides[:-1]) for each in (x, y, *pairs)]
+    starts[1] = y.viewed((*y.shape[:-2], 1), y.strides[:-1])
+    items = math.prod(result.shape[:-1])
+    sizes = [rows, width, *(each.strides[-1] for each in pairs)]
+    sizes += grid(merged(dims_of(result.shape[:-1], starts)))
+    work = items * rows * (1 + width * (0.03 if order is not None else 0.5))
+    if pairs:
+        kernel = kernels.between_backward, lanes * (4 if width >= 4 * lanes else 1), stored, order
+        return bind(call, kernel, sizes, items=items, nanoseconds=work)
+    summed = stored.widened if width <= _SHORT_SUM * lanes else F64
+    forward = kernels.between, lanes, stored, summed, order
+    return bind(call, forward, sizes, items=items, nanoseconds=work)
 
 
 def margins(call: Call, refused: Callable[..., NoReturn], squares: bool, reduces: bool) -> Launch:

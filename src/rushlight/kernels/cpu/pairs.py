@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from rushlight.compiler.control import loop, repeat, vectors
-from rushlight.compiler.memory import Variable, first_lanes
+from rushlight.compiler.memory import Pointer, Variable, first_lanes
 from rushlight.compiler.types import F64, I64, Type
 from rushlight.compiler.values import (
     Value,
@@ -58,6 +58,19 @@ def _norms(sums: list[Value], order: float | None, p: Value) -> Value:
     return sqrt(found) if order == 2 else found
 
 
+def _distances_to(
+    row: Pointer, others: list[Pointer], width: Value, lanes: int, order: float | None, p: Value
+) -> Value:
+    """From one row to each of several, summed in the type of `p`."""
+    sums = [Variable(constant(p.type, 0, lanes)) for _ in others]
+    for at, count in vectors(width, lanes):
+        own = (row + at).load(lanes, count).widen()
+        for other, total in zip(others, sums, strict=True):
+            gap = (own - (other + at).load(lanes, count).widen()).to(p.type)
+            total.value = _with_gap(total.value, gap, order, p)
+    return _norms([total.value for total in sums], order, p)
+
+
 def distances(task: Task, lanes: int, stored: Type, summed: Type, order: float | None) -> None:
     """An item is a row's distances to the later rows, several at a time.
 
@@ -70,13 +83,7 @@ def distances(task: Task, lanes: int, stored: Type, summed: Type, order: float |
         row = select(item & 1 == 0, item >> 1, rows - 1 - (item >> 1))  # long and short by turns
         for first in loop(row + 1, rows, abreast):
             others = [x + smaller(first + at, rows - 1) * width for at in range(abreast)]
-            sums = [Variable(constant(summed, 0, lanes)) for _ in others]
-            for at, count in vectors(width, lanes):
-                own = (x + (row * width + at)).load(lanes, count).widen()
-                for other, total in zip(others, sums, strict=True):
-                    gap = (own - (other + at).load(lanes, count).widen()).to(summed)
-                    total.value = _with_gap(total.value, gap, order, p)
-            found = _norms([total.value for total in sums], order, p)
+            found = _distances_to(x + row * width, others, width, lanes, order, p)
             (out + _place(row, first, rows)).store(found, smaller(rows - first, abreast))
 
 
@@ -107,6 +114,41 @@ def distances_backward(task: Task, lanes: int, stored: Type, order: float | None
                         gap = _slope(gap, lengths[place], order, p)
                     total.value = fma(gap, ratios[place].widen(), total.value)
             (out + (row * width + at)).store(total.value, count)
+
+
+def between(task: Task, lanes: int, stored: Type, summed: Type, order: float | None) -> None:
+    """An item is the distances from a row of one matrix to each row of another."""
+    out, x, y = (task.pointer(stored) for _ in range(3))
+    p, abreast = task.number(float).to(summed), min(lanes, 8)
+    (rows, width), items = task.sizes(2), task.grid(2)
+    for item in task.items():
+        own, matrix = items.offsets(item)
+        for first in loop(0, rows, abreast):
+            others = [y + (matrix + smaller(first + at, rows - 1) * width) for at in range(abreast)]
+            found = _distances_to(x + own, others, width, lanes, order, p)
+            (out + (item * rows + first)).store(found, smaller(rows - first, abreast))
+
+
+def between_backward(task: Task, lanes: int, stored: Type, order: float | None) -> None:
+    """An item is the gradient of one of `between`'s rows, given the distances' and themselves."""
+    out, x, y, grads, lengths = (task.pointer(stored) for _ in range(5))
+    p = task.number(float).to(stored.widened)
+    (rows, width, grad_step, length_step), items = task.sizes(4), task.grid(4)
+    for item in task.items():
+        row, matrix, first_grad, first_length = items.offsets(item)
+        for at, count in vectors(width, lanes):
+            own = (x + (row + at)).load(lanes, count).widen()
+            total = Variable(own.like(0))
+            for other in loop(rows):
+                gap = own - (y + (matrix + other * width + at)).load(lanes, count).widen()
+                grad = grads[first_grad + other * grad_step].widen()
+                length = lengths[first_length + other * length_step]
+                if order == 2:
+                    grad = select(length.widen() == 0, 0, grad / length.widen())
+                else:
+                    gap = _slope(gap, length, order, p)
+                total.value = fma(gap, grad, total.value)
+            (out + (item * width + at)).store(total.value, count)
 
 
 def margins(
