@@ -5,6 +5,7 @@ import operator
 
 import numpy as np
 import pytest
+import torch as pytorch
 from support import agree
 
 import rushlight
@@ -148,5 +149,41 @@ def test_complex_corners():
         real = torch.tensor([1, 2, 3, 4, 5], dtype=torch.uint8)
         quotients = z[:1] / z[4:], 2 / z[:4]
         return quotients, z[:4] / z[:4], z.abs(), z.angle(), z * real, z[3:].exp(), z[0] * z[0]
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize(
+    "name",
+    """sqrt rsqrt log log10 exp exp2 expm1 sinh cosh tanh sin cos tan asin atan asinh acosh atanh
+    sgn""".split(),
+)
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_functions_at_cuts_and_limits(name, dtype):
+    sizes = np.array([0, 1e-25, 1e-5, 0.5, 1, 2, 25, 90, 711, 1e20, np.finfo(dtype).max, math.inf])
+    parts = np.array([*sizes, *-sizes, math.nan])
+    z = np.empty((len(parts), len(parts)), dtype)
+    z.real, z.imag = parts[:, None], parts
+    limits = np.finfo(dtype)
+    ours, theirs = (
+        each.view_as_real(getattr(each.from_numpy(z), name)()).numpy()
+        for each in (rushlight, pytorch)
+    )
+    np.testing.assert_allclose(ours, theirs, 1000 * limits.eps, limits.tiny)
+    zeros = (theirs == 0) & np.isfinite(z)[..., None]
+    np.testing.assert_array_equal(np.signbit(ours[zeros]), np.signbit(theirs[zeros]))
+
+
+@pytest.mark.parametrize(
+    "source",
+    """z ** 0; z ** 0j; z ** 2.5; z ** (1 + 2j); 2j ** z; z * (2 + 3j); z.add(1j, alpha=2 - 1j)
+    z.lerp(z * z, 0.3j); z.masked_fill(z.real > 0, 1j); torch.where(z == 0, 1j, z.imag); z.bool()
+    z.clone().fill_(2 + 1j); z.real.contiguous().add(1j); z.long(); z.half(); z.logical_not()
+    z.logaddexp(z.conj() * 9j); z[:2].logaddexp(z[:2].conj()); z.isclose(z + 1e-9); z.isreal()
+    """.replace("\n", ";").split(";")[:-1],
+)
+def test_complex_numbers_beside_other_operands(source):
+    def program(torch):
+        return eval(source, {"z": torch.tensor([1 + 9j, -2.5 + 0j, 0j, -0.5j]), "torch": torch})
 
     assert agree(program)

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight.backends import Call, empty, plan
-from rushlight.backends.arrays import from_array, quietly, to_array
+from rushlight.backends import Call
 from rushlight.backends.loops import Dim, dims_of
-from rushlight.compiler.types import U64, U128, UNSIGNED, Type
+from rushlight.compiler.types import F64, U64, U128, UNSIGNED, Type
 from rushlight.core import dtypes
 from rushlight.core.dtypes import dtype
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
-from rushlight.kernels import pairs
+from rushlight.kernels.pairs import Reading, on_words
 from rushlight.kernels.reductions import unchanged
-from rushlight.lazy import np
 
 Types = Sequence[tuple[Any, Type]]  # how each result and operand is stored, and computed
 Binder = Callable[[Call, Any, list[Dim], Types, float], Launch]  # a device's loop around a formula
 
 WORDS = {dtypes.complex64: U64, dtypes.complex128: U128}
+_COMPLEX_COST = 3  # of a function, as a multiple of its real form's
 
 
 def stored_as(operand: Any) -> Type | type:
@@ -41,8 +39,7 @@ def is_complex(operand: Any) -> bool:
 
 def as_kernel(
     bind: Binder, call: Call, formula: Callable[..., Any], computed: Sequence[dtype], cost: float
-) -> Launch | None:
-    """None for complex arithmetic that only the array library has."""
+) -> Launch:
     everything = (*call.results, *call.operands)
     if any(map(is_complex, everything)) or any(each.is_complex for each in computed):
         return _as_words(bind, call, formula, computed, cost)
@@ -53,23 +50,34 @@ def as_kernel(
 
 def _as_words(
     bind: Binder, call: Call, formula: Callable[..., Any], computed: Sequence[dtype], cost: float
-) -> Launch | None:
-    """The kernel of a paired formula, if all that is complex is a tensor of one precision."""
-    everything, real = (*call.results, *call.operands), computed[0].to_real()
-    paired = formula in pairs.PAIRED or formula is unchanged
-    if not paired or real not in (dtypes.float32, dtypes.float64) or len({*computed}) > 1:
-        return None
-    if any(getattr(each, "dtype", None) not in WORDS for each in filter(is_complex, everything)):
-        return None
-    if formula is unchanged and not computed[0].is_complex:
-        return None
-    types = [
-        (WORDS[each.dtype],) * 2 if is_complex(each) else (stored_as(each), real.element)
-        for each in everything
-    ]
-    given = types[0][0] if is_complex(call.results[0]) else None
-    wrapped = pairs.on_words(formula, real.element if computed[0].is_complex else None, given)
-    return bind(call, wrapped, dims_of(call.results[0].shape, everything), types, cost)
+) -> Launch:
+    """A complex tensor travels as words, and a complex number as two floats."""
+    gives = tuple(WORDS.get(result.dtype) for result in call.results)
+    stored = [word or each.dtype.element for each, word in zip(call.results, gives, strict=True)]
+    types: list[tuple[Any, Type]] = [(each, each) for each in stored]
+    operands, takes = [], []
+    for operand, to in zip(call.operands, computed, strict=True):
+        part = to.to_real().element
+        if operand is complex:
+            given, types = "parts", [*types, (float, F64), (float, F64)]
+        elif is_complex(operand):
+            given, types = "word", [*types, (WORDS[operand.dtype],) * 2]
+        else:
+            given, types = "real", [*types, (stored_as(operand), part)]
+        operands += [float, float] if operand is complex else [operand]
+        takes.append(Reading(given, part, to.is_complex))
+    dims = dims_of(call.results[0].shape, (*call.results, *operands))
+    wrapped = on_words(formula, tuple(takes), gives)
+    cost *= _COMPLEX_COST if cost > 1 else 1
+    launch = bind(call._replace(operands=operands), wrapped, dims, types, cost)
+    for at, operand in enumerate(call.operands, len(call.results) * call.in_place):
+        if operand is complex:
+            launch = _splitting(launch, at)
+    return launch
+
+
+def _splitting(launch: Launch, at: int) -> Launch:
+    return lambda *args: launch(*args[:at], args[at].real, args[at].imag, *args[at + 1 :])
 
 
 def as_plain_copy(bind: Binder, call: Call) -> Launch | None:
@@ -82,44 +90,3 @@ def as_plain_copy(bind: Binder, call: Call) -> Launch | None:
         dims = [*(Dim(size, (2 * a, 2 * b)) for size, (a, b) in dims), Dim(2, (1, 1))]
     word = UNSIGNED[min(result.dtype.itemsize, 8)]
     return bind(call, unchanged, dims, [(word, word)] * 2, 1)
-
-
-@planner
-def _copier(target: Spec, source: Spec) -> Launch:
-    return plan("map.copy", Call("copy", [target], [source], in_place=True))
-
-
-def _convert(values: Any, to: dtype) -> Any:
-    if isinstance(values, (int, float, complex, np.generic)):
-        values = np.asarray(values)
-    if values.dtype.kind == "c" and to.kind not in "bc":
-        values = values.real
-    return values.astype(dtypes.to_numpy(dtypes.widened(to)), copy=False)
-
-
-def array_of(operand: Any, to: dtype) -> Any:
-    """A tensor's or a number's values as an array in which NumPy can compute."""
-    if isinstance(operand, Tensor):
-        if operand._spec.dtype is dtypes.bfloat16:
-            wide = empty(operand._spec.fresh(dtypes.float32))
-            operand = _copier(wide._spec, operand._spec)(wide, operand)
-        operand = to_array(operand)
-    return _convert(operand, to)
-
-
-def deliver(call: Call, arguments: Sequence[Any], values: Sequence[Any]) -> Any:
-    """What a launch returns, given the arrays that it computed."""
-    targets = arguments[: len(call.results)] if call.in_place else [*map(empty, call.results)]
-    for target, array in zip(targets, values, strict=True):
-        source = from_array(_convert(array, target._spec.dtype))
-        _copier(target._spec, source._spec)(target, source)
-    return targets[0] if call.in_place or len(targets) == 1 else tuple(targets)
-
-
-def through_arrays(call: Call, formula: Callable[..., Any], computed: Sequence[dtype]) -> Launch:
-    def run(*arguments: Any) -> Any:
-        operands = arguments[len(arguments) - len(computed) :]
-        values = formula(*map(array_of, operands, computed))
-        return deliver(call, arguments, values if isinstance(values, tuple) else (values,))
-
-    return lambda *arguments: quietly(run, *arguments)

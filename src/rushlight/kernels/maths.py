@@ -1,7 +1,7 @@
 """The functions that formulas are written in.
 
-Each works on three kinds of operand: kernel Values, for which its body is traced; NumPy arrays,
-which stand in for complex tensors; and tensors, when a gradient is itself differentiated.
+Each works on three kinds of operand: kernel Values, for which its body is traced; Pairs, which are
+their complex counterparts; and tensors, when a gradient is itself differentiated.
 """
 
 from __future__ import annotations
@@ -14,25 +14,17 @@ from typing import Any
 from rushlight.compiler.values import Operand, Value, fma, intrinsic, larger, select, smaller, unify
 from rushlight.kernels import integers
 from rushlight.kernels.pairs import Pair
-from rushlight.lazy import np
 
 
-def shared(
-    traced: Callable[..., Value], name: str = "", arrays: Any = None
-) -> Callable[..., Value]:
-    """Extend a function of Values to tensors and arrays, through their functions of its name.
-
-    arrays: what stands in where NumPy has no such function.
-    """
+def shared(traced: Callable[..., Value], name: str = "") -> Callable[..., Value]:
+    """Extend a function of Values to Pairs and tensors, through their functions of its name."""
     name = name or traced.__name__
 
     def function(*operands: Any) -> Any:
-        if any(isinstance(operand, Value) for operand in operands):
-            return traced(*operands)
         for operand in operands:
             if hasattr(operand, "_evaluate"):
                 return operand._evaluate(name, *operands)
-        return (arrays or getattr(np, name))(*operands)
+        return traced(*operands)
 
     return function
 
@@ -41,9 +33,9 @@ def _definition(module: str, name: str) -> Any:
     return getattr(import_module(f"rushlight.kernels.{module}"), name)
 
 
-def _deferred(module: str, name: str, arrays: Any = None) -> Callable[..., Value]:
+def _deferred(module: str, name: str) -> Callable[..., Value]:
     """A shared function whose module loads when it is first traced."""
-    return shared(lambda *operands: _definition(module, name)(*operands), name, arrays)
+    return shared(lambda *operands: _definition(module, name)(*operands), name)
 
 
 @shared
@@ -145,22 +137,18 @@ def angle(x: Value) -> Value:
     return select(x != x, x, select(x < 0, math.pi, x.like(0)))
 
 
+def is_complex(x: Any) -> bool:
+    """Whether a Value, a Pair or a tensor is."""
+    return isinstance(x, Pair) or (not isinstance(x, Value) and x.is_complex())
+
+
 def polygamma(n: int, x: Any) -> Any:
     return _definition("special", "polygamma")(n, x) if isinstance(x, Value) else x.polygamma(n)
 
 
-def from_parts(real: Any, imaginary: Any) -> Any:
-    """A complex array or Pair. Multiplying by 1j would turn an infinite part into NaN."""
-    if isinstance(real, Value):
-        return Pair(real, imaginary)
-    result = np.empty_like(real + imaginary, np.promote_types(real.dtype, np.complex64))
-    result.real, result.imag = real, imaginary
-    return result
-
-
-sgn = shared(sign, "sgn", lambda x: np.where(x == 0, 0, x / abs(x)))
+sgn = shared(sign, "sgn")
 floor_divide = shared(integers.floored_quotient, "floor_divide")
-multiply_add = shared(fma, "multiply_add", lambda a, b, c: a * b + c)
+multiply_add = shared(fma, "multiply_add")
 
 exp = _deferred("exponentials", "exp")
 exp2 = _deferred("exponentials", "exp2")
@@ -170,7 +158,7 @@ log2 = _deferred("exponentials", "log2")
 log10 = _deferred("exponentials", "log10")
 log1p = _deferred("exponentials", "log1p")
 pow = _deferred("exponentials", "pow")
-sigmoid = _deferred("exponentials", "sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+sigmoid = _deferred("exponentials", "sigmoid")
 sinh = _deferred("exponentials", "sinh")
 cosh = _deferred("exponentials", "cosh")
 tanh = _deferred("exponentials", "tanh")

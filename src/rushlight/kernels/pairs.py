@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import Any, NamedTuple
 
-from rushlight.compiler.types import F32, F64, U64, U128, Type
-from rushlight.compiler.values import Value, fma, select, shuffle
+from rushlight.compiler.types import BOOL, F32, F64, U32, U64, U128, Type
+from rushlight.compiler.values import Value, fma, halves, select, shuffle
 
 _PARTS = {U64: F32, U128: F64}
-_Formula = TypeVar("_Formula")
-PAIRED: set[Any] = set()
-
-
-def paired(formula: _Formula) -> _Formula:
-    """Mark a formula that needs no more of a complex operand than `Pair` has."""
-    PAIRED.add(formula)
-    return formula
 
 
 class Pair:
-    """Its methods are also what the functions of their names in `maths` call."""
+    """A complex vector. The functions in `maths` take it to their namesakes in `complexes`."""
 
     def __init__(self, real: Value, imag: Value | None = None) -> None:
         self.real, self.imag = real, real.like(0) if imag is None else imag
 
-    def __add__(self, other: Pair) -> Pair:
+    def like(self, other: Pair | Value | complex) -> Pair:
+        """An operand as a Pair of this one's precision."""
+        if isinstance(other, (Pair, Value)):
+            return other if isinstance(other, Pair) else Pair(other)
+        return Pair(self.real.like(other.real), self.real.like(other.imag))
+
+    def to(self, parts: Type) -> Pair:
+        return Pair(self.real.to(parts), self.imag.to(parts))
+
+    def __add__(self, other: Any) -> Pair:
+        other = self.like(other)
         return Pair(self.real + other.real, self.imag + other.imag)
 
-    def __sub__(self, other: Pair) -> Pair:
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Pair:
+        other = self.like(other)
         return Pair(self.real - other.real, self.imag - other.imag)
 
+    def __rsub__(self, other: Any) -> Pair:
+        return self.like(other) - self
+
     def __eq__(self, other: Any) -> Any:
-        # Two comparisons would be compiled as one and a slow shuffle of its bits.
-        return select(self.real == other.real, self.imag, math.nan) == other.imag
+        other = self.like(other)
+        return (self.real == other.real) & (self.imag == other.imag)
 
     def __ne__(self, other: Any) -> Any:
         return ~(self == other)
@@ -43,12 +51,18 @@ class Pair:
     def __neg__(self) -> Pair:
         return Pair(-self.real, -self.imag)
 
-    def __mul__(self, other: Pair) -> Pair:
+    def __mul__(self, other: Any) -> Pair:
+        if isinstance(other, (int, float)):
+            return Pair(self.real * other, self.imag * other)
+        other = self.like(other)
         a, b, c, d = self.real, self.imag, other.real, other.imag
         return Pair(a * c - b * d, a * d + b * c)  # unfused, so that z * conj(z) is real
 
-    def __truediv__(self, other: Pair) -> Pair:
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> Pair:
         """Smith's method, which squares nothing and so does not overflow."""
+        other = self.like(other)
         flat = abs(other.real) >= abs(other.imag)
         big, small = select(flat, other.real, other.imag), select(flat, other.imag, other.real)
         a, b = select(flat, self.real, self.imag), select(flat, self.imag, self.real)
@@ -57,59 +71,63 @@ class Pair:
         imag = fma(-a, ratio, b) / divisor
         return Pair(fma(b, ratio, a) / divisor, select(flat, imag, -imag))
 
+    def __rtruediv__(self, other: Any) -> Pair:
+        return self.like(other) / self
+
     def __abs__(self) -> Value:
-        from rushlight.kernels.trigonometry import hypot
+        return self._evaluate("magnitude", self)
 
-        return hypot(self.real, self.imag)
-
-    def angle(self) -> Value:
-        from rushlight.kernels.trigonometry import atan2
-
-        return atan2(self.imag, self.real)
-
-    def exp(self) -> Pair:
-        from rushlight.kernels.exponentials import exp
-        from rushlight.kernels.trigonometry import cos, sin
-
-        size, turn = exp(self.real), self.imag
-        imag = select(turn == 0, turn, size * sin(turn))
-        return Pair(select(size == 0, 0, size * cos(turn)), select(size == 0, 0, imag))
-
-    def conj(self) -> Pair:
-        return Pair(self.real, -self.imag)
-
-    def multiply_add(self, factor: Pair, term: Pair) -> Pair:
-        return self * factor + term
-
-    def _evaluate(self, name: str, *operands: Pair) -> Any:
-        return getattr(Pair, name)(*operands)
+    def _evaluate(self, name: str, *operands: Any) -> Any:
+        return getattr(import_module("rushlight.kernels.complexes"), name)(*operands)
 
 
-def _unpacked(value: Value, real: Type) -> Pair:
-    if value.type not in _PARTS:
-        return Pair(value)
-    floats = value.bits_as(_PARTS[value.type]).to(real)
-    return Pair(*(shuffle(floats, range(part, floats.lanes, 2)) for part in (0, 1)))
+def _unpacked(word: Value) -> Pair:
+    if word.type is U64:  # shifts, because a comparison of shuffles becomes a slow shuffle of bits
+        return Pair(word.to(U32).bits_as(F32), (word >> 32).to(U32).bits_as(F32))
+    floats = word.bits_as(F64)
+    if word.lanes == 1:
+        return Pair(*halves(floats))
+    low, high = halves(floats)
+    return Pair(*(shuffle(low, range(part, floats.lanes, 2), high) for part in (0, 1)))
 
 
-def _packed(pair: Pair, word: Type) -> Value:
+def _packed(value: Pair | Value, word: Type) -> Value:
+    pair = value.to(_PARTS[word])
+    pair = pair if isinstance(pair, Pair) else Pair(pair)
     lanes = pair.real.lanes
     order = [lane + part * lanes for lane in range(lanes) for part in (0, 1)]
-    return shuffle(pair.real, order, pair.imag).to(_PARTS[word]).bits_as(word)
+    return shuffle(pair.real, order, pair.imag).bits_as(word)
+
+
+class Reading(NamedTuple):
+    """How a formula comes by an operand."""
+
+    given: str  # "word", "parts" for a number that comes as two floats, or "real"
+    type: Type  # what it is converted to, or each of its parts
+    is_pair: bool = True
+
+    def read(self, values: list[Value]) -> Pair | Value:
+        """Takes its share off the front of the list."""
+        first = values.pop(0)
+        if self.given == "real":
+            return Pair(first) if self.is_pair else first
+        pair = _unpacked(first) if self.given == "word" else Pair(first, values.pop(0))
+        if self.is_pair:
+            return pair.to(self.type)
+        return pair != 0 if self.type is BOOL else pair.real.to(self.type).widen()
 
 
 @cache
-def on_words(formula: Callable[..., Any], parts: Type | None, gives: Type | None) -> Any:
-    """The formula as one of words for complex operands, and of floats for real ones.
-
-    parts: the precision of the pairs that it takes, if it does. gives: a complex result's word.
-    """
+def on_words(
+    formula: Callable[..., Any], takes: tuple[Reading, ...], gives: tuple[Type | None, ...]
+) -> Any:
+    """The formula as one of real values alone. `gives` has the word of each complex result."""
 
     def wrapped(*operands: Value) -> Any:
-        result = formula(*(_unpacked(each, parts) if parts else each for each in operands))
-        result = result[0] if isinstance(result, tuple) else result
-        if gives:
-            return _packed(result if isinstance(result, Pair) else Pair(result), gives)
-        return result
+        values = [*operands]
+        found = formula(*[each.read(values) for each in takes])
+        pairs = zip(found if isinstance(found, tuple) else (found,), gives, strict=True)
+        results = [_packed(result, word) if word else result for result, word in pairs]
+        return results[0] if len(results) == 1 else tuple(results)
 
     return wrapped

@@ -57,6 +57,12 @@ def cos(x: Value) -> Value:
     return _or_far("cos", x, turned(n + 1, sine, cosine))
 
 
+def sincos(x: Value) -> tuple[Value, Value]:
+    n, sine, cosine = quadrant(x)
+    first = _or_far("sin", x, select(x == 0, x, turned(n, sine, cosine)))
+    return first, _or_far("cos", x, turned(n + 1, sine, cosine))
+
+
 def tan(x: Value) -> Value:
     n, sine, cosine = quadrant(x)
     even = (n & 1) == 0

@@ -13,7 +13,6 @@ from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, key_of, number_kind
 from rushlight.kernels import integers, maths
-from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import NUMBERS, PASS, REAL_NUMBERS, TO_FLOAT, Check, OperandError
 from rushlight.ops.pointwise import Choice, choice, elementwise, operator, operators, pointwise
 from rushlight.ops.registry import attach, function, op
@@ -44,7 +43,6 @@ def _factor_fits(name: str, computed: dtype, *operands: Any) -> None:
 
 
 @elementwise(gradient=(PASS, PASS))
-@paired
 def _add(x: Value, other: Value) -> Value:
     return x + other
 
@@ -55,13 +53,11 @@ def _add(x: Value, other: Value) -> Value:
     guard=_factor_fits,
     gradient=(PASS, lambda grad, alpha: grad * alpha, lambda grad, other: grad * other),
 )
-@paired
 def _add_scaled(x: Value, other: Value, alpha: Value) -> Value:
     return maths.multiply_add(other, alpha, x)
 
 
 @elementwise(accepts=NUMBERS, guard=_no_bools, gradient=(PASS, lambda grad: -grad))
-@paired
 def _sub(x: Value, other: Value) -> Value:
     return x - other
 
@@ -76,7 +72,6 @@ _sub_scaled = _add_scaled.variant(name="sub", label="SubBackward0", guard=_no_bo
     label="RsubBackward1",
     gradient=(lambda grad: -grad, PASS),
 )
-@paired
 def _subtracted_from(x: Value, other: Value) -> Value:
     return other - x
 
@@ -115,7 +110,6 @@ def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
 @pointwise(
     aliases="multiply", gradient=(lambda grad, other: grad * other, lambda grad, x: grad * x)
 )
-@paired
 def mul(x: Value, other: Value) -> Value:
     """The product of each pair of elements."""
     return x * other
@@ -126,7 +120,6 @@ def mul(x: Value, other: Value) -> Value:
     label="DivBackward0",
     gradient=(lambda grad, other: grad / other, lambda grad, x, other: -grad * (x / other / other)),
 )
-@paired
 def true_divide(x: Value, other: Value) -> Value:
     """The quotient of each pair of elements."""
     return x / other
@@ -141,7 +134,6 @@ _div = vars(true_divide)["elementwise"].variant(name="div")
     label="MulBackward0",
     gradient=(lambda grad, x, other: -grad * (other / x / x), lambda grad, x: grad / x),
 )
-@paired
 def _divided_into(x: Value, other: Value) -> Value:
     return other / x
 
@@ -216,7 +208,6 @@ def fmod(x: Value, other: Value) -> Value:
 
 
 @pointwise(aliases="negative", accepts=NUMBERS, gradient=lambda grad: -grad)
-@paired
 def neg(x: Value) -> Value:
     """Each element with its sign changed."""
     return -x
@@ -246,7 +237,6 @@ def reciprocal(x: Value) -> Value:
         lambda grad, tensor1, tensor2: grad * (tensor1 * tensor2),
     ),
 )
-@paired
 def _addcmul(x: Value, tensor1: Value, tensor2: Value, value: Value) -> Value:
     return maths.multiply_add(value * tensor1, tensor2, x)
 

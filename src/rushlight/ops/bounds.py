@@ -14,6 +14,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.maths import where as pick
+from rushlight.kernels.pairs import Pair
 from rushlight.ops.elementwise import REALS, Check
 from rushlight.ops.pointwise import Choice, choice, elementwise, pointwise
 from rushlight.ops.registry import FUNCTIONS, method
@@ -247,7 +248,7 @@ def _nan_to_num(x: Value, nan: Value, posinf: Value, neginf: Value) -> Value:
     if isinstance(x, Value):
         return replaced(x, nan, posinf, neginf)
     parts = (replaced(part, nan.real, posinf.real, neginf.real) for part in (x.real, x.imag))
-    return maths.from_parts(*parts)
+    return Pair(*parts)
 
 
 @choice()

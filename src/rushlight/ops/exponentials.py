@@ -10,7 +10,6 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.lanes import bias, scaled
 from rushlight.kernels.maths import where
-from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import FLOATS, TO_FLOAT
 from rushlight.ops.pointwise import Choice, choice, elementwise, pointwise
 
@@ -18,7 +17,6 @@ _LN2, _LN10 = math.log(2), math.log(10)
 
 
 @pointwise(promote=TO_FLOAT, gradient=lambda grad, out: grad * out, cost=2)
-@paired
 def exp(x: Value) -> Value:
     """e raised to each element."""
     return maths.exp(x)
@@ -61,7 +59,7 @@ def log1p(x: Value) -> Value:
 
 
 def _larger_and_gap(x: Value, other: Value) -> tuple[Value, Value]:
-    first = maths.real(x) > maths.real(other)
+    first = maths.real(x) >= maths.real(other)
     high = where(first, x, other)
     return high, where(x == other, 0, where(first, other, x) - high)  # equal infinities too
 

@@ -10,7 +10,6 @@ from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
 from rushlight.kernels import integers, maths
 from rushlight.kernels.lanes import bits_of
-from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import (
     EVERYTHING,
     INTEGRAL,
@@ -27,14 +26,12 @@ _FLOAT_TO_BOOL = Promotion(to_float, lambda _: dtypes.bool_)
 
 
 @pointwise(promote=TO_BOOL)
-@paired
 def eq(x: Value, other: Value) -> Value:
     """Whether each element equals the other's."""
     return x == other
 
 
 @pointwise(aliases="not_equal", promote=TO_BOOL)
-@paired
 def ne(x: Value, other: Value) -> Value:
     """Whether each element differs from the other's."""
     return x != other

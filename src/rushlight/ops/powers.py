@@ -9,7 +9,6 @@ from rushlight.core import dtypes
 from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import integers, maths
 from rushlight.kernels.maths import where
-from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import TO_FLOAT, Elementwise, Formula, Promotion
 from rushlight.ops.pointwise import Choice, choice, operators, pointwise
 
@@ -31,7 +30,6 @@ def rsqrt(x: Value) -> Value:
     label="PowBackward0",
     gradient=lambda grad, x: grad * (2 * x),
 )
-@paired
 def square(x: Value) -> Value:
     """The square of each element."""
     return x * x
@@ -63,6 +61,7 @@ def _fixed(formula: Formula, gradient: Formula) -> Elementwise:
 
 
 _BY_EXPONENT: dict[Any, Elementwise] = {
+    0: _fixed(lambda x, _: maths.ones_like(x), lambda grad: maths.zeros_like(grad)),
     1: _fixed(lambda x, _: x, lambda grad: grad),
     2: _fixed(lambda x, _: x * x, lambda grad, x: grad * (2 * x)),
     3: _fixed(lambda x, _: x * x * x, lambda grad, x: grad * (3 * (x * x))),
@@ -79,7 +78,7 @@ def _pow(input: Tensor | Number, exponent: Tensor | Number) -> Choice:
     """Each element raised to the exponent."""
     if isinstance(exponent, Tensor):
         return _of_tensors if isinstance(input, Tensor) else _of_number, input, exponent
-    if isinstance(exponent, float):
+    if isinstance(exponent, (float, complex)):
         return _BY_EXPONENT.get(exponent, _to_number), input, exponent
     if not hasattr(exponent, "bit_count"):
         return _to_number, input, exponent

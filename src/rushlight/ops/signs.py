@@ -13,7 +13,6 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.lanes import bits_of, with_sign
 from rushlight.kernels.maths import where
-from rushlight.kernels.pairs import paired
 from rushlight.ops.elementwise import (
     FLOATS,
     NUMBERS,
@@ -40,7 +39,6 @@ def _flat(grad: Value) -> Value:
     accepts=NUMBERS,
     gradient=lambda grad, x: grad * maths.sgn(x),
 )
-@paired
 def _abs(x: Value) -> Value:
     """The magnitude of each element."""
     return abs(x)
@@ -56,9 +54,9 @@ def sign(x: Value) -> Value:
 
 
 def _sgn_gradient(grad: Any, x: Any, out: Any) -> Any:
-    if not (isinstance(x, Tensor) and x._spec.dtype.is_complex):
+    if not maths.is_complex(x):
         return _flat(grad)
-    return where(x == 0, 0, (grad - out * out * grad.conj()) / (2 * abs(x)))
+    return where(x == 0, 0, (grad - out * out * maths.conj(grad)) / (2 * abs(x)))
 
 
 @pointwise(holomorphic=False, gradient=_sgn_gradient)
@@ -163,7 +161,6 @@ def _round(input: Tensor, *, decimals: int = 0) -> Choice:
 
 
 @elementwise(holomorphic=False, gradient=lambda grad: maths.conj(grad))
-@paired
 def _conj(x: Value) -> Value:
     return maths.conj(x)
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core.dtypes import dtype
-from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.maths import sqrt, where
-from rushlight.kernels.pairs import paired
+from rushlight.kernels.pairs import Pair
 from rushlight.ops.elementwise import FLOATS, TO_FLOAT, Promotion, same_dtypes, to_float
 from rushlight.ops.pointwise import pointwise
 from rushlight.ops.registry import FUNCTIONS
@@ -92,7 +91,7 @@ def asinh(x: Value) -> Value:
 
 
 def _acosh_gradient(grad: Any, x: Any) -> Any:
-    if isinstance(x, Tensor) and x._spec.dtype.is_complex:  # one root would take the wrong branch
+    if maths.is_complex(x):  # one root would take the wrong branch
         return grad / (sqrt(x + 1) * sqrt(x - 1))
     return grad / sqrt(x * x - 1)
 
@@ -151,13 +150,12 @@ def rad2deg(x: Value) -> Value:
 
 
 def _angle_gradient(grad: Any, x: Any) -> Any:
-    if isinstance(x, Value) or "complex" not in str(x.dtype):
+    if not maths.is_complex(x):
         return maths.zeros_like(grad)
     return where(x == 0, 0, grad * 1j / maths.conj(x))
 
 
 @pointwise(promote=Promotion(to_float, dtype.to_real), in_place=False, gradient=_angle_gradient)
-@paired
 def angle(x: Value) -> Value:
     """The argument of each element; of a real one, π if it is negative."""
     return maths.angle(x)
@@ -182,10 +180,9 @@ _FROM_COORDINATES: dict[str, Any] = {
 @pointwise(
     name="complex", gradient=(lambda grad: grad.real, lambda grad: grad.imag), **_FROM_COORDINATES
 )
-@paired
 def _complex(real: Value, imag: Value) -> Any:
     """Complex numbers with these real and imaginary parts."""
-    return maths.from_parts(real, imag)
+    return Pair(real, imag)
 
 
 @pointwise(
@@ -195,7 +192,6 @@ def _complex(real: Value, imag: Value) -> Any:
     ),
     **_FROM_COORDINATES,
 )
-@paired
 def polar(abs: Value, angle: Value) -> Any:
     """Complex numbers with these magnitudes and arguments."""
-    return maths.from_parts(abs * maths.cos(angle), abs * maths.sin(angle))
+    return Pair(abs * maths.cos(angle), abs * maths.sin(angle))

@@ -169,8 +169,7 @@ def elementwise(
     The results have one shape, to which the operands broadcast. `cost` is the formula's time
     relative to an addition's.
     """
-    launch = formulas.as_kernel(_tiled, call, formula, computed, cost)
-    return launch or formulas.through_arrays(call, formula, computed)
+    return formulas.as_kernel(_tiled, call, formula, computed, cost)
 
 
 def copy(call: Call) -> Launch:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.backends import Call, empty, formulas, plan
-from rushlight.backends.cuda import runtime, transfers
+from rushlight.backends.cuda import transfers
 from rushlight.backends.cuda.launch import Wide, bind, grid
 from rushlight.backends.loops import Dim, by_stride, merged
 from rushlight.compiler.types import Type
@@ -59,13 +59,7 @@ def elementwise(
     call: Call, formula: Callable[..., Any], computed: Sequence[dtype], cost: float = 1
 ) -> Launch:
     """`formula` of the operands, each converted to its dtype in `computed`."""
-
-    def on_device(*arrays: Any) -> Any:
-        with runtime.calling_cupy(call.results[0].device) as cupy:
-            return formula(*map(cupy.asarray, arrays))
-
-    launch = formulas.as_kernel(_mapped, call, formula, computed, cost)
-    return launch or formulas.through_arrays(call, on_device, computed)
+    return formulas.as_kernel(_mapped, call, formula, computed, cost)
 
 
 def copy(call: Call) -> Launch:
