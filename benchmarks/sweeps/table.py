@@ -8,6 +8,7 @@ from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from sweeps import Case
@@ -30,9 +31,14 @@ def tensors_in(value):
     return [t for each in value for t in tensors_in(each)] if type(value) in (list, tuple) else []
 
 
+def size_of(given):
+    if given is None:  # a factory's sample
+        return 2
+    return math.prod(given.shape) if given.values is None else np.size(given.values)
+
+
 def largest(sample):
-    given = tensors_in(sample.args)
-    return max(given, key=lambda t: math.prod(t.shape)) if given else None
+    return max(tensors_in(sample.args), key=size_of, default=None)
 
 
 def resized(sample, new_shape):
@@ -112,8 +118,8 @@ def works(builder):
 def cases(wanted, options):
     for path in sorted((TESTS / "table").glob("*.py")):
         for op in runpy.run_path(str(path))["OPS"]:
-            sizes = [getattr(largest(each), "shape", (2,)) or (2,) for each in op.samples]
-            fit = [s for s, z in zip(op.samples, sizes, strict=True) if 2 <= math.prod(z) <= TINY]
+            sizes = [size_of(largest(each)) for each in op.samples]
+            fit = [s for s, z in zip(op.samples, sizes, strict=True) if 2 <= z <= TINY]
             chosen = fit[:1] + [each for each in fit[1:] if each.kwargs][:1]
             family = "FFT and LAPACK" if _NUMPYS.search(op.name) else path.stem
             dtype = options.dtype or op.dtypes.split()[0]

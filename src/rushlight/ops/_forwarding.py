@@ -25,7 +25,7 @@ def wrap(function, name, translated, deliver, general):
                 if not named:
                     return function({parameters})
                 if deliver and len(named) == 1 and (out := named.get("out")) is not None:
-                    return deliver(name, function({parameters}), out)
+                    return deliver(name, function({parameters}{inherited}), out)
                 if translated.isdisjoint(named):
                     return function({parameters}, **named)
         except FAILURES as error:
@@ -36,10 +36,14 @@ def wrap(function, name, translated, deliver, general):
 
 
 @cache
-def _factory(count: int, failures: tuple[type[Exception], ...]) -> Function:
+def _factory(count: int, inherits: str, failures: tuple[type[Exception], ...]) -> Function:
     names = [f"_{at}" for at in range(count)]
     complete = " and ".join(f"{name} is not MISSING" for name in names)
-    source = _TEMPLATE.format(parameters=", ".join(names) or "*args", complete=complete or True)
+    source = _TEMPLATE.format(
+        parameters=", ".join(names) or "*args",
+        complete=complete or True,
+        inherited=inherits and f", {inherits}=getattr(out, {inherits!r}, None)",
+    )
     scope: dict[str, Any] = {"MISSING": _MISSING, "FAILURES": failures, "__name__": __name__}
     exec(compile(source, "<rushlight>", "exec"), scope)
     return scope["wrap"]
@@ -65,11 +69,13 @@ def forwarder(
     name: str,
     translated: frozenset[str],
     deliver: Function | None,
+    inherits: str,
     failures: tuple[type[Exception], ...],
     general: Function,
 ) -> Function:
     """Calls `function`, and gives its result to `deliver` if the one further keyword is `out`.
 
+    In that case `function` also gets `out`'s attribute named by `inherits`, if any, as a keyword.
     Any other call with a `translated` keyword, one that lacks an argument, and one that raises one
     of `failures` become `general(args, kwargs, error)`.
     """
@@ -79,7 +85,7 @@ def forwarder(
         count = 0
     names = code.co_varnames[:count]
     defaults = ((_MISSING,) * count + (function.__defaults__ or ()))[-count:] if count else ()
-    call: Function = _factory(count, failures)(
+    call: Function = _factory(count, inherits, failures)(
         function,
         name,
         translated,

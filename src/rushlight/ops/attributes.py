@@ -251,7 +251,7 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 @op(direct=True)
 def get_device(input: Tensor) -> int:
     """The index of the tensor's device, or -1 if that has none."""
-    number = input._spec.device.index
+    number = input._spec.device._index
     return -1 if number is None else number
 
 

@@ -144,8 +144,9 @@ def public(function: Function, name: str = "", out: bool | str = False) -> Funct
         except _FAILURES as failure:
             return recover(name, failure, args, given)
 
+    inherits = out if isinstance(out, str) else ""
     call = forwarder(
-        function, name, translated, deliver if out is True else None, _FAILURES, general
+        function, name, translated, deliver if out else None, inherits, _FAILURES, general
     )
     call.takes_out = bool(out)  # type: ignore[attr-defined]
     return dressed(call, function, name)
