@@ -84,6 +84,23 @@ def test_matmul_loops(dtype):
         np.testing.assert_array_equal(product.numpy(), a.astype(float) @ weight.T + bias)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128", "bfloat16"])
+def test_matmul_loops_of_pairs(dtype):
+    rng, own = np.random.default_rng(2), getattr(rushlight, dtype)
+
+    def operand(*shape):
+        values = scattered(rng, shape, dtype if own.is_complex else "float32")
+        values -= 2 + 1j * rng.integers(-2, 3, shape) if own.is_complex else 2
+        return values, from_numpy(values).to(own)
+
+    small, deep = [(40, 3, 3, 3), (50, 4, 5, 1)], [(1, 1, 9001, 1), (1, 5, 30_000, 3)]
+    others = [(1, 3, 70, 41), (1, 41, 70, 2), (2, 1, 301, 70), (1, 131, 601, 130), (1, 50, 8, 900)]
+    for batch, rows, depth, columns in small + deep + 2 * others:
+        sizes = (batch, rows, depth), (batch, depth, columns), (1, columns)
+        (a, left), (b, right), (c, bias) = (operand(*each) for each in sizes)
+        assert rushlight.equal(bias.baddbmm(left, right), from_numpy(a @ b + c).to(own))
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     rng = np.random.default_rng(3)
     a, b = (from_numpy(rng.standard_normal((700, 900))) for _ in range(2))

@@ -11,7 +11,7 @@ from rushlight.autograd.recording import new_node, node_of
 from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, quietly, to_array
 from rushlight.core import dtypes, shapes
-from rushlight.core.devices import META
+from rushlight.core.devices import CPU, META
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED
@@ -37,7 +37,7 @@ def _stack(spec: Spec, shape: shapes.Shape) -> Spec:
 
 
 def _by_parts(result: Spec, *views: Spec) -> Launch:
-    """For what the backend's kernel doesn't take: complex dtypes, little depth, awkward biases."""
+    """For what the backend's kernel doesn't take: little depth, awkward biases, complex on a GPU."""
     left, right, *bias = views
     product = Spec(result.dtype, (*left.shape[:-1], right.shape[-1]), None, result.device)
 
@@ -50,7 +50,7 @@ def _by_parts(result: Spec, *views: Spec) -> Launch:
             out = filler(product, bool, False)(False)
         elif left.shape[-1] == 1 and not bias:
             out = (a * b).contiguous()
-        elif result.dtype.is_complex:
+        elif result.dtype.is_complex and result.device is not CPU:
             values = quietly(np.matmul, to_array(a), to_array(b), order="C")
             out = from_array(values, OWNED).contiguous()
         else:  # 16-bit sums are rounded only once
@@ -99,7 +99,9 @@ def plan_product(
         views.append(bias.viewed((*batch, height, width), strides + [1] * (not columns)))
     awkward = bias and width > 1 and views[2].strides[-1] != 1
     outer = depth == 1 and not bias and result.numel >= _LARGE_OUTER
-    if device is not META and (a.dtype.is_complex or not depth or awkward or outer):
+    outer = outer and a.dtype is not dtypes.bfloat16  # which the product's kernel rounds faster
+    lacks_kernel = a.dtype.is_complex and device is not CPU
+    if device is not META and (lacks_kernel or not depth or awkward or outer):
         return _by_parts(result, *views)
     return backends.plan("matmul.product", Call(name, [result], operands), *views)
 
@@ -123,6 +125,10 @@ def _rows(input: Tensor) -> Tensor:
 def product_backward(
     grad: Tensor, needs: Needs, a: Any, b: Any, a_ndim: int, b_ndim: int
 ) -> tuple[Tensor | None, Tensor | None]:
+    if a_ndim == b_ndim == 1:
+        if grad._spec.dtype.is_complex:
+            a, b = (each if each is None else each.conj() for each in (a, b))
+        return grad * b if needs[0] else None, grad * a if needs[1] else None
     if b_ndim == 1:
         grad, b = grad.unsqueeze(-1), b if b is None else b.unsqueeze(-1)
     if a_ndim == 1:

@@ -19,7 +19,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.kernels.attention import Problem
 from rushlight.kernels.cpu import attention as kernels
-from rushlight.kernels.cpu.matmul import FROM_ANYWHERE, FROM_COLUMNS, Tile
+from rushlight.kernels.cpu.tiles import FROM_ANYWHERE, FROM_COLUMNS, Tile
 
 _FORWARD_KEYS, _BACKWARD_KEYS = 128, 64  # in a block; its panels stay in the L1 cache
 _NANOSECONDS_PER_BYTE = 0.005  # of a multiply-add's operand

@@ -16,8 +16,8 @@ from rushlight.compiler import jit
 from rushlight.compiler.types import F32
 from rushlight.core.shapes import Shape
 from rushlight.kernels.cpu.convolution import Depthwise, Direct
-from rushlight.kernels.cpu.matmul import Tile
 from rushlight.kernels.cpu.planes import Patch
+from rushlight.kernels.cpu.tiles import Tile
 from rushlight.kernels.cpu.winograd import Scheme, Winograd
 
 _CACHE_BYTES = 800 << 10  # what a block may keep in the L2 cache

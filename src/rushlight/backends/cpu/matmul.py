@@ -6,29 +6,44 @@ import math
 from typing import Any
 
 from rushlight.backends import Call
+from rushlight.backends.cpu import threads
 from rushlight.backends.cpu.launch import bind
 from rushlight.backends.cpu.reduce import reduce
 from rushlight.backends.loops import Dim, grid, merged
 from rushlight.compiler import jit
-from rushlight.compiler.types import BF16, BF16_PAIR, F32
+from rushlight.compiler.types import BF16, BF16_PAIR, F32, Type
 from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.tensor import make
 from rushlight.kernels.cpu import matmul as kernels
-from rushlight.kernels.cpu.matmul import FROM_ANYWHERE, FROM_COLUMNS, FROM_ROWS, IN_PLACE
+from rushlight.kernels.cpu.factors import COMPLEX
+from rushlight.kernels.cpu.tiles import (
+    FROM_ANYWHERE,
+    FROM_COLUMNS,
+    FROM_ROWS,
+    IN_PLACE,
+    TURNS_A_FETCH,
+    Tile,
+    tile_for,
+)
 from rushlight.kernels.reductions import SUM
 
-_SLAB = 384  # of the depth; the left operand's share of a tile stays in the L1 cache
-_PACKED_BYTES = 512 << 10  # of the right operand, for the L2 cache
+_SLAB = 384  # the most of the depth that a tile sums at once
+_PANELS_BYTES = 32 << 10  # of the right operand, for the L1 cache
 _IN_PLACE_BYTES = 64 << 10
+_STREAMED_BYTES = 2 << 20
 _THIN = 4
 _SHALLOW_SLAB = 32  # rows of a right operand that is read once: so many streams can be prefetched
-_WAITING_ROWS = 384  # of a 16-bit result, which are held in single precision
+_BLOCK_ROWS = 768  # a slab of so many stays in the L2 cache
+_BLOCK_ELEMENTS = 1 << 19  # of the result, which is met again for each slab
+_PACKING_ROWS, _READING_COLUMNS = 10, 8  # a block costs as if it had so many more
 _SMALL_RESULT, _SHORTEST_PART = 1 << 14, 1024  # such a product is shared out along its depth
 _SMALL_PRODUCT, _MANY_MATRICES = 1024, 32
-_LONG_NANOSECONDS = 50_000  # shorter products don't repay compiling a kernel of their own
+_LONG_NANOSECONDS = 15_000  # shorter products don't repay compiling a kernel of their own
 _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
-_ITEM_NANOSECONDS = 4000
+_ITEM_NANOSECONDS = 3500
+_LATENESS = 0.05  # of a thread, in items
 
 
 def _evenly(size: int, most: int, unit: int) -> int:
@@ -37,19 +52,32 @@ def _evenly(size: int, most: int, unit: int) -> int:
     return max(-(-size // (pieces * unit)), 1) * unit
 
 
-def _blocks(
-    rows: int, columns: int, widest: int, wanted: int, tile: kernels.Tile
-) -> tuple[int, int]:
-    """Halve a block until there are enough. Columns go first, as that packs nothing twice."""
-    height, width = max(rows, 1), _evenly(columns, widest, tile.columns)
-    while -(-rows // height) * -(-columns // width) < wanted:
-        if width > tile.columns and 2 * width >= height:
-            width = _evenly(width, -(-width // 2), tile.columns)
-        elif height > 4 * tile.rows:
-            height = _evenly(height, -(-height // 2), tile.rows)
-        else:
-            break
-    return height, width
+def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
+    """The height and width with which the last thread finishes first, given so many like cuts."""
+    rows, columns = max(loops.rows.size, 1), max(loops.columns.size, 1)
+    room = _BLOCK_ELEMENTS >> 2 * (loops.type.kind == "h")
+    downs = -(-rows // (_BLOCK_ROWS * max(128 // loops.depth.size, 1)))
+    alongs = -(-columns * rows // (downs * room))
+    team = max(min(threads.count(), int(loops.nanoseconds // _ITEM_NANOSECONDS)), 1)
+
+    def cut(down: int, along: int) -> tuple[float, int, int]:
+        height = -(-rows // (down * tile.rows)) * tile.rows
+        width = -(-columns // (along * tile.columns)) * tile.columns
+        items = copies * -(-rows // height) * -(-columns // width)
+        turns = -(-items // team) + _LATENESS * (team > 1)
+        cost = (min(height, rows) + _PACKING_ROWS) * (min(width, columns) + _READING_COLUMNS)
+        return turns * cost, height, width
+
+    ways = [(downs, alongs)]
+    for wanted in (-(-team // copies), -(-2 * team // copies)) if team > 1 else ():
+        for down in range(downs, downs + wanted):
+            along = max(alongs, -(-wanted // down))
+            ways += (down, along), (down, along + 1)
+    return min(cut(*way) for way in ways)[1:]
+
+
+def _type_of(spec: Spec) -> Type:
+    return COMPLEX[spec.dtype.element] if spec.dtype.is_complex else spec.dtype.element
 
 
 class _Loops:
@@ -67,7 +95,7 @@ class _Loops:
         self.columns = Dim(shape[-1], (1, 0, right.strides[-1], bias_strides[-1]))
         steps = (1, 1) if depth == 1 else (left.strides[-1], right.strides[-2])
         self.depth = Dim(depth, (0, *steps, 0))
-        self.type, self.elements = left.dtype.element, math.prod(shape)
+        self.type, self.elements = _type_of(left), math.prod(shape)
         self.matrices = math.prod(dim.size for dim in self.stacks)
         terms = self.elements * depth + 4 * (right.numel + left.numel)
         self.nanoseconds = terms * self.type.widened.bytes * _NANOSECONDS_PER_BYTE
@@ -93,11 +121,23 @@ def _small(call: Call, loops: _Loops) -> Launch:
     )
 
 
-def _tiling(loops: _Loops, depth: int, wanted: int) -> tuple[Any, tuple[int, int], tuple[int, int]]:
-    """The last parameters of `tiled`, its block of rows and columns, and its last sizes."""
+def _tile(loops: _Loops) -> tuple[Tile, int]:
+    """The tile, and the vectors of a narrower one for the last columns if that repays compiling."""
+    rows, columns = loops.rows.size, loops.columns.size
+    tile = tile_for(jit.host(), loops.type, rows, columns)
+    if loops.nanoseconds < _LONG_NANOSECONDS:
+        return tile, 0
+    if tile[:2] == (6, 4) and 10 * (-rows % 6 - -rows % 4) > rows:
+        tile = tile._replace(rows=4)
+    spare = -columns % tile.columns // tile.lanes
+    return tile, tile.vectors - spare if 12 * spare * tile.lanes > columns else 0
+
+
+def _tiling(loops: _Loops, depth: int) -> tuple[kernels.Tiling, int]:
+    """How `tiled` goes about a product of this depth, and its slab."""
     rows, columns, type = loops.rows, loops.columns, loops.type
     _, left_step, right_step, _ = loops.depth.strides
-    tile = kernels.tile_for(jit.host(), type, rows.size, columns.size)
+    tile, edge = _tile(loops)
     converts, read_once = type.kind == "h", rows.size <= tile.rows
     if columns.strides[2] == 1 or columns.size == 1:
         cached = depth * abs(right_step) * type.bytes <= _IN_PLACE_BYTES
@@ -105,45 +145,51 @@ def _tiling(loops: _Loops, depth: int, wanted: int) -> tuple[Any, tuple[int, int
     else:
         how = FROM_COLUMNS if right_step == 1 else FROM_ANYWHERE
     pairs = type is BF16 and how != IN_PLACE and jit.host().multiplies_pairs
-    packed, itemsize = (BF16_PAIR, 2) if pairs else (type.widened, type.widened.bytes)
-    streams = how == IN_PLACE and depth * columns.size * type.bytes > 4 * _PACKED_BYTES
-    streams = streams and columns.size > 4 * tile.columns
-    slab = _evenly(depth, _SHALLOW_SLAB if streams else _SLAB * (1 + pairs), 16)
-    widest = max(_PACKED_BYTES // (slab * itemsize), tile.columns)
-    height, width = _blocks(rows.size, columns.size, widest, wanted, tile)
-    if converts and depth > slab:
-        height = _evenly(height, _WAITING_ROWS, tile.rows)
-    far_apart = slab * abs(left_step) * itemsize > 2 * _IN_PLACE_BYTES
-    if converts:
-        across = FROM_COLUMNS if rows.strides[1] == 1 else FROM_ANYWHERE
-        left_how = FROM_ROWS if left_step == 1 else across
+    packed = BF16_PAIR if pairs else type.widened
+    if not converts or (pairs and left_step == 1 and not loops.depth.size % 2):
+        left_how = IN_PLACE
+    elif left_step == 1:
+        left_how = FROM_ROWS
     else:
-        packs = rows.strides[1] == 1 and far_apart and width > tile.columns
-        left_how = FROM_COLUMNS if packs else IN_PLACE
-    spare = -columns.size % tile.columns // tile.lanes
-    wasteful = 12 * spare * tile.lanes > columns.size and loops.nanoseconds > _LONG_NANOSECONDS
-    edge = tile.vectors - spare if wasteful else 0
-    panels = 1 if how == IN_PLACE else width // tile.columns
-    return (packed, tile, edge, how, left_how), (height, width), (slab, panels)
+        left_how = FROM_COLUMNS if rows.strides[1] == 1 else FROM_ANYWHERE
+    slab = min(_PANELS_BYTES // (tile.columns * packed.bytes), _SLAB) << pairs
+    if how == IN_PLACE:
+        streams = depth * columns.size * type.bytes > _STREAMED_BYTES
+        slab = _SHALLOW_SLAB if streams and columns.size > 4 * tile.columns else _SLAB
+    fetches = how != IN_PLACE and depth * columns.size * type.bytes > _IN_PLACE_BYTES
+    fetches = fetches and loops.nanoseconds > _LONG_NANOSECONDS
+    return kernels.Tiling(packed, tile, edge, how, left_how, fetches), _evenly(depth, slab, 16)
 
 
-def _in_blocks(call: Call, loops: _Loops, part: int, items_wanted: int) -> Launch:
+def _tile_sizes(tiling: kernels.Tiling, slab: int, height: int, width: int) -> list[int]:
+    tile, pairs = tiling.tile, tiling.packed is BF16_PAIR
+    panels = max(_PANELS_BYTES // ((slab >> pairs) * tile.columns * tiling.packed.bytes), 1)
+    span = width if tiling.how == IN_PLACE else min(panels * tile.columns, width)
+    return [slab, span, -(-(TURNS_A_FETCH << pairs) * tile.rows // height)]
+
+
+def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     """The result has a further first dimension if `part` is less than the depth."""
     rows, columns, depth = loops.rows, loops.columns, loops.depth
     parts = depth.blocks(part, 0, 0, 1)
     parts = Dim(parts.size, (loops.elements, *parts.strides[1:]))
-    wanted = -(-items_wanted // max(loops.matrices * parts.size, 1))
-    types = loops.type, call.results[0].dtype.element
+    copies = max(loops.matrices * parts.size, 1)
+    types = loops.type, loops.type if loops.type.kind == "c" else call.results[0].dtype.element
     thin, long = sorted((rows.size, columns.size))
     shallow = depth.size == 1 or (depth.size < 16 and thin > 1 and long > 64)
-    extra: tuple[int, ...] = ()
-    if depth.strides[1:3] == (1, 1) and thin <= _THIN and not shallow:
-        kernel: tuple[Any, ...] = (kernels.dots, *types, rows.size > columns.size)
-        tile = kernels.Tile(kernels.DOTS, 1, kernels.DOTS)
-        block = _blocks(rows.size, columns.size, max(columns.size, 1), wanted, tile)
+    paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
+    is_thin = thin <= (3 * _THIN if paired and depth.size >= 128 else _THIN)
+    if depth.strides[1:3] == (1, 1) and is_thin and not shallow:
+        kernel: tuple[Any, ...] = (kernels.dots, *types, rows.size > columns.size, 1 + paired)
+        kernel = (kernels.dot, *types) if long == 1 else kernel
+        block, extra = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies), []
+    elif rows.size == 1 and columns.strides[2] == 1:
+        kernel = (kernels.scaled_rows, *types)
+        block, extra = _blocks(loops, Tile(1, 1, 32), copies), []
     else:
-        parameters, block, extra = _tiling(loops, part, wanted)
-        kernel = (kernels.tiled, *types, *parameters)
+        tiling, slab = _tiling(loops, part)
+        kernel, block = (kernels.tiled, *types, tiling), _blocks(loops, tiling.tile, copies)
+        extra = _tile_sizes(tiling, slab, *block)
     items = [parts, *(dim.padded(after=3) for dim in loops.stacks)]
     items += [columns.blocks(block[1], 0, 1, 0), rows.blocks(block[0], 1, 0, 0)]
     return bind(
@@ -156,7 +202,7 @@ def _in_blocks(call: Call, loops: _Loops, part: int, items_wanted: int) -> Launc
 
 
 def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> Launch:
-    """`left @ right + bias`, for real dtypes.
+    """`left @ right + bias`, for any dtype but bool.
 
     The three specs say how to read the operands: as stacks of matrices with the same leading
     sizes. The depth is not zero, and a bias's columns are adjacent. The result is contiguous.
@@ -172,13 +218,20 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     narrow = 0 < columns <= jit.host().lanes(loops.type, F32) and depth <= 16
     if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
         return _small(call, loops)
-    wanted = int(loops.nanoseconds // _ITEM_NANOSECONDS)
-    wanted = min(wanted, 8 if loops.nanoseconds < 2e7 else 64)
+    # The parts decide the order of the sums, so their number is not the threads'.
+    wanted = min(int(loops.nanoseconds // _ITEM_NANOSECONDS), 8 if loops.nanoseconds < 2e7 else 64)
     parts = min(wanted // max(loops.matrices, 1), depth // _SHORTEST_PART)
     if parts < 4 or not 0 < loops.elements <= _SMALL_RESULT:
-        return _in_blocks(call, loops, depth, wanted)
+        return _in_blocks(call, loops, depth)
     part = _evenly(depth, -(-depth // (parts & -2)), 16)
-    sums = Spec(widened(left.dtype), (-(-depth // part), loops.elements))
-    first = _in_blocks(call._replace(results=[sums]), loops, part, parts & -2)
-    last = reduce(call._replace(operands=[sums]), SUM, sums.shape, (0,), [sums.dtype])
-    return lambda *operands: last(first(*operands))
+    (result,), dtype = call.results, widened(left.dtype)
+    if not dtype.is_complex:
+        sums = Spec(dtype, (-(-depth // part), loops.elements))
+        first = _in_blocks(call._replace(results=[sums]), loops, part)
+        last = reduce(call._replace(operands=[sums]), SUM, sums.shape, (0,), [dtype])
+        return lambda *operands: last(first(*operands))
+    sums = Spec(dtype.to_real(), (-(-depth // part), 2 * loops.elements))
+    first = _in_blocks(call._replace(results=[sums]), loops, part)
+    adding = Call(call.name, [sums.fresh(shape=sums.shape[1:])], [sums])
+    last = reduce(adding, SUM, sums.shape, (0,), [sums.dtype])
+    return lambda *operands: make(result, last(first(*operands))._storage)

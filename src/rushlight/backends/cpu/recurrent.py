@@ -14,7 +14,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.cells import Cell, Course
 from rushlight.kernels.cpu import recurrent as kernels
-from rushlight.kernels.cpu.matmul import Tile
+from rushlight.kernels.cpu.tiles import Tile
 
 _CACHED_BYTES = 16 << 20  # of a weight that stays in the last cache
 _FEW_ROWS = 4

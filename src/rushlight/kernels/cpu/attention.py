@@ -27,7 +27,8 @@ from rushlight.compiler.values import (
     smaller,
     transpose,
 )
-from rushlight.kernels.cpu.matmul import (
+from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import (
     FROM_COLUMNS,
     FROM_ROWS,
     Matrix,
@@ -36,7 +37,6 @@ from rushlight.kernels.cpu.matmul import (
     multiply,
     pack_panel,
 )
-from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.exponentials import decay
 from rushlight.kernels.lanes import any_lane
 

@@ -15,7 +15,6 @@ from rushlight.compiler.control import cases, loop, when
 from rushlight.compiler.memory import Pointer, stack
 from rushlight.compiler.types import BOOL, Type
 from rushlight.compiler.values import Value, constant, index, select, smaller
-from rushlight.kernels.cpu.matmul import Tile, sum_products
 from rushlight.kernels.cpu.staging import (
     AXES,
     Box,
@@ -28,6 +27,7 @@ from rushlight.kernels.cpu.staging import (
 )
 from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import Tile, sum_products
 
 
 class Layout(NamedTuple):

@@ -13,9 +13,9 @@ from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import F32, I64, U64, Type
 from rushlight.compiler.values import Value, constant, fma, larger, select, smaller
-from rushlight.kernels.cpu.matmul import Tile, counts
 from rushlight.kernels.cpu.staging import Size, bias_at, read_sizes, read_table
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import Tile, counts
 
 Pixels = tuple[tuple[tuple[int, int], ...], ...]  # for each, its taps with their positions
 _ROWS, _VECTORS = 3, 2  # of the weight's gradient that are summed together

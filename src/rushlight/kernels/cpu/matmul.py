@@ -1,180 +1,87 @@
-"""Matrix products: a register tile, the packing that feeds it, and dot products for thin shapes."""
+"""Matrix products: in tiles, as dot products for thin shapes, and for stacks of small matrices."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable
-from rushlight.compiler.target import Target
-from rushlight.compiler.types import BF16_PAIR, F32, U16, U32, Type
-from rushlight.compiler.values import (
-    Value,
-    constant,
-    fma,
-    pack,
-    pair_products,
-    select,
-    smaller,
-    totals,
-    transpose,
-)
+from rushlight.compiler.types import BF16, BF16_PAIR, F32, Type
+from rushlight.compiler.values import Value, index, select, smaller
+from rushlight.kernels.cpu.factors import Sum, across, joined, pointer_to, rounded_sum
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import (
+    FROM_ANYWHERE,
+    FROM_COLUMNS,
+    FROM_ROWS,
+    IN_PLACE,
+    LINE_BYTES,
+    Ahead,
+    Matrix,
+    Tile,
+    counts,
+    load_as,
+    multiply,
+    pack_panel,
+)
 
-STRIP = 48  # rows of a column-major left operand that are packed together
 DOTS = 8
-
-# How the right operand reaches the tile.
-IN_PLACE, FROM_ROWS, FROM_COLUMNS, FROM_ANYWHERE = "in place", "rows", "columns", "anywhere"
+_CHAINS, _STREAMS = 4, 8
 
 
-class Tile(NamedTuple):
-    """The block of the result that is held in registers."""
-
-    rows: int
-    vectors: int
-    lanes: int
-
-    @property
-    def columns(self) -> int:
-        return self.vectors * self.lanes
+def _matrices(task: Task, *types: Type) -> list[Matrix]:
+    starts = [pointer_to(type, task.pointer(type).address) for type in types]
+    return [Matrix(start, *task.sizes(2)) for start in starts]
 
 
-def tile_for(machine: Target, type: Type, rows: int, columns: int) -> Tile:
-    lanes = machine.lanes(type, F32)
-    if columns <= lanes:
-        return Tile(12, 1, lanes)
-    if rows == 1:
-        return Tile(1, 4, lanes)
-    if machine.registers < 32:
-        return Tile(6, 2, lanes)
-    return Tile(8, 2, lanes) if columns <= 2 * lanes else Tile(6, 4, lanes)
+def _space(task: Task, type: Type, count: Value) -> Pointer:
+    return pointer_to(type, task.scratch(type, count).address)
 
 
-class Matrix(NamedTuple):
-    start: Pointer
-    down: Value  # stride between rows
-    along: Value  # stride between columns
-
-    def at(self, row: Value | int, column: Value | int) -> Matrix:
-        return self._replace(start=self.start + (self.down * row + self.along * column))
-
-    def flipped(self) -> Matrix:
-        return Matrix(self.start, self.along, self.down)
-
-    def row(self, number: Value | int) -> Pointer:
-        return self.start + self.down * number
-
-    def unless(self, condition: Value, other: Matrix) -> Matrix:
-        start = Pointer(self.start.type, select(condition, other.start.address, self.start.address))
-        strides = (select(condition, *pair) for pair in zip(other[1:], self[1:], strict=True))
-        return Matrix(start, *strides)
-
-
-def counts(width: Value, tile: Tile) -> Iterator[Sequence[Value | None]]:
-    """The `count` of each of a tile's vectors; traced once more where masks are slow."""
-    partial = [width - vector * tile.lanes for vector in range(tile.vectors)]
-    if target().has_masks:
-        yield partial
-    else:
-        for whole in cases(width >= tile.columns):
-            yield [None] * tile.vectors if whole else partial
-
-
-def sum_products(
-    tile: Tile, type: Type, steps: Iterable[tuple[Iterable[Value], Pointer]]
-) -> list[list[Value]]:
-    """A tile of sums. Each step of a loop gives a factor for each row, and a line of columns."""
-    add, type = (pair_products, F32) if type is BF16_PAIR else (fma, type.widened)
-    zero = constant(type, 0, tile.lanes)
-    sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
-    for scales, line in steps:
-        factors = [(line + vector * tile.lanes).load(tile.lanes) for vector in range(tile.vectors)]
-        for scale, row_sums in zip(scales, sums, strict=True):
-            scale = scale.widen().broadcast(tile.lanes)
-            for factor, total in zip(factors, row_sums, strict=True):
-                total.value = add(scale, factor.widen(), total.value)
-    return [[total.value for total in row_sums] for row_sums in sums]
-
-
-def multiply(
-    tile: Tile, left: Matrix, right: Matrix, rows: Value, depth: Value
-) -> list[list[Value]]:
-    """A tile of `left @ right`. `right` has a whole tile's adjacent columns; spare rows repeat."""
-    left_rows = [left.row(smaller(rows - 1, row)) for row in range(tile.rows)]
-    steps = (
-        ((row[step * left.along] for row in left_rows), right.row(step)) for step in loop(depth)
-    )
-    return sum_products(tile, left.start.type, steps)
-
-
-def pack_panel(
-    how: str, tile: Tile, panel: Pointer, right: Matrix, depth: Value, width: Value
-) -> None:
-    """Copy `width` columns into rows of `tile.columns`. Up to a vector of spare rows is written.
-
-    A panel of pairs takes two rows of `right` into each of its own.
-    """
-    lanes, joined = tile.lanes, 1 + (panel.type is BF16_PAIR)
+def _pack_left(how: str, space: Pointer, left: Matrix, rows: Value, depth: Value) -> Matrix:
+    """Convert a block of the left operand, into at most 64 more rows and columns than it has."""
+    lanes, one = target().lanes(space.type, F32), index(1)
     if how == FROM_COLUMNS:
-        for first in loop(0, tile.columns, lanes):
-            for step in loop(0, depth, lanes * joined):
-                corner = right.start + step
-                for (count,) in counts(depth - step, tile._replace(vectors=1)):
-                    numbers = (smaller(first + lane, width - 1) for lane in range(lanes))
-                    columns = (corner + each * right.along for each in numbers)
-                    block = [_load_as(panel.type, each, lanes, count) for each in columns]
-                    for lane, line in enumerate(transpose(block)):
-                        (panel + ((step // joined + lane) * tile.columns + first)).store(line)
-        return
-    stride = right.along if how == FROM_ANYWHERE else None
-    for limits in counts(width, tile):
-        for step in loop(0, depth, joined):
-            for vector, count in enumerate(limits):
-                line = right.at(step, vector * lanes).start.load(lanes, count, stride)
-                if joined == 2:
-                    count = select(step + 1 < depth, width - vector * lanes, 0)
-                    below = right.at(step + 1, vector * lanes).start.load(lanes, count, stride)
-                    line = line.bits_as(U16).to(U32) | below.bits_as(U16).to(U32) << 16
-                (panel + (step // joined * tile.columns + vector * lanes)).store(line)
-
-
-def _load_as(
-    type: Type, source: Pointer, lanes: int, count: Value | None, stride: Value | None = None
-) -> Value:
-    if type is BF16_PAIR:
-        return source.load(2 * lanes, count, stride).bits_as(type)
-    return source.load(lanes, count, stride).to(type)
-
-
-def _pack_strip(how: str, strip: Pointer, left: Matrix, height: Value, depth: Value) -> Matrix:
-    """Copy some rows of the left operand, which may be contiguous along its rows or columns."""
-    lanes, one = target().lanes(strip.type, F32), depth.like(1)
-    if how == FROM_COLUMNS:
-        pack_panel(FROM_ROWS, Tile(1, STRIP // lanes, lanes), strip, left.flipped(), depth, height)
-        return Matrix(strip, one, one.like(STRIP))
-    joined, stride = 1 + (strip.type is BF16_PAIR), left.along if how == FROM_ANYWHERE else None
-    packed = Matrix(strip, (depth // joined + lanes) & -lanes, one)
-    for row in loop(height):
-        for at, count in vectors(depth, lanes * joined):
-            line = _load_as(strip.type, left.at(row, at).start, lanes, count, stride)
-            (packed.row(row) + at // joined).store(line)
+        shape = Tile(1, 3, lanes)
+        pitch = (rows + (shape.columns - 1)) // shape.columns * shape.columns
+        for top in loop(0, rows, shape.columns):
+            source = left.at(top, 0).flipped()
+            pack_panel(FROM_ROWS, shape, space + top, source, depth, rows - top, pitch)
+        return Matrix(space, one, pitch)
+    terms, stride = 1 + (space.type is BF16_PAIR), left.along if how == FROM_ANYWHERE else None
+    packed = Matrix(space, (depth // terms + lanes) & -lanes, one)
+    for row in loop(rows):
+        for at, count in vectors(depth, lanes * terms):
+            line = load_as(space.type, left.at(row, at).start, lanes, count, stride)
+            (packed.row(row) + at // terms).store(line)
     return packed
 
 
-def _add_to(
-    tile: Tile, sums: list[list[Value]], result: Matrix, addend: Matrix, *bounds: Value
-) -> None:
-    rows, width, adds = bounds
-    for limits in counts(width, tile):
-        for row, row_sums in enumerate(sums):
-            with when(rows > row):
-                for vector, (total, count) in enumerate(zip(row_sums, limits, strict=True)):
-                    column = vector * tile.lanes
-                    before = (addend.row(row) + column).load(tile.lanes, count)
-                    (result.row(row) + column).store(select(adds, total + before, total), count)
+class _Sums:
+    """A finished tile, of which so many rows and columns are wanted."""
+
+    def __init__(self, tile: Tile, sums: list[list[Value]], rows: Value, width: Value) -> None:
+        self._tile, self._rows, self._width = tile, rows, width
+        self._sums = [[*map(Variable, row)] for row in sums]
+
+    def _places(self, matrix: Matrix) -> Iterator[tuple[Variable, Pointer, Value | None]]:
+        for limits in counts(self._width, self._tile):
+            for row, sums in enumerate(self._sums):
+                with when(self._rows > row):
+                    for vector, (total, count) in enumerate(zip(sums, limits, strict=True)):
+                        yield total, matrix.row(row) + vector * self._tile.lanes, count
+
+    def add_if(self, condition: Value, addend: Matrix) -> None:
+        with when(condition):
+            for total, place, count in self._places(addend):
+                total.value += place.load(self._tile.lanes, count).widen()
+
+    def store(self, result: Matrix, of_pairs: bool = False) -> None:
+        rounds = of_pairs and result.start.type is BF16
+        for total, place, count in self._places(result):
+            place.store(rounded_sum(total.value) if rounds else total.value, count)
 
 
 class _Product:
@@ -185,9 +92,8 @@ class _Product:
 
     def __init__(self, task: Task, type: Type, result: Type) -> None:
         self.task = task
-        starts = [task.pointer(each) for each in (result, type, type, type)]
-        self.is_biased: Value = starts[3].address != 0
-        self.matrices = [Matrix(start, *task.sizes(2)) for start in starts]
+        self.matrices = _matrices(task, result, type, type, type)
+        self.is_biased: Value = self.matrices[3].start.address != 0
         self.sizes, self.block = task.sizes(3), task.sizes(3)  # rows, columns and depth
         self.blocks = task.grid(7)
 
@@ -202,98 +108,114 @@ class _Product:
             yield [each._replace(start=each.start + at) for each, at in corners], rows, columns
 
 
-def _round_rows(
-    sums: Matrix, result: Matrix, bias: Matrix, has_bias: Value, rows: Value, columns: Value
-) -> None:
-    lanes = target().lanes(F32)
-    for row in loop(rows):
-        for at, count in vectors(columns, lanes):
-            total = Variable((sums.row(row) + at).load(lanes))
-            with when(has_bias):
-                total.value += (bias.row(row) + at).load(lanes, count).widen()
-            (result.row(row) + at).store(total.value, count)
+class Tiling(NamedTuple):
+    """What `tiled` is specialised on. `how` and `left_how` say how the operands are read."""
+
+    packed: Type
+    tile: Tile
+    edge: int  # if not zero, a block's last columns take a tile of so many vectors where they fit
+    how: str
+    left_how: str
+    fetches: bool  # whether tiles ask for the memory that will be needed next
 
 
-def tiled(
-    task: Task,
-    type: Type,
-    stored: Type,
-    packed: Type,
-    tile: Tile,
-    edge: int,
-    how: str,
-    left_how: str,
-) -> None:
-    """Operands of `type` are packed as `packed`, and the result is `stored`.
+class _Tiled(_Product):
+    """The depth is summed a slab at a time.
 
-    `how` and `left_how` say how they are read. If `edge` is not zero, a block's last columns
-    take a tile of that many vectors where they fit one.
+    Within a slab, all rows pass over a span of columns, whose panels stay in the L1 cache.
     """
-    job = _Product(task, type, stored)
-    slab, packed_panels = task.sizes(2)  # the depth is summed a slab at a time
-    panel_size = (slab + tile.lanes) * tile.columns
-    panels = task.scratch(type if how == IN_PLACE else packed, panel_size * packed_panels)
-    if left_how != IN_PLACE:
-        strip = task.scratch(packed, (slab + tile.lanes) * STRIP)
-    one, panel_stride = slab.like(1), slab.like(tile.columns)
-    rounds = type.kind == "h"  # so sums wait in single precision until the last slab
-    if rounds:
-        several, pitch = job.block[2] > slab, job.block[1] + tile.lanes
-        kept_rows = select(several, job.block[0], tile.rows)
-        waiting = Matrix(task.scratch(F32, kept_rows * pitch), pitch, one)
 
-    def panel_at(column: Value) -> Pointer:
-        return panels if how == IN_PLACE else panels + column // tile.columns * panel_size
+    def __init__(self, task: Task, type: Type, stored: Type, tiling: Tiling) -> None:
+        super().__init__(task, type, stored)
+        self.tiling, (packed, tile) = tiling, tiling[:2]
+        self.pairs = packed is BF16_PAIR
+        self.slab, self.span, self.share = task.sizes(3)
+        height, width, depth = self.block
+        self.lines = (self.slab >> self.pairs) + tile.lanes  # of a panel
+        if tiling.how == IN_PLACE:  # only an incomplete panel is packed
+            self.panels = _space(task, type, self.lines * tile.columns)
+        else:
+            self.panels = _space(task, packed, self.lines * self.span)
+        if tiling.left_how != IN_PLACE:
+            self.converted = _space(task, packed, (self.lines + 64) * (height + 64))
+        self.waiting = None  # 16-bit sums wait in single precision until the last slab
+        if type.kind == "h":
+            space = task.scratch(F32, select(depth > self.slab, height * width, 0))
+            self.waiting = Matrix(space, width, index(1))
+        self.ahead = Ahead(-(-tile.columns * type.bytes // LINE_BYTES)) if tiling.fetches else None
 
-    def tiles(width: Value) -> Iterator[Tile]:
-        if not edge:
+    def run(self) -> None:
+        how = self.tiling.left_how
+        for matrices, rows, columns in self.items():
+            self.result, left, self.right, self.bias = matrices
+            self.rows, self.columns = rows, columns
+            for step in loop(0, self.depth, self.slab):
+                self.step, self.length = step, smaller(self.slab, self.depth - step)
+                factor = left.at(0, self.step)
+                if how != IN_PLACE:
+                    factor = _pack_left(how, self.converted, factor, self.rows, self.length)
+                for first in loop(0, self.columns, self.span):
+                    self.add_span(factor, first, smaller(first + self.span, self.columns))
+
+    def add_span(self, left: Matrix, first: Value, last: Value) -> None:
+        tile, how, right = self.tiling.tile, self.tiling.how, self.right.at(self.step, 0)
+        unpacked = last - last % tile.columns if how == IN_PLACE else first
+
+        def panel(column: Value) -> Pointer:
+            return self.panels + (column - unpacked) * self.lines
+
+        for column in loop(unpacked, last, tile.columns):
+            pack_panel(how, tile, panel(column), right.at(0, column), self.length, last - column)
+        if self.ahead:
+            wraps = last == self.columns
+            step, column = self.step + select(wraps, self.slab, 0), select(wraps, 0, last)
+            sizes = smaller(self.depth - step, self.slab), smaller(self.columns - column, self.span)
+            self.ahead.aim_at(self.right.at(step, column), *sizes, self.share)
+        for row in loop(0, self.rows, tile.rows):
+            for column in loop(first, last, tile.columns):
+                lines = Matrix(panel(column), index(tile.columns), index(1))
+                if how == IN_PLACE:
+                    lines = lines.unless(column < unpacked, right.at(0, column))
+                self.add_tile(left.at(row, 0), lines, row, column)
+
+    def shapes(self, width: Value) -> Iterator[Tile]:
+        tile = self.tiling.tile
+        if not self.tiling.edge:
             return iter([tile])
-        narrow = tile._replace(vectors=edge)
+        narrow = tile._replace(vectors=self.tiling.edge)
         return (narrow if fits else tile for fits in cases(width <= narrow.columns))
 
-    for (result, left, right, bias), rows, columns in job.items():
-        unpacked = columns - columns % tile.columns if how == IN_PLACE else columns.like(0)
-        for step in loop(0, job.depth, slab):
-            depth = smaller(slab, job.depth - step)
-            turns = (depth + 1) >> 1 if packed is BF16_PAIR else depth
-            for column in loop(unpacked, columns, tile.columns):
-                pack_panel(
-                    how, tile, panel_at(column), right.at(step, column), depth, columns - column
-                )
-            adds = step > 0 if rounds else job.has_bias | (step > 0)
-            if not rounds:
-                # With nothing to add, read the panel: loads from a fresh result would stall stores.
-                unused = Matrix(panels, one.like(0), one.like(0))
-                addend = result.unless(step == 0, unused.unless(job.has_bias, bias))
-            for top in loop(0, rows, STRIP):
-                height, factor = smaller(rows - top, STRIP), left.at(top, step)
-                if left_how != IN_PLACE:
-                    factor = _pack_strip(left_how, strip, factor, height, depth)
-                for row in loop(0, height, tile.rows):
-                    if rounds:
-                        into = before = waiting.at(select(several, top + row, 0), 0)
-                    else:
-                        into, before = (each.at(top + row, 0) for each in (result, addend))
-                    for column in loop(0, columns, tile.columns):
-                        panel = Matrix(panel_at(column), panel_stride, one)
-                        if how == IN_PLACE:
-                            panel = panel.unless(column < unpacked, right.at(step, column))
-                        ends = into.at(0, column), before.at(0, column)
-                        for shape in tiles(columns - column):
-                            sums = multiply(shape, factor.at(row, 0), panel, height - row, turns)
-                            _add_to(shape, sums, *ends, height - row, columns - column, adds)
-                    if rounds:
-                        with when(step + depth == job.depth):
-                            ends = result.at(top + row, 0), bias.at(top + row, 0)
-                            done = smaller(height - row, tile.rows)
-                            _round_rows(into, *ends, job.has_bias, done, columns)
+    def add_tile(self, left: Matrix, right: Matrix, row: Value, column: Value) -> None:
+        into, bias = self.result.at(row, column), self.bias.at(row, column)
+        rows, width = smaller(self.rows - row, self.tiling.tile.rows), self.columns - column
+        later = self.step > 0
+        if self.ahead:
+            for down in loop(rows):
+                for at in range(0, self.tiling.tile.columns, LINE_BYTES // into.start.type.bytes):
+                    (into.row(down) + at).prefetch()
+        turns = (self.length + 1) >> 1 if self.pairs else self.length
+        for shape in self.shapes(width):
+            sums = _Sums(shape, multiply(shape, left, right, rows, turns, self.ahead), rows, width)
+            if self.waiting is None:
+                sums.add_if(self.has_bias | later, bias.unless(later, into))
+                sums.store(into)
+                continue
+            sums.add_if(later, self.waiting.at(row, column))
+            for is_last in cases(self.step + self.length == self.depth):
+                if is_last:
+                    sums.add_if(self.has_bias, bias)
+                sums.store(into if is_last else self.waiting.at(row, column), self.pairs)
+
+
+def tiled(task: Task, type: Type, stored: Type, tiling: Tiling) -> None:
+    """Operands of `type` give a result that is `stored`."""
+    _Tiled(task, type, stored, tiling).run()
 
 
 def small(task: Task, type: Type, lanes: int, strided: bool) -> None:
     """Many matrices whose rows fit a vector, with no packing. An item is a run of them."""
-    starts = [task.pointer(type) for _ in range(4)]
-    has_bias = starts[3].address != 0
-    matrices = [Matrix(start, *task.sizes(2)) for start in starts]
+    matrices = _matrices(task, *[type] * 4)
+    has_bias = matrices[3].start.address != 0
     rows, columns, depth, count, run = task.sizes(5)
     strides, runs, group = task.sizes(4), task.grid(5), 4
     width = columns if lanes > 1 else None
@@ -306,29 +228,73 @@ def small(task: Task, type: Type, lanes: int, strided: bool) -> None:
             )
             places = [smaller(columns - 1, lane) * right.along for lane in range(lanes)]
             for top in loop(0, rows, group):
-                numbers = [
-                    smaller(rows - 1, top + row) for row in range(group)
-                ]  # spare rows repeat
-                sums = [Variable(constant(type.widened, 0, lanes)) for _ in numbers]
+                sums = [Sum(type, lanes) for _ in range(group)]
+                numbers = [smaller(rows - 1, top + row) for row in range(group)]
                 for step in loop(depth):
                     line = right.row(step)
                     factor = (
-                        pack([line[at] for at in places]) if strided else line.load(lanes, width)
+                        joined([line[at] for at in places]) if strided else line.load(lanes, width)
                     )
                     for row, total in zip(numbers, sums, strict=True):
-                        scale = left.at(row, step).start.load().widen()
-                        total.value = fma(scale, factor.widen(), total.value)
+                        total.add(left.at(row, step).start.load(), factor)
+                totals = [Variable(total.value) for total in sums]
                 with when(has_bias):
-                    for row, total in zip(numbers, sums, strict=True):
+                    for row, total in zip(numbers, totals, strict=True):
                         total.value += bias.row(row).load(lanes, width).widen()
-                for row, total in zip(numbers, sums, strict=True):
+                for row, total in zip(numbers, totals, strict=True):
                     result.row(row).store(total.value, width)
 
 
-def dots(task: Task, type: Type, stored: Type, transposed: bool) -> None:
+def scaled_rows(task: Task, type: Type, stored: Type) -> None:
+    """One row times a matrix, as a sum of the matrix's rows, which are read in order."""
+    job, lanes = _Product(task, type, stored), target().lanes(type, F32)
+    sums = _space(task, type.widened, job.block[1] + lanes)
+    for (result, left, right, bias), _, columns in job.items():
+        for at in loop(0, columns, lanes):
+            (sums + at).store(Sum(type, lanes).value)
+        whole = job.depth & -_STREAMS
+        for first, last, group in ((index(0), whole, _STREAMS), (whole, job.depth, 1)):
+            for step in loop(first, last, group):
+                terms = [
+                    (left.at(0, step + turn).start.load(), right.row(step + turn))
+                    for turn in range(group)
+                ]
+                for at, count in vectors(columns, lanes):
+                    total = Sum(type, lanes)
+                    for scale, line in terms:
+                        total.add(scale, (line + at).load(lanes, count))
+                    (sums + at).store((sums + at).load(lanes) + total.value)
+        for at, count in vectors(columns, lanes):
+            found = Variable((sums + at).load(lanes))
+            with when(job.has_bias):
+                found.value += (bias.start + at).load(lanes, count).widen()
+            (result.start + at).store(found.value, count)
+
+
+def dot(task: Task, type: Type, stored: Type) -> None:
+    """A row times a column, both contiguous, in several chains of sums."""
+    job, lanes = _Product(task, type, stored), target().lanes(type, F32)
+    for (result, left, right, bias), _, _ in job.items():
+        sums = [Sum(type, lanes) for _ in range(_CHAINS)]
+        whole = job.depth & -(_CHAINS * lanes)
+        for first in loop(0, whole, _CHAINS * lanes):
+            for turn, chain in enumerate(sums):
+                chain.add(
+                    *((each.start + first + turn * lanes).load(lanes) for each in (left, right))
+                )
+        for at, count in vectors(job.depth, lanes, whole):
+            sums[0].add(*((each.start + at).load(lanes, count) for each in (left, right)))
+        a, b, c, d = (chain.value for chain in sums)
+        total = Variable(across(type, [(a + b) + (c + d)]))
+        with when(job.has_bias):
+            total.value += bias.start.load().widen()
+        result.start.store(total.value)
+
+
+def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int) -> None:
     """Each element as a dot product, where both operands are contiguous along the depth.
 
-    Several columns are summed at once, or several rows if `transposed`.
+    Several columns are summed at once, for so many rows `together`; or the reverse if `transposed`.
     """
     job = _Product(task, type, stored)
     lanes = target().lanes(type, F32)
@@ -341,18 +307,23 @@ def dots(task: Task, type: Type, stored: Type, transposed: bool) -> None:
         for first in loop(0, columns, group):
             count = columns - first
             lines = [right.at(0, smaller(first + turn, columns - 1)).start for turn in range(group)]
-            for row in loop(rows):
-                sums = [Variable(constant(type.widened, 0, lanes)) for _ in lines]
+            for top in loop(0, rows, together):
+                numbers = [smaller(top + row, rows - 1) for row in range(together)]
+                sums = [[Sum(type, lanes) for _ in lines] for _ in numbers]
                 for at, limit in vectors(job.depth, lanes):
-                    factor = (left.row(row) + at).load(lanes, limit).widen()
-                    for line, total in zip(lines, sums, strict=True):
-                        term = (line + at).load(lanes, limit).widen()
-                        total.value = fma(factor, term, total.value)
-                dot = Variable(totals([total.value for total in sums]))
+                    factors = [(left.row(row) + at).load(lanes, limit) for row in numbers]
+                    for line, *totals in zip(lines, *sums, strict=True):
+                        term = (line + at).load(lanes, limit)
+                        for factor, total in zip(factors, totals, strict=True):
+                            total.add(factor, term)
+                found = [Variable(across(type, [total.value for total in each])) for each in sums]
                 for whole in cases(count >= group):
                     limit = None if whole else count
-                    with when(job.has_bias):
-                        stride = bias.along if transposed else None
-                        dot.value += bias.at(row, first).start.load(group, limit, stride).widen()
-                    stride = result.along if transposed else None
-                    result.at(row, first).start.store(dot.value, limit, stride)
+                    for row, dot in zip(numbers, found, strict=True):
+                        with when(job.has_bias):
+                            stride = bias.along if transposed else None
+                            dot.value += (
+                                bias.at(row, first).start.load(group, limit, stride).widen()
+                            )
+                        stride = result.along if transposed else None
+                        result.at(row, first).start.store(dot.value, limit, stride)

@@ -14,8 +14,8 @@ from rushlight.compiler.memory import Pointer
 from rushlight.compiler.types import Type
 from rushlight.compiler.values import Value, index, larger, select, smaller, transpose
 from rushlight.kernels.cells import Cell
-from rushlight.kernels.cpu.matmul import Matrix, Tile, counts, multiply
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import Matrix, Tile, counts, multiply
 
 _LINE_BYTES = 64
 

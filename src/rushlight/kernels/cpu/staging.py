@@ -9,9 +9,9 @@ from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.types import BOOL
 from rushlight.compiler.values import Value, constant, index, larger, select, smaller, transpose
-from rushlight.kernels.cpu.matmul import Matrix, Tile, counts
 from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import Matrix, Tile, counts
 
 AXES = 4  # batch, depth, height, width
 _CHAINS = 4  # of additions that overlap

@@ -13,10 +13,10 @@ from rushlight.compiler.control import loop
 from rushlight.compiler.memory import Pointer, stack
 from rushlight.compiler.values import Value, fma, index, larger, smaller
 from rushlight.kernels.cpu.convolution import BiasGradient, Block, Direct, Layout
-from rushlight.kernels.cpu.matmul import Matrix
 from rushlight.kernels.cpu.staging import Piece, Size, read_sizes, read_table
 from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import Matrix
 
 Map = tuple[tuple[float, ...], ...]  # a row for each point
 _IN_REGISTERS = 36  # a larger grid of points is transformed a line at a time

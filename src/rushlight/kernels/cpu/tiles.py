@@ -1,0 +1,203 @@
+"""The register tile that all products share, and the packing and fetching that feed it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from rushlight.compiler.builder import target
+from rushlight.compiler.control import cases, loop, repeat, when
+from rushlight.compiler.memory import Index, Pointer, Variable
+from rushlight.compiler.target import Target
+from rushlight.compiler.types import ADDRESS, BF16, BF16_PAIR, F32, I64, U8, U16, U32, Type
+from rushlight.compiler.values import Value, index, select, smaller
+from rushlight.kernels.cpu.factors import Sum, pointer_to, turned
+
+LINE_BYTES = 64
+TURNS_A_FETCH = 16  # of the tile's loop
+
+# How an operand reaches the tile.
+IN_PLACE, FROM_ROWS, FROM_COLUMNS, FROM_ANYWHERE = "in place", "rows", "columns", "anywhere"
+
+
+class Tile(NamedTuple):
+    """The block of the result that is held in registers."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+def tile_for(machine: Target, type: Type, rows: int, columns: int) -> Tile:
+    lanes, parts = machine.lanes(type, F32), 1 + (type.kind == "c")
+    if columns <= lanes:
+        return Tile(10 // parts, 1, lanes)
+    if rows == 1:
+        return Tile(1, 4, lanes)
+    if machine.registers < 32:
+        return Tile(6 // parts, 2, lanes)
+    return Tile(8 // parts, 2, lanes) if columns <= 2 * lanes else Tile(6 // parts, 4, lanes)
+
+
+class Matrix(NamedTuple):
+    start: Pointer
+    down: Value  # stride between rows
+    along: Value  # stride between columns
+
+    def at(self, row: Value | int, column: Value | int) -> Matrix:
+        return self._replace(start=self.start + (self.down * row + self.along * column))
+
+    def flipped(self) -> Matrix:
+        return Matrix(self.start, self.along, self.down)
+
+    def row(self, number: Value | int) -> Pointer:
+        return self.start + self.down * number
+
+    def unless(self, condition: Value, other: Matrix) -> Matrix:
+        start = pointer_to(
+            self.start.type, select(condition, other.start.address, self.start.address)
+        )
+        strides = (select(condition, *pair) for pair in zip(other[1:], self[1:], strict=True))
+        return Matrix(start, *strides)
+
+
+def counts(width: Value, tile: Tile) -> Iterator[Sequence[Value | None]]:
+    """The `count` of each of a tile's vectors; traced once more where masks are slow."""
+    partial = [width - vector * tile.lanes for vector in range(tile.vectors)]
+    if target().has_masks:
+        yield partial
+    else:
+        for whole in cases(width >= tile.columns):
+            yield [None] * tile.vectors if whole else partial
+
+
+class Ahead:
+    """Runs of memory that will be wanted next. Tiles ask for them, a few pieces at a time.
+
+    A piece is some cache lines of one run; the first pieces of all runs come before any second.
+    """
+
+    def __init__(self, lines: int) -> None:
+        self._lines = lines
+        self._start, self._pitch, self._runs, self._run = (Variable(0) for _ in range(4))
+        self._pieces, self._share = Variable(0), Variable(0)
+
+    def aim(self, start: Pointer, pitch: Index, runs: Index, length: Value, share: Index) -> None:
+        """`share`: how many pieces each call of `fetch` asks for."""
+        size, piece = start.type.bytes, self._lines * LINE_BYTES
+        self._start.value, self._pitch.value = start.address.to(I64), index(pitch) * size
+        self._runs.value, self._run.value, self._share.value = runs, 0, share
+        self._pieces.value = (length * size + (piece - 1)) // piece * runs
+
+    def aim_at(self, matrix: Matrix, rows: Value, columns: Value, share: Index) -> None:
+        by_rows = matrix.along == 1
+        runs = select(by_rows, rows, select(matrix.down == 1, columns, 0))
+        pitch, length = select(by_rows, matrix.down, matrix.along), select(by_rows, columns, rows)
+        self.aim(matrix.start, pitch, runs, length, share)
+
+    @property
+    def is_busy(self) -> Value:
+        return self._pieces.value > 0
+
+    def fetch(self) -> None:
+        for _ in loop(smaller(self._share.value, self._pieces.value)):
+            first = self._start.value + self._run.value * self._pitch.value
+            for line in range(self._lines):
+                (Pointer(U8, first.to(ADDRESS)) + (line * LINE_BYTES + LINE_BYTES - 1)).prefetch()
+            self._pieces.value -= 1
+            self._run.value += 1
+            with when(self._run.value == self._runs.value):
+                self._run.value = 0
+                self._start.value += self._lines * LINE_BYTES
+
+    def during(self, turns: Value) -> Iterator[Value]:
+        """`loop(turns)`, fetching on the way."""
+        done = Variable(0)
+        with repeat() as leave_if:
+            first = done.value
+            done.value = select(self.is_busy, smaller(first + TURNS_A_FETCH, turns), turns)
+            self.fetch()
+            yield from loop(first, done.value)
+            leave_if(done.value >= turns)
+
+
+def sum_products(
+    tile: Tile, type: Type, steps: Iterable[tuple[Iterable[Value], Pointer]]
+) -> list[list[Value]]:
+    """A tile of sums. Each step of a loop gives a factor for each row, and a line of columns."""
+    sums = [[Sum(type, tile.lanes) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+    for scales, line in steps:
+        factors = [
+            (line + at).load(tile.lanes).widen() for at in range(0, tile.columns, tile.lanes)
+        ]
+        for scale, row_sums in zip(scales, sums, strict=True):
+            for factor, total in zip(factors, row_sums, strict=True):
+                total.add(scale, factor)
+    return [[total.value for total in row_sums] for row_sums in sums]
+
+
+def multiply(
+    tile: Tile, left: Matrix, right: Matrix, rows: Value, depth: Value, ahead: Ahead | None = None
+) -> list[list[Value]]:
+    """A tile of `left @ right`. `right` has a whole tile's adjacent columns; spare rows repeat."""
+    left_rows = [left.row(smaller(rows - 1, row)) for row in range(tile.rows)]
+
+    def scale(row: Pointer, step: Value) -> Value:
+        if (row.type, right.start.type) == (BF16, BF16_PAIR):
+            return (row + 2 * step).load(2).bits_as(BF16_PAIR)
+        return row[step * left.along]
+
+    turns = ahead.during(depth) if ahead else loop(depth)
+    steps = (((scale(row, step) for row in left_rows), right.row(step)) for step in turns)
+    return sum_products(tile, right.start.type, steps)
+
+
+def pack_panel(
+    how: str,
+    tile: Tile,
+    panel: Pointer,
+    right: Matrix,
+    depth: Value,
+    width: Value,
+    pitch: Value | None = None,
+) -> None:
+    """Copy `width` columns into rows of `tile.columns`. Up to a vector of spare rows is written.
+
+    The rows are adjacent unless they have a `pitch`. A panel of pairs takes two rows of `right`
+    into each of its own.
+    """
+    lanes, joined = tile.lanes, 1 + (panel.type is BF16_PAIR)
+    down = tile.columns if pitch is None else pitch
+    if how == FROM_COLUMNS:
+        for first in loop(0, tile.columns, lanes):
+            for step in loop(0, depth, lanes * joined):
+                corner = right.start + step
+                for (count,) in counts(depth - step, tile._replace(vectors=1)):
+                    numbers = (smaller(first + lane, width - 1) for lane in range(lanes))
+                    columns = (corner + each * right.along for each in numbers)
+                    block = [load_as(panel.type, each, lanes, count) for each in columns]
+                    for lane, line in enumerate(turned(block)):
+                        (panel + ((step // joined + lane) * down + first)).store(line)
+        return
+    stride = right.along if how == FROM_ANYWHERE else None
+    for limits in counts(width, tile):
+        for step in loop(0, depth, joined):
+            for vector, count in enumerate(limits):
+                line = right.at(step, vector * lanes).start.load(lanes, count, stride)
+                if joined == 2:
+                    count = select(step + 1 < depth, width - vector * lanes, 0)
+                    below = right.at(step + 1, vector * lanes).start.load(lanes, count, stride)
+                    line = line.bits_as(U16).to(U32) | below.bits_as(U16).to(U32) << 16
+                (panel + (step // joined * down + vector * lanes)).store(line)
+
+
+def load_as(
+    type: Type, source: Pointer, lanes: int, count: Value | None, stride: Value | None = None
+) -> Value:
+    if type is BF16_PAIR:
+        return source.load(2 * lanes, count, stride).bits_as(type)
+    return source.load(lanes, count, stride).widen()
