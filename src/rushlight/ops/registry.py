@@ -167,10 +167,12 @@ def in_place_form(function: Function, name: str) -> Function:
     """Compute the result apart, then copy it in; so a failure leaves the tensor unchanged."""
     compute = public(function, name)
 
-    def write(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if check_write(name, input, *args, *kwargs.values()):
-            return write_recorded(input, args, kwargs)
-        result = compute(input, *args, **kwargs) if kwargs else compute(input, *args)
+    def write(*args: Any, **kwargs: Any) -> Tensor:
+        input, operands = args[0], (*args, *kwargs.values()) if kwargs else args
+        for each in operands:
+            if getattr(each, "_node", None) is not None and check_write(name, *operands):
+                return write_recorded(input, args[1:], kwargs)
+        result = compute(*args, **kwargs) if kwargs else compute(*args)
         if copy := _delivery(name, result._spec, input._spec):
             return copy(input, result)
         check_result(name, result._spec, input._spec)
