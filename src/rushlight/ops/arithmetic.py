@@ -14,7 +14,15 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, key_of, number_kind
 from rushlight.kernels import integers, maths
 from rushlight.ops.elementwise import NUMBERS, PASS, REAL_NUMBERS, TO_FLOAT, Check, OperandError
-from rushlight.ops.pointwise import Choice, choice, elementwise, operator, operators, pointwise
+from rushlight.ops.pointwise import (
+    WITH_ALPHA,
+    Choice,
+    choice,
+    elementwise,
+    operator,
+    operators,
+    pointwise,
+)
 from rushlight.ops.registry import attach, function, op
 
 
@@ -62,7 +70,17 @@ def _sub(x: Value, other: Value) -> Value:
     return x - other
 
 
-_sub_scaled = _add_scaled.variant(name="sub", label="SubBackward0", guard=_no_bools)
+@elementwise(
+    name="sub",
+    weak=("alpha",),
+    guard=_no_bools,
+    gradient=(PASS, lambda grad, alpha: -grad * alpha, lambda grad, other: -grad * other),
+)
+def _sub_scaled(x: Value, other: Value, alpha: Value) -> Value:
+    return maths.multiply_add(other, -alpha, x)
+
+
+WITH_ALPHA.update({_add: _add_scaled, _sub: _sub_scaled})
 
 
 @elementwise(
@@ -98,13 +116,13 @@ def sub(input: Tensor, other: Any, *older: Tensor, alpha: Number = 1) -> Choice:
     if older:
         alpha, other = _factor_first(2, alpha, other, *older)
     is_plain = alpha == 1 and type(alpha) is int
-    return (_sub, input, other) if is_plain else (_sub_scaled, input, other, -alpha)
+    return (_sub, input, other) if is_plain else (_sub_scaled, input, other, alpha)
 
 
 @function
 def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
-    return _subtracted_from(input, other) if alpha == 1 else _sub_scaled(other, input, -alpha)
+    return _subtracted_from(input, other) if alpha == 1 else _sub_scaled(other, input, alpha)
 
 
 @pointwise(

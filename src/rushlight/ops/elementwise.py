@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Needs, Node, Rule, rule, saved_result
-from rushlight.autograd.recording import (
-    check_write,
-    node_of,
-    notify,
-    observers,
-    record_write,
-    set_history,
-)
+from rushlight.autograd.nodes import Needs, Rule, rule
+from rushlight.autograd.recording import check_write, record_write, set_history
 from rushlight.backends import Call
 from rushlight.backends.runs import run_planner
 from rushlight.core import dtypes, shapes
@@ -24,14 +17,14 @@ from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
-from rushlight.core.storage import clock
 from rushlight.core.strides import pointwise_strides
 from rushlight.core.tensor import Tensor, number_kind
+from rushlight.ops._derivatives import PASS as PASS
+from rushlight.ops._derivatives import Derivative, parameters_of
+from rushlight.ops._derivatives import Formula as Formula
 from rushlight.ops.registry import FUNCTIONS, check_result, method, prepare_out
 
-Formula = Callable[..., Any]
 Check = Callable[[Launch], Launch]
-_new = object.__new__
 
 
 class Promotion(NamedTuple):
@@ -63,11 +56,6 @@ EVERYTHING, NUMBERS, REALS, REAL_NUMBERS, INTEGRAL, FLOATS = (
 )
 
 
-def PASS(grad: Any) -> Any:
-    """The gradient of an operand that is simply added; it costs no launch."""
-    return grad
-
-
 class OperandError(TypeError):
     """An operand is neither a tensor nor a number."""
 
@@ -80,56 +68,17 @@ def same_dtypes(name: str, computed: dtype, x: Any, other: Any, *rest: Any) -> N
         raise RuntimeError(f"{name}: expected one dtype, but got {x.dtype} and {other.dtype}")
 
 
-def _parameters(formula: Formula) -> tuple[str, ...]:
-    return formula.__code__.co_varnames[: formula.__code__.co_argcount]
-
-
-def _keys(operands: Sequence[Any]) -> tuple[tuple[Any, ...], bool]:
+def _keys(operands: Sequence[Any]) -> tuple[list[Any], bool]:
     """What a planner is told about the operands, and whether any may have a history."""
-    if not 2 <= (count := len(operands)) <= 4 or not isinstance(x := operands[0], Tensor):
-        keys: list[Any] = []
-        tracked = False
-        for operand in operands:
-            if isinstance(operand, Tensor):
-                keys.append(operand._spec)
-                tracked = tracked or operand._node is not None
-            else:
-                keys.append(type(operand))
-        return tuple(keys), tracked
-    # The usual cases go without a loop, at half the cost.
-    y, tracked = operands[1], x._node is not None
-    if isinstance(y, Tensor):
-        second: Any = y._spec
-        tracked = tracked or y._node is not None
-    else:
-        second = type(y)
-    if count == 2:
-        return (x._spec, second), tracked
-    if isinstance(z := operands[2], Tensor):
-        third: Any = z._spec
-        tracked = tracked or z._node is not None
-    else:
-        third = type(z)
-    if count == 3:
-        return (x._spec, second, third), tracked
-    if isinstance(last := operands[3], Tensor):
-        return (x._spec, second, third, last._spec), tracked or last._node is not None
-    return (x._spec, second, third, type(last)), tracked
-
-
-def _edges(operands: Sequence[Any]) -> tuple[list[Node | None], int]:
-    """The operands' nodes, and a bit for each that has one."""
-    edges: list[Node | None] = []
-    live, bit = 0, 1
-    for each in operands:
-        edge = each._node if isinstance(each, Tensor) else None
-        if edge is not None and each._base is not None:
-            edge = node_of(each)
-        if edge is not None:
-            live += bit
-        edges.append(edge)
-        bit += bit
-    return edges, live
+    keys: list[Any] = []
+    tracked = False
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            keys.append(operand._spec)
+            tracked = tracked or operand._node is not None
+        else:
+            keys.append(type(operand))
+    return keys, tracked
 
 
 def _flat(grad: Tensor, needs: Needs) -> tuple[Tensor]:
@@ -170,20 +119,25 @@ class Elementwise:
         guard: Callable[..., Check | None] | None = None,
         cost: float = 1,
     ) -> None:
-        self.formula, self.parameters = formula, _parameters(formula)
+        self.formula, self.parameters = formula, parameters_of(formula)
         self.name = name or formula.__name__.lstrip("_")
         self.promote, self.accepts, self.masks = promote, accepts, masks
         self.guard, self.cost, self.holomorphic = guard, cost, holomorphic
         self.unpromoted = (*masks, *weak)
         self.gradients = (gradient,) if callable(gradient) else tuple(gradient)
         self.label, self.contiguous = label, contiguous
+        self._start()
+
+    def _start(self) -> None:
         self.plan, self.plan_into = run_planner(self._plan), run_planner(self._plan_into)
+        self.derivative = Derivative(self)
 
     def variant(self, **changes: Any) -> Elementwise:
         """The same op with another `name`, `label` or `guard`, say."""
         other = object.__new__(Elementwise)
         vars(other).update(vars(self), **changes)
-        other.plan, other.plan_into = run_planner(other._plan), run_planner(other._plan_into)
+        vars(other).pop("plan_out", None)
+        other._start()
         return other
 
     def _describe(self, keys: Sequence[Any]) -> tuple[Spec, list[Any], dtype]:
@@ -248,201 +202,108 @@ class Elementwise:
         return planner(self._plan_out)
 
     def apply(self, *operands: Any) -> Tensor:
-        return self.run(operands)
+        if len(operands) > 1 or not isinstance(x := operands[0], Tensor):
+            return self.run(operands)
+        result: Tensor = self.plan(x._spec)(x)
+        if x._node is not None:
+            result._node = self.derivative.unary_node(result, x)
+        return result
 
     __call__ = apply
 
-    def run(self, operands: Sequence[Any]) -> Tensor:
+    def run(self, operands: tuple[Any, ...], target: Any = None, in_place: bool = False) -> Tensor:
+        """The result is new, or goes into an `out=` argument, or is written in place."""
+        if not 2 <= (count := len(operands)) <= 4 or not isinstance(x := operands[0], Tensor):
+            return self._run_any(operands, target, in_place)
+        # The usual counts go without loops or unpacking, at half the cost. A number's class is
+        # tested first, because `isinstance` is slow to say no.
+        y, tracked, alone = operands[1], x._node is not None, True
+        second: Any = type(y)
+        if second is not float and second is not int and isinstance(y, Tensor):
+            second, tracked, alone = y._spec, tracked or y._node is not None, False
+        if count > 2:
+            third: Any = type(z := operands[2])
+            if third is not float and third is not int and isinstance(z, Tensor):
+                third, tracked, alone = z._spec, tracked or z._node is not None, False
+        if count > 3:
+            fourth: Any = type(w := operands[3])
+            if fourth is not float and fourth is not int and isinstance(w, Tensor):
+                fourth, tracked, alone = w._spec, tracked or w._node is not None, False
+        if target is None:
+            if count == 2:
+                result: Tensor = self.plan(x._spec, second)(x, y)
+                if tracked:
+                    result._node = self.derivative.binary_node(result, x, y, not alone)
+                return result
+            if count == 3:
+                result = self.plan(x._spec, second, third)(x, y, z)
+            else:
+                result = self.plan(x._spec, second, third, fourth)(x, y, z, w)
+            if tracked and alone:
+                result._node = self.derivative.unary_node(result, x, operands[1:])
+            elif tracked:
+                result._node = self.derivative.node(result, operands)
+            return result
+        if isinstance(target, Tensor) and not (
+            (tracked or target._node is not None) and mode.enabled
+        ):
+            plan = self.plan_into if in_place else self.plan_out
+            if count == 2:
+                if launch := plan(target._spec, x._spec, second):
+                    return launch(target, x, y)
+            elif count == 3:
+                if launch := plan(target._spec, x._spec, second, third):
+                    return launch(target, x, y, z)
+            elif launch := plan(target._spec, x._spec, second, third, fourth):
+                return launch(target, x, y, z, w)
+        return self._run_any(operands, target, in_place)
+
+    def _run_any(self, operands: tuple[Any, ...], target: Any, in_place: bool) -> Tensor:
         keys, tracked = _keys(operands)
-        result: Tensor = self.plan(*keys)(*operands)
-        if tracked:
-            result._node = self.node(result, operands)
-        return result
+        if target is None:
+            result: Tensor = self.plan(*keys)(*operands)
+            if tracked:
+                result._node = self.derivative.node(result, operands)
+            return result
+        if not in_place:
+            plain = not tracked and isinstance(target, Tensor) and target._node is None
+            if not (plain and self.plan_out(target._spec, *keys)):
+                prepare_out(self.name, target, self._describe(keys)[0], *operands)
+        launch = self.plan_into(target._spec, *keys)
+        if in_place and (tracked or target._node is not None) and mode.enabled:
+            return self.write_recorded(launch, target, operands)
+        return launch(target, *operands)
+
+    def write_recorded(self, launch: Launch, target: Tensor, operands: tuple[Any, ...]) -> Tensor:
+        """A write in place while recording is on, where some tensor may have a history."""
+        everything, derivative = (target,) + operands, self.derivative
+        if not check_write(*((self.name + "_",) + everything)):
+            return launch(*everything)
+        if not (derivative.rules or derivative.prepare()):
+            launch(*everything)
+            record_write(target, rule(f"{self.name.title()}Backward0")(partial(_flat)), (target,))
+            return target
+        if derivative.saved_operands[-1]:
+            operands = derivative.spared(target, operands)
+        launch(*everything)
+        if len(operands) == 1:
+            node = derivative.unary_node(target, operands[0])
+        elif len(operands) == 2:
+            x, y = operands
+            node = derivative.binary_node(target, x, y, isinstance(y, Tensor))
+        else:
+            node = derivative.node(target, operands)
+        set_history(target, node)
+        return target
 
     def in_place(self, target: Tensor, *others: Any) -> Tensor:
         """Write the result over the first operand."""
-        return self.write(target, (target, *others))
-
-    def write(self, target: Tensor, operands: Sequence[Any]) -> Tensor:
-        """Write the result into `target`, which takes over its history."""
-        keys, tracked = _keys(operands)
-        if len(keys) == 3 and not tracked and target._node is None:  # `add_` with alpha, above all
-            (x, y, z), (first, second, third) = operands, keys
-            return self.plan_into(target._spec, first, second, third)(target, x, y, z)
-        if len(keys) == 4 and not (mode.enabled and (tracked or target._node is not None)):
-            (w, x, y, z), (first, second, third, fourth) = operands, keys  # `addcmul_`, `addcdiv_`
-            return self.plan_into(target._spec, first, second, third, fourth)(target, w, x, y, z)
-        launch = self.plan_into(target._spec, *keys)
-        tracked = (tracked or target._node is not None) and mode.enabled
-        if not (tracked and check_write(self.name + "_", target, *operands)):
-            return launch(target, *operands)
-        if not self.gradients:
-            launch(target, *operands)
-            record_write(target, rule(f"{self.name.title()}Backward0")(partial(_flat)), (target,))
-            return target
-        spared = self._spared(target, operands) if self._reads_operands else operands
-        launch(target, *operands)
-        set_history(target, self.node(target, spared))
-        return target
-
-    def _spared(self, target: Tensor, operands: Sequence[Any]) -> list[Any]:
-        """The operands, with copies of those that the gradient needs and the write would destroy."""
-        kept = self._kept[_edges(operands)[1]]
-        spared = list(operands)
-        for at, each in enumerate(operands):
-            if kept[at] and getattr(each, "_storage", None) is target._storage:
-                spared[at] = each.clone()
-        return spared
-
-    def into(self, out: Tensor, operands: Sequence[Any]) -> Tensor:
-        """The `out=` form."""
-        keys, tracked = _keys(operands)
-        plain = not tracked and isinstance(out, Tensor) and out._node is None
-        launch = self.plan_out(out._spec, *keys) if plain else None
-        if launch is None:
-            prepare_out(self.name, out, self._describe(keys)[0], *operands)
-            launch = self.plan_into(out._spec, *keys)
-        return launch(out, *operands)
-
-    @cached_property
-    def _uses(self) -> list[list[int]]:
-        """For each operand, which values its gradient takes: operands, then the result."""
-        names = (*self.parameters, "out")
-        return [
-            [*map(names.index, _parameters(each)[1:])] if each else [] for each in self.gradients
-        ]
-
-    @cached_property
-    def _kept(self) -> list[tuple[bool, ...]]:
-        """Which values to save, by the operands that need a gradient, each being one bit."""
-        count = len(self.parameters)
-        return [
-            tuple(
-                any(value in used for at, used in enumerate(self._uses) if live >> at & 1)
-                for value in range(count + 1)
-            )
-            for live in range(1 << count)
-        ]
-
-    @cached_property
-    def _dropped(self) -> list[list[int]]:
-        """The positions of the operands that `_kept` does not keep."""
-        return [[at for at, keep in enumerate(kept[:-1]) if not keep] for kept in self._kept]
-
-    @cached_property
-    def _reads_operands(self) -> bool:
-        return any(self._kept[-1][:-1])
-
-    def node(self, result: Tensor, operands: Sequence[Any]) -> Node | None:
-        if len(operands) <= 2 and isinstance(operands[0], Tensor):
-            return self.short_node(result, *operands)
-        spec = result._spec
-        if not (mode.enabled and spec.dtype.differentiable and self.gradients):
-            return None
-        edges, live = _edges(operands)
-        if not live:
-            return None
-        saved = [*operands, None]
-        for at in self._dropped[live]:
-            saved[at] = None
-        if self._kept[live][-1]:
-            saved[-1] = saved_result(result)
-        node = _new(Node)
-        node.rule = self._rules[isinstance(operands[-1], Tensor)]
-        node.edges, node.saved = edges, tuple(saved)
-        node.spec, node.order, node.hooks = spec, next(clock), None
-        if observers:
-            notify(node)
-        return node
-
-    def short_node(self, result: Tensor, x: Tensor, y: Any = None) -> Node | None:
-        """`node` for a tensor and at most one more operand, without loops."""
-        spec = result._spec
-        if not (mode.enabled and spec.dtype.differentiable and self.gradients):
-            return None
-        first, second = x._node if x._base is None else node_of(x), None
-        if is_tensor := isinstance(y, Tensor):
-            second = y._node if y._base is None else node_of(y)
-        if second is not None:
-            kept = self._kept[2 if first is None else 3]
-        elif first is not None:
-            kept = self._kept[1]
-        else:
-            return None
-        node = _new(Node)
-        own = saved_result(result) if kept[-1] else None
-        if y is None:
-            node.edges, node.saved = (first,), (x if kept[0] else None, own)
-        else:
-            node.edges = first, second
-            node.saved = x if kept[0] else None, y if kept[1] else None, own
-        node.rule = self._rules[1] if is_tensor else self._rules[0]
-        node.spec, node.order, node.hooks = spec, next(clock), None
-        if observers:
-            notify(node)
-        return node
-
-    @cached_property
-    def _rules(self) -> list[Rule]:
-        """For a last operand that is a number, and for one that is a tensor."""
-        label = self.label or f"{self.name.title().replace('_', '')}Backward0"
-        if isinstance(label, str):
-            return [rule(label)(self._backward())] * 2
-        return [rule(each)(self._backward()) for each in label]
+        return self.run((target, *others), target, True)
 
     @property
     def backward(self) -> Rule:
-        return self._rules[0]
-
-    def _backward(self) -> Rule:
-        options: dict[str, Any] = {
-            "name": f"{self.name} backward",
-            "masks": self.masks,
-            "cost": self.cost,
-        }
-        steps = [
-            (at, None if formula is PASS else Elementwise(formula, **options), self._uses[at])
-            for at, formula in enumerate(self.gradients)
-            if formula is not None
-        ]
-        nothing: list[Tensor | None] = [None] * len(self.gradients)
-
-        def backward(grad: Tensor, needs: Needs, *saved: Any) -> list[Tensor | None]:
-            grads, spec = nothing.copy(), grad._spec
-            for at, kernel, used in steps:
-                if needs[at] is None:
-                    continue
-                if kernel is None:
-                    grads[at] = grad
-                elif mode.enabled or spec.dtype.is_complex:
-                    grads[at] = self._composed(kernel, grad, map(saved.__getitem__, used))
-                elif not used:
-                    grads[at] = kernel.plan(spec)(grad)
-                elif len(used) == 1:
-                    value = saved[used[0]]
-                    key = value._spec if isinstance(value, Tensor) else type(value)
-                    grads[at] = kernel.plan(spec, key)(grad, value)
-                else:
-                    grads[at] = kernel.run((grad, *map(saved.__getitem__, used)))
-            return grads
-
-        vars(backward)["saves"] = ("self", *self.parameters[1:], "result")
-        return backward
-
-    def _composed(self, gradient: Elementwise, grad: Tensor, values: Iterable[Any]) -> Tensor:
-        """A gradient computed op by op, which makes it differentiable."""
-        spec = grad._spec
-
-        def operand(parameter: str, value: Any) -> Any:
-            if not isinstance(value, Tensor):
-                return backends.empty(spec.fresh(dtypes.widened(spec.dtype), ())).fill_(value)
-            keeps = parameter in self.masks or value._spec.dtype.is_complex
-            return value if keeps else value.to(spec.dtype)
-
-        operands = map(operand, gradient.parameters[1:], values)
-        if spec.dtype.is_complex and self.holomorphic:
-            return gradient.formula(grad.conj(), *operands).conj()
-        return gradient.formula(grad, *operands)
+        self.derivative.prepare()
+        return self.derivative.rules[0]
 
 
 @method(direct=True)

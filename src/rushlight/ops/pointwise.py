@@ -9,7 +9,7 @@ from rushlight.autograd.grad_mode import mode
 from rushlight.backends import LayoutError
 from rushlight.backends.arrays import from_array
 from rushlight.core import dtypes
-from rushlight.core.tensor import Tensor, number_kind
+from rushlight.core.tensor import Tensor, key_of, number_kind
 from rushlight.lazy import np
 from rushlight.ops.elementwise import Elementwise, Formula, OperandError
 from rushlight.ops.registry import FUNCTIONS, Function, attach, dressed, public
@@ -17,7 +17,10 @@ from rushlight.ops.registry import FUNCTIONS, Function, attach, dressed, public
 Choice = tuple[Any, ...]  # an Elementwise, then its operands
 Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _UNUSUAL = (AttributeError, OperandError, LayoutError)
+_WRONG = (TypeError, AttributeError, LayoutError)
 _MISSING: Any = object()
+_PLAIN_NUMBERS = frozenset({int, float})
+WITH_ALPHA: dict[Elementwise, Elementwise] = {}  # the twins of ops that take an `alpha=`
 
 
 def elementwise(**options: Any) -> Callable[[Formula], Elementwise]:
@@ -39,16 +42,16 @@ def _general(name: str, choose: Callable[..., Choice], in_place: bool) -> Functi
     """Takes any call: NumPy's operands and keywords, sparse tensors, and those that are wrong."""
 
     def call(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Tensor:
-        op, *operands = choose(*args, **kwargs)
-        beside = next((each for each in operands if isinstance(each, Tensor)), None)
-        if beside is None and (len(operands) == 1 or not number_kind(type(operands[0]))):
-            raise OperandError(f"{name}: expected a tensor, not {type(operands[0]).__name__}")
-        operands = [_usable(operand, beside) for operand in operands]
+        op, *given = choose(*args, **kwargs)
+        beside = next((each for each in given if isinstance(each, Tensor)), None)
+        if beside is None and (len(given) == 1 or not number_kind(type(given[0]))):
+            raise OperandError(f"{name}: expected a tensor, not {type(given[0]).__name__}")
+        operands = tuple(_usable(operand, beside) for operand in given)
         if in_place:
             if out is not None:
                 raise TypeError(f"{name}: an in-place op takes no out=")
-            return op.write(args[0] if args else kwargs["input"], operands)
-        return op(*operands) if out is None else op.into(out, operands)
+            return op.run(operands, args[0] if args else kwargs["input"], True)
+        return op(*operands) if out is None else op.run(operands, out)
 
     return public(call, name)
 
@@ -77,12 +80,8 @@ def _dispatcher(
             out = options.pop("out") if "out" in options and not in_place else None
             try:
                 chosen = choose(*args, **options) if options else choose(*args)
-                if in_place:
-                    return chosen[0].write(args[0], chosen[1:])
-                if out is None:
-                    return chosen[0].run(chosen[1:])
-                return chosen[0].into(out, chosen[1:])
-            except (TypeError, AttributeError, LayoutError):
+                return chosen[0].run(chosen[1:], args[0] if in_place else out, in_place)
+            except _WRONG:
                 if out is not None:
                     options["out"] = out
         if general is None:
@@ -94,7 +93,7 @@ def _dispatcher(
 
 
 def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
-    plan, node = op.plan_into if in_place else op.plan, op.short_node
+    plan, node = op.plan_into if in_place else op.plan, op.derivative.unary_node
 
     def apply(x: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
         if not (rest or options):
@@ -118,7 +117,7 @@ def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
             try:
                 if x._node is None or not mode.enabled:
                     return plan(x._spec, x._spec)(x, x)
-                return op.write(x, (x,))
+                return op.write_recorded(plan(x._spec, x._spec), x, (x,))
             except _UNUSUAL:
                 pass
         return dispatch((x, *rest), options)
@@ -127,7 +126,8 @@ def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
 
 
 def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
-    plan, node = op.plan_into if in_place else op.plan, op.short_node
+    plan, node = op.plan_into if in_place else op.plan, op.derivative.binary_node
+    scaled = WITH_ALPHA.get(op)
 
     def apply(x: Any = _MISSING, y: Any = _MISSING, /, *rest: Any, **options: Any) -> Any:
         if y is _MISSING:
@@ -137,11 +137,11 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                 if isinstance(y, Tensor):
                     result = plan(x._spec, y._spec)(x, y)
                     if x._node is not None or y._node is not None:
-                        result._node = node(result, x, y)
+                        result._node = node(result, x, y, True)
                 else:
                     result = plan(x._spec, type(y))(x, y)
                     if x._node is not None:
-                        result._node = node(result, x, y)
+                        result._node = node(result, x, y, False)
                 return result
             except _UNUSUAL:
                 pass
@@ -152,6 +152,15 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                     launch := op.plan_out(out._spec, x._spec, key)
                 ):
                     return launch(out, x, y)
+            except _UNUSUAL:
+                pass
+        elif scaled and not rest and len(options) == 1 and isinstance(y, Tensor):
+            try:
+                if type(alpha := options.get("alpha")) in _PLAIN_NUMBERS:
+                    result = scaled.plan(x._spec, y._spec, type(alpha))(x, y, alpha)
+                    if x._node is not None or y._node is not None:
+                        result._node = scaled.derivative.node(result, (x, y, alpha))
+                    return result
             except _UNUSUAL:
                 pass
         return dispatch((x, y) + rest, options)
@@ -166,7 +175,14 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                         return plan(x._spec, x._spec, y._spec)(x, x, y)
                 elif x._node is None or not mode.enabled:
                     return plan(x._spec, x._spec, type(y))(x, x, y)
-                return op.write(x, (x, y))
+                return op.write_recorded(plan(x._spec, x._spec, key_of(y)), x, (x, y))
+            except _UNUSUAL:
+                pass
+        elif scaled and not rest and len(options) == 1 and isinstance(y, Tensor):
+            try:
+                kind = type(alpha := options.get("alpha"))
+                if kind in _PLAIN_NUMBERS and (x._node is y._node is None or not mode.enabled):
+                    return scaled.plan_into(x._spec, x._spec, y._spec, kind)(x, x, y, alpha)
             except _UNUSUAL:
                 pass
         return dispatch((x, y) + rest, options)
@@ -176,22 +192,45 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
 
 def _binary_operator(op: Elementwise, dispatch: Dispatch) -> Function:
     """`_binary` without the cost of taking further arguments."""
-    plan, node = op.plan, op.short_node
+    plan, node = op.plan, op.derivative.binary_node
 
     def apply(x: Any, y: Any, /) -> Any:
         try:
             if isinstance(y, Tensor):
                 result = plan(x._spec, y._spec)(x, y)
-                if x._node is None and y._node is None:
-                    return result
+                if x._node is not None or y._node is not None:
+                    result._node = node(result, x, y, True)
             else:
                 result = plan(x._spec, type(y))(x, y)
-                if x._node is None:
-                    return result
+                if x._node is not None:
+                    result._node = node(result, x, y, False)
         except _UNUSUAL:
             return dispatch((x, y), {})
-        result._node = node(result, x, y)
         return result
+
+    return apply
+
+
+def _choosing(choose: Callable[..., Choice], dispatch: Dispatch, in_place: bool) -> Function:
+    """For any op: its usual counts of arguments are passed on without packing them."""
+
+    def apply(
+        x: Any = _MISSING, y: Any = _MISSING, z: Any = _MISSING, /, *rest: Any, **options: Any
+    ) -> Any:
+        if not rest and isinstance(x, Tensor):
+            out = options.pop("out") if options and "out" in options and not in_place else None
+            try:
+                if z is not _MISSING:
+                    chosen = choose(x, y, z, **options) if options else choose(x, y, z)
+                elif y is not _MISSING:
+                    chosen = choose(x, y, **options) if options else choose(x, y)
+                else:
+                    chosen = choose(x, **options) if options else choose(x)
+                return chosen[0].run(chosen[1:], x if in_place else out, in_place)
+            except _WRONG:
+                if out is not None:
+                    options["out"] = out
+        return dispatch(tuple(each for each in (x, y, z) if each is not _MISSING) + rest, options)
 
     return apply
 
@@ -205,7 +244,7 @@ def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Fun
             is_tensor = isinstance(y, Tensor)
             result = op.plan(x._spec, y._spec if is_tensor else type(y))(x, y)
             if x._node is not None or is_tensor:
-                result._node = op.short_node(result, x, y)
+                result._node = op.derivative.binary_node(result, x, y, is_tensor)
         except _UNUSUAL:
             return dispatch((x, y), {})
         return result
@@ -214,12 +253,17 @@ def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Fun
 
 
 def _form(
-    name: str, op: Elementwise | None, dispatch: Dispatch, declared: Function, in_place: bool
+    name: str,
+    op: Elementwise | None,
+    choose: Callable[..., Choice],
+    dispatch: Dispatch,
+    declared: Function,
+    in_place: bool,
 ) -> Function:
-    """`dispatch` behind a shortcut to `op`, for calls with just its operands."""
+    """`dispatch` behind a shortcut, to `op` for calls with just its operands."""
     if op is None or len(op.parameters) > 2:
-        return dressed(lambda *args, **options: dispatch(args, options), declared, name)
-    if len(op.parameters) == 2 and name.startswith("__") and not in_place:
+        form = _choosing(choose, dispatch, in_place)
+    elif len(op.parameters) == 2 and name.startswith("__") and not in_place:
         form = _binary_operator(op, dispatch)
     else:
         form = (_unary if len(op.parameters) == 1 else _binary)(op, dispatch, in_place)
@@ -237,7 +281,7 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     choose = (lambda *operands: (op, *operands)) if op else vars(declared)["choose"]
     name, dispatch = f"__{name}__", _dispatcher(spelling + "_" * in_place, choose, in_place, True)
     if op or in_place:
-        attach(name, _form(name, op, dispatch, described, in_place))
+        attach(name, _form(name, op, choose, dispatch, described, in_place))
     else:
         attach(name, dressed(_choosing_operator(choose, dispatch), described, name))
 
@@ -251,7 +295,15 @@ def operators(name: str, declared: Function) -> None:
 
 def reflect(name: str, forward: Function) -> None:
     """Attach `__rname__` as `forward` with its operands swapped."""
-    swapped = _declining(lambda input, other: forward(other, input))
+    choose, general = vars(forward)["choose"], _declining(forward)
+
+    def swapped(input: Tensor, other: Any) -> Any:
+        try:
+            chosen = choose(other, input)
+            return chosen[0].run(chosen[1:])
+        except _WRONG:
+            return general(other, input)
+
     attach(f"__r{name}__", dressed(swapped, forward, f"__r{name}__"))
 
 
@@ -267,7 +319,7 @@ def _publish(
     forms = {}
     for ending in ("", "_")[: 1 + in_place]:
         dispatch = _dispatcher(name + ending, choose, bool(ending), False)
-        forms[ending] = _form(name + ending, plain, dispatch, declared, bool(ending))
+        forms[ending] = _form(name + ending, plain, choose, dispatch, declared, bool(ending))
     for ending, form in forms.items():
         for spelling in (name, *aliases.split()):
             (FUNCTIONS if namespace is None else namespace)[spelling + ending] = form

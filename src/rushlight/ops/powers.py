@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
-from rushlight.core.tensor import Number, Tensor
+from rushlight.core.tensor import Number, Tensor, number_kind
 from rushlight.kernels import integers, maths
 from rushlight.kernels.maths import where
 from rushlight.ops.elementwise import TO_FLOAT, Elementwise, Formula, Promotion
@@ -76,13 +76,13 @@ _BY_EXPONENT: dict[Any, Elementwise] = {
 @choice(name="pow")
 def _pow(input: Tensor | Number, exponent: Tensor | Number) -> Choice:
     """Each element raised to the exponent."""
+    if type(exponent) is float or (type(exponent) is int and exponent >= 0):
+        return _BY_EXPONENT.get(exponent, _to_number), input, exponent
     if isinstance(exponent, Tensor):
         return _of_tensors if isinstance(input, Tensor) else _of_number, input, exponent
-    if isinstance(exponent, (float, complex)):
-        return _BY_EXPONENT.get(exponent, _to_number), input, exponent
-    if not hasattr(exponent, "bit_count"):
+    if not number_kind(type(exponent)):
         return _to_number, input, exponent
-    if exponent < 0 and not input._spec.dtype.differentiable:  # type: ignore[operator, union-attr]
+    if number_kind(type(exponent)) is int and exponent < 0 and not input._spec.dtype.differentiable:  # type: ignore[operator, union-attr]
         raise RuntimeError(f"pow: integers can't be raised to the negative power {exponent}")
     return _BY_EXPONENT.get(exponent, _to_number), input, exponent
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from rushlight.compiler.values import Value
 from rushlight.core.dtypes import dtype
+from rushlight.core.plans import planner
 from rushlight.core.promotion import common_dtype
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.lanes import bits_of, with_sign
@@ -97,10 +99,15 @@ def _stepping(source: dtype) -> Elementwise:
     return Elementwise(nextafter, accepts=FLOATS, gradient=gradient)
 
 
+@planner
+def _stepping_between(x: Spec, other: Spec) -> Elementwise:
+    return _stepping(common_dtype((x, other)))
+
+
 @choice()
 def nextafter(input: Tensor, other: Tensor) -> Choice:
     """The float next to each element, in the direction of the other's."""
-    return _stepping(common_dtype((input._spec, other._spec))), input, other
+    return _stepping_between(input._spec, other._spec), input, other
 
 
 @pointwise(accepts=REAL_NUMBERS, gradient=_flat)
@@ -168,13 +175,19 @@ def _conj(x: Value) -> Value:
 @op
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a copy. A real tensor is returned as it is."""
-    return _conj(input) if input._spec.dtype.is_complex else input
+    return _conj.apply(input) if input._spec.dtype.is_complex else input
 
 
-@op(out=True, in_place=True)
+@op(out=True)
 def conj_physical(input: Tensor) -> Tensor:
     """The same as `conj`."""
-    return conj(input)
+    return _conj.apply(input) if input._spec.dtype.is_complex else input
+
+
+@op
+def conj_physical_(input: Tensor) -> Tensor:
+    """Replace each element with its complex conjugate."""
+    return _conj.in_place(input) if input._spec.dtype.is_complex else input
 
 
 @op(aliases="resolve_neg")

@@ -64,10 +64,10 @@ def _derivative(n: int) -> Elementwise:
 @method(name="polygamma", in_place=True)
 def _polygamma_method(input: Tensor, n: int) -> Tensor:
     """The `n`-th derivative of `digamma` at each element."""
-    return _derivative(index(n))(input)
+    return _derivative(index(n)).apply(input)
 
 
 @function(out=True)
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`-th derivative of `digamma` at each element."""
-    return _polygamma_method(input, n)
+    return _derivative(index(n)).apply(input)

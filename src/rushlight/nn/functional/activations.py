@@ -28,14 +28,28 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _plan_relu = vars(activations.relu)["elementwise"].plan
 
 
+@planner
+def _plan_with_floats(op: Elementwise, spec: Spec, count: int, in_place: bool) -> Launch | None:
+    """Beside floats, a launch takes any real number alike. None for other dtypes."""
+    if not spec.dtype.is_floating_point:
+        return None
+    keys = (spec, *[float] * count)
+    return op.plan_into(spec, *keys) if in_place else op.plan(*keys)
+
+
 def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tensor:
     try:
         if inplace:
-            return curves.IN_PLACE.get(op, op).write(input, (input, *numbers))
-        if numbers:
-            result: Tensor = op.plan(input._spec, *map(type, numbers))(input, *numbers)
+            untracked = input._node is None or not mode.enabled
+            if untracked and (launch := _plan_with_floats(op, input._spec, len(numbers), True)):
+                return launch(*((input, input) + numbers))
+            return curves.IN_PLACE.get(op, op).in_place(input, *numbers)
+        if not numbers:
+            result: Tensor = op.plan(input._spec)(input)
+        elif launch := _plan_with_floats(op, input._spec, len(numbers), False):
+            result = launch(*((input,) + numbers))
         else:
-            result = op.plan(input._spec)(input)
+            result = op.plan(input._spec, *map(type, numbers))(input, *numbers)
     except (AttributeError, LayoutError) as error:
         return recover(op.name, error, (input, *numbers), {})
     except OperandError:
@@ -44,9 +58,7 @@ def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tens
         plain = [each.item() if isinstance(each, Tensor) else each for each in numbers]
         return _apply(op, input, inplace, *plain)
     if input._node is not None:
-        result._node = (
-            op.node(result, (input, *numbers)) if numbers else op.short_node(result, input)
-        )
+        result._node = op.derivative.unary_node(result, input, numbers)
     return result
 
 
@@ -129,18 +141,31 @@ def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     return leaky_relu(input, negative_slope, True)
 
 
-@public
-def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` with one learnt slope, or one for each channel."""
-    spec, slopes = input._spec, weight._spec
+@planner
+def _plan_prelu(spec: Spec, slopes: Spec) -> tuple[Launch, Spec]:
+    """The launch, and the slopes as they broadcast against the input."""
+    backends.device_of("prelu", [spec, slopes])
     channels = spec.shape[1] if spec.ndim > 1 else 1
     if slopes.ndim > 1 or slopes.numel not in (1, channels):
         raise RuntimeError(
             f"prelu: {spec} takes 1 or {channels} slopes, but the weight is {slopes}"
         )
-    if slopes.ndim and (not spec.ndim or (spec.ndim > 2 and slopes.numel != 1)):
-        weight = weight.view((slopes.numel, *[1] * (spec.ndim - 2)) if spec.ndim else ())
-    return curves.prelu.apply(input, weight)
+    if slopes.ndim and not spec.ndim:
+        slopes = slopes.viewed(())
+    elif spec.ndim > 2 and slopes.numel != 1:
+        ones = [1] * (spec.ndim - 2)
+        slopes = slopes.viewed((channels, *ones), (*slopes.strides, *ones))
+    return curves.prelu.plan(spec, slopes), slopes
+
+
+@public
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with one learnt slope, or one for each channel."""
+    launch, slopes = _plan_prelu(input._spec, weight._spec)
+    if input._node is not None or weight._node is not None:
+        seen = weight if slopes is weight._spec else weight.view(slopes.shape)
+        return curves.prelu.run((input, seen))
+    return launch(input, make(slopes, weight._storage, weight._offset))
 
 
 def _rrelu(
