@@ -238,3 +238,81 @@ def test_scatter_with_reduce(reduce):
         return [grid.scatter(0, index, src, reduce=reduce) for src in (2, grid + 1)]
 
     assert agree(program)
+
+
+def random_case(seed):
+    """A table, and what makes more operands, over the sizes and layouts that choose a loop."""
+    rng = np.random.default_rng(seed)
+    dtype = ("float32", "uint8", "complex128", "int64", "bfloat16", "complex64")[seed % 6]
+    shape = [(3, 5), (7, 300), (300, 2), (200, 3), (90, 13), (40, 37), (9, 11, 7)][seed % 7]
+
+    def laid_out(torch, array, dtype):
+        tensor, layout = torch.from_numpy(array).to(getattr(torch, dtype)), rng.integers(5)
+        if layout == 0 and tensor.ndim > 1:
+            return tensor.mT.contiguous().mT
+        return torch.stack([tensor, tensor], -1)[..., 0] if layout == 1 else tensor
+
+    def values(torch, *shape):
+        return laid_out(torch, rng.integers(0, 2, shape), dtype)
+
+    def indices(torch, low, high, *shape):
+        return laid_out(torch, rng.integers(low, high, shape), "int64")
+
+    return rng, shape, values, indices
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_random_gathers_and_scatters(seed):
+    def program(torch):
+        rng, shape, values, indices = random_case(seed)
+        table, dim = values(torch, *shape), int(rng.integers(len(shape)))
+        size, source = shape[dim], values(torch, *shape)
+        each, line = indices(torch, 0, size, *shape), indices(torch, 0, size, size)
+        key = (*[slice(None)] * dim, torch.from_numpy(rng.permutation(size) - size // 2))
+        copied, filled, flat = table.clone(), table.clone(), indices(torch, -9, 9, 2, 5)
+        copied[key], filled[key] = source, 3
+        corner = each[tuple(slice(length - 1) for length in shape)]
+        reads = table.gather(dim, each), table.index_select(dim, line), table[key], table.take(flat)
+        sums = table.scatter_add(dim, corner, source), table.index_add(dim, line, source)
+        return reads, sums, copied, filled, table.clone().put_(flat, values(torch, 10), True)
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_random_masks(seed):
+    def program(torch):
+        rng, shape, values, _ = random_case(seed)
+        table, source = values(torch, *shape), values(torch, *shape)
+        chance = rng.choice([0.02, 0.5, 0.97])
+        mask, last = (torch.from_numpy(rng.random(each) < chance) for each in (shape, shape[-1]))
+        filled = table.clone()
+        filled[..., last] = 3
+        reads = table[mask], table[..., last].contiguous(), mask.nonzero(), table.nonzero()
+        return reads, filled, table.masked_scatter(mask, source)
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("key", ["[:, mask]", "[mask[:3], 1]", "[..., mask]", "[rows, rows]"])
+def test_gradients_of_a_written_number(key):
+    def program(torch):
+        grid, value = counting(torch, 3, 4).requires_grad_(), torch.ones((), requires_grad=True)
+        names = {"mask": torch.tensor([True, False, True, False]), "rows": torch.tensor([2, 0])}
+        written = grid * 1
+        exec(f"written{key} = value", names | {"written": written, "value": value})
+        return written, torch.autograd.grad(written.square().sum(), [grid, value])
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("width", [2, 4])
+@pytest.mark.parametrize("include_self", [False, True])
+def test_means_through_an_expanded_index(width, include_self):
+    def program(torch):
+        grid, source = (counting(torch, rows, 4).requires_grad_() for rows in (3, 5))
+        index = torch.tensor([[2], [0], [2], [2], [0]]).expand(5, width)
+        means = grid.scatter_reduce(0, index, source[:, :width], "mean", include_self=include_self)
+        return means, torch.autograd.grad(means.square().sum(), [grid, source])
+
+    assert agree(program)

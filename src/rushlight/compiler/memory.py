@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from rushlight.compiler.builder import current
+from rushlight.compiler.builder import current, target
 from rushlight.compiler.types import ADDRESS, BOOL, I32, I64, U8, Type
 from rushlight.compiler.values import (
     Operand,
     Value,
     constant,
     index,
+    intrinsic,
     iota,
     ir_type,
     pack,
@@ -89,6 +90,23 @@ class Pointer:
             value = value.to(self.type).to(self._stored)
             current().emit(f"store {value}, {self.address}, align {min(value.type.bytes, 8)}")
 
+    def store_chosen(self, value: Value, mask: Value) -> Value:
+        """Write the lanes of `mask` side by side, and count them. A whole vector may be overwritten."""
+        if target().has_masks and value.type.bytes >= 4 and value.type.bytes * value.lanes <= 64:
+            name = f"@llvm.x86.avx512.mask.compress.{suffix(value.type, value.lanes)}"
+            # Zeros in the other lanes would make the instruction wait for its last result.
+            self.store(value.derive(f"call {value.ir} {name}({value}, {value}, {mask})"))
+            bits = Type("bits", "u", mask.lanes)
+            return intrinsic("ctpop", mask.bits_as(bits).to(I64))
+        count, steps = index(0), mask.to(I32)
+        for lane in range(value.lanes):
+            self[count] = value[lane]
+            count += steps[lane].to(I64)
+        return count
+
+    def store_where(self, mask: Value, value: Value) -> None:
+        self._masked_store("store", "p0", value, mask)
+
     def stream(self, value: Value) -> None:
         """Write a vector past the cache, to an address aligned to its size or to 64 bytes."""
         value = value.to(self.type).to(self._stored)
@@ -96,8 +114,13 @@ class Pointer:
         size = min(value.type.bytes * value.lanes, 64)
         current().emit(f"store {value}, {self.address}, align {size}, !nontemporal !0")
 
-    def gather(self, offsets: Value, mask: Value) -> Value:
-        return (self + offsets)._masked_load("gather", f"v{mask.lanes}p0", mask)
+    def gather(self, offsets: Value, mask: Value, type: Type | None = None) -> Value:
+        """With a `type`, that is what is read at each offset."""
+        return (
+            (self + offsets)
+            .cast(type or self.type)
+            ._masked_load("gather", f"v{mask.lanes}p0", mask)
+        )
 
     def scatter(self, offsets: Value, value: Value, mask: Value) -> None:
         (self + offsets)._masked_store("scatter", f"v{mask.lanes}p0", value, mask)

@@ -9,10 +9,10 @@ from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, make
+from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import op
 from rushlight.ops.selection import Selection, check_index, read, read_rule, reader
-from rushlight.ops.views import reshape, reshaped
+from rushlight.ops.views import reshape
 
 _gather_backward = read_rule("GatherBackward0")
 _index_select_backward = read_rule("IndexSelectBackward0")
@@ -48,11 +48,11 @@ def by_slice(name: str, table: Spec, dim: int, index: Spec, wraps: bool = False)
     return Selection(name, table.shape, shape, axes, [dim], table.ndim - dim - 1, wraps)
 
 
-@planner
-def by_position(name: str, numel: int, index: Spec) -> Selection:
+def by_position(name: str, table: Spec, index: Spec) -> Selection:
     """Each element of the index is a position in the flattened table."""
     check_index(name, index, [dtypes.int64])
-    return Selection(name, (numel,), index.shape, [None] * index.ndim, [0], wraps=True)
+    axes = [None] * index.ndim
+    return Selection(name, table.shape, index.shape, axes, [0], wraps=True, flat=True)
 
 
 @planner
@@ -96,20 +96,19 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @planner
-def _take_plan(table: Spec, index: Spec) -> tuple[Spec, Launch]:
-    flat = table.viewed([table.numel])
-    return flat, reader(by_position("take", table.numel, index), flat, index)
+def _take_plan(table: Spec, index: Spec) -> tuple[Selection, Launch]:
+    selection = by_position("take", table, index)
+    return selection, reader(selection, table, index)
 
 
 @op(out=True)
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at the given positions in the flattened input."""
-    if input._node is None and input._spec.contiguous:
-        flat, launch = _take_plan(input._spec, index._spec)
-        return launch(make(flat, input._storage, input._offset), index)
-    numel = input._spec.numel
-    selection = by_position("take", numel, index._spec)
-    return read(reshaped(input, (numel,)), selection, index, rule=_take_backward)
+    selection, launch = _take_plan(input._spec, index._spec)
+    result: Tensor = launch(input, index)
+    if input._node is not None:
+        record(result, _take_backward, (input,), selection, index)
+    return result
 
 
 @planner

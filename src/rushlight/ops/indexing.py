@@ -8,21 +8,21 @@ from operator import index as as_int
 from typing import Any
 
 from rushlight.autograd import recording
-from rushlight.autograd.recording import check_write, node_of, record, record_write
+from rushlight.autograd.recording import check_write, is_recorded, node_of, record, record_write
 from rushlight.core import dtypes, shapes
 from rushlight.core.devices import CPU
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.strides import pointwise_strides, reshaped_strides
-from rushlight.core.tensor import Tensor, alias, number_kind
+from rushlight.core.tensor import Tensor, alias, make, number_kind
 from rushlight.ops import masks
 from rushlight.ops.copying import clone, convert, copier, copy_, fill_, filler
 from rushlight.ops.from_data import as_tensor
-from rushlight.ops.registry import function, method
-from rushlight.ops.scattering import with_copying_form
+from rushlight.ops.registry import method, op
 from rushlight.ops.selection import (
     INDEX_DTYPES,
+    Combine,
     Selection,
     add_rule,
     read_rule,
@@ -30,6 +30,7 @@ from rushlight.ops.selection import (
     replace_rule,
     scalar_for,
     write,
+    writer,
 )
 from rushlight.ops.slicing import (
     BASIC,
@@ -43,10 +44,10 @@ from rushlight.ops.slicing import (
     stepped,
     too_many_indices,
 )
-from rushlight.ops.views import reshape
+from rushlight.ops.views import expand, reshape
 
 _view = recording.view
-_ALL, _INTS, _REALS = slice(None), {int}, (float, int, bool)
+_ALL, _INTS, _REALS = (slice(None),), {int}, (float, int, bool)
 _MASKS = (dtypes.bool_, dtypes.uint8)
 _MOST_PACKED = 1 << 18
 _SHORT_SEQUENCE = 32  # PyTorch reads a shorter list of index-like things as a tuple
@@ -54,9 +55,9 @@ _SHORT_SEQUENCE = 32  # PyTorch reads a shorter list of index-like things as a t
 _index_backward = read_rule("IndexBackward0")
 _put_backward, _put_sum_backward = replace_rule("IndexPutBackward0"), add_rule("IndexPutBackward0")
 
-Split = tuple[
-    Tensor, Shape, Sequence[Tensor]
-]  # a view, and the dimension at which each index starts
+# What an entry of a key leaves to be done: an index's spec, None for a kept dimension, an ellipsis.
+Mark = Any
+Split = tuple[Tensor, Sequence[Mark], Sequence[Tensor]]  # a view, its marks, and the indices
 
 
 @planner
@@ -96,42 +97,61 @@ def _entry(given: Any) -> Any:
     return bool(given.item()) if spec.dtype in _MASKS else given.item()
 
 
-def _covered(index: Tensor) -> int:
-    """How many dimensions an index tensor takes up."""
-    return index._spec.ndim if index._spec.dtype in _MASKS else 1
+def _covered(mark: Mark) -> int:
+    """How many dimensions an entry takes up."""
+    return mark.ndim if mark is not None and mark.dtype in _MASKS else 1
 
 
-def _split(input: Tensor, key: tuple[Any, ...]) -> Split:
+def _split(input: Tensor, key: Sequence[Any]) -> Split:
     """Apply the basic part of a key, and list the rest."""
-    entries = [entry if type(entry) in BASIC else _entry(entry) for entry in key]
-    basic: list[Any] = []
-    dims, indices, dim, changes = [], [], 0, False
-    for entry in entries:
-        if type(entry) is bool:  # a new dimension, with a mask over it
+    basic, marks, indices, changes, device = [], [], [], False, input._spec.device
+    for entry in key:
+        cls = type(entry)
+        if cls is not Tensor or not entry._spec.ndim:
+            if cls not in BASIC:
+                entry = _entry(entry)
+                cls = type(entry)
+            if cls in BASIC:
+                basic.append(entry)
+                if cls is not int:
+                    marks.append(entry if entry is ... else None)
+                if entry is not ... and not changes:
+                    changes = (
+                        cls is not slice or not entry.start is entry.stop is entry.step is None
+                    )
+                continue
+        if cls is bool:  # a new dimension, with a mask over it
             basic.append(None)
             entry, changes = as_tensor([entry], None, CPU), True
-        elif isinstance(entry, Tensor):
-            basic += [_ALL] * _covered(entry)
         else:
-            basic.append(entry)
-            if entry is ...:
-                dim += input._spec.ndim - sum(map(_consumed, entries))
-            else:
-                dim += type(entry) is not int
-                changes = changes or entry != _ALL
-            continue
-        dims.append(dim)
-        indices.append(convert(entry, entry._spec.dtype, input._spec.device))
-        dim += _covered(entry)
-    if changes or not indices or ... in basic:
-        input = basic_view(input, tuple(basic))  # type: ignore[assignment]
-    if dim > input._spec.ndim:
-        raise too_many_indices(input._spec)
-    return input, tuple(dims), indices
+            basic += _ALL * entry._spec.ndim if entry._spec.dtype in _MASKS else _ALL
+        if entry._spec.device is not device:
+            entry = convert(entry, entry._spec.dtype, device)
+        marks.append(entry._spec)
+        indices.append(entry)
+    if changes or not indices:
+        input = basic_view(input, basic)  # type: ignore[assignment]
+    return input, marks, indices
 
 
-def _consumed(entry: Any) -> int:
-    return _covered(entry) if isinstance(entry, Tensor) else type(entry) in (int, slice)
+@planner
+def _starts(table: Spec, *marks: Mark) -> Shape:
+    """The dimension at which each index starts."""
+    skipped = table.ndim - sum(_covered(mark) for mark in marks if mark is not ...)
+    dims, dim = [], 0
+    for mark in marks:
+        if type(mark) is Spec:
+            dims.append(dim)
+        dim += skipped if mark is ... else _covered(mark)
+    if skipped < 0 or dim > table.ndim:
+        raise too_many_indices(table)
+    return tuple(dims)
+
+
+def _integers(marks: Sequence[Mark]) -> list[Spec]:
+    """The indices' specs, if none is a mask or 0-dim."""
+    indices = [mark for mark in marks if type(mark) is Spec]
+    return indices if all(index.ndim and index.dtype not in _MASKS for index in indices) else []
 
 
 def _check_mask(table: Spec, dim: int, mask: Spec) -> None:
@@ -199,42 +219,12 @@ def _read_plan(table: Spec, dims: Shape, *indices: Spec) -> tuple[Selection, Lau
 
 
 @planner
-def _direct_plan(table: Spec, *entries: Spec | None) -> tuple[Selection, Launch] | None:
-    """For keys of nothing but index tensors that need no preparation, and `:`, given as None."""
-    dims = tuple(dim for dim, entry in enumerate(entries) if entry)
-    indices = [entry for entry in entries if entry]
-    for index in indices:
-        if not index.ndim or index.dtype in _MASKS or index.device is not table.device:
-            return None
-    return _read_plan(table, dims, *indices) if indices and len(entries) <= table.ndim else None
-
-
-def _read_key(input: Tensor, key: tuple[Any, ...]) -> Tensor:
-    """For a key that is not basic."""
-    entries: list[Spec | None] = []
-    indices = []
-    for entry in key:
-        if type(entry) is Tensor:
-            entries.append(entry._spec)
-            indices.append(entry)
-        elif type(entry) is slice and entry.start is entry.stop is entry.step is None:
-            entries.append(None)
-        else:
-            break
-    else:
-        if plan := _direct_plan(input._spec, *entries):
-            result: Tensor = plan[1](input, *indices)
-            if input._node is not None:
-                record(result, _index_backward, (input,), plan[0], *indices)
-            return result
-    return _read(*_split(input, key))
-
-
-def _is_leading_mask(table: Spec, dims: Shape, indices: Sequence[Tensor]) -> bool:
-    if dims != (0,) or (mask := indices[0]._spec).dtype is not dtypes.bool_:
-        return False
-    _check_mask(table, 0, mask)
-    return True
+def _direct_read(table: Spec, *marks: Mark) -> tuple[Selection, Launch] | None:
+    """For indices that need no preparation."""
+    indices = _integers(marks)
+    if indices and indices[0].device is table.device:
+        return _read_plan(table, _starts(table, *marks), *indices)
+    return None
 
 
 @planner
@@ -248,17 +238,19 @@ def _packs(table: Spec, dim: int, index: Spec) -> bool:
     return table.contiguous or table.ndim == index.ndim
 
 
-def _read(table: Tensor, dims: Shape, indices: Sequence[Tensor]) -> Tensor:
+def _read(table: Tensor, marks: Sequence[Mark], indices: Sequence[Tensor]) -> Tensor:
     if not indices:
         return table
     spec = table._spec
-    if len(dims) == 1 and _packs(spec, dims[0], indices[0]._spec):
-        return masks.pack(table, indices[0], masks.index_backward, spec.shape[: dims[0]])
-    dims, indices = _unmasked(spec, dims, indices)
-    selection, launch = _read_plan(spec, dims, *[index._spec for index in indices])
-    result: Tensor = launch(table, *indices)
+    if not (plan := _direct_read(spec, *marks)):
+        dims = _starts(spec, *marks)
+        if len(dims) == 1 and _packs(spec, dims[0], indices[0]._spec):
+            return masks.pack(table, indices[0], masks.index_backward, spec.shape[: dims[0]])
+        dims, indices = _unmasked(spec, dims, indices)
+        plan = _read_plan(spec, dims, *[index._spec for index in indices])
+    result: Tensor = plan[1](table, *indices)
     if table._node is not None:
-        record(result, _index_backward, (table,), selection, *indices)
+        record(result, _index_backward, (table,), plan[0], *indices)
     return result
 
 
@@ -274,7 +266,10 @@ def get_item(input: Tensor, key: Any) -> Tensor:
         return _view(input, part, offset, select_backward, spec.shape, select, 0, key)
     if cls is tuple:
         found = basic_view(input, key)
-        return _read_key(input, key) if found is None else found
+        if found is not None:
+            return found
+        table, marks, indices = _split(input, key)
+        return _read(table, marks, indices)
     if cls is slice and spec.ndim:
         start, stop, step = key.indices(spec.shape[0])
         if step != 1 or stop < start:
@@ -283,13 +278,17 @@ def get_item(input: Tensor, key: Any) -> Tensor:
         part = sliced(spec, 0, length, 1)
         return _view(input, part, offset, slice_backward, spec.shape, stepped, 0, start, length)
     if cls is Tensor:
-        if plan := _direct_plan(spec, key._spec):
+        if key._spec.dtype is dtypes.int64 and not key._spec.ndim:
+            return get_item(input, key.item())
+        if plan := _direct_read(spec, key._spec):
             result: Tensor = plan[1](input, key)
             if input._node is not None:
                 record(result, _index_backward, (input,), plan[0], key)
             return result
         if key._spec.ndim and key._spec.device is spec.device:
-            return _read(input, (0,), (key,))
+            if _packs(spec, 0, key._spec):
+                return masks.pack(input, key, masks.index_backward)
+            return _read(input, (key._spec,), (key,))
     elif cls is list and key and {*map(type, key)} == _INTS:
         return get_item(input, as_tensor(key, None, spec.device))
     elif key is None or key is ...:
@@ -317,21 +316,31 @@ def _check_values(shape: Shape, values: Shape) -> None:
         )
 
 
-def _write_by_mask(table: Tensor, mask: Tensor, values: Tensor) -> bool:
+@planner
+def _lone_mask(table: Spec, *marks: Mark) -> tuple[int, Spec] | None:
+    """Where a mask that is the only index starts, and its spec as it broadcasts to the table."""
+    (dim, *others), mask = _starts(table, *marks), next(m for m in marks if type(m) is Spec)
+    if others or mask.dtype is not dtypes.bool_ or table.repeats_elements:
+        return None
+    _check_mask(table, dim, mask)
+    return dim, masks.over_rows(mask, table.ndim - dim)
+
+
+def _write_by_mask(table: Tensor, dim: int, spread: Spec, mask: Tensor, values: Tensor) -> bool:
     """Write without listing the mask's coordinates, if the shapes allow; returns whether they did."""
     spec = table._spec
-    row = spec.shape[mask._spec.ndim :]
     if values._spec.numel == 1:
         value = convert(_trimmed(values, 0), spec.dtype)
         tracked = table._node is not None or value._node is not None
         recorded = tracked and check_write("indexing", table, value)
-        alias(table).masked_fill_(masks.over_rows(mask, spec.ndim), alias(value))
+        alias(table).masked_fill_(make(spread, mask._storage, mask._offset), alias(value))
         if recorded:
-            record_write(table, masks.index_put_backward, (table, value), mask, None)
+            leading = expand(mask, spec.shape[:dim] + mask._spec.shape) if dim else mask
+            record_write(table, masks.index_put_backward, (table, value), leading, None)
         return True
-    if not spec.contiguous:
+    if dim or not spec.contiguous:
         return False
-    counted, shape = masks.census(mask), values._spec.shape
+    counted, shape, row = masks.census(mask), values._spec.shape, spec.shape[mask._spec.ndim :]
     if shape not in (row, (counted[2], *row)):
         return False
     masks.unpack("indexing", table, counted, values, masks.index_put_backward, shape == row)
@@ -339,79 +348,92 @@ def _write_by_mask(table: Tensor, mask: Tensor, values: Tensor) -> bool:
 
 
 @planner
-def _lone_selection(table: Spec, dims: Shape, index: Spec, values: Spec) -> Selection | None:
-    """For a write through one tensor of integers, if the values need no trimming."""
-    if index.dtype in _MASKS:
+def _direct_write(
+    table: Spec, values: Spec, combine: Combine, *marks: Mark
+) -> tuple[Selection, Launch] | None:
+    """For indices and values that need no preparation."""
+    if not (indices := _integers(marks)):
         return None
-    selection = _selection(table, dims, index)
+    selection = _selection(table, _starts(table, *marks), *indices)
     if values.ndim > len(selection.shape):
         return None
     _check_values(selection.shape, values.shape)
-    return selection
+    return selection, writer(selection, combine, True, table, values, *indices)
 
 
 def _write(
-    table: Tensor, dims: Shape, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+    table: Tensor,
+    marks: Sequence[Mark],
+    indices: Sequence[Tensor],
+    values: Tensor,
+    combine: Combine,
 ) -> None:
-    spec = table._spec
-    how = (add, _put_sum_backward) if accumulate else (None, _put_backward)
-    if len(indices) == 1 and (ready := _lone_selection(spec, dims, indices[0]._spec, values._spec)):
-        write(table, values, ready, how[0], how[1], indices[0])
+    spec, rule = table._spec, _put_sum_backward if combine else _put_backward
+    if plan := _direct_write(spec, values._spec, combine, *marks):
+        tracked = table._node is not None or values._node is not None
+        recorded = tracked and check_write("indexing", table, values)
+        plan[1](table, values, *indices)
+        if recorded:
+            record_write(table, rule, (table, values), plan[0], *indices)
         return
-    by_mask = _is_leading_mask(spec, dims, indices) and not (accumulate or spec.repeats_elements)
-    if by_mask and _write_by_mask(table, indices[0], values):
+    lone = None if combine else _lone_mask(spec, *marks)
+    if lone and _write_by_mask(table, *lone, indices[0], values):
         return
     if len(indices) == 1 == values._spec.numel and indices[0]._spec.dtype in _MASKS:
         values = convert(values, spec.dtype)
-    dims, indices = _unmasked(spec, dims, indices)
+    dims, indices = _unmasked(spec, _starts(spec, *marks), indices)
     selection = _selection(spec, dims, *[index._spec for index in indices])
     if values._spec.ndim:
         values = _trimmed(values, len(selection.shape))
         _check_values(selection.shape, values._spec.shape)
-    write(table, values, selection, *how, *indices)
+    write(table, values, selection, combine, rule, *indices)
 
 
-def _write_number(table: Tensor, index: Tensor, number: Any) -> bool:
-    """A short way for the commonest writes through one tensor; returns whether it applied."""
-    spec, key = table._spec, index._spec
-    if key.dtype is dtypes.int64:
-        selection = _selection(spec, (0,), key)
-        write(table, scalar_for(table, number), selection, None, _put_backward, index)
-        return True
-    if key.dtype is dtypes.bool_ and key.shape == spec.shape and table._node is None:
-        table.masked_fill_(index, number)
-        return True
-    return False
+def _write_number(
+    table: Tensor, marks: Sequence[Mark], indices: Sequence[Tensor], number: Any
+) -> None:
+    index, spec = indices[0], table._spec
+    if (
+        index._spec.dtype is dtypes.bool_
+        and type(number) in _REALS
+        and (table._node is None or not is_recorded(table))
+    ):
+        if index._spec.shape == spec.shape and len(marks) == 1:
+            table.masked_fill_(index, number)
+            return
+        if lone := _lone_mask(spec, *marks):
+            table.masked_fill_(make(lone[1], index._storage, index._offset), number)
+            return
+    _write(table, marks, indices, scalar_for(table, number), None)
 
 
 @method(name="__setitem__", direct=True)
 def set_item(input: Tensor, key: Any, value: Any) -> None:
     """Write a number, or a tensor, array or list that broadcasts, over what `input[key]` shows."""
     cls = type(key)
-    dims: Shape = ()
+    indices: Sequence[Tensor] = ()
     if cls is int or cls is slice:
         target: Any = get_item(input, key)
     elif cls is Tensor and key._spec.ndim and key._spec.device is input._spec.device:
-        if type(value) in _REALS and _write_number(input, key, value):
-            return
-        target, dims, indices = input, (0,), [key]
+        marks: Sequence[Mark] = (key._spec,)
+        target, indices = input, (key,)
     else:
         key = key if cls is tuple else _as_tuple(key)
         if (target := basic_view(input, key)) is None:
-            target, dims, indices = _split(input, key)  # type: ignore[assignment]
+            target, marks, indices = _split(input, key)
     if not isinstance(value, Tensor):
         if type(value) not in _REALS and not number_kind(type(value)):
             value = as_tensor(value, input._spec.dtype, input._spec.device)
-        elif dims:
-            value = scalar_for(input, value)
-        elif input._node is None:
-            filler(target._spec, type(value), True)(target, value)
-            return
         else:
-            fill_(target, value)
+            if indices:
+                _write_number(target, marks, indices, value)
+            elif input._node is None:
+                filler(target._spec, type(value), True)(target, value)
+            else:
+                fill_(target, value)
             return
-    if dims:
-        _write(target, dims, indices, value)
+    if indices:
+        _write(target, marks, indices, value, None)
         return
     if value._spec.ndim > target._spec.ndim:
         value = _trimmed(value, target._spec.ndim)
@@ -426,25 +448,25 @@ def delete_item(input: Tensor, key: Any) -> None:
     raise TypeError("a tensor's elements can't be deleted")
 
 
-@function
-@with_copying_form(clone)
+@op
 def index_put_(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """`input[indices] = values`; with `accumulate` they are added, duplicates included."""
     if not isinstance(indices, (tuple, list)) or not indices:
         raise TypeError("index_put: indices must be a tuple of one or more tensors")
-    for each in (*indices, values):
-        if not isinstance(each, Tensor):
-            raise TypeError(f"index_put: expected tensors, but got {type(each).__name__}")
-    first = indices[0]._spec
-    if len(indices) == 1 == first.ndim and first.device is input._spec.device and input._spec.ndim:
-        _write(input, (0,), indices, values, accumulate)
-        return input
-    # A 0-dim integer stays a tensor here, so that there is always an index to write through.
-    key = [
-        index if index._spec.ndim or index._spec.dtype in _MASKS else index[None]
-        for index in indices
-    ]
-    _write(*_split(input, tuple(key)), values, accumulate)
+    key = []
+    for index in indices:  # a 0-dim integer stays a tensor, so that there is always an index
+        spec = index._spec
+        key.append(index if spec.ndim or spec.dtype in _MASKS else index[None])
+    table, marks, indices = _split(input, key)
+    _write(table, marks, indices, values, add if accumulate else None)
     return input
+
+
+@op
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """As `index_put_`, on a copy."""
+    return index_put_(clone(input), indices, values, accumulate)

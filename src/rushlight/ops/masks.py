@@ -10,36 +10,50 @@ from rushlight.autograd.nodes import Needs, Rule, relabelled
 from rushlight.autograd.recording import check_write, record, record_write
 from rushlight.backends import Call
 from rushlight.core import dtypes, shapes
-from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
-from rushlight.ops.copying import contiguous, convert, copy_
+from rushlight.ops.copying import contiguous, copy_
 from rushlight.ops.registry import check_result, method, op
 from rushlight.ops.selection import packed_copy
 from rushlight.ops.slicing import selected, zeros_for
 from rushlight.ops.views import expand, reshape
 
-Census = tuple[Tensor, Tensor, int]  # a contiguous mask, its backend's notes, its number of hits
+Census = tuple[Tensor, Any, int]  # a contiguous mask, its backend's notes, its number of hits
 
 
-@planner
-def _planned(routine: str, *operands: Spec) -> Launch:
+def _plan(routine: str, *operands: Spec) -> Launch:
     return backends.plan(routine, Call("a selection by mask", [int], operands))
 
 
+def _is_ready(mask: Spec) -> bool:
+    return mask.dtype is dtypes.bool_ and mask.contiguous
+
+
+def _counted(mask: Spec) -> Spec:
+    """The spec of the mask in a census."""
+    return mask if _is_ready(mask) else mask.fresh(dtypes.bool_)
+
+
 @planner
-def _unpacker(whole: Spec, mask: Spec) -> Launch:
-    return backends.plan("mask.unpack", Call("a write by mask", [whole], [mask], in_place=True))
+def _counter(mask: Spec) -> Launch:
+    count = _plan("mask.census", _counted(mask))
+    if _is_ready(mask):
+        return count
+    convert = backends.plan("map.copy", Call("a selection by mask", [_counted(mask)], [mask]))
+    return lambda mask: count(convert(mask))
 
 
 def census(mask: Tensor) -> Census:
     """Count the non-zero elements."""
-    if mask._spec.dtype is not dtypes.bool_ or not mask._spec.contiguous:
-        mask = convert(alias(mask), dtypes.bool_, None, contiguous_format)
-    counts, hits = _planned("mask.census", mask._spec)(mask)
-    return mask, counts, hits
+    counted: Census = _counter(mask._spec)(mask)
+    return counted
+
+
+@planner
+def _packer(whole: Spec, mask: Spec) -> tuple[Launch, Launch]:
+    return _counter(mask), _plan("mask.pack", whole, _counted(mask))
 
 
 def pack(whole: Tensor, mask: Tensor, rule: Rule, lead: Shape = ()) -> Tensor:
@@ -48,14 +62,28 @@ def pack(whole: Tensor, mask: Tensor, rule: Rule, lead: Shape = ()) -> Tensor:
     lead: the sizes, none of them 0, of dimensions that come before the mask's, and are kept.
     """
     if lead:
-        mask = expand(mask, lead + mask._spec.shape)
-    counted, source = census(mask), whole if whole._spec.contiguous else packed_copy(alias(whole))
-    result: Tensor = _planned("mask.pack", source._spec, counted[0]._spec)(source, *counted)
+        mask = make(_repeated(mask._spec, lead), mask._storage, mask._offset)
+    source = whole if whole._spec.contiguous else packed_copy(alias(whole))
+    count, launch = _packer(source._spec, mask._spec)
+    counted, notes, hits = count(mask)
+    result: Tensor = launch(source, counted, notes, hits)
     if lead:
         result._spec = _regrouped(result._spec, lead)
     if whole._node is not None:
         record(result, rule, (whole,), whole._spec.shape, mask)
     return result
+
+
+@planner
+def _repeated(mask: Spec, lead: Shape) -> Spec:
+    return mask.viewed(lead + mask.shape, (0,) * len(lead) + mask.strides)
+
+
+@planner
+def _unpacker(whole: Spec, mask: Spec) -> tuple[Launch, int]:
+    """The launch, and the elements in a row."""
+    call = Call("a write by mask", [whole], [mask], in_place=True)
+    return backends.plan("mask.unpack", call), math.prod(whole.shape[mask.ndim :])
 
 
 @planner
@@ -67,21 +95,17 @@ def unpack(
     name: str, whole: Tensor, counted: Census, values: Tensor, rule: Rule, repeats: bool = False
 ) -> Tensor:
     """Overwrite what `pack` would read with the first of `values`, or with one row that repeats."""
-    spec, (mask, notes, hits) = whole._spec, counted
-    needed = 1 if repeats else hits
-    if mask._spec.ndim < spec.ndim:
-        needed *= math.prod(spec.shape[mask._spec.ndim :])
-    if values._spec.dtype is not spec.dtype or values._spec.device is not spec.device:
-        raise RuntimeError(
-            f"{name}: the values, {values._spec}, need the dtype and device of {spec}"
-        )
-    if values._spec.numel < needed:
-        raise RuntimeError(f"{name}: the mask takes {needed} elements, more than {values._spec}")
+    spec, given, (mask, notes, hits) = whole._spec, values._spec, counted
+    if given.dtype is not spec.dtype or given.device is not spec.device:
+        raise RuntimeError(f"{name}: the values, {given}, need the dtype and device of {spec}")
     if not spec.contiguous:
         return copy_(whole, unpack(name, packed_copy(whole), counted, values, rule, repeats))
+    launch, row = _unpacker(spec, mask._spec)
+    if given.numel < (needed := row if repeats else row * hits):
+        raise RuntimeError(f"{name}: the mask takes {needed} elements, more than {given}")
     tracked = whole._node is not None or values._node is not None
     recorded = tracked and check_write(name, whole, values)
-    _unpacker(spec, mask._spec)(whole, mask, notes, hits, contiguous(values), repeats)
+    launch(whole, mask, notes, hits, values if given.contiguous else contiguous(values), repeats)
     if recorded:
         record_write(whole, rule, (whole, values), mask, None if repeats else values._spec.shape)
     return whole
@@ -95,16 +119,18 @@ def _pack_backward(grad: Tensor, needs: Needs, shape: Shape, mask: Tensor) -> tu
     return (unpack("backward", zeros, counted, grad, _masked_scatter_backward),)
 
 
-def over_rows(mask: Tensor, ndim: int) -> Tensor:
-    """A mask over leading dimensions, in a shape that broadcasts."""
-    missing = ndim - mask._spec.ndim
-    return mask[(..., *[None] * missing)] if missing else mask
+@planner
+def over_rows(mask: Spec, ndim: int) -> Spec:
+    """A mask over the first of so many dimensions, in a shape that broadcasts."""
+    missing = (1,) * (ndim - mask.ndim)
+    return mask.viewed(mask.shape + missing, mask.strides + missing)
 
 
 def _unpack_backward(
     grad: Tensor, needs: Needs, mask: Tensor, shape: Shape | None
 ) -> tuple[Any, Any]:
-    kept = needs[0] and grad.masked_fill(over_rows(mask, grad._spec.ndim), 0)
+    spread = make(over_rows(mask._spec, grad._spec.ndim), mask._storage, mask._offset)
+    kept = needs[0] and grad.masked_fill(spread, 0)
     if not needs[1]:
         return kept, None
     taken = pack(grad, mask, _masked_select_backward)
@@ -142,42 +168,52 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 @planner
-def _check_scatter(target: Spec, mask: Spec) -> None:
+def _scatter_plan(target: Spec, mask: Spec) -> Launch:
+    """The census of the mask, once it is broadcast."""
     name = "masked_scatter"
     check_result(name, target.fresh(shape=_common_shape(name, target, mask)), target)
+    if mask.shape == target.shape:
+        return _counter(mask)
+    return lambda mask: census(expand(mask, target.shape))
 
 
 @method
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Overwrite the elements at which the mask is true with the first ones of `source`."""
-    _check_scatter(input._spec, mask._spec)
-    counted = census(_in_shape(mask, input._spec.shape))
+    counted = _scatter_plan(input._spec, mask._spec)(mask)
     return unpack("masked_scatter", input, counted, source, _masked_scatter_backward)
 
 
 @op
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy in which the elements where the mask is true are the first ones of `source`."""
-    shape = _common_shape("masked_scatter", input._spec, mask._spec)
     if input._spec.shape != mask._spec.shape:
-        input, mask = _in_shape(input, shape), _in_shape(mask, shape)
-    result, counted = packed_copy(input), census(mask)
-    return unpack("masked_scatter", result, counted, source, _masked_scatter_backward)
+        input = _in_shape(input, _common_shape("masked_scatter", input._spec, mask._spec))
+    return masked_scatter_(packed_copy(input), mask, source)
+
+
+@planner
+def _locator(input: Spec) -> tuple[Launch, Launch]:
+    return _counter(input), _plan("mask.coordinates", _counted(input))
 
 
 @op
 def argwhere(input: Tensor) -> Tensor:
     """The coordinates of the non-zero elements, a row for each."""
-    mask, notes, hits = census(input)
-    result: Tensor = _planned("mask.coordinates", mask._spec)(mask, notes, hits)
+    count, locate = _locator(input._spec)
+    mask, notes, hits = count(input)
+    result: Tensor = locate(mask, notes, hits)
     return result
 
 
 def coordinates(mask: Tensor) -> tuple[Tensor, ...]:
     """An index tensor for each dimension, which together name the non-zero elements."""
     table = argwhere(mask if mask._spec.ndim else reshape(mask, 1))
-    column, count, stride = selected(table._spec, 1)
-    return tuple([make(column, table._storage, dim * stride) for dim in range(count)])
+    table._spec, count, stride = selected(table._spec, 1)
+    columns = (table,)
+    for dim in range(1, count):
+        columns += (make(table._spec, table._storage, dim * stride),)  # type: ignore[assignment]
+    return columns
 
 
 @op(out=True)

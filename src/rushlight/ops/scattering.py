@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from operator import add, mul
 from operator import index as as_int
 from typing import Any
@@ -11,14 +10,14 @@ from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, Rule, relabelled, saved_result
 from rushlight.autograd.recording import check_write, record_write
 from rushlight.core import dtypes
-from rushlight.core.plans import planner
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Number, Tensor, alias
+from rushlight.core.tensor import Number, Tensor, alias, make
 from rushlight.kernels.maths import maximum, minimum
-from rushlight.ops.copying import clone, copy_
+from rushlight.ops.copying import clone, contiguous, filler
 from rushlight.ops.creating import read_number
 from rushlight.ops.gathering import by_element, by_position, by_slice
-from rushlight.ops.registry import check_result, dressed, method, op
+from rushlight.ops.registry import check_result, method, op
 from rushlight.ops.selection import (
     Selection,
     add_rule,
@@ -29,6 +28,7 @@ from rushlight.ops.selection import (
     scalar_for,
     sums,
     write,
+    writer,
 )
 from rushlight.ops.views import reshape, reshaped
 
@@ -45,23 +45,6 @@ _index_fill_tensor_backward = replace_rule("IndexFillBackward1")
 _put_backward, _put_sum_backward = replace_rule("PutBackward0"), add_rule("PutBackward0")
 
 
-def with_copying_form(
-    copy: Callable[[Tensor], Tensor], out: bool = False
-) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
-    """Publish an in-place method, and the op without the underscore that applies it to a copy."""
-
-    def publish(in_place: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def copying(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            if kwargs:
-                return in_place(copy(input), *args, **kwargs)
-            return in_place(copy(input), *args)
-
-        op(out=out)(dressed(copying, in_place, in_place.__name__.removesuffix("_")))
-        return method(in_place)
-
-    return publish
-
-
 @planner
 def _elements(name: str, table: Spec, dim: int, index: Spec, src: Spec | None = None) -> Selection:
     check_result(name, table, table)
@@ -73,13 +56,13 @@ def _elements(name: str, table: Spec, dim: int, index: Spec, src: Spec | None = 
     return selection
 
 
-def _fitted(src: Tensor, index: Tensor) -> Tensor:
-    """The corner of `src` that the index covers."""
+def _fitted(src: Tensor, index: Tensor, is_saved: bool = False) -> Tensor:
+    """The corner of `src` that the index covers, unless `write` can find that itself."""
     shape = index._spec.shape
     if src._spec.shape == shape:
         return src
     if src._spec.ndim == len(shape):
-        return src[tuple(map(slice, shape))]
+        return src[tuple(map(slice, shape))] if is_saved or src._node is not None else src
     return reshape(reshape(src, src._spec.numel)[: index._spec.numel], shape)
 
 
@@ -91,7 +74,7 @@ def _scatter(
     given: Any = src if value is None else read_number("scatter", value)
     if isinstance(given, Tensor):
         selection = _elements("scatter", input._spec, as_int(dim), index._spec, given._spec)
-        values, rule = _fitted(given, index), _scatter_backward
+        values, rule = _fitted(given, index, reduce is not None), _scatter_backward
     else:
         selection = _elements("scatter", input._spec, as_int(dim), index._spec)
         values, rule = scalar_for(input, given), _scatter_value_backward
@@ -99,7 +82,7 @@ def _scatter(
         return write(input, values, selection, None, rule, index, guarded=guarded)
     if reduce not in ("add", "multiply"):
         raise RuntimeError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}')
-    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward)
+    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward, guarded)
 
 
 @method
@@ -148,14 +131,62 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _add_elements(packed_copy(input), dim, index, src, guarded=False)
 
 
-@with_copying_form(packed_copy, out=True)
+def _reduce_elements(
+    table: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, own: bool, guarded: bool
+) -> Tensor:
+    selection = _elements("scatter_reduce", table._spec, as_int(dim), index._spec, src._spec)
+    values = _fitted(src, index, True)
+    return _reduce(table, values, selection, index, reduce, own, _scatter_reduce_backward, guarded)
+
+
+@method
 def scatter_reduce_(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """Merge `src` where `gather` would read, by "sum", "prod", "mean", "amax" or "amin"."""
-    selection = _elements("scatter_reduce", input._spec, as_int(dim), index._spec, src._spec)
-    values = _fitted(src, index)
-    return _reduce(input, values, selection, index, reduce, include_self, _scatter_reduce_backward)
+    return _reduce_elements(input, dim, index, src, reduce, include_self, True)
+
+
+@op(out=True)
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """As `scatter_reduce_`, on a copy."""
+    return _reduce_elements(packed_copy(input), dim, index, src, reduce, include_self, False)
+
+
+@planner
+def _reducer(
+    selection: Selection,
+    reduce: str,
+    include_self: bool,
+    guarded: bool,
+    table: Spec,
+    values: Spec,
+    index: Spec,
+) -> tuple[str, Launch]:
+    """The reduction's usual name, and the launch."""
+    name, dtype, reduce = selection.name, table.dtype, _OLDER_NAMES.get(reduce, reduce)
+    if reduce not in _COMBINES:
+        raise RuntimeError(f"{name}: reduce must be one of {', '.join(_COMBINES)}, not {reduce!r}")
+    compares = reduce in ("amax", "amin")
+    if (compares and dtype.is_complex) or (reduce == "mean" and dtype is dtypes.bool_):
+        raise NotImplementedError(f"{name}: {reduce} is not implemented for {dtype}")
+    merge = writer(selection, _COMBINES[reduce], guarded and include_self, table, values, index)
+    if include_self and reduce != "mean":
+        return reduce, merge
+    start = values if compares else table.fresh(shape=())
+    reset = None if include_self else writer(selection, None, guarded, table, start, index)
+
+    def launch(table: Tensor, values: Tensor, index: Tensor) -> None:
+        if reset:
+            reset(table, values if compares else scalar_for(table, reduce == "prod"), index)
+        merge(table, values, index)
+        if reduce == "mean":
+            counts = _counts(selection, index, include_self)
+            (alias(table).div_ if dtype.differentiable else alias(table).floor_divide_)(counts)
+
+    return reduce, launch
 
 
 def _reduce(
@@ -166,34 +197,40 @@ def _reduce(
     reduce: str,
     include_self: bool,
     rule: Rule,
+    guarded: bool = True,
 ) -> Tensor:
-    name, dtype, reduce = selection.name, table._spec.dtype, _OLDER_NAMES.get(reduce, reduce)
-    if reduce not in _COMBINES:
-        raise RuntimeError(f"{name}: reduce must be one of {', '.join(_COMBINES)}, not {reduce!r}")
-    compares = reduce in ("amax", "amin")
-    if (compares and dtype.is_complex) or (reduce == "mean" and dtype is dtypes.bool_):
-        raise NotImplementedError(f"{name}: {reduce} is not implemented for {dtype}")
-    if values._spec.dtype is not dtype:
-        raise RuntimeError(f"{name}: the values, {values._spec}, need the destination's {dtype}")
-    before = clone(table) if check_write(name, table, values) else None
     values = clone(values) if values._storage is table._storage else values
     index = clone(index) if index._storage is table._storage else index
-    if not include_self:
-        start = values if compares else scalar_for(table, reduce == "prod")
-        write(table, start, selection, None, None, index)
-    write(table, values, selection, _COMBINES[reduce], None, index, guarded=include_self)
-    if reduce == "mean":
-        counts = _counts(table, selection, index, include_self)
-        (alias(table).div_ if dtype.differentiable else alias(table).floor_divide_)(counts)
-    if before is not None:
-        used = (None,) * 3 if reduce in ("sum", "mean") else (before, values, saved_result(table))
-        record_write(table, rule, (table, values), selection, index, reduce, include_self, *used)
+    reduce, launch = _reducer(
+        selection, reduce, include_self, guarded, table._spec, values._spec, index._spec
+    )
+    tracked = table._node is not None or values._node is not None
+    if not (tracked and check_write(selection.name, table, values)):
+        launch(table, values, index)
+        return table
+    before = None if reduce in ("sum", "mean") else clone(table)
+    launch(table, values, index)
+    used = (None,) * 3 if before is None else (before, values, saved_result(table))
+    record_write(table, rule, (table, values), selection, index, reduce, include_self, *used)
     return table
 
 
-def _counts(like: Tensor, selection: Selection, index: Tensor, include_self: bool) -> Tensor:
-    """How many values a mean takes at each place."""
-    counts = sums(scalar_for(like, True).long(), selection, index)
+@planner
+def _tally(selection: Selection, index: Spec) -> tuple[Selection, Spec, Spec]:
+    """How to count without the dimensions along which counts are equal: the index and a one."""
+    table, shape, strides = [*selection.table], [*selection.shape], selection.index_strides(index)
+    for dim, axis in enumerate(selection.axes):
+        if axis is not None and not strides[dim] and 0 < shape[dim] == table[axis]:
+            shape[dim] = table[axis] = 1
+    narrowed = Selection(selection.name, tuple(table), shape, selection.axes, selection.dims)
+    return narrowed, index.viewed(shape, strides), index.fresh(dtypes.int64, ())
+
+
+def _counts(selection: Selection, index: Tensor, include_self: bool) -> Tensor:
+    """How many values a mean takes at each place, in a shape that broadcasts to the table's."""
+    narrowed, spec, one = _tally(selection, index._spec)
+    ones = filler(one, bool, False)(True)
+    counts = sums(ones, narrowed, make(spec, index._storage, index._offset))
     return counts.add_(1) if include_self else counts.clamp_(min=1)
 
 
@@ -240,7 +277,7 @@ def _reduce_backward(
         share = grad / (sums(chosen.long(), selection, index) + kept)
         own, sent = share * kept, read(share, selection, index) * chosen
     else:
-        own = grad if reduce == "sum" else grad / _counts(grad, selection, index, include_self)
+        own = grad if reduce == "sum" else grad / _counts(selection, index, include_self)
         sent = read(own, selection, index)
     return own if include_self else cleared(own, selection, index), sent
 
@@ -270,7 +307,7 @@ def _sliced(source: Tensor, selection: Selection) -> Tensor:
     return source if selection.shape else reshape(source, ())
 
 
-@with_copying_form(packed_copy, out=True)
+@method
 def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
@@ -281,14 +318,28 @@ def index_add_(
     return write(input, _sliced(source, selection), selection, add, _index_add_backward, index)
 
 
-@with_copying_form(packed_copy, out=True)
+@op(out=True)
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """As `index_add_`, on a copy."""
+    return index_add_(packed_copy(input), dim, index, source, alpha=alpha)
+
+
+@method
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Copy each slice of `source` across `dim` over the slice that `index` names."""
     selection = _slices("index_copy", input._spec, as_int(dim), index._spec, source._spec)
     return write(input, _sliced(source, selection), selection, None, _index_copy_backward, index)
 
 
-@with_copying_form(packed_copy, out=True)
+@op(out=True)
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """As `index_copy_`, on a copy."""
+    return index_copy_(packed_copy(input), dim, index, source)
+
+
+@method
 def index_reduce_(
     input: Tensor,
     dim: int,
@@ -304,6 +355,20 @@ def index_reduce_(
     return _reduce(input, values, selection, index, reduce, include_self, _index_reduce_backward)
 
 
+@op(out=True)
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """As `index_reduce_`, on a copy."""
+    return index_reduce_(packed_copy(input), dim, index, source, reduce, include_self=include_self)
+
+
 @planner
 def _filled_slices(table: Spec, dim: int, index: Spec) -> Selection:
     if index.ndim > 1:
@@ -313,7 +378,7 @@ def _filled_slices(table: Spec, dim: int, index: Spec) -> Selection:
     return by_slice("index_fill", table, dim, index, wraps=True)
 
 
-@with_copying_form(clone)
+@method
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     """Fill the slices across `dim` that `index` names."""
     selection = _filled_slices(input._spec, as_int(dim), index._spec)
@@ -329,17 +394,33 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) 
     return write(input, value, selection, None, _index_fill_tensor_backward, index)
 
 
-@with_copying_form(clone)
+@op
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+    """As `index_fill_`, on a copy."""
+    return index_fill_(clone(input), dim, index, value)
+
+
+@planner
+def _positions(table: Spec, index: Spec, source: Spec) -> Selection:
+    check_result("put", table, table)
+    selection = by_position("put", table, index)
+    if source.numel != index.numel:
+        raise IndexError(f"put: the index, {index}, and {source} differ in size")
+    return selection
+
+
+@method
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """Write, or add, `source` at the given positions in the flattened input."""
-    spec = input._spec
-    check_result("put", spec, spec)
-    selection = by_position("put", spec.numel, index._spec)
-    if source._spec.numel != index._spec.numel:
-        raise IndexError(f"put: the index, {index._spec}, and {source._spec} differ in size")
-    if not spec.contiguous:
-        return copy_(input, put_(packed_copy(input), index, source, accumulate))
-    how = (add, _put_sum_backward) if accumulate else (None, _put_backward)
-    values = source if source._spec.shape == selection.shape else reshaped(source, selection.shape)
-    write(reshaped(input, (spec.numel,)), values, selection, how[0], how[1], index)
-    return input
+    selection = _positions(input._spec, index._spec, source._spec)
+    if source._spec.shape != selection.shape:
+        source = contiguous(source) if source._node is None else reshaped(source, selection.shape)
+    if accumulate:
+        return write(input, source, selection, add, _put_sum_backward, index)
+    return write(input, source, selection, None, _put_backward, index)
+
+
+@op
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """As `put_`, on a copy."""
+    return put_(clone(input), index, source, accumulate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from operator import add
 from typing import Any, NoReturn
@@ -13,12 +14,12 @@ from rushlight.backends import Call
 from rushlight.backends.arrays import to_array
 from rushlight.backends.loops import Dim
 from rushlight.core import dtypes
-from rushlight.core.devices import META, contiguous_format
+from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
-from rushlight.ops.copying import clone, filler
+from rushlight.ops.copying import clone, copier, filler
 from rushlight.ops.slicing import out_of_range, zeros_for
 
 Combine = Callable[[Any, Any], Any] | None  # of the old and the new value; None replaces
@@ -33,9 +34,10 @@ class Selection:
     after: how many dimensions of `shape` follow those to which the index tensors broadcast.
     wraps: whether negative indices count from the end.
     error: what an index out of range raises.
+    flat: whether the one index chooses among all the table's elements, in row-major order.
     """
 
-    __slots__ = ("after", "axes", "dims", "error", "name", "shape", "table", "wraps")
+    __slots__ = ("after", "axes", "dims", "error", "flat", "name", "shape", "table", "wraps")
 
     def __init__(
         self,
@@ -47,10 +49,11 @@ class Selection:
         after: int = 0,
         wraps: bool = False,
         error: type[Exception] = IndexError,
+        flat: bool = False,
     ) -> None:
         self.name, self.table, self.shape = name, table, tuple(shape)
         self.axes, self.dims, self.after = axes, dims, after
-        self.wraps, self.error = wraps, error
+        self.wraps, self.error, self.flat = wraps, error, flat
 
     def table_strides(self, table: Spec) -> Shape:
         return tuple(0 if axis is None else table.strides[axis] for axis in self.axes)
@@ -60,6 +63,8 @@ class Selection:
 
     def sizes(self) -> list[int]:
         """Of the dimensions in which the indices choose. A 0-dim table counts as one element."""
+        if self.flat:
+            return [math.prod(self.table)]
         return [(self.table or (1,))[dim] for dim in self.dims]
 
     def plan(self, routine: str, call: Call, values: Spec, table: Spec, *options: Any) -> Launch:
@@ -67,7 +72,7 @@ class Selection:
         strides = values.strides_for(self.shape), self.table_strides(table)
         walks = zip(*strides, *map(self.index_strides, indices), strict=True)
         dims = [Dim(*pair) for pair in zip(self.shape, walks, strict=True)]
-        steps = [(table.strides or (0,))[dim] for dim in self.dims]
+        steps = [1] if self.flat else [(table.strides or (0,))[dim] for dim in self.dims]
         bounds = [*zip(self.sizes(), steps, strict=True)]
 
         def refused(*arguments: Tensor) -> NoReturn:
@@ -75,8 +80,8 @@ class Selection:
 
         return backends.plan(routine, call, dims, bounds, self.wraps, refused, *options)
 
-    def refuse(self, indices: Sequence[Tensor], first: int = 0) -> NoReturn:
-        for index, dim, size in zip(indices, self.dims[first:], self.sizes()[first:], strict=False):
+    def refuse(self, indices: Sequence[Tensor]) -> NoReturn:
+        for index, dim, size in zip(indices, self.dims, self.sizes(), strict=True):
             array = to_array(index)
             wrong = array[(array < (-size if self.wraps else 0)) | (array >= size)]
             if wrong.size:
@@ -97,37 +102,29 @@ def reading(selection: Selection, result: Spec, table: Spec, *indices: Spec) -> 
 
 @planner
 def reader(selection: Selection, table: Spec, *indices: Spec) -> Launch:
+    if selection.flat and not table.contiguous:
+        pack, launch = _packer(table), reader(selection, table.fresh(), *indices)
+        return lambda table, index: launch(pack(table), index)
     return reading(selection, table.fresh(shape=selection.shape), table, *indices)
 
 
 @planner
-def _writer(
+def writer(
     selection: Selection, combine: Combine, guarded: bool, table: Spec, values: Spec, *indices: Spec
 ) -> Launch:
     name = selection.name
     if values.dtype is not table.dtype:
         raise RuntimeError(f"{name}: the values, {values}, need the destination's dtype: {table}")
+    if selection.flat and not table.contiguous:
+        pack, unpack = _packer(table), copier(table, table.fresh())
+        launch = writer(selection, combine, False, table.fresh(), values, *indices)
+        return lambda table, values, index: unpack(table, launch(pack(table), values, index))
     call = Call(name, [table], [values, *indices], in_place=True)
-    launch = selection.plan("index.scatter", call, values, table, combine)
-    if not guarded or table.device is META or 0 in selection.shape:
-        return launch
-
-    def guard(at: int, size: int) -> Launch:
-        bounds = -size if selection.wraps else 0, size
-        call = Call(name, [], [indices[at]])
-        return backends.plan("index.check", call, *bounds, lambda bad: selection.refuse([bad], at))
-
-    guards = [guard(*pair) for pair in enumerate(selection.sizes())]
-    if len(guards) == 1:
-        (only,) = guards
-        return lambda table, values, index: only(index) or launch(table, values, index)
-
-    def run(table: Tensor, values: Tensor, *indices: Tensor) -> Any:
-        for check, index in zip(guards, indices, strict=True):
-            check(index)
-        return launch(table, values, *indices)
-
-    return run
+    if selection.flat and values.ndim and values.shape != selection.shape:
+        values = values.viewed(selection.shape)  # the caller has made them contiguous
+    elif values.ndim == len(selection.shape):
+        values = values.viewed(map(min, values.shape, selection.shape), values.strides)
+    return selection.plan("index.scatter", call, values, table, combine, guarded)
 
 
 @planner
@@ -135,9 +132,18 @@ def _scalar_plan(like: Spec, cls: type) -> Launch:
     return filler(like.fresh(shape=()), cls, False)
 
 
+@planner
+def _bit(like: Spec, value: bool) -> Tensor:
+    bit: Tensor = _scalar_plan(like, bool)(bool(value))
+    return bit
+
+
 def scalar_for(like: Tensor, value: Number) -> Tensor:
-    """A number as a 0-dim tensor with the dtype and device of `like`."""
-    scalar: Tensor = _scalar_plan(like._spec, type(value))(value)
+    """A number as a 0-dim tensor with the dtype and device of `like`, which must not be written."""
+    cls = type(value)
+    if (cls is int or cls is bool) and 0 <= value <= 1:  # type: ignore[operator]
+        return _bit(like._spec, value)
+    scalar: Tensor = _scalar_plan(like._spec, cls)(value)
     return scalar
 
 
@@ -163,24 +169,35 @@ def write(
 ) -> Tensor:
     """Write in place. `values` must broadcast to the selection; without a rule nothing is recorded.
 
+    Values that need no gradient may also be larger, and then their corner is used.
+
     guarded: whether a bad index must leave the table unchanged, which a new table does not need.
     """
     tracked = rule and (table._node is not None or values._node is not None)
     recorded = tracked and check_write(selection.name, table, values)
     if len(indices) == 1:
-        launch = _writer(selection, combine, guarded, table._spec, values._spec, indices[0]._spec)
+        launch = writer(selection, combine, guarded, table._spec, values._spec, indices[0]._spec)
         launch(table, values, indices[0])
     else:
         specs = [index._spec for index in indices]
-        launch = _writer(selection, combine, guarded, table._spec, values._spec, *specs)
+        launch = writer(selection, combine, guarded, table._spec, values._spec, *specs)
         launch(table, values, *indices)
     if rule and recorded:
         record_write(table, rule, (table, values), selection, *indices)
     return table
 
 
+@planner
+def _packer(table: Spec) -> Launch:
+    return backends.plan("map.copy", Call("clone", [table.fresh()], [table]))
+
+
 def packed_copy(table: Tensor) -> Tensor:
-    return clone(table, memory_format=contiguous_format)
+    """A contiguous clone."""
+    if table._node is not None:
+        return clone(table, memory_format=contiguous_format)
+    copy: Tensor = _packer(table._spec)(table)
+    return copy
 
 
 def sums(values: Tensor, selection: Selection, *indices: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import index as as_int
 from typing import Any
 
@@ -171,7 +171,7 @@ def _contiguous(spec: Spec) -> Spec:
     return spec.fresh()
 
 
-def basic_view(input: Tensor, key: tuple[Any, ...]) -> Tensor | None:
+def basic_view(input: Tensor, key: Sequence[Any]) -> Tensor | None:
     """`input[key]` if the key holds only ints, slices, None and an ellipsis; otherwise None."""
     spec, offset, dim = input._spec, input._offset, 0
     edits: tuple[Any, ...] = ()

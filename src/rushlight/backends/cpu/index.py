@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rushlight.backends import Call
 from rushlight.backends.cpu import threads
 from rushlight.backends.cpu.launch import bind, nothing
+from rushlight.backends.cpu.map import step_of
 from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
-from rushlight.compiler.types import UNSIGNED
+from rushlight.compiler.types import UNSIGNED, Type
 from rushlight.compiler.values import Value, shuffle
 from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
 from rushlight.kernels.cpu import index as kernels
 from rushlight.kernels.cpu.index import Combine, Layout
-from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED
 
 Refused = Callable[..., NoReturn]
 Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that an index chooses in
@@ -24,11 +25,13 @@ Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that
 _TILE_ELEMENTS = 4096
 _NARROWEST_SHARE = 32  # columns; threads that split fewer would fight over cache lines
 _CROSSING_COLUMNS = 32
-_NARROW_ROW, _CACHED_BYTES = 3, 1 << 20
-_SHORTEST_BATCH = 128  # the batched loop takes longer to compile
+_SHORT_ROW = 16
+_EXACT_CELL, _LONGEST_CELL_BYTES = 4, 128
+_MANY = 512  # lookups; fewer do not repay compiling the unrolled loop
 _BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 32
 _BYTES_PER_OWNER = 64  # shorter rows don't repay every owner reading every index
-_NANOSECONDS_PER_LOOKUP, _NANOSECONDS_PER_BYTE = 0.8, 0.03
+_FEW_INDICES = 1024  # each thread can check them all, which saves a launch
+_NANOSECONDS_PER_LOOKUP, _NANOSECONDS_PER_BYTE = 0.6, 0.03
 
 
 def _complex_product(a: Value, b: Value) -> Value:
@@ -40,18 +43,68 @@ def _complex_product(a: Value, b: Value) -> Value:
     return shuffle(straight - crossed, picks, straight + crossed)
 
 
-def _walk_along(columns: Dim, parts: int) -> tuple[bool, str]:
-    """A Layout's `by_rows` and `step`."""
-    values, table, *indices = columns.strides
-    if table == parts and not any(indices):
-        if values == parts:
-            return True, CONTIGUOUS
-        if values == 0 and parts == 1:
-            return True, CONSTANT
-    if not any(indices):
-        return False, kernels.ONE_LOOKUP
-    in_step = columns.size >= _SHORTEST_BATCH and {parts, values, *indices} == {1}
-    return False, CONTIGUOUS if in_step else STRIDED
+class _Nest:
+    """The loops of a gather or a scatter: cells, tiles of them, and the loops around those.
+
+    Each Dim has the strides of the values, of the table, then of each index.
+    """
+
+    def __init__(self, call: Call, dims: list[Dim], element: Type) -> None:
+        self.call, self.element, self.writes = call, element, call.in_place
+        self.operands = len(call.operands) + 1
+        self.parts = self.cell = parts = call.results[0].dtype.itemsize // element.bytes
+        self.loops = merged(
+            Dim(size, (a * parts, b * parts, *rest)) for size, (a, b, *rest) in dims
+        )
+        self.lookups = math.prod(dim.size for dim in dims)
+        self.columns = innermost(self.loops, self.operands)
+        values, table, *indices = self.columns.strides
+        self.fills = values == 0 and parts == 1
+        whole_rows = table == parts and not any(indices) and (values == parts or self.fills)
+        self.fills = self.fills and whole_rows
+        if whole_rows and self.columns.size * parts * element.bytes < _LONGEST_CELL_BYTES:
+            self.cell, self.lookups = self.columns.size * parts, self.lookups // self.columns.size
+            self.columns, whole_rows = innermost(self.loops, self.operands), False
+        self.rows = innermost(self.loops, self.operands)
+        self.by_rows, self.unrolls = whole_rows, self.lookups >= _MANY and not whole_rows
+        narrow = self.unrolls and self.columns.size < _SHORT_ROW <= self.rows.size
+        if narrow and not any(self.rows.strides[2:]) and not self.is_ordered(self.rows):
+            self.rows, self.columns = self.columns, self.rows
+
+    def is_ordered(self, dim: Dim) -> bool:
+        """Whether two turns may write one place, so that one thread must take them all."""
+        return self.writes and not dim.strides[1]
+
+    def layout(self, bounds: Bounds, wraps: bool) -> Layout:
+        lanes = self.cell if self.cell <= _EXACT_CELL else 1 << self.cell.bit_length() - 1
+        indices = tuple(each.dtype.element for each in self.call.operands[1:])
+        strides = *self.columns.strides, *(stride * self.parts for _, stride in bounds)
+        steps = tuple(step_of(stride, 2) for stride in strides if self.unrolls)
+        rows = self.by_rows, self.fills
+        return Layout(self.element, lanes, lanes < self.cell, *rows, indices, wraps, steps)
+
+    def tile(self) -> tuple[int, int, int, bool]:
+        """Its height and width, its number of owners, and whether tiles go down before across."""
+        rows, columns, ordered = self.rows, self.columns, self.is_ordered
+        most = _TILE_ELEMENTS // min(self.cell, 4)
+        width = columns.size if ordered(columns) else min(columns.size, most)
+        lines = not (self.by_rows or any(columns.strides[2:]))
+        crosses = lines and not self.writes and abs(columns.strides[1]) >= 16 <= rows.size
+        if crosses:
+            width = min(width, _CROSSING_COLUMNS)  # the indices choose within a few cache lines
+        elif lines and rows.size < _SHORT_ROW and not ordered(columns):
+            width = min(width, most // rows.size)  # so that the rows share cached lines
+        height = rows.size if ordered(rows) else max(most // width, 1)
+        independent = math.prod(dim.size for dim in self.loops if not ordered(dim))
+        owners, team = 1, threads.count()
+        alone = independent * -(-rows.size // height) < team and not ordered(columns)
+        if self.writes and alone and self.lookups > _TILE_ELEMENTS:
+            if self.by_rows:
+                shares = width * self.parts * self.element.bytes // _BYTES_PER_OWNER
+                owners = 1 << max(min(team, shares), 1).bit_length() - 1
+            else:
+                width = min(width, -(-columns.size // (team * _NARROWEST_SHARE)) * _NARROWEST_SHARE)
+        return height, width, owners, crosses
 
 
 def _plan(
@@ -61,59 +114,93 @@ def _plan(
     wraps: bool,
     refused: Refused,
     combine: Combine | None = None,
+    guarded: bool = False,
 ) -> Launch:
-    """`dims` has the strides of the values, of the table, then of each index."""
     elements = math.prod(dim.size for dim in dims)
     if not elements:
         return nothing(call)
-    dtype, writes = call.results[0].dtype, call.in_place
-    element = dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)]
-    parts, operands = dtype.itemsize // element.bytes, len(bounds) + 2
-    loops = merged(Dim(size, (a * parts, b * parts, *rest)) for size, (a, b, *rest) in dims)
-    columns, rows = innermost(loops, operands), innermost(loops, operands)
-    by_rows, step = _walk_along(columns, parts)
-    narrow = parts == 1 and columns.size <= _NARROW_ROW and call.results[0].nbytes <= _CACHED_BYTES
-    if by_rows and combine and narrow:
-        by_rows, step = False, kernels.ONE_LOOKUP  # a masked store would stall the next load
-    indices = tuple(each.dtype.element for each in call.operands[1:])
-    layout = Layout(element, parts, indices, wraps, by_rows, step)
-
-    def is_ordered(dim: Dim) -> bool:  # two turns may write one place, so one thread takes them all
-        return writes and not dim.strides[1]
-
-    repeated = [dim for dim in loops if is_ordered(dim)]
-    free = [dim.padded(after=3) for dim in loops if not is_ordered(dim)]
-    width = columns.size if is_ordered(columns) else min(columns.size, _TILE_ELEMENTS)
-    crosses = not writes and step == kernels.ONE_LOOKUP and abs(columns.strides[1]) >= 16
-    if crosses and rows.size >= 16:
-        width = min(width, _CROSSING_COLUMNS)  # the indices choose within a few cache lines
-    height = max(rows.size if is_ordered(rows) else _TILE_ELEMENTS // width, 1)
-    independent = math.prod(dim.size for dim in free) * -(-rows.size // height)
-    owners, team = 1, threads.count()
-    if writes and independent < team and not is_ordered(columns):
-        if not by_rows:
-            width = min(width, -(-columns.size // (team * _NARROWEST_SHARE)) * _NARROWEST_SHARE)
-        elif most := min(team, width * dtype.itemsize // _BYTES_PER_OWNER):
-            owners = 1 << most.bit_length() - 1
-    lookups = elements * len(bounds) / (width / 2 if by_rows else 1)
-    nanoseconds = lookups * _NANOSECONDS_PER_LOOKUP
-    nanoseconds += elements * dtype.itemsize * _NANOSECONDS_PER_BYTE
-    if elements <= _TILE_ELEMENTS:
-        owners = 1
-    tiles = [Dim(owners, (0,) * (operands + 2) + (1,)), *free]
+    dtype, indices = call.results[0].dtype, call.operands[1:]
+    nest = _Nest(call, dims, dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)])
+    rows, columns, layout = nest.rows, nest.columns, nest.layout(bounds, wraps)
+    height, width, owners, crosses = nest.tile()
+    repeated = [dim for dim in nest.loops if nest.is_ordered(dim)]
+    tiles = [Dim(owners, (0,) * (nest.operands + 2) + (1,))]
+    tiles += [dim.padded(after=3) for dim in nest.loops if not nest.is_ordered(dim)]
     tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)][:: -1 if crosses else 1]
+    items = math.prod(dim.size for dim in tiles)
     ahead = min(_BYTES_AHEAD // (width * dtype.itemsize) + 1, _MOST_ROWS_AHEAD)
-    sizes = [owners, ahead, *columns.strides, *rows.strides]
-    sizes += [word for size, stride in bounds for word in (size, stride * parts)]
+    sizes = [owners, ahead, nest.cell - layout.lanes, *columns.strides, *rows.strides]
+    sizes += [word for size, stride in bounds for word in (size, stride * nest.parts)]
+    checks_itself = guarded and all(
+        (items <= 2 or index.numel <= _FEW_INDICES) and not index.first and _is_run(index)
+        for index in indices
+    )
+    if call.in_place:
+        sizes += [(index.last + 1) * checks_itself for index in indices]
     sizes += [columns.size, rows.size, width, height, math.prod(dim.size for dim in repeated)]
-    return bind(
+    lookups = nest.lookups * len(bounds) / (width / 2 if nest.by_rows else 1)
+    launch = bind(
         call,
-        (kernels.scatter, layout, combine) if writes else (kernels.gather, layout),
+        (kernels.scatter, layout, combine) if call.in_place else (kernels.gather, layout),
         [*sizes, *grid(tiles), *grid(repeated)],
-        items=math.prod(dim.size for dim in tiles),
-        nanoseconds=nanoseconds,
+        items=items,
+        nanoseconds=lookups * _NANOSECONDS_PER_LOOKUP
+        + elements * dtype.itemsize * _NANOSECONDS_PER_BYTE,
         refused=refused,
     )
+    return (
+        _guarded(launch, call, bounds, wraps, refused) if guarded and not checks_itself else launch
+    )
+
+
+def _distinct_loops(index: Spec) -> list[Dim]:
+    return merged(by_stride(dim for dim in dims_of(index.shape, [index]) if dim.strides[0]))
+
+
+def _is_run(index: Spec) -> bool:
+    """Whether the index shows every element between its first and its last."""
+    return index.contiguous or all(dim.strides == (1,) for dim in _distinct_loops(index))
+
+
+def _guarded(launch: Launch, call: Call, bounds: Bounds, wraps: bool, refused: Refused) -> Launch:
+    """`launch`, after a pass over each index that sees whether it is in range."""
+
+    def guard(index: Spec, size: int) -> Launch:
+        loops, low = _distinct_loops(index), -size if wraps else 0
+        columns = innermost(loops, 1)
+        tiles = [*(dim.padded(after=1) for dim in loops), columns.blocks(_TILE_ELEMENTS, 1)]
+        return bind(
+            Call(call.name, [], [index]),
+            (kernels.check, index.dtype.element, columns.strides[0] not in (0, 1)),
+            [low, size - low, columns.size, _TILE_ELEMENTS, columns.strides[0], *grid(tiles)],
+            items=math.prod(dim.size for dim in tiles),
+            nanoseconds=columns.size * math.prod(dim.size for dim in loops) * 0.1,
+            refused=_raise_out_of_range,
+        )
+
+    guards = [
+        guard(index, size) for index, (size, _) in zip(call.operands[1:], bounds, strict=True)
+    ]
+
+    def run(*arguments: Any) -> Any:
+        try:
+            for at, check in enumerate(guards, 2):
+                check(arguments[at])
+        except _OutOfRange:
+            pass
+        else:
+            return launch(*arguments)
+        refused(*arguments)
+
+    return run
+
+
+class _OutOfRange(Exception):
+    """Only the op's own handler, which is given every index, can say what went wrong."""
+
+
+def _raise_out_of_range(index: Any) -> NoReturn:
+    raise _OutOfRange
 
 
 def gather(call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Refused) -> Launch:
@@ -128,27 +215,22 @@ def scatter(
     wraps: bool,
     refused: Refused,
     combine: Combine | None,
+    guarded: bool,
 ) -> Launch:
     """The result is the table; the operands are the values and the indices.
 
     Each place receives its values in row-major order: as `combine(old, new)`, or else replaced.
+    If `guarded`, an index out of range leaves the table as it was.
     """
     if combine is operator.mul and call.results[0].dtype.is_complex:
         combine = _complex_product
-    return _plan(call, dims, bounds, wraps, refused, combine)
 
+    def reach(dim: Dim) -> int:
+        jumps = [jump for step, (_, jump) in zip(dim.strides[2:], bounds, strict=True) if step]
+        return sum(map(abs, (*dim.strides, *jumps)))
 
-def check(call: Call, low: int, high: int, refused: Refused) -> Launch:
-    """Calls `refused` unless every element of the one operand lies in [low, high)."""
-    (indices,) = call.operands
-    loops = merged(by_stride(dim for dim in dims_of(indices.shape, [indices]) if dim.strides[0]))
-    columns = innermost(loops, 1)
-    tiles = [*(dim.padded(after=1) for dim in loops), columns.blocks(_TILE_ELEMENTS, 1)]
-    return bind(
-        call,
-        (kernels.check, indices.dtype.element, columns.strides[0] not in (0, 1)),
-        [low, high - low, columns.size, _TILE_ELEMENTS, columns.strides[0], *grid(tiles)],
-        items=math.prod(dim.size for dim in tiles) if indices.numel else 0,
-        nanoseconds=indices.numel * 0.1,
-        refused=refused,
-    )
+    # Near loops go inside, but those that may meet a place again keep their order.
+    dims = [dim for dim in dims if dim.size != 1]
+    ordered = iter([dim for dim in dims if not dim.strides[1]])
+    dims = [dim if dim.strides[1] else next(ordered) for dim in sorted(dims, key=reach)[::-1]]
+    return _plan(call, dims, bounds, wraps, refused, combine, guarded)

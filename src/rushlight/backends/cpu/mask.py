@@ -1,7 +1,7 @@
 """Plans work on the true elements of a contiguous mask. No plan depends on how many there are.
 
-A census is the number of hits in each block of the mask, and their total. The other launches take
-one, and have `int` as the result of their Call, as its size comes from a tensor's values.
+A census is the mask, the number of hits in each of its blocks, and their total. The other launches
+take one, and have `int` as the result of their Call, as its size comes from a tensor's values.
 """
 
 from __future__ import annotations
@@ -16,12 +16,17 @@ from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, address_of, make
+from rushlight.core.tensor import Tensor, address_of
 from rushlight.kernels.cpu import mask as kernels
 
 
-def _counts(mask: Spec) -> Spec:
-    return mask.fresh(dtypes.int64, [-(-mask.numel // kernels.BLOCK)])
+def _counts(mask: Spec) -> Any:
+    """A lone block has none before it, so a number stands in for the counts."""
+    return mask.fresh(dtypes.int64, [_blocks(mask)]) if _blocks(mask) > 1 else int
+
+
+def _blocks(mask: Spec) -> int:
+    return max(-(-mask.numel // kernels.BLOCK), 1)
 
 
 @planner
@@ -34,9 +39,9 @@ def _result(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> tup
 
 def _allocate(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> Tensor:
     spec, nbytes, allocate = _result(dtype, hits, row, by_columns)
-    storage = allocate()._storage
-    storage.nbytes = nbytes
-    return make(spec, storage)
+    result: Tensor = allocate()
+    result._spec, result._storage.nbytes = spec, nbytes
+    return result
 
 
 def census(call: Call) -> Launch:
@@ -46,11 +51,13 @@ def census(call: Call) -> Launch:
         Call(call.name, [counts], [mask]),
         (kernels.tally,),
         [mask.numel],
-        items=counts.numel,
+        items=_blocks(mask),
         nanoseconds=mask.numel * 0.02,
     )
+    if counts is int:
+        return lambda mask: (mask, 0, tally(mask))
     total = bind(Call(call.name, [int], [counts]), (kernels.total,), [counts.numel])
-    return lambda mask: (counts := tally(mask), total(counts))
+    return lambda mask: (mask, counts := tally(mask), total(counts))
 
 
 def _mover(name: str, whole: Spec, mask: Spec, packs: bool) -> tuple[Launch, int]:
@@ -62,8 +69,8 @@ def _mover(name: str, whole: Spec, mask: Spec, packs: bool) -> tuple[Launch, int
         Call(name, [], [whole, *operands]) if packs else Call(name, [whole], operands, True),
         (kernels.move, word, width != 1, packs),
         [mask.numel, width],
-        items=counts.numel,
-        nanoseconds=mask.numel * (0.3 + 0.02 * width * word.bytes),
+        items=_blocks(mask),
+        nanoseconds=mask.numel * (0.3 * (width != 1) + 0.05 + 0.02 * width * word.bytes),
     )
     return launch, width
 
@@ -74,7 +81,7 @@ def pack(call: Call) -> Launch:
     launch, width = _mover(call.name, whole, mask, True)
     dtype, row = whole.dtype, whole.shape[mask.ndim :]
 
-    def run(whole: Tensor, mask: Tensor, counts: Tensor, hits: int) -> Tensor:
+    def run(whole: Tensor, mask: Tensor, counts: Any, hits: int) -> Tensor:
         result = _allocate(dtype, hits, row, False)
         launch(whole, mask, counts, hits, result._storage.address, width)
         return result
@@ -88,13 +95,13 @@ def unpack(call: Call) -> Launch:
     launch, width = _mover(call.name, whole, mask, False)
 
     def run(
-        whole: Tensor, mask: Tensor, counts: Tensor, hits: int, values: Tensor, repeats: bool
+        whole: Tensor, mask: Tensor, counts: Any, hits: int, values: Tensor, repeats: bool
     ) -> Tensor:
-        distance = address_of(values) - address_of(whole)
-        if -values._spec.nbytes < distance < whole._spec.nbytes:
-            values = values.clone()
         owner = values._storage.owner  # another thread may move the storage meanwhile
-        launch(whole, mask, counts, hits, address_of(values), 0 if repeats else width)
+        address = address_of(values)
+        if -values._spec.nbytes < address - address_of(whole) < whole._spec.nbytes:
+            address = address_of(owner := values.clone())
+        launch(whole, mask, counts, hits, address, 0 if repeats else width)
         del owner
         return whole
 
@@ -109,11 +116,11 @@ def coordinates(call: Call) -> Launch:
         Call(call.name, [], [mask, counts, int, int]),
         (kernels.coordinates, mask.ndim),
         [mask.numel, *mask.shape],
-        items=counts.numel if mask.ndim else 0,
-        nanoseconds=mask.numel * 0.4 * mask.ndim,
+        items=_blocks(mask) if mask.ndim else 0,
+        nanoseconds=mask.numel * 0.15 * mask.ndim,
     )
 
-    def run(mask: Tensor, counts: Tensor, hits: int) -> Tensor:
+    def run(mask: Tensor, counts: Any, hits: int) -> Tensor:
         result = _allocate(dtypes.int64, hits, row, True)
         launch(mask, counts, hits, result._storage.address)
         return result

@@ -10,7 +10,7 @@ from rushlight.backends import Call
 from rushlight.backends.cuda.arrays import sorting_order
 from rushlight.backends.cuda.launch import bind, grid, nothing
 from rushlight.backends.formulas import word_of
-from rushlight.backends.loops import Dim, by_stride, dims_of, merged
+from rushlight.backends.loops import Dim, by_stride, merged
 from rushlight.core.dtypes import int64
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor
@@ -41,12 +41,19 @@ def gather(call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Re
 
 
 def scatter(
-    call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Refused, combine: Any
+    call: Call,
+    dims: list[Dim],
+    bounds: Bounds,
+    wraps: bool,
+    refused: Refused,
+    combine: Any,
+    guarded: bool,
 ) -> Launch:
     """The result is the table; the operands are the values and the indices.
 
     Each place receives its values in row-major order, as on a CPU. Atomic operations would be
-    quicker than the sort that this takes, but their order varies from run to run.
+    quicker than the sort that this takes, but their order varies from run to run. Every index
+    is checked before the first write, `guarded` or not.
     """
     (table,), (values, *indices) = call.results, call.operands
     if not _count(dims):
@@ -67,7 +74,8 @@ def scatter(
     )
     element = table.dtype.element if combine and not table.dtype.is_complex else word_of(table)
     if combine and table.dtype.is_complex:
-        combine = pairs.on_words(combine, table.dtype.element, element)
+        takes = (pairs.Reading("word", table.dtype.element),) * 2
+        combine = pairs.on_words(combine, takes, (element,))
     sources = merged(Dim(size, strides[:1]) for size, strides in rows)
     write = bind(
         Call(call.name, [table], [values, places, places], in_place=True),
@@ -81,16 +89,3 @@ def scatter(
         return write(table, values, places, sorting_order(places))
 
     return launch
-
-
-def check(call: Call, low: int, high: int, refused: Refused) -> Launch:
-    """Calls `refused` unless every element of the one operand lies in [low, high)."""
-    (indices,) = call.operands
-    loops = merged(by_stride(dim for dim in dims_of(indices.shape, [indices]) if dim.strides[0]))
-    return bind(
-        call,
-        (kernels.check, indices.dtype.element, len(loops)),
-        [low, high, *grid(loops)],
-        items=_count(loops) if indices.numel else 0,
-        refused=refused,
-    )

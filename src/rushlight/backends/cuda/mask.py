@@ -1,7 +1,7 @@
 """Plans work on the true elements of a contiguous mask.
 
-A census is the mask's running sum, and its total, for which the host waits. The other launches take
-one, and have `int` as the result of their Call, as its size comes from a tensor's values.
+A census is the mask, its running sum, and its total, for which the host waits. The other launches
+take one, and have `int` as the result of their Call, as its size comes from a tensor's values.
 """
 
 from __future__ import annotations
@@ -29,10 +29,10 @@ def census(call: Call) -> Launch:
     (mask,) = call.operands
     accumulate = lines.scan(Call(call.name, [_counts(mask)], [mask]), 0, SUM)
 
-    def launch(tensor: Tensor) -> tuple[Tensor, int]:
+    def launch(tensor: Tensor) -> tuple[Tensor, Tensor, int]:
         counts = accumulate(tensor)
         last = address_of(counts) + int64.itemsize * (mask.numel - 1)
-        return counts, transfers.read_word(mask.device, last) if mask.numel else 0
+        return tensor, counts, transfers.read_word(mask.device, last) if mask.numel else 0
 
     return launch
 

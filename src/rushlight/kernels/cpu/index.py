@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import loop, vectors
+from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import BOOL, I64, U64, Type
-from rushlight.compiler.values import Value, constant, index, iota, select, smaller
-from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS
+from rushlight.compiler.values import Value, constant, index, select, smaller
+from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED
 from rushlight.kernels.cpu.task import Task
 
 Combine = Callable[[Value, Value], Value]
-Move = Callable[[Pointer, Pointer, int, Value | None], None]  # values, table, lanes, count
+# From the values, the table, the lanes and their count, to where a vector goes and what it holds.
+Transfer = Callable[[Pointer, Pointer, int, Value | None], tuple[Pointer, Value]]
 
+_BATCH = 256
 _OWNED_RUN_BITS = 4  # neighbouring rows have one owner, so that threads share few cache lines
-_BATCH, _UNROLL = 256, 8
-ONE_LOOKUP = "one lookup"  # a step: strided, and the indices stand still along the columns
+_UNROLL = 8
+_INDICES_AHEAD = 256
 
 
 class Layout(NamedTuple):
+    """A cell is the neighbouring elements that move together: a short row, or just one."""
+
     element: Type
-    parts: int  # how many of `element` make one of the tensor's elements
+    lanes: int  # how many of `element` make a cell
+    overhangs: bool  # whether a cell is longer, and moves as two vectors that overlap
+    by_rows: bool  # whether the indices choose long, gapless rows of the table instead
+    fills: bool  # whether one value stands for a whole cell or row
     indices: tuple[Type, ...]
     wraps: bool  # whether negative indices count from the end
-    by_rows: bool  # whether the indices choose whole contiguous rows of the table
-    step: str  # of the values along the columns; without `by_rows`, of the indices too
+    # For an unrolled loop: each operand's step along the columns, then the table's for each index.
+    steps: tuple[str, ...] = ()
 
 
 def _outside(position: Value, size: Value) -> Value:
@@ -38,81 +45,125 @@ def _any(mask: Value) -> Value:
     return mask if mask.lanes == 1 else mask.bits_as(Type("lanes", "u", mask.lanes)) != 0
 
 
+def _advanced(offsets: Sequence[Value], strides: Sequence[Value], turns: Value) -> list[Value]:
+    return [offset + turns * stride for offset, stride in zip(offsets, strides, strict=True)]
+
+
+def _unrolled(size: Value) -> Iterator[int]:
+    """The lengths of runs that add up to `size`."""
+    for _ in loop(size >> _UNROLL.bit_length() - 1):
+        yield _UNROLL
+    for length in (4, 2, 1):
+        with when(size & length != 0):
+            yield length
+
+
+class _Cursors:
+    """Pointers that move on by their strides. Offsets from a counter would not fit in registers."""
+
+    def __init__(self, pointers: Sequence[Pointer], strides: Sequence[Value]) -> None:
+        self._types, self._strides = [pointer.type for pointer in pointers], strides
+        self._addresses = [Variable(pointer.address) for pointer in pointers]
+
+    def take(self) -> list[Pointer]:
+        pointers = [*map(Pointer, self._types, [each.value for each in self._addresses])]
+        for address, pointer, stride in zip(self._addresses, pointers, self._strides, strict=True):
+            address.value = (pointer + stride).address
+        return pointers
+
+
+def _known(step: str, stride: Value) -> Value:
+    return stride if step == STRIDED else index(int(step == CONTIGUOUS))
+
+
 class _Walk:
     """An item is a tile, repeated over the dimensions along which it may meet a place again.
 
     Lists of offsets and strides have the values' first, then the table's, then each index's.
     """
 
-    def __init__(self, task: Task, layout: Layout, values: Pointer, table: Pointer) -> None:
-        self.task, self.layout, self.values, self.table = task, layout, values, table
+    def __init__(
+        self, task: Task, layout: Layout, values: Pointer, table: Pointer, transfer: Transfer
+    ) -> None:
+        self.task, self.layout, self.transfer = task, layout, transfer
+        self.values, self.table = values, table
         self.indices = [task.pointer(type) for type in layout.indices]
         self.operands = len(self.indices) + 2
-        self.owners, self.rows_ahead = task.sizes(2)
+        self.owners, self.rows_ahead, self.overhang = task.sizes(3)
         self.along, self.down = task.sizes(self.operands), task.sizes(self.operands)
         self.bounds = [task.sizes(2) for _ in self.indices]
+        if layout.steps:
+            self.along = [*map(_known, layout.steps, self.along)]
+            for bound, step in zip(self.bounds, layout.steps[self.operands :], strict=True):
+                bound[1] = _known(step, bound[1])
 
-    def run(self, move: Move) -> None:
-        task = self.task
+    def guard(self) -> None:
+        """Checks the first so many of each index, before anything is written."""
+        for chooser, (size, _) in zip(self.indices, self.bounds, strict=True):
+            low = -size if self.layout.wraps else index(0)
+            _check_run(self.task, chooser, self.task.size(), None, low, size - low)
+
+    def run(self) -> None:
+        task, move = self.task, self.move_rows if self.layout.by_rows else self.move_cells
         columns, rows, tile_columns, tile_rows, repeats = task.sizes(5)
         tiles, repeated = task.grid(self.operands + 3), task.grid(self.operands)
         for item in task.items():
-            *corners, first_column, first_row, owner = tiles.offsets(item)
+            *corners, first_column, first_row, self.owner = tiles.offsets(item)
             width = smaller(tile_columns, columns - first_column)
             height = smaller(tile_rows, rows - first_row)
             for repeat in loop(repeats):
                 origins = [a + b for a, b in zip(corners, repeated.offsets(repeat), strict=True)]
-                if self.layout.by_rows:
-                    self.move_rows(move, origins, height, width, owner)
-                    continue
-                for row in loop(height):
-                    mover = self.move_batches if self.layout.step == CONTIGUOUS else self.move_each
-                    mover(move, _advanced(origins, self.down, row), width)
+                move(origins, height, width)
 
-    def look_up(
-        self, offsets: Sequence[Value], lanes: int = 1, count: Value | None = None
-    ) -> tuple[Value, Value]:
+    def position(self, at: int, chooser: Pointer) -> Value:
+        """What one of the indices says, checked and counted from the front."""
+        size, position = self.bounds[at][0], chooser.load().to(I64)
+        if self.layout.wraps:
+            position = select(position < 0, position + size, position)
+        self.task.refuse_if(_outside(position, size))
+        return position
+
+    def look_up(self, offsets: Sequence[Value]) -> tuple[Value, Value]:
         """The place in the table, and the sum of the indices."""
         place, key = offsets[1], index(0)
-        for chooser, at, (size, stride) in zip(self.indices, offsets[2:], self.bounds, strict=True):
-            position = (chooser + at).load(lanes, count).to(I64)
-            if self.layout.wraps:
-                position = select(position < 0, position + size, position)
-            self.task.refuse_if(_any(_outside(position, size)))
+        for at, (_, stride) in enumerate(self.bounds):
+            position = self.position(at, self.indices[at] + offsets[2 + at])
             place, key = place + position * stride, key + position
         return place, key
 
-    def move_each(self, move: Move, starts: Sequence[Value], width: Value) -> None:
-        first = self.look_up(starts)[0] if self.layout.step == ONE_LOOKUP else None
-        for column in loop(width):
-            here = _advanced(starts, self.along, column)
-            place = self.look_up(here)[0] if first is None else first + column * self.along[1]
-            move(self.values + here[0], self.table + place, self.layout.parts, None)
+    def move_cell(self, values: Pointer, table: Pointer) -> None:
+        layout = self.layout
+        moves = [self.transfer(values, table, layout.lanes, None)]
+        if layout.overhangs:
+            further = values if layout.fills else values + self.overhang
+            moves.append(self.transfer(further, table + self.overhang, layout.lanes, None))
+        for destination, value in moves:
+            destination.store(value)
 
-    def move_batches(self, move: Move, starts: Sequence[Value], width: Value) -> None:
-        """Finds a batch of places with vectors, then moves their elements one by one."""
-        lanes, places = target().lanes(I64), stack(I64, _BATCH)
-        ramp = iota(I64, lanes) * self.along[1]
-        for first in loop(0, width, _BATCH):
-            size = smaller(width - first, _BATCH)
-            for at, count in vectors(size, lanes):
-                column = first + at
-                here = [start + column for start in starts]
-                here[1] = ramp + (starts[1] + column * self.along[1])
-                (places + at).store(self.look_up(here, lanes, count)[0])
-                # The table's next row will be met in no order that the processor could foresee.
-                (self.table + (starts[1] + self.down[1] + column)).prefetch()
-            values, unrolled = self.values + (starts[0] + first), size & -_UNROLL
-            for start, stop, step in ((0, unrolled, _UNROLL), (unrolled, size, 1)):
-                for at in loop(start, stop, step):
-                    for chooser, origin in zip(self.indices, starts[2:], strict=True):
-                        (chooser + (origin + first + _BATCH) + at).prefetch()
-                    for further in range(step):
-                        move(values + at + further, self.table + (places + at)[further], 1, None)
+    def move_cells(self, origins: Sequence[Value], height: Value, width: Value) -> None:
+        steps, bases = self.layout.steps, (self.values, self.table, *self.indices)
+        still = [at for at, step in enumerate(steps[2 : self.operands]) if step == CONSTANT]
+        moving = [at for at in range(len(self.indices)) if at not in still]
+        rows = _Cursors([a + b for a, b in zip(bases, origins, strict=True)], self.down)
+        for _ in loop(height):
+            starts = rows.take()
+            for at in still:
+                starts[1] += self.position(at, starts[2 + at]) * self.bounds[at][1]
+            cells, following = _Cursors(starts, self.along), None
+            if steps and steps[1] == CONSTANT:  # which will be met in no foreseeable order
+                following = _Cursors([starts[1] + self.down[1]], [index(_UNROLL)])
+            for length in _unrolled(width) if steps else (1 for _ in loop(width)):
+                for turn in range(length):
+                    values, table, *choosers = cells.take()
+                    if turn == _UNROLL - 1:
+                        early = [choosers[at] + _INDICES_AHEAD for at in moving]
+                        for pointer in early + (following.take() if following else []):
+                            pointer.prefetch()
+                    for at in moving:
+                        table += self.position(at, choosers[at]) * self.bounds[at][1]
+                    self.move_cell(values, table)
 
-    def move_rows(
-        self, move: Move, origins: Sequence[Value], height: Value, width: Value, owner: Value
-    ) -> None:
+    def move_rows(self, origins: Sequence[Value], height: Value, width: Value) -> None:
         """Lists a batch of the owner's rows first, so that later ones can be fetched early."""
         layout, lanes = self.layout, target().lanes(self.layout.element)
         sources, places = stack(I64, _BATCH), stack(I64, _BATCH)
@@ -122,53 +173,60 @@ class _Walk:
                 starts = _advanced(origins, self.down, row)
                 place, key = self.look_up(starts)
                 sources[listed.value], places[listed.value] = starts[0], place
-                listed.value += ((key >> _OWNED_RUN_BITS) & (self.owners - 1) == owner).to(I64)
+                is_own = (key >> _OWNED_RUN_BITS) & (self.owners - 1) == self.owner
+                listed.value += is_own.to(I64)
             for row in loop(listed.value):
                 ahead = smaller(row + self.rows_ahead, listed.value - 1)
                 values, table = self.values + sources[row], self.table + places[row]
                 early = self.values + sources[ahead], self.table + places[ahead]
-                for at, count in vectors(width * layout.parts, lanes):
+                for at, count in vectors(width * layout.lanes, lanes):
                     for pointer in early:
                         (pointer + at).prefetch()
-                    move(
-                        values if layout.step == CONSTANT else values + at, table + at, lanes, count
-                    )
-
-
-def _advanced(offsets: Sequence[Value], strides: Sequence[Value], turns: Value) -> list[Value]:
-    return [offset + turns * stride for offset, stride in zip(offsets, strides, strict=True)]
+                    source = values if layout.fills else values + at
+                    destination, value = self.transfer(source, table + at, lanes, count)
+                    destination.store(value, count)
 
 
 def gather(task: Task, layout: Layout) -> None:
-    def move(values: Pointer, table: Pointer, lanes: int, count: Value | None) -> None:
-        values.store(table.load(lanes, count), count)
+    def transfer(
+        values: Pointer, table: Pointer, lanes: int, count: Value | None
+    ) -> tuple[Pointer, Value]:
+        return values, table.load(lanes, count)
 
     values, table = task.pointer(layout.element), task.pointer(layout.element)
-    _Walk(task, layout, values, table).run(move)
+    _Walk(task, layout, values, table, transfer).run()
 
 
 def scatter(task: Task, layout: Layout, combine: Combine | None) -> None:
-    def move(values: Pointer, table: Pointer, lanes: int, count: Value | None) -> None:
-        constant = layout.step == CONSTANT
-        value = values.load().broadcast(lanes) if constant else values.load(lanes, count)
-        if combine:
-            value = combine(table.load(lanes, count).widen(), value.widen())
-        table.store(value, count)
+    def transfer(
+        values: Pointer, table: Pointer, lanes: int, count: Value | None
+    ) -> tuple[Pointer, Value]:
+        value = values.load().broadcast(lanes) if layout.fills else values.load(lanes, count)
+        return table, combine(table.load(lanes, count).widen(), value.widen()) if combine else value
 
     table, values = task.pointer(layout.element), task.pointer(layout.element)
-    _Walk(task, layout, values, table).run(move)
+    walk = _Walk(task, layout, values, table, transfer)
+    walk.guard()
+    walk.run()
+
+
+def _check_run(
+    task: Task, indices: Pointer, length: Value, stride: Value | None, low: Value, span: Value
+) -> None:
+    lanes = target().lanes(I64)
+    bad = Variable(constant(BOOL, 0, lanes))
+    for at, count in vectors(length, lanes):
+        positions = (indices + (at if stride is None else at * stride)).load(lanes, count, stride)
+        bad.value |= _outside(positions.to(I64) - low, span)
+    task.refuse_if(_any(bad.value))
 
 
 def check(task: Task, type: Type, strided: bool) -> None:
     """Refuses unless every index lies in [low, low + span)."""
-    indices, lanes = task.pointer(type), target().lanes(I64)
+    indices = task.pointer(type)
     low, span, columns, tile_columns, stride = task.sizes(5)
     tiles = task.grid(2)
     for item in task.items():
         corner, first_column = tiles.offsets(item)
-        bad = Variable(constant(BOOL, 0, lanes))
-        for at, count in vectors(smaller(tile_columns, columns - first_column), lanes):
-            run = indices + (corner + (at * stride if strided else at))
-            positions = run.load(lanes, count, stride if strided else None).to(I64)
-            bad.value |= _outside(positions - low, span)
-        task.refuse_if(_any(bad.value))
+        length = smaller(tile_columns, columns - first_column)
+        _check_run(task, indices + corner, length, stride if strided else None, low, span)

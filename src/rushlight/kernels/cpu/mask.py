@@ -5,16 +5,18 @@ What has an entry for each hit comes as a bare address, since its size is not kn
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import call, loop, repeat, vectors, when
+from rushlight.compiler.control import call, cases, loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable
-from rushlight.compiler.types import ADDRESS, BOOL, I64, Type
-from rushlight.compiler.values import Value, constant, intrinsic, smaller
+from rushlight.compiler.types import ADDRESS, BOOL, F64, I64, U32, U64, UNSIGNED, Type
+from rushlight.compiler.values import Value, constant, intrinsic, iota, smaller, suffix
 from rushlight.kernels.cpu.task import Task
 
 BLOCK = 1 << 14
+_RARE = 24  # elements to a hit
 
 
 def _words(mask: Pointer, size: Value, block: Value) -> Iterator[tuple[Value, Value]]:
@@ -44,56 +46,109 @@ def total(task: Task) -> None:
     result.store(_sum(counts, task.size()).value)
 
 
-class _Hits:
-    def __init__(self, task: Task) -> None:
-        self._task, self._mask, self._counts = task, task.pointer(BOOL), task.pointer(I64)
-        self.total, self._size = task.number(int), task.size()
+def _shifted(how: str, vector: Value, mask: Value) -> Value:
+    """AVX-512's `compress`, which moves the mask's lanes to the front, or its reverse, `expand`."""
+    wide = vector.to(U32) if vector.type.bytes < 4 else vector
+    function = f"@llvm.x86.avx512.mask.{how}.{suffix(wide.type, wide.lanes)}"
+    return wide.derive(f"call {wide.ir} {function}({wide}, {wide}, {mask})")
 
-    def __iter__(self) -> Iterator[tuple[Value, Value]]:
-        """Each hit's number, and its position in the mask."""
-        task = self._task
-        number = _sum(self._counts, task.begin)
-        for block in task.items():
-            for start, word in _words(self._mask, self._size, block):
-                # Another thread may have changed the mask since it was counted.
-                task.refuse_if(number.value + intrinsic("ctpop", word) > self.total)
-                bits = Variable(word)
-                with when(word != 0), repeat() as leave_if:
-                    lowest = call("llvm.cttz.i64", I64, bits.value, constant(BOOL, 1))
-                    yield number.value, start + lowest
-                    number.value += 1
-                    bits.value &= bits.value - 1
-                    leave_if(bits.value == 0)
+
+class _Hits:
+    """`number` counts those before the ones that are being visited."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._mask, counts = task, task.pointer(BOOL), task.pointer(I64)
+        self.total, self._size = task.number(int), task.size()
+        self.number = _sum(counts, task.begin)
+
+    def ways(self, suits_vectors: Value | bool) -> Iterable[bool]:
+        """Whether to visit them `by_vectors`, which pays unless they are rare."""
+        if suits_vectors is False or not target().has_masks:
+            return [False]
+        return cases((self.total * _RARE >= self._size) & suits_vectors)
+
+    def _tallied(self, bits: Value) -> Value:
+        found = intrinsic("ctpop", bits).to(I64)
+        # Another thread may have changed the mask since it was counted.
+        self._task.refuse_if(self.number.value + found > self.total)
+        return found
+
+    def each(self, block: Value) -> Iterator[Value]:
+        """Each one's position in the mask."""
+        for start, word in _words(self._mask, self._size, block):
+            self._tallied(word)
+            bits = Variable(word)
+            with when(word != 0), repeat() as leave_if:
+                yield start + call("llvm.cttz.i64", I64, bits.value, constant(BOOL, 1))
+                self.number.value += 1
+                bits.value &= bits.value - 1
+                leave_if(bits.value == 0)
+
+    def by_vectors(self, block: Value, lanes: int) -> Iterator[tuple[Value, Any, Value, Value]]:
+        """Each vector of the mask: its position, its `count`, itself, and its number of hits."""
+        for at, count in vectors(smaller((block + 1) * BLOCK, self._size), lanes, block * BLOCK):
+            mask = (self._mask + at).load(lanes, count)
+            found = self._tallied(mask.bits_as(UNSIGNED[lanes // 8]).to(U64))
+            yield at, count, mask, found
+            self.number.value += found
 
 
 def move(task: Task, word: Type, has_rows: bool, packs: bool) -> None:
     """Copies each hit's row of a whole tensor to the next packed row, or the other way."""
     whole, hits = task.pointer(word), _Hits(task)
     packed, packed_stride = Pointer(word, task.number(int).to(ADDRESS)), task.number(int)
-    width, lanes = task.size(), target().lanes(word)
-    for number, position in hits:
-        rows = packed + number * packed_stride, whole + (position * width if has_rows else position)
-        to, source = rows if packs else rows[::-1]
-        if has_rows:
-            for at, count in vectors(width, lanes):
-                (to + at).store((source + at).load(lanes, count), count)
-        else:
-            to.store(source.load())
+    width = task.size()
+
+    def move_vectors(block: Value) -> None:
+        lanes = target().lanes(word, U32)
+        for at, count, mask, found in hits.by_vectors(block, lanes):
+            near = packed + hits.number.value
+            if packs:
+                near.store(_shifted("compress", (whole + at).load(lanes, count), mask), found)
+            else:
+                (whole + at).store_where(mask, _shifted("expand", near.load(lanes, found), mask))
+
+    def move_each(block: Value) -> None:
+        lanes = target().lanes(word)
+        for position in hits.each(block):
+            near = packed + hits.number.value * packed_stride
+            far = whole + (position * width if has_rows else position)
+            to, source = (near, far) if packs else (far, near)
+            if has_rows:
+                for at, count in vectors(width, lanes):
+                    (to + at).store((source + at).load(lanes, count), count)
+            else:
+                to.store(source.load())
+
+    for by_vectors in hits.ways(not has_rows and packed_stride == 1):
+        for block in task.items():
+            (move_vectors if by_vectors else move_each)(block)
 
 
 def coordinates(task: Task, ndim: int) -> None:
-    """Writes all the hits' first coordinates, then all their second, and so on."""
+    """Writes all the hits' first coordinates, then all their second, and so on.
+
+    A block's flat positions go where its last coordinates belong, and are then taken apart.
+    """
     hits = _Hits(task)
     result = Pointer(I64, task.number(int).to(ADDRESS))
-    *outer, width = task.sizes(ndim)
-    row, row_start = [Variable(0) for _ in outer], Variable(0)
-    for number, position in hits:
-        if outer:
-            with when(position >= row_start.value + width):
-                rest = position // width
-                row_start.value = rest * width
-                for coordinate, size in zip(row[:0:-1], outer[:0:-1], strict=True):
-                    coordinate.value, rest = rest % size, rest // size
-                row[0].value = rest
-        for dim, value in enumerate([*(each.value for each in row), position - row_start.value]):
-            result[hits.total * dim + number] = value
+    *columns, last = (result + hits.total * dim for dim in range(ndim))
+    sizes, lanes = task.sizes(ndim)[1:], target().lanes(I64)
+    for block in task.items():
+        first = hits.number.value
+        for by_vectors in hits.ways(True):
+            if by_vectors:
+                for at, _, mask, found in hits.by_vectors(block, lanes):
+                    positions = _shifted("compress", iota(I64, lanes) + at, mask)
+                    (last + hits.number.value).store(positions, found)
+            else:
+                for position in hits.each(block):
+                    last[hits.number.value] = position
+        for at, count in vectors(hits.number.value, lanes, first) if sizes else ():
+            rest = (last + at).load(lanes, count).to(F64)
+            for column, size in zip([last, *columns[:0:-1]], sizes[::-1], strict=True):
+                # The half keeps rounding errors from reaching an integer, up to 2**50 elements.
+                quotient = intrinsic("floor", (rest + 0.5) * (1 / size.to(F64)))
+                (column + at).store(rest - quotient * size.to(F64), count)
+                rest = quotient
+            (columns[0] + at).store(rest, count)

@@ -70,13 +70,6 @@ def scatter(thread: Thread, element: Type, combine: Any, ranks: tuple[int, int])
             table[place + written] = held.value
 
 
-def check(thread: Thread, stored: Type, rank: int) -> None:
-    indices, (low, high), grid = thread.pointer(stored), thread.sizes(2), thread.grid(1, rank)
-    for item in thread.items():
-        chosen = indices[grid.offsets(item)[0]].to(I64)
-        thread.refuse_if((chosen < low) | (chosen >= high))
-
-
 def move(thread: Thread, word: Type, packs: bool) -> None:
     """Between the rows that a mask selects, and adjacent ones. `counts` is the mask's running sum."""
     target, source = thread.pointer(word), thread.pointer(word)
