@@ -10,6 +10,7 @@ from rushlight.autograd.nodes import Needs, relabelled
 from rushlight.autograd.recording import new_node, node_of
 from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, quietly, to_array
+from rushlight.backends.loops import dims_of, merged
 from rushlight.core import dtypes, shapes
 from rushlight.core.devices import CPU, META
 from rushlight.core.plans import Launch, planner
@@ -22,6 +23,7 @@ from rushlight.ops.registry import method, op, recover
 from rushlight.ops.sums import total
 
 _LARGE_OUTER = 1 << 16  # elements of a product of depth one
+_FEW_ROWS = 256  # matrices of fewer are joined up, or each would pack their shared factor
 
 
 def _flipped(spec: Spec) -> Spec:
@@ -34,6 +36,11 @@ def _flipped(spec: Spec) -> Spec:
 
 def _stack(spec: Spec, shape: shapes.Shape) -> Spec:
     return spec.viewed(shape, spec.strides_for(shape))
+
+
+def _is_scattered(stack: Spec) -> bool:
+    """Whether no one stride leads from each row to the next, across the matrices."""
+    return stack.ndim > 2 and len(merged(dims_of(stack.shape, [stack])[:-1])) > 1
 
 
 def _by_parts(result: Spec, *views: Spec) -> Launch:
@@ -103,6 +110,16 @@ def plan_product(
     lacks_kernel = a.dtype.is_complex and device is not CPU
     if device is not META and (lacks_kernel or not depth or awkward or outer):
         return _by_parts(result, *views)
+    if (
+        b.ndim == 2
+        and not flip_a
+        and height < _FEW_ROWS <= 4 * width
+        and result.numel
+        and _is_scattered(a)
+    ):
+        gather = backends.plan("map.copy", Call(name, [a.fresh()], [a]))
+        launch = plan_product(name, a.fresh(), b, bias, False, flip_b)
+        return lambda a, *others: launch(gather(a), *others)
     return backends.plan("matmul.product", Call(name, [result], operands), *views)
 
 

@@ -191,7 +191,8 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
         kernel, block = (kernels.tiled, *types, tiling), _blocks(loops, tiling.tile, copies)
         extra = _tile_sizes(tiling, slab, *block)
     items = [parts, *(dim.padded(after=3) for dim in loops.stacks)]
-    items += [columns.blocks(block[1], 0, 1, 0), rows.blocks(block[0], 1, 0, 0)]
+    # Rows go outermost, so that a thread has those that it has in pointwise ops before and after.
+    items += [rows.blocks(block[0], 1, 0, 0), columns.blocks(block[1], 0, 1, 0)]
     return bind(
         call,
         kernel,

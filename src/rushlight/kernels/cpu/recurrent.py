@@ -15,9 +15,7 @@ from rushlight.compiler.types import Type
 from rushlight.compiler.values import Value, index, larger, select, smaller, transpose
 from rushlight.kernels.cells import Cell
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.cpu.tiles import Matrix, Tile, counts, multiply
-
-_LINE_BYTES = 64
+from rushlight.kernels.cpu.tiles import LINE_BYTES, Matrix, Tile, counts, multiply
 
 
 class _Lanes:
@@ -151,6 +149,7 @@ class _Job:
             self.top, self._left = item % stacks * self._height, item // stacks * self._span
             self._bottom = smaller(self.top + self._height, self._batch)
             for number in loop(self._first, self._last):
+                self._is_odd = number & 1 == 1
                 table = self._steps + number * 3
                 yield [_Step(*(table[at + field] for field in range(3))) for at in (-3, 0, 3)]
 
@@ -185,7 +184,10 @@ class _Job:
         tile, height = self.tile, smaller(rows, self._bottom) - self.top
         columns = _padded(smaller(self._span, size - self._left), tile.lanes) * gates
         factor = Matrix(left, depth, index(1)).at(self.top, 0)
-        for column in loop(0, columns, tile.columns):
+        # Every other step goes backward, starting on the panels that the last left in the cache.
+        final = (columns - 1) // tile.columns * tile.columns
+        for turn in loop(0, columns, tile.columns):
+            column = select(self._is_odd, final - turn, turn)
             start = packed + (self._left * gates + column) * _padded(depth, tile.lanes)
             panel = Matrix(start, index(tile.columns), index(1))
             for top in loop(0, height, tile.rows):
@@ -193,7 +195,7 @@ class _Job:
                     for row in self.rows(smaller(self.top + top + tile.rows, rows), self.top + top):
                         line = matrix + (row * size + self._left + column // gates) * times
                         for at in range(
-                            0, tile.columns * times // gates, _LINE_BYTES // self.type.bytes
+                            0, tile.columns * times // gates, LINE_BYTES // self.type.bytes
                         ):
                             (line + at).prefetch()
                 block = multiply(tile, factor.at(top, 0), panel, height - top, depth)
@@ -270,7 +272,10 @@ def backward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> 
             recurrent = _either(row < earlier.rows, job.product(row), dlast + row * width)
             return unit.load(recurrent) + unit.load(doutput + (now.start + row) * width)
 
-        job.multiply(dhs + earlier.start * depth, earlier.rows, depth, weight, width)
+        needed = (
+            [] if projects else [(each + now.start * depth, cell.gates) for each in (gates, dxs)]
+        )
+        job.multiply(dhs + earlier.start * depth, earlier.rows, depth, weight, width, 1, needed)
         for row in job.rows(earlier.rows, now.rows):  # these sequences have no further step
             job.copy(dh0 + row * width, job.product(row), width)
         if projects:
