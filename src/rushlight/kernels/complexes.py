@@ -77,10 +77,12 @@ def isnan(z: Pair) -> Value:
 
 
 def isinf(z: Pair) -> Value:
+    z = z.apart()
     return _infinite(z.real) | _infinite(z.imag)
 
 
 def isfinite(z: Pair) -> Value:
+    z = z.apart()
     return _finite(z.real) & _finite(z.imag)
 
 

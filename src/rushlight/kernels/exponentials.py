@@ -89,8 +89,7 @@ def expm1(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp(-abs(x))
-    return select(x < 0, small, 1) / (1 + small)
+    return 1 / (1 + exp(-x))
 
 
 def tanh(x: Value) -> Value:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from rushlight.compiler.builder import current, target
 from rushlight.compiler.control import when
 from rushlight.compiler.memory import Variable
-from rushlight.compiler.types import BOOL, F32, SIGNED
+from rushlight.compiler.types import BF16, BOOL, F32, SIGNED, Type
 from rushlight.compiler.values import (
     Operand,
     Value,
@@ -19,6 +19,8 @@ from rushlight.compiler.values import (
     shuffle,
     suffix,
 )
+
+_NATIVE_BF16 = Type("bfloat", "h", 16, "bfloat")
 
 
 def any_lane(mask: Value) -> Value:
@@ -34,6 +36,26 @@ def patched(usual: Value, rare: Value, compute: Callable[[], Value]) -> Value:
     with when(any_lane(rare)):
         result.value = select(rare, compute(), usual)
     return result.value
+
+
+def fenced(x: Value) -> Value:
+    """The same vector of floats, which the optimiser won't merge with what is done to it next."""
+    return intrinsic("arithmetic.fence", x) if x.lanes > 1 else x
+
+
+def narrowed(x: Value, type: Type) -> Value:
+    """`x.to(type)`, by the processor's own rounding to bfloat16 where it has that."""
+    if not (type is BF16 and x.type is F32 and x.lanes in (16, 32) and target().multiplies_pairs):
+        return x.to(type)
+    parts = [x] if x.lanes == 16 else [*reversed(halves(x))]
+    name = f"@llvm.x86.avx512bf16.{'cvtneps2bf16' if x.lanes == 16 else 'cvtne2ps2bf16'}.512"
+    call = f"call <{x.lanes} x bfloat> {name}({', '.join(map(str, parts))})"
+    rounded = Variable(x.derive(call, _NATIVE_BF16).bits_as(BF16))
+    test = "call <16 x i1> @llvm.x86.avx512.fpclass.ps.512({}, i32 32)"
+    subnormal = [each.derive(test.format(each), BOOL) for each in parts]
+    with when(any_lane(subnormal[0] | subnormal[-1])):  # the instruction takes these for zero
+        rounded.value = x.to(BF16)
+    return rounded.value
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -13,6 +13,7 @@ from typing import Any
 
 from rushlight.compiler.values import Operand, Value, fma, intrinsic, larger, select, smaller, unify
 from rushlight.kernels import integers
+from rushlight.kernels.lanes import fenced
 from rushlight.kernels.pairs import Pair
 
 
@@ -106,25 +107,30 @@ def isfinite(x: Value) -> Value:
     return abs(x) < math.inf if x.type.kind == "f" else x == x
 
 
+def _whole(rounding: str, x: Value) -> Value:
+    # Without the fence, float16 values would be rounded as such, one lane at a time.
+    return intrinsic(rounding, fenced(x)) if x.type.kind == "f" else x
+
+
 @shared
 def floor(x: Value) -> Value:
-    return intrinsic("floor", x) if x.type.kind == "f" else x
+    return _whole("floor", x)
 
 
 @shared
 def ceil(x: Value) -> Value:
-    return intrinsic("ceil", x) if x.type.kind == "f" else x
+    return _whole("ceil", x)
 
 
 @shared
 def trunc(x: Value) -> Value:
-    return intrinsic("trunc", x) if x.type.kind == "f" else x
+    return _whole("trunc", x)
 
 
 @shared
 def round(x: Value) -> Value:
     """Halves go to the even neighbour."""
-    return intrinsic("rint", x) if x.type.kind == "f" else x
+    return _whole("rint", x)
 
 
 @shared

@@ -7,8 +7,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from rushlight.compiler.types import BOOL, F32, F64, U32, U64, U128, Type
-from rushlight.compiler.values import Value, fma, halves, select, shuffle
+from rushlight.compiler.types import BOOL, F32, F64, U64, U128, Type
+from rushlight.compiler.values import Value, fma, select, shuffle
+from rushlight.kernels.lanes import fenced
 
 _PARTS = {U64: F32, U128: F64}
 
@@ -28,6 +29,10 @@ class Pair:
     def to(self, parts: Type) -> Pair:
         return Pair(self.real.to(parts), self.imag.to(parts))
 
+    def apart(self) -> Pair:
+        """For tests of both parts, which would be compiled as one and a slow shuffle of its bits."""
+        return Pair(fenced(self.real), fenced(self.imag))
+
     def __add__(self, other: Any) -> Pair:
         other = self.like(other)
         return Pair(self.real + other.real, self.imag + other.imag)
@@ -42,8 +47,8 @@ class Pair:
         return self.like(other) - self
 
     def __eq__(self, other: Any) -> Any:
-        other = self.like(other)
-        return (self.real == other.real) & (self.imag == other.imag)
+        a, b = self.apart(), self.like(other).apart()
+        return (a.real == b.real) & (a.imag == b.imag)
 
     def __ne__(self, other: Any) -> Any:
         return ~(self == other)
@@ -82,13 +87,8 @@ class Pair:
 
 
 def _unpacked(word: Value) -> Pair:
-    if word.type is U64:  # shifts, because a comparison of shuffles becomes a slow shuffle of bits
-        return Pair(word.to(U32).bits_as(F32), (word >> 32).to(U32).bits_as(F32))
-    floats = word.bits_as(F64)
-    if word.lanes == 1:
-        return Pair(*halves(floats))
-    low, high = halves(floats)
-    return Pair(*(shuffle(low, range(part, floats.lanes, 2), high) for part in (0, 1)))
+    floats = word.bits_as(_PARTS[word.type])
+    return Pair(*(shuffle(floats, range(part, floats.lanes, 2)) for part in (0, 1)))
 
 
 def _packed(value: Pair | Value, word: Type) -> Value:

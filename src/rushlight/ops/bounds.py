@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from rushlight.compiler.types import I64
-from rushlight.compiler.values import Value
+from rushlight.compiler.values import Value, larger, smaller
 from rushlight.core import dtypes
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch
@@ -214,7 +214,10 @@ def clamp_max(x: Value, max: Value) -> Value:
     ),
 )
 def _clamp(x: Value, min: Value, max: Value) -> Value:
-    return maths.minimum(max, maths.maximum(min, x))
+    bounded = smaller(max, larger(min, x))
+    if x.type.kind != "f":
+        return bounded
+    return pick((min != min) | (max != max), math.nan, bounded)
 
 
 _clamp_below, _clamp_above = (

@@ -12,7 +12,7 @@ from rushlight.backends.formulas import Types
 from rushlight.backends.loops import Dim, by_stride, grid, innermost, merged
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64, I64
-from rushlight.core.dtypes import dtype
+from rushlight.core.dtypes import dtype, widened
 from rushlight.core.plans import Launch
 from rushlight.kernels.cpu import map as kernels
 from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED, Access
@@ -130,7 +130,7 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     steps = [
         CONTIGUOUS
         if columns.size == 1
-        else (operand_step if at >= count and (many or stride < 0) else step_of)(
+        else (operand_step if (at >= count if stride < 0 else many) else step_of)(
             stride, columns.size
         )
         for at, stride in enumerate(columns.strides)
@@ -156,8 +156,10 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     if large and columns.strides[0] == 1 and width >= _SHORTEST_STREAM:
         steps[0] = kernels.STREAMED
     overlaps = many and not (call.in_place or block) and width == columns.size < 256
-    overlaps = overlaps and width >= kernels.lanes_for(nest.accesses(steps), host())
-    kernel = (kernels.apply, formula, cost >= 3 and width >= 256, block, overlaps)
+    lanes = kernels.lanes_for(nest.accesses(steps), host())
+    overlaps = overlaps and width >= lanes
+    unrolled = many and STRIDED not in steps and width >= 8 * lanes and not (block or overlaps)
+    kernel = (kernels.apply, formula, unrolled or (cost >= 3 and width >= 256), block, overlaps)
     return nest.bind(kernel, steps, height, width)
 
 
@@ -175,7 +177,7 @@ def elementwise(
 def copy(call: Call) -> Launch:
     """The one operand, a tensor or a number, broadcast and converted into the one result."""
     launch = formulas.as_plain_copy(_tiled, call)
-    return launch or elementwise(call, unchanged, [call.results[0].dtype])
+    return launch or elementwise(call, unchanged, [widened(call.results[0].dtype)])
 
 
 def item(call: Call) -> Launch:

@@ -9,15 +9,16 @@ from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import Index, Pointer, first_lanes, stack
 from rushlight.compiler.target import Target
-from rushlight.compiler.types import BOOL, F32, I64, U64, UNSIGNED, Type
-from rushlight.compiler.values import Value, index, permute, shuffle, smaller, transpose
+from rushlight.compiler.types import BOOL, F32, I32, I64, U64, UNSIGNED, Type
+from rushlight.compiler.values import Value, constants, index, permute, shuffle, smaller, transpose
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.lanes import narrowed
 
 # How an operand moves along the vectorised dimension.
 CONTIGUOUS, CONSTANT, STRIDED = "contiguous", "constant", "strided"
 REVERSED = "reversed"  # an operand of stride -1
 STREAMED = "streamed"  # a contiguous result that is too large for the caches
-EVERY = {2: "every second", 3: "every third", 4: "every fourth"}  # read whole, then thinned
+EVERY = {2: "every second", 3: "every third", 4: "every fourth"}  # taken whole, under a mask
 CROSSING = "crossing"  # an operand that is contiguous down the rows instead
 PICKED = "picked"  # an operand whose share of a bundle of rows lies within two vectors
 
@@ -91,10 +92,17 @@ class Stream:
 
     def write(self, offset: Value, stride: Value, at: Value, value: Value, count: Any) -> None:
         assert isinstance(self.source, Pointer)
+        value, lanes = narrowed(value, self.source.type), value.lanes
         if self.access.step == STREAMED and count is None:
             (self.source + (offset + at)).stream(value)
         elif self.access.step in (CONTIGUOUS, STREAMED):
             (self.source + (offset + at)).store(value, count)
+        elif spacing := _SPACING.get(self.access.step):
+            places = range(lanes * (spacing + spacing % 2))
+            owners = [lanes if place % spacing else place // spacing for place in places]
+            mask = constants(I32, owners) < (lanes if count is None else count.to(I32))
+            spread = shuffle(value, [min(place // spacing, lanes - 1) for place in places])
+            (self.source + (offset + at * spacing)).store_where(mask, spread)
         else:
             (self.source + (offset + at * stride)).store(value, count, stride)
 
