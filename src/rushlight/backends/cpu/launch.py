@@ -74,6 +74,7 @@ def bind(
     elementwise: bool = False,
     refused: Callable[..., NoReturn] = _changed_meanwhile,
     lengths: Sequence[int] = (),
+    kept: object = None,
 ) -> Launch:
     """The launch of `kernel`, which is a function of a Task followed by its parameters.
 
@@ -82,6 +83,7 @@ def bind(
     elementwise: whether the kernel reads each element only just before writing the same one.
     refused: raises the error behind `Task.refuse_if`, given the launch's arguments.
     lengths: where the tensors are short runs, which of the sizes are their length; see `resized`.
+    kept: what must live as long as the launch, because the sizes hold addresses in it.
     """
     everything = (*call.results, *call.operands)
     if len(everything) > MAX_OPERANDS:
@@ -108,7 +110,7 @@ def bind(
         else:
             words += (_NUMBERS[each], 0, 0, 0, 0)
     words += sizes
-    table = native.table(words, everything, _Table)
+    table = native.table(words, (everything, kept), _Table)
     table.call, table.refused, table.lengths = call, refused, lengths if items == 1 else ()
     return native.builtin(table, launcher.launch)
 
