@@ -23,11 +23,19 @@ class Taps(NamedTuple):
 
 
 def taps_of(size: int, inputs: Any, weights: Any = 1, divisors: Any = 1, valid: Any = True) -> Taps:
-    """From a matrix of inputs with a row for each output. Those out of range are left out."""
-    kept = (inputs >= 0) & (inputs < size) & valid
-    marks = (np.zeros(inputs.shape) + weights)[kept]
-    length = len(inputs)
-    return Taps(size, length, kept.nonzero()[0], inputs[kept], marks, np.zeros(length) + divisors)
+    """From an int64 matrix of inputs with a row for each output. Those out of range are left out."""
+    kept = inputs.view(np.uint64) < size
+    if valid is not True:
+        kept &= valid
+    outputs, length = kept.nonzero()[0], len(inputs)
+    marks = weights[kept] if isinstance(weights, np.ndarray) else _filled(len(outputs), weights)
+    return Taps(size, length, outputs, inputs[kept], marks, _filled(length, divisors))
+
+
+def _filled(length: int, values: Any) -> Any:
+    array = np.empty(length)  # `np.full` costs three times as much
+    array[:] = values
+    return array
 
 
 def unchanged(size: int, mark: int = 1) -> Taps:

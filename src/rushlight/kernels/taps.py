@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.compiler.memory import Variable
-from rushlight.compiler.types import F32, I32, Type
+from rushlight.compiler.types import F32, I32, U32, Type
 from rushlight.compiler.values import Value, constant, fma, larger, select, smaller
 
 SUM = "sum"  # weighted
@@ -54,6 +54,13 @@ class Total:
         self.held.value = tap if wanted is None else select(wanted, tap, held)
         if how == ARGMAX and wanted is not None:
             self.code.value = select(wanted, mark, self.code.value)
+
+    def take_best(self, tap: Value, code: Value, valid: Value) -> None:
+        """For ARGMAX, in any order: `tap` is the maximum of several, and codes ascend."""
+        held, own = self.held.value, self.code.value
+        earlier = (tap > held) | ((tap == held) & (code.to(U32) < own.to(U32)))
+        wanted = valid & select(tap == tap, earlier, (held == held) | (code > own))
+        self.held.value, self.code.value = select(wanted, tap, held), select(wanted, code, own)
 
     def result(self, divisor: Any) -> Value:
         held = self.held.value

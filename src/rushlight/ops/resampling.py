@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -17,13 +18,17 @@ from rushlight.autograd.recording import record
 from rushlight.backends import Call
 from rushlight.backends.taps import Taps, unchanged
 from rushlight.core import dtypes
+from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.taps import ARGMAX, CODED, FETCH, ROUTE, SUM
+from rushlight.kernels.taps import ARGMAX, CODED, FETCH, MAX, MEAN, ROUTE, SUM
 from rushlight.lazy import np
 
+_REMEMBERED_LENGTH = 2048
+_MANY_CHANNELS = 16
+_WIDE = {MAX: 7, ARGMAX: 7, MEAN: 80}  # inputs to an output, from which transposing them pays
 Sizes = int | Sequence[int]
 Recipe = (
     tuple[Any, ...] | None
@@ -100,7 +105,7 @@ class Resampling:
         codes: dtypes.dtype | None = None,
     ) -> None:
         self.name, self.rule, self.recipes = name, _rule(label), recipes
-        self.channels_last, self.codes = channels_last, codes
+        self.how, self.channels_last, self.codes = how, channels_last, codes
         self.shapes = source.shape, (*source.shape[: source.ndim - len(lengths)], *lengths)
         self.run = _planned(self, how, source, True)
 
@@ -126,32 +131,61 @@ def _with_codes(dims: Sequence[Taps], positions: bool) -> list[Taps]:
     return coded[::-1]
 
 
+def _built(build: Any, *arguments: Any) -> Taps:
+    return build(*arguments)
+
+
+# Images of ever new sizes still repeat their widths and their heights.
+_remembered = lru_cache(512)(_built)
+
+
+def _taps_for(recipe: Recipe, size: int, length: int) -> Taps:
+    is_short = size + length <= _REMEMBERED_LENGTH
+    return (_remembered if is_short else _built)(*recipe or (unchanged, size))
+
+
+def _contiguously(launch: Launch) -> Launch:
+    def run(tensor: Tensor) -> Any:
+        found = launch(tensor)
+        return [*map(_packed, found)] if type(found) is tuple else _packed(found)
+
+    return run
+
+
+def _packed(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=contiguous_format)
+
+
 def _planned(plan: Resampling, how: str, given: Spec, forward: bool) -> Launch:
     shape, recipes = plan.shapes[0], plan.recipes
-    source = laid_out(given, given.shape, plan.channels_last)
-    result = laid_out(given, plan.shapes[forward], plan.channels_last)
     moving = [at - len(recipes) for at, recipe in enumerate(recipes) if recipe] or [-1]
+    moved = range(moving[0], moving[-1] + 1)
+    dims = [_taps_for(recipes[dim], shape[dim], plan.shapes[1][dim]) for dim in moved]
+    # Along a signal, wide windows would leave most lanes idle: a vector takes channels instead.
+    is_signal = how in _WIDE and len(recipes) == 1 and len(shape) == 3
+    across = is_signal and shape[1] >= _MANY_CHANNELS and shape[2] >= _WIDE[how] * dims[0].length
+    last = plan.channels_last or across
     planes = math.prod(shape[: moving[0]])
     channels = math.prod(shape[len(shape) + moving[-1] + 1 :])
-    if plan.channels_last:
+    if last:
         planes, channels = shape[0] * math.prod(shape[2 : moving[0]]), channels * shape[1]
-    dims = [
-        recipe[0](*recipe[1:]) if (recipe := recipes[dim]) else unchanged(shape[dim])
-        for dim in range(moving[0], moving[-1] + 1)
-    ]
     if how in CODED:
         dims = _with_codes(dims, plan.codes is dtypes.int64)
     if not forward:
         dims = [taps.transposed() for taps in dims]
-    elif how == SUM:
+    elif how == SUM and plan.how == MEAN:
         dims = [taps.transposed().transposed() for taps in dims]  # divisors become weights
-    in_order = given.follows(source.memory_order())
-    results, operands = [result], [given if in_order else source]
+    source = laid_out(given, given.shape, last)
+    in_order = given is source or given.follows(source.memory_order())
+    results = [laid_out(given, plan.shapes[forward], last)]
+    operands = [given if in_order else source]
     if how in CODED:
-        codes = laid_out(given, plan.shapes[1], plan.channels_last, plan.codes)
+        codes = laid_out(given, plan.shapes[1], last, plan.codes)
         (results if how == ARGMAX else operands).append(codes)
     call = Call(plan.name, results, operands)
     launch = backends.plan("taps.resample", call, how, planes, dims, channels)
+    if last != plan.channels_last:
+        launch = _contiguously(launch)
     if in_order:
         return launch
     copy = backends.plan("map.copy", Call(plan.name, [source], [given]))

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight.backends import Call
-from rushlight.backends.arrays import from_array
 from rushlight.backends.cpu.launch import bind, nothing
 from rushlight.backends.taps import Taps, unchanged
 from rushlight.compiler import jit
-from rushlight.compiler.types import I32
-from rushlight.core.plans import Launch
+from rushlight.compiler.types import I32, Type
+from rushlight.core.plans import Launch, planner
+from rushlight.kernels.cpu import tap_tables
 from rushlight.kernels.cpu import taps as kernels
 from rushlight.kernels.taps import ARGMAX, CODED, computed_as
 from rushlight.lazy import np
@@ -22,7 +22,9 @@ _GROUP = 4
 _GROUPED_ELEMENTS = 2048
 _FLATTENED_ELEMENTS = 256
 _FLATTENED_PICKS = 2048  # the same limit where no output has several taps
+_TALL = 4  # rows in a window, from which their maximum is found before the columns'
 _ALIGNMENT = 64
+_NOTHING = ctypes.c_char * 0  # laid over an array, it is the quickest way to its address
 
 
 def _flattened(outer: Taps, inner: Taps, coded: bool) -> Taps:
@@ -45,66 +47,59 @@ def _flattening_pays(outer: Taps, inner: Taps, lanes: int) -> bool:
     return width <= lanes // 2 and width * height <= _FLATTENED_ELEMENTS
 
 
-def _starts(owners: Any, count: int) -> Any:
-    return owners.searchsorted(np.arange(count + 1))
+@planner
+def _builder(operands: int, *kernel: Any) -> Launch:
+    return bind(Call("a table of taps", [int], [int] * operands), kernel)
 
 
-def _outer_table(taps: Taps, stride: int) -> list[Any]:
-    order = np.lexsort((-taps.inputs, taps.outputs))
-    starts = _starts(taps.outputs[order], taps.length)
-    return [starts, taps.inputs[order] * stride, (), taps.marks[order], taps.divisors]
+def _arrays(*nbytes: int) -> tuple[Any, list[int]]:
+    """A new block of memory, and the aligned addresses of parts of these sizes."""
+    block = np.empty(sum(nbytes) + len(nbytes) * _ALIGNMENT, np.uint8)
+    end, addresses = _address(block), []
+    for size in nbytes:
+        addresses.append(end + -end % _ALIGNMENT)
+        end = addresses[-1] + size
+    return block, addresses
 
 
-def _inner_table(taps: Taps, lanes: int) -> tuple[list[Any], int]:
-    """The table of windows, and how many vectors wide they are.
-
-    A window's entry is its start, its length, and the range of its picks and marks.
-    """
-    chunks, span = -(-taps.length // lanes), 2 * lanes
-    divisors = np.append(taps.divisors, np.ones(lanes))
-    if not len(taps.inputs):
-        return [np.zeros(chunks + 1), (), (), (), divisors], 1
-    chunk, lane = np.divmod(taps.outputs, lanes)
-    lowest = np.full(chunks, taps.size)
-    np.minimum.at(lowest, chunk, taps.inputs)
-    number, pick = np.divmod(taps.inputs - lowest[chunk], span)
-    key = chunk * (number.max() + 1) - number
-    order = ((key * lanes + lane) * span - pick + (span - 1)).argsort(kind="stable")
-    key, lane, pick = key[order], lane[order], pick[order]
-    opens = np.append(True, key[1:] != key[:-1])
-    window, firsts = opens.cumsum() - 1, opens.nonzero()[0]
-    runs = window * lanes + lane
-    depth = np.arange(len(runs)) - runs.searchsorted(runs)
-    depths = np.maximum.reduceat(depth, firsts) + 1
-    patterns = np.zeros((len(firsts), depths.max(), lanes, 2))
-    patterns[..., 0] = -1
-    patterns[window, depth, lane] = np.stack([pick, taps.marks[order]], 1)
-    # Regular strides repeat a few patterns, which then stay in the cache.
-    whole = patterns.reshape(len(firsts), -1).view(f"V{patterns[0].nbytes}").ravel()
-    _, distinct, which = np.unique(whole, return_index=True, return_inverse=True)
-    at = which * patterns.shape[1] * lanes
-    starts = taps.inputs[order[firsts]] - pick[firsts]
-    lengths = np.maximum.reduceat(pick, firsts) + 1
-    entries = np.stack([starts, lengths, at, at + depths * lanes], 1)
-    picks, marks = patterns[distinct].reshape(-1, 2).T
-    table = [_starts(chunk[order[firsts]], chunks), entries, picks, marks, divisors]
-    return table, 1 + int(lengths.max() > lanes)
+def _address(array: Any) -> int:
+    return ctypes.addressof(_NOTHING.from_buffer(array))
 
 
-def _packed(tables: Sequence[list[Any]], marked: str) -> tuple[Any, list[int]]:
-    """All the arrays in one aligned block, and each table's count and offsets."""
-    parts, sizes, end = [], [], 0
-    for table in tables:
-        sizes.append(len(table[0]) - 1)
-        for array, type in zip(table, ("i8", "i8", "i4", marked, marked), strict=True):
-            raw = np.asarray(array, type).tobytes()
-            parts.append(raw + bytes(-len(raw) % _ALIGNMENT))
-            sizes.append(end)
-            end += len(parts[-1])
-    block = np.empty(end + _ALIGNMENT, np.uint8)
-    block = block[-block.ctypes.data % _ALIGNMENT :][:end]
-    block[:] = np.frombuffer(b"".join(parts), np.uint8)
-    return from_array(block), sizes
+class _Table(NamedTuple):
+    """One dimension as the kernel reads it, and the memory that it lies in."""
+
+    words: list[int]
+    blocks: list[Any]
+
+
+def _outer_table(taps: Taps, stride: int, marked: Type) -> _Table:
+    count, padded = len(taps.inputs), taps.length + tap_tables.SPARE
+    block, (starts, places, marks) = _arrays(8 * padded, 8 * count + 8, marked.bytes * (count + 1))
+    divisors = np.empty(padded * marked.bytes, np.uint8)
+    parts = starts, places, marks, _address(divisors)
+    given = [*map(np.ascontiguousarray, taps[2:], (np.int64, np.int64, float, float))]
+    sort = _builder(11, tap_tables.by_output, marked)
+    sort(*parts, *map(_address, given), count, taps.length, stride)
+    return _Table([taps.length, starts, places, 0, *parts[2:]], [block, divisors])
+
+
+def _inner_table(taps: Taps, marked: Type, lanes: int) -> tuple[_Table, int]:
+    """The table of windows, and how many vectors wide they are."""
+    ordered = _outer_table(taps, 1, marked)
+    _, starts, places, _, marks, divisors = ordered.words
+    chunks = -(-taps.length // lanes)
+    entries, picks = 2 * chunks + taps.size // lanes, min(2 * len(taps.inputs) + 4 * lanes, 2048)
+    while True:
+        block, parts = _arrays(8 * chunks + 8, 32 * entries, 4 * picks, marked.bytes * picks)
+        group = _builder(10, tap_tables.windows, marked, lanes)
+        reach = group(*parts, starts, places, marks, chunks, entries, picks)
+        if reach == tap_tables.FEW_ENTRIES:
+            entries *= 4
+        elif reach == tap_tables.FEW_PICKS:
+            picks *= 4
+        else:
+            return _Table([chunks, *parts, divisors], [block, ordered.blocks[1]]), reach
 
 
 def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: int) -> Launch:
@@ -118,6 +113,7 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
     stored = result.dtype.element
     computed = computed_as(how, stored)
     lanes = jit.host().lanes(computed)
+    marked = I32 if coded else computed
     outer, tables, reach = list(dims), [], 0
     width = stride = channels
     if channels >= lanes:
@@ -128,24 +124,24 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
             inner = _flattened(inner, unchanged(channels, not coded), coded)
         while outer and _flattening_pays(outer[-1], inner, lanes):
             inner = _flattened(outer.pop(), inner, coded)
-        table, reach = _inner_table(inner, lanes)
+        table, reach = _inner_table(inner, marked, lanes)
         tables.append(table)
         width, stride = inner.length, inner.size
         is_long = max(source.numel, result.numel) >= _GROUPED_ELEMENTS
         group = _GROUP if is_long and planes >= _GROUP - 1 else 1
     for taps in reversed(outer):
-        tables.insert(0, _outer_table(taps, stride))
+        tables.insert(0, _outer_table(taps, stride, marked))
         stride *= taps.size
-    marked = I32 if coded else computed
-    block, offsets = _packed(tables, f"{marked.kind}{marked.bytes}")
     codes = (call.results if how == ARGMAX else call.operands)[1].dtype.element if coded else None
     rows = math.prod(taps.length for taps in outer)
     work = planes * channels * math.prod(len(taps.inputs) for taps in dims)
-    launch = bind(
-        Call(call.name, call.results, [block._spec, *call.operands]),
-        (kernels.resample, how, stored, codes, len(outer), reach, group),
-        [planes, stride, rows, width, *offsets],
+    is_tall = math.prod(len(taps.inputs) for taps in outer) >= _TALL * rows
+    by_taps = bool(reach) and coded and not (how == ARGMAX and is_tall)
+    return bind(
+        call,
+        (kernels.resample, how, stored, codes, len(outer), reach, group, by_taps),
+        [planes, stride, rows, width, *(word for table in tables for word in table.words)],
         items=rows * (-(-planes // group) if reach else planes),
         nanoseconds=(work + result.numel) * 0.5 / lanes + planes * rows * 2,
+        kept=tables,
     )
-    return partial(launch, block)

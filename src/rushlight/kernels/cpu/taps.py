@@ -13,7 +13,7 @@ from typing import Any
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, vectors
 from rushlight.compiler.memory import Pointer, Variable
-from rushlight.compiler.types import I32, I64, SIGNED, U8, Type
+from rushlight.compiler.types import ADDRESS, I32, I64, SIGNED, Type
 from rushlight.compiler.values import Value, constant, index, pack, select, smaller
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.taps import ARGMAX, CODED, FETCH, MEAN, ROUTE, Total, computed_as
@@ -39,10 +39,10 @@ def _permuted(window: Sequence[Value], picks: Value) -> Value:
 class _Table:
     """For each output, a range of entries; each entry has a place in the source and a mark."""
 
-    def __init__(self, task: Task, blob: Pointer, marked: Type) -> None:
+    def __init__(self, task: Task, marked: Type) -> None:
         self.count = task.size()
         self.starts, self.entries, self.picks, self.marks, self.divisors = (
-            (blob + task.size()).cast(type) for type in (I64, I64, I32, marked, marked)
+            Pointer(type, task.size().to(ADDRESS)) for type in (I64, I64, I32, marked, marked)
         )
 
     def range_of(self, output: Value) -> tuple[Value, Value]:
@@ -62,13 +62,13 @@ class _Resampler:
         self.result = task.pointer(stored)
         if how == ARGMAX:
             self.codes = task.pointer(coded)
-        blob, self.source = task.pointer(U8), task.pointer(stored)
+        self.source = task.pointer(stored)
         if how in (FETCH, ROUTE):
             self.codes = task.pointer(coded)
         self.planes, self.source_plane, self.rows, self.width = task.sizes(4)
-        self.outer = [_Table(task, blob, self.marked) for _ in range(rank)]
+        self.outer = [_Table(task, self.marked) for _ in range(rank)]
         if reach:
-            self.inner = _Table(task, blob, self.marked)
+            self.inner = _Table(task, self.marked)
 
     def start_row(self, block: Value, row: Value, position: Sequence[Value]) -> None:
         # A short last group repeats its last plane.
@@ -143,7 +143,12 @@ class _Resampler:
                         part.take(self.load(plane + offset + at, count)[0], mark)
             for picks, marks, valid in self.taps(entry):
                 for total, window in zip(totals, merged, strict=True):
-                    total.take(_permuted([part.held.value for part in window], picks), marks, valid)
+                    tap = _permuted([part.held.value for part in window], picks)
+                    if self.how == ARGMAX:
+                        code = _permuted([part.code.value for part in window], picks)
+                        total.take_best(tap, code + marks, valid & (code >= 0))
+                    else:
+                        total.take(tap, marks, valid)
 
     def tap_by_tap(self, chunk: Value, totals: Sequence[Total]) -> None:
         for offset, mark in self.source_rows():
@@ -157,12 +162,12 @@ class _Resampler:
                         code = _permuted(codes, picks) if self.how == ROUTE else None
                         total.take(_permuted(values, picks), marks + mark, valid, code)
 
-    def permuted_row(self) -> None:
+    def permuted_row(self, by_taps: bool) -> None:
         for chunk in loop(self.inner.count):
             at = chunk * self.lanes
             count = smaller(self.width - at, self.lanes)
             totals = self.outputs(at, count)
-            (self.tap_by_tap if self.how in CODED else self.rows_then_columns)(chunk, totals)
+            (self.tap_by_tap if by_taps else self.rows_then_columns)(chunk, totals)
             divisor = self.divisor
             if self.how == MEAN:
                 divisor *= (self.inner.divisors + at).load(self.lanes)
@@ -171,12 +176,13 @@ class _Resampler:
 
 
 def resample(
-    task: Task, how: str, stored: Type, coded: Any, rank: int, reach: int, group: int
+    task: Task, how: str, stored: Type, coded: Any, rank: int, reach: int, group: int, by_taps: bool
 ) -> None:
     """An item is one row of a group of planes.
 
     rank: the number of outer dimensions.
     reach: the vectors in a window, or 0 if columns keep their places.
+    by_taps: whether each source row is permuted, or their combination.
     """
     work = _Resampler(task, how, stored, coded, rank, reach, group)
     block, row = Variable(task.begin // work.rows), Variable(task.begin % work.rows)
@@ -187,7 +193,10 @@ def resample(
         rest //= table.count
     for _ in task.items():
         work.start_row(block.value, row.value, [digit.value for digit in position])
-        (work.permuted_row if reach else work.straight_row)()
+        if reach:
+            work.permuted_row(by_taps)
+        else:
+            work.straight_row()
         carry = index(1)
         for digit, table in zip(position[::-1], work.outer[::-1], strict=True):
             following = digit.value + carry

@@ -57,8 +57,8 @@ def _sampled(cubic: bool, real: Any, size: int, length: int, step: Any, corners:
     places = places if cubic else np.maximum(places, 0)
     below = np.minimum(np.floor(places), size - 1)
     offsets = np.arange(-1, 3) if cubic else np.arange(2)
-    distances = abs((places - below).clip(0, 1)[:, None] - offsets)
-    inputs = (below[:, None].astype(int) + offsets).clip(0, size - 1)
+    distances = abs(np.minimum(places - below, 1)[:, None] - offsets)
+    inputs = np.maximum(np.minimum(below.astype(int)[:, None] + offsets, size - 1), 0)
     weights = _cubic(distances, -0.75) if cubic else _triangle(distances)
     return taps_of(size, inputs, weights)
 
@@ -81,11 +81,13 @@ def _filtered(cubic: bool, real: Any, size: int, length: int, step: Any, corners
 def _in_fixed_point(build: Callable[..., Taps], *arguments: Any) -> Taps:
     """With the weights rounded to 16 bits, as image libraries have them for 8-bit pixels."""
     taps = build(*arguments)
-    places, which = np.unique(taps.outputs * taps.size + taps.inputs, return_inverse=True)
-    weights = np.bincount(which, taps.marks)
-    bits = next((n for n in range(22) if weights.max() * 2 ** (n + 1) + 0.5 >= 1 << 15), 22)
+    places = taps.outputs * taps.size + taps.inputs  # ascending, and repeated at the edges
+    firsts = np.concatenate([[True], places[1:] != places[:-1]]).nonzero()[0]
+    weights = np.add.reduceat(taps.marks, firsts)
+    greatest = float(weights.max())
+    bits = next((n for n in range(22) if greatest * 2 ** (n + 1) + 0.5 >= 1 << 15), 22)
     weights = np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
-    return taps._replace(outputs=places // taps.size, inputs=places % taps.size, marks=weights)
+    return taps._replace(outputs=taps.outputs[firsts], inputs=taps.inputs[firsts], marks=weights)
 
 
 def _lengths(spec: Spec, size: Any, factor: Any) -> tuple[list[int], tuple[Any, ...]]:
