@@ -148,3 +148,37 @@ def test_unpooling_modules(rank):
         return unpool(*pool(x[(..., *[slice(4)] * rank)])), unpool(*pool(x), x.shape), repr(unpool)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize(
+    ("shape", "call"),
+    [
+        ((2, 3, 23, 70), lambda F, x: F.adaptive_max_pool2d(x, (2, 3), True)),
+        ((2, 3, 23, 70), lambda F, x: F.max_pool2d(x, (5, 3), 2, 1, (2, 9))),
+        ((1, 2, 9, 8, 37), lambda F, x: F.adaptive_max_pool3d(x, 2, True)),
+        ((2, 19, 170), lambda F, x: F.max_pool1d(x, 12, 9, 3, return_indices=True)),
+        ((2, 19, 170), lambda F, x: F.adaptive_max_pool1d(x, 3)),
+        ((2, 19, 170), lambda F, x: F.adaptive_avg_pool1d(x, 2)),
+    ],
+)
+@pytest.mark.parametrize("nans", [0, 0.01])
+def test_large_windows(shape, call, nans):
+    values, odds = [-np.inf, 0, 1, np.nan], [0.9, 0.07, 0.03 - nans, nans]
+    array = np.random.default_rng(0).choice(values, shape, p=odds)
+    assert agree(lambda torch: with_gradient(torch, call, array))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_sampling_at_the_edges(mode, padding):
+    rng = np.random.default_rng(0)
+    grid = rng.uniform(-1.7, 1.7, (2, 9, 11, 2)).astype("float32")
+    for size in ((1, 2), (3, 1), (4, 5)):
+        array = rng.normal(size=(2, 2, *size)).astype("float32")
+
+        def program(torch, array=array):
+            x, places = (torch.from_numpy(each).requires_grad_() for each in (array, grid))
+            y = torch.nn.functional.grid_sample(x, places, mode, padding, False)
+            return y, torch.autograd.grad(y.square().sum(), (x, places))
+
+        assert agree(program, slack=20)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
@@ -20,13 +21,18 @@ def _sizes(images: Spec, grid: Spec, sampler: Sampler) -> list[int]:
     return [channels, math.prod(sizes), points, *(word for dim in dims for word in dim)]
 
 
+def _parameters(images: Spec, sampler: Sampler) -> tuple[Any, ...]:
+    paired = images.dtype.itemsize == 4 and sampler.mode != "nearest" and images.shape[-1] > 1
+    return images.dtype.element, images.ndim - 2, sampler, paired
+
+
 def sample(call: Call, sampler: Sampler) -> Launch:
     """The operands are the images and the grid, both contiguous; a channel is under 2**31 long."""
     images, grid = call.operands
     type, points = images.dtype.element, math.prod(grid.shape[1:-1])
     return bind(
         call,
-        (kernels.sample, type, images.ndim - 2, sampler),
+        (kernels.sample, *_parameters(images, sampler)),
         _sizes(images, grid, sampler),
         items=images.shape[0] * -(-points // jit.host().lanes(type)),
         nanoseconds=call.results[0].numel,
@@ -38,7 +44,7 @@ def gradients(call: Call, sampler: Sampler, *wanted: bool) -> Launch:
     images, grid, grad = call.operands
     return bind(
         call,
-        (kernels.gradients, images.dtype.element, images.ndim - 2, sampler, *wanted),
+        (kernels.gradients, *_parameters(images, sampler), *wanted),
         _sizes(images, grid, sampler),
         items=images.shape[0],
         nanoseconds=grad.numel * 4 + images.numel * 0.1,

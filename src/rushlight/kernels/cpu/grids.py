@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop
 from rushlight.compiler.memory import Pointer, Variable, stack
-from rushlight.compiler.types import I32, Type
-from rushlight.compiler.values import Value, fma, index, select, shuffle, smaller
+from rushlight.compiler.types import BOOL, I32, I64, Type
+from rushlight.compiler.values import Value, constant, fma, index, select, shuffle, smaller
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.grids import Sampler, combined
 
@@ -31,7 +32,24 @@ def _taps(sampler: Sampler, axes: list[Axis], dims: list[list[Value]]) -> list[l
     ]
 
 
-def sample(task: Task, type: Type, rank: int, sampler: Sampler) -> None:
+def _pixels(image: Pointer, plane: Value, taps: list[Any], paired: bool) -> Iterator[Value]:
+    """What each tap reads. If `paired`, neighbours in a row come in one word, which halves the
+    work of gathering."""
+    if not paired:
+        yield from (image.gather(offset, inside) for offset, _, inside in taps)
+        return
+    last = (plane - 2).to(I32)
+    for pair in zip(taps[::2], taps[1::2], strict=True):
+        start = smaller(
+            *(select(inside, smaller(offset, last), last) for offset, _, inside in pair)
+        )
+        pixels = image.gather(start, constant(BOOL, 1, start.lanes), I64).bits_as(image.type)
+        first, second = (shuffle(pixels, range(at, pixels.lanes, 2)) for at in (0, 1))
+        for offset, _, inside in pair:
+            yield select(inside, select(offset == start, first, second), 0)
+
+
+def sample(task: Task, type: Type, rank: int, sampler: Sampler, paired: bool) -> None:
     """An item is a vector of one image's positions, for all its channels."""
     result, images, grid = (task.pointer(type) for _ in range(3))
     channels, plane, points = task.sizes(3)
@@ -44,13 +62,15 @@ def sample(task: Task, type: Type, rank: int, sampler: Sampler) -> None:
         axes = _axes(grid + (image * points + at) * rank, count, dims)
         taps = list(combined(_taps(sampler, axes, dims)))
         for channel in loop(image * channels, (image + 1) * channels):
-            source, total = images + channel * plane, taps[0][1].like(0)
-            for offset, weight, inside in taps:
-                total = fma(source.gather(offset, inside), weight, total)
+            total, read = taps[0][1].like(0), _pixels(images + channel * plane, plane, taps, paired)
+            for pixels, (_, weight, _) in zip(read, taps, strict=True):
+                total = fma(pixels, weight, total)
             (result + (channel * points + at)).store(total, count)
 
 
-def gradients(task: Task, type: Type, rank: int, sampler: Sampler, *wanted: bool) -> None:
+def gradients(
+    task: Task, type: Type, rank: int, sampler: Sampler, paired: bool, *wanted: bool
+) -> None:
     """An item is an image. `wanted` tells whether the images' and the grid's are results."""
     of_images, of_grid = (task.pointer(type) if each else None for each in wanted)
     images, grid, grad = (task.pointer(type) for _ in range(3))
@@ -71,9 +91,9 @@ def gradients(task: Task, type: Type, rank: int, sampler: Sampler, *wanted: bool
                 given = (grad + (channel * points + at)).load(lanes, count)
                 if of_images:
                     _spread(of_images + channel * plane, taps, given, count)
-                for pull, (offset, _, inside) in zip(pulls, taps, strict=True):
-                    if of_grid:
-                        pixels = (images + channel * plane).gather(offset, inside)
+                if of_grid:
+                    read = _pixels(images + channel * plane, plane, taps, paired)
+                    for pull, pixels in zip(pulls, read, strict=True):
                         pull.value = fma(pixels, given, pull.value)
             for dim in range(rank if of_grid else 0):
                 slopes = zip(found[dim], sampler.slopes(*axes[dim]), strict=True)

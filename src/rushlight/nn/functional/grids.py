@@ -49,12 +49,6 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     return points.expand(size[0], -1, -1).bmm(theta.mT).view(size[0], *size[2:], rank)
 
 
-@planner
-def _plan_sampling(images: Spec, grid: Spec, sampler: Sampler) -> Launch:
-    result = images.fresh(shape=(*images.shape[:2], *grid.shape[1:-1]))
-    return backends.plan("grids.sample", Call("grid_sample", [result], [images, grid]), sampler)
-
-
 def _differentiably(input: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:
     shape, dims = input._spec.shape, []
     coordinates = grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
@@ -89,6 +83,38 @@ def _backward(grad: Tensor, needs: Needs, input: Tensor, grid: Tensor, sampler: 
 _RULES = relabelled(_backward, "GridSampler2DBackward0", "GridSampler3DBackward0")
 
 
+@planner
+def _plan(spec: Spec, grid: Spec, mode: str, padding_mode: str, corners: bool) -> Launch:
+    if mode not in ("bilinear", "nearest", "bicubic"):
+        raise ValueError(f"grid_sample: {mode!r} is not bilinear, nearest or bicubic")
+    if padding_mode not in ("zeros", "border", "reflection"):
+        raise ValueError(f"grid_sample: {padding_mode!r} is not zeros, border or reflection")
+    rank, sampler = spec.ndim - 2, Sampler(mode, padding_mode, corners)
+    alike = grid.ndim == spec.ndim and grid.dtype is spec.dtype and spec.dtype.is_floating_point
+    if not (alike and rank in (2, 3) and (grid.shape[0], grid.shape[-1]) == (spec.shape[0], rank)):
+        raise RuntimeError(f"grid_sample: the grid, {grid}, does not suit the input, {spec}")
+    if 0 in spec.shape[2:] or (mode == "bicubic" and rank == 3):
+        raise RuntimeError(f"grid_sample: can't sample {spec} with the mode {mode!r}")
+    backends.device_of("grid_sample", [spec, grid])
+    if spec.dtype.itemsize < 4:  # too coarse to number the pixels
+        return lambda input, grid: grid_sample(input.float(), grid.float(), *sampler).to(spec.dtype)
+    huge = max(spec.shape[2:]) >> 24 or math.prod(spec.shape[2:]) >> 31
+    if huge or not backends.offers(spec.device, "grids.sample"):
+        return partial(_differentiably, sampler=sampler)
+    if not (spec.contiguous and grid.contiguous):
+        return lambda input, grid: grid_sample(input.contiguous(), grid.contiguous(), *sampler)
+    sampled = spec.fresh(shape=(*spec.shape[:2], *grid.shape[1:-1]))
+    launch = backends.plan("grids.sample", Call("grid_sample", [sampled], [spec, grid]), sampler)
+
+    def sample(input: Tensor, grid: Tensor) -> Tensor:
+        result: Tensor = launch(input, grid)
+        if input._node is not None or grid._node is not None:
+            record(result, _RULES[rank - 2], (input, grid), input, grid, sampler)
+        return result
+
+    return sample
+
+
 @public
 def grid_sample(
     input: Tensor,
@@ -98,24 +124,6 @@ def grid_sample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """The input's values at the positions in `grid`, whose last dimension holds x, y and maybe z."""
-    if mode not in ("bilinear", "nearest", "bicubic"):
-        raise ValueError(f"grid_sample: {mode!r} is not bilinear, nearest or bicubic")
-    if padding_mode not in ("zeros", "border", "reflection"):
-        raise ValueError(f"grid_sample: {padding_mode!r} is not zeros, border or reflection")
-    corners, spec, rank = _corners("grid_sample", align_corners), input._spec, input.ndim - 2
-    alike = grid.ndim == spec.ndim and grid.dtype is spec.dtype and spec.dtype.is_floating_point
-    if not (alike and rank in (2, 3) and (len(grid), grid.shape[-1]) == (len(input), rank)):
-        raise RuntimeError(f"grid_sample: the grid, {grid._spec}, does not suit the input, {spec}")
-    if 0 in spec.shape[2:] or (mode == "bicubic" and rank == 3):
-        raise RuntimeError(f"grid_sample: can't sample {spec} with the mode {mode!r}")
-    if spec.dtype.itemsize < 4:  # too coarse to number the pixels
-        return grid_sample(input.float(), grid.float(), mode, padding_mode, corners).to(spec.dtype)
-    sampler = Sampler(mode, padding_mode, corners)
-    huge = max(spec.shape[2:]) >> 24 or math.prod(spec.shape[2:]) >> 31
-    if huge or not backends.offers(spec.device, "grids.sample"):
-        return _differentiably(input, grid, sampler)
-    input, grid = input.contiguous(), grid.contiguous()
-    result: Tensor = _plan_sampling(input._spec, grid._spec, sampler)(input, grid)
-    if input._node is not None or grid._node is not None:
-        record(result, _RULES[rank - 2], (input, grid), input, grid, sampler)
-    return result
+    if align_corners is None:
+        _corners("grid_sample", None)
+    return _plan(input._spec, grid._spec, mode, padding_mode, bool(align_corners))(input, grid)

@@ -6,14 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rushlight import backends
 from rushlight.autograd.nodes import rule
 from rushlight.autograd.recording import record
 from rushlight.core import dtypes
+from rushlight.core.plans import planner
+from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor, alias, make
 from rushlight.ops import pooling
 from rushlight.ops.registry import public
-from rushlight.ops.resampling import Sizes, as_key, check_images, per_dim
+from rushlight.ops.resampling import Sizes, as_key, check_images, laid_out, per_dim
 
 
 def _lp_pool_of(rank: int) -> Callable[..., Tensor]:
@@ -41,7 +44,7 @@ def _lp_pool_of(rank: int) -> Callable[..., Tensor]:
 
 
 def _unpooled_sizes(name: str, sizes: Sequence[int], wanted: Any, *window: Any) -> list[int]:
-    kernel, stride, padding = (per_dim(name, "a size", as_key(each), len(sizes)) for each in window)
+    kernel, stride, padding = (per_dim(name, "a size", each, len(sizes)) for each in window)
     usual = [
         (n - 1) * s + k - 2 * p for n, k, s, p in zip(sizes, kernel, stride, padding, strict=True)
     ]
@@ -57,9 +60,22 @@ def _unpooled_sizes(name: str, sizes: Sequence[int], wanted: Any, *window: Any) 
     return chosen
 
 
-def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
+@planner
+def _plan_unpool(rank: int, spec: Spec, indices: Spec, *sizes: Any) -> tuple[Spec, Spec]:
+    """The result, and the same with each channel as one row."""
     name = f"max_unpool{rank}d"
+    check_images(name, spec, rank)
+    if indices.shape != spec.shape or indices.dtype is not dtypes.int64:
+        raise RuntimeError(
+            f"{name}: expected an int64 index for each element of {spec}, but got {indices}"
+        )
+    leading, lengths = spec.shape[:-rank], _unpooled_sizes(name, spec.shape[-rank:], *sizes)
+    result = laid_out(spec, (*leading, *lengths), rank > 1 and looks_channels_last(spec, rank))
+    strides = (*result.strides[:-rank], result.strides[-1])
+    return result, result.viewed((*leading, math.prod(lengths)), strides)
 
+
+def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
     @rule(pooling.label_of("MaxUnpool", rank))
     def backward(grad: Tensor, needs: Any, indices: Tensor) -> tuple[Tensor]:
         return (grad.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices.shape),)
@@ -73,19 +89,12 @@ def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
         output_size: Sequence[int] | None = None,
     ) -> Tensor:
         """Put each maximum back where `indices` says it was found, among zeros."""
-        spec = input._spec
-        check_images(name, spec, rank)
-        if indices._spec.shape != spec.shape or indices._spec.dtype is not dtypes.int64:
-            raise RuntimeError(
-                f"{name}: expected an int64 index for each element of {spec}, but got {indices._spec}"
-            )
-        window = kernel_size, kernel_size if stride is None else stride, padding
-        sizes = _unpooled_sizes(name, spec.shape[-rank:], output_size, *window)
-        result = input.new_zeros((*spec.shape[:-rank], *sizes))
-        if rank > 1 and looks_channels_last(spec, rank):
-            result = alias(result.movedim(1, -1).contiguous().movedim(-1, 1))
-        result.flatten(-rank).scatter_(-1, indices.flatten(-rank), alias(input).flatten(-rank))
-        return record(result, backward, (input,), indices)
+        sizes = output_size, kernel_size, kernel_size if stride is None else stride, padding
+        spec, rows = _plan_unpool(rank, input._spec, indices._spec, *map(as_key, sizes))
+        result = backends.empty(spec).zero_()
+        values = input if input._node is None else alias(input)
+        make(rows, result._storage).scatter_(-1, indices.flatten(-rank), values.flatten(-rank))
+        return result if input._node is None else record(result, backward, (input,), indices)
 
     return max_unpool
 
