@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import record
-from rushlight.core.plans import planner
+from rushlight.backends import Call
+from rushlight.core.devices import contiguous_format
+from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
-from rushlight.core.sliding import frozen, per_dimension, read_sliding
+from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 
@@ -25,6 +27,7 @@ class _Patches(NamedTuple):
     inside: Spec  # the image without its padding
     corner: int  # where that starts
     windows: Spec  # [..., channel, tap row, tap column, window row, window column]
+    sliding: Sliding
 
     def within(self, padded: Tensor) -> Tensor:
         return make(self.inside, padded._storage, padded._offset + self.corner)
@@ -67,6 +70,7 @@ def _plan_patches(name: str, image: Spec, kernel_size: Any, *arguments: Any) -> 
         padded.viewed(image.shape, padded.strides),
         top * pitch + left,
         padded.viewed((*batch, channels, *kernel, *counts), strides),
+        sliding,
     )
 
 
@@ -90,22 +94,32 @@ def _unfolded(image: Tensor, patches: _Patches) -> Tensor:
         padded = backends.empty(patches.padded).zero_()
         patches.within(padded).copy_(alias(image))
     else:
-        padded = alias(image).contiguous()
-    columns = backends.empty(patches.columns)
+        padded = image if image._spec.contiguous else alias(image).contiguous()
     windows = make(patches.windows, padded._storage, padded._offset)
-    make(patches.windows.fresh(), columns._storage).copy_(windows)
+    columns = make(patches.columns, windows.clone(memory_format=contiguous_format)._storage)
     return record(columns, _unfold_backward, (image,), patches) if image._node else columns
 
 
-def _folded(columns: Tensor, patches: _Patches) -> Tensor:
+def _tap_by_tap(columns: Tensor, patches: _Patches) -> Tensor:
     padded = backends.empty(patches.padded).zero_()
     windows = make(patches.windows, padded._storage)
     source = alias(columns).reshape(patches.windows.shape)
     for row, column in product(*map(range, patches.windows.shape[-4:-2])):
         windows[..., row, column, :, :].add_(source[..., row, column, :, :])
-    image = (
-        backends.empty(patches.image).copy_(patches.within(padded)) if patches.corner else padded
-    )
+    return backends.empty(patches.image).copy_(patches.within(padded)) if patches.corner else padded
+
+
+@planner
+def _plan_folding(columns: Spec, patches: _Patches) -> Launch:
+    if not (columns.dtype.is_floating_point and backends.offers(columns.device, "patches.fold")):
+        return lambda columns: _tap_by_tap(columns, patches)
+    call = Call("fold", [patches.image], [columns])
+    return backends.plan("patches.fold", call, patches.windows.shape[-4:-2], patches.sliding)
+
+
+def _folded(columns: Tensor, patches: _Patches) -> Tensor:
+    packed = columns if columns._spec.contiguous else alias(columns).contiguous()
+    image: Tensor = _plan_folding(packed._spec, patches)(packed)
     return record(image, _fold_backward, (columns,), patches) if columns._node else image
 
 
