@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import partial
+from operator import index
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +24,7 @@ def _family(name: str, what: str, transform: Callable[..., Tensor]) -> list[Func
     def one(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         if n == -1:
             raise RuntimeError(f"{name}: invalid number of data points ({n})")
-        return transform(input, None if n is None else (n,), (dim,), norm)
+        return transform(input, n if n is None else index(n), index(dim), norm)
 
     def two(input: Tensor, s: Any = None, dim: Dims = (-2, -1), norm: str | None = None) -> Tensor:
         return transform(input, s, dim, norm)

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
-from rushlight.core.shapes import Dims, wrap_dims
+from rushlight.core.plans import planner
+from rushlight.core.shapes import Dims, Shape, wrap_dims
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.ops import factoring, norms, pivoting, products, solving, spectra
 from rushlight.ops.lapack import LinAlgError as LinAlgError
 from rushlight.ops.lapack import as_scale, check_matrices
+from rushlight.ops.reducing import hashable
 from rushlight.ops.registry import FUNCTIONS, public_in
 
 _published = public_in(__name__)
+_MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+_LAST_TWO = (-2, -1)
 
 cholesky = _published(factoring.cholesky)
 cholesky_ex = _published(factoring.cholesky_ex)
@@ -50,25 +56,29 @@ def vector_norm(
     return norms.vector_norm(x, ord, dim, keepdim, dtype)
 
 
+@planner
+def _matrix_dims(spec: Spec, dim: Dims) -> Shape:
+    if spec.ndim < 2 or not spec.dtype.differentiable:
+        raise RuntimeError(f"linalg.matrix_norm: expected floating-point matrices, not {spec}")
+    dims = wrap_dims("linalg.matrix_norm", dim, spec.ndim)
+    if len(dims) != 2:
+        raise RuntimeError(f"linalg.matrix_norm: expected two dimensions, not {dim}")
+    return dims
+
+
 @_published
 def matrix_norm(
     input: Tensor,
     ord: Any = "fro",
-    dim: Dims = (-2, -1),
+    dim: Dims = _LAST_TWO,
     keepdim: bool = False,
     *,
     dtype: Any = None,
 ) -> Tensor:
     """The norm of the matrices in two dimensions: "fro", "nuc", or of order ±1, ±2 or ±inf."""
-    if input._spec.ndim < 2 or not input.dtype.differentiable:
-        raise RuntimeError(
-            f"linalg.matrix_norm: expected floating-point matrices, not {input._spec}"
-        )
-    dims = wrap_dims("linalg.matrix_norm", dim, input.ndim)
-    if len(dims) != 2 or ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
-        raise RuntimeError(
-            f"linalg.matrix_norm: there is no norm of order {ord!r} over dimensions {dim}"
-        )
+    if ord not in _MATRIX_ORDERS:
+        raise RuntimeError(f"linalg.matrix_norm: there is no norm of order {ord!r}")
+    dims = _matrix_dims(input._spec, dim if dim is _LAST_TWO else hashable(dim))
     if ord == "fro":
         return norms.vector_norm(input, 2, dims, keepdim, dtype)
     matrices = input.to(dtype=dtype).movedim(dims, (-2, -1))
@@ -130,16 +140,14 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
     return A.diagonal(offset, dim1, dim2)
 
 
-@_published
-def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """The product of several matrices, in the order that takes the fewest multiplications."""
-    specs = [each._spec for each in tensors]
+@planner
+def _plan_chain(*specs: Spec) -> Callable[[Sequence[Tensor]], Tensor]:
     if (
         len(specs) < 2
         or any(spec.ndim != 2 for spec in specs[1:-1])
         or {specs[0].ndim, specs[-1].ndim} - {1, 2}
     ):
-        raise RuntimeError(f"linalg.multi_dot: expected two or more matrices, but got {specs}")
+        raise RuntimeError(f"linalg.multi_dot: expected two or more matrices, but got {[*specs]}")
     sizes = [
         math.prod(specs[0].shape[:-1]),
         *(spec.shape[0] for spec in specs[1:]),
@@ -159,8 +167,17 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
         )
         return min(costs, default=(0, 0))
 
-    def product(start: int, stop: int) -> Tensor:
+    def product(start: int, stop: int) -> Callable[[Sequence[Tensor]], Tensor]:
         cut = cheapest(start, stop)[1]
-        return product(start, cut) @ product(cut, stop) if cut else tensors[start]
+        if not cut:
+            return itemgetter(start)
+        left, right = product(start, cut), product(cut, stop)
+        return lambda tensors: left(tensors) @ right(tensors)
 
-    return product(0, len(tensors))
+    return product(0, len(specs))
+
+
+@_published
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of several matrices, in the order that takes the fewest multiplications."""
+    return _plan_chain(*[each._spec for each in tensors])(tensors)

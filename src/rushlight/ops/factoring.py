@@ -8,10 +8,17 @@ from typing import Any
 from rushlight.autograd.nodes import Gradients, Needs, rule, saved_result
 from rushlight.autograd.recording import record, record_several
 from rushlight.core.results import result_type
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, make
 from rushlight.lazy import np
 from rushlight.ops.joining import cat
-from rushlight.ops.lapack import LinAlgError, check_matrices, compute, diagonal_of, identity_like
+from rushlight.ops.lapack import (
+    LinAlgError,
+    check_matrices,
+    compute,
+    diagonal_of,
+    diagonal_spec,
+    identity_like,
+)
 from rushlight.ops.registry import op
 from rushlight.ops.solving import inverse, solve_triangular, with_status
 
@@ -41,9 +48,12 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     if upper:
         return cholesky(input.mT).mT
     lower = compute("linalg.cholesky", np.linalg.cholesky, input)
-    if diagonal_of(lower).isnan().any():
+    trace = make(diagonal_spec(lower._spec), lower._storage, lower._offset).sum().item()
+    if trace != trace:
         raise LinAlgError(f"linalg.cholesky: matrix is not positive definite, given {input._spec}")
-    return record(lower, _cholesky_backward, (input,), saved_result(lower))
+    if input._node is not None:
+        record(lower, _cholesky_backward, (input,), saved_result(lower))
+    return lower
 
 
 def _first_failing_order(a: Tensor, fails: Any) -> int:
@@ -122,7 +132,8 @@ def qr(A: Tensor, mode: str = "reduced") -> Any:
         raise RuntimeError(f"linalg.qr: mode is 'reduced', 'complete' or 'r', not {mode!r}")
     factors = compute("linalg.qr", np.linalg.qr, A, mode=mode)
     q, r = (A.new_empty(0), factors) if mode == "r" else factors
-    record_several((q, r), _qr_backward, (A,), saved_result(q), saved_result(r, 1), mode)
+    if A._node is not None:
+        record_several((q, r), _qr_backward, (A,), saved_result(q), saved_result(r, 1), mode)
     return _QR((q, r))
 
 

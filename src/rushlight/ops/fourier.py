@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from rushlight import backends
 from rushlight.autograd.nodes import Needs, relabelled
 from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.core.devices import META
+from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape, wrap_dims
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.lazy import np
 from rushlight.ops.elementwise import to_float
 from rushlight.ops.lapack import compute
+from rushlight.ops.reducing import hashable
 
 # A transform's adjoint is the opposite transform, with the scaling kept where it was.
 _ADJOINT_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
@@ -49,14 +56,14 @@ _RULES = {
 }
 
 
-def _dims_and_sizes(kind: str, input: Tensor, sizes: Any, dim: Any) -> tuple[Shape, Shape]:
-    shape = input._spec.shape
+def _dims_and_sizes(kind: str, spec: Spec, sizes: Any, dim: Any) -> tuple[Shape, Shape]:
+    shape = spec.shape
     if not shape:
         raise IndexError(f"{kind}: a 0-dim tensor has no dimension to transform")
     sizes = (sizes,) if isinstance(sizes, int) else sizes
     if dim is None and sizes is not None:
         if len(sizes) > len(shape):
-            raise RuntimeError(f"{kind}: got {len(sizes)} lengths for {input._spec}")
+            raise RuntimeError(f"{kind}: got {len(sizes)} lengths for {spec}")
         dim = range(-len(sizes), 0)
     dims = wrap_dims(kind, dim, len(shape))
     defaults = [shape[each] for each in dims]
@@ -69,27 +76,52 @@ def _dims_and_sizes(kind: str, input: Tensor, sizes: Any, dim: Any) -> tuple[Sha
         default if size == -1 else size for size, default in zip(sizes, defaults, strict=True)
     )
     if min(sizes, default=1) < 1:
-        raise RuntimeError(f"{kind}: invalid number of data points {list(sizes)} for {input._spec}")
+        raise RuntimeError(f"{kind}: invalid number of data points {list(sizes)} for {spec}")
     return dims, sizes
 
 
-def transform(kind: str, input: Tensor, sizes: Any, dim: Any, norm: str | None) -> Tensor:
-    """`kind` is fft, ifft, rfft (real to half a spectrum) or irfft (the reverse)."""
-    norm, dtype = norm or "backward", to_float(input._spec.dtype)
+@planner
+def _plan_launch(kind: str, signal: Spec, dims: Shape, sizes: Shape, norm: str) -> Launch:
+    """For a signal that already has the dtype and the lengths that the transform reads."""
+    shape = list(signal.shape)
+    shape[dims[-1]] = sizes[-1] // 2 + 1 if kind == "rfft" else sizes[-1]
+    dtype = signal.dtype.to_real() if kind == "irfft" else signal.dtype.to_complex()
+    if signal.device is not META and backends.offers(signal.device, "fourier.transform"):
+        call = Call(kind, [signal.fresh(dtype, shape)], [signal])
+        return backends.plan("fourier.transform", call, kind, dims, sizes, norm)
+    if len(dims) == 1:
+        return partial(compute, kind, getattr(np.fft, kind), n=sizes[0], axis=dims[0], norm=norm)
+    return partial(compute, kind, getattr(np.fft, f"{kind}n"), s=sizes, axes=dims, norm=norm)
+
+
+@planner
+def _plan(kind: str, spec: Spec, given_sizes: Any, dim: Any, given_norm: str | None) -> Launch:
+    norm, dtype = given_norm or "backward", to_float(spec.dtype)
     if norm not in _ADJOINT_NORM:
         raise RuntimeError(f"{kind}: norm is one of {list(_ADJOINT_NORM)}, not {norm!r}")
     if dtype.element.kind != "f" or (kind == "rfft" and dtype.is_complex):
         raise RuntimeError(f"{kind} does not take {dtype}")
-    dims, sizes = _dims_and_sizes(kind, input, sizes, dim)
+    dims, sizes = _dims_and_sizes(kind, spec, given_sizes, dim)
     if not dims:
-        return input.to(dtype.to_complex(), copy=True)
+        return lambda input: input.to(dtype.to_complex(), copy=True)
     read = (*sizes[:-1], sizes[-1] // 2 + 1) if kind == "irfft" else sizes
-    signal = _resized(input.to(dtype.to_complex() if kind == "irfft" else dtype), dims, read)
-    if len(dims) == 1:
-        result = compute(kind, getattr(np.fft, kind), signal, n=sizes[0], axis=dims[0], norm=norm)
-    else:
-        result = compute(kind, getattr(np.fft, f"{kind}n"), signal, s=sizes, axes=dims, norm=norm)
-    return record(result, _RULES[kind], (signal,), kind, dims, sizes, norm)
+    dtype = dtype.to_complex() if kind == "irfft" else dtype
+    fits = dtype is spec.dtype and read == tuple(spec.shape[each] for each in dims)
+
+    def run(signal: Tensor) -> Tensor:
+        if not fits:
+            signal = _resized(signal.to(dtype), dims, read)
+        result: Tensor = _plan_launch(kind, signal._spec, dims, sizes, norm)(signal)
+        if signal._node is not None:
+            record(result, _RULES[kind], (signal,), kind, dims, sizes, norm)
+        return result
+
+    return run
+
+
+def transform(kind: str, input: Tensor, sizes: Any, dim: Any, norm: str | None) -> Tensor:
+    """`kind` is fft, ifft, rfft (real to half a spectrum) or irfft (the reverse)."""
+    return _plan(kind, input._spec, hashable(sizes), hashable(dim), norm)(input)
 
 
 def hermitian(input: Tensor, sizes: Any, dim: Any, norm: str | None, inverse: bool) -> Tensor:

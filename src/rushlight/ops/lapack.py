@@ -7,19 +7,26 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.backends.arrays import computed
-from rushlight.core.tensor import Tensor
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, make
 from rushlight.lazy import np
+from rushlight.ops.copying import filler
 
 
 class LinAlgError(RuntimeError):
     """A matrix is singular, is not positive-definite, or made an algorithm fail."""
 
 
-def check_matrices(name: str, *tensors: Tensor, square: bool = False) -> None:
+def check_matrices(name: str, first: Tensor, *others: Tensor, square: bool = False) -> None:
     """Raise unless all are stacks of matrices of one dtype that LAPACK knows, the first square."""
-    specs = [tensor._spec for tensor in tensors]
+    check_specs(name, square, first._spec, *[each._spec for each in others] if others else ())
+
+
+@planner
+def check_specs(name: str, square: bool, *given: Spec) -> None:
+    specs, first = list(given), given[0]
     backends.device_of(name, specs)
-    first = specs[0]
     if any(spec.ndim < 2 for spec in specs) or (square and first.shape[-1] != first.shape[-2]):
         raise RuntimeError(f"{name}: expected {'square ' * square}matrices, but got {specs}")
     if first.dtype.element.kind != "f" or any(spec.dtype is not first.dtype for spec in specs):
@@ -36,9 +43,27 @@ def compute(name: str, routine: Callable[..., Any], *tensors: Tensor, **options:
         raise LinAlgError(f"{name}: {str(error).lower()}, given {tensors[0]._spec}") from None
 
 
+def has_kernel(spec: Spec, path: str) -> bool:
+    """Whether a routine of our own serves these matrices."""
+    return spec.dtype.is_floating_point and backends.offers(spec.device, path)
+
+
+@planner
+def diagonal_spec(matrix: Spec) -> Spec:
+    shape, strides = matrix.shape, matrix.strides
+    return matrix.viewed((*shape[:-2], min(shape[-2:])), (*strides[:-2], sum(strides[-2:])))
+
+
+@planner
+def _plan_identity(matrix: Spec) -> tuple[Launch, Launch, Spec]:
+    diagonal = diagonal_spec(matrix.fresh())
+    return filler(matrix.fresh(), bool, False), filler(diagonal, bool, True), diagonal
+
+
 def identity_like(matrix: Tensor) -> Tensor:
-    identity = matrix.new_zeros(matrix.shape)
-    identity.diagonal(0, -2, -1).fill_(1)
+    new, fill, diagonal = _plan_identity(matrix._spec)
+    identity: Tensor = new(False)
+    fill(make(diagonal, identity._storage), True)
     return identity
 
 

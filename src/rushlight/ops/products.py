@@ -4,152 +4,58 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from operator import index
+from operator import index, mul
 from typing import Any
 
 from rushlight import backends
-from rushlight.autograd.nodes import Needs, relabelled, rule
-from rushlight.autograd.recording import record
+from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import is_recorded, record
 from rushlight.backends import Call
-from rushlight.core import shapes
 from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import common_dtype
 from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Number, Tensor, make
+from rushlight.core.strides import reshaped_strides
+from rushlight.core.tensor import Tensor, alias, make
+from rushlight.kernels.reductions import SUM
 from rushlight.ops.elementwise import Elementwise
 from rushlight.ops.joining import stack
-from rushlight.ops.matmul import check_ranks, dot, matmul, plan_product, product_backward
-from rushlight.ops.reducing import hashable
+from rushlight.ops.lapack import diagonal_spec
+from rushlight.ops.matmul import check_ranks, dot, matmul
+from rushlight.ops.reducing import hashable, plan_reduction
 from rushlight.ops.registry import function, op
 from rushlight.ops.sums import total
 from rushlight.ops.views import permute, reshaped
 
-
-def _add_product_backward(grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any, ...]:
-    return grad, *product_backward(grad, needs[1:], *saved)
-
-
 _LISTS = (list, tuple, range)
-_REALS = (float, int)
-_NAMES = ("addmm", "addmv", "baddbmm")
-_LABELS = (f"{name.title()}Backward0" for name in _NAMES)
-_RULES = dict(zip(_NAMES, relabelled(_add_product_backward, *_LABELS), strict=True))
+
+
+def plan_reshaped(spec: Spec, order: Sequence[int], shape: Shape) -> tuple[Spec, Launch]:
+    """`permute(order).reshape(shape)` without history: its spec, and a function that makes it."""
+    permuted = spec.permuted(order)
+    if (strides := reshaped_strides(permuted, shape)) is not None:
+        seen = spec.viewed(shape, strides)
+        return seen, lambda tensor: make(seen, tensor._storage, tensor._offset)
+    packed = spec.fresh(shape=shape)
+    copy = backends.plan("map.copy", Call("reshape", [permuted.fresh()], [permuted]))
+    return packed, lambda tensor: make(
+        packed, copy(make(permuted, tensor._storage, tensor._offset))._storage
+    )
 
 
 @planner
-def _check_addend(name: str, addend: Spec, product: Spec) -> None:
-    if shapes.broadcast(name, addend.shape, product.shape) != product.shape:
-        raise RuntimeError(f"{name}: {addend} does not broadcast to {product}")
-
-
-_SCALED_SUMS = {
-    name: Elementwise(
-        lambda product, addend, alpha, beta: product * alpha + addend * beta,
-        name=name,
-        weak=("alpha", "beta"),
-        gradient=(lambda grad, alpha: grad * alpha, lambda grad, beta: grad * beta, None, None),
-    )
-    for name in (*_NAMES, "addr")
-}
-
-
-def _blend(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    _check_addend(name, input._spec, product._spec)
-    dtype = product._spec.dtype
-    if type(alpha) in _REALS and type(beta) in _REALS and beta and dtype.is_floating_point:
-        return _SCALED_SUMS[name].run((product, input, alpha, beta))
-    if not dtype.differentiable:
-        beta, alpha = (type(product.new_ones(()).item())(each.real) for each in (beta, alpha))
-    if beta == 0:  # the addend is ignored, even where it is NaN
-        input = input.masked_fill(input.new_ones((), dtype=bool), 0)
-    return (product if alpha == 1 else product * alpha) + (input if beta == 1 else input * beta)
-
-
-def _add_product(
-    name: str, input: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number
-) -> Tensor:
-    launch = plan_product(name, a._spec, b._spec, input._spec)
-    if beta != 1 or alpha != 1:
-        return _blend(name, input, matmul(a, b), beta, alpha)
-    result: Tensor = launch(a, b, input)
-    if input._node is not None or a._node is not None or b._node is not None:
-        saved = a if b.requires_grad else None, b if a.requires_grad else None
-        record(result, _RULES[name], (input, a, b), *saved, a._spec.ndim, b._spec.ndim)
-    return result
-
-
-def _factors_in_line(add: Any, given: tuple[Any, ...], beta: Number, alpha: Number) -> Tensor:
-    """Reads the older orders: `addmm(beta, c, alpha, a, b)` and `c.addmm(beta, alpha, a, b)`."""
-    first, second, *rest, a, b = given
-    input, factor = (first, second) if isinstance(first, Tensor) else (second, first)
-    factors = [factor, *rest]
-    if len(factors) > 2 or (beta, alpha) != (1, 1) or any(getattr(f, "ndim", 0) for f in factors):
-        raise TypeError(f"{add.__name__}: too many positional arguments; pass beta= and alpha=")
-    return add(input, a, b, **dict(zip(("beta", "alpha"), factors, strict=False)))
-
-
-@op(out=True, in_place=True)
-def addmm(
-    input: Tensor, mat1: Tensor, mat2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
-    if older:
-        return _factors_in_line(addmm, (input, mat1, mat2, *older), beta, alpha)
-    if mat1._spec.ndim != 2 or mat2._spec.ndim != 2:
-        check_ranks("addmm", mat1, mat2, 2, 2)
-    return _add_product("addmm", input, mat1, mat2, beta, alpha)
-
-
-@op(out=True, in_place=True)
-def addmv(
-    input: Tensor, mat: Tensor, vec: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
-    if older:
-        return _factors_in_line(addmv, (input, mat, vec, *older), beta, alpha)
-    check_ranks("addmv", mat, vec, 2, 1)
-    return _add_product("addmv", input, mat, vec, beta, alpha)
-
-
-@op(out=True, in_place=True)
-def baddbmm(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """`beta * input + alpha * (batch1 @ batch2)`, for two stacks of matrices."""
-    if older:
-        return _factors_in_line(baddbmm, (input, batch1, batch2, *older), beta, alpha)
-    check_ranks("baddbmm", batch1, batch2, 3, 3)
-    return _add_product("baddbmm", input, batch1, batch2, beta, alpha)
-
-
-@op(out=True, in_place=True)
-def addbmm(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """`beta * input`, plus `alpha` times the sum of the products of two stacks of matrices."""
-    if older:
-        return _factors_in_line(addbmm, (input, batch1, batch2, *older), beta, alpha)
-    check_ranks("addbmm", batch1, batch2, 3, 3)
-    return addmm(
-        input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta=beta, alpha=alpha
-    )
+def as_column(vector: Spec) -> Spec:
+    return vector.viewed((*vector.shape, 1), (*vector.strides, 1))
 
 
 @op(out=True, aliases="ger")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of every product of an element of one vector with one of another."""
-    check_ranks("outer", input, vec2, 1, 1)
-    return input.unsqueeze(1) * vec2
-
-
-@op(out=True, in_place=True)
-def addr(
-    input: Tensor, vec1: Tensor, vec2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """`beta * input + alpha * outer(vec1, vec2)`."""
-    if older:
-        return _factors_in_line(addr, (input, vec1, vec2, *older), beta, alpha)
-    return _blend("addr", input, outer(vec1, vec2), beta, alpha)
+    if input._spec.ndim != 1 or vec2._spec.ndim != 1:
+        check_ranks("outer", input, vec2, 1, 1)
+    if input._node is not None:
+        return input.unsqueeze(1) * vec2
+    return make(as_column(input._spec), input._storage, input._offset) * vec2
 
 
 @op(out=True)
@@ -180,26 +86,31 @@ def _plan_contraction(a: Spec, b: Spec, of_a: Shape, of_b: Shape) -> Callable[..
     columns = [dim for dim in range(b.ndim) if dim not in of_b]
     height, width = [a.shape[dim] for dim in rows], [b.shape[dim] for dim in columns]
     depth = math.prod([a.shape[i] for i, j in pairs if (i, j) not in unequal])
-    left = _as_matrix((*rows, *of_a), math.prod(height), depth)
-    right = _as_matrix((*of_b, *columns), depth, math.prod(width))
+    left = (*rows, *of_a), (math.prod(height), depth)
+    right = (*of_b, *columns), (depth, math.prod(width))
     shape = (*height, *width)
 
-    def contract(a: Tensor, b: Tensor) -> Tensor:
+    def by_ops(a: Tensor, b: Tensor) -> Tensor:
         for i, j in unequal:
             a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
-        return reshaped(matmul(left(a), right(b)), shape)
+        return reshaped(matmul(_as_matrix(a, *left), _as_matrix(b, *right)), shape)
+
+    if unequal:
+        return by_ops
+    backends.device_of("tensordot", [a, b])
+    (_, first), (_, second) = plan_reshaped(a, *left), plan_reshaped(b, *right)
+
+    def contract(a: Tensor, b: Tensor) -> Tensor:
+        if (a._node is not None or b._node is not None) and is_recorded(a, b):
+            return by_ops(a, b)
+        return alias(reshaped(matmul(first(a), second(b)), shape))
 
     return contract
 
 
-def _as_matrix(order: Shape, *shape: int) -> Callable[[Tensor], Tensor]:
-    in_order = list(order) == sorted(order)
-
-    def arrange(tensor: Tensor) -> Tensor:
-        tensor = tensor if in_order else permute(tensor, order)
-        return tensor if tensor._spec.shape == shape else reshaped(tensor, shape)
-
-    return arrange
+def _as_matrix(tensor: Tensor, order: Shape, shape: Shape) -> Tensor:
+    tensor = tensor if list(order) == sorted(order) else permute(tensor, order)
+    return tensor if tensor._spec.shape == shape else reshaped(tensor, shape)
 
 
 @function(out=True)
@@ -214,27 +125,35 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sum products over the last dimensions; with a 0-dim operand, the plain product."""
     if not input._spec.ndim or not other._spec.ndim:
         return input * other
-    if input.size(-1) != other.size(-1):
+    if input._spec.shape[-1] != other._spec.shape[-1]:
         raise RuntimeError(f"inner: the last dimensions of {input._spec} and {other._spec} differ")
     return _plan_contraction(input._spec, other._spec, (-1,), (-1,))(input, other)
 
 
+_PACKED_PRODUCT = Elementwise(lambda a, b: a * b, name="kron", contiguous=True)
+
+
 @planner
-def _kron_shapes(coarse: Shape, fine: Shape) -> tuple[Shape, Shape, Shape]:
-    ndim = max(len(coarse), len(fine))
-    coarse, fine = ((1,) * (ndim - len(each)) + each for each in (coarse, fine))
-    return (
-        tuple(part for size in coarse for part in (size, 1)),
-        tuple(part for size in fine for part in (1, size)),
-        tuple(m * n for m, n in zip(coarse, fine, strict=True)),
-    )
+def _plan_kron(a: Spec, b: Spec) -> tuple[Spec, Spec, Spec, Launch]:
+    """The operands with their dimensions interleaved, the result, and the launch."""
+    backends.device_of("kron", [a, b])
+    ndim = max(a.ndim, b.ndim)
+    coarse, fine = ((1,) * (ndim - each.ndim) + each.shape for each in (a, b))
+    blocks, _ = plan_reshaped(a, range(a.ndim), sum(((size, 1) for size in coarse), ()))
+    within, _ = plan_reshaped(b, range(b.ndim), sum(((1, size) for size in fine), ()))
+    dtype, device = common_dtype([blocks, within]), backends.device_of("kron", [blocks, within])
+    whole = Spec(dtype, map(mul, coarse, fine), None, device)
+    return blocks, within, whole, _PACKED_PRODUCT.plan(blocks, within)
 
 
 @op(out=True)
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
-    blocks, within, whole = _kron_shapes(input._spec.shape, other._spec.shape)
-    return reshaped(reshaped(input, blocks) * reshaped(other, within), whole)
+    blocks, within, whole, launch = _plan_kron(input._spec, other._spec)
+    if (input._node is not None or other._node is not None) and is_recorded(input, other):
+        return reshaped(reshaped(input, blocks.shape) * reshaped(other, within.shape), whole.shape)
+    a, b = make(blocks, input._storage, input._offset), make(within, other._storage, other._offset)
+    return make(whole, launch(a, b)._storage)
 
 
 @planner
@@ -273,19 +192,32 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 
 @planner
-def _diagonal_of(matrix: Spec) -> Spec:
+def _plan_trace(matrix: Spec) -> tuple[Spec, Launch]:
     if matrix.ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got {matrix}")
-    return matrix.viewed([min(matrix.shape)], [sum(matrix.strides)])
+    backends.device_of("trace", [matrix])
+    diagonal = diagonal_spec(matrix)
+    if not matrix.dtype.is_floating_point:
+        return diagonal, total
+    dtype = matrix.dtype
+    return diagonal, plan_reduction("trace", SUM, [diagonal], (0,), False, dtype, [dtype])
+
+
+@rule("TraceBackward0")
+def _trace_backward(grad: Tensor, needs: Needs, shape: Shape) -> tuple[Tensor]:
+    spread = grad.new_zeros(shape)
+    spread.diagonal().fill_(grad)
+    return (spread,)
 
 
 @op
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
-    diagonal = _diagonal_of(input._spec)
+    diagonal, launch = _plan_trace(input._spec)
+    result: Tensor = launch(make(diagonal, input._storage, input._offset))
     if input._node is not None:
-        return total(input.diagonal())
-    return total(make(diagonal, input._storage, input._offset))
+        record(result, _trace_backward, (input,), input._spec.shape)
+    return result
 
 
 @function

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from rushlight import backends
 from rushlight.autograd.nodes import Gradients, Needs, rule, saved_result
 from rushlight.autograd.recording import record, record_several
+from rushlight.backends import Call
 from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
 from rushlight.core.results import result_type
 from rushlight.core.shapes import broadcast
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.lazy import np
+from rushlight.ops.added_products import baddbmm
 from rushlight.ops.joining import cat, stack
 from rushlight.ops.lapack import (
     LinAlgError,
     as_scale,
     check_matrices,
+    check_specs,
     compute,
     diagonal_of,
+    has_kernel,
     identity_like,
 )
-from rushlight.ops.registry import op
+from rushlight.ops.norms import vector_norm
+from rushlight.ops.registry import FUNCTIONS, op
 
 _SMALL_TRIANGLE = 48
 _SignAndLog = result_type("linalg_slogdet", "sign logabsdet")
@@ -36,7 +45,9 @@ def inverse(input: Tensor) -> Tensor:
     """The inverse of each square matrix."""
     check_matrices("linalg.inv", input, square=True)
     result = compute("linalg.inv", np.linalg.inv, input)
-    return record(result, _inverse_backward, (input,), saved_result(result))
+    if input._node is not None:
+        record(result, _inverse_backward, (input,), saved_result(result))
+    return result
 
 
 @rule("LinalgSolveExBackward0")
@@ -45,17 +56,21 @@ def _solve_backward(grad: Tensor, needs: Needs, a: Tensor, x: Tensor) -> tuple[A
     return -(grad_b @ x.mH) if needs[0] else None, grad_b
 
 
-def _check_system(name: str, a: Tensor, b: Tensor) -> None:
-    check_matrices(name, a, b, square=True)
-    if a.size(-1) != b.size(-2):
-        raise RuntimeError(f"{name}: {a._spec} and {b._spec} do not make a system of equations")
-    broadcast(name, a.shape[:-2], b.shape[:-2])
+@planner
+def solution_spec(name: str, a: Spec, b: Spec) -> Spec:
+    """Raises unless the two make a system of equations."""
+    check_specs(name, True, a, b)
+    if a.shape[-1] != b.shape[-2]:
+        raise RuntimeError(f"{name}: {a} and {b} do not make a system of equations")
+    return a.fresh(shape=broadcast(name, a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
 
 
 def _solve(a: Tensor, b: Tensor) -> Tensor:
-    _check_system("linalg.solve", a, b)
+    solution_spec("linalg.solve", a._spec, b._spec)
     x = compute("linalg.solve", np.linalg.solve, a, b)
-    return record(x, _solve_backward, (a, b), a, saved_result(x))
+    if a._node is not None or b._node is not None:
+        record(x, _solve_backward, (a, b), a, saved_result(x))
+    return x
 
 
 def holds_vectors(a: Tensor, b: Tensor) -> bool:
@@ -87,29 +102,50 @@ def _back_substitute(a: Tensor, b: Tensor) -> Tensor:
     return cat([high, low], -2)
 
 
+def _by_halves(a: Tensor, b: Tensor, upper: bool, unit: bool, left: bool) -> Tensor:
+    if not left:
+        return alias(_by_halves(a.mT, b.mT, not upper, unit, True).mT)
+    a, b = alias(a), alias(b)
+    a = a.triu(int(unit)) if upper else a.tril(-int(unit))
+    a = a + identity_like(a) if unit else a
+    if upper:
+        return _back_substitute(a, b)
+    return _back_substitute(a.flip(-2, -1), b.flip(-2)).flip(-2)
+
+
+@planner
+def _plan_triangular(a: Spec, b: Spec, upper: bool, unit: bool, left: bool) -> Launch:
+    name, flip = "linalg.solve_triangular", [*range(max(a.ndim, b.ndim) - 2), -1, -2]
+    check_specs(name, True, a, b)
+    if left:
+        result = solution_spec(name, a, b)
+    else:
+        result = solution_spec(name, a, b.permuted([*range(b.ndim - 2), -1, -2])).permuted(flip)
+    if not has_kernel(a, "elimination.solve"):
+        return lambda a, b: _by_halves(a, b, upper, unit, left)
+    return backends.plan("elimination.solve", Call(name, [result], [a, b]), upper, unit, left)
+
+
 @rule("LinalgSolveTriangularBackward0")
 def _triangular_backward(
-    grad: Tensor, needs: Needs, a: Tensor, x: Tensor, upper: bool
+    grad: Tensor, needs: Needs, a: Tensor, x: Tensor, upper: bool, unit: bool, left: bool
 ) -> tuple[Any, Tensor]:
-    grad_b = solve_triangular(a.mH, grad, upper=not upper)
-    return -(grad_b @ x.mH) if needs[0] else None, grad_b
+    grad_b = solve_triangular(a.mH, grad, upper=not upper, left=left, unitriangular=unit)
+    if not needs[0]:
+        return None, grad_b
+    whole = -grad_b @ x.mH if left else x.mH @ -grad_b
+    return whole.triu(int(unit)) if upper else whole.tril(-int(unit)), grad_b
 
 
 def solve_triangular(
     input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
     """As `solve`, reading only the upper or the lower triangle."""
-    check_matrices("linalg.solve_triangular", input, B, square=True)
-    if not left:
-        return solve_triangular(input.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
-    _check_system("linalg.solve_triangular", input, B)
-    a = input.triu(int(unitriangular)) if upper else input.tril(-int(unitriangular))
-    a = a + identity_like(a) if unitriangular else a
-    if upper:
-        x = _back_substitute(alias(a), alias(B))
-    else:
-        x = _back_substitute(alias(a).flip(-2, -1), alias(B).flip(-2)).flip(-2)
-    return record(x, _triangular_backward, (a, B), a, saved_result(x), upper)
+    options = bool(upper), bool(unitriangular), bool(left)
+    x: Tensor = _plan_triangular(input._spec, B._spec, *options)(input, B)
+    if input._node is not None or B._node is not None:
+        record(x, _triangular_backward, (input, B), input, saved_result(x), *options)
+    return x
 
 
 def _cofactors(a: Any) -> Any:
@@ -139,7 +175,9 @@ def det(input: Tensor) -> Tensor:
     """The determinant of each square matrix."""
     check_matrices("linalg.det", input, square=True)
     result = compute("linalg.det", np.linalg.det, input)
-    return record(result, _det_backward, (input,), input, saved_result(result))
+    if input._node is not None:
+        record(result, _det_backward, (input,), input, saved_result(result))
+    return result
 
 
 @rule("LinalgSlogdetBackward0")
@@ -160,7 +198,8 @@ def slogdet(input: Tensor) -> Any:
     """The sign of each determinant, and the logarithm of its magnitude."""
     check_matrices("linalg.slogdet", input, square=True)
     results = compute("linalg.slogdet", np.linalg.slogdet, input)
-    record_several(results, _slogdet_backward, (input,), input, saved_result(results[0]))
+    if input._node is not None:
+        record_several(results, _slogdet_backward, (input,), input, saved_result(results[0]))
     return _SignAndLog(results)
 
 
@@ -175,17 +214,41 @@ def logdet(input: Tensor) -> Tensor:
     )
 
 
+@rule("CopyBackwards")
+def _constant_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    return (grad.new_zeros(grad._spec.shape),)
+
+
 @op(out=True)
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """Each square matrix multiplied by itself `n` times; a negative `n` inverts it first."""
-    if input._spec.ndim < 2 or input.size(-1) != input.size(-2):
+    shape = input._spec.shape
+    if len(shape) < 2 or shape[-1] != shape[-2]:
         raise RuntimeError(f"linalg.matrix_power: expected square matrices, but got {input._spec}")
     if n == 0:
-        return input.clone().copy_(identity_like(input))
-    base = inverse(input) if n < 0 else input.clone()
-    result = base
+        result = identity_like(input)
+        return result if input._node is None else record(result, _constant_backward, (input,))
+    result = base = inverse(input) if n < 0 else input.clone() if n == 1 else input
     for bit in bin(abs(n))[3:]:
         result = result @ result @ base if bit == "1" else result @ result
+    return result
+
+
+@planner
+def _series(dtype: dtypes.dtype, device: Any) -> Tensor:
+    """The exponential's first twenty coefficients, four to a row."""
+    terms = [[1 / math.factorial(first + at) for at in range(4)] for first in range(0, 20, 4)]
+    return FUNCTIONS["tensor"](terms, dtype=dtype, device=device)
+
+
+def _small_exp(a: Tensor) -> Tensor:
+    """Of a stack with norms up to 1: a polynomial in the fourth power, of cubic coefficients."""
+    square = a @ a
+    powers, fourth = stack([identity_like(a), a, square, square @ a]), square @ square
+    cubics = _series(a._spec.dtype, a._spec.device) @ powers.view(4, -1)
+    result, *others = cubics.view(-1, *a._spec.shape).unbind()[::-1]
+    for cubic in others:
+        result = baddbmm(cubic, fourth, result)
     return result
 
 
@@ -196,15 +259,16 @@ def matrix_exp(input: Tensor) -> Tensor:
     if not input.numel():
         return input.clone()
     wide = input.to(dtypes.complex128 if input.is_complex() else dtypes.float64)
-    # Halve each matrix until its series converges within 18 terms, then square the sum back.
-    halvings = wide.detach().abs().sum(-1).amax(-1).log2().ceil().nan_to_num(0, 0, 0).clamp(min=0)
-    scaled = wide * as_scale(0.5**halvings)
-    result = identity = identity_like(wide)
-    for term in range(18, 0, -1):
-        result = identity + scaled @ result / term
-    for done in range(int(halvings.max())):
-        result = (result @ result).where(as_scale(halvings > done), result)
-    return result.to(input.dtype)
+    wide = wide.reshape(-1, *input._spec.shape[-2:])
+    # Halve each matrix until its series converges quickly, then square the sum back.
+    norms = vector_norm(alias(wide), 1, -1, True).amax(-2, True)
+    halvings = norms.log2().ceil().nan_to_num(0, 0, 0).clamp(min=0)
+    fewest, most = (int(each) for each in halvings.aminmax())
+    result = _small_exp(wide * 0.5**halvings)
+    for done in range(most):
+        squared = result @ result
+        result = squared if done < fewest else squared.where(halvings > done, result)
+    return result.view(input._spec.shape).to(input.dtype)
 
 
 def with_status(routine: Any, a: Tensor, status_of: Any) -> tuple[Tensor, Tensor]:

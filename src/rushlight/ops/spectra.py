@@ -8,7 +8,6 @@ from rushlight.autograd.nodes import Gradients, Needs, rule, saved_result
 from rushlight.autograd.recording import is_recorded, record, record_several
 from rushlight.core import dtypes
 from rushlight.core.results import result_type
-from rushlight.core.shapes import broadcast
 from rushlight.core.tensor import Tensor, alias
 from rushlight.lazy import np
 from rushlight.ops.lapack import check_matrices, compute, diagonal_of
@@ -71,7 +70,8 @@ def eigh(input: Tensor, UPLO: str = "L") -> Any:
     results = compute(
         "linalg.eigh", np.linalg.eigh, input, UPLO=_triangle("linalg.eigh", input, UPLO)
     )
-    record_several(results, _eigh_backward, (input,), *map(saved_result, results, range(2)))
+    if input._node is not None:
+        record_several(results, _eigh_backward, (input,), *map(saved_result, results, range(2)))
     return _Eigh(results)
 
 
@@ -142,7 +142,8 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
     check_matrices("linalg.svd", A)
     _check_driver("linalg.svd", driver)
     results = compute("linalg.svd", np.linalg.svd, A, full_matrices=full_matrices)
-    record_several(results, _svd_backward, (A,), *map(saved_result, results, range(3)))
+    if A._node is not None:
+        record_several(results, _svd_backward, (A,), *map(saved_result, results, range(3)))
     return _Svd(results)
 
 
@@ -170,6 +171,9 @@ def _significant(a: Tensor, values: Tensor, atol: Any, rtol: Any) -> Tensor:
     """Which of a matrix's singular values count as more than zero."""
     if not values.size(-1):
         return values > 0
+    if atol is None and (rtol is None or type(rtol) in (int, float)):
+        share = _EPSILON[values.itemsize] * max(a._spec.shape[-2:]) if rtol is None else rtol
+        return values > values.amax(-1, True) * max(share, 0)
     absolute = values.new_tensor(0 if atol is None else atol).unsqueeze(-1)
     if rtol is None:
         relative = (absolute <= 0).to(values.dtype) * (
@@ -195,18 +199,25 @@ def _pinv_backward(grad: Tensor, needs: Needs, a: Tensor, p: Tensor) -> tuple[Te
     return (outside_columns + outside_rows - projected - p.mH @ grad @ p.mH,)
 
 
-def pinv(
-    input: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
-) -> Tensor:
-    """The Moore-Penrose inverse, with singular values dropped as `matrix_rank` drops them."""
+def _pinv(input: Tensor, hermitian: bool, atol: Any, rtol: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Also the singular values, and which of them were kept."""
     if hermitian:
         values, u = eigh(alias(input))
         vh = u.mH
     else:
         u, values, vh = svd(alias(input), False)
-    kept = _significant(input, values.abs(), atol, rtol if rcond is None else rcond)
+    kept = _significant(input, values.abs() if hermitian else values, atol, rtol)
     result = (vh.mH * values.reciprocal().where(kept, 0).unsqueeze(-2)) @ u.mH
-    return record(result, _pinv_backward, (input,), input, saved_result(result))
+    if input._node is not None:
+        record(result, _pinv_backward, (input,), input, saved_result(result))
+    return result, values, kept
+
+
+def pinv(
+    input: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
+) -> Tensor:
+    """The Moore-Penrose inverse, with singular values dropped as `matrix_rank` drops them."""
+    return _pinv(input, hermitian, atol, rtol if rcond is None else rcond)[0]
 
 
 @op
@@ -230,12 +241,10 @@ def lstsq(
             f"linalg.lstsq: {input._spec} and {b._spec} have different numbers of rows"
         )
     rcond = 0 if driver == "gels" else rcond
-    solution = pinv(input, rcond) @ right
-    values = svdvals(alias(input))
-    values = values.expand(
-        *broadcast("linalg.lstsq", input.shape[:-2], right.shape[:-2]), -1
-    ).clone()
-    rank = _significant(input, values, None, rcond).sum(-1)
+    inverse, values, kept = _pinv(input, False, None, rcond)
+    solution = inverse @ right
+    shape = (*solution._spec.shape[:-2], -1)
+    values, rank = values.expand(shape).clone(), kept.expand(shape).sum(-1)
     residuals = values.new_empty(0)
     if driver != "gelsy" and input.size(-2) > input.size(-1) and (rank == input.size(-1)).all():
         residuals = (input @ solution - right).abs().square().sum(-2)

@@ -72,9 +72,9 @@ def adopter(access: int) -> Launch:
 
 
 def _adopted(array: Any) -> Tensor:
-    return from_array(
-        np.require(array, requirements=("C", "W")) if np.ndim(array) else np.array(array), OWNED
-    )
+    if type(array) is not np.ndarray or not array.flags.carray:
+        array = np.array(array, order="C")
+    return from_array(array, OWNED)
 
 
 def compute(function: Callable[..., Any], tensors: tuple[Tensor, ...], options: Any) -> Any:
