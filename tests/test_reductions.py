@@ -222,3 +222,70 @@ def test_equal_finds_a_difference_anywhere(dtype):
         other = values.clone()
         other[place] += 1j if dtype == "complex64" else 1
         assert not values.equal(other) and not other.t().equal(values.t())
+
+
+def with_ties_and_nan(shape, dtype):
+    rng = seeded()
+    values = (rng.standard_normal(shape) * 9).round()
+    if "float" in dtype:
+        values[rng.random(shape) < 0.3 / shape[-1]] = nan
+        values[0, ::2] = nan
+    return values.astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "int8"])
+@pytest.mark.parametrize("shape", [(37, 3), (21, 11), (19, 83), (2, 2500)])
+def test_selection_agrees_with_a_stable_sort(shape, dtype):
+    values = with_ties_and_nan(shape, dtype)
+    for array, dim in ((values, 1), (values.T.copy(), 0)):
+        tensor, order = rushlight.from_numpy(array), array.argsort(dim, kind="stable")
+        assert np.array_equal(tensor.argsort(dim).numpy(), order)
+        for k in {min(each, shape[1]) for each in (1, 2, 9, 40, 250)}:
+            assert np.array_equal(tensor.topk(k, dim, False)[1].numpy(), order.take(range(k), dim))
+            assert np.array_equal(tensor.kthvalue(k, dim)[1].numpy(), order.take(k - 1, dim))
+
+        def middles(torch, array=array, dim=dim):
+            x = torch.from_numpy(array)
+            return tuple(x.median(dim)), x.nanmedian(dim)[0], x.nanmedian()
+
+        assert agree(middles)
+
+
+def test_selection_ends_where_its_samples_mislead(monkeypatch):
+    from rushlight.kernels.cpu import selecting
+
+    monkeypatch.setattr(selecting, "_SAMPLED_ROUNDS", 0)
+    values = seeded().integers(0, 2**32, 999, np.uint32)  # a dtype that no other test has compiled
+    assert rushlight.from_numpy(values).median().item() == np.sort(values)[499]
+
+
+@pytest.mark.parametrize("how", ["linear", "lower", "higher", "midpoint", "nearest"])
+def test_one_quantile_of_long_rows(how):
+    def program(torch):
+        x = torch.from_numpy(with_ties_and_nan((5, 101), "float32"))
+        return [x.quantile(q, dim, interpolation=how) for q in (0, 0.125, 0.3, 1) for dim in (0, 1)]
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize("shape", [(1031, 2), (701, 3), (523, 4), (37, 61)])
+def test_scans_of_many_rows(shape, dtype):
+    def program(torch):
+        x = torch.from_numpy(with_ties_and_nan(shape, dtype))
+        return x.cumsum(1), x.cumsum(0), tuple(x.cummax(1)), tuple(x.cummin(0)), (x > 0).cumsum(1)
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "bool"])
+@pytest.mark.parametrize("length", [1, 9, 300, 5000])
+@pytest.mark.parametrize("name", ["unique", "unique_consecutive"])
+def test_runs_of_any_length(name, length, dtype):
+    values = (seeded().integers(-2, 3, length).cumsum() // 3).astype(dtype)
+
+    def program(torch):
+        distinct = getattr(torch.from_numpy(values), name)
+        return distinct(), distinct(return_counts=True), distinct(return_inverse=True, dim=0)
+
+    assert agree(program)

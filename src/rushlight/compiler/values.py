@@ -256,7 +256,8 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
 def fusable(instruction: str, a: Value, b: Value) -> Value:
     """An `fmul` or an `fadd`. Where the one feeds the other, they may become one `fma`."""
     x, y = unify(a, b)
-    return x.derive(f"{instruction} contract {x}, {y.ref}")
+    flag = "" if target().triple.startswith("nvptx") else " contract"  # a GPU's driver would choose
+    return x.derive(f"{instruction}{flag} {x}, {y.ref}")
 
 
 def pair_products(a: Value, b: Value, total: Value) -> Value:

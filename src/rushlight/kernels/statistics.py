@@ -53,6 +53,20 @@ def variance(correction: float, root: bool) -> Reduction:
     return _MOMENTS._replace(finish=finish)
 
 
+def _complex_product(a: Value, ai: Value, b: Value, bi: Value) -> tuple[Value, Value]:
+    return a * b - ai * bi, a * bi + ai * b
+
+
+# Of the real and the imaginary parts.
+COMPLEX_PRODUCT = Reduction(lambda type: ((F64, 1), (F64, 0)), _complex_product)
+# The product of the elements that are not zero, and the number of the others.
+PRODUCT_AND_ZEROS = Reduction(
+    lambda type: ((F64, 1), (F64, 0)),
+    lambda a, zeros, b, more: (a * b, zeros + more),
+    lambda x: (select(x == 0, 1, x), x == 0),
+)
+
+
 def _shifted_exp(x: Value, peak: Value) -> tuple[Value, Value]:
     shift = select(abs(peak) == float("inf"), 0, peak)
     return exp(x - shift), shift

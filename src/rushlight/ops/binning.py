@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from operator import index
 from typing import Any
 
@@ -17,7 +18,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, key_of, make, number_kind
 from rushlight.kernels.reductions import ANY_EQUAL
 from rushlight.ops.attributes import item
-from rushlight.ops.copying import convert
+from rushlight.ops.copying import convert, filler
 from rushlight.ops.elementwise import FLOATS, REAL_NUMBERS
 from rushlight.ops.extremes import aminmax
 from rushlight.ops.reducing import flattened, no_backward, plan_reduction, require_kind
@@ -36,48 +37,54 @@ def _dense(input: Tensor, to: dtype) -> Tensor:
     return convert(alias(input), to).contiguous()
 
 
-@planner
-def _common(name: str, *keys: Any) -> dtype:
+def _conversion(key: Any, like: Spec) -> tuple[Spec, Launch | None]:
+    """An operand as a contiguous tensor of `like`'s dtype, and how to make it one if it is not."""
+    if not isinstance(key, Spec):
+        return like.fresh(shape=()), filler(like.fresh(shape=()), key, False)
+    if key.contiguous and key.dtype is like.dtype:
+        return key, None
+    dense = key.fresh(like.dtype)
+    return dense, backends.plan("map.copy", Call("to", [dense], [key]))
+
+
+def _in_one_dtype(name: str, plan: Callable[[Spec, Spec], Launch], *keys: Any) -> Launch:
+    """The plan for two contiguous tensors of one dtype, made to take any two, or a number for one."""
     operands = [key if isinstance(key, Spec) else number_kind(key) for key in keys]
-    if None in operands or not any(isinstance(key, Spec) for key in keys):
+    specs = [key for key in keys if isinstance(key, Spec)]
+    if None in operands or not specs:
         raise TypeError(f"{name}: expected two tensors, or a tensor and a number")
+    backends.device_of(name, specs)
     common = common_dtype(operands)  # type: ignore[arg-type]
     if common.kind not in REAL_NUMBERS:
         raise NotImplementedError(f"{name} is not implemented for {common}")
-    return common
-
-
-def _in_one_dtype(name: str, a: Any, b: Any) -> list[Tensor]:
-    common = _common(name, key_of(a), key_of(b))
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return [_dense(a, common), _dense(b, common)]
-    tensor = a if isinstance(a, Tensor) else b
-    if common.category == 1 and common.itemsize < 8:
+    if len(specs) == 1 and common.category == 1 and common.itemsize < 8:
         common = int64  # the number may not fit
-    return [
-        _dense(each, common)
-        if isinstance(each, Tensor)
-        else tensor.new_full((), each, dtype=common)
-        for each in (a, b)
-    ]
+    (a, first), (b, second) = (_conversion(key, specs[0].fresh(common, ())) for key in keys)
+    launch = plan(a, b)
+    if not (first or second):
+        return launch
+    return lambda x, y: launch(first(x) if first else x, second(y) if second else y)
 
 
 @planner
-def _plan_search(name: str, sequences: Spec, values: Spec, narrow: bool, right: bool) -> Launch:
-    batched = sequences.ndim > 1 and name == "searchsorted"
-    if not (sequences.shape[:-1] == values.shape[:-1] if batched else sequences.ndim == 1):
-        raise RuntimeError(f"{name}: can't look for {values} in the sorted {sequences}")
-    if narrow and sequences.shape[-1] >> 31:
-        raise RuntimeError(f"{name}: the indices of {sequences} don't fit in int32")
-    call = Call(name, [values.fresh(int32 if narrow else int64)], [sequences, values])
-    return backends.plan("binning.search", call, bool(right))
+def _plan_search(name: str, sorted_key: Any, key: Any, narrow: bool, right: bool) -> Launch:
+    if not isinstance(sorted_key, Spec):
+        raise TypeError(f"{name}: the sorted sequence must be a tensor, not {sorted_key}")
+
+    def plan(sequences: Spec, values: Spec) -> Launch:
+        batched = sequences.ndim > 1 and name == "searchsorted"
+        if not (sequences.shape[:-1] == values.shape[:-1] if batched else sequences.ndim == 1):
+            raise RuntimeError(f"{name}: can't look for {values} in the sorted {sequences}")
+        if narrow and sequences.shape[-1] >> 31:
+            raise RuntimeError(f"{name}: the indices of {sequences} don't fit in int32")
+        call = Call(name, [values.fresh(int32 if narrow else int64)], [sequences, values])
+        return backends.plan("binning.search", call, bool(right))
+
+    return _in_one_dtype(name, plan, sorted_key, key)
 
 
 def _search(name: str, sequences: Tensor, values: Any, narrow: bool, right: bool) -> Tensor:
-    if not isinstance(sequences, Tensor):
-        raise TypeError(f"{name}: the sorted sequence must be a tensor, not {type(sequences)}")
-    sequences, values = _in_one_dtype(name, sequences, values)
-    return _plan_search(name, sequences._spec, values._spec, narrow, right)(sequences, values)
+    return _plan_search(name, key_of(sequences), key_of(values), narrow, right)(sequences, values)
 
 
 @function(out=True)
@@ -109,12 +116,23 @@ def bucketize(
     return _search("bucketize", boundaries, input, out_int32, right)
 
 
-@planner
-def _plan_comparisons(values: Spec, tests: Spec) -> Launch:
-    """Whether each value equals any test, the tests being taken as a leading dimension."""
+def _among_many(values: Tensor, tests: Tensor) -> Tensor:
+    tests = sort(flattened(tests))[0]
+    tests = tests[: max(int((tests == tests).count_nonzero()), 1)]  # NaN would mislead
+    return tests.take(_search("isin", tests[:-1], values, False, False)) == values
+
+
+def _membership(values: Spec, tests: Spec) -> Launch:
+    if tests.numel > _FEW_TESTS:
+        return _among_many
     column = tests.fresh(shape=(tests.numel,) + (1,) * values.ndim)
     launch = plan_reduction("isin", ANY_EQUAL, [values, column], (0,), False, values.dtype, [bool_])
     return lambda input, other: launch(input, make(column, other._storage, other._offset))
+
+
+@planner
+def _plan_isin(values: Any, tests: Any) -> Launch:
+    return _in_one_dtype("isin", _membership, values, tests)
 
 
 @function(out=True)
@@ -126,13 +144,7 @@ def isin(
     invert: bool = False,
 ) -> Tensor:
     """Whether each element occurs among `test_elements`. `assume_unique` is a hint, not needed."""
-    values, tests = _in_one_dtype("isin", elements, test_elements)
-    if tests._spec.numel <= _FEW_TESTS:
-        found: Tensor = _plan_comparisons(values._spec, tests._spec)(values, tests)
-    else:
-        tests = sort(flattened(tests))[0]
-        tests = tests[: max(int((tests == tests).count_nonzero()), 1)]  # NaN would mislead
-        found = tests.take(_search("isin", tests[:-1], values, False, False)) == values
+    found: Tensor = _plan_isin(key_of(elements), key_of(test_elements))(elements, test_elements)
     return ~found if invert else found
 
 

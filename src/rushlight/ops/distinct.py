@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from rushlight import backends
 from rushlight.autograd.nodes import relabelled
 from rushlight.autograd.recording import record
+from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, to_array
-from rushlight.core.dtypes import int64, widened
+from rushlight.core.devices import CPU, META
+from rushlight.core.dtypes import dtype, float32, int64, widened
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
 from rushlight.ops.binning import tally
 from rushlight.ops.copying import convert
@@ -18,98 +24,145 @@ from rushlight.ops.reducing import flattened, no_backward, one_dim, require_kind
 from rushlight.ops.registry import op
 from rushlight.ops.sorting import argsort, sort
 
-Parts = tuple[Tensor, Tensor | None, Tensor | None]  # the values, the inverse and the counts
+Parts = list[Tensor]  # the values; then the inverse and the counts, if they are asked for
+_FEW = 48  # elements, which a kernel sorts before NumPy would start
 _MANY = 2048  # elements, from which on kernels repay their extra calls
 _RULES = relabelled(no_backward, "UniqueConsecutiveBackward0", "Unique2Backward0")
 
 
-def _sorted_slices(slices: Tensor) -> tuple[Tensor, Tensor]:
-    """The slices along the first dimension in lexicographic order, and their indices."""
-    first, *columns = slices.reshape(len(slices), -1).unbind(1)[::-1]
+def _lexicographic_order(rows: Tensor) -> Tensor:
+    if rows._spec.shape[0] <= _FEW and rows._spec.device is CPU:
+        return from_array(np.lexsort(to_array(rows).T[::-1]))
+    first, *columns = rows.unbind(1)[::-1]
     order = argsort(first)
     for column in columns:
         order = order[argsort(column[order])]
-    return slices[order], order
+    return order
 
 
 def _by_runs(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts:
     """Merges equal neighbours along the first dimension, after sorting if told to `arrange`."""
-    length, order = items._spec.shape[0], None
-    if arrange and length and (inverse or items._spec.ndim > 1):
-        items, order = sort(items) if items._spec.ndim == 1 else _sorted_slices(items)
-    array = to_array(items)
-    if arrange and order is None:
-        array = array.copy()
-        array.sort(0)
-    starts = np.empty_like(array, bool, "C", shape=(length + 1,))  # of runs, and one past the end
-    starts[0] = starts[length] = True
-    if array.ndim > 1:
-        starts[1:-1] = (array[1:] != array[:-1]).any(tuple(range(1, array.ndim)))
-    elif length >= 16 * _MANY:
-        starts[1:-1] = to_array(from_array(array[1:]) != from_array(array[:-1]))
-    else:
-        np.not_equal(array[1:], array[:-1], starts[1:-1])
-    places = sizes = None
-    if array.ndim == 1 and length >= _MANY:
-        values = from_array(array).masked_select(from_array(starts[:-1]))
-    else:
-        values = from_array(array.compress(starts[:-1], 0), OWNED)
-    if counts:
-        many = length >= _MANY
-        bounds = to_array(from_array(starts).nonzero())[:, 0] if many else starts.nonzero()[0]
-        sizes = from_array(bounds[1:] - bounds[:-1], OWNED)
+    spec = items._spec
+    length = spec.shape[0]
+    rows = convert(items, widened(spec.dtype)).reshape(length, math.prod(spec.shape[1:]))
+    order = _lexicographic_order(rows) if arrange and length else None
+    array = to_array(rows if order is None else rows.index_select(0, order))
+    starts = np.ones_like(array, bool, "C", shape=(length + 1,))  # of runs, and one past the end
+    starts[1:-1] = (array[1:] != array[:-1]).any(1)
+    bounds = starts.nonzero()[0]
+    firsts = from_array(bounds[:-1])
+    parts = [items.index_select(0, firsts if order is None else order.index_select(0, firsts))]
     if inverse:
-        starts[0] = False
-        places = runs = from_array(starts[:-1]).cumsum(0)
-        if order is not None:
-            places = runs.new_empty(length).scatter_(0, order, runs)
-    return values, places, sizes
+        runs = from_array(starts[:-1]).cumsum(0) - 1
+        parts.append(runs if order is None else runs.new_empty(length).scatter_(0, order, runs))
+    return [*parts, from_array(bounds[1:] - bounds[:-1], OWNED)] if counts else parts
 
 
-def _by_counting(items: Tensor, inverse: bool) -> Parts | None:
+@planner
+def _vector(dtype: dtype, length: int) -> Spec:
+    return Spec(dtype, [length])
+
+
+def _cut(buffer: Tensor, length: int) -> Tensor:
+    """The start of a new vector, in memory of its own if the rest is much to keep."""
+    spec, storage = _vector(buffer._spec.dtype, length), buffer._storage
+    storage.nbytes = spec.nbytes
+    start = make(spec, storage)
+    return start.clone() if buffer._spec.numel > _MANY + 2 * length else start
+
+
+@planner
+def _plan_merge(spec: Spec, arrange: bool, inverse: bool, counts: bool) -> Launch | None:
+    """`_distinct` of all the elements of a contiguous tensor, where a kernel can merge them."""
+    require_kind("unique" if arrange else "unique_consecutive", spec, REALS)
+    merges = spec.device is not META and backends.offers(spec.device, "binning.merge_runs")
+    if not (merges and spec.numel):
+        return None
+    if arrange and widened(spec.dtype) is not spec.dtype:  # NumPy sorts these slowly or not at all
+
+        def in_float32(input: Tensor) -> Parts:
+            wide = convert(alias(input), float32)
+            values, *others = _plan_merge(wide._spec, True, inverse, counts)(wide)  # type: ignore[misc]
+            return [convert(values, spec.dtype), *others]
+
+        return in_float32
+    flat, roomy = spec.fresh(shape=[spec.numel]), spec.fresh(shape=[spec.numel + 16])
+    results = [spec.fresh(int64, ()), roomy]
+    results += [spec.fresh(int64)] * inverse + [roomy.fresh(int64)] * counts
+    operands = [flat, flat.fresh(int64)] if arrange and inverse else [flat if arrange else spec]
+    merge = backends.plan("binning.merge_runs", Call("unique", results, operands), inverse, counts)
+    read = backends.plan("map.item", Call("item", [int], results[:1]))
+    by_numpy = not inverse and spec.numel > _FEW
+
+    def run(input: Tensor) -> Parts:
+        if not arrange:
+            found, *parts = merge(input)
+        elif by_numpy:  # which has no indices to carry along
+            array = to_array(input).flatten()
+            array.sort()
+            found, *parts = merge(from_array(array))
+        else:
+            found, *parts = merge(*sort(make(flat, input._storage, input._offset))[: 1 + inverse])
+        length = read(found)
+        parts[0] = _cut(parts[0], length)
+        if counts:
+            parts[-1] = _cut(parts[-1], length)
+        return parts
+
+    return run
+
+
+def _by_counting(items: Tensor, inverse: bool, counts: bool) -> Parts | None:
     """Many integers within a narrow range need no sort."""
     spec = items._spec
-    if spec.numel < _MANY or spec.ndim > 1 or spec.dtype.kind == "f":
+    if spec.dtype.kind not in "biu":
         return None
     low, high = map(int, items.aminmax())
     if high - low > spec.numel or high >> 63:
         return None
     low = 0 if 0 <= low <= high <= spec.numel else low
-    offsets = convert(items, int64) - low if low else convert(items, int64).contiguous()
-    counts = tally("unique", int64, high - low + 1, offsets)
-    present = counts.nonzero().view(-1)
-    places = ((counts > 0).cumsum(0) - 1).index_select(0, offsets) if inverse else None
-    return present + low, places, counts.index_select(0, present)
+    offsets = convert(flattened(items), int64)
+    offsets = offsets - low if low else offsets
+    sizes = tally("unique", int64, high - low + 1, offsets)
+    present = sizes.nonzero().view(-1)
+    parts = [convert(present + low, spec.dtype)]
+    if inverse:
+        parts.append(alias(((sizes > 0).cumsum(0) - 1).index_select(0, offsets).view(spec.shape)))
+    return [*parts, sizes.index_select(0, present)] if counts else parts
 
 
-def _distinct(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | None) -> Any:
-    spec, arrange = input._spec, name == "unique"
+def _composed(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | None) -> Parts:
+    spec = input._spec
     require_kind(name, spec, REALS)
-    items = input if input._node is None else alias(input)
-    if spec.dtype.itemsize == 2:
-        items = convert(items, widened(spec.dtype))
     if dim is None:
-        items = flattened(items)
+        items = flattened(input)
     elif not spec.ndim:
         raise IndexError(f"{name}: dim was given, but the tensor has no dimensions")
     else:
-        items = items.movedim(one_dim(name, dim, spec.ndim), 0)
+        items = alias(input).movedim(one_dim(name, dim, spec.ndim), 0)
         if 0 in items._spec.shape[1:]:
             raise RuntimeError(f"{name}: the slices of {spec} along {dim} have no elements")
-    counted = _by_counting(items, inverse) if arrange else None
-    values, places, sizes = counted or _by_runs(items, arrange, inverse, counts)
-    values = convert(values, spec.dtype)
+    parts = _by_runs(items, name == "unique", inverse, counts)
     if dim is not None:
-        values = alias(values.movedim(0, dim))
-    elif places is not None:
-        places = alias(places.view(spec.shape))
+        parts[0] = alias(parts[0].movedim(0, dim))
+    elif inverse:
+        parts[1] = alias(parts[1].view(spec.shape))
+    return parts
+
+
+def _distinct(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | None) -> Any:
+    arrange, parts = name == "unique", None
+    if dim is None or (input._spec.ndim == 1 and not one_dim(name, dim, 1)):
+        items = input if input._spec.contiguous else alias(input).contiguous()
+        if arrange and items._spec.numel >= _MANY:
+            parts = _by_counting(items, inverse, counts)
+        if parts is None and (merge := _plan_merge(items._spec, arrange, inverse, counts)):
+            parts = merge(items)
+    if parts is None:
+        parts = _composed(name, input, inverse, counts, dim)
     if input._node is not None:
-        record(values, _RULES[arrange], (input,), name)
-    return (
-        (values, *[places] * bool(inverse), *[sizes] * bool(counts))
-        if inverse or counts
-        else values
-    )
+        record(parts[0], _RULES[arrange], (input,), name)
+    return tuple(parts) if inverse or counts else parts[0]
 
 
 @op
@@ -124,7 +177,7 @@ def unique(
 
     If asked, also where each of the input's is among them, and how often each occurs.
     """
-    return _distinct("unique", input, return_inverse, return_counts, dim)
+    return _distinct("unique", input, bool(return_inverse), bool(return_counts), dim)
 
 
 @op
@@ -132,4 +185,4 @@ def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     """As `unique`, but merging only neighbours."""
-    return _distinct("unique_consecutive", input, return_inverse, return_counts, dim)
+    return _distinct("unique_consecutive", input, bool(return_inverse), bool(return_counts), dim)

@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import math
 from importlib import import_module
+from operator import mul
 from typing import Any
 
+from rushlight import backends
 from rushlight.autograd.nodes import Needs, relabelled, rule, saved_result
 from rushlight.autograd.recording import record
-from rushlight.core.dtypes import as_dtype, float64
+from rushlight.backends import Call
+from rushlight.core.dtypes import as_dtype, float64, widened
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.shapes import Dims, Shape
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels.maths import where
 from rushlight.kernels.statistics import NORMS, SUM_OF_POWERS
 from rushlight.ops.copying import convert
-from rushlight.ops.reducing import fused, hashable, one_dim, plan_reduction, reduced_dims, spread
+from rushlight.ops.reducing import (
+    fused,
+    hashable,
+    one_dim,
+    plan_reduction,
+    reduced_dims,
+    reduced_shape,
+    spread,
+)
 from rushlight.ops.registry import op
 
 
@@ -110,6 +121,55 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return result
 
 
+def _shrinking(norm: Any, limit: Any) -> Any:
+    return where(norm > limit, limit / (norm + 1e-7), 1)
+
+
+_shrinking_step = fused(_shrinking)
+
+
+@fused
+def _through_shrinking(grad: Any, norm: Any, limit: Any) -> Any:
+    return where(norm > limit, -grad * limit / (norm + 1e-7) / (norm + 1e-7), 0)
+
+
+@rule("RenormBackward0")
+def _renorm_backward(
+    grad: Tensor, needs: Needs, input: Tensor, order: float, dims: Shape, limit: float
+) -> tuple[Tensor]:
+    is_complex = input._spec.dtype.is_complex
+    sizes, along = input.abs() if is_complex else input, (grad * input.conj()).sum(dims, True)
+    norms = vector_norm(sizes, order, dims, True)
+    pull = _through_shrinking(along.real if is_complex else along, norms, limit)
+    (inward,) = _backward(pull, needs, sizes, norms, order, dims)
+    return (
+        grad * _shrinking_step(norms, limit) + (input.sgn() * inward if is_complex else inward),
+    )
+
+
+@planner
+def _plan_renorm(spec: Spec, order: float, dim: int) -> tuple[Launch, Shape]:
+    kept = one_dim("renorm", dim, spec.ndim)
+    dims = tuple(each for each in range(spec.ndim) if each != kept)
+    real = spec.fresh(spec.dtype.to_real()) if spec.dtype.is_complex else spec
+    measure, norms = (
+        _plan(real, order, dims, True)[0],
+        real.fresh(shape=reduced_shape(spec.shape, dims, True)),
+    )
+    shrink = backends.plan(
+        "map.elementwise",
+        Call("renorm", [norms], [norms, float]),
+        _shrinking,
+        [widened(real.dtype)] * 2,
+    )
+    scale = backends.plan(
+        "map.elementwise", Call("renorm", [spec.fresh()], [spec, norms]), mul, [spec.dtype] * 2
+    )
+    if spec.dtype.is_complex:
+        return lambda x, limit: scale(x, shrink(measure(alias(x).abs().contiguous()), limit)), dims
+    return lambda x, limit: scale(x, shrink(measure(x), limit)), dims
+
+
 @op(out=True, in_place=True)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Each slice along `dim` scaled down, if need be, to a `p`-norm of `maxnorm`."""
@@ -119,6 +179,9 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
             f"renorm: expected two or more dimensions, p > 0 and maxnorm >= 0, but got {spec}, "
             f"{p} and {maxnorm}"
         )
-    kept = one_dim("renorm", dim, spec.ndim)
-    norms = vector_norm(input, p, [each for each in range(spec.ndim) if each != kept], True)
-    return input.contiguous() * (maxnorm / (norms + 1e-7)).masked_fill(~(norms > maxnorm), 1)
+    order, limit = float(p), float(maxnorm)
+    launch, dims = _plan_renorm(spec, order, dim if type(dim) is int else hashable(dim))
+    result: Tensor = launch(input, limit)
+    if input._node is not None:
+        record(result, _renorm_backward, (input,), input, order, dims, limit)
+    return result

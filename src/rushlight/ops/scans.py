@@ -17,13 +17,16 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.results import NamedResult, result_type
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor, alias, make
+from rushlight.kernels.maths import where
 from rushlight.kernels.reductions import PRODUCT, RUNNING_MAX, RUNNING_MIN, SUM
-from rushlight.kernels.statistics import LOG_ADD_EXP
+from rushlight.kernels.statistics import COMPLEX_PRODUCT, LOG_ADD_EXP, PRODUCT_AND_ZEROS
 from rushlight.lazy import np
 from rushlight.ops.copying import convert
 from rushlight.ops.elementwise import FLOATS, NUMBERS, REALS
 from rushlight.ops.reducing import (
+    as_pairs,
+    fused,
     hashable,
     one_dim,
     plan_lines,
@@ -33,7 +36,15 @@ from rushlight.ops.reducing import (
     require_kind,
     spread,
 )
-from rushlight.ops.registry import attach, in_place_form, op
+from rushlight.ops.registry import (
+    FUNCTIONS,
+    attach,
+    check_result,
+    dressed,
+    in_place_form,
+    op,
+    public,
+)
 
 _CumMax, _CumMin = result_type("cummax", "values indices"), result_type("cummin", "values indices")
 _SCANS = {  # the reduction, the kinds of result, and the cost
@@ -60,6 +71,12 @@ def _complex(name: str, result: Spec, axis: int | None) -> Launch:
     return run
 
 
+def _complex_sums(spec: Spec, dim: int) -> Launch:
+    pairs, result = as_pairs(spec), spec.fresh()
+    launch = _plan("cumsum", pairs, dim)
+    return lambda x: make(result, launch(make(pairs, x._storage, 2 * x._offset))._storage)
+
+
 @planner
 def _plan(name: str, spec: Spec, dim: int, dtype: Any = None) -> Launch:
     reduction, kinds, cost = _SCANS[name]
@@ -67,7 +84,8 @@ def _plan(name: str, spec: Spec, dim: int, dtype: Any = None) -> Launch:
     result = spec.fresh(_accumulated(spec, dtype) if kinds is NUMBERS else spec.dtype)
     require_kind(name, result, kinds)
     if result.dtype.is_complex:
-        return _complex(name, result, dim)
+        by_parts = name == "cumsum" and spec.dtype is result.dtype and spec.ndim
+        return _complex_sums(spec, dim) if by_parts else _complex(name, result, dim)
     results = [result, spec.fresh(dtypes.int64)] if reduction.indexed else [result]
     return plan_lines("lines.scan", Call(name, results, [spec]), dim, reduction, cost)
 
@@ -127,6 +145,14 @@ def cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     return result
 
 
+@planner
+def _plan_in_place(name: str, spec: Spec, dim: int) -> Launch:
+    launch = _plan(name, spec, dim, spec.dtype)
+    check_result(f"{name}_", spec, spec)
+    copy = backends.plan_copy(f"{name}_", spec, spec.fresh())
+    return lambda input: copy(input, launch(input))
+
+
 def _attach_in_place(scan: Any) -> None:
     name = f"{scan.__name__}_"
 
@@ -136,8 +162,14 @@ def _attach_in_place(scan: Any) -> None:
             raise RuntimeError(f"{name}: dtype must be the tensor's own, {own}, not {dtype}")
         return scan(input, dim, dtype=own)
 
-    in_own_dtype.__doc__ = scan.__doc__
-    attach(name, in_place_form(in_own_dtype, name))
+    general = in_place_form(in_own_dtype, name)
+
+    def write(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+        if input._node is None and dtype is None and type(dim) is int:
+            return _plan_in_place(scan.__name__, input._spec, dim)(input)
+        return general(input, dim, dtype=dtype)
+
+    attach(name, public(dressed(write, scan, name)))
 
 
 _attach_in_place(cumsum)
@@ -174,6 +206,8 @@ def _logcumsumexp_backward(
     grad: Tensor, needs: Needs, input: Tensor, result: Tensor, dim: int
 ) -> tuple[Tensor]:
     """Stays among logarithms, so the gradient's positive and negative parts go separately."""
+    if not input._spec.ndim:
+        return (grad,)
     lowest = -1e300 if grad._spec.dtype is dtypes.float64 else -1e30
 
     def part(signed: Tensor) -> Tensor:
@@ -194,14 +228,40 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return result
 
 
+def _complex_product(spec: Spec, result: Spec, dims: Shape) -> Launch:
+    real = spec.dtype.to_real()
+    part = Spec(real, spec.shape, [2 * stride for stride in spec.strides], spec.device)
+    keepdim = result.ndim == spec.ndim
+    launch = plan_reduction("prod", COMPLEX_PRODUCT, [part, part], dims, keepdim, real, [real] * 2)
+    join = FUNCTIONS["complex"]
+    return lambda x: join(
+        *launch(make(part, x._storage, 2 * x._offset), make(part, x._storage, 2 * x._offset + 1))
+    )
+
+
 @planner
 def _plan_product(spec: Spec, dim: int | None, keepdim: bool, given: Any) -> tuple[Launch, Shape]:
     dtype, dim = _accumulated(spec, given), dim if dim is None else one_dim("prod", dim, spec.ndim)
     dims = reduced_dims("prod", dim, spec.ndim)
     if dtype.is_complex:
         result = spec.fresh(dtype, reduced_shape(spec.shape, dims, keepdim))
-        return _complex("prod", result, dim), dims
+        by_parts = spec.dtype is dtype and spec.numel
+        return _complex_product(spec, result, dims) if by_parts else _complex(
+            "prod", result, dim
+        ), dims
     return plan_reduction("prod", PRODUCT, [spec], dims, keepdim, dtype, [dtype]), dims
+
+
+@planner
+def _plan_apart_from_zeros(spec: Spec, dims: Shape) -> Launch:
+    results = [dtypes.float64] * 2
+    return plan_reduction("prod", PRODUCT_AND_ZEROS, [spec], dims, True, spec.dtype, results)
+
+
+@fused
+def _times_the_others(grad: Any, x: Any, product: Any, zeros: Any) -> Any:
+    others = where(x == 0, product, product / x)
+    return grad * where(where(x == 0, zeros - 1, zeros) > 0, product * 0, others)
 
 
 def _prod_backward(
@@ -212,6 +272,9 @@ def _prod_backward(
         return (spread(grad, shape, dims),)
     if not mode.enabled and result.all():
         return (spread(grad * result.conj(), shape, dims) / input.conj(),)
+    if not mode.enabled and not input._spec.dtype.is_complex:
+        parts = _plan_apart_from_zeros(input._spec, dims)(input)
+        return (_times_the_others(spread(grad, shape, dims), input, *parts),)
     rows = input.transpose(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
     others = _products_before(rows) * _products_before(rows.flip(-1)).flip(-1)
     others = others.transpose(dims[0], -1) if len(dims) == 1 else others.reshape(shape)

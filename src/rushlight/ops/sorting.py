@@ -52,12 +52,12 @@ def _with_indices(values: Spec) -> list[Spec]:
     return [values, Spec(int64, values.shape, values.strides, values.device)]
 
 
-def _ranked(
+def plan_ranks(
     name: str, spec: Spec, result: Spec, dim: int, descending: bool, first: int, count: int
 ) -> Launch:
     call = Call(name, _with_indices(result), [spec])
     return backends.plan(
-        "ranking.ranked", call, dim, bool(descending), first, count, name == "median"
+        "ranking.ranked", call, dim, bool(descending), first, count, name in ("median", "quantile")
     )
 
 
@@ -72,7 +72,7 @@ def _plan_sort(spec: Spec, dim: int, descending: bool) -> Launch:
     require_kind("sort", spec, REALS)
     dim, length = _line("sort", spec, dim)
     result = like(spec, spec.dtype, spec.device, None) if spec.is_dense else spec.fresh()
-    return _ranked("sort", spec, result, dim, descending, 0, length)
+    return plan_ranks("sort", spec, result, dim, descending, 0, length)
 
 
 @op(out=True)
@@ -105,7 +105,7 @@ def _plan_top(spec: Spec, k: int, dim: int, largest: bool) -> Launch:
     if not 0 <= k <= length:
         raise RuntimeError(f"topk: k = {k} is out of range for dimension {dim} of {spec}")
     result = spec.fresh(shape=[k if at == dim else size for at, size in enumerate(spec.shape)])
-    return _ranked("topk", spec, result, dim, largest, 0, k if spec.ndim else 1)
+    return plan_ranks("topk", spec, result, dim, largest, 0, k if spec.ndim else 1)
 
 
 @op(out=True)
@@ -132,7 +132,7 @@ def _plan_kth(name: str, spec: Spec, k: int | None, dim: int, keepdim: bool) -> 
     k = (length + 1) // 2 if k is None else k
     if not 1 <= k <= length:
         raise RuntimeError(f"{name}: k = {k} is out of range for dimension {dim} of {spec}")
-    return _ranked(name, spec, result, dim, False, k - 1, 1)
+    return plan_ranks(name, spec, result, dim, False, k - 1, 1)
 
 
 @op(out=True)
@@ -143,13 +143,21 @@ def kthvalue(input: Tensor, k: int, dim: int | None = -1, keepdim: bool = False)
     return _result("kthvalue", pair, input, dim)
 
 
+@planner
+def _plan_median(name: str, spec: Spec, dim: int, keepdim: bool) -> Launch:
+    if name == "median" or not spec.dtype.is_floating_point:
+        return _plan_kth(name, spec, None, dim, keepdim)
+    if not backends.offers(spec.device, "ranking.middle"):
+        return _plan_pick(name, spec, dim, keepdim)
+    dim, _, result = _one_of_each_line(name, spec, dim, keepdim)
+    return backends.plan("ranking.middle", Call(name, _with_indices(result), [spec]), dim)
+
+
 def _whole_median(name: str, input: Tensor) -> Tensor:
     spec = input._spec
     if spec.numel:
-        flat, k = flattened(input), None
-        if name == "nanmedian":
-            k = max((int((flat == flat).count_nonzero()) + 1) // 2, 1)
-        result: Tensor = _plan_kth(name, flat._spec, k, 0, False)(flat)[0]
+        flat = flattened(input)
+        result: Tensor = _plan_median(name, flat._spec, 0, False)(flat)[0]
     else:
         result = input.new_full((), math.nan, dtype=float).to(spec.dtype)
     if input._node is not None:
@@ -162,7 +170,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element, or NaN if there is one; along `dim`, the values and indices."""
     if dim is None:
         return _whole_median("median", input)
-    pair = _plan_kth("median", input._spec, None, hashable(dim), keepdim)(input)
+    pair = _plan_median("median", input._spec, hashable(dim), keepdim)(input)
     return _result("median", pair, input, dim)
 
 
@@ -172,7 +180,7 @@ def _plan_pick(name: str, spec: Spec, dim: int, keepdim: bool) -> Launch:
     dim, length, result = _one_of_each_line(name, spec, dim, keepdim)
     order = sorted(range(spec.ndim), key=lambda each: each == dim)
     lines = spec.viewed(spec.shape, dense_strides(spec.shape, order))
-    arrange = _ranked(name, spec, lines, dim, False, 0, length)
+    arrange = plan_ranks(name, spec, lines, dim, False, 0, length)
     call = Call(name, _with_indices(result), _with_indices(lines))
     pick = backends.plan("ranking.pick", call, name == "mode")
     return lambda input: pick(*arrange(input))
@@ -183,10 +191,7 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
     """As `median`, among the elements that are not NaN."""
     if dim is None:
         return _whole_median("nanmedian", input)
-    if input.equal(input):  # no NaN, so no need for a whole sort
-        launch = _plan_kth("nanmedian", input._spec, None, hashable(dim), keepdim)
-    else:
-        launch = _plan_pick("nanmedian", input._spec, hashable(dim), keepdim)
+    launch = _plan_median("nanmedian", input._spec, hashable(dim), keepdim)
     return _result("nanmedian", launch(input), input, dim)
 
 

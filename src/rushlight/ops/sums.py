@@ -46,11 +46,11 @@ def _by_components(
 
 
 def _launch(name: str, input: Tensor, dims: Shape, keepdim: bool) -> Any:
-    return _plan(name, input._spec, dims, keepdim, None)[0](input)
+    return plan_sum(name, input._spec, dims, keepdim, None)[0](input)
 
 
 @planner
-def _plan(name: str, spec: Spec, dim: Dims, keepdim: bool, given: Any) -> tuple[Launch, Shape]:
+def plan_sum(name: str, spec: Spec, dim: Dims, keepdim: bool, given: Any) -> tuple[Launch, Shape]:
     dims = reduced_dims(name, dim, spec.ndim)
     dtype = as_dtype(given, spec.dtype if spec.dtype.differentiable else dtypes.int64)
     if name == "mean" and not dtype.differentiable:
@@ -83,7 +83,9 @@ _MEAN_RULES = relabelled(_mean_backward, "MeanBackward0", "MeanBackward1")
 @op(name="sum", out="dtype")
 def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum over the given dimensions, or over all. Integers and bools add up as int64."""
-    launch, dims = _plan("sum", input._spec, dim if dim is None else hashable(dim), keepdim, dtype)
+    launch, dims = plan_sum(
+        "sum", input._spec, dim if dim is None else hashable(dim), keepdim, dtype
+    )
     result: Tensor = launch(input)
     if input._node is not None:
         record(result, _SUM_RULES[dim is not None], (input,), input._spec.shape, dims)
@@ -93,7 +95,9 @@ def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any 
 @op(out="dtype")
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """The average over the given dimensions, or over all."""
-    launch, dims = _plan("mean", input._spec, dim if dim is None else hashable(dim), keepdim, dtype)
+    launch, dims = plan_sum(
+        "mean", input._spec, dim if dim is None else hashable(dim), keepdim, dtype
+    )
     result: Tensor = launch(input)
     if input._node is not None:
         record(result, _MEAN_RULES[dim is not None], (input,), input._spec.shape, dims)
@@ -146,7 +150,9 @@ def _plan_unbroadcast(spec: Spec, shape: Shape) -> tuple[Launch | None, Shape]:
     dims = tuple(
         dim for dim, size in enumerate(source) if dim < added or size != shape[dim - added]
     )
-    return _plan("sum", spec, dims, len(dims) > added, None) if dims or not shape else (None, dims)
+    return (
+        plan_sum("sum", spec, dims, len(dims) > added, None) if dims or not shape else (None, dims)
+    )
 
 
 @method

@@ -17,7 +17,7 @@ from rushlight.kernels.maths import where
 from rushlight.kernels.statistics import variance
 from rushlight.ops.reducing import fused, hashable, plan_reduction, reduced_dims, spread
 from rushlight.ops.registry import function, op
-from rushlight.ops.sums import mean
+from rushlight.ops.sums import mean, plan_sum
 
 
 def _plan_real(
@@ -33,7 +33,8 @@ def _plan_real(
         name, variance(correction, root), [spec, centre], dims, keepdim, dtype, [dtype]
     )
     if exact:
-        return lambda input: launch(input, mean(alias(input), dims, True))
+        average = plan_sum("mean", spec, dims, True, None)[0]
+        return lambda input: launch(input, average(input))
     return lambda input: launch(input, make(centre, input._storage, input._offset))
 
 
@@ -120,7 +121,7 @@ def _dispersion(
         if input._node is not None:
             record(result, _RULES[is_root], (input,), input, dims, freedom, root)
         return result
-    pair = result, mean(alias(input), dims, keepdim)
+    pair = result, plan_sum("mean", input._spec, dims, keepdim, None)[0](input)
     if input._node is not None:
         record_several(pair, _RULES_WITH_MEAN[is_root], (input,), input, dims, freedom, root)
     return pair

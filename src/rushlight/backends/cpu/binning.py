@@ -24,6 +24,13 @@ def search(call: Call, right: bool) -> Launch:
     )
 
 
+def merge_runs(call: Call, inverse: bool, counts: bool) -> Launch:
+    """See the kernel. The results that have an entry for each run need room for eight more."""
+    items = call.operands[0]
+    kernel = kernels.merge_runs, items.dtype.element, inverse, counts, len(call.operands) == 2
+    return bind(call, kernel, [items.numel], nanoseconds=items.numel / 4)
+
+
 def tally(call: Call) -> Launch:
     """A histogram of each equal part of the elements, as the rows of the result, if it has rows.
 

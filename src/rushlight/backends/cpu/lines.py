@@ -10,9 +10,10 @@ from rushlight.backends.cpu.launch import bind
 from rushlight.backends.cpu.map import MANY
 from rushlight.backends.cpu.reduce import reduce
 from rushlight.compiler.jit import host
-from rushlight.compiler.types import F64, I32
+from rushlight.compiler.types import F64, I32, I64
 from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec
 from rushlight.kernels.cpu import lines as kernels
 from rushlight.kernels.reductions import MAX_AT, Reduction
 
@@ -26,9 +27,10 @@ def _along(lanes: int, length: int) -> int:
     return 2 * lanes if length >= 8 * lanes else lanes
 
 
-def _bind(call: Call, dim: int, lanes: int, along: int, cost: float, *kernel: Any) -> Launch:
+def _bind(
+    call: Call, spec: Spec, dim: int, lanes: int, along: int, cost: float, *kernel: Any
+) -> Launch:
     """`lanes` fill a register, `along` are used along a line, and `cost` is ns per element."""
-    spec = call.results[0]
     shape = spec.shape or (1,)
     length, inner = shape[dim], math.prod(shape[dim + 1 :])
     lanes = along if inner == 1 else lanes * _WIDE if inner >= 2 * _WIDE * lanes else lanes
@@ -52,18 +54,29 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     along = _along(lanes, shape[dim])
     per_lane = shape[dim] // (along if math.prod(shape[dim + 1 :]) == 1 else 1)
     summed = stored.widened if per_lane <= _SHORT_SUM else F64
-    return _bind(call, dim, lanes, along, 0.3, kernel, stored, logarithm, summed)
+    return _bind(call, call.results[0], dim, lanes, along, 0.3, kernel, stored, logarithm, summed)
 
 
 def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
     """The reduction's state after each element, which is first converted to the result's dtype."""
     results = tuple(each.dtype.element for each in call.results)
-    lanes = host().lanes(F64)
+    spec, stored, lanes = call.results[0], call.operands[0].dtype.element, host().lanes(F64)
+    shape = spec.shape or (1,)
+    length, inner = shape[dim], math.prod(shape[dim + 1 :])
     # float64 has no spare digits: only one by one do its running sums never step backwards.
-    short = (call.results[0].shape or (1,))[dim] < lanes
-    along = 1 if results == (F64,) or short else lanes
-    stored = call.operands[0].dtype.element
-    return _bind(call, dim, lanes, along, 0.3 * cost, kernels.scan, reduction, results, stored)
+    in_order, many, rows = results == (F64,), spec.numel >= MANY, spec.numel // max(length, 1)
+    light = results == (I64,) and length > lanes
+    if inner == 1 and many and not light and rows >= (lanes // 2 if in_order else 2 * lanes):
+        spacing = length if 2 <= length <= 4 and host().has_masks else 0
+        kernel = kernels.scan_rows, lanes, spacing, reduction, results, stored
+        nanoseconds = spec.numel * 0.2 * cost
+        return bind(call, kernel, [length, rows], items=-(-rows // lanes), nanoseconds=nanoseconds)
+    scanning = kernels.scan, reduction, results, stored
+    if inner == 2 < lanes <= length and not in_order:  # such as the parts of complex numbers
+        pairs = spec.fresh(shape=[*shape[:dim], 2 * length])
+        return _bind(call, pairs, dim, lanes, lanes, 0.3 * cost, *scanning, 2)
+    along = 1 if in_order or length < lanes else lanes
+    return _bind(call, spec, dim, lanes, along, 0.3 * cost, *scanning, 1)
 
 
 def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options: Any) -> Launch:

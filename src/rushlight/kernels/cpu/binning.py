@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop, vectors, when
-from rushlight.compiler.memory import stack
+from rushlight.compiler.memory import Variable, first_lanes, stack
 from rushlight.compiler.types import I64, U64, Type
-from rushlight.compiler.values import select, smaller
+from rushlight.compiler.values import Value, index, iota, select, shuffle, smaller
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.lanes import any_lane
 from rushlight.kernels.ordering import bin_of
 
 SEARCH_BLOCK = 1024
@@ -36,6 +38,49 @@ def search(task: Task, result: Type, stored: Type, right: bool) -> None:
                 (highs + at).store(select(unsettled & ~beyond, middle, high))
         for at in loop(size):
             places[origin + at] = lows[at]
+
+
+def merge_runs(task: Task, stored: Type, inverse: bool, counts: bool, permuted: bool) -> None:
+    """The number of runs of equal elements, and the first of each; perhaps the run that each element
+    is in, and their lengths. If `permuted`, a last operand says where each element came from.
+    """
+    found, values = task.pointer(I64), task.pointer(stored)
+    places, starts = (task.pointer(I64) if wanted else None for wanted in (inverse, counts))
+    items, order = task.pointer(stored), task.pointer(I64) if permuted else None
+    length, lanes, runs = task.size(), target().lanes(I64), Variable(1)
+    values[0] = items[0]
+    if starts:
+        starts[0] = 0
+    if places:
+        places[order[0] if order else 0] = 0
+    for at, count in vectors(length, lanes, 1):
+        own = (items + at).load(lanes, count)
+        begins = own.widen() != (items + (at - 1)).load(lanes, count).widen()
+        if places:
+            numbers = runs.value - 1 + _running_sums(begins.to(I64))
+            if order:
+                real = first_lanes(index(lanes) if count is None else count, lanes)
+                places.scatter((order + at).load(lanes, count), numbers, real)
+            else:
+                (places + at).store(numbers, count)
+        with when(any_lane(begins)):
+            if starts:
+                (starts + runs.value).store_chosen(at + iota(I64, lanes), begins)
+            runs.value += (values + runs.value).store_chosen(own, begins)
+    found.store(runs.value)
+    if starts:
+        starts[runs.value] = length
+        for at, count in vectors(runs.value, lanes):
+            here = starts + at
+            here.store((here + 1).load(lanes, count) - here.load(lanes, count), count)
+
+
+def _running_sums(values: Value) -> Value:
+    lanes, distance = values.lanes, 1
+    while distance < lanes:
+        values += shuffle(values, [lanes] * distance + [*range(lanes - distance)], values.like(0))
+        distance *= 2
+    return values
 
 
 def tally(task: Task, total: Type, stored: Type, weight: Type | None) -> None:

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rushlight.compiler.control import loop, vectors
 from rushlight.compiler.memory import Variable, first_lanes
-from rushlight.compiler.types import I32, I64, Type
-from rushlight.compiler.values import Value, constant, fold, iota, larger, select, shuffle, smaller
+from rushlight.compiler.types import BOOL, I32, I64, U8, Type
+from rushlight.compiler.values import (
+    Value,
+    constant,
+    fold,
+    index,
+    iota,
+    larger,
+    select,
+    shuffle,
+    smaller,
+    transpose,
+)
 from rushlight.kernels.cpu.map import as_tuple
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.maths import exp, log
@@ -111,8 +123,12 @@ def scan(
     reduction: Reduction,
     results: tuple[Type, ...],
     stored: Type,
+    channels: int,
 ) -> None:
-    """The running state of a reduction. Its `combine` always gets the earlier elements first."""
+    """The running state of a reduction. Its `combine` always gets the earlier elements first.
+
+    Along a line, `channels` scans may alternate.
+    """
     lines = Lines(task, across, lanes)
     outs, x = [task.pointer(type) for type in results], lines.reader(stored)
     start = reduction.start(results[0].widened)
@@ -122,9 +138,12 @@ def scan(
         fillers = [constant(type, number or -0.0, lanes) for type, number in start]
         carried = [Variable(value) for value in neutral]
         for at, count in lines.steps():
-            terms = [x(at, count).to(results[0]).widen(), lines.position.broadcast(lanes)]
+            terms = [
+                x(at, count).to(results[0]).widen(),
+                lines.position.broadcast(lanes) // channels,
+            ]
             state = tuple(term.to(type) for term, (type, _) in zip(terms, start, strict=False))
-            distance = lanes if across else 1
+            distance = lanes if across else channels
             while distance < lanes:  # each round doubles the span that a lane has absorbed
                 moved = [lanes] * distance + [*range(lanes - distance)]
                 earlier = [shuffle(a, moved, b) for a, b in zip(state, fillers, strict=True)]
@@ -135,10 +154,72 @@ def scan(
             for out, value in zip(outs, after, strict=True):
                 (out + at).store(value, count)
             if not across:  # the last lane again, so that the next step waits for no shuffle
-                last = [value[lanes - 1].broadcast(lanes) for value in state]
+                ends = [lanes - channels + lane % channels for lane in range(lanes)]
+                last = [shuffle(value, ends) for value in state]
                 after = as_tuple(reduction.combine(*before, *last))
             for variable, value in zip(carried, after, strict=True):
                 variable.value = value
+
+
+def scan_rows(
+    task: Task,
+    lanes: int,
+    spacing: int,
+    reduction: Reduction,
+    results: tuple[Type, ...],
+    stored: Type,
+) -> None:
+    """As `scan`, one element after another: an item is `lanes` rows, turned so that each is a lane.
+
+    `spacing` is the rows' length where that is so short that they are read all at once, or else 0.
+    """
+    outs, x = [task.pointer(type) for type in results], task.pointer(stored)
+    length, height = task.sizes(2)
+    start = reduction.start(results[0].widened)
+    for item in task.items():
+        origin, rows = item * lanes * length, smaller(height - item * lanes, lanes)
+        carried = [Variable(constant(type, number, lanes)) for type, number in start]
+
+        def advance(columns: list[Value], at: Value, carried: Any = carried) -> list[list[Value]]:
+            """Each result's columns."""
+            states = []
+            for turn, column in enumerate(columns):
+                terms = [column.to(stored).to(results[0]).widen(), (at + turn).broadcast(lanes)]
+                state = [term.to(type) for term, (type, _) in zip(terms, start, strict=False)]
+                states.append(
+                    as_tuple(reduction.combine(*(each.value for each in carried), *state))
+                )
+                for variable, value in zip(carried, states[-1], strict=True):
+                    variable.value = value
+            return [[each[at].to(_movable(to)) for each in states] for at, to in enumerate(results)]
+
+        if spacing:
+            room = lanes * (spacing + spacing % 2)
+            block = (x + origin).cast(_movable(stored)).load(room, rows * spacing)
+            columns = [shuffle(block, range(at, lanes * spacing, spacing)) for at in range(spacing)]
+            for out, done in zip(outs, advance(columns, index(0)), strict=True):
+                (out + origin).cast(done[0].type).store(_interleaved(done), rows * spacing)
+            continue
+        # Spare lanes repeat the last row.
+        starts = [origin + smaller(rows - 1, row) * length for row in range(lanes)]
+        for at, count in vectors(length, lanes):
+            tile = [(x + (row + at)).cast(_movable(stored)).load(lanes, count) for row in starts]
+            for out, done in zip(outs, advance(transpose(tile), at), strict=True):
+                for row, values in zip(starts, transpose(done), strict=True):
+                    (out + (row + at)).cast(values.type).store(values, count)
+
+
+def _movable(type: Type) -> Type:
+    """Bools are quicker to move between lanes as bytes."""
+    return U8 if type is BOOL else type
+
+
+def _interleaved(columns: list[Value]) -> Value:
+    lanes, count = columns[0].lanes, len(columns)
+    first = shuffle(columns[0], range(2 * lanes), columns[1])
+    second = shuffle(columns[min(2, count - 1)], range(2 * lanes), columns[-1])
+    order = [column * lanes + lane for lane in range(lanes) for column in range(count)]
+    return shuffle(first, order + [0] * (lanes * (count % 2)), second)
 
 
 def locate(task: Task, lanes: int, stored: Type, largest: bool, with_values: bool) -> None:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rushlight.compiler.control import loop, repeat, vectors, when
+from rushlight.compiler.builder import target
+from rushlight.compiler.control import cases, loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, first_lanes, stack
-from rushlight.compiler.types import BOOL, I32, I64, U16, U64, Type
+from rushlight.compiler.types import BOOL, I32, I64, U8, U16, U64, Type
 from rushlight.compiler.values import (
     Value,
     constant,
@@ -22,41 +23,42 @@ from rushlight.compiler.values import (
     shuffle,
     smaller,
 )
+from rushlight.compiler.values import pack as packed
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.ordering import key_type, order_key
 
-_LANES = 16  # so that a mask is a U16
+LANES = 16  # so that a mask is a U16
 _LONGEST_MOVE = 32
-SHORT_ROW = 128
+SHORT_ROW = 512
 
 
-def _lowest_lane(mask: Value) -> Value:
+def lowest_lane(mask: Value) -> Value:
     return intrinsic("ctpop", (mask & -mask) - 1).to(I64)
 
 
-class _Rows:
+class Rows:
     """An item is a row of the input, and of the results if the kernel has them."""
 
-    def __init__(self, task: Task, stored: Type, strided: bool) -> None:
+    def __init__(self, task: Task, stored: Type, strided: bool, tags: int = 0) -> None:
         self.task, self.strided, self.input = task, strided, task.pointer(stored)
         self.length, flip, self.first, self.count, self.bits = task.sizes(5)
         self.flip = flip.to(key_type(stored))  # all ones to descend
         self.index_mask = ((1 << self.bits) - 1).to(U64)
         self.stride, self.result_stride = task.sizes(2)
-        self.grid = task.grid(2)
+        self.grid = task.grid(2 + tags)
 
     def items(self) -> Iterator[Value]:
         for item in self.task.items():
-            offset, self.result_offset = self.grid.offsets(item)
+            offset, self.result_offset, *self.tags = self.grid.offsets(item)
             self.row = self.input + offset
             yield item
 
-    def load(self, at: Value, count: Value | None = None, lanes: int = _LANES) -> Value:
+    def load(self, at: Value, count: Value | None = None, lanes: int = LANES) -> Value:
         return (self.row + at * self.stride).load(
             lanes, count, self.stride if self.strided else None
         )
 
-    def keys(self, at: Value, count: Value | None = None, lanes: int = _LANES) -> Value:
+    def keys(self, at: Value, count: Value | None = None, lanes: int = LANES) -> Value:
         return order_key(self.load(at, count, lanes)) ^ self.flip
 
     def write(self, values: Pointer, indices: Pointer, rank: Value, index: Value) -> None:
@@ -66,11 +68,11 @@ class _Rows:
     def prefer_nan(self, values: Pointer, indices: Pointer) -> None:
         """Make the row's first NaN, if it has one, its only result."""
         found = Variable(self.length)
-        for at, count in vectors(self.length, _LANES):
+        for at, count in vectors(self.length, LANES):
             value = self.load(at, count).widen()
             mask = (value != value).bits_as(U16)
             with when(mask != 0):
-                found.value = smaller(found.value, at + _lowest_lane(mask))
+                found.value = smaller(found.value, at + lowest_lane(mask))
         with when(found.value < self.length):
             self.write(values, indices, constant(I64, 0), found.value)
 
@@ -83,25 +85,25 @@ def _insert(kept: Variable, new: Value, later: Value) -> None:
     kept.value = select(moves, shuffle(kept.value, up, kept.value), select(later, new, kept.value))
 
 
-def best(task: Task, stored: Type, strided: bool, nan_wins: bool, width: int) -> None:
-    """Keeps the `width` best so far in order, and skips whatever can't beat the last one wanted."""
+def best(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
+    """Keeps a vector of the best so far in order, and skips whatever can't beat the last one wanted."""
     values, indices = task.pointer(stored), task.pointer(I64)
-    rows, type = _Rows(task, stored, strided), key_type(stored)
-    wanted = rows.first + rows.count
-    candidates, ranked = stack(type, _LANES), stack(I32, width)
+    rows, type = Rows(task, stored, strided), key_type(stored)
+    wanted, width = rows.first + rows.count, LANES
+    candidates, ranked = stack(type, LANES), stack(I32, width)
     for _ in rows.items():
         keys, places = Variable(constant(type, -1, width)), Variable(constant(I32, 0, width))
         bar = Variable(constant(type, -1))
-        for at, count in vectors(rows.length, _LANES):
+        for at, count in vectors(rows.length, LANES):
             loaded = rows.keys(at, count)
             hopeful = (loaded < bar.value) | (at < wanted)
             if count is not None:
-                hopeful &= first_lanes(count, _LANES)
+                hopeful &= first_lanes(count, LANES)
             with when(hopeful.bits_as(U16) != 0):
                 pending = Variable(hopeful.bits_as(U16))
                 candidates.store(loaded)
                 with repeat() as leave_if:
-                    lane = _lowest_lane(pending.value)
+                    lane = lowest_lane(pending.value)
                     key, index = candidates[lane], (at + lane).to(I32)
                     later = (key < keys.value) | (iota(I32, width) >= index)
                     _insert(keys, key, later)
@@ -116,28 +118,74 @@ def best(task: Task, stored: Type, strided: bool, nan_wins: bool, width: int) ->
             rows.prefer_nan(values, indices)
 
 
-def compare_all(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
-    """For short rows, without a branch: an element's rank is the number of those that beat it."""
+def best_abreast(
+    task: Task, stored: Type, strided: bool, nan_wins: bool, width: int, lanes: int, adjacent: bool
+) -> None:
+    """An item is `lanes` rows, each of which keeps its `width` best so far in its own lane."""
     values, indices = task.pointer(stored), task.pointer(I64)
-    rows = _Rows(task, stored, strided)
-    keys = stack(key_type(stored), SHORT_ROW)
-    ranks, ranked = stack(I32, SHORT_ROW), stack(I32, SHORT_ROW)
+    rows, type = Rows(task, stored, strided, 1), key_type(stored)
+    height, down, result_down = task.sizes(3)
+    ranked = stack(I32, width * lanes)
     for _ in rows.items():
-        for at, count in vectors(rows.length, _LANES):
+        count, top, result_top = smaller(height - rows.tags[0], lanes), rows.row, rows.result_offset
+        starts = [smaller(count - 1, lane) * down for lane in range(lanes)]
+        keys = [Variable(constant(type, -1, lanes)) for _ in range(width)]
+        places = [Variable(constant(I32, 0, lanes)) for _ in range(width)]
+        first_nan = Variable(constant(I32, -1, lanes))
+        for step in loop(rows.length):
+            at = rows.length - 1 - step  # backwards, so that a tie displaces what is there
+            column, index = top + at * rows.stride, at.to(I32)
+            elements = (
+                column.load(lanes, count) if adjacent else packed([column[s] for s in starts])
+            )
+            key = order_key(elements) ^ rows.flip
+            for rank in reversed(range(width)):
+                new, place = key, index
+                if rank:
+                    new = larger(key, keys[rank - 1].value)
+                    place = select(key <= keys[rank - 1].value, places[rank - 1].value, index)
+                places[rank].value = select(key <= keys[rank].value, place, places[rank].value)
+                keys[rank].value = smaller(new, keys[rank].value)
+            if nan_wins:
+                first_nan.value = select(
+                    elements.widen() != elements.widen(), index, first_nan.value
+                )
+        for rank, kept in enumerate(places):
+            (ranked + rank * lanes).store(select(first_nan.value < 0, kept.value, first_nan.value))
+        for wanted in loop(rows.count):
+            for lane in loop(count):
+                rows.row, rows.result_offset = top + lane * down, result_top + lane * result_down
+                found = ranked[(rows.first + wanted) * lanes + lane]
+                rows.write(values, indices, wanted, found.to(I64))
+
+
+def rank_by_counting(keys: Pointer, size: Value, ranked: Pointer) -> None:
+    """Where each rank is among the keys, without a branch: a key's is the number that beat it."""
+    ranks = stack(I32, SHORT_ROW)
+    for at in loop(0, size, LANES):
+        own, places = (keys + at).load(LANES), at.to(I32) + iota(I32, LANES)
+        rank, end = Variable(constant(I32, 0, LANES)), smaller(at + LANES, size)
+        for other in loop(at):
+            rank.value += (keys[other] <= own).to(I32)
+        for other in loop(at, end):
+            key = keys[other]
+            rank.value += ((key < own) | (key == own) & (other.to(I32) < places)).to(I32)
+        for other in loop(end, size):
+            rank.value += (keys[other] < own).to(I32)
+        (ranks + at).store(rank.value)
+    for at in loop(size):
+        ranked[ranks[at]] = at
+
+
+def compare_all(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
+    """For short rows."""
+    values, indices = task.pointer(stored), task.pointer(I64)
+    rows = Rows(task, stored, strided)
+    keys, ranked = stack(key_type(stored), SHORT_ROW), stack(I32, SHORT_ROW)
+    for _ in rows.items():
+        for at, count in vectors(rows.length, LANES):
             (keys + at).store(rows.keys(at, count))
-        for at in loop(0, rows.length, _LANES):
-            own, places = (keys + at).load(_LANES), at.to(I32) + iota(I32, _LANES)
-            rank, end = Variable(constant(I32, 0, _LANES)), smaller(at + _LANES, rows.length)
-            for other in loop(at):
-                rank.value += (keys[other] <= own).to(I32)
-            for other in loop(at, end):
-                key = keys[other]
-                rank.value += ((key < own) | (key == own) & (other.to(I32) < places)).to(I32)
-            for other in loop(end, rows.length):
-                rank.value += (keys[other] < own).to(I32)
-            (ranks + at).store(rank.value)
-        for at in loop(rows.length):
-            ranked[ranks[at]] = at
+        rank_by_counting(keys, rows.length, ranked)
         for place in loop(rows.count):
             rows.write(values, indices, place, ranked[rows.first + place].to(I64))
         if nan_wins:
@@ -147,33 +195,38 @@ def compare_all(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None
 def count_bytes(task: Task, stored: Type, strided: bool) -> None:
     """A whole sort of one-byte elements, by counting each value."""
     values, indices = task.pointer(stored), task.pointer(I64)
-    rows, starts = _Rows(task, stored, strided), stack(I64, 256)
-
-    def bucket(at: Value) -> Pointer:
-        return starts + ((rows.keys(at, lanes=1) & 255) ^ (128 if stored.kind == "i" else 0))
-
+    rows, starts = Rows(task, stored, strided), stack(I64, 256)
+    copy, lanes = task.scratch(U8, rows.length + LANES), target().lanes(U8)
+    mask = rows.flip.to(U8) ^ (128 if stored.kind == "i" else 0)  # between a value and its bucket
     for _ in rows.items():
         for at in loop(256):
             starts[at] = 0
+        for at, count in vectors(rows.length, LANES):
+            (copy + at).store(rows.load(at, count).to(U8) ^ mask)
         for at in loop(rows.length):
-            counter = bucket(at)
-            counter[0] += 1
+            starts[copy[at].to(I64)] += 1
         total = Variable(0)
-        for at in loop(256):
-            starts[at], total.value = total.value, total.value + starts[at]
+        for bucket in loop(256):
+            start, size = rows.result_offset + total.value * rows.result_stride, starts[bucket]
+            starts[bucket], total.value = start, total.value + size
+            value = (bucket.to(U8) ^ mask).to(stored)
+            for dense in cases(rows.result_stride == 1):
+                for at, count in vectors(size, lanes if dense else 1):
+                    place = values + (start + at * rows.result_stride)
+                    place.store(value.broadcast(lanes if dense else 1), count)
         for at in loop(rows.length):
-            counter = bucket(at)
-            rank = smaller(counter[0], rows.length - 1)  # another thread may have changed the row
-            counter[0] = rank + 1
-            rows.write(values, indices, rank, at)
+            counter = starts + copy[at].to(I64)
+            place = counter[0]
+            counter[0], indices[place] = place + rows.result_stride, at
+            (indices + (place + 8)).prefetch()
 
 
-def _key_range(rows: _Rows) -> tuple[Value, Value]:
-    first = rows.keys(constant(I64, 0), lanes=1).broadcast(_LANES)
+def _key_range(rows: Rows) -> tuple[Value, Value]:
+    first = rows.keys(constant(I64, 0), lanes=1).broadcast(LANES)
     low, high = Variable(first), Variable(first)
-    for at, count in vectors(rows.length, _LANES):
+    for at, count in vectors(rows.length, LANES):
         keys = rows.keys(at, count)
-        keys = keys if count is None else select(first_lanes(count, _LANES), keys, first)
+        keys = keys if count is None else select(first_lanes(count, LANES), keys, first)
         low.value, high.value = smaller(low.value, keys), larger(high.value, keys)
     return fold(low.value, smaller).to(U64), fold(high.value, larger).to(U64)
 
@@ -181,7 +234,7 @@ def _key_range(rows: _Rows) -> tuple[Value, Value]:
 def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
     """Unless any key `fits` beside an index, a row's lose as many low bits as their range demands."""
     words, dropped = task.pointer(U64), task.pointer(U64)
-    rows = _Rows(task, stored, strided)
+    rows = Rows(task, stored, strided)
     bits = rows.bits.to(U64)
     for item in rows.items():
         low, shift = constant(U64, 0), Variable(constant(U64, 0))
@@ -191,16 +244,16 @@ def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
                 leave_if((high - low) >> shift.value <= constant(U64, -1) >> bits)
                 shift.value += 1
         dropped[item] = shift.value
-        for at, count in vectors(rows.length, _LANES):
+        for at, count in vectors(rows.length, LANES):
             keys = (rows.keys(at, count).to(U64) - low) >> shift.value
-            index = (at.to(U64) + iota(U64, _LANES)) & rows.index_mask
+            index = (at.to(U64) + iota(U64, LANES)) & rows.index_mask
             (words + (item * rows.length + at)).store(keys << bits | index, count)
 
 
 def repair(task: Task, stored: Type, strided: bool) -> None:
     """Orders neighbours that differ only in dropped bits. Refuses if there are long runs of them."""
     everything = task.pointer(U64)
-    rows = _Rows(task, stored, strided)
+    rows = Rows(task, stored, strided)
 
     def key_of(word: Value) -> Value:
         return rows.keys((word & rows.index_mask).to(I64), lanes=1)
@@ -221,7 +274,7 @@ def repair(task: Task, stored: Type, strided: bool) -> None:
 
 def unpack(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
     values, indices, everything = task.pointer(stored), task.pointer(I64), task.pointer(U64)
-    rows = _Rows(task, stored, strided)
+    rows = Rows(task, stored, strided)
     for item in rows.items():
         words = everything + (item * rows.length + rows.first)
         for rank in loop(rows.count):
