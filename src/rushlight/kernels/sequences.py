@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from rushlight.compiler.control import libm
 from rushlight.compiler.types import F32, F64
 from rushlight.compiler.values import Value, fma, select
 from rushlight.kernels.maths import exp
+from rushlight.kernels.trigonometry import cos
 
 
 def stepped(at: Value, start: Value, step: Value) -> Value:
@@ -32,3 +35,13 @@ def powers(at: Value, start: Value, end: Value, steps: Value, base: Value) -> Va
 def exponentials(at: Value, start: Value, end: Value, steps: Value, log_base: Value) -> Value:
     """Quicker than `powers`, and as good once rounded to 32 bits."""
     return exp(spaced(at, start, end, steps).to(F64) * log_base)
+
+
+def cosines(at: Value, period: Value, level: Value, first: Value, second: Value) -> Value:
+    """A level, and the first two harmonics with their weights."""
+    wave = cos(at.to(F64) / period * math.tau)
+    return level + first * wave + second * (2 * wave * wave - 1)
+
+
+def triangle(at: Value, period: Value) -> Value:
+    return 1 - abs(2 * (at.to(F64) / period) - 1)

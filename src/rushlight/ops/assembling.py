@@ -12,10 +12,12 @@ from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import record, view
 from rushlight.backends import Call
 from rushlight.core import dtypes
+from rushlight.core.devices import strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.shapes import Shape, Size, as_shape, broadcast, wrap_dim
 from rushlight.core.spec import Spec
+from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
 from rushlight.ops.copying import filler
 from rushlight.ops.joining import cat, check_list, stack
@@ -69,36 +71,48 @@ def atleast_3d(*tensors: Any) -> Any:
     return _each(_cuboid, tensors)
 
 
+@planner
+def _raised_spec(change: Callable[[Tensor], Tensor], spec: Spec) -> Spec:
+    return change(make(spec, Storage(None, 0, 0)))._spec
+
+
 def _raised(name: str, change: Callable[[Tensor], Tensor], tensors: Any) -> list[Tensor]:
     check_list(name, tensors)
     if not tensors:
         raise RuntimeError(f"{name}: expected at least one tensor")
-    return [change(each) for each in tensors]
+    parts = []
+    for each in tensors:
+        if each._node is not None or each._spec.layout is not strided:
+            each = change(each)
+        elif (spec := _raised_spec(change, each._spec)) is not each._spec:
+            each = make(spec, each._storage, each._offset)  # quicker to make and join than a view
+        parts.append(each)
+    return parts
 
 
-@function(out=True)
-def hstack(tensors: Sequence[Tensor]) -> Tensor:
+@function
+def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Vectors end to end, or matrices side by side."""
     parts = _raised("hstack", _vector, tensors)
-    return cat(parts, 0 if parts[0]._spec.ndim == 1 else 1)
+    return cat(parts, 0 if parts[0]._spec.ndim == 1 else 1, None, out)
 
 
-@function(aliases="row_stack", out=True)
-def vstack(tensors: Sequence[Tensor]) -> Tensor:
+@function(aliases="row_stack")
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Rows or matrices, one below the other."""
-    return cat(_raised("vstack", _matrix, tensors))
+    return cat(_raised("vstack", _matrix, tensors), 0, None, out)
 
 
-@function(out=True)
-def dstack(tensors: Sequence[Tensor]) -> Tensor:
+@function
+def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The tensors joined along the third dimension."""
-    return cat(_raised("dstack", _cuboid, tensors), 2)
+    return cat(_raised("dstack", _cuboid, tensors), 2, None, out)
 
 
-@function(out=True)
-def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+@function
+def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Vectors as columns, and matrices, side by side."""
-    return cat(_raised("column_stack", _column, tensors), 1)
+    return cat(_raised("column_stack", _column, tensors), 1, None, out)
 
 
 @rule("BlockDiagBackward0")

@@ -1,12 +1,14 @@
 """What every factory does: read its keywords into a spec, and hand over the result.
 
 Most factories' arguments are constants, so the whole call is planned: the function as written
-returns a Maker, and the public one remembers that and runs it.
+returns a Maker, and the public one remembers that and runs it. Given `out=`, a Maker takes that
+tensor as its first argument.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from rushlight.backends import LayoutError
@@ -18,10 +20,17 @@ from rushlight.core.shapes import Shape, as_shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like, order_of
 from rushlight.core.tensor import Number, Tensor, number_kind, refuse_tensors
-from rushlight.ops.registry import FUNCTIONS, attach, dressed, prepare_out, sparse_form
+from rushlight.ops.registry import (
+    FUNCTIONS,
+    attach,
+    check_result,
+    dressed,
+    prepare_out,
+    sparse_form,
+)
 
 Options = dict[str, Any]
-Maker = Callable[[], Tensor]
+Maker = Callable[..., Tensor]
 _KEYWORDS = {"dtype", "layout", "device", "requires_grad", "pin_memory", "memory_format"}
 
 
@@ -35,35 +44,53 @@ def _on_current_gpu(options: Options) -> Options:
     return options | {"device": defaults.gpu}
 
 
-def _remembering(prepare: Callable[..., Maker]) -> Callable[..., Maker]:
-    """Raises TypeError where an argument could change: a tensor, or anything unhashable."""
+def remembering(prepare: Callable[..., Maker]) -> tuple[Callable[..., Maker], Callable[..., Maker]]:
+    """A planner of `prepare`, and a function of `args` and `options` for any call.
+
+    The planner raises TypeError where an argument could change: a tensor, or anything unhashable.
+    """
 
     def checked(*args: Any, **options: Any) -> Maker:
         refuse_tensors(*args, *options.values())
         if _follows_current_gpu(options):
-            return lambda: recall(*args, **_on_current_gpu(options))()
+            return lambda *given: recall(*args, **_on_current_gpu(options))(*given)
         return prepare(*args, **options)
+
+    def maker_for(args: Sequence[Any], options: Options) -> Maker:
+        out = options.get("out")
+        try:
+            if defaults.device is CPU:
+                if out is None:
+                    return recall(*args, **options)
+                if type(out) is Tensor and out._node is None:
+                    options["out"] = out._spec
+                    return partial(recall(*args, **options), out)
+        except (TypeError, LayoutError):
+            if out is not None:
+                options["out"] = out
+        make = prepare(*args, **options)
+        return make if out is None else partial(make, out)
 
     prepare.__annotations__["return"] = "Tensor"  # as the public form's signature shows it
     recall = planner(checked, typed=True)
-    return recall
+    return recall, maker_for
 
 
 def factory(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
     """Publish a factory that takes no tensor as its model."""
-    recall = _remembering(prepare)
+    recall, maker_for = remembering(prepare)
 
     def call(*args: Any, **options: Any) -> Tensor:
         if args and type(args[-1]) is list:
             args = (*args[:-1], tuple(args[-1]))
-        make = None
-        if defaults.device is CPU:
-            try:
-                make = recall(*args, **options) if options else recall(*args)
-            except (TypeError, LayoutError):
-                make = None
         try:
-            return (make or prepare(*args, **options))()
+            if defaults.device is CPU and "out" not in options:
+                try:
+                    make = recall(*args, **options) if options else recall(*args)
+                except TypeError:
+                    make = None
+                return (make or prepare(*args, **options))()
+            return maker_for(args, options)()
         except LayoutError:
             return sparse_form(prepare.__name__)(*args, **options)
 
@@ -73,7 +100,7 @@ def factory(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
 
 def modelled(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
     """Publish a `_like` function or a `new_` method. It is given the spec of its `input`."""
-    name, recall = prepare.__name__, _remembering(prepare)
+    name, (recall, maker_for) = prepare.__name__, remembering(prepare)
 
     def call(input: Tensor, *args: Any, **options: Any) -> Tensor:
         try:
@@ -83,7 +110,7 @@ def modelled(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
         if make is None and not isinstance(input, Tensor):
             raise TypeError(f"{name}: expected a tensor, but got {type(input).__name__}")
         try:
-            return (make or prepare(input._spec, *args, **options))()
+            return (make or maker_for((input._spec, *args), options))()
         except LayoutError:
             return sparse_form(name)(input, *args, **options)
 
@@ -168,36 +195,46 @@ def describe(
     out = others.pop("out")
     if out is None:
         return describe(name, model, others, dtype, device)
-    if not isinstance(out, Tensor):
+    target = spec_of_out(options)
+    if target is None:
         raise TypeError(f"{name}: out must be a tensor, not {type(out).__name__}")
-    spec = _spec_for(name, model, out._spec.dtype, out._spec.device, **others)
-    if spec.dtype is not out._spec.dtype or spec.device is not out._spec.device:
+    spec = _spec_for(name, model, target.dtype, target.device, **others)
+    if spec.dtype is not target.dtype or spec.device is not target.device:
         raise RuntimeError(
             f"{name}: {spec.dtype} on {spec.device} was asked for, "
-            f"but out is {out._spec.dtype} on {out._spec.device}"
+            f"but out is {target.dtype} on {target.device}"
         )
-    prepare_out(name, out, spec)
-    return out._spec
+    if out is not target:
+        prepare_out(name, out, spec)
+        return out._spec
+    if target.shape != spec.shape:
+        raise TypeError("a plan can't resize its destination")
+    check_result(name, spec, target)
+    return target
+
+
+def spec_of_out(options: Options) -> Spec | None:
+    """For a plan, the `out` option is the tensor's spec already."""
+    out = options.get("out")
+    return out._spec if isinstance(out, Tensor) else out if isinstance(out, Spec) else None
 
 
 def describe_like(name: str, model: Spec, options: Options) -> Spec:
     return describe(name, model, options, model.dtype, model.device)
 
 
-def hand_over(result: Tensor, options: Options) -> Tensor:
-    """Honour `out=` and `requires_grad=`, for a result that `describe` described."""
+def run_once(make: Maker, options: Options) -> Tensor:
+    """For a factory whose Maker is not remembered."""
     out = options.get("out")
-    if out is not None and out is not result:
-        result = out.copy_(result)
-    elif out is None and options.get("pin_memory"):
-        result = result.pin_memory()
-    return result.requires_grad_() if options.get("requires_grad") else result
+    return make() if out is None else make(out)
 
 
-def finishing(make: Maker, options: Options) -> Maker:
-    """`make`, followed by `hand_over` if that has anything to do."""
-    if options.get("out") is None and not (
-        options.get("requires_grad") or options.get("pin_memory")
-    ):
-        return make
-    return lambda: hand_over(make(), options)
+def finishing(make: Maker, options: Options, write: Maker | None = None) -> Maker:
+    """`make`, honouring the options that `describe` leaves. `write` makes the result in `out=`."""
+    if options.get("out") is not None:
+        step = write or (lambda out, *given: out.copy_(make(*given)))
+    else:
+        step = (lambda *given: make(*given).pin_memory()) if options.get("pin_memory") else make
+    if options.get("requires_grad"):
+        return lambda *given: step(*given).requires_grad_()
+    return step

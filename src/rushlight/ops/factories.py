@@ -11,6 +11,7 @@ from operator import index
 from typing import Any
 
 from rushlight import backends
+from rushlight.backends import LayoutError
 from rushlight.core import dtypes
 from rushlight.core.promotion import common_dtype
 from rushlight.core.shapes import as_shape
@@ -24,32 +25,29 @@ from rushlight.ops.creating import (
     describe_like,
     factory,
     finishing,
-    hand_over,
     modelled,
     read_number,
     read_size,
+    remembering,
 )
-from rushlight.ops.registry import FUNCTIONS, function, method
+from rushlight.ops.registry import FUNCTIONS, method, recover
 
 _DTYPE_OF = {bool: dtypes.bool_, int: dtypes.int64, float: None}
 
 
 def _blank(spec: Spec, options: Options) -> Maker:
-    out = options.get("out")
-    return finishing(backends.allocator(spec) if out is None else lambda: out, options)
+    return finishing(backends.allocator(spec), options, lambda out: out)
 
 
 def _constant(spec: Spec, value: bool, options: Options) -> Maker:
-    out = options.get("out")
-    fill = filler(spec, bool, False) if out is None else out.fill_
-    return finishing(partial(fill, value), options)
+    fill = filler(spec, bool, options.get("out") is not None)
+    return finishing(partial(fill, value), options, lambda out: fill(out, value))
 
 
-def _filled(spec: Spec, value: Number, options: Options) -> Tensor:
-    if options and (out := options.get("out")) is not None:
-        return hand_over(out.fill_(value), options)
-    result: Tensor = filler(spec, type(value), False)(value)
-    return hand_over(result, options) if options else result
+def _filling(spec: Spec, cls: type, options: Options) -> Maker:
+    """The number comes last among the Maker's arguments, since it may vary."""
+    fill = filler(spec, cls, options.get("out") is not None)
+    return finishing(fill, options, fill)
 
 
 def _describe_new(name: str, model: Spec, size: tuple[Any, ...], options: Options) -> Spec:
@@ -74,24 +72,52 @@ def ones(*size: Any, **options: Any) -> Maker:
     return _constant(describe("ones", read_size("ones", size, options), options), True, options)
 
 
+def _plan_full(cls: type, *size: Any, **options: Any) -> Maker:
+    dtype = common_dtype([complex]) if cls is complex else _DTYPE_OF[cls]
+    return _filling(describe("full", as_shape("full", (size,)), options, dtype), cls, options)
+
+
+def _plan_scalar(cls: type, **options: Any) -> Maker:
+    return _filling(describe("scalar_tensor", (), options), cls, options)
+
+
+def _plan_full_like(cls: type, model: Spec, **options: Any) -> Maker:
+    return _filling(describe_like("full_like", model, options), cls, options)
+
+
+def _plan_new_full(cls: type, model: Spec, *size: Any, **options: Any) -> Maker:
+    return _filling(_describe_new("new_full", model, (size,), options), cls, options)
+
+
+_full, _scalar, _full_like, _new_full = (
+    remembering(plan)[1] for plan in (_plan_full, _plan_scalar, _plan_full_like, _plan_new_full)
+)
+
+
 def full(size: Sequence[int], fill_value: Tensor | Number, **options: Any) -> Tensor:
     """A tensor filled with one number, whose kind gives the dtype."""
     if not isinstance(size, (tuple, list)):
         raise TypeError(f"full: the size must be a tuple of integers, not {type(size).__name__}")
-    value: Any = fill_value if type(fill_value) in _DTYPE_OF else read_number("full", fill_value)
-    dtype = common_dtype([complex]) if type(value) is complex else _DTYPE_OF[type(value)]
-    spec = describe("full", read_size("full", (size,), options), options, dtype)
-    return _filled(spec, value, options)
+    value = fill_value if type(fill_value) in _DTYPE_OF else read_number("full", fill_value)
+    return _full((type(value), *size), options)(value)
 
 
-FUNCTIONS["full"] = full  # unwrapped, since it takes no tensor
-
-
-@function
 def scalar_tensor(s: Tensor | Number, **options: Any) -> Tensor:
     """A 0-dim tensor, of the default dtype whatever the number's kind."""
-    value = read_number("scalar_tensor", s)
-    return _filled(describe("scalar_tensor", (), options), value, options)
+    value = s if type(s) in _DTYPE_OF else read_number("scalar_tensor", s)
+    return _scalar((type(value),), options)(value)
+
+
+def full_like(input: Tensor, fill_value: Tensor | Number, **options: Any) -> Tensor:
+    """One number throughout, with the shape, dtype, device and memory order of `input`."""
+    value = fill_value if type(fill_value) in _DTYPE_OF else read_number("full_like", fill_value)
+    try:
+        return _full_like((type(value), input._spec), options)(value)
+    except (AttributeError, LayoutError) as error:
+        return recover("full_like", error, (input, value), options)
+
+
+FUNCTIONS.update(full=full, scalar_tensor=scalar_tensor, full_like=full_like)  # with no wrapper
 
 
 @modelled
@@ -110,13 +136,6 @@ def zeros_like(input: Spec, **options: Any) -> Maker:
 def ones_like(input: Spec, **options: Any) -> Maker:
     """Ones with the shape, dtype, device and memory order of `input`."""
     return _constant(describe_like("ones_like", input, options), True, options)
-
-
-@function
-def full_like(input: Tensor, fill_value: Tensor | Number, **options: Any) -> Tensor:
-    """One number throughout, with the shape, dtype, device and memory order of `input`."""
-    value = read_number("full_like", fill_value)
-    return _filled(describe_like("full_like", input._spec, options), value, options)
 
 
 @modelled
@@ -142,8 +161,9 @@ def new_full(
     input: Tensor, size: Sequence[int], fill_value: Tensor | Number, **options: Any
 ) -> Tensor:
     """One number throughout, with this tensor's dtype and device."""
-    value = read_number("new_full", fill_value)
-    return _filled(_describe_new("new_full", input._spec, (size,), options), value, options)
+    value = fill_value if type(fill_value) in _DTYPE_OF else read_number("new_full", fill_value)
+    sizes = size if isinstance(size, (tuple, list)) else (size,)
+    return _new_full((type(value), input._spec, *sizes), options)(value)
 
 
 def _strided(name: str, dense: Spec, stride: Sequence[int], options: Options) -> Maker:
@@ -173,13 +193,13 @@ def new_empty_strided(
 def eye(n: int, m: int | None = None, **options: Any) -> Maker:
     """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
     shape = (index(n), index(n if m is None else m))
-    spec = describe("eye", shape, options).fresh()
-    diagonal = spec.viewed([min(shape)], [shape[1] + 1])
-    clear, mark = filler(spec, bool, False), filler(diagonal, bool, True)
+    spec, in_place = describe("eye", shape, options), options.get("out") is not None
+    diagonal = spec.viewed([min(shape)], [sum(spec.strides)])
+    clear, mark = filler(spec, bool, in_place), filler(diagonal, bool, True)
 
-    def identity() -> Tensor:
-        result: Tensor = clear(False)
-        mark(make(diagonal, result._storage), True)
+    def identity(out: Tensor | None = None) -> Tensor:
+        result: Tensor = clear(False) if out is None else clear(out, False)
+        mark(make(diagonal, result._storage, result._offset), True)
         return result
 
-    return finishing(identity, options)
+    return finishing(identity, options, identity)

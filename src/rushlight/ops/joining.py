@@ -10,7 +10,7 @@ from operator import index
 from typing import Any
 
 from rushlight import backends
-from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.nodes import Needs, Rule, rule
 from rushlight.autograd.recording import PLAIN, record
 from rushlight.backends import Call, LayoutError
 from rushlight.backends.loops import Dim, merged
@@ -20,7 +20,7 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor, alias
-from rushlight.ops.registry import FUNCTIONS, public, recover
+from rushlight.ops.registry import FUNCTIONS, deliver, recover
 
 Tensors = Sequence[Tensor]
 
@@ -130,22 +130,33 @@ def _one_by_one(name: str, result: Spec, dim: int, specs: Sequence[Spec]) -> Lau
     return launch
 
 
-@planner
-def _plan(name: str, dim: int, *specs: Spec) -> Launch:
+def _joining(name: str, dim: int, specs: Sequence[Spec], out: Spec | None) -> Launch | None:
+    """Into a new tensor, or else into `out` if one launch can write there."""
     result, dim, order = _joined(name, dim, {spec: specs.count(spec) for spec in specs})
-    if not result.numel or any(spec.dtype is not result.dtype for spec in specs):
-        return _one_by_one(name, result, dim, specs)
-    outer, inner = order[: order.index(dim)], order[order.index(dim) :]
-    rows = math.prod([result.shape[each] for each in outer])
-    strides = [
-        spec.numel // rows
-        if spec.contiguous and isinstance(order, range)
-        else _row_stride(_with_new_dim(spec, dim) if name == "stack" else spec, outer, inner)
-        for spec in specs
-    ]
-    if None in strides or not backends.offers(result.device, "join.pieces"):
-        return _one_by_one(name, result, dim, specs)
-    return backends.plan("join.pieces", Call(name, [result], specs), rows, strides)
+    alike = result.numel and all(spec.dtype is result.dtype for spec in specs)
+    if alike and out in (None, result) and backends.offers(result.device, "join.pieces"):
+        outer, inner = order[: order.index(dim)], order[order.index(dim) :]
+        rows = math.prod([result.shape[each] for each in outer])
+        strides = [
+            spec.numel // rows
+            if spec.contiguous and isinstance(order, range)
+            else _row_stride(_with_new_dim(spec, dim) if name == "stack" else spec, outer, inner)
+            for spec in specs
+        ]
+        if None not in strides:
+            call = Call(name, [result], specs, in_place=out is not None)
+            return backends.plan("join.pieces", call, rows, strides)
+    return None if out else _one_by_one(name, result, dim, specs)
+
+
+@planner
+def _plan(name: str, dim: int, *specs: Spec) -> Any:
+    return _joining(name, dim, specs, None)
+
+
+@planner
+def _plan_into(name: str, dim: int, out: Spec, *specs: Spec) -> Launch | None:
+    return _joining(name, dim, specs, out)
 
 
 @planner
@@ -192,7 +203,7 @@ def _cat_backward(grad: Tensor, needs: Needs, dim: int, specs: Sequence[Spec]) -
 
 
 @rule("StackBackward0")
-def _stack_backward(grad: Tensor, needs: Needs, dim: int) -> Sequence[Tensor]:
+def _stack_backward(grad: Tensor, needs: Needs, dim: int, specs: Any) -> Sequence[Tensor]:
     return grad.unbind(dim)
 
 
@@ -203,30 +214,20 @@ def check_list(name: str, tensors: Any) -> None:
         )
 
 
-def _record(name: str, result: Tensor, tensors: Tensors, dim: int, specs: Sequence[Spec]) -> Tensor:
-    if name == "stack":
-        return record(result, _stack_backward, tensors, dim)
-    return record(result, _cat_backward, tensors, dim, specs)
-
-
-def _joiner(name: str, doc: str) -> Callable[..., Tensor]:
+def _joiner(name: str, backward: Rule, doc: str) -> Callable[..., Tensor]:
     """`cat` or `stack`. They bypass the registry's wrapper, a third of a tiny call's cost."""
 
     def join(tensors: Tensors, dim: int = 0, axis: Any = None, out: Any = None) -> Tensor:
         if axis is not None or type(dim) is not int:
             dim = index(dim if axis is None else axis)
-        if out is not None:
-            return into(tensors, dim, out=out)
         if type(tensors) is not list and type(tensors) is not tuple:
             check_list(name, tensors)
         result: Tensor
         try:
-            if len(tensors) == 2:
+            if len(tensors) == 2 and out is None:
                 a, b = tensors
-                result = _plan(name, dim, a._spec, b._spec)(a, b)
                 if a._node is None and b._node is None:
-                    return result
-                return _record(name, result, (a, b), dim, (a._spec, b._spec))
+                    return _plan(name, dim, a._spec, b._spec)(a, b)
             specs, tracked = [], False
             for each in tensors:
                 specs.append(each._spec)
@@ -235,17 +236,27 @@ def _joiner(name: str, doc: str) -> Callable[..., Tensor]:
             if len(specs) > _FEW:
                 result = _join_many(name, tuple(tensors), dim, specs)
             else:
+                plain = type(out) is Tensor and not tracked and out._node is None
+                if plain and (launch := _plan_into(name, dim, out._spec, *specs)):
+                    return launch(out, *tensors)
                 result = _plan(name, dim, *specs)(*tensors)
         except (AttributeError, LayoutError) as error:
-            return recover(name, error, (tensors, dim), {})
-        return _record(name, result, tensors, dim, specs) if tracked else result
+            result, tracked = recover(name, error, (tensors, dim), {}), False
+        if tracked:
+            record(result, backward, tensors, dim, specs)
+        return result if out is None else deliver(name, result, out)
 
-    into = public(lambda tensors, dim: join(tensors, dim), name, out=True)
     join.__name__ = join.__qualname__ = name
     join.__doc__, join.__module__ = doc, "rushlight"
     return join
 
 
-cat = _joiner("cat", "The tensors end to end along a dimension, in the dtype that holds them all.")
-stack = _joiner("stack", "Tensors of one shape, side by side along a new dimension.")
+cat = _joiner(
+    "cat",
+    _cat_backward,
+    "The tensors end to end along a dimension, in the dtype that holds them all.",
+)
+stack = _joiner(
+    "stack", _stack_backward, "Tensors of one shape, side by side along a new dimension."
+)
 FUNCTIONS.update(cat=cat, concat=cat, concatenate=cat, stack=stack)

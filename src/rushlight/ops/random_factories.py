@@ -28,7 +28,6 @@ from rushlight.ops.random_fills import (
     UNIFORM,
     Plan,
     end_of,
-    fill,
     integer_range,
     read_std,
     require_kind,
@@ -39,15 +38,18 @@ def maker(
     name: str, plan: Plan, spec: Spec, generator: Generator | None, options: Options, *numbers: Any
 ) -> Maker:
     """Makes a factory's result, of a spec from `describe`."""
-    if (out := options.get("out")) is not None:
-        return finishing(partial(fill, name, plan, out, generator, *numbers), options)
-    launch = partial(plan(name, spec, False), state_of(generator), *numbers)
+    launch, state = plan(name, spec, options.get("out") is not None), state_of(generator)
+    draw = partial(launch, state, *numbers)
 
     def make() -> Tensor:
         with lock:
-            return launch()
+            return draw()
 
-    return finishing(make, options)
+    def write(out: Tensor) -> Tensor:
+        with lock:
+            return launch(out, state, *numbers)
+
+    return finishing(make, options, write)
 
 
 @factory

@@ -101,18 +101,6 @@ def fill(
     return input
 
 
-def _fill_from_two(
-    name: str, plan: Plan, input: Tensor, generator: Generator | None, first: float, second: float
-) -> Tensor:
-    """`fill` without packing arguments, for the commonest calls."""
-    if generator is not None or (input._node is not None and mode.enabled):
-        return fill(name, plan, input, generator, first, second)
-    launch = plan(name, input._spec, True)
-    with lock:
-        launch(input, _DEFAULT_STATE, first, second)
-    return input
-
-
 def draw(name: str, plan: Plan, spec: Spec, generator: Generator | None, *numbers: Any) -> Tensor:
     """A new tensor of a dense spec."""
     launch, state = plan(name, spec, False), state_of(generator)
@@ -143,7 +131,11 @@ def uniform_(
         largest = _FLOATS[dtype.to_real().name][1]
         if not (-largest <= low <= to <= largest and to - low <= largest):
             raise RuntimeError(f"uniform_: [{low}, {to}) is not a range that {dtype} can span")
-    return _fill_from_two("uniform_", UNIFORM, input, generator, low, to)
+    if generator is not None or (input._node is not None and mode.enabled):
+        return fill("uniform_", UNIFORM, input, generator, low, to)
+    launch = UNIFORM("uniform_", input._spec, True)
+    with lock:
+        return launch(input, _DEFAULT_STATE, low, to)
 
 
 def read_std(name: str, dtype: dtypes.dtype, std: float) -> float:
@@ -160,7 +152,11 @@ def normal_(
     """Fill from a normal distribution."""
     if not std >= 0 or input._spec.dtype.is_complex:
         std = read_std("normal_", input._spec.dtype, std)
-    return _fill_from_two("normal_", NORMAL, input, generator, mean, std)
+    if generator is not None or (input._node is not None and mode.enabled):
+        return fill("normal_", NORMAL, input, generator, mean, std)
+    launch = NORMAL("normal_", input._spec, True)
+    with lock:
+        return launch(input, _DEFAULT_STATE, mean, std)
 
 
 def _require_positive(name: str, parameter: str, value: float) -> None:

@@ -16,20 +16,35 @@ from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import sequences
-from rushlight.ops.creating import Maker, Options, describe, factory, finishing, read_number
+from rushlight.ops.creating import (
+    Maker,
+    Options,
+    describe,
+    factory,
+    finishing,
+    read_number,
+    run_once,
+    spec_of_out,
+)
 from rushlight.ops.registry import function
 
 Bound = Tensor | Number
-_SPACED = (float, float, int)
 
 
 @planner
-def _generator(name: str, spec: Spec, formula: Any, kinds: tuple[type, ...]) -> Launch:
+def _generator(name: str, spec: Spec, formula: Any, in_place: bool, *kinds: type) -> Launch:
     if spec.dtype.kind in "bc":
         raise NotImplementedError(f"{name} is not implemented for {spec.dtype}")
     nanoseconds = {sequences.powers: 8, sequences.exponentials: 1}.get(formula, 0.1)
-    call = Call(name, [spec.fresh()], kinds)
+    call = Call(name, [spec if in_place else spec.fresh()], kinds, in_place)
     return backends.plan("positions.generate", call, formula, nanoseconds)
+
+
+def _generated(name: str, spec: Spec, formula: Any, options: Options, *numbers: Any) -> Maker:
+    in_place = options.get("out") is not None and spec.contiguous
+    launch = _generator(name, spec, formula, in_place, *map(type, numbers))
+    write = (lambda out: launch(out, *numbers)) if in_place else None
+    return finishing(partial(launch, *numbers), options, write)
 
 
 def _read_steps(name: str, *given: Any) -> tuple[Any, Any, Any]:
@@ -46,8 +61,7 @@ def _read_steps(name: str, *given: Any) -> tuple[Any, Any, Any]:
 
 def _stepped(name: str, spec: Spec, start: Any, step: Any, options: Options) -> Maker:
     kind = float if spec.dtype.differentiable else int
-    launch = _generator(name, spec, sequences.stepped, (kind, kind))
-    return finishing(partial(launch, kind(start), kind(step)), options)
+    return _generated(name, spec, sequences.stepped, options, kind(start), kind(step))
 
 
 def _count(name: str, start: float, end: float, step: float) -> float:
@@ -65,13 +79,13 @@ def arange(
     if end is None:
         start, end = 0, start
     low, high, by = _read_steps("arange", 0 if start is None else start, end, step)
-    out = options.get("out")
+    out = spec_of_out(options)
     exact = float not in (type(low), type(high), type(by))
     if not exact and options.get("dtype", getattr(out, "dtype", None)) in (dtypes.int64, int):
         low, high, by = _read_steps("arange", int(low), int(high), int(by))
         exact = True
     count = -((low - high) // by) if exact else math.ceil(_count("arange", low, high, by))
-    shape = out._spec.shape if isinstance(out, Tensor) and out._spec.numel == count else (count,)
+    shape = out.shape if out and out.numel == count else (count,)
     spec = describe("arange", shape, options, dtypes.int64 if exact else None)
     return _stepped("arange", spec, low, by, options)
 
@@ -82,7 +96,7 @@ def inclusive_range(start: Bound, end: Bound, step: Bound = 1, **options: Any) -
     warnings.warn("range is deprecated: use arange, which leaves out the end", stacklevel=3)
     low, high, by = _read_steps("range", start, end, step)
     spec = describe("range", (int(_count("range", low, high, by) + 1),), options)
-    return _stepped("range", spec, low, by, options)()
+    return run_once(_stepped("range", spec, low, by, options), options)
 
 
 def _read_span(
@@ -101,25 +115,27 @@ def _read_span(
     return spec, first, last
 
 
-def _spaced(spec: Spec, start: Any, end: Any) -> Maker:
+def _spaced(spec: Spec, start: Any, end: Any, options: Options) -> Maker:
     dtype = spec.dtype
     if dtype.is_complex:
         part = spec.fresh(dtype.to_real())
-        real, imaginary = _spaced(part, start.real, end.real), _spaced(part, start.imag, end.imag)
-        return lambda: real() + imaginary() * 1j
+        real = _spaced(part, start.real, end.real, {})
+        imaginary = _spaced(part, start.imag, end.imag, {})
+        return finishing(lambda: real() + imaginary() * 1j, options)
     if not dtype.is_floating_point:
         low, high = dtype.element.lowest, dtype.element.highest
         if not all(min(low, -high) <= each <= high for each in (start, end)):
             raise RuntimeError(f"linspace: {start} to {end} does not fit in {dtype}")
         start, end = int(start), int(end)
     formula = sequences.spaced_single if dtype is dtypes.float32 else sequences.spaced
-    return partial(_generator("linspace", spec, formula, _SPACED), start, end, spec.numel)
+    return _generated("linspace", spec, formula, options, float(start), float(end), spec.numel)
 
 
 @factory
 def linspace(start: Bound, end: Bound, steps: int = 100, **options: Any) -> Maker:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    return finishing(_spaced(*_read_span("linspace", start, end, steps, options)), options)
+    spec, first, last = _read_span("linspace", start, end, steps, options)
+    return _spaced(spec, first, last, options)
 
 
 @factory
@@ -129,12 +145,12 @@ def logspace(
     """`base` raised to each of `linspace(start, end, steps)`."""
     spec, first, last = _read_span("logspace", start, end, steps, options)
     if spec.dtype.is_complex:
-        exponents = _spaced(spec.fresh(dtypes.complex128), first, last)
+        exponents = _spaced(spec.fresh(dtypes.complex128), first, last, {})
         return finishing(lambda: (base ** exponents()).to(spec.dtype), options)
     formula: Any = sequences.powers
     if not spec.dtype.is_floating_point:
         first, last = int(first), int(last)
     elif spec.dtype is not dtypes.float64 and 0 < base < math.inf:
         formula, base = sequences.exponentials, math.log(base)
-    launch = _generator("logspace", spec, formula, (*_SPACED, float))
-    return finishing(partial(launch, first, last, spec.numel, base), options)
+    numbers = float(first), float(last), spec.numel, float(base)
+    return _generated("logspace", spec, formula, options, *numbers)

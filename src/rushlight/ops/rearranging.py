@@ -11,13 +11,15 @@ from rushlight import backends
 from rushlight.autograd.nodes import Needs, Rule, relabelled, rule
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
-from rushlight.backends.arrays import from_array, repeated_positions, to_array
+from rushlight.backends.arrays import repeated_positions, to_array
 from rushlight.core import dtypes
+from rushlight.core.devices import META
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, as_shape, wrap_dims
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like, suggested_order
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.ops.copying import contiguous
 from rushlight.ops.registry import method, op
 from rushlight.ops.views import existing_dim, planned, reshape
 
@@ -138,7 +140,14 @@ def _roller(spec: Spec, shifts: Shape, dims: Shape) -> Launch:
     return launch
 
 
-_contiguous = planner(Spec.fresh)
+@planner
+def _flat_roller(spec: Spec, shifts: Shape) -> Launch:
+    flat, result = spec.fresh(shape=[spec.numel]), spec.fresh()
+    roll_flat = _relaid(_roller(flat, shifts, (0,)), flat, 0, result)
+    if spec.contiguous:
+        return roll_flat
+    pack = backends.plan("map.copy", Call("roll", [result], [spec]))
+    return lambda tensor: roll_flat(pack(tensor))
 
 
 @rule("RollBackward0")
@@ -151,13 +160,8 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tenso
     """A copy shifted in a circle along the given dimensions, or as if it were flat."""
     shifts = (shifts,) if type(shifts) is int else as_shape("roll", [shifts])
     dims = (dims,) if type(dims) is int else () if dims is None else as_shape("roll", [dims])
-    result: Tensor
-    if dims:
-        result = _roller(input._spec, shifts, dims)(input)
-    else:
-        flat = reshape(alias(input), -1)
-        result = _roller(flat._spec, shifts, (0,))(flat)
-        result._spec = _contiguous(input._spec)
+    spec = input._spec
+    result: Tensor = (_roller(spec, shifts, dims) if dims else _flat_roller(spec, shifts))(input)
     return result if input._node is None else record(result, _roll_backward, (input,), shifts, dims)
 
 
@@ -233,24 +237,27 @@ def _interleaver(spec: Spec, count: int, dim: int | None) -> tuple[Launch, Shape
     return _repetition("repeat_interleave", spec, shape, loops)
 
 
-_MANY_COUNTS = 4096
+@planner
+def _repeater(counts: Spec) -> Launch | None:
+    if counts.dtype not in (dtypes.int32, dtypes.int64) or counts.ndim != 1:
+        raise RuntimeError(f"repeat_interleave: expected an int32 or int64 vector, not {counts}")
+    if counts.device is META or not backends.offers(counts.device, "positions.repeated"):
+        return None
+    return backends.plan("positions.repeated", Call("repeat_interleave", [int], [counts]))
 
 
 def _sources(repeats: Tensor) -> Tensor:
     """Each position of a vector, as often as the vector says."""
+    repeats = contiguous(repeats)
     spec = repeats._spec
-    if spec.dtype not in (dtypes.int32, dtypes.int64) or spec.ndim != 1:
-        raise RuntimeError(f"repeat_interleave: expected an int32 or int64 vector, but got {spec}")
+    if (launch := _repeater(spec)) and (positions := launch(repeats)) is not None:
+        return positions
     counts = to_array(repeats).copy()
     if spec.numel and counts.min() < 0:
         raise RuntimeError(f"repeat_interleave: can't repeat {counts.min()} times")
     total = float(counts.sum(dtype=float))
     if total * spec.dtype.itemsize >= 1 << 47:
         raise RuntimeError(f"repeat_interleave: not enough memory for {total:.0f} elements")
-    if spec.numel >= _MANY_COUNTS and 0 < total <= 4 * spec.numel:
-        # A position is the number of runs that have ended; NumPy would branch on every count.
-        ends = from_array(counts).cumsum(0).bincount()[:-1]
-        return ends.cumsum(0, dtype=spec.dtype)
     try:
         return repeated_positions(counts)
     except MemoryError as error:

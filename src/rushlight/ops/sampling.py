@@ -20,7 +20,7 @@ from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels import rejection
 from rushlight.kernels.maths import where
-from rushlight.ops.creating import describe
+from rushlight.ops.creating import describe, run_once
 from rushlight.ops.elementwise import FLOATS, Elementwise
 from rushlight.ops.generators import Generator, lock, state_of
 from rushlight.ops.random_factories import maker
@@ -123,7 +123,7 @@ def normal(
     if size is not None:
         spec = describe("normal", as_shape("normal", (size,)), options)
         deviation = read_std("normal", spec.dtype, std)  # type: ignore[arg-type]
-        return maker("normal", NORMAL, spec, generator, options, mean, deviation)()
+        return run_once(maker("normal", NORMAL, spec, generator, options, mean, deviation), options)
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     out = options.pop("out", None)
     if not tensors or options:

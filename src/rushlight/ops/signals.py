@@ -1,76 +1,14 @@
-"""Sampled signals: windows, the short-time Fourier transform, and integration."""
+"""Sampled signals: the short-time Fourier transform, and integration."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from rushlight.core import dtypes
-from rushlight.core.plans import planner
-from rushlight.core.shapes import Dims, as_shape, wrap_dims
-from rushlight.core.spec import Spec
+from rushlight.core.shapes import Dims, wrap_dims
 from rushlight.core.tensor import Number, Tensor
-from rushlight.ops.copying import clone, convert
-from rushlight.ops.creating import describe, hand_over
 from rushlight.ops.fourier import transform
 from rushlight.ops.padding import constant_pad_nd, plan_edges
 from rushlight.ops.registry import FUNCTIONS, function, op
-
-
-def _window(
-    name: str, length: int, periodic: bool, options: dict[str, Any], *weights: float
-) -> Tensor:
-    """A sum of cosines with the given weights, or without any a triangle."""
-    spec = describe(name, as_shape(name, [length]), options)
-    if not spec.dtype.is_floating_point:
-        raise RuntimeError(f"{name}: expected a floating-point dtype, not {spec.dtype}")
-    if spec.numel > _REMEMBERED_LENGTH or not all(type(each) is float for each in weights):
-        return hand_over(_window_values(spec, periodic, *weights), options)
-    return hand_over(clone(_remembered_window(spec, bool(periodic), *weights)), options)
-
-
-def _window_values(spec: Spec, periodic: bool, *weights: float) -> Tensor:
-    length = spec.numel
-    steps = FUNCTIONS["arange"](length, dtype=dtypes.float64, device=spec.device)
-    phase = steps / (length - (not periodic))
-    values: Any = 0 if weights else 1 - (2 * phase - 1).abs()
-    for harmonic, weight in enumerate(weights):
-        values = values + weight * (phase * (math.tau * harmonic)).cos()
-    return convert(steps + 1 if length == 1 else values, spec.dtype)
-
-
-_REMEMBERED_LENGTH = 2048
-_remembered_window = planner(_window_values)  # a copy costs less than the several ops
-
-
-@function
-def hann_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
-    """A raised cosine that falls to zero."""
-    return _window("hann_window", window_length, periodic, options, 0.5, -0.5)
-
-
-@function
-def hamming_window(
-    window_length: int,
-    periodic: bool = True,
-    alpha: float = 0.54,
-    beta: float = 0.46,
-    **options: Any,
-) -> Tensor:
-    """A cosine of amplitude `beta`, raised by `alpha`."""
-    return _window("hamming_window", window_length, periodic, options, alpha, -beta)
-
-
-@function
-def blackman_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
-    """A window of three cosine terms."""
-    return _window("blackman_window", window_length, periodic, options, 0.42, -0.5, 0.08)
-
-
-@function
-def bartlett_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
-    """A triangular window."""
-    return _window("bartlett_window", window_length, periodic, options)
 
 
 def _centred(window: Tensor, n_fft: int) -> Tensor:
@@ -217,6 +155,10 @@ def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:
     """The area under samples taken at `x`, or `dx` apart, by the trapezoid rule."""
+    if x is None and y.size(dim):  # the two ends count half as much as the other samples
+        y = y if y.dtype.differentiable else y.long()
+        area = y.sum(dim) - (y.select(dim, 0) + y.select(dim, -1)) * 0.5
+        return area * (1 if dx is None else dx)
     return _trapezoids("trapezoid", y, x, dx, dim).sum(dim % y.ndim - y.ndim)
 
 

@@ -9,12 +9,13 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd import recording
 from rushlight.autograd.nodes import ADDING_FORMS, Needs, Node, Rule, relabelled
-from rushlight.core.devices import contiguous_format
-from rushlight.core.plans import planner
+from rushlight.autograd.recording import record
+from rushlight.backends import Call
+from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape, wrap_dim
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, make
-from rushlight.ops.copying import clone, copy_, filler
+from rushlight.ops.copying import copy_, filler
 from rushlight.ops.registry import op
 
 _view = recording.view
@@ -61,6 +62,7 @@ def placing_rule(label: str) -> Rule:
 
 select_backward = placing_rule("SelectBackward0")
 slice_backward = placing_rule("SliceBackward0")
+_narrow_copy_backward = placing_rule("NarrowCopyBackward0")
 _RULES = {
     _DROP: select_backward,
     _INSERT: placing_rule("UnsqueezeBackward0"),
@@ -135,13 +137,13 @@ def stepped(input: Tensor, dim: int, start: int, length: int, step: int = 1) -> 
     return _view(input, part, offset, slice_backward, spec.shape, stepped, dim, start, length, step)
 
 
-@op
-def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
-    """A view of `length` positions along a dimension, from `start`."""
-    spec, first, length = input._spec, as_int(start), as_int(length)
+def _span(spec: Spec, dim: int, start: Any, length: int) -> tuple[int, int]:
+    """The dimension and the start of a `narrow`, checked and counted from the front."""
+    first = as_int(start)
     if not spec.ndim or length < 0:
         raise RuntimeError(f"narrow: can't take a length of {length} from {spec}")
-    dim = wrap_dim("narrow", dim, spec.ndim)
+    if type(dim) is not int or not 0 <= dim < spec.ndim:
+        dim = wrap_dim("narrow", dim, spec.ndim)
     size = spec.shape[dim]
     if not -size <= first <= size:
         raise IndexError(out_of_range("narrow", first, dim, size))
@@ -151,13 +153,32 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
         raise RuntimeError(
             f"narrow: start {first} plus length {length} exceeds size {size} of dimension {dim}"
         )
+    return dim, first
+
+
+@op
+def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
+    """A view of `length` positions along a dimension, from `start`."""
+    dim, first = _span(input._spec, dim, start, length := as_int(length))
     return stepped(input, dim, first, length)
+
+
+@planner
+def _narrow_copier(spec: Spec, dim: int, length: int) -> tuple[Spec, Launch]:
+    part = sliced(spec, dim, length, 1)
+    return part, backends.plan("map.copy", Call("narrow_copy", [part.fresh()], [part]))
 
 
 @op(out=True)
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A contiguous copy of what `narrow` shows."""
-    return clone(narrow(input, dim, start, length), memory_format=contiguous_format)
+    spec = input._spec
+    dim, first = _span(spec, dim, start, length := as_int(length))
+    part, copy = _narrow_copier(spec, dim, length)
+    result: Tensor = copy(make(part, input._storage, input._offset + first * spec.strides[dim]))
+    if input._node is not None:
+        record(result, _narrow_copy_backward, (input,), spec.shape, stepped, dim, first, length)
+    return result
 
 
 def _window(whole: Tensor, part: Spec, offset: int) -> Tensor:

@@ -8,12 +8,12 @@ from operator import index
 from typing import Any, NamedTuple
 
 from rushlight import backends
-from rushlight.autograd import recording
-from rushlight.autograd.nodes import Gradients, Needs, Rule, relabelled
-from rushlight.autograd.recording import PLAIN
+from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.nodes import Gradients, Needs, Rule, outlet, relabelled
+from rushlight.autograd.recording import CUT, PLAIN, new_node
 from rushlight.core import dtypes
 from rushlight.core.plans import planner
-from rushlight.core.shapes import as_shape, wrap_dim
+from rushlight.core.shapes import Shape, as_shape, wrap_dim
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.ops.joining import cat, stack
@@ -54,11 +54,13 @@ _SPLIT, _SPLIT_WITH_SIZES, _UNBIND, _SLICE = relabelled(
 def _cut(input: Tensor, cuts: _Cuts, rule: Rule) -> Pieces:
     storage, offset, base = input._storage, input._offset, input._base
     base = input if base is None else base
-    node, base_node = PLAIN, base._node
-    tracked = base_node is not None or (base is not input and input._node is not PLAIN)
-    if tracked:
-        node = recording.view(input, input._spec, offset, None)._node
-    pieces = []
+    node, base_node, hub = PLAIN, base._node, None
+    if base_node is not None or (base is not input and input._node is not PLAIN):
+        if not mode.enabled or input._node is CUT:
+            node = CUT
+        else:
+            hub = new_node(None, rule, (input,), (input._spec, cuts))
+    pieces: list[Tensor] = []
     for spec, shift in zip(cuts[0], cuts[1]):  # noqa: B905
         piece = _new(Tensor)  # `recording.view`, without a call for each piece
         piece._spec = spec
@@ -66,11 +68,9 @@ def _cut(input: Tensor, cuts: _Cuts, rule: Rule) -> Pieces:
         piece._offset = offset + shift
         piece._base = base
         piece._base_node = base_node
-        piece._node = node
+        piece._node = node if hub is None else outlet(hub, len(pieces), spec)
         piece._grad = None
         pieces.append(piece)
-    if tracked and node is PLAIN:
-        recording.record_several(pieces, rule, (input,), input._spec, cuts)
     return tuple(pieces)
 
 
@@ -89,7 +89,7 @@ def _multiples(step: int, count: int) -> Sequence[int]:
 
 
 @planner
-def _sized(name: str, spec: Spec, dim: int, *sizes: int) -> _Cuts:
+def _sized(name: str, spec: Spec, dim: int, sizes: Shape) -> _Cuts:
     dim = _dim_to_cut(name, spec, dim)
     if min(sizes, default=0) < 0 or sum(sizes) != spec.shape[dim]:
         raise RuntimeError(
@@ -133,7 +133,7 @@ def _unbound(spec: Spec, dim: int) -> _Cuts:
 @op
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> Pieces:
     """Views of the given sizes, which add up to that of the dimension."""
-    cuts = _sized("split", input._spec, index(dim), *map(index, split_sizes))
+    cuts = _sized("split", input._spec, index(dim), (*map(index, split_sizes),))
     return _cut(input, cuts, _SPLIT_WITH_SIZES)
 
 
@@ -176,7 +176,32 @@ def _sectioned(spec: Spec, dim: int, sections: int) -> _Cuts:
     if sections <= 0:
         raise RuntimeError(f"tensor_split: the number of sections must be positive, not {sections}")
     size, longer = divmod(spec.shape[dim], sections)
-    return _sized("tensor_split", spec, dim, *[size + 1] * longer, *[size] * (sections - longer))
+    return _sized("tensor_split", spec, dim, (size + 1,) * longer + (size,) * (sections - longer))
+
+
+@planner
+def _between(spec: Spec, dim: int, indices: Shape) -> tuple[_Cuts | None, int, list[range]]:
+    """The cuts, unless the pieces overlap; the dimension, and what each piece spans of it."""
+    dim = _dim_to_cut("tensor_split", spec, dim)
+    total = spec.shape[dim]
+    spans = [range(total)[start:stop] for start, stop in pairwise([0, *indices, total])]
+    sizes = tuple(map(len, spans))
+    return _sized("tensor_split", spec, dim, sizes) if sum(sizes) == total else None, dim, spans
+
+
+def _split_at(input: Tensor, where: Any, dim: int) -> Pieces:
+    if type(where) is not int and isinstance(where, Tensor):
+        if where._spec.dtype is not dtypes.int64 or where._spec.ndim > 1:
+            raise RuntimeError(
+                f"tensor_split: expected an int64 number or vector, but got {where._spec}"
+            )
+        where = where.tolist()
+    if type(where) is int or not isinstance(where, (list, tuple)):
+        return _cut(input, _sectioned(input._spec, dim, index(where)), _SLICE)
+    cuts, dim, spans = _between(input._spec, dim, as_shape("tensor_split", [where]))
+    if cuts:
+        return _cut(input, cuts, _SLICE)
+    return tuple(input.narrow(dim, span.start, len(span)) for span in spans)
 
 
 @op
@@ -190,36 +215,22 @@ def tensor_split(
     tensor_indices_or_sections: Tensor | None = None,
 ) -> Pieces:
     """So many views of nearly equal size, or the views between the given indices."""
+    if sections is indices is tensor_indices_or_sections is None is not indices_or_sections:
+        return _split_at(input, indices_or_sections, index(dim))
     spellings = (indices_or_sections, sections, indices, tensor_indices_or_sections)
     given = [each for each in spellings if each is not None]
     if len(given) != 1:
         raise TypeError("tensor_split: expected either a number of sections or indices")
-    where: Any = given[0]
-    spec = input._spec
-    if isinstance(where, Tensor):
-        if where._spec.dtype is not dtypes.int64 or where._spec.ndim > 1:
-            raise RuntimeError(
-                f"tensor_split: expected an int64 number or vector, but got {where._spec}"
-            )
-        where = where.tolist()
-    if not isinstance(where, (list, tuple)):
-        return _cut(input, _sectioned(spec, index(dim), index(where)), _SLICE)
-    dim = _dim_to_cut("tensor_split", spec, dim)
-    total = spec.shape[dim]
-    bounds = [0, *as_shape("tensor_split", [where]), total]
-    spans = [range(total)[start:stop] for start, stop in pairwise(bounds)]
-    if sum(map(len, spans)) == total:
-        return _cut(input, _sized("tensor_split", spec, dim, *map(len, spans)), _SLICE)
-    return tuple(input.narrow(dim, span.start, len(span)) for span in spans)  # they overlap
+    return _split_at(input, given[0], index(dim))
 
 
 def _split_along(name: str, input: Tensor, where: Any, ndim: int, dim: int) -> Pieces:
     spec = input._spec
     if spec.ndim < ndim:
         raise RuntimeError(f"{name}: expected at least {ndim} dimensions, but got {spec}")
-    if not isinstance(where, Sequence) and (not index(where) or spec.shape[dim] % where):
+    if not isinstance(where, (list, tuple)) and (not index(where) or spec.shape[dim] % where):
         raise RuntimeError(f"{name}: dimension {dim} of {spec} has no {where} equal sections")
-    return tensor_split(input, where, dim)
+    return _split_at(input, where, dim)
 
 
 @op

@@ -47,7 +47,7 @@ def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
     (result,), count = call.results, len(strides)
     words = _words(result)
     columns = all(spec.numel == rows for spec in call.operands) and set(strides) == {1}
-    if columns and words == 1 and 2 <= count <= 4 and rows >= _INTERLEAVED_ROWS:
+    if columns and words == 1 and 2 <= count <= 8 and rows >= _INTERLEAVED_ROWS:
         return bind(
             call,
             (kernels.interleave, UNSIGNED[result.dtype.itemsize], count),

@@ -37,9 +37,10 @@ def _result(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> tup
     return spec, spec.nbytes, allocator(Spec(dtypes.uint8, [-(-spec.nbytes // grain) * grain]))
 
 
-def _allocate(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> Tensor:
-    spec, nbytes, allocate = _result(dtype, hits, row, by_columns)
-    result: Tensor = allocate()
+def allocate(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> Tensor:
+    """A tensor of so many rows, without a new plan for each number of them."""
+    spec, nbytes, new = _result(dtype, hits, row, by_columns)
+    result: Tensor = new()
     result._spec, result._storage.nbytes = spec, nbytes
     return result
 
@@ -82,7 +83,7 @@ def pack(call: Call) -> Launch:
     dtype, row = whole.dtype, whole.shape[mask.ndim :]
 
     def run(whole: Tensor, mask: Tensor, counts: Any, hits: int) -> Tensor:
-        result = _allocate(dtype, hits, row, False)
+        result = allocate(dtype, hits, row, False)
         launch(whole, mask, counts, hits, result._storage.address, width)
         return result
 
@@ -121,7 +122,7 @@ def coordinates(call: Call) -> Launch:
     )
 
     def run(mask: Tensor, counts: Any, hits: int) -> Tensor:
-        result = _allocate(dtypes.int64, hits, row, True)
+        result = allocate(dtypes.int64, hits, row, True)
         launch(mask, counts, hits, result._storage.address)
         return result
 

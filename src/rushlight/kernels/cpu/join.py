@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import call, cases, finish, loop, repeat, vectors, when
+from rushlight.compiler.control import call, finish, loop, repeat, when
 from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.types import ADDRESS, I32, I64, Type
 from rushlight.compiler.values import Value, larger, select, shuffle, smaller
@@ -28,15 +28,16 @@ def _piece_at(column: Value, starts: Pointer, count: Value) -> Value:
 def _copy_block(
     to: Pointer, to_stride: Value, source: Pointer, stride: Value, rows: Value, width: Value
 ) -> None:
-    lanes = target().vector_bytes // to.type.bytes
-    for single in cases(width == 1):
-        for row in loop(rows):
-            written, read = to + row * to_stride, source + row * stride
-            if single:
-                written.store(read.load())
-                continue
-            for at, count in vectors(width, lanes):
-                (written + at).store((read + at).load(lanes, count), count)
+    """A row's last vector steps back over the one before it, so no access needs a mask."""
+    widest = target().vector_bytes // to.type.bytes
+    for lanes in (1 << power for power in range(widest.bit_length())):
+        with when(width >= lanes if lanes == widest else width & -lanes == lanes):
+            for row in loop(rows):
+                written, read = to + row * to_stride, source + row * stride
+                if lanes > 1:
+                    for at in loop(0, width - lanes, lanes) if lanes == widest else [0]:
+                        (written + at).store((read + at).load(lanes))
+                (written + (width - lanes)).store((read + (width - lanes)).load(lanes))
 
 
 def join(task: Task, word: Type, listed: bool) -> None:
@@ -72,7 +73,7 @@ def join(task: Task, word: Type, listed: bool) -> None:
 
 
 def interleave(task: Task, word: Type, count: int) -> None:
-    """Joins two to four gapless pieces that are one column wide. An item is some rows."""
+    """Joins two to eight gapless pieces that are one column wide. An item is some rows."""
     result, *sources = (task.pointer(word) for _ in range(count + 1))
     rows, height = task.sizes(2)
     wide = min(target().vector_bytes // word.bytes, 16)
@@ -81,10 +82,13 @@ def interleave(task: Task, word: Type, count: int) -> None:
         bottom = smaller(top + height, rows)
         whole = top + ((bottom - top) & -wide)
         for row in loop(top, whole, wide):
-            a, b, c, d = ([(source + row).load(wide) for source in sources] * 2)[:4]
-            left, right = shuffle(a, range(2 * wide), b), shuffle(c, range(2 * wide), d)
+            parts = [(source + row).load(wide) for source in sources]
+            parts = (parts * 2)[: 1 << (count - 1).bit_length()]
+            while len(parts) > 2:
+                both = range(2 * parts[0].lanes)
+                parts = [shuffle(a, both, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
             order = [piece * wide + lane for lane in range(wide) for piece in range(count)]
-            (result + row * count).store(shuffle(left, order, right))
+            (result + row * count).store(shuffle(parts[0], order, parts[1]))
         for row in loop(whole, bottom):
             for piece, source in enumerate(sources):
                 result[row * count + piece] = source[row]

@@ -1,13 +1,15 @@
-"""The loop that computes each element from its position."""
+"""Loops that compute each element from its position, or that repeat positions."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import vectors
-from rushlight.compiler.types import I64, Type
-from rushlight.compiler.values import Value, iota, smaller
+from rushlight.compiler.control import cases, loop, vectors
+from rushlight.compiler.memory import Pointer, Variable
+from rushlight.compiler.types import ADDRESS, I64, Type
+from rushlight.compiler.values import Value, constant, fold, iota, select, smaller
 from rushlight.kernels.cpu.task import Task
 
 BLOCK = 4096
@@ -24,3 +26,33 @@ def generate(
         first = item * BLOCK
         for at, count in vectors(smaller(size, first + BLOCK), lanes, first):
             (result + at).store(formula(iota(I64, lanes) + at, *numbers), count)
+
+
+def total(task: Task, stored: Type) -> None:
+    """The sum of the counts, or -1 if one is negative or so large that the sum might overflow."""
+    result, counts, lanes = task.pointer(I64), task.pointer(stored), target().lanes(I64)
+    sums, bits = (Variable(constant(I64, 0, lanes)) for _ in range(2))
+    for at, count in vectors(task.size(), lanes):
+        values = (counts + at).load(lanes, count).to(I64)
+        sums.value += values
+        bits.value |= values
+    is_sound = fold(bits.value, operator.or_) >> 24 == 0
+    result.store(select(is_sound, fold(sums.value, operator.add), -1))
+
+
+def repeated(task: Task, stored: Type) -> None:
+    """Each position as often as its count says. The result comes as its address and length."""
+    counts, result = task.pointer(stored), Pointer(stored, task.number(int).to(ADDRESS))
+    length, lanes, done = task.number(int), 4, Variable(0)
+    for position in loop(task.size()):
+        count, left = counts[position].to(I64), length - done.value
+        task.refuse_if((count < 0) | (count > left))  # another thread may have changed the counts
+        run, values = result + done.value, position.to(stored).broadcast(lanes)
+        # What a whole vector writes too far is put right by the next positions.
+        for is_short in cases((count <= lanes) & (left >= lanes)):
+            if is_short:
+                run.store(values)
+            else:
+                for at, some in vectors(count, lanes):
+                    (run + at).store(values, some)
+        done.value += count
