@@ -82,9 +82,41 @@ def test_random_shapes_by_any_method(seed, choose):
         check(*random_case(draw))
 
 
+@pytest.mark.parametrize("name", ["conv", "conv_transpose"])
+def test_bfloat16_is_rounded_once(name, choose):
+    draw, rng = random.Random(0), np.random.default_rng(0)
+    choose(lambda ways: ways[-1] if len(ways) == 2 else ways[0])
+    for _ in range(12):
+        (images, filters), (stride, padding, dilation, groups), last = random_case(draw)
+        options = {"stride": stride, "dilation": dilation, "groups": groups}
+        if name == "conv":
+            options["padding"] = padding
+        else:
+            filters = (images[1], filters[0] // groups, *filters[2:])
+        columns = filters[0] if name == "conv" else filters[1] * groups
+        arrays = [
+            normal(*each).round() for each in zip((images, filters), (0, 1), last, strict=True)
+        ]
+        arrays.append(rng.integers(-3, 4, columns).astype("float32"))
+        function = f"{name}{len(images) - 2}d"
+        exact = getattr(torch, function)(
+            *(torch.tensor(each).double() for each in arrays), **options
+        )
+        ours = getattr(rushlight, function)(
+            *(rushlight.from_numpy(each).bfloat16() for each in arrays), **options
+        )
+        np.testing.assert_allclose(
+            ours.float().numpy(), exact.bfloat16().float().numpy(), atol=0.01
+        )
+
+
 LAYERS = {
     "3x3": (((3, 40, 23, 30), (70, 40, 3, 3)), (1, 1)),
     "first": (((8, 3, 30, 35), (6, 3, 5, 5)), (1, 0)),
+    "stem": (((4, 3, 75, 90), (64, 3, 7, 7)), (2, 3)),
+    "stem, channels last": (((8, 4, 84, 85), (32, 4, 8, 8)), (4, 0), (True, False)),
+    "1x1, planar": (((3, 150, 15, 16), (40, 150, 1, 1)), (1, 0)),
+    "1x1, strided": (((3, 20, 31, 32), (40, 20, 1, 1)), (2, 0)),
     "1x1": (((3, 300, 14, 14), (64, 300, 1, 1)), (1, 0), (True, True)),
     "depthwise": (((4, 20, 41, 50), (20, 1, 3, 3)), (1, 1, 1, 20)),
     "depthwise, channels last": (((4, 20, 41, 50), (20, 1, 3, 3)), (2, 1, 1, 20), (True, True)),

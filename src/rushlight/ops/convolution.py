@@ -53,6 +53,16 @@ def _as_computed(spec: Spec) -> Spec:
     return spec.fresh(dtype)
 
 
+def _plan_bfloat16(call: Call, role: int, sliding: Sliding) -> Launch | None:
+    """A backend may take dense bfloat16 tensors as they are."""
+    path, (result,) = "convolution.of_bfloat16", call.results
+    if result.dtype is not dtypes.bfloat16 or not backends.offers(result.device, path):
+        return None
+    if any(_as_computed(each).strides != each.strides for each in call.operands):
+        return None
+    return backends.plan(path, call, sliding, role == INPUT)
+
+
 @planner
 def _plan_product(
     name: str, role: int, results: tuple[Spec, ...], sliding: Sliding, *operands: Spec
@@ -65,6 +75,8 @@ def _plan_product(
     if not all(spec.numel for spec in (results[0], *operands)):
         return lambda *_: packed([backends.empty(spec).zero_() for spec in results])
     call = Call(name, tuple(map(_as_computed, results)), tuple(map(_as_computed, operands)))
+    if role != WEIGHT and (own := _plan_bfloat16(Call(name, results, operands), role, sliding)):
+        return own
     launch = backends.plan(_ROUTINES[role], call, sliding)
     if (call.results, call.operands) == (results, operands):
         return launch

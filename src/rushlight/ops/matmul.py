@@ -104,7 +104,7 @@ def plan_product(
         if not rows:
             strides.insert(len(batch), 0)
         views.append(bias.viewed((*batch, height, width), strides + [1] * (not columns)))
-    awkward = bias and width > 1 and views[2].strides[-1] != 1
+    awkward = bias and width > 1 and views[2].strides[-1] not in (0, 1)
     outer = depth == 1 and not bias and result.numel >= _LARGE_OUTER
     outer = outer and a.dtype is not dtypes.bfloat16  # which the product's kernel rounds faster
     lacks_kernel = a.dtype.is_complex and device is not CPU

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight.backends import Call, empty
 from rushlight.backends.cpu import cuts, depthwise, threads
 from rushlight.backends.cpu.blocks import Problem, offsets, pieces, skewed, table
 from rushlight.backends.cpu.cuts import Cut, Planes
 from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.regrouping import Folded, as_product, in_pairs
 from rushlight.backends.loops import Dim, grid
 from rushlight.compiler import jit
+from rushlight.compiler.types import BF16_PAIR
+from rushlight.core import dtypes
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
-from rushlight.core.spec import dense_strides
+from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.kernels.cpu import convolution as kernels
 from rushlight.kernels.cpu import planes, subroutines, task, winograd
 from rushlight.kernels.cpu.convolution import Layout, Phase, Sizes
 
 _CYCLES_A_NANOSECOND = 4
+_CACHED_BYTES = 1 << 20  # of a weight that stays in the L2 caches
 
 
 @cache
@@ -152,14 +156,19 @@ class _Tables:
 def _by_columns(call: Call, cut: Cut) -> Launch:
     problem = cut.problem
     fills_vectors = not (problem.result.planar or problem.columns % cut.tile.columns)
-    if cut.method is kernels.Direct and fills_vectors and problem.phases == 1:
+    pairs = call.results[0].dtype is dtypes.bfloat16
+    if cut.method is kernels.Direct and fills_vectors and problem.phases == 1 and not pairs:
         cut = cut._replace(method=kernels.Unstaged)
     tables = _Tables(cut)
     blocks, columns = problem.block_count(cut.block), (problem.columns, cut.block_columns)
     loops = _loops((blocks, 1), (problem.groups, 1), columns)
     if problem.weight.numel > call.operands[0].numel:  # each thread then keeps to its own filters
         loops.reverse()
-    kernel = (kernels.correlate, cut.method, tables.layout)
+    fetches = problem.weight.nbytes > _CACHED_BYTES
+    layout = tables.layout._replace(
+        type=BF16_PAIR if pairs else tables.layout.type, fetches=fetches
+    )
+    kernel = (kernels.correlate, cut.method, layout)
     return _bind(call, kernel, tables.words(False), loops, cut.cycles)
 
 
@@ -201,6 +210,8 @@ def _by_planes(call: Call, way: Planes) -> Launch:
 
 def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     (result,), (source, *others) = call.results, call.operands
+    if launch := as_product(call, sliding, transposed):
+        return launch
     problem = Problem.of(source, others[0], result, sliding, transposed)
     if depthwise.suits(problem):
         return depthwise.correlate(call, problem)
@@ -219,9 +230,64 @@ def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     return by_copies
 
 
+class _Choice(NamedTuple):
+    wait: float
+    folded: Folded | None = None
+
+
+def _folding(
+    source: Spec, weight: Spec, result: Spec, sliding: Sliding, wait: Callable[[Problem], float]
+) -> Folded | None:
+    """If it pays."""
+    folded = Folded.of(source, weight, result, sliding)
+    if folded is None:
+        return None
+    plain = wait(Problem.of(source, weight, result, sliding, False))
+    if plain < cuts.SMALL:
+        return None
+    other = wait(Problem.of(folded.source, folded.weight, result, folded.sliding, False))
+    return cuts.cheapest([_Choice(plain), _Choice(1.1 * other + folded.cycles, folded)]).folded
+
+
 def forward(call: Call, sliding: Sliding) -> Launch:
     """The output, from the input, the weight and perhaps a bias."""
-    return _correlate(call, sliding, False)
+    source, weight, *bias = call.operands
+    folded = _folding(source, weight, call.results[0], sliding, cuts.wait_for_images)
+    if folded is None:
+        return _correlate(call, sliding, False)
+    fold_source, fold_weight = (
+        folded.of_source(call.name, source),
+        folded.of_weight(call.name, weight),
+    )
+    launch = _correlate(call._replace(operands=[*folded[:2], *bias]), folded.sliding, False)
+    return lambda source, weight, *bias: launch(fold_source(source), fold_weight(weight), *bias)
+
+
+def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
+    """`forward` or `input_gradient`, two channels at a time. None if float32 would be faster."""
+    (result,), (source, weight, *bias) = call.results, call.operands
+    if not jit.host().multiplies_pairs:
+        return None
+    if (launch := as_product(call, sliding, transposed)) or source.shape[1] // sliding.groups % 2:
+        return launch
+    sources, pair_source = in_pairs(call.name, source, 1)
+    weights, pair_weight = in_pairs(call.name, weight, int(not transposed))
+    problem = Problem.of(sources, weights, result, sliding, transposed).by_groups()
+    plain = Problem.of(
+        source, Spec(dtypes.float32, weight.shape, weight.strides), result, sliding, transposed
+    )
+    converting = 6000 + 0.1 * (source.numel + weight.numel + result.numel)
+    widened = _Choice(cuts.wait_for_images(plain) + converting)
+    if cuts.cheapest([widened, cuts.directly(problem)]) is widened:
+        return None
+    operands = [sources if pair_source else source, weights if pair_weight else weight, *bias]
+    launch = _by_columns(call._replace(operands=operands), cuts.directly(problem, threads.count()))
+
+    def by_pairs(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
+        source = pair_source(source) if pair_source else source
+        return launch(source, pair_weight(weight) if pair_weight else weight, *bias)
+
+    return by_pairs
 
 
 def input_gradient(call: Call, sliding: Sliding) -> Launch:
@@ -234,6 +300,22 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
 
     The bias is empty if it isn't wanted.
     """
+    (weight, bias), (source, gradient) = call.results, call.operands
+    folded = _folding(source, weight, gradient, sliding, lambda each: cuts.for_weight(each).wait)
+    if folded is None:
+        return _weight_gradient(call, sliding)
+    fold, unfold = folded.of_source(call.name, source), folded.to_weight(weight)
+    inner = Call(call.name, [folded.weight, bias], [folded.source, gradient])
+    launch = _weight_gradient(inner, folded.sliding)
+
+    def by_folding(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        of_weight, of_bias = launch(fold(source), gradient)
+        return unfold(of_weight), of_bias
+
+    return by_folding
+
+
+def _weight_gradient(call: Call, sliding: Sliding) -> Launch:
     (weight, bias), (source, gradient) = call.results, call.operands
     problem = Problem.of(source, weight, gradient, sliding, False)
     if depthwise.suits(problem):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from rushlight.backends.cpu.blocks import Problem, evenly, pieces, rounded
 from rushlight.backends.cpu.schemes import in_tiles
@@ -100,7 +100,12 @@ class Planes(NamedTuple):
     wait: float
 
 
-_Way = TypeVar("_Way", bound=Cut | Planes)
+class _Timed(Protocol):
+    @property
+    def wait(self) -> float: ...
+
+
+_Way = TypeVar("_Way", bound=_Timed)
 
 
 def cheapest(ways: Sequence[_Way]) -> _Way:
@@ -214,9 +219,13 @@ def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
     return Planes(problem, patch, block, groups, cycles * items, _wait(cycles, items, team))
 
 
+def directly(problem: Problem, threads: int = _TEAM) -> Cut:
+    return _with_best_blocks(_direct(problem, _STEPS), threads)
+
+
 def for_images(problem: Problem, threads: int) -> Cut | Planes:
     """For the output, or the input's gradient."""
-    direct = _with_best_blocks(_direct(problem, _STEPS), _TEAM)
+    direct = directly(problem)
     ways: list[Cut | Planes] = [direct._replace(wait=direct.wait / _MARGIN)]
     if direct.cycles > SMALL:
         ways += (_with_best_blocks(way, _TEAM) for way in _winograd(problem))
@@ -228,6 +237,10 @@ def for_images(problem: Problem, threads: int) -> Cut | Planes:
     if isinstance(best, Cut):
         return _with_best_blocks(best, threads)
     return _with_patch(best.problem, best.patch, threads)
+
+
+def wait_for_images(problem: Problem) -> float:
+    return for_images(problem, _TEAM).wait
 
 
 def _with_best_shares(way: Cut) -> Cut:

@@ -93,6 +93,7 @@ class _Loops:
         joins = self.stacks and (height > 1 or not self.stacks[-1].strides[2])
         self.rows = self.stacks.pop() if joins else rows
         self.columns = Dim(shape[-1], (1, 0, right.strides[-1], bias_strides[-1]))
+        self.row_bias = bool(bias) and shape[-1] > 1 and not bias_strides[-1]
         steps = (1, 1) if depth == 1 else (left.strides[-1], right.strides[-2])
         self.depth = Dim(depth, (0, *steps, 0))
         self.type, self.elements = _type_of(left), math.prod(shape)
@@ -158,7 +159,8 @@ def _tiling(loops: _Loops, depth: int) -> tuple[kernels.Tiling, int]:
         slab = _SHALLOW_SLAB if streams and columns.size > 4 * tile.columns else _SLAB
     fetches = how != IN_PLACE and depth * columns.size * type.bytes > _IN_PLACE_BYTES
     fetches = fetches and loops.nanoseconds > _LONG_NANOSECONDS
-    return kernels.Tiling(packed, tile, edge, how, left_how, fetches), _evenly(depth, slab, 16)
+    tiling = kernels.Tiling(packed, tile, edge, how, left_how, fetches, loops.row_bias)
+    return tiling, _evenly(depth, slab, 16)
 
 
 def _tile_sizes(tiling: kernels.Tiling, slab: int, height: int, width: int) -> list[int]:
@@ -179,11 +181,11 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     shallow = depth.size == 1 or (depth.size < 16 and thin > 1 and long > 64)
     paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
     is_thin = thin <= (3 * _THIN if paired and depth.size >= 128 else _THIN)
-    if depth.strides[1:3] == (1, 1) and is_thin and not shallow:
+    if depth.strides[1:3] == (1, 1) and is_thin and not (shallow or loops.row_bias):
         kernel: tuple[Any, ...] = (kernels.dots, *types, rows.size > columns.size, 1 + paired)
         kernel = (kernels.dot, *types) if long == 1 else kernel
         block, extra = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies), []
-    elif rows.size == 1 and columns.strides[2] == 1:
+    elif rows.size == 1 and columns.strides[2] == 1 and not loops.row_bias:
         kernel = (kernels.scaled_rows, *types)
         block, extra = _blocks(loops, Tile(1, 1, 32), copies), []
     else:
@@ -206,7 +208,8 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     """`left @ right + bias`, for any dtype but bool.
 
     The three specs say how to read the operands: as stacks of matrices with the same leading
-    sizes. The depth is not zero, and a bias's columns are adjacent. The result is contiguous.
+    sizes. The depth is not zero, and a bias's columns are adjacent or all one. The result is
+    contiguous.
     """
     if right.shape[-1] == 1 and left.shape[-2] > 16 and left.strides[-2] == 1 and not bias:
         # The transposed product runs its vectors down the left operand's columns.
@@ -216,7 +219,7 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
         return lambda a, b: launch(b, a)
     loops = _Loops(left, right, bias)
     rows, columns, depth = loops.rows.size, loops.columns.size, loops.depth.size
-    narrow = 0 < columns <= jit.host().lanes(loops.type, F32) and depth <= 16
+    narrow = 0 < columns <= jit.host().lanes(loops.type, F32) and depth <= 16 and not loops.row_bias
     if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
         return _small(call, loops)
     # The parts decide the order of the sums, so their number is not the threads'.

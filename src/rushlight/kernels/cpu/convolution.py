@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from rushlight.compiler.control import cases, loop, when
 from rushlight.compiler.memory import Pointer, stack
-from rushlight.compiler.types import BOOL, Type
+from rushlight.compiler.types import BF16, BF16_PAIR, BOOL, Type
 from rushlight.compiler.values import Value, constant, index, select, smaller
 from rushlight.kernels.cpu.staging import (
     AXES,
@@ -27,7 +27,7 @@ from rushlight.kernels.cpu.staging import (
 )
 from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.cpu.tiles import Tile, sum_products
+from rushlight.kernels.cpu.tiles import Ahead, Tile, sum_products
 
 
 class Layout(NamedTuple):
@@ -39,6 +39,7 @@ class Layout(NamedTuple):
     planar_result: bool
     turned_filters: bool
     schemes: Any = None  # Winograd's, down and along
+    fetches: bool = False  # whether the filters are asked for before they are needed
 
 
 class Sizes(NamedTuple):
@@ -94,11 +95,11 @@ class Blocks:
 
 
 def _tile_product(
-    tile: Tile, lanes: int, starts: list[Pointer], right: Pointer, steps: Pairs
+    tile: Tile, lanes: int, starts: list[Pointer], right: Pointer, steps: Pairs, ahead: Ahead | None
 ) -> list[Value]:
+    pairs = (steps.table + 2 * at for at in (ahead.during if ahead else loop)(steps.length))
     factors = (
-        (((start + steps.table[at]).load(lanes) for start in starts), right + steps.table[at + 1])
-        for at in loop(0, 2 * steps.length, 2)
+        (((start + pair[0]).load(lanes) for start in starts), right + pair[1]) for pair in pairs
     )
     return [*chain(*sum_products(tile, right.type, factors))]
 
@@ -107,6 +108,7 @@ def _tile_product(
 def _multiply(
     tile: Tile,
     lanes: int,
+    ahead: Ahead | None,
     operands: tuple[Pointer, ...],
     rows: Pairs,
     steps: Pairs,
@@ -126,7 +128,9 @@ def _multiply(
             if part is half:
                 numbers = [smaller(number, rows.length - 1) for number in numbers]
             own = [rows.table + 2 * number for number in numbers]
-            totals = _tile_product(part, lanes, [left + pair[0] for pair in own], right, steps)
+            totals = _tile_product(
+                part, lanes, [left + pair[0] for pair in own], right, steps, ahead
+            )
             places = [sums + (pair[1] + at) for pair in own for at in columns]
             for adding in cases(adds):
                 biases = [] if adding or bias is None else [bias + at for at in columns]
@@ -156,7 +160,8 @@ class Direct:
         self.phase_table = read_table(task)
         self.left = task.scratch(layout.type, self.sizes.left_space)
         self.right = task.scratch(layout.type, self.sizes.right_space)
-        self.sums = task.scratch(layout.type, self.sizes.sums_space)
+        self.sums = task.scratch(result.type.widened, self.sizes.sums_space)
+        self.ahead = Ahead.idle(4) if layout.fetches else None
 
     def slab(self, group: Value, first: Value) -> Piece:
         return Piece(group, first, smaller(self.sizes.channels - first, self.sizes.slab))
@@ -189,6 +194,16 @@ class Direct:
     def read_filters(self, panel: Piece, slab: Piece) -> None:
         self.filters.read(self.right, panel, slab)
 
+    def aim_after(self, start: Value, panel: Piece, slab: Piece) -> None:
+        """At the filters that the item, whose columns begin at `start`, will read next."""
+        if self.ahead:
+            stop = smaller(start + self.sizes.block_columns, self.sizes.columns)
+            wraps = panel.first + panel.size == stop
+            first = select(wraps, start, panel.first + panel.size)
+            columns = Piece(panel.group, first, smaller(stop - first, self.tile.columns))
+            channel = slab.first + select(wraps, slab.size, 0)
+            self.filters.aim(self.ahead, columns, self.slab(slab.group, channel))
+
     def write_filters(self, sums: Pointer, panel: Piece, slab: Piece) -> None:
         self.filters.write(sums, panel, slab)
 
@@ -207,7 +222,7 @@ class Direct:
         self.result.write(sums, *self.in_result(block, panel), bias)
 
     def multiply(self, *arguments: Any) -> None:
-        _multiply(self.tile, 1, *arguments)
+        _multiply(self.tile, 1, self.ahead, *arguments)
 
     def add_products(
         self, sums: Pointer, block: Block, panel: Piece, slab: Piece, bias: Pointer
@@ -232,7 +247,7 @@ class Depthwise(Direct):
         self.source.read(self.left, *self.in_result(block, panel), new)
 
     def multiply(self, *arguments: Any) -> None:
-        _multiply(self.tile, self.tile.lanes, *arguments)
+        _multiply(self.tile, self.tile.lanes, None, *arguments)
 
 
 class Unstaged(Direct):
@@ -263,7 +278,8 @@ class Unstaged(Direct):
 
 def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
     """The output or the input's gradient. An item is a block of pixels and of columns."""
-    result, source, filters, bias = (task.pointer(layout.type) for _ in range(4))
+    stored = BF16 if layout.type is BF16_PAIR else layout.type
+    result, source, filters, bias = map(task.pointer, (stored, layout.type, layout.type, stored))
     job = method(task, layout, source, filters, result)
     sizes, items = job.sizes, task.grid(3)
     for item in task.items():
@@ -274,6 +290,7 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
             job.read_slab(block, slab, channel == 0)
             for panel, sums, is_first in job.panels(group, start):
                 job.read_for_panel(block, panel, is_first)
+                job.aim_after(start, panel, slab)
                 job.read_filters(panel, slab)
                 job.add_products(sums, block, panel, slab, bias)
 

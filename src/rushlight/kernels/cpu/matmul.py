@@ -73,10 +73,18 @@ class _Sums:
                     for vector, (total, count) in enumerate(zip(sums, limits, strict=True)):
                         yield total, matrix.row(row) + vector * self._tile.lanes, count
 
-    def add_if(self, condition: Value, addend: Matrix) -> None:
+    def add_if(self, condition: Value, addend: Matrix, by_rows: bool = False) -> None:
+        lanes = self._tile.lanes
         with when(condition):
-            for total, place, count in self._places(addend):
-                total.value += place.load(self._tile.lanes, count).widen()
+            if not by_rows:
+                for total, place, count in self._places(addend):
+                    total.value += place.load(lanes, count).widen()
+            else:
+                for row, sums in enumerate(self._sums):
+                    number = addend.row(smaller(self._rows - 1, row)).load().widen()
+                    line = joined([number] * lanes)
+                    for total in sums:
+                        total.value += line
 
     def store(self, result: Matrix, of_pairs: bool = False) -> None:
         rounds = of_pairs and result.start.type is BF16
@@ -117,6 +125,7 @@ class Tiling(NamedTuple):
     how: str
     left_how: str
     fetches: bool  # whether tiles ask for the memory that will be needed next
+    row_bias: bool  # whether the bias is one number for each row
 
 
 class _Tiled(_Product):
@@ -142,7 +151,9 @@ class _Tiled(_Product):
         if type.kind == "h":
             space = task.scratch(F32, select(depth > self.slab, height * width, 0))
             self.waiting = Matrix(space, width, index(1))
-        self.ahead = Ahead(-(-tile.columns * type.bytes // LINE_BYTES)) if tiling.fetches else None
+        self.ahead = (
+            Ahead.idle(-(-tile.columns * type.bytes // LINE_BYTES)) if tiling.fetches else None
+        )
 
     def run(self) -> None:
         how = self.tiling.left_how
@@ -188,7 +199,7 @@ class _Tiled(_Product):
     def add_tile(self, left: Matrix, right: Matrix, row: Value, column: Value) -> None:
         into, bias = self.result.at(row, column), self.bias.at(row, column)
         rows, width = smaller(self.rows - row, self.tiling.tile.rows), self.columns - column
-        later = self.step > 0
+        later, row_bias = self.step > 0, self.tiling.row_bias
         if self.ahead:
             for down in loop(rows):
                 for at in range(0, self.tiling.tile.columns, LINE_BYTES // into.start.type.bytes):
@@ -197,13 +208,17 @@ class _Tiled(_Product):
         for shape in self.shapes(width):
             sums = _Sums(shape, multiply(shape, left, right, rows, turns, self.ahead), rows, width)
             if self.waiting is None:
-                sums.add_if(self.has_bias | later, bias.unless(later, into))
+                if row_bias:
+                    sums.add_if(self.has_bias & ~later, bias, True)
+                    sums.add_if(later, into)
+                else:
+                    sums.add_if(self.has_bias | later, bias.unless(later, into))
                 sums.store(into)
                 continue
             sums.add_if(later, self.waiting.at(row, column))
             for is_last in cases(self.step + self.length == self.depth):
                 if is_last:
-                    sums.add_if(self.has_bias, bias)
+                    sums.add_if(self.has_bias, bias, row_bias)
                 sums.store(into if is_last else self.waiting.at(row, column), self.pairs)
 
 

@@ -11,10 +11,11 @@ from rushlight.compiler.types import BOOL
 from rushlight.compiler.values import Value, constant, index, larger, select, smaller, transpose
 from rushlight.kernels.cpu.subroutines import subroutine
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.cpu.tiles import Matrix, Tile, counts
+from rushlight.kernels.cpu.tiles import Ahead, Matrix, Tile, counts
 
 AXES = 4  # batch, depth, height, width
 _CHAINS = 4  # of additions that overlap
+_PIECES_A_FETCH = 2
 Size = Any  # an int in the planner, a Value in the kernel
 
 
@@ -45,9 +46,9 @@ def _copy_rows(into: Matrix, source: Matrix, rows: Value, length: Value, lanes: 
 
 def bias_at(bias: Pointer, first: Value, count: Value, lanes: int) -> Value:
     """Zeros, if the pointer is null."""
-    added = Variable(constant(bias.type, 0, lanes))
+    added = Variable(constant(bias.type.widened, 0, lanes))
     with when(bias.address != 0):
-        added.value = (bias + first).load(lanes, count)
+        added.value = (bias + first).load(lanes, count).widen()
     return added.value
 
 
@@ -306,6 +307,17 @@ class Filters(NamedTuple):
                 self.table + len(sizes),
             )
             yield Runs(self.lanes, own, panel + at, places, columns.size - at, *shape)
+
+    def aim(self, ahead: Ahead, columns: Piece, slab: Piece) -> None:
+        sizes: FilterSizes = record_at(self.table, FilterSizes)
+        own = self.start + slab.group * sizes.group_stride
+        corner = Matrix(own, sizes.column_stride, sizes.channel_stride).at(
+            columns.first, slab.first
+        )
+        by_columns = corner.down > corner.along
+        runs = _rows(corner.start, larger(corner.down, corner.along))
+        length = select(by_columns, slab.size * corner.along, columns.size * corner.down)
+        ahead.aim_at(runs, select(by_columns, columns.size, slab.size), length, _PIECES_A_FETCH)
 
     @subroutine
     def read(self, panel: Pointer, columns: Piece, slab: Piece) -> None:

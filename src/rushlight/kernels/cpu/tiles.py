@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, repeat, when
-from rushlight.compiler.memory import Index, Pointer, Variable
+from rushlight.compiler.memory import Index, Pointer, Variable, stack
 from rushlight.compiler.target import Target
 from rushlight.compiler.types import ADDRESS, BF16, BF16_PAIR, F32, I64, U8, U16, U32, Type
-from rushlight.compiler.values import Value, index, select, smaller
+from rushlight.compiler.values import Value, select, smaller
 from rushlight.kernels.cpu.factors import Sum, pointer_to, turned
 
 LINE_BYTES = 64
@@ -75,54 +75,55 @@ def counts(width: Value, tile: Tile) -> Iterator[Sequence[Value | None]]:
             yield [None] * tile.vectors if whole else partial
 
 
-class Ahead:
+_START, _PITCH, _RUNS, _RUN, _PIECES, _SHARE, _AHEAD_WORDS = range(7)
+
+
+class Ahead(NamedTuple):
     """Runs of memory that will be wanted next. Tiles ask for them, a few pieces at a time.
 
     A piece is some cache lines of one run; the first pieces of all runs come before any second.
     """
 
-    def __init__(self, lines: int) -> None:
-        self._lines = lines
-        self._start, self._pitch, self._runs, self._run = (Variable(0) for _ in range(4))
-        self._pieces, self._share = Variable(0), Variable(0)
+    lines: int
+    state: Pointer
 
-    def aim(self, start: Pointer, pitch: Index, runs: Index, length: Value, share: Index) -> None:
-        """`share`: how many pieces each call of `fetch` asks for."""
-        size, piece = start.type.bytes, self._lines * LINE_BYTES
-        self._start.value, self._pitch.value = start.address.to(I64), index(pitch) * size
-        self._runs.value, self._run.value, self._share.value = runs, 0, share
-        self._pieces.value = (length * size + (piece - 1)) // piece * runs
+    @staticmethod
+    def idle(lines: int) -> Ahead:
+        state = stack(I64, _AHEAD_WORDS)
+        for word in range(_AHEAD_WORDS):
+            state[word] = 0
+        return Ahead(lines, state)
 
     def aim_at(self, matrix: Matrix, rows: Value, columns: Value, share: Index) -> None:
+        """`share`: how many pieces each call of `fetch` asks for."""
+        state, size, piece = self.state, matrix.start.type.bytes, self.lines * LINE_BYTES
         by_rows = matrix.along == 1
-        runs = select(by_rows, rows, select(matrix.down == 1, columns, 0))
-        pitch, length = select(by_rows, matrix.down, matrix.along), select(by_rows, columns, rows)
-        self.aim(matrix.start, pitch, runs, length, share)
-
-    @property
-    def is_busy(self) -> Value:
-        return self._pieces.value > 0
+        state[_START], state[_RUN], state[_SHARE] = matrix.start.address.to(I64), 0, share
+        state[_PITCH] = select(by_rows, matrix.down, matrix.along) * size
+        state[_RUNS] = runs = select(by_rows, rows, select(matrix.down == 1, columns, 0))
+        state[_PIECES] = (select(by_rows, columns, rows) * size + (piece - 1)) // piece * runs
 
     def fetch(self) -> None:
-        for _ in loop(smaller(self._share.value, self._pieces.value)):
-            first = self._start.value + self._run.value * self._pitch.value
-            for line in range(self._lines):
-                (Pointer(U8, first.to(ADDRESS)) + (line * LINE_BYTES + LINE_BYTES - 1)).prefetch()
-            self._pieces.value -= 1
-            self._run.value += 1
-            with when(self._run.value == self._runs.value):
-                self._run.value = 0
-                self._start.value += self._lines * LINE_BYTES
+        state = self.state
+        for _ in loop(smaller(state[_SHARE], state[_PIECES])):
+            first = Pointer(U8, (state[_START] + state[_RUN] * state[_PITCH]).to(ADDRESS))
+            for line in range(1, self.lines + 1):
+                (first + (line * LINE_BYTES - 1)).prefetch()
+            state[_PIECES] -= 1
+            state[_RUN] += 1
+            with when(state[_RUN] == state[_RUNS]):
+                state[_RUN] = 0
+                state[_START] += self.lines * LINE_BYTES
 
     def during(self, turns: Value) -> Iterator[Value]:
         """`loop(turns)`, fetching on the way."""
         done = Variable(0)
         with repeat() as leave_if:
-            first = done.value
-            done.value = select(self.is_busy, smaller(first + TURNS_A_FETCH, turns), turns)
+            first, is_busy = done.value, self.state[_PIECES] > 0
+            done.value = last = select(is_busy, smaller(first + TURNS_A_FETCH, turns), turns)
             self.fetch()
-            yield from loop(first, done.value)
-            leave_if(done.value >= turns)
+            yield from loop(first, last)
+            leave_if(last >= turns)
 
 
 def sum_products(
