@@ -16,7 +16,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.ops.copying import contiguous, copy_
 from rushlight.ops.registry import check_result, method, op
-from rushlight.ops.selection import packed_copy
+from rushlight.ops.selection import packer
 from rushlight.ops.slicing import selected, zeros_for
 from rushlight.ops.views import expand, reshape
 
@@ -52,7 +52,7 @@ def census(mask: Tensor) -> Census:
 
 
 @planner
-def _packer(whole: Spec, mask: Spec) -> tuple[Launch, Launch]:
+def _pack_plan(whole: Spec, mask: Spec) -> tuple[Launch, Launch]:
     return _counter(mask), _plan("mask.pack", whole, _counted(mask))
 
 
@@ -63,8 +63,8 @@ def pack(whole: Tensor, mask: Tensor, rule: Rule, lead: Shape = ()) -> Tensor:
     """
     if lead:
         mask = make(_repeated(mask._spec, lead), mask._storage, mask._offset)
-    source = whole if whole._spec.contiguous else packed_copy(alias(whole))
-    count, launch = _packer(source._spec, mask._spec)
+    source = whole if whole._spec.contiguous else packer(whole._spec)(whole)
+    count, launch = _pack_plan(source._spec, mask._spec)
     counted, notes, hits = count(mask)
     result: Tensor = launch(source, counted, notes, hits)
     if lead:
@@ -99,7 +99,7 @@ def unpack(
     if given.dtype is not spec.dtype or given.device is not spec.device:
         raise RuntimeError(f"{name}: the values, {given}, need the dtype and device of {spec}")
     if not spec.contiguous:
-        return copy_(whole, unpack(name, packed_copy(whole), counted, values, rule, repeats))
+        return copy_(whole, unpack(name, contiguous(whole), counted, values, rule, repeats))
     launch, row = _unpacker(spec, mask._spec)
     if given.numel < (needed := row if repeats else row * hits):
         raise RuntimeError(f"{name}: the mask takes {needed} elements, more than {given}")
@@ -189,7 +189,12 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy in which the elements where the mask is true are the first ones of `source`."""
     if input._spec.shape != mask._spec.shape:
         input = _in_shape(input, _common_shape("masked_scatter", input._spec, mask._spec))
-    return masked_scatter_(packed_copy(input), mask, source)
+    result: Tensor = packer(input._spec)(input)
+    masked_scatter_(result, mask, source if source._node is None else alias(source))
+    if input._node is not None or source._node is not None:
+        saved = _in_shape(mask, input._spec.shape), source._spec.shape
+        record(result, _masked_scatter_backward, (input, source), *saved)
+    return result
 
 
 @planner

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import add, mul
 from operator import index as as_int
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, Rule, relabelled, saved_result
-from rushlight.autograd.recording import check_write, record_write
+from rushlight.autograd.recording import check_write, record, record_write
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
@@ -22,13 +23,14 @@ from rushlight.ops.selection import (
     Selection,
     add_rule,
     cleared,
-    packed_copy,
+    packer,
     read,
     replace_rule,
     scalar_for,
     sums,
     write,
     writer,
+    written,
 )
 from rushlight.ops.views import reshape, reshaped
 
@@ -45,9 +47,15 @@ _index_fill_tensor_backward = replace_rule("IndexFillBackward1")
 _put_backward, _put_sum_backward = replace_rule("PutBackward0"), add_rule("PutBackward0")
 
 
+Apply = Callable[..., Tensor]  # `write` in place, or `written` for a copy
+
+
 @planner
-def _elements(name: str, table: Spec, dim: int, index: Spec, src: Spec | None = None) -> Selection:
-    check_result(name, table, table)
+def _elements(
+    name: str, how: Apply, table: Spec, dim: int, index: Spec, src: Spec | None = None
+) -> Selection:
+    if how is write:
+        check_result(name, table, table)
     selection = by_element(name, table, dim, index)
     if src and index.numel:
         sizes = index.shape or (1,), src.shape or (1,)
@@ -67,22 +75,22 @@ def _fitted(src: Tensor, index: Tensor, is_saved: bool = False) -> Tensor:
 
 
 def _scatter(
-    input: Tensor, dim: int, index: Tensor, src: Any, value: Any, reduce: str | None, guarded: bool
+    input: Tensor, dim: int, index: Tensor, src: Any, value: Any, reduce: str | None, how: Apply
 ) -> Tensor:
     if (src is None) == (value is None):
         raise TypeError("scatter: expected either src or value")
     given: Any = src if value is None else read_number("scatter", value)
     if isinstance(given, Tensor):
-        selection = _elements("scatter", input._spec, as_int(dim), index._spec, given._spec)
+        selection = _elements("scatter", how, input._spec, as_int(dim), index._spec, given._spec)
         values, rule = _fitted(given, index, reduce is not None), _scatter_backward
     else:
-        selection = _elements("scatter", input._spec, as_int(dim), index._spec)
+        selection = _elements("scatter", how, input._spec, as_int(dim), index._spec)
         values, rule = scalar_for(input, given), _scatter_value_backward
     if reduce is None:
-        return write(input, values, selection, None, rule, index, guarded=guarded)
+        return how(input, values, selection, None, rule, index)
     if reduce not in ("add", "multiply"):
         raise RuntimeError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}')
-    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward, guarded)
+    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward, how)
 
 
 @method
@@ -96,7 +104,7 @@ def scatter_(
     reduce: str | None = None,
 ) -> Tensor:
     """Write `src`, or a number, where `gather` would read. `reduce` is "add" or "multiply"."""
-    return _scatter(input, dim, index, src, value, reduce, guarded=True)
+    return _scatter(input, dim, index, src, value, reduce, write)
 
 
 @op(out=True)
@@ -110,33 +118,33 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """As `scatter_`, on a copy."""
-    return _scatter(packed_copy(input), dim, index, src, value, reduce, guarded=False)
+    return _scatter(input, dim, index, src, value, reduce, written)
 
 
-def _add_elements(table: Tensor, dim: int, index: Tensor, src: Tensor, guarded: bool) -> Tensor:
-    selection = _elements("scatter_add", table._spec, as_int(dim), index._spec, src._spec)
+def _add_elements(table: Tensor, dim: int, index: Tensor, src: Tensor, how: Apply) -> Tensor:
+    selection = _elements("scatter_add", how, table._spec, as_int(dim), index._spec, src._spec)
     values = _fitted(src, index)
-    return write(table, values, selection, add, _scatter_add_backward, index, guarded=guarded)
+    return how(table, values, selection, add, _scatter_add_backward, index)
 
 
 @method
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Add `src` where `gather` would read."""
-    return _add_elements(input, dim, index, src, guarded=True)
+    return _add_elements(input, dim, index, src, write)
 
 
 @op(out=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added where `gather` would read."""
-    return _add_elements(packed_copy(input), dim, index, src, guarded=False)
+    return _add_elements(input, dim, index, src, written)
 
 
 def _reduce_elements(
-    table: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, own: bool, guarded: bool
+    table: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, own: bool, how: Apply
 ) -> Tensor:
-    selection = _elements("scatter_reduce", table._spec, as_int(dim), index._spec, src._spec)
+    selection = _elements("scatter_reduce", how, table._spec, as_int(dim), index._spec, src._spec)
     values = _fitted(src, index, True)
-    return _reduce(table, values, selection, index, reduce, own, _scatter_reduce_backward, guarded)
+    return _reduce(table, values, selection, index, reduce, own, _scatter_reduce_backward, how)
 
 
 @method
@@ -144,7 +152,7 @@ def scatter_reduce_(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """Merge `src` where `gather` would read, by "sum", "prod", "mean", "amax" or "amin"."""
-    return _reduce_elements(input, dim, index, src, reduce, include_self, True)
+    return _reduce_elements(input, dim, index, src, reduce, include_self, write)
 
 
 @op(out=True)
@@ -152,7 +160,7 @@ def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """As `scatter_reduce_`, on a copy."""
-    return _reduce_elements(packed_copy(input), dim, index, src, reduce, include_self, False)
+    return _reduce_elements(input, dim, index, src, reduce, include_self, written)
 
 
 @planner
@@ -197,22 +205,25 @@ def _reduce(
     reduce: str,
     include_self: bool,
     rule: Rule,
-    guarded: bool = True,
+    how: Apply,
 ) -> Tensor:
-    values = clone(values) if values._storage is table._storage else values
-    index = clone(index) if index._storage is table._storage else index
+    tracked, in_place = table._node is not None or values._node is not None, how is write
+    if in_place:
+        values = clone(values) if values._storage is table._storage else values
+        index = clone(index) if index._storage is table._storage else index
+    result = table if in_place else packer(table._spec)(table)
     reduce, launch = _reducer(
-        selection, reduce, include_self, guarded, table._spec, values._spec, index._spec
+        selection, reduce, include_self, in_place, result._spec, values._spec, index._spec
     )
-    tracked = table._node is not None or values._node is not None
-    if not (tracked and check_write(selection.name, table, values)):
-        launch(table, values, index)
-        return table
-    before = None if reduce in ("sum", "mean") else clone(table)
-    launch(table, values, index)
-    used = (None,) * 3 if before is None else (before, values, saved_result(table))
-    record_write(table, rule, (table, values), selection, index, reduce, include_self, *used)
-    return table
+    recorded = tracked and (not in_place or check_write(selection.name, table, values))
+    saves = recorded and reduce not in ("sum", "mean")
+    before = clone(table) if saves and in_place else table
+    launch(result, values, index)
+    if recorded:
+        used = (before, values, saved_result(result)) if saves else (None,) * 3
+        saved = selection, index, reduce, include_self, *used
+        (record_write if in_place else record)(result, rule, (table, values), *saved)
+    return result
 
 
 @planner
@@ -239,7 +250,7 @@ def _product_gradients(
 ) -> tuple[Tensor, Tensor]:
     def product(first: Tensor, factors: Tensor) -> Tensor:
         rule = _scatter_reduce_backward
-        return _reduce(packed_copy(first), factors, selection, index, "prod", True, rule)
+        return _reduce(first, factors, selection, index, "prod", True, rule, written)
 
     is_zero = values == 0
     zeros = read(sums(is_zero.long(), selection, index), selection, index)
@@ -270,7 +281,7 @@ def _reduce_backward(
     if reduce == "prod":
         if not include_self:
             one = scalar_for(before, True)
-            before = write(clone(before), one, selection, None, _scatter_value_backward, index)
+            before = written(before, one, selection, None, _scatter_value_backward, index)
         own, sent = _product_gradients(grad, selection, index, before, values, result)
     elif reduce in ("amax", "amin"):  # ties share the gradient
         kept, chosen = before == result, values == read(alias(result), selection, index)
@@ -288,8 +299,9 @@ _scatter_reduce_backward, _index_reduce_backward = relabelled(
 
 
 @planner
-def _slices(name: str, table: Spec, dim: int, index: Spec, source: Spec) -> Selection:
-    check_result(name, table, table)
+def _slices(name: str, how: Apply, table: Spec, dim: int, index: Spec, source: Spec) -> Selection:
+    if how is write:
+        check_result(name, table, table)
     selection = by_slice(name, table, dim, index)
     if name == "index_add" and table.ndim > 1:
         selection.error = RuntimeError  # as PyTorch has it
@@ -307,15 +319,21 @@ def _sliced(source: Tensor, selection: Selection) -> Tensor:
     return source if selection.shape else reshape(source, ())
 
 
+def _add_slices(
+    table: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number, how: Apply
+) -> Tensor:
+    selection = _slices("index_add", how, table._spec, as_int(dim), index._spec, source._spec)
+    if alpha != 1:
+        source = source * scalar_for(source, read_number("index_add", alpha))
+    return how(table, _sliced(source, selection), selection, add, _index_add_backward, index)
+
+
 @method
 def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
-    selection = _slices("index_add", input._spec, as_int(dim), index._spec, source._spec)
-    if alpha != 1:
-        source = source * scalar_for(source, read_number("index_add", alpha))
-    return write(input, _sliced(source, selection), selection, add, _index_add_backward, index)
+    return _add_slices(input, dim, index, source, alpha, write)
 
 
 @op(out=True)
@@ -323,20 +341,32 @@ def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     """As `index_add_`, on a copy."""
-    return index_add_(packed_copy(input), dim, index, source, alpha=alpha)
+    return _add_slices(input, dim, index, source, alpha, written)
+
+
+def _copy_slices(table: Tensor, dim: int, index: Tensor, source: Tensor, how: Apply) -> Tensor:
+    selection = _slices("index_copy", how, table._spec, as_int(dim), index._spec, source._spec)
+    return how(table, _sliced(source, selection), selection, None, _index_copy_backward, index)
 
 
 @method
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Copy each slice of `source` across `dim` over the slice that `index` names."""
-    selection = _slices("index_copy", input._spec, as_int(dim), index._spec, source._spec)
-    return write(input, _sliced(source, selection), selection, None, _index_copy_backward, index)
+    return _copy_slices(input, dim, index, source, write)
 
 
 @op(out=True)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """As `index_copy_`, on a copy."""
-    return index_copy_(packed_copy(input), dim, index, source)
+    return _copy_slices(input, dim, index, source, written)
+
+
+def _reduce_slices(
+    table: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, own: bool, how: Apply
+) -> Tensor:
+    selection = _slices("index_reduce", how, table._spec, as_int(dim), index._spec, source._spec)
+    values = _sliced(source, selection)
+    return _reduce(table, values, selection, index, reduce, own, _index_reduce_backward, how)
 
 
 @method
@@ -350,9 +380,7 @@ def index_reduce_(
     include_self: bool = True,
 ) -> Tensor:
     """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
-    selection = _slices("index_reduce", input._spec, as_int(dim), index._spec, source._spec)
-    values = _sliced(source, selection)
-    return _reduce(input, values, selection, index, reduce, include_self, _index_reduce_backward)
+    return _reduce_slices(input, dim, index, source, reduce, include_self, write)
 
 
 @op(out=True)
@@ -366,7 +394,7 @@ def index_reduce(
     include_self: bool = True,
 ) -> Tensor:
     """As `index_reduce_`, on a copy."""
-    return index_reduce_(packed_copy(input), dim, index, source, reduce, include_self=include_self)
+    return _reduce_slices(input, dim, index, source, reduce, include_self, written)
 
 
 @planner
@@ -378,49 +406,58 @@ def _filled_slices(table: Spec, dim: int, index: Spec) -> Selection:
     return by_slice("index_fill", table, dim, index, wraps=True)
 
 
-@method
-def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
-    """Fill the slices across `dim` that `index` names."""
-    selection = _filled_slices(input._spec, as_int(dim), index._spec)
+def _fill_slices(table: Tensor, dim: int, index: Tensor, value: Any, how: Apply) -> Tensor:
+    selection = _filled_slices(table._spec, as_int(dim), index._spec)
     if not isinstance(value, Tensor):
-        return write(input, scalar_for(input, value), selection, None, _index_fill_backward, index)
+        return how(table, scalar_for(table, value), selection, None, _index_fill_backward, index)
     if value._spec.ndim:
         raise RuntimeError(f"index_fill: the value must be 0-dim, but is {value._spec}")
     if value._node is not None and mode.enabled:  # a slice that is named twice counts once
         (size,) = selection.sizes()
         index = (index + size * ((index < 0) & (index >= -size))).unique()
-        selection = _filled_slices(input._spec, as_int(dim), index._spec)
-    value = value.to(input._spec.dtype)
-    return write(input, value, selection, None, _index_fill_tensor_backward, index)
+        selection = _filled_slices(table._spec, as_int(dim), index._spec)
+    value = value.to(table._spec.dtype)
+    return how(table, value, selection, None, _index_fill_tensor_backward, index)
+
+
+@method
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+    """Fill the slices across `dim` that `index` names."""
+    return _fill_slices(input, dim, index, value, write)
 
 
 @op
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     """As `index_fill_`, on a copy."""
-    return index_fill_(clone(input), dim, index, value)
+    return _fill_slices(input, dim, index, value, written)
 
 
 @planner
-def _positions(table: Spec, index: Spec, source: Spec) -> Selection:
-    check_result("put", table, table)
+def _positions(how: Apply, table: Spec, index: Spec, source: Spec) -> Selection:
+    if how is write:
+        check_result("put", table, table)
     selection = by_position("put", table, index)
     if source.numel != index.numel:
         raise IndexError(f"put: the index, {index}, and {source} differ in size")
     return selection
 
 
-@method
-def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """Write, or add, `source` at the given positions in the flattened input."""
-    selection = _positions(input._spec, index._spec, source._spec)
+def _put(table: Tensor, index: Tensor, source: Tensor, accumulate: bool, how: Apply) -> Tensor:
+    selection = _positions(how, table._spec, index._spec, source._spec)
     if source._spec.shape != selection.shape:
         source = contiguous(source) if source._node is None else reshaped(source, selection.shape)
     if accumulate:
-        return write(input, source, selection, add, _put_sum_backward, index)
-    return write(input, source, selection, None, _put_backward, index)
+        return how(table, source, selection, add, _put_sum_backward, index)
+    return how(table, source, selection, None, _put_backward, index)
+
+
+@method
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Write, or add, `source` at the given positions in the flattened input."""
+    return _put(input, index, source, accumulate, write)
 
 
 @op
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """As `put_`, on a copy."""
-    return put_(clone(input), index, source, accumulate)
+    return _put(input, index, source, accumulate, written)

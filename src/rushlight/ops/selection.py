@@ -14,10 +14,10 @@ from rushlight.backends import Call
 from rushlight.backends.arrays import to_array
 from rushlight.backends.loops import Dim
 from rushlight.core import dtypes
-from rushlight.core.devices import contiguous_format
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
+from rushlight.core.strides import like
 from rushlight.core.tensor import Number, Tensor
 from rushlight.ops.copying import clone, copier, filler
 from rushlight.ops.slicing import out_of_range, zeros_for
@@ -103,7 +103,7 @@ def reading(selection: Selection, result: Spec, table: Spec, *indices: Spec) -> 
 @planner
 def reader(selection: Selection, table: Spec, *indices: Spec) -> Launch:
     if selection.flat and not table.contiguous:
-        pack, launch = _packer(table), reader(selection, table.fresh(), *indices)
+        pack, launch = packer(table), reader(selection, table.fresh(), *indices)
         return lambda table, index: launch(pack(table), index)
     return reading(selection, table.fresh(shape=selection.shape), table, *indices)
 
@@ -116,7 +116,7 @@ def writer(
     if values.dtype is not table.dtype:
         raise RuntimeError(f"{name}: the values, {values}, need the destination's dtype: {table}")
     if selection.flat and not table.contiguous:
-        pack, unpack = _packer(table), copier(table, table.fresh())
+        pack, unpack = packer(table), copier(table, table.fresh())
         launch = writer(selection, combine, False, table.fresh(), values, *indices)
         return lambda table, values, index: unpack(table, launch(pack(table), values, index))
     call = Call(name, [table], [values, *indices], in_place=True)
@@ -188,16 +188,32 @@ def write(
 
 
 @planner
-def _packer(table: Spec) -> Launch:
+def packer(table: Spec) -> Launch:
     return backends.plan("map.copy", Call("clone", [table.fresh()], [table]))
 
 
-def packed_copy(table: Tensor) -> Tensor:
-    """A contiguous clone."""
-    if table._node is not None:
-        return clone(table, memory_format=contiguous_format)
-    copy: Tensor = _packer(table._spec)(table)
-    return copy
+@planner
+def _copying_writer(
+    selection: Selection, combine: Combine, table: Spec, values: Spec, *indices: Spec
+) -> tuple[Launch, Launch]:
+    """The launch that copies the table, and the one that writes into the copy.
+
+    The ops that take negative indices keep the table's memory order, as they do in PyTorch.
+    """
+    copy = like(table) if selection.wraps else table.fresh()
+    clone = backends.plan("map.copy", Call(selection.name, [copy], [table]))
+    return clone, writer(selection, combine, False, copy, values, *indices)
+
+
+def written(
+    table: Tensor, values: Tensor, selection: Selection, combine: Combine, rule: Rule, index: Tensor
+) -> Tensor:
+    """As `write`, into a copy."""
+    copy, launch = _copying_writer(selection, combine, table._spec, values._spec, index._spec)
+    result: Tensor = launch(copy(table), values, index)
+    if table._node is not None or values._node is not None:
+        record(result, rule, (table, values), selection, index)
+    return result
 
 
 def sums(values: Tensor, selection: Selection, *indices: Tensor) -> Tensor:

@@ -15,9 +15,11 @@ from rushlight.core import dtypes
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, as_shape, wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, make
+from rushlight.ops.copying import copier
 from rushlight.ops.joining import cat, stack
 from rushlight.ops.registry import function, method, op
+from rushlight.ops.slicing import zeros_for
 from rushlight.ops.views import existing_dim
 
 Pieces = tuple[Tensor, ...]
@@ -25,16 +27,36 @@ _new = object.__new__
 
 
 class _Cuts(NamedTuple):
-    """Each piece's spec, and its offset from the whole's."""
+    """Each piece's spec, its offset from the whole's, and its start in the dimension."""
 
     specs: Sequence[Spec]
     shifts: Sequence[int]
+    starts: Sequence[int]
     dim: int
+
+
+@planner
+def _window(whole: Spec, piece: Spec, dim: int) -> tuple[Spec, int]:
+    """A piece's spec in a contiguous whole, and the stride of the dimension that was cut."""
+    strides = [*whole.fresh().strides]
+    step = strides[dim] if piece.ndim == whole.ndim else strides.pop(dim)
+    return piece.viewed(piece.shape, strides), step
+
+
+def _placed(grads: Gradients, whole: Spec, cuts: _Cuts) -> Tensor:
+    """Zeros, but for the pieces that have a gradient."""
+    result = zeros_for(next(iter(grads.values())), whole.shape)
+    for at, grad in grads.items():
+        window, step = _window(whole, cuts.specs[at], cuts.dim)
+        copier(window, grad._spec)(make(window, result._storage, cuts.starts[at] * step), grad)
+    return result
 
 
 def _pieces_backward(grads: Gradients, needs: Needs, whole: Spec, cuts: _Cuts) -> tuple[Tensor]:
     if len(grads) == len(cuts.specs):
         pieces = [grads[at] for at in range(len(grads))]
+    elif grads and not mode.enabled:
+        return (_placed(grads, whole, cuts),)
     else:
         zero = backends.empty(whole.fresh(shape=())).zero_()
         blanks = {spec: zero.expand(spec.shape) for spec in set(cuts.specs)}
@@ -97,8 +119,9 @@ def _sized(name: str, spec: Spec, dim: int, sizes: Shape) -> _Cuts:
             f"{spec.shape[dim]}, the size of {spec} in dimension {dim}"
         )
     specs = {size: _narrowed(spec, dim, size) for size in set(sizes)}
-    shifts = [start * spec.strides[dim] for start in accumulate(sizes, initial=0)]
-    return _Cuts([specs[size] for size in sizes], shifts[:-1], dim)
+    starts = [*accumulate(sizes, initial=0)][:-1]
+    shifts = [start * spec.strides[dim] for start in starts]
+    return _Cuts([specs[size] for size in sizes], shifts, starts, dim)
 
 
 @planner
@@ -110,7 +133,8 @@ def _evenly(spec: Spec, dim: int, size: int) -> _Cuts:
     count = -(-total // size) if total else 1
     last = _narrowed(spec, dim, total - (count - 1) * size)
     others = [_narrowed(spec, dim, min(size, total))] * (count - 1)
-    return _Cuts([*others, last], _multiples(size * spec.strides[dim], count), dim)
+    shifts = _multiples(size * spec.strides[dim], count)
+    return _Cuts([*others, last], shifts, _multiples(size, count), dim)
 
 
 @planner
@@ -119,7 +143,7 @@ def _chunked(spec: Spec, dim: int, chunks: int) -> _Cuts:
     if chunks <= 0:
         raise RuntimeError(f"chunk: the number of chunks must be positive, not {chunks}")
     if not spec.shape[dim]:
-        return _Cuts([spec] * chunks, [0] * chunks, dim)
+        return _Cuts([spec] * chunks, [0] * chunks, [0] * chunks, dim)
     return _evenly(spec, dim, -(-spec.shape[dim] // chunks))
 
 
@@ -127,7 +151,8 @@ def _chunked(spec: Spec, dim: int, chunks: int) -> _Cuts:
 def _unbound(spec: Spec, dim: int) -> _Cuts:
     dim = existing_dim("unbind", dim, spec)
     piece = spec.permuted([each for each in range(spec.ndim) if each != dim])
-    return _Cuts([piece] * spec.shape[dim], _multiples(spec.strides[dim], spec.shape[dim]), dim)
+    count = spec.shape[dim]
+    return _Cuts([piece] * count, _multiples(spec.strides[dim], count), range(count), dim)
 
 
 @op
