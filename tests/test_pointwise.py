@@ -187,3 +187,31 @@ def test_complex_numbers_beside_other_operands(source):
         return eval(source, {"z": torch.tensor([1 + 9j, -2.5 + 0j, 0j, -0.5j]), "torch": torch})
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "complex128"])
+@pytest.mark.parametrize(
+    "source",
+    """x.mT.contiguous(); x[..., ::2, ::2] + 1; x[..., 1:, 1:] * x[0, 0, 1:, :1]; x.mT + x
+    x.permute(0, 2, 3, 1).contiguous(); x[:, :3].permute(0, 2, 3, 1).contiguous()
+    x.view(-1, 11)[:, 1:] + x[0, 0].view(-1)[:10]; x.transpose(1, 2).contiguous()
+    (x.view(-1)[1::3].add_(1), x); (x.view(77, -1).add_(x.view(-1, 77).t().clone()), x)
+    """.replace("\n", ";").split(";")[:-1],
+)
+def test_short_rows_and_small_transposes(source, dtype):
+    values = np.random.default_rng(0).integers(0, 15, (19, 11, 7, 7)).astype(dtype)
+    assert agree(lambda torch: eval(source, {"x": torch.tensor(values)}))
+
+
+@pytest.mark.parametrize("size", [15, 1000, 100_000])
+def test_rounding_to_bfloat16(size):
+    bits = np.random.default_rng(0).integers(0, 1 << 32, size, np.uint32)
+    bits[::2] = bits[::2] & 0xFFFF0000 | 0x8000  # ties
+    bits[::37] &= 0x807FFFFF  # subnormals
+    ours, theirs = (each.from_numpy(bits.view("f")).bfloat16() for each in (rushlight, pytorch))
+    np.testing.assert_array_equal(ours.float().numpy(), theirs.float().numpy())
+
+
+@pytest.mark.parametrize("bounds", [(math.nan, 1), (0, math.nan), (-0.0, 2), (3, 1)])
+def test_clamp_with_odd_bounds(bounds):
+    assert agree(lambda torch: torch.tensor(ODD).clamp(*bounds))

@@ -89,7 +89,8 @@ def expm1(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    return 1 / (1 + exp(-x))
+    small = exp(-abs(x))
+    return select(x < 0, small, 1) / (1 + small)
 
 
 def tanh(x: Value) -> Value:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.backends import Call, formulas
+from rushlight.backends.cpu import bundles
 from rushlight.backends.cpu.launch import bind
 from rushlight.backends.formulas import Types
 from rushlight.backends.loops import Dim, by_stride, grid, innermost, merged
@@ -73,9 +74,14 @@ class _Nest:
         more: Sequence[int] = (),
     ) -> Launch:
         rows, columns, count = self.rows, self.columns, len(self.call.results)
-        tiles = [dim.padded(after=2) for dim in self.outer]
-        tiles += [rows.blocks(height, 0, 1), columns.blocks(width, 1, 0)]
-        sizes = [columns.size, rows.size, width, height, *columns.strides, *rows.strides]
+        outer = [*self.outer]
+        layers = innermost(outer, len(self.types))
+        depth = max(_TILE_ELEMENTS // max(min(height, rows.size) * width, 1), 1)
+        tiles = [dim.padded(after=3) for dim in outer]
+        tiles += [layers.blocks(depth, 0, 0, 1), rows.blocks(height, 0, 1, 0)]
+        tiles.append(columns.blocks(width, 1, 0, 0))
+        sizes = [columns.size, rows.size, width, height, layers.size, depth]
+        sizes += (*columns.strides, *rows.strides, *layers.strides)
         accesses = tuple(self.accesses(steps))
         moved = sum(each.computed.widened.bytes * _EFFORT.get(each.step, 1) for each in accesses)
         per_element = moved * _NANOSECONDS_PER_BYTE * self.cost
@@ -91,39 +97,55 @@ class _Nest:
         )
 
 
-def _in_bundles(nest: _Nest, formula: Any) -> Launch | None:
+def _in_bundles(
+    call: Call, formula: Any, dims: list[Dim], types: Types, cost: float
+) -> Launch | None:
     """Several short rows to a vector, if every operand's share of them lies close together."""
-    width, count = nest.columns.size, len(nest.call.results)
-    strides = [*zip(nest.rows.strides, nest.columns.strides, strict=True)]
-    plain = {(width, 1): CONTIGUOUS, (0, 0): CONSTANT}
-    steps = [plain.get(pair, kernels.PICKED) for pair in strides]
-    if not host().has_masks or kernels.PICKED in steps[:count] or kernels.PICKED not in steps:
+    if not host().has_masks or any(computed.bytes > 8 for _, computed in types):
         return None
-    lanes = kernels.lanes_for(nest.accesses(steps), host())
-    picked = [pair for pair in strides if pair not in plain]
-    bundle = lanes // width
-    for down, along in picked:
-        room = 2 * lanes - 1 - (width - 1) * abs(along)
-        bundle = min(bundle, room // max(abs(down), 1) + 1)
-    if bundle < 2 or any(computed.bytes > 8 for _, computed in nest.types):
+    loops, count = merged(by_stride(dims)), len(call.results)
+    lanes = kernels.lanes_for([Access(*pair, kernels.PICKED) for pair in types], host())
+    if not (found := bundles.best(loops, count, lanes)):
         return None
-    sizes = [bundle]
-    for down, along in picked:
-        places = [row * down + column * along for row in range(bundle) for column in range(width)]
-        low = min(places)
-        sizes += [low, max(places) - low + 1, *(place - low for place in places)]
-        sizes += [0] * (lanes - len(places))
-    height = _TILE_ELEMENTS // lanes * bundle
-    return nest.bind((kernels.apply_to_bundles, formula), steps, height, width, sizes)
+    nest = _Nest(call, dims, types, cost)
+    *nest.outer, nest.rows = loops[: -found.depth]
+    width = math.prod(dim.size for dim in loops[-found.depth :])
+    nest.columns = Dim(width, (0,) * len(types))
+    height = max(_TILE_ELEMENTS // (width * found.rows), 1) * found.rows
+    kernel = (kernels.apply_to_bundles, formula, found.windows)
+    return nest.bind(kernel, found.steps, height, width, found.sizes(nest.rows.size))
+
+
+def _in_squares(nest: _Nest, formula: Any, steps: Sequence[str], stored: int) -> Launch | None:
+    """`stored` is the size of the widest crossing element."""
+    is_short = nest.cost <= 1 and len(steps) <= 4 and STRIDED not in steps
+    if not (is_short and host().has_masks):
+        return None
+    longest = max(nest.rows.size, nest.columns.size)
+    side = min(1 << (longest - 1).bit_length(), host().vector_bytes // stored, 16)
+    width = min(_crossing_width(nest, kernels.CROSSING_COLUMNS), nest.columns.size)
+    kernel = (kernels.apply_to_squares, formula, side)
+    return nest.bind(kernel, steps, _crossing_height(nest, width, side), width)
+
+
+def _crossing_width(nest: _Nest, usual: int) -> int:
+    """A tile with few rows can be wider."""
+    return max(_TILE_ELEMENTS // max(nest.rows.size, 1) // usual, 1) * usual
+
+
+def _crossing_height(nest: _Nest, width: int, side: int) -> int:
+    height = max(_TILE_ELEMENTS // width, min(nest.rows.size // 8, _CROSSING_ROWS))
+    return -(-height // side) * side
 
 
 def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float = 1) -> Launch:
     nest, count = _Nest(call, dims, types, cost), len(call.results)
     many = nest.elements >= MANY
     short = nest.columns.size <= 2 * _SHORT_ROW <= nest.rows.size
-    if many and short and (launch := _in_bundles(nest, formula)):
+    bundled = many and nest.columns.size <= 2 * _SHORT_ROW
+    if bundled and (launch := _in_bundles(call, formula, dims, types, cost)):
         return launch
-    widest = _TRANSPOSING_COLUMNS if nest.crosses else _TILE_ELEMENTS
+    widest = _crossing_width(nest, _TRANSPOSING_COLUMNS) if nest.crosses else _TILE_ELEMENTS
     if many and short and nest.columns.size < _SHORT_ROW // 2:
         nest.rows, nest.columns, widest = nest.columns, nest.rows, _TILE_ELEMENTS // 4
     rows, columns = nest.rows, nest.columns
@@ -147,10 +169,10 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
         widest = kernels.CROSSING_COLUMNS
         for at in crossing:
             steps[at] = kernels.CROSSING
+        if launch := _in_squares(nest, formula, steps, stored):
+            return launch
     width = max(min(widest, columns.size), 1)
-    height = _TILE_ELEMENTS // width
-    if block:
-        height = -(-max(height, min(rows.size // 8, _CROSSING_ROWS)) // block) * block
+    height = _crossing_height(nest, width, block) if block else _TILE_ELEMENTS // width
     moved = sum(getattr(each, "nbytes", 0) for each in (*call.results, *call.operands))
     large = not call.in_place and min(call.results[0].nbytes, moved // 2) >= _STREAMED_BYTES
     if large and columns.strides[0] == 1 and width >= _SHORTEST_STREAM:

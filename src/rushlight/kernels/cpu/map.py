@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import loop, vectors, when
-from rushlight.compiler.memory import Index, Pointer, first_lanes, stack
+from rushlight.compiler.control import cases, loop, vectors, when
+from rushlight.compiler.memory import Index, Pointer, Variable, stack
 from rushlight.compiler.target import Target
 from rushlight.compiler.types import BOOL, F32, I32, I64, U64, UNSIGNED, Type
-from rushlight.compiler.values import Value, constants, index, permute, shuffle, smaller, transpose
+from rushlight.compiler.values import (
+    Value,
+    constants,
+    index,
+    permute,
+    select,
+    shuffle,
+    smaller,
+    transpose,
+)
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.lanes import narrowed
 
@@ -20,7 +30,7 @@ REVERSED = "reversed"  # an operand of stride -1
 STREAMED = "streamed"  # a contiguous result that is too large for the caches
 EVERY = {2: "every second", 3: "every third", 4: "every fourth"}  # taken whole, under a mask
 CROSSING = "crossing"  # an operand that is contiguous down the rows instead
-PICKED = "picked"  # an operand whose share of a bundle of rows lies within two vectors
+PICKED = "picked"  # an operand whose share of each vector lies in a few short windows
 
 CROSSING_COLUMNS = 128
 _BYTES_AHEAD = 2048
@@ -33,6 +43,13 @@ class Access(NamedTuple):
     stored: Type | type  # `float` or `int` for a Python number
     computed: Type  # what its values are converted to, before any widening
     step: str
+
+
+class Windows(NamedTuple):
+    """How a picked operand is read: in so many windows, each one vector long or two."""
+
+    number: int
+    vectors: int
 
 
 class Stream:
@@ -123,21 +140,24 @@ def as_tuple(values: Any) -> tuple[Value, ...]:
 
 
 class _Tiles:
-    """An item is a tile of rows and columns."""
+    """An item is a tile of rows and columns, or a few layers of them where they are small."""
 
     def __init__(self, task: Task, accesses: Sequence[Access]) -> None:
         self.task = task
         self.streams = [Stream(task, access) for access in accesses]
-        self.columns, self.rows, self.width, self.height = task.sizes(4)
-        self.along, self.down = task.sizes(len(accesses)), task.sizes(len(accesses))
-        self.grid = task.grid(len(accesses) + 2)
+        self.columns, self.rows, self.width, self.height, self.layers, self.depth = task.sizes(6)
+        self.along, self.down, self.through = (task.sizes(len(accesses)) for _ in range(3))
+        self.grid = task.grid(len(accesses) + 3)
 
     def items(self) -> Iterator[tuple[list[Value], Value, Value]]:
         """Each tile's offsets, height and width."""
         for item in self.task.items():
-            *corners, column, row = self.grid.offsets(item)
+            *fronts, column, row, first = self.grid.offsets(item)
             height = smaller(self.height, self.rows - row)
-            yield corners, height, smaller(self.width, self.columns - column)
+            width = smaller(self.width, self.columns - column)
+            for layer in loop(smaller(self.depth, self.layers - first)):
+                steps = zip(fronts, self.through, strict=True)
+                yield [front + layer * step for front, step in steps], height, width
 
     def offsets(self, corners: Sequence[Value], row: Value) -> list[Value]:
         return [corner + row * down for corner, down in zip(corners, self.down, strict=True)]
@@ -216,47 +236,117 @@ def apply(
                     streams[number].write(offsets[number], along[number], at, value, count)
 
 
+def apply_to_squares(
+    task: Task,
+    formula: Callable[..., Any],
+    results: tuple[Access, ...],
+    operands: tuple[Access, ...],
+    side: int,
+) -> None:
+    """For a short formula: crossing operands are turned, and used without leaving the registers."""
+    tiles = _Tiles(task, results + operands)
+    streams, along = tiles.streams, tiles.along
+
+    def turned(at: int, corner: Value, rows: Any, columns: Any) -> list[Value]:
+        source = streams[at].source
+        assert isinstance(source, Pointer)
+        numbers = [line if columns is None else smaller(line, columns - 1) for line in range(side)]
+        lines = [source + (corner + along[at] * line) for line in numbers]
+        for line in lines if rows is None else ():
+            (line + 128 // line.type.bytes).prefetch()
+        return transpose([line.load(side, rows) for line in lines])
+
+    def square(corners: Sequence[Value], top: Value, left: Value, rows: Any, columns: Any) -> None:
+        squares = {
+            at: turned(at, corners[at] + top + left * along[at], rows, columns)
+            for at, each in enumerate(streams)
+            if each.access.step == CROSSING
+        }
+        for row in range(side):
+            with nullcontext() if rows is None else when(rows > row):
+                offsets = tiles.offsets(corners, top + row)
+                given = (
+                    streams[at].convert(squares[at][row])
+                    if at in squares
+                    else streams[at].reader(offsets[at], along[at], side)(left, columns)
+                    for at in range(len(results), len(streams))
+                )
+                for at, value in enumerate(as_tuple(formula(*given))):
+                    streams[at].write(offsets[at], along[at], left, value.broadcast(side), columns)
+
+    for corners, height, width in tiles.items():
+        for top in loop(0, height, side):
+            for left in loop(0, width, side):
+                rows, columns = smaller(side, height - top), smaller(side, width - left)
+                for whole in cases((rows == side) & (columns == side)):
+                    square(corners, top, left, *((None, None) if whole else (rows, columns)))
+
+
+class _Picker:
+    """One vector's share of a picked operand, which lies in a few windows.
+
+    The table has each window's start and length, then each lane's place in the windows end to end.
+    """
+
+    def __init__(self, stream: Stream, table: Pointer, shape: Windows, lanes: int) -> None:
+        self.stream, self.lanes, self.span = stream, lanes, shape.vectors * lanes
+        self.windows = [(table[2 * at], table[2 * at + 1]) for at in range(shape.number)]
+        word = UNSIGNED[target().vector_bytes // lanes]
+        self.places = (table + 2 * shape.number).load(lanes).to(word)
+        self.end = table + (2 * shape.number + lanes)
+
+    def read(self, offset: Value) -> Value:
+        source, found = self.stream.source, None
+        assert isinstance(source, Pointer)
+        for number, (start, length) in enumerate(self.windows):
+            window = (source + (offset + start)).load(self.span, length)
+            if self.span == self.lanes:
+                window = shuffle(window, [*range(self.lanes)] * 2)
+            part = permute(window, self.places & (self.span - 1))
+            found = (
+                part if found is None else select(self.places >= number * self.span, part, found)
+            )
+        assert found is not None
+        return self.stream.convert(found)
+
+
 def apply_to_bundles(
     task: Task,
     formula: Callable[..., Any],
     results: tuple[Access, ...],
     operands: tuple[Access, ...],
+    shapes: tuple[Windows, ...],
 ) -> None:
-    """For short rows and gapless results: a vector holds a bundle of several whole rows.
+    """For short rows and gapless results: a bundle of several whole rows fills a few vectors.
 
-    A picked operand has the start and length of its window, then each lane's place in it.
+    There is a table for a whole bundle, then one for the rows left over. Each has the number of
+    elements, then for each vector what the `_Picker` of each picked operand reads.
     """
     tiles, lanes = _Tiles(task, results + operands), lanes_for(results + operands)
     streams, bundle, start = tiles.streams, task.size(), index(0)
-    windows = {
-        at: (*task.sizes(2), task.table(lanes).load(lanes))
-        for at, each in enumerate(streams)
-        if each.access.step == PICKED
-    }
-
-    def read(at: int, offset: Value, count: Value, whole: bool) -> Value:
-        stream = streams[at]
-        if at not in windows:
-            return stream.reader(offset, start, lanes)(start, count)
-        assert isinstance(stream.source, Pointer)
-        first, length, places = windows[at]
-        window = stream.source + (offset + first)
-        if not whole:
-            return stream.convert(window.gather(places, first_lanes(count, lanes)))
-        word = UNSIGNED[target().vector_bytes // lanes]
-        return stream.convert(permute(window.load(2 * lanes, length), places.to(word)))
-
-    for corners, height, width in tiles.items():
-        bundled = height - height % bundle
-        for whole, first, last in ((True, start, bundled), (False, bundled, height)):
-            count = (bundle if whole else last - first) * width
-            for row in loop(first, last, bundle):
-                offsets = tiles.offsets(corners, row)
-                given = (
-                    read(at, offsets[at], count, whole) for at in range(len(results), len(streams))
-                )
-                for at, value in enumerate(as_tuple(formula(*given))):
-                    streams[at].write(offsets[at], start, start, value.broadcast(lanes), count)
+    picked = [at for at, each in enumerate(streams) if each.access.step == PICKED]
+    tables = task.table(0)
+    for corners, height, _ in tiles.items():
+        bundled, table = height - height % bundle, Variable(tables.address)
+        for part in loop(1 + (bundled < height).to(I64)):
+            first, last = select(part == 0, 0, bundled), select(part == 0, bundled, height)
+            elements = Pointer(I64, table.value)[0]
+            table.value = (Pointer(I64, table.value) + 1).address
+            for left in loop(0, elements, lanes):
+                count, pickers = smaller(lanes, elements - left), {}
+                for at, shape in zip(picked, shapes, strict=True):
+                    pickers[at] = _Picker(streams[at], Pointer(I64, table.value), shape, lanes)
+                    table.value = pickers[at].end.address
+                for row in loop(first, last, bundle):
+                    offsets = tiles.offsets(corners, row)
+                    given = (
+                        pickers[at].read(offsets[at])
+                        if at in pickers
+                        else streams[at].reader(offsets[at], start, lanes)(left, count)
+                        for at in range(len(results), len(streams))
+                    )
+                    for at, value in enumerate(as_tuple(formula(*given))):
+                        streams[at].write(offsets[at], start, left, value.broadcast(lanes), count)
 
 
 def read_one(task: Task, stored: Type, number: Type) -> None:
