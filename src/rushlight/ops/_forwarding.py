@@ -11,14 +11,13 @@ from functools import cache
 from typing import Any
 
 Function = Callable[..., Any]
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _MISSING = object()
 _TAKES_ARGS = 0x04  # in a code object's flags
 _MOST_PARAMETERS = 7  # each count is compiled once, at import
 
 _TEMPLATE = """
-def wrap(function, name, translated, deliver, general):
+def wrap(function, name, translated, deliver, unusual):
     def call({parameters}, **named):
         try:
             if {complete}:
@@ -29,8 +28,8 @@ def wrap(function, name, translated, deliver, general):
                 if translated.isdisjoint(named):
                     return function({parameters}, **named)
         except FAILURES as error:
-            return general(({parameters},), named, error)
-        return general(({parameters},), named, None)
+            return unusual(({parameters},), named, error)
+        return unusual(({parameters},), named, None)
     return call
 """
 
@@ -47,21 +46,6 @@ def _factory(count: int, inherits: str, failures: tuple[type[Exception], ...]) -
     scope: dict[str, Any] = {"MISSING": _MISSING, "FAILURES": failures, "__name__": __name__}
     exec(compile(source, "<rushlight>", "exec"), scope)
     return scope["wrap"]
-
-
-def _as_given(
-    names: tuple[str, ...],
-    defaults: tuple[Any, ...],
-    values: tuple[Any, ...],
-    named: dict[str, Any],
-) -> Arguments:
-    """The arguments without the defaults that the wrapper filled in."""
-    if not defaults:
-        return values, named
-    present = [value is not default for value, default in zip(values, defaults, strict=True)]
-    leading = [*present, False].index(False)
-    later = {names[at]: values[at] for at in range(leading, len(values)) if present[at]}
-    return values[:leading], later | named
 
 
 def forwarder(
@@ -85,12 +69,21 @@ def forwarder(
         count = 0
     names = code.co_varnames[:count]
     defaults = ((_MISSING,) * count + (function.__defaults__ or ()))[-count:] if count else ()
+
+    def unusual(values: tuple[Any, ...], named: dict[str, Any], error: Exception | None) -> Any:
+        """Takes out the defaults that the wrapper filled in."""
+        at = given = 0
+        for default in defaults:
+            if values[at] is not default:
+                if given == at:
+                    given += 1
+                else:
+                    named[names[at]] = values[at]
+            at += 1  # noqa: SIM113 - enumerate would double this loop's cost
+        return general(values[:given] if defaults else values, named, error)
+
     call: Function = _factory(count, inherits, failures)(
-        function,
-        name,
-        translated,
-        deliver,
-        lambda values, named, error: general(*_as_given(names, defaults, values, named), error),
+        function, name, translated, deliver, unusual
     )
     # Its own code object also gives each op its own inline caches.
     variables = names + call.__code__.co_varnames[count:]

@@ -131,11 +131,11 @@ def public(function: Function, name: str = "", out: bool | str = False) -> Funct
     def general(args: Sequence[Any], given: dict[str, Any], error: Exception | None) -> Any:
         if error is not None:
             return recover(name, error, args, given)
-        kwargs = dict(given)
+        kwargs = given.copy()
         target = kwargs.pop("out", None) if out else None
-        for synonym in translated.intersection(kwargs, _SYNONYMS):
-            if _SYNONYMS[synonym] not in kwargs:
-                kwargs[_SYNONYMS[synonym]] = kwargs.pop(synonym)
+        for key in given:
+            if key in translated and key != "out" and _SYNONYMS[key] not in kwargs:
+                kwargs[_SYNONYMS[key]] = kwargs.pop(key)
         if out == "dtype" and isinstance(target, Tensor) and kwargs.get("dtype") is None:
             kwargs["dtype"] = target._spec.dtype
         try:
