@@ -316,3 +316,25 @@ def test_means_through_an_expanded_index(width, include_self):
         return means, torch.autograd.grad(means.square().sum(), [grid, source])
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("last", [-1, 12_000, -12_001])
+def test_flat_positions_in_a_large_transposed_table(last):
+    def program(torch):
+        leaf = counting(torch, 20, 30, 20).requires_grad_()
+        table, index = leaf.permute(2, 0, 1), torch.tensor([[7, -11_999], [6543, last]])
+        taken, put = table.take(index), table.put(index, torch.ones(4, dtype=leaf.dtype), True)
+        return taken, put, torch.autograd.grad(taken.sum() + put.square().sum(), leaf)
+
+    assert agree(program) == (last == -1)
+
+
+@pytest.mark.parametrize("length", [3, 20_001])
+def test_a_failed_read_leaves_out_unchanged(length):
+    index, out = rushlight.zeros(length, dtype=rushlight.int64), rushlight.zeros(length)
+    index[-1] = 7
+    with pytest.raises(IndexError, match="index 7"):
+        rushlight.index_select(rushlight.ones(3), 0, index, out=out)
+    assert not out.any()
+    assert rushlight.index_select(rushlight.ones(8), 0, index, out=out) is out
+    assert out.all()

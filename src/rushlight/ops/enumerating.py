@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from rushlight.core import dtypes
 from rushlight.core.shapes import as_shape
 from rushlight.core.tensor import Tensor
+from rushlight.ops.diagonals import triu_indices
 from rushlight.ops.registry import function
 
 
@@ -17,6 +18,9 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     """Each choice of `r` of a vector's elements, as a row."""
     if input._spec.ndim != 1 or r < 0:
         raise RuntimeError(f"combinations: expected a vector and r >= 0, not {input._spec} and {r}")
+    if r == 2:
+        size, first = len(input), int(not with_replacement)
+        return input[triu_indices(size, size, first, device=input.device).t().contiguous()]
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     choices = input.new_tensor(list(choose(range(len(input)), r)), dtype=dtypes.int64)
     return input[choices.view(-1, r) if r else choices.view(0)]

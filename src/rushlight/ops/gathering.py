@@ -11,7 +11,7 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import op
-from rushlight.ops.selection import Selection, check_index, read, read_rule, reader
+from rushlight.ops.selection import Selection, check_index, read, read_into, read_rule, reader
 from rushlight.ops.views import reshape
 
 _gather_backward = read_rule("GatherBackward0")
@@ -61,12 +61,16 @@ def _gather_plan(table: Spec, dim: int, index: Spec) -> tuple[Selection, Launch]
     return selection, reader(selection, table, index)
 
 
-@op(out=True)
-def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+@op
+def gather(
+    input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None
+) -> Tensor:
     """For each element of `index`, the input's at its position, with it as coordinate `dim`."""
     if sparse_grad:
         raise NotImplementedError("gather: sparse_grad=True is not supported")
     selection, launch = _gather_plan(input._spec, as_int(dim), index._spec)
+    if out is not None:
+        return read_into(out, input, selection, index)
     result: Tensor = launch(input, index)
     if input._node is not None:
         record(result, _gather_backward, (input,), selection, index)
@@ -83,12 +87,14 @@ def _index_select_plan(table: Spec, dim: int, index: Spec) -> tuple[Selection, L
     return selection, reader(selection, table, index)
 
 
-@op(out=True)
-def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+@op
+def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The slices across `dim` that `index` lists."""
     if not input._spec.ndim and index._spec.shape == (1,):
         index = reshape(index, ())
     selection, launch = _index_select_plan(input._spec, as_int(dim), index._spec)
+    if out is not None:
+        return read_into(out, input, selection, index)
     result: Tensor = launch(input, index)
     if input._node is not None:
         record(result, _index_select_backward, (input,), selection, index)
@@ -101,10 +107,12 @@ def _take_plan(table: Spec, index: Spec) -> tuple[Selection, Launch]:
     return selection, reader(selection, table, index)
 
 
-@op(out=True)
-def take(input: Tensor, index: Tensor) -> Tensor:
+@op
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at the given positions in the flattened input."""
     selection, launch = _take_plan(input._spec, index._spec)
+    if out is not None:
+        return read_into(out, input, selection, index)
     result: Tensor = launch(input, index)
     if input._node is not None:
         record(result, _take_backward, (input,), selection, index)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import add
 from typing import Any, NoReturn
 
@@ -18,11 +19,13 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.strides import like
-from rushlight.core.tensor import Number, Tensor
+from rushlight.core.tensor import Number, Tensor, alias
 from rushlight.ops.copying import clone, copier, filler
+from rushlight.ops.registry import deliver
 from rushlight.ops.slicing import out_of_range, zeros_for
 
 Combine = Callable[[Any, Any], Any] | None  # of the old and the new value; None replaces
+_UNRAVELLING_COST = 32  # of an index, in elements copied
 INDEX_DTYPES = (dtypes.int64, dtypes.int32)
 
 
@@ -100,12 +103,51 @@ def reading(selection: Selection, result: Spec, table: Spec, *indices: Spec) -> 
     return selection.plan("index.gather", call, result, table)
 
 
+def _unravelled(flat: Selection, table: Spec) -> Selection | None:
+    """With an index for each dimension, if that costs less than a contiguous copy of the table."""
+    if table.numel < _UNRAVELLING_COST * (math.prod(flat.shape) + 256):
+        return None
+    return Selection(flat.name, flat.table, flat.shape, flat.axes, range(table.ndim), wraps=True)
+
+
+def _by_coordinates(flat: Selection, act: Callable[..., Tensor], index: Tensor) -> Tensor:
+    rest, coordinates = index, list[Tensor]()
+    for size in flat.table[:0:-1]:
+        rest, coordinates = rest // size, [rest % size, *coordinates]
+    try:
+        return act(rest, *coordinates)
+    except IndexError:
+        pass
+    flat.refuse([index])
+
+
 @planner
 def reader(selection: Selection, table: Spec, *indices: Spec) -> Launch:
     if selection.flat and not table.contiguous:
+        if apart := _unravelled(selection, table):
+            return lambda table, index: _by_coordinates(
+                selection, partial(read, alias(table), apart), index
+            )
         pack, launch = packer(table), reader(selection, table.fresh(), *indices)
         return lambda table, index: launch(pack(table), index)
     return reading(selection, table.fresh(shape=selection.shape), table, *indices)
+
+
+@planner
+def _reader_into(selection: Selection, out: Spec, table: Spec, index: Spec) -> Launch | None:
+    fits = out is table.fresh(shape=selection.shape) and (table.contiguous or not selection.flat)
+    if not (fits and backends.offers(out.device, "index.gather_into")):
+        return None
+    call = Call(selection.name, [out], [table, index], in_place=True)
+    return selection.plan("index.gather_into", call, out, table)
+
+
+def read_into(out: Any, table: Tensor, selection: Selection, index: Tensor) -> Tensor:
+    """For an op's `out=`."""
+    plain = type(out) is Tensor and out._node is None and table._node is None
+    if plain and (launch := _reader_into(selection, out._spec, table._spec, index._spec)):
+        return launch(out, table, index)
+    return deliver(selection.name, read(table, selection, index), out)
 
 
 @planner
@@ -116,6 +158,14 @@ def writer(
     if values.dtype is not table.dtype:
         raise RuntimeError(f"{name}: the values, {values}, need the destination's dtype: {table}")
     if selection.flat and not table.contiguous:
+        if apart := _unravelled(selection, table):
+
+            def put(table: Tensor, values: Tensor, index: Tensor) -> Tensor:
+                values = alias(values).reshape(selection.shape) if values._spec.ndim else values
+                act = partial(write, table, values, apart, combine, None)
+                return _by_coordinates(selection, act, index)
+
+            return put
         pack, unpack = packer(table), copier(table, table.fresh())
         launch = writer(selection, combine, False, table.fresh(), values, *indices)
         return lambda table, values, index: unpack(table, launch(pack(table), values, index))

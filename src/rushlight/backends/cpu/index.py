@@ -49,8 +49,8 @@ class _Nest:
     Each Dim has the strides of the values, of the table, then of each index.
     """
 
-    def __init__(self, call: Call, dims: list[Dim], element: Type) -> None:
-        self.call, self.element, self.writes = call, element, call.in_place
+    def __init__(self, call: Call, dims: list[Dim], element: Type, writes: bool) -> None:
+        self.call, self.element, self.writes = call, element, writes
         self.operands = len(call.operands) + 1
         self.parts = self.cell = parts = call.results[0].dtype.itemsize // element.bytes
         self.loops = merged(
@@ -81,7 +81,9 @@ class _Nest:
         strides = *self.columns.strides, *(stride * self.parts for _, stride in bounds)
         steps = tuple(step_of(stride, 2) for stride in strides if self.unrolls)
         rows = self.by_rows, self.fills
-        return Layout(self.element, lanes, lanes < self.cell, *rows, indices, wraps, steps)
+        return Layout(
+            self.element, lanes, lanes < self.cell, *rows, indices, wraps, self.call.in_place, steps
+        )
 
     def tile(self) -> tuple[int, int, int, bool]:
         """Its height and width, its number of owners, and whether tiles go down before across."""
@@ -113,14 +115,15 @@ def _plan(
     bounds: Bounds,
     wraps: bool,
     refused: Refused,
+    guarded: bool,
+    writes: bool = False,
     combine: Combine | None = None,
-    guarded: bool = False,
 ) -> Launch:
     elements = math.prod(dim.size for dim in dims)
     if not elements:
         return nothing(call)
     dtype, indices = call.results[0].dtype, call.operands[1:]
-    nest = _Nest(call, dims, dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)])
+    nest = _Nest(call, dims, dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)], writes)
     rows, columns, layout = nest.rows, nest.columns, nest.layout(bounds, wraps)
     height, width, owners, crosses = nest.tile()
     repeated = [dim for dim in nest.loops if nest.is_ordered(dim)]
@@ -141,7 +144,7 @@ def _plan(
     lookups = nest.lookups * len(bounds) / (width / 2 if nest.by_rows else 1)
     launch = bind(
         call,
-        (kernels.scatter, layout, combine) if call.in_place else (kernels.gather, layout),
+        (kernels.scatter, layout, combine) if writes else (kernels.gather, layout),
         [*sizes, *grid(tiles), *grid(repeated)],
         items=items,
         nanoseconds=lookups * _NANOSECONDS_PER_LOOKUP
@@ -205,7 +208,10 @@ def _raise_out_of_range(index: Any) -> NoReturn:
 
 def gather(call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Refused) -> Launch:
     """The result is the values; the operands are the table and the indices."""
-    return _plan(call, by_stride(dims), bounds, wraps, refused)
+    return _plan(call, by_stride(dims), bounds, wraps, refused, call.in_place)
+
+
+gather_into = gather  # in place, where an index out of range leaves the result as it was
 
 
 def scatter(
@@ -233,4 +239,4 @@ def scatter(
     dims = [dim for dim in dims if dim.size != 1]
     ordered = iter([dim for dim in dims if not dim.strides[1]])
     dims = [dim if dim.strides[1] else next(ordered) for dim in sorted(dims, key=reach)[::-1]]
-    return _plan(call, dims, bounds, wraps, refused, combine, guarded)
+    return _plan(call, dims, bounds, wraps, refused, guarded, True, combine)

@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     fills: bool  # whether one value stands for a whole cell or row
     indices: tuple[Type, ...]
     wraps: bool  # whether negative indices count from the end
+    guards: bool  # whether the result exists already, so that a bad index must not change it
     # For an unrolled loop: each operand's step along the columns, then the table's for each index.
     steps: tuple[str, ...] = ()
 
@@ -105,6 +106,8 @@ class _Walk:
 
     def run(self) -> None:
         task, move = self.task, self.move_rows if self.layout.by_rows else self.move_cells
+        if self.layout.guards:
+            self.guard()
         columns, rows, tile_columns, tile_rows, repeats = task.sizes(5)
         tiles, repeated = task.grid(self.operands + 3), task.grid(self.operands)
         for item in task.items():
@@ -205,9 +208,7 @@ def scatter(task: Task, layout: Layout, combine: Combine | None) -> None:
         return table, combine(table.load(lanes, count).widen(), value.widen()) if combine else value
 
     table, values = task.pointer(layout.element), task.pointer(layout.element)
-    walk = _Walk(task, layout, values, table, transfer)
-    walk.guard()
-    walk.run()
+    _Walk(task, layout, values, table, transfer).run()
 
 
 def _check_run(
