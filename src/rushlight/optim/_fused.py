@@ -83,9 +83,7 @@ def _plan(name: str, update: Formula, numbers: int, grad: Spec, *written: Spec) 
         return by_components
     call = Call(name, written, [*written, grad, *[float] * numbers], in_place=True)
     computed = [dtypes.widened(param.dtype)] * len(call.operands)
-    # The numbers count towards the estimate of a launch's time, though they cost nothing.
-    cost = 1.5 * count / (count + numbers)
-    return backends.plan("map.elementwise", call, update, computed, cost)
+    return backends.plan("map.elementwise", call, update, computed, 1.5)
 
 
 def _launch(name: str, update: Formula, numbers: Sequence[float], *tensors: Tensor) -> None:

@@ -83,8 +83,14 @@ class _Nest:
         sizes = [columns.size, rows.size, width, height, layers.size, depth]
         sizes += (*columns.strides, *rows.strides, *layers.strides)
         accesses = tuple(self.accesses(steps))
-        moved = sum(each.computed.widened.bytes * _EFFORT.get(each.step, 1) for each in accesses)
-        per_element = moved * _NANOSECONDS_PER_BYTE * self.cost
+        moving = [
+            (each.computed.widened.bytes, each.step) for each in accesses if each.step != CONSTANT
+        ]
+        moved = sum([size * _EFFORT.get(step, 1) for size, step in moving])
+        # All plain ops count as binary, so that they share out a tensor alike or not at all.
+        # Otherwise its halves would move between the cores' caches from one op to the next.
+        plain = 3 * max(moving)[0] if moving else 0
+        per_element = max(moved * self.cost, plain) * _NANOSECONDS_PER_BYTE
         per_element += _NANOSECONDS_PER_ROW / max(width, _SHORT_ROW)
         return bind(
             self.call,
