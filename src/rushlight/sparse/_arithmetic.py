@@ -19,7 +19,7 @@ from rushlight.sparse._entries import (
     parts,
     values_at,
 )
-from rushlight.sparse._patterns import keys_of, matches, merged, same
+from rushlight.sparse._patterns import keys_of, matches, merged, merged_sum, same
 from rushlight.sparse._tensor import (
     SparseTensor,
     assemble,
@@ -63,11 +63,14 @@ def _sparse_sum(name: str, a: SparseTensor, b: SparseTensor, alpha: Number) -> S
         return assemble(
             a._coords, a._entries.add(b._entries, alpha=alpha), a._spec.shape, coalesced
         )
-    coords, places, other_places = merged(a._coords, b._coords)
     left, right = a._entries, b._entries
     if left._spec.dtype is not right._spec.dtype:
         dtype = common_dtype([a._spec, b._spec])
         left, right = left.to(dtype), right.to(dtype)
+    if alpha == 1 and left._spec.ndim == 1 and left._spec.dtype.kind in "iuf":
+        coords, entries = merged_sum(a._coords, b._coords, left.contiguous(), right.contiguous())
+        return assemble(coords, entries, a._spec.shape, coalesced)
+    coords, places, other_places = merged(a._coords, b._coords)
     entries = left.new_zeros(coords._spec.shape[1:] + left._spec.shape[1:])
     entries.index_copy_(0, places, left).index_add_(0, other_places, right, alpha=alpha)
     return assemble(coords, entries, a._spec.shape, coalesced)

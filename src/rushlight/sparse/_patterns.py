@@ -130,11 +130,13 @@ def matches(name: str, wanted: Tensor, coalesced: Tensor, shape: Shape) -> tuple
 
 
 @planner
-def _merger(left: Spec, right: Spec) -> Launch:
+def _merger(left: Spec, right: Spec, *entries: Spec) -> Launch:
     (rank, left_count), right_count = left.shape, right.shape[1]
-    shapes = (rank, left_count + right_count), (left_count,), (right_count,), ()
-    call = Call("add", [left.fresh(shape=shape) for shape in shapes], [left, right])
-    return backends.plan("sparse.merge", call)
+    room = left_count + right_count
+    results = [left.fresh(shape=shape) for shape in ((rank, room), (), [left_count], [right_count])]
+    if entries:
+        results[2:] = [entries[0].fresh(shape=[room])]
+    return backends.plan("sparse.merge", Call("add", results, [left, right, *entries]))
 
 
 def merged(coords: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -143,8 +145,17 @@ def merged(coords: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     If both are coalesced, so is the result.
     """
     coords, other = packed_rows(coords), packed_rows(other)
-    both, places, other_places, count = _merger(coords._spec, other._spec)(coords, other)
+    both, count, places, other_places = _merger(coords._spec, other._spec)(coords, other)
     return _first(both, count.item()), places, other_places
+
+
+def merged_sum(coords: Tensor, other: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices of `merged`, and the sums of their entries: contiguous reals of one dtype."""
+    coords, other = packed_rows(coords), packed_rows(other)
+    launch = _merger(coords._spec, other._spec, left._spec, right._spec)
+    both, count, sums = launch(coords, other, left, right)
+    count = count.item()
+    return _first(both, count), _first(sums, count)
 
 
 def pairings(keys: Tensor, ordered: Tensor) -> tuple[Tensor, Tensor]:

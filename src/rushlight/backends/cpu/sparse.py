@@ -81,10 +81,11 @@ def positions(call: Call, shape: Shape, refused: Callable[..., NoReturn]) -> Lau
 
 
 def merge(call: Call) -> Launch:
-    """From two lists of indices, whose rows are contiguous."""
-    left, right = call.operands
+    """From two lists of indices, whose rows are contiguous, and perhaps their entries."""
+    left, right, *entries = call.operands
+    kernel = sparse.merge, left.shape[0], entries[0].dtype.element if entries else None
     sizes = left.shape[1], right.shape[1], left.strides[0], right.strides[0]
-    return bind(call, (sparse.merge, left.shape[0]), sizes, nanoseconds=call.results[0].numel)
+    return bind(call, kernel, sizes, nanoseconds=call.results[0].numel)
 
 
 def runs(call: Call) -> Launch:

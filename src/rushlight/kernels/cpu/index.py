@@ -9,7 +9,7 @@ from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import BOOL, I64, U64, Type
-from rushlight.compiler.values import Value, constant, index, select, smaller
+from rushlight.compiler.values import Value, constant, index, intrinsic, smaller
 from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED
 from rushlight.kernels.cpu.task import Task
 
@@ -40,6 +40,11 @@ class Layout(NamedTuple):
 
 def _outside(position: Value, size: Value) -> Value:
     return position.to(U64) >= size.to(U64)
+
+
+def _rarely(condition: Value) -> Value:
+    """Keeps the branch out of the straight path."""
+    return intrinsic("expect", condition, 0)
 
 
 def _any(mask: Value) -> Value:
@@ -121,10 +126,14 @@ class _Walk:
     def position(self, at: int, chooser: Pointer) -> Value:
         """What one of the indices says, checked and counted from the front."""
         size, position = self.bounds[at][0], chooser.load().to(I64)
-        if self.layout.wraps:
-            position = select(position < 0, position + size, position)
-        self.task.refuse_if(_outside(position, size))
-        return position
+        if not self.layout.wraps:
+            self.task.refuse_if(_outside(position, size))
+            return position
+        wrapped = Variable(position)
+        with when(_rarely(_outside(position, size))):
+            wrapped.value = position + size
+            self.task.refuse_if(_outside(wrapped.value, size))
+        return wrapped.value
 
     def look_up(self, offsets: Sequence[Value]) -> tuple[Value, Value]:
         """The place in the table, and the sum of the indices."""

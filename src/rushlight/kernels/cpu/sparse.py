@@ -117,13 +117,16 @@ def positions(task: Task, rank: int) -> None:
         out[entry] = place
 
 
-def merge(task: Task, rank: int) -> None:
+def merge(task: Task, rank: int, summed: Type | None) -> None:
     """Zip two lists of indices together, smaller heads first. Equal heads share a place.
 
-    The results are the merged list, with room for both; where each list's entries went; and the
-    number of places.
+    The results are the merged list, with room for both; the number of places; and where each list's
+    entries went. If the entries are `summed` numbers, they follow the lists and give the last result.
     """
-    merged, left_places, right_places, total, left, right = (task.pointer(I64) for _ in range(6))
+    merged, total = task.pointer(I64), task.pointer(I64)
+    notes = [task.pointer(summed)] if summed else [task.pointer(I64), task.pointer(I64)]
+    left, right = task.pointer(I64), task.pointer(I64)
+    entries = [task.pointer(summed), task.pointer(summed)] if summed else []
     left_count, right_count, left_step, right_step = task.sizes(4)
     room = left_count + right_count
     i, j, place = Variable(0), Variable(0), Variable(0)
@@ -138,19 +141,26 @@ def merge(task: Task, rank: int) -> None:
             takes_right = (b < a) | ((a == b) & takes_right)
         for dim, (a, b) in enumerate(heads):
             merged[dim * room + place.value] = select(takes_left, a, b)
-        left_places[i.value] = right_places[j.value] = place.value
+        if summed:
+            a, b = entries[0][i.value].widen(), entries[1][j.value].widen()
+            notes[0][place.value] = select(takes_left, select(takes_right, a + b, a), b)
+        else:
+            notes[0][i.value] = notes[1][j.value] = place.value
         i.value += takes_left.to(I64)
         j.value += takes_right.to(I64)
         place.value += 1
         leave_if((i.value == left_count) | (j.value == right_count))
-    for coords, step, places, start, stop in (
-        (left, left_step, left_places, i.value, left_count),
-        (right, right_step, right_places, j.value, right_count),
+    for side, coords, step, start, stop in (
+        (0, left, left_step, i.value, left_count),
+        (1, right, right_step, j.value, right_count),
     ):
         for at in loop(start, stop):
             for dim in range(rank):
                 merged[dim * room + place.value] = coords[dim * step + at]
-            places[at] = place.value
+            if summed:
+                notes[0][place.value] = entries[side][at]
+            else:
+                notes[side][at] = place.value
             place.value += 1
     total[0] = place.value
 
