@@ -178,7 +178,7 @@ SUMS = [
     ((300, 9), 0),
     ((5, 900), 0),
 ]
-SUMS.append(((200, 5, 4), (0, 2)))
+SUMS += [((200, 5, 4), (0, 2)), ((5, 40, 200), (0, 2)), ((12_000, 3), 0)]
 
 
 @pytest.mark.parametrize(("shape", "dim"), SUMS)
@@ -249,6 +249,27 @@ def test_selection_agrees_with_a_stable_sort(shape, dtype):
             return tuple(x.median(dim)), x.nanmedian(dim)[0], x.nanmedian()
 
         assert agree(middles)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [("int64", -(2**63), 99 - 2**63), ("int32", -500, 500), ("int32", 0, 2**31), ("uint8", 0, 256)],
+)
+def test_long_rows_of_integers_sort_whatever_their_range(dtype, low, high):
+    values = seeded().integers(low, high, (5000, 2), dtype)
+    values[:100] = low
+
+    def program(torch):
+        x = torch.from_numpy(values)
+        return tuple(x.sort(dim=0, stable=True)), tuple(x[:, 0].sort(descending=True, stable=True))
+
+    assert agree(program)
+
+
+def test_slices_that_differ_only_late():
+    values = np.zeros((90, 50), np.int64)
+    values[:, [0, 11, 49]] = seeded().integers(0, 3, (90, 3))
+    assert agree(lambda torch: torch.from_numpy(values).unique(dim=0, return_inverse=True))
 
 
 def test_selection_ends_where_its_samples_mislead(monkeypatch):

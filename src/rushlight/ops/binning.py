@@ -21,9 +21,8 @@ from rushlight.ops.attributes import item
 from rushlight.ops.copying import convert, filler
 from rushlight.ops.elementwise import FLOATS, REAL_NUMBERS
 from rushlight.ops.extremes import aminmax
-from rushlight.ops.reducing import flattened, no_backward, plan_reduction, require_kind
+from rushlight.ops.reducing import no_backward, plan_reduction, require_kind
 from rushlight.ops.registry import FUNCTIONS, function, op
-from rushlight.ops.sorting import sort
 
 _FEW_TESTS = 16  # comparing with each of so few is quicker than searching
 _ELEMENTS_PER_PART = 32768
@@ -117,7 +116,7 @@ def bucketize(
 
 
 def _among_many(values: Tensor, tests: Tensor) -> Tensor:
-    tests = sort(flattened(tests))[0]
+    tests = FUNCTIONS["unique"](alias(tests))
     tests = tests[: max(int((tests == tests).count_nonzero()), 1)]  # NaN would mislead
     return tests.take(_search("isin", tests[:-1], values, False, False)) == values
 

@@ -26,6 +26,7 @@ from rushlight.ops.sorting import argsort, sort
 
 Parts = list[Tensor]  # the values; then the inverse and the counts, if they are asked for
 _FEW = 48  # elements, which a kernel sorts before NumPy would start
+_LEADING_COLUMNS = 8
 _MANY = 2048  # elements, from which on kernels repay their extra calls
 _RULES = relabelled(no_backward, "UniqueConsecutiveBackward0", "Unique2Backward0")
 
@@ -33,11 +34,20 @@ _RULES = relabelled(no_backward, "UniqueConsecutiveBackward0", "Unique2Backward0
 def _lexicographic_order(rows: Tensor) -> Tensor:
     if rows._spec.shape[0] <= _FEW and rows._spec.device is CPU:
         return from_array(np.lexsort(to_array(rows).T[::-1]))
-    first, *columns = rows.unbind(1)[::-1]
-    order = argsort(first)
-    for column in columns:
-        order = order[argsort(column[order])]
-    return order
+    leading = _LEADING_COLUMNS
+    while True:  # the first few columns mostly decide
+        first, *columns = rows[:, :leading].unbind(1)[::-1]
+        order = argsort(first)
+        for column in columns:
+            order = order[argsort(column[order])]
+        if leading >= rows._spec.shape[1]:
+            return order
+        ordered = rows.index_select(0, order)
+        a, b = ordered[1:], ordered[:-1]
+        decided = ((a[:, :leading] < b[:, :leading]) | (a[:, :leading] > b[:, :leading])).any(1)
+        if (decided | (a == b).all(1)).all():
+            return order
+        leading *= 4
 
 
 def _by_runs(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts:

@@ -33,7 +33,12 @@ def _bind(
     """`lanes` fill a register, `along` are used along a line, and `cost` is ns per element."""
     shape = spec.shape or (1,)
     length, inner = shape[dim], math.prod(shape[dim + 1 :])
-    lanes = along if inner == 1 else lanes * _WIDE if inner >= 2 * _WIDE * lanes else lanes
+    if inner == 1:
+        lanes = along
+    elif inner >= 2 * _WIDE * lanes:
+        lanes *= _WIDE
+    elif lanes < inner <= 2 * lanes:  # two threads would fight over each cache line
+        lanes *= 2
     blocks = -(-inner // lanes)
     items = math.prod(shape[:dim]) * blocks if spec.numel else 0
     return bind(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from rushlight.backends import Call
@@ -20,11 +21,12 @@ from rushlight.kernels.cpu import ranking as kernels
 from rushlight.kernels.cpu import selecting as selecting_kernels
 
 _IN_REGISTERS = 16  # ranks
-_COMPARED = 128  # elements of a row
+_MOST_BUCKETS = 1 << 16
+_COMPARED, _COUNTED = 128, 4096  # elements of a row
 
 
 class _Crowded(Exception):
-    """Too many keys differ only in the bits that packing drops."""
+    """The keys are too diverse to count, or too many differ only in the bits that packing drops."""
 
 
 def _crowded(*arguments: Any) -> NoReturn:
@@ -100,8 +102,12 @@ def ranked(
         )
     if length <= min(_COMPARED, 48 + count):
         return step(call, kernels.compare_all, nan_wins, cost=10 + length * (2 + length / 40))
-    if count == length and stored.bytes == 1:
-        return step(call, kernels.count_bytes, cost=length)
+    by_counting = None
+    if count == length and stored.kind in "biu" and (stored.bytes == 1 or length >= _COUNTED):
+        buckets = max(min(length // 4, _MOST_BUCKETS), 256)
+        by_counting = step(call, kernels.count_values, cost=length, loops=[*grid(others), buckets])
+        if stored.bytes == 1:
+            return by_counting
     if last <= min(_IN_REGISTERS, length / 80) and narrow:
         return step(call, kernels.best, nan_wins, cost=length * 0.1 + last * 20)
     if count <= 2:
@@ -127,6 +133,9 @@ def ranked(
             array[...] = to_array(whole_keys).argsort(kind="stable")
 
     def run(input: Tensor) -> Any:
+        if by_counting:
+            with suppress(_Crowded):
+                return by_counting(input)
         words, dropped = pack(input)
         if not fits and to_array(dropped).any():
             sort_inexact(words, input)

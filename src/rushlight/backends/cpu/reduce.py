@@ -24,7 +24,9 @@ _ITEM_ELEMENTS = 8192
 _ENOUGH_ITEMS = 64
 _SHORTEST_PART = 256  # keeps the partial results small beside the operands
 _LONGEST_SHORT_ROW = 1024
-_SHORTEST_RUN, _NARROW_ROW = 32, 64
+_SHORTEST_RUN = 32  # that repays the way in and out of its loop
+_NARROW_ROW = 64
+_BEYOND_L1 = 1 << 15  # elements
 _ROWS = 8  # that a pass across the results takes
 _NANOSECONDS_PER_ELEMENT, _NANOSECONDS_PER_RUN = 0.07, 5
 
@@ -48,21 +50,31 @@ class _Loops:
         self.total = math.prod(dim.size for dim in reduced)
         self.kept = innermost(self.outer_kept, self.operands + 1)
         self.run = innermost(self.outer_reduced, self.operands)
+        self.rows = innermost(self.outer_reduced, self.operands)
 
-        kept, run, self.channels = self.kept, self.run, 1
+        kept, run, self.channels, self.bundle = self.kept, self.run, 1, 1
         gapless = {*kept.strides} == {1} and {*run.strides} == {kept.size}
         if gapless and kept.size == 2 and self.total >= MANY and not in_order:
             self.channels = 2  # such as the parts of complex numbers
             self.kept = kept = Dim(1, kept.strides)
             self.run = run = Dim(2 * run.size, (1,) * self.operands)
             self.total *= 2
+        elif gapless and kept.size * run.size >= _BEYOND_L1 and not (in_order or self.outer_kept):
+            # Narrow rows are read as fewer, wider ones, each of which has its own partial results.
+            sizes = range(_NARROW_ROW // kept.size, 0, -1)
+            self.bundle = bundle = next((each for each in sizes if run.size % each == 0), 1)
+            self.kept = kept = Dim(bundle * kept.size, kept.strides)
+            self.run = run = Dim(run.size // bundle, (kept.size,) * self.operands)
+            self.total //= bundle
         if min(kept.size, run.size) < 8:
             self.is_across = kept.size > run.size
         else:
             self.is_across = abs(kept.strides[0]) < abs(run.strides[0])
         self.block = _ITEM_ELEMENTS // max(self.total, 1)
         if self.is_across:
-            self.block = kernels.ACROSS_WIDTH
+            # A power of two, so that threads get equal shares.
+            blocks = 1 << (max(kept.size - 1, 0) // kernels.ACROSS_WIDTH).bit_length()
+            self.block = -(-kept.size // (32 * blocks)) * 32
         elif self.block > kernels.GROUP:
             self.block -= self.block % kernels.GROUP
         self.block = max(min(self.block, kept.size), 1)
@@ -72,7 +84,7 @@ class _Loops:
         blocks = math.prod(dim.size for dim in (*self.outer_kept, self.kept.blocks(self.block)))
         shortest = max(_ITEM_ELEMENTS // self.block, _SHORTEST_PART)
         parts = max(min(self.total // shortest, _ENOUGH_ITEMS // max(blocks, 1)), 1)
-        parts = 1 << parts.bit_length() - 1  # so that threads get equal shares
+        parts = 1 << parts.bit_length() - 1
         step = _ROWS if self.is_across else 128
         return max(-(-self.total // (step * parts)) * step, 1)
 
@@ -95,7 +107,7 @@ def _bind(
 ) -> Launch:
     results, kept, run = len(call.results), loops.kept, loops.run
     vector = kept if loops.is_across else run
-    outputs = math.prod(loops.kept_shape)
+    outputs = math.prod(loops.kept_shape) * loops.bundle
     many = outputs * loops.total >= MANY
     classify = operand_step if many else step_of
     operands = tuple(
@@ -115,7 +127,8 @@ def _bind(
     items = [parts, *(results_first(dim).padded(after=2) for dim in loops.outer_kept)]
     items.append(results_first(kept).blocks(loops.block, 1, 0))
     sizes = [count, loops.total, part, run.size, kept.size, loops.block]
-    sizes += [*results_first(kept).strides, *run.strides, *grid(loops.outer_reduced), *grid(items)]
+    sizes += [*results_first(kept).strides, *run.strides, loops.rows.size, *loops.rows.strides]
+    sizes += [*grid(loops.outer_reduced), *grid(items)]
     short = many and run.size == loops.total <= min(part, _LONGEST_SHORT_ROW) and kept.size >= 8
     loop: tuple[Any, ...] = (kernels.along, loops.channels, many and run.size >= 64)
     few = run.size < _SHORTEST_RUN or kept.size <= _NARROW_ROW
@@ -138,15 +151,21 @@ def _bind(
     )
 
 
-def _inner_dims(source: Spec, shape: Shape, dims: Shape, loops: _Loops) -> Shape:
-    """The dimensions of runs so short that it pays to keep them until the others are reduced."""
+def _first_dims(source: Spec, shape: Shape, dims: Shape, loops: _Loops) -> Shape:
+    """Where kept dimensions lie between reduced ones, those that it pays to reduce first.
+
+    Either choice reads memory in order: the outer ones if the runs are short, or else the runs.
+    """
     kept, run = loops.kept, loops.run
-    seamless = kept.size > 1 and kept.strides[0] == run.size * run.strides[0] != 0
-    if not seamless or run.size >= _SHORTEST_RUN or loops.total < _SHORTEST_RUN * run.size:
+    if kept.size == 1 or not kept.strides[0] == run.size * run.strides[0] != 0:
         return ()
-    strides = source.strides_for(shape)
+    strides, runs = source.strides_for(shape), loops.total // run.size
     inner = tuple(dim for dim in dims if 0 < abs(strides[dim]) < abs(kept.strides[0]))
-    return inner if math.prod(shape[dim] for dim in inner) == run.size else ()
+    if math.prod(shape[dim] for dim in inner) != run.size or runs == 1:
+        return ()
+    if runs >= _SHORTEST_RUN and run.size < 128 and run.size != 64:  # which is one whole step
+        return tuple(dim for dim in dims if dim not in inner)
+    return inner if run.size >= 64 and math.prod(shape) >= _BEYOND_L1 else ()
 
 
 def _stages(
@@ -163,22 +182,21 @@ def _stages(
     loops = _Loops(call, shape, dims, reduction.indexed)
     part, source = loops.part(), call.operands[0]
     regroups = isinstance(source, Spec) and not reduction.indexed and math.prod(shape) >= MANY
-    inner = _inner_dims(source, shape, dims, loops) if regroups else ()
-    if not inner and part >= loops.total:
+    early = _first_dims(source, shape, dims, loops) if regroups else ()
+    if not early and part >= loops.total and loops.bundle == 1:
         return _bind(call, loops, part, reduction, start, computed, count, cost)
 
-    outer = tuple(dim for dim in dims if dim not in inner)
-    partial_shape = (-(-loops.total // part), *loops.kept_shape)
-    if inner:
-        partial_shape = tuple(1 if dim in outer else size for dim, size in enumerate(shape))
+    partial_shape = (-(-loops.total // part) * loops.bundle, *loops.kept_shape)
+    if early:
+        partial_shape = tuple(1 if dim in early else size for dim, size in enumerate(shape))
     partials = [Spec(BY_ELEMENT[type], partial_shape) for type, _ in start]
     first_call, opening = call._replace(results=partials), reduction._replace(finish=state_itself)
-    if inner:
-        first = _stages(first_call, opening, start, shape, outer, computed, 0, cost)
+    if early:
+        first = _stages(first_call, opening, start, shape, early, computed, 0, cost)
     else:
         first = _bind(first_call, loops, part, opening, start, computed, 0, cost)
     last_call = call._replace(operands=partials)
-    last_loops = _Loops(last_call, partial_shape, dims if inner else (0,), True)
+    last_loops = _Loops(last_call, partial_shape, dims if early else (0,), True)
     closing = reduction._replace(term=unchanged, indexed=False)
     states = [partial.dtype for partial in partials]
     last = _bind(last_call, last_loops, last_loops.total, closing, start, states, count, 1)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight.compiler.control import loop, vectors
-from rushlight.compiler.memory import Variable, first_lanes
+from rushlight.compiler.memory import Pointer, Variable, first_lanes
 from rushlight.compiler.types import BOOL, I32, I64, U8, Type
 from rushlight.compiler.values import (
     Value,
@@ -80,27 +80,31 @@ def softmax(
     task: Task, across: bool, lanes: int, stored: Type, logarithm: bool, summed: Type
 ) -> None:
     lines, type = Lines(task, across, lanes), stored.widened
-    out, x = task.pointer(stored), lines.reader(stored)
-    keeps_powers = stored is type and not logarithm  # in the result, which saves a second `exp`
+    out, x, spare = task.pointer(stored), lines.reader(stored), None
+    if stored is not type and not logarithm:  # the result is too narrow to keep the powers in
+        spare = task.scratch(type, lines.length * (lanes if across else 1))
+
+    def kept(at: Value) -> Pointer:
+        if spare is None:
+            return out + at
+        return spare + (lines.position * lanes if across else at - lines.origin)
+
     for _ in lines.items():
         peak = lines.reduce(x, larger, type, type.lowest)
 
         def power(at: Value, count: Value | None, peak: Value = peak) -> Value:
             value = exp(x(at, count) - peak)
-            if keeps_powers:
-                (out + at).store(value, count)
+            if not logarithm:
+                kept(at).store(value, count)
             return value
 
         total = lines.sum(power, summed).to(type)
         factor = log(total) if logarithm else 1 / total
         for at, count in lines.steps():
             if logarithm:
-                value = x(at, count) - peak - factor
+                (out + at).store(x(at, count) - peak - factor, count)
             else:
-                value = (
-                    (out + at).load(lanes, count) if keeps_powers else power(at, count)
-                ) * factor
-            (out + at).store(value, count)
+                (out + at).store(kept(at).load(lanes, count) * factor, count)
 
 
 def softmax_backward(

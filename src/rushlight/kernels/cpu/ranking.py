@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, first_lanes, stack
-from rushlight.compiler.types import BOOL, I32, I64, U8, U16, U64, Type
+from rushlight.compiler.types import BOOL, I32, I64, SIGNED, U16, U64, Type
 from rushlight.compiler.values import (
     Value,
     constant,
@@ -192,43 +192,50 @@ def compare_all(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None
             rows.prefer_nan(values, indices)
 
 
-def count_bytes(task: Task, stored: Type, strided: bool) -> None:
-    """A whole sort of one-byte elements, by counting each value."""
+def _key_range(rows: Rows, length: Value) -> tuple[Value, Value]:
+    first = rows.keys(constant(I64, 0), lanes=1).broadcast(LANES)
+    low, high = Variable(first), Variable(first)
+    for at, count in vectors(length, LANES):
+        keys = rows.keys(at, count)
+        keys = keys if count is None else select(first_lanes(count, LANES), keys, first)
+        low.value, high.value = smaller(low.value, keys), larger(high.value, keys)
+    return fold(low.value, smaller).to(U64), fold(high.value, larger).to(U64)
+
+
+def count_values(task: Task, stored: Type, strided: bool) -> None:
+    """A whole sort of integers, by counting each value. Refuses a row whose range is too wide."""
     values, indices = task.pointer(stored), task.pointer(I64)
-    rows, starts = Rows(task, stored, strided), stack(I64, 256)
-    copy, lanes = task.scratch(U8, rows.length + LANES), target().lanes(U8)
-    mask = rows.flip.to(U8) ^ (128 if stored.kind == "i" else 0)  # between a value and its bucket
+    rows, most = Rows(task, stored, strided), task.size()
+    buckets, starts = task.scratch(U16, rows.length + LANES), task.scratch(I64, most)
+    signed, lanes = SIGNED[key_type(stored).bytes], target().lanes(stored)
     for _ in rows.items():
-        for at in loop(256):
-            starts[at] = 0
+        low, high = _key_range(rows, smaller(rows.length, 4 * LANES))  # to give up early
+        task.refuse_if(high - low >= most.to(U64))
+        low, high = _key_range(rows, rows.length)
+        task.refuse_if(high - low >= most.to(U64))
+        for bucket in loop((high - low).to(I64) + 1):
+            starts[bucket] = 0
         for at, count in vectors(rows.length, LANES):
-            (copy + at).store(rows.load(at, count).to(U8) ^ mask)
+            own = rows.keys(at, count) - low.to(rows.flip.type)
+            # Another thread may have changed the row.
+            (buckets + at).store(smaller(own, (high - low).to(own.type)))
         for at in loop(rows.length):
-            starts[copy[at].to(I64)] += 1
-        total = Variable(0)
-        for bucket in loop(256):
-            start, size = rows.result_offset + total.value * rows.result_stride, starts[bucket]
-            starts[bucket], total.value = start, total.value + size
-            value = (bucket.to(U8) ^ mask).to(stored)
+            starts[buckets[at].to(I64)] += 1
+        next_start = Variable(rows.result_offset)
+        for bucket in loop((high - low).to(I64) + 1):
+            start, size = next_start.value, starts[bucket]
+            starts[bucket], next_start.value = start, start + size * rows.result_stride
+            key = ((low + bucket.to(U64)).to(rows.flip.type) ^ rows.flip).to(signed)
+            value = (key ^ signed.lowest if stored.kind == "i" else key).to(stored)
             for dense in cases(rows.result_stride == 1):
                 for at, count in vectors(size, lanes if dense else 1):
                     place = values + (start + at * rows.result_stride)
                     place.store(value.broadcast(lanes if dense else 1), count)
         for at in loop(rows.length):
-            counter = starts + copy[at].to(I64)
-            place = counter[0]
-            counter[0], indices[place] = place + rows.result_stride, at
-            (indices + (place + 8)).prefetch()
-
-
-def _key_range(rows: Rows) -> tuple[Value, Value]:
-    first = rows.keys(constant(I64, 0), lanes=1).broadcast(LANES)
-    low, high = Variable(first), Variable(first)
-    for at, count in vectors(rows.length, LANES):
-        keys = rows.keys(at, count)
-        keys = keys if count is None else select(first_lanes(count, LANES), keys, first)
-        low.value, high.value = smaller(low.value, keys), larger(high.value, keys)
-    return fold(low.value, smaller).to(U64), fold(high.value, larger).to(U64)
+            counter = starts + buckets[at].to(I64)
+            position = counter[0]
+            counter[0], indices[position] = position + rows.result_stride, at
+            (indices + (position + 8)).prefetch()
 
 
 def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
@@ -239,7 +246,7 @@ def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
     for item in rows.items():
         low, shift = constant(U64, 0), Variable(constant(U64, 0))
         if not fits:
-            low, high = _key_range(rows)
+            low, high = _key_range(rows, rows.length)
             with repeat() as leave_if:
                 leave_if((high - low) >> shift.value <= constant(U64, -1) >> bits)
                 shift.value += 1

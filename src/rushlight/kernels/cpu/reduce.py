@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import add
 from typing import Any
 
 from rushlight.compiler.control import loop, repeat, vectors, when
@@ -29,7 +30,7 @@ State = Sequence[Value]
 class _Job:
     """An item is up to `block` neighbouring results, over `part` of their reduced elements.
 
-    The reduced elements lie in runs of `run` elements with one stride.
+    The reduced elements lie in runs of `run` elements with one stride; so do `rows` of the runs.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class _Job:
         self.count, self.total, self.part, self.run, self.kept, self.block = task.sizes(6)
         self.result_strides = task.sizes(len(results))
         self.kept_strides, self.run_strides = task.sizes(len(operands)), task.sizes(len(operands))
+        self.rows, *self.row_strides = task.sizes(1 + len(operands))
         self.run_grid = task.grid(len(operands))
         self.item_grid = task.grid(len(results) + len(operands) + 2)
 
@@ -61,16 +63,21 @@ class _Job:
     def runs(self) -> Iterator[tuple[Value, list[Value], Value, Value]]:
         """Each run of the item's part: its position, the operands' offsets, and its bounds."""
         position, last = Variable(self.first), smaller(self.first + self.part, self.total)
-        number, begin = Variable(0), Variable(0)
-        with when(position.value > 0):  # spares short rows two divisions
-            number.value, begin.value = position.value // self.run, position.value % self.run
+        sheet, row, begin = Variable(0), Variable(0), Variable(0)
+        with when(position.value > 0):  # spares short rows the divisions
+            number, begin.value = position.value // self.run, position.value % self.run
+            sheet.value, row.value = number // self.rows, number % self.rows
         with repeat() as leave_if:
             leave_if(position.value >= last)
-            origin = position.value - begin.value
-            end = smaller(self.run, last - origin)
-            starts = zip(self.offsets, self.run_grid.offsets(number.value), strict=True)
-            yield origin, [item + run for item, run in starts], begin.value, end
-            position.value, number.value, begin.value = origin + end, number.value + 1, 0
+            corners = [*map(add, self.offsets, self.run_grid.offsets(sheet.value))]
+            with repeat() as next_sheet_if:
+                origin = position.value - begin.value
+                end = smaller(self.run, last - origin)
+                starts = zip(corners, self.row_strides, strict=True)
+                yield origin, [at + row.value * step for at, step in starts], begin.value, end
+                position.value, row.value, begin.value = origin + end, row.value + 1, 0
+                next_sheet_if((row.value == self.rows) | (position.value >= last))
+            sheet.value, row.value = sheet.value + 1, 0
 
     def neutral(self) -> State:
         return [constant(type, number, self.lanes) for type, number in self.start]
