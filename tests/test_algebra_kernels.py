@@ -36,6 +36,11 @@ def test_lu_has_the_same_pivots(shape, dtype):
         assert agree(program, strides=False, slack=20)
 
 
+def test_lu_survives_subnormal_pivots():
+    a = (rushlight.eye(5) * 3 + 1) * 2.0**-130
+    np.testing.assert_allclose(rushlight.linalg.lu(a).L[1:, 0].numpy(), 0.25)
+
+
 def test_lu_reports_the_first_zero_pivot_and_goes_on():
     def program(torch):
         (a,) = made(torch, "float64", "contiguous", (3, 20, 20))
@@ -46,7 +51,7 @@ def test_lu_reports_the_first_zero_pivot_and_goes_on():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize(("left", "adjoint"), itertools.product([True, False], repeat=2))
+@pytest.mark.parametrize(("left", "adjoint"), [*itertools.product([True, False], repeat=2)])
 @pytest.mark.parametrize(("stack", "sides"), [((), (2,)), ((2,), ()), ((2, 1), (3,))])
 def test_lu_solve_broadcasts(stack, sides, left, adjoint, dtype):
     def program(torch):
@@ -145,7 +150,7 @@ def test_cdist(shapes, p):
     assert agree(program, strides=False)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])
 def test_fold(dtype):
     rng = np.random.default_rng(0)
     for _ in range(40):

@@ -29,7 +29,6 @@ _OUTER_SUM = Elementwise(
     lambda addend, column, row, beta, alpha: column * row * alpha + addend * beta,
     name="addr",
     weak=("beta", "alpha"),
-    contiguous=True,
 )
 
 
@@ -48,8 +47,8 @@ def _backward(
 def _outer_backward(
     grad: Tensor, needs: Needs, a: Any, b: Any, beta: Number, alpha: Number, name: str
 ) -> tuple[Any, ...]:
-    of_a = needs[1] and matmul(grad, convert(b, grad._spec.dtype))
-    of_b = needs[2] and matmul(convert(a, grad._spec.dtype), grad)
+    of_a = needs[1] and matmul(grad, convert(b, grad._spec.dtype).conj())
+    of_b = needs[2] and matmul(convert(a, grad._spec.dtype).conj(), grad)
     return needs[0] and _times(grad, beta), _times(of_a, alpha), _times(of_b, alpha)
 
 
@@ -77,10 +76,10 @@ def _plan_product(name: str, a: Spec, b: Spec, addend: Spec | None = None) -> tu
     return lambda a, b, *addend: launch(left(a), right(b), *addend), result
 
 
-def _plan_outer(addend: Spec, a: Spec, b: Spec, in_place: bool) -> Launch:
+def _plan_outer(addend: Spec, a: Spec, b: Spec, factor: type, in_place: bool) -> Launch:
     column = as_column(a)
     _check_addend("addr", addend, a.shape + b.shape)
-    keys = addend, column, b, float, float
+    keys = addend, column, b, factor, factor
     if in_place:
         write = _OUTER_SUM.plan_into(addend, *keys)
         return lambda input, a, b, beta, alpha: write(
@@ -90,6 +89,32 @@ def _plan_outer(addend: Spec, a: Spec, b: Spec, in_place: bool) -> Launch:
     return lambda input, a, b, beta, alpha: launch(
         input, make(column, a._storage, a._offset), b, beta, alpha
     )
+
+
+def _plan_sum(
+    name: str, addend: Spec, a: Spec, b: Spec, factor: type, plain: bool, adds: bool, in_place: bool
+) -> Launch | None:
+    biased, result = _plan_product(name, a, b, addend)
+    if in_place and (result.shape != addend.shape or addend.repeats_elements):
+        return None
+    # The matmul adds adjacent columns as it goes, and so rounds 16-bit sums only once. Scaling a
+    # complex infinity by 1 would make a NaN.
+    adjacent = result.ndim == 1 or addend.strides_for(result.shape)[-1] == 1
+    if plain and (adjacent or a.dtype.element.kind == "h" or a.dtype.is_complex):
+        if not in_place:
+            return lambda input, a, b, beta, alpha: biased(a, b, input)
+        copy = copier(addend, result)
+        return lambda input, a, b, beta, alpha: copy(input, biased(a, b, input))
+    product, _ = _plan_product(name, a, b)
+    formula, keys = (_SUM, (addend, factor, factor)) if adds else (_SCALED, (factor,))
+    blend = formula.plan_into(addend if in_place else result, result, *keys)
+
+    def launch(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Any:
+        found = product(a, b)
+        target = input if in_place else found
+        return blend(target, found, input, beta, alpha) if adds else blend(target, found, alpha)
+
+    return launch
 
 
 @planner
@@ -107,33 +132,21 @@ def _plan(
             f"{name}: expected {' and '.join(map('{}-D'.format, _RANKS[name]))} tensors"
             f"{' with one batch size' * (a.ndim == 3)}, but got {a} and {b}"
         )
-    if name == "addr":
-        real = common_dtype([addend, a, b]).is_floating_point
-        return _plan_outer(addend, a, b, in_place) if real and adds else None
-    biased, result = _plan_product(name, a, b, addend)
-    if in_place and (result.shape != addend.shape or addend.repeats_elements):
+    dtype = common_dtype([addend, a, b])
+    factor = float if dtype.differentiable else int
+    if name != "addr":
+        launch = _plan_sum(name, addend, a, b, factor, plain, adds, in_place)
+    elif adds and dtype.kind != "b":
+        launch = _plan_outer(addend, a, b, factor, in_place)
+    else:
         return None
-    if plain and not in_place:
-        return lambda input, a, b, beta, alpha: biased(a, b, input)
-    if plain:
-        copy = copier(addend, result)
-        return lambda input, a, b, beta, alpha: copy(input, biased(a, b, input))
-    if not a.dtype.is_floating_point:
-        return None
-    product, _ = _plan_product(name, a, b)
-    formula, keys = (_SUM, (addend, float, float)) if adds else (_SCALED, (float,))
-    blend = formula.plan_into(addend if in_place else result, result, *keys)
-
-    def launch(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Any:
-        found = product(a, b)
-        target = input if in_place else found
-        return blend(target, found, input, beta, alpha) if adds else blend(target, found, alpha)
-
-    return launch
+    if launch is None or factor is float:
+        return launch
+    return lambda input, a, b, beta, alpha: launch(input, a, b, int(beta), int(alpha))
 
 
 def _composed(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
-    """For factors that are complex or tensors, and for dtypes that are not floating point."""
+    """For what is rare: above all, factors that are complex or tensors."""
     if name == "addbmm":
         a, b = a.transpose(0, 1).flatten(1), b.flatten(0, 1)
     product = outer(a, b) if name == "addr" else matmul(a, b)

@@ -8,7 +8,7 @@ from typing import Any
 from rushlight.autograd.nodes import Gradients, Needs, rule, saved_result
 from rushlight.autograd.recording import record, record_several
 from rushlight.core.results import result_type
-from rushlight.core.tensor import Tensor, make
+from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
 from rushlight.ops.joining import cat
 from rushlight.ops.lapack import (
@@ -90,11 +90,24 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
     return _InverseAndStatus(with_status(inverse, A, status_of))
 
 
+@rule("CholeskySolveBackward0")
+def _factored_backward(
+    grad: Tensor, needs: Needs, factor: Tensor, x: Tensor, upper: bool
+) -> tuple[Tensor, Any]:
+    """As in PyTorch, the factor's gradient is that of a full matrix."""
+    grad_b = cholesky_solve(grad, factor, upper)
+    if not needs[1]:
+        return grad_b, None
+    half = -grad_b @ x.mH
+    return grad_b, factor @ (half + half.mH) if upper else (half + half.mH) @ factor
+
+
 @op(out=True)
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The `X` with `A @ X = input`, given the Cholesky factor of `A`."""
-    lower = input2.mH if upper else input2
-    return solve_triangular(lower.mH, solve_triangular(lower, input, upper=False), upper=True)
+    lower = alias(input2).mH if upper else alias(input2)
+    x = solve_triangular(lower.mH, solve_triangular(lower, alias(input), upper=False), upper=True)
+    return record(x, _factored_backward, (input, input2), input2, saved_result(x), upper)
 
 
 @op(out=True)

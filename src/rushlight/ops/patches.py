@@ -111,7 +111,7 @@ def _tap_by_tap(columns: Tensor, patches: _Patches) -> Tensor:
 
 @planner
 def _plan_folding(columns: Spec, patches: _Patches) -> Launch:
-    if not (columns.dtype.is_floating_point and backends.offers(columns.device, "patches.fold")):
+    if columns.dtype.kind == "b" or not backends.offers(columns.device, "patches.fold"):
         return lambda columns: _tap_by_tap(columns, patches)
     call = Call("fold", [patches.image], [columns])
     return backends.plan("patches.fold", call, patches.windows.shape[-4:-2], patches.sliding)

@@ -11,23 +11,31 @@ from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import is_recorded, record
 from rushlight.backends import Call
+from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
-from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
+from rushlight.core.shapes import Shape, broadcast, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.strides import reshaped_strides
-from rushlight.core.tensor import Tensor, alias, make
+from rushlight.core.tensor import Tensor, make
 from rushlight.kernels.reductions import SUM
 from rushlight.ops.elementwise import Elementwise
 from rushlight.ops.joining import stack
 from rushlight.ops.lapack import diagonal_spec
-from rushlight.ops.matmul import check_ranks, dot, matmul
+from rushlight.ops.matmul import check_ranks, dot, matmul, plan_product
 from rushlight.ops.reducing import hashable, plan_reduction
 from rushlight.ops.registry import function, op
 from rushlight.ops.sums import total
 from rushlight.ops.views import permute, reshaped
 
 _LISTS = (list, tuple, range)
+
+
+def plan_packing(target: Spec, source: Spec) -> Launch:
+    """A function that gives a tensor as `target`, copying it without history if need be."""
+    if source is target:
+        return lambda tensor: tensor
+    return backends.plan("map.copy", Call("copy", [target], [source]))
 
 
 def plan_reshaped(spec: Spec, order: Sequence[int], shape: Shape) -> tuple[Spec, Launch]:
@@ -37,7 +45,7 @@ def plan_reshaped(spec: Spec, order: Sequence[int], shape: Shape) -> tuple[Spec,
         seen = spec.viewed(shape, strides)
         return seen, lambda tensor: make(seen, tensor._storage, tensor._offset)
     packed = spec.fresh(shape=shape)
-    copy = backends.plan("map.copy", Call("reshape", [permuted.fresh()], [permuted]))
+    copy = plan_packing(permuted.fresh(), permuted)
     return packed, lambda tensor: make(
         packed, copy(make(permuted, tensor._storage, tensor._offset))._storage
     )
@@ -98,12 +106,13 @@ def _plan_contraction(a: Spec, b: Spec, of_a: Shape, of_b: Shape) -> Callable[..
     if unequal:
         return by_ops
     backends.device_of("tensordot", [a, b])
-    (_, first), (_, second) = plan_reshaped(a, *left), plan_reshaped(b, *right)
+    (wide, first), (tall, second) = plan_reshaped(a, *left), plan_reshaped(b, *right)
+    launch, result = plan_product("tensordot", wide, tall), a.fresh(shape=shape)
 
     def contract(a: Tensor, b: Tensor) -> Tensor:
         if (a._node is not None or b._node is not None) and is_recorded(a, b):
             return by_ops(a, b)
-        return alias(reshaped(matmul(first(a), second(b)), shape))
+        return make(result, launch(first(a), second(b))._storage)
 
     return contract
 
@@ -158,7 +167,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 @planner
 def _plan_cross(a: Spec, b: Spec, dim: int | None) -> tuple[int, Launch | None]:
-    """The dimension, and a launch if the operands are plain enough for one."""
+    """The dimension, and a launch if the dtype and the device have one."""
     if dim is None and 3 not in a.shape:
         raise RuntimeError(f"cross: {a} has no dimension of size 3")
     dim = a.shape.index(3) if dim is None else wrap_dim("cross", dim, a.ndim)
@@ -166,15 +175,22 @@ def _plan_cross(a: Spec, b: Spec, dim: int | None) -> tuple[int, Launch | None]:
         raise RuntimeError(f"cross: {a} and {b} need size 3 in dimension {dim}")
     if a.dtype is not b.dtype:
         raise RuntimeError(f"cross: {a} and {b} must have the same dtype")
-    plain = a is b and a.contiguous and a.dtype.kind in "fi" and a.dtype.itemsize >= 4
-    if not (plain and backends.offers(a.device, "pairs.cross")):
+    dtype, device = widened(a.dtype), backends.device_of("cross", [a, b])
+    if dtype.kind not in "fic" or dtype.itemsize < 4 or not backends.offers(device, "pairs.cross"):
         return dim, None
-    return dim, backends.plan("pairs.cross", Call("cross", [a.fresh()], [a, b]), dim)
+    packed = a.fresh(dtype, broadcast("cross", a.shape, b.shape))
+    launch = backends.plan("pairs.cross", Call("cross", [packed], [packed, packed]), dim)
+    if a is b is packed:
+        return dim, launch
+
+    first, second = plan_packing(packed, a), plan_packing(packed, b)
+    last = plan_packing(packed.fresh(a.dtype), packed)
+    return dim, lambda a, b: last(launch(first(a), second(b)))
 
 
 @rule("LinalgCrossBackward0")
 def _cross_backward(grad: Tensor, needs: Needs, a: Any, b: Any, dim: int) -> tuple[Any, Any]:
-    return needs[0] and cross(b, grad, dim), needs[1] and cross(grad, a, dim)
+    return needs[0] and cross(b.conj(), grad, dim), needs[1] and cross(grad, a.conj(), dim)
 
 
 @op(out=True)

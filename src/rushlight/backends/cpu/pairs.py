@@ -23,7 +23,7 @@ def cross(call: Call, dim: int) -> Launch:
     (result,) = call.results
     return bind(
         call,
-        (kernels.cross, result.dtype.element),
+        (kernels.cross, result.dtype.element, result.dtype.is_complex),
         [math.prod(result.shape[dim + 1 :])],
         items=math.prod(result.shape[:dim]),
         nanoseconds=result.numel * 0.5,

@@ -28,6 +28,7 @@ from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.cpu.tiles import Matrix, Tile, multiply
 
 _BLOCK = 16
+_HUGE = 2.0**126  # beyond this, a float32's reciprocal loses bits
 
 
 def tile_for(machine: Target, type: Type, columns: int) -> Tile:
@@ -154,12 +155,19 @@ def _largest(column: Pointer, pitch: Value, first: Value, rows: Value) -> Value:
 
 
 def _eliminate(panel: Matrix, at: Value, lane: Value, rows: Value, pivot: Value) -> None:
-    """Clear one column of a panel below row `at`, and leave the multipliers in its place."""
-    lanes, pivots = iota(I32, _BLOCK), panel.row(at).load(_BLOCK)
-    for row in loop(at + 1, rows):
-        line, factor = panel.row(row).load(_BLOCK), panel.row(row)[lane] / pivot
-        line = select(lanes > lane.to(I32), fma(-factor, pivots, line), line)
-        panel.row(row).store(select(lanes == lane.to(I32), factor, line))
+    """Clear one column of a panel below row `at`, and leave the multipliers in its place.
+
+    It rounds as PyTorch's LAPACK was seen to, with no fused multiply-add and mostly by reciprocals.
+    In a matrix of integers, that decides ties between pivots and whether one is exactly zero.
+    """
+    lanes, pivots, reciprocal = iota(I32, _BLOCK), panel.row(at).load(_BLOCK), 1 / pivot
+    is_extreme = (abs(reciprocal) > _HUGE) | (abs(pivot) > _HUGE)
+    for divides in cases((rows <= 3) | is_extreme):
+        for row in loop(at + 1, rows):
+            line, entry = panel.row(row).load(_BLOCK), panel.row(row)[lane]
+            factor = entry / pivot if divides else entry * reciprocal
+            line = select(lanes > lane.to(I32), line - factor * pivots, line)
+            panel.row(row).store(select(lanes == lane.to(I32), factor, line))
 
 
 def factor(task: Task, type: Type) -> None:

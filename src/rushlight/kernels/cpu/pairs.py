@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from rushlight.compiler.control import loop, repeat, vectors
 from rushlight.compiler.memory import Pointer, Variable, first_lanes
@@ -21,6 +22,7 @@ from rushlight.compiler.values import (
 from rushlight.kernels.cpu.normalise import Held, parameter
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.maths import maximum, pow, sign, sqrt
+from rushlight.kernels.pairs import Pair
 
 
 def _place(first: Value, second: Value, rows: Value) -> Value:
@@ -28,15 +30,23 @@ def _place(first: Value, second: Value, rows: Value) -> Value:
     return (first * (2 * rows - first - 3) >> 1) + second - 1
 
 
-def cross(task: Task, type: Type) -> None:
+def cross(task: Task, type: Type, is_complex: bool) -> None:
     """An item is a block of three rows, each holding one coordinate of `inner` vectors."""
     out, left, right = (task.pointer(type) for _ in range(3))
     inner = task.size()
+
+    def read(source: Pointer, at: Value) -> Any:
+        return Pair(source[2 * at], source[2 * at + 1]) if is_complex else source[at]
+
     for item in task.items():
         for at in loop(item * 3 * inner, (item * 3 + 1) * inner):
-            a, b = ([each[at + axis * inner] for axis in range(3)] for each in (left, right))
+            a, b = ([read(each, at + axis * inner) for axis in range(3)] for each in (left, right))
             for axis, (i, j) in enumerate(((1, 2), (2, 0), (0, 1))):
-                out[at + axis * inner] = a[i] * b[j] - a[j] * b[i]
+                found, place = a[i] * b[j] - a[j] * b[i], at + axis * inner
+                if is_complex:
+                    out[2 * place], out[2 * place + 1] = found.real, found.imag
+                else:
+                    out[place] = found
 
 
 def _with_gap(total: Value, gap: Value, order: float | None, p: Value) -> Value:

@@ -8,8 +8,9 @@ from rushlight.compiler.values import constant
 from rushlight.kernels.cpu.task import Task
 
 
-def fold(task: Task, type: Type, lanes: int) -> None:
-    """An item is a channel. With several lanes, a row's windows are one pixel apart.
+def fold(task: Task, type: Type, lanes: int, run: int) -> None:
+    """An item is a channel. With several lanes, a row's windows are one pixel apart; otherwise a
+    step adds one pixel, which is a `run` of numbers.
 
     For each tap of a dimension, a table has the range of windows in which it meets the image, and
     the pixel that it would meet in window 0.
@@ -27,7 +28,8 @@ def fold(task: Task, type: Type, lanes: int) -> None:
                 left, right, before = (tap_columns[3 * tap_column + at] for at in range(3))
                 source = columns + ((channel * height + tap_row) * width + tap_column) * windows
                 for row in loop(top, bottom):
-                    for at, count in vectors(right, lanes, left):
+                    one_by_one = ((at, None) for at in loop(left, right, run))
+                    for at, count in vectors(right, lanes, left) if lanes > 1 else one_by_one:
                         place = image + (above + before + row * down + at * along)
-                        term = (source + (row * across + at)).load(lanes, count).widen()
-                        place.store(place.load(lanes, count).widen() + term, count)
+                        term = (source + (row * across + at)).load(lanes * run, count).widen()
+                        place.store(place.load(lanes * run, count).widen() + term, count)

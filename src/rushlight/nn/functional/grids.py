@@ -20,6 +20,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels.grids import Sampler, combined
 from rushlight.nn._fusing import plan_fused, through_ops
 from rushlight.ops.padding import constant_pad_nd
+from rushlight.ops.products import plan_packing
 from rushlight.ops.registry import public
 
 
@@ -101,13 +102,13 @@ def _plan(spec: Spec, grid: Spec, mode: str, padding_mode: str, corners: bool) -
     huge = max(spec.shape[2:]) >> 24 or math.prod(spec.shape[2:]) >> 31
     if huge or not backends.offers(spec.device, "grids.sample"):
         return partial(_differentiably, sampler=sampler)
-    if not (spec.contiguous and grid.contiguous):
-        return lambda input, grid: grid_sample(input.contiguous(), grid.contiguous(), *sampler)
+    packed = [each if each.contiguous else each.fresh() for each in (spec, grid)]
     sampled = spec.fresh(shape=(*spec.shape[:2], *grid.shape[1:-1]))
-    launch = backends.plan("grids.sample", Call("grid_sample", [sampled], [spec, grid]), sampler)
+    launch = backends.plan("grids.sample", Call("grid_sample", [sampled], packed), sampler)
+    first, second = map(plan_packing, packed, (spec, grid))
 
     def sample(input: Tensor, grid: Tensor) -> Tensor:
-        result: Tensor = launch(input, grid)
+        result: Tensor = launch(first(input), second(grid))
         if input._node is not None or grid._node is not None:
             record(result, _RULES[rank - 2], (input, grid), input, grid, sampler)
         return result
