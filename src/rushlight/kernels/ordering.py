@@ -27,6 +27,17 @@ def order_key(value: Value) -> Value:
     return select(value != value, -1, (bits ^ ((bits >> type.bits - 1) | sign)).to(type))
 
 
+def from_key(key: Value, stored: Type) -> Value:
+    """The inverse of `order_key`, which has lost the sign of a zero and the bits of a NaN."""
+    if stored.kind in "ub":
+        return key.to(stored)
+    bits = key.to(SIGNED[key.type.bytes])
+    if stored.kind == "i":
+        return (bits ^ bits.type.lowest).to(stored)
+    bits ^= (~bits >> key.type.bits - 1) | bits.type.lowest
+    return bits.bits_as(stored.widened).to(stored)
+
+
 def _end_of_longest_run(row: Pointer, length: Value) -> Value:
     run, longest, end = Variable(0), Variable(0), Variable(0)
     for at in loop(1, length):

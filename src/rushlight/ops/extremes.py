@@ -164,7 +164,9 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
     pair = launch(input)
     if input._node is not None:
         over = None if dim is None else dims
-        record_several(pair, _aminmax_backward, (input,), input, over, *map(alias, pair))
+        record_several(
+            pair, _aminmax_backward, (input,), input, over, alias(pair[0]), alias(pair[1])
+        )
     return _MinAndMax(pair)
 
 

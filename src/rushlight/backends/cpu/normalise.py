@@ -123,6 +123,8 @@ def channels(call: Call) -> Launch:
     measures = len(held) == 2
     if plan.planar and measures:
         return plan.whole(kernels.channels, 0.12, held)
+    if measures and plan.out.contiguous and plan.out.numel == plan.batches * plan.count:
+        return plan.whole(kernels.features, 0.12, held)
     settle, apply = plan.stages(kernels.channels, kernels.scaled_and_shifted, 1, measures, held)
     sums = plan.sums(call.operands[0]) if measures else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NoReturn
 
 from rushlight.backends import Call
@@ -14,15 +14,15 @@ from rushlight.backends.loops import Dim, by_stride, grid, merged
 from rushlight.compiler.jit import host
 from rushlight.core.dtypes import uint64
 from rushlight.core.plans import Launch
-from rushlight.core.spec import Spec
+from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.kernels import ordering
 from rushlight.kernels.cpu import ranking as kernels
-from rushlight.kernels.cpu import selecting as selecting_kernels
+from rushlight.kernels.cpu import selecting
 
 _IN_REGISTERS = 16  # ranks
 _MOST_BUCKETS = 1 << 16
-_COMPARED, _COUNTED = 128, 4096  # elements of a row
+_COMPARED, _ABREAST, _COUNTED = 128, 512, 4096  # elements of a row
 
 
 class _Crowded(Exception):
@@ -33,126 +33,148 @@ def _crowded(*arguments: Any) -> NoReturn:
     raise _Crowded
 
 
-def ranked(
-    call: Call,
-    dim: int,
-    descending: bool,
-    first: int,
-    count: int,
-    nan_wins: bool,
-    skips_nan: bool = False,
-) -> Launch:
-    """The values and indices of `count` ranks from `first` on, in a stable sort along `dim`.
+class _Rows:
+    """The rows along one dimension, of each of which `count` ranks from `first` on are wanted."""
 
-    The results have equal strides, and may lack `dim`. With `nan_wins`, a row's first NaN is its
-    one result. With `skips_nan`, that is the lower median of its other elements.
-    """
-    (source,), result = call.operands, call.results[0]
-    shape, strides = source.shape or (1,), source.strides or (1,)
-    result_strides = list(result.strides)
-    if result.ndim < len(shape):
-        result_strides.insert(dim, 0)
-    others = [Dim(size, (strides[at], result_strides[at])) for at, size in enumerate(shape)]
-    along = others.pop(dim)
-    length, last = along.size, first + count
-    rows = math.prod(each.size for each in others) if count else 0
-    stored, index_bits = source.dtype.element, length.bit_length()
-    nan_wins = nan_wins and source.dtype.is_floating_point
+    def __init__(self, call: Call, dim: int, descending: bool, first: int, count: int) -> None:
+        (source,), result = call.operands, call.results[0]
+        shape, strides = source.shape or (1,), source.strides or (1,)
+        result_strides = list(result.strides)
+        if result.ndim < len(shape):
+            result_strides.insert(dim, 0)
+        others = [Dim(size, (strides[at], result_strides[at])) for at, size in enumerate(shape)]
+        self.call, self.stored, self.along = call, source.dtype.element, others.pop(dim)
+        self.others, self.height = merged(by_stride(others)), math.prod(size for size, _ in others)
+        self.length, self.descending, self.first, self.count = (
+            self.along.size,
+            descending,
+            first,
+            count,
+        )
 
-    others = merged(by_stride(others))
-
-    def step(
-        call: Call,
+    def bind(
+        self,
         kernel: Any,
         *options: Any,
         cost: float,
-        bits: int = index_bits,
-        loops: Sequence[int] = grid(others),
-        items: int = rows,
+        call: Call | None = None,
+        loops: Sequence[Dim] | None = None,
+        more: Sequence[int] = (),
+        indexed: bool = True,
     ) -> Launch:
+        """`cost` is in nanoseconds a row. Words have room for an index unless not `indexed`."""
+        loops, bits = self.others if loops is None else loops, self.length.bit_length() * indexed
+        sizes = [self.length, -self.descending, self.first, self.count, bits, *self.along.strides]
         return bind(
-            call,
-            (kernel, stored, along.strides[0] != 1, *options),
-            [length, -descending, first, count, bits, *along.strides, *loops],
-            items=items,
-            nanoseconds=rows * cost,
+            call or self.call,
+            (kernel, self.stored, self.along.strides[0] != 1, *options),
+            [*sizes, *grid(loops), *more],
+            items=math.prod(each.size for each in loops),
+            nanoseconds=self.height * cost,
             refused=_crowded,
         )
 
-    lanes, narrow = host().lanes(ordering.key_type(stored)), index_bits < 32
-    *outer, down = others or [Dim(1, (0, 0))]
-    adjacent, selecting = down.strides[0] == 1, 60 + length * 0.25
-    if not rows:
-        return nothing(call)
-    if skips_nan:
-        return step(call, selecting_kernels.select_each, False, True, cost=selecting)
-    if last <= _IN_REGISTERS and narrow and 2 * down.size >= lanes and (adjacent or length <= 512):
-        width = max(1 << (last - 1).bit_length(), 2)
-        blocks = [*(each.padded(after=1) for each in outer), down.blocks(lanes, 1)]
-        return step(
-            call,
-            kernels.best_abreast,
-            nan_wins,
-            width,
-            lanes,
-            adjacent,
-            cost=length * (0.2 + width / 30) + count,
-            loops=[*grid(blocks), down.size, *down.strides],
-            items=math.prod(each.size for each in blocks),
-        )
-    if length <= min(_COMPARED, 48 + count):
-        return step(call, kernels.compare_all, nan_wins, cost=10 + length * (2 + length / 40))
-    by_counting = None
-    if count == length and stored.kind in "biu" and (stored.bytes == 1 or length >= _COUNTED):
-        buckets = max(min(length // 4, _MOST_BUCKETS), 256)
-        by_counting = step(call, kernels.count_values, cost=length, loops=[*grid(others), buckets])
-        if stored.bytes == 1:
-            return by_counting
-    if last <= min(_IN_REGISTERS, length / 80) and narrow:
-        return step(call, kernels.best, nan_wins, cost=length * 0.1 + last * 20)
-    if count <= 2:
-        return step(call, selecting_kernels.select_each, nan_wins, False, cost=selecting * count)
-    if not first and last <= min(kernels.SHORT_ROW, math.isqrt(32 * length)) and narrow:
-        return step(call, selecting_kernels.select_first, cost=selecting + count * (2 + count / 40))
 
-    words_spec = Spec(uint64, (rows, length))
-    packing = Call(call.name, [words_spec, Spec(uint64, (rows,))], [source])
-    fits = ordering.key_type(stored).bits + index_bits <= 64
-    pack = step(packing, kernels.pack, fits, cost=length * 0.3)
-    unpacking = call._replace(operands=[words_spec, source])
-    unpack = step(unpacking, kernels.unpack, nan_wins, cost=count + length * 0.1 * nan_wins)
+def _by_words(rows: _Rows) -> Launch:
+    call, length, last = rows.call, rows.length, rows.first + rows.count
+    words_spec, each_row = Spec(uint64, (rows.height, length)), Spec(uint64, (rows.height,))
+    packing = call._replace(results=[words_spec, each_row, each_row])
+    fits = ordering.key_type(rows.stored).bits + length.bit_length() <= 64
+    pack = rows.bind(kernels.pack, fits, call=packing, cost=length * 0.3)
+    numbered = zip(rows.others, dense_strides(tuple(size for size, _ in rows.others)), strict=True)
+    blocks = [Dim(size, (*strides, number, 0)) for (size, strides), number in numbered]
+    blocks.append(Dim(rows.count, (0, 0, 0)).blocks(kernels.BLOCK, 1))
+    unpacking = call._replace(operands=[*packing.results, *call.operands])
+    unpack = rows.bind(kernels.unpack, call=unpacking, cost=rows.count, loops=blocks)
 
-    def sort_inexact(words: Tensor, input: Tensor) -> None:
+    def sort_inexact(words: Tensor, dropped: Tensor, input: Tensor) -> None:
         array = to_array(words)
         array.sort()
         try:
-            repairing = Call(call.name, [words_spec], [source], in_place=True)
-            step(repairing, kernels.repair, cost=length)(words, input)
+            repairing = call._replace(results=[words_spec], in_place=True)
+            rows.bind(kernels.repair, call=repairing, cost=length)(words, input)
         except _Crowded:
-            whole_keys = step(packing, kernels.pack, True, cost=length, bits=0)(input)[0]
-            array[...] = to_array(whole_keys).argsort(kind="stable")
+            whole_keys = rows.bind(kernels.pack, True, call=packing, cost=length, indexed=False)
+            array[...] = to_array(whole_keys(input)[0]).argsort(kind="stable")
+            to_array(dropped).fill(1)  # no row's words hold its keys now
 
     def run(input: Tensor) -> Any:
-        if by_counting:
-            with suppress(_Crowded):
-                return by_counting(input)
-        words, dropped = pack(input)
+        words, dropped, lows = pack(input)
         if not fits and to_array(dropped).any():
-            sort_inexact(words, input)
+            sort_inexact(words, dropped, input)
         elif 2 * last < length:
             array = to_array(words)
             array.partition(last - 1)
             array[:, :last].sort()
         else:
             to_array(words).sort()
-        return unpack(words, input)
+        return unpack(words, dropped, lows, input)
 
     return run
 
 
+def _by_counting(rows: _Rows) -> Launch:
+    buckets = max(min(rows.length // 4, _MOST_BUCKETS), 256)
+    launch = rows.bind(kernels.count_values, cost=rows.length, more=[buckets])
+    if rows.stored.bytes == 1:
+        return launch
+    otherwise = cache(partial(_by_words, rows))
+
+    def run(input: Tensor) -> Any:
+        try:
+            return launch(input)
+        except _Crowded:
+            return otherwise()(input)
+
+    return run
+
+
+def ranked(
+    call: Call, dim: int, descending: bool, first: int, count: int, nan_wins: bool
+) -> Launch:
+    """The values and indices of `count` ranks from `first` on, in a stable sort along `dim`.
+
+    The results have equal strides, and may lack `dim`. With `nan_wins`, which is for a rank or two,
+    a row's first NaN is its first result.
+    """
+    rows = _Rows(call, dim, descending, first, count)
+    if not (rows.height and count):
+        return nothing(call)
+    stored, length, last = rows.stored, rows.length, first + count
+    nan_wins = nan_wins and stored.kind in "fh"
+    lanes, fits_int32 = host().lanes(ordering.key_type(stored)), length < 1 << 31
+    in_registers = last <= _IN_REGISTERS and fits_int32
+    *outer, down = rows.others or [Dim(1, (0, 0))]
+    adjacent = down.strides[0] == 1
+    if in_registers and 2 * down.size >= lanes and (adjacent or length <= _ABREAST):
+        width = max(1 << (last - 1).bit_length(), 2)
+        return rows.bind(
+            kernels.best_abreast,
+            nan_wins,
+            width,
+            lanes,
+            adjacent,
+            cost=length * (0.2 + width / 30) + count,
+            loops=[*(each.padded(after=1) for each in outer), down.blocks(lanes, 1)],
+            more=[down.size, *down.strides],
+        )
+    if length <= min(_COMPARED, 48 + count):
+        return rows.bind(kernels.compare_all, nan_wins, cost=10 + length * (2 + length / 40))
+    if count == length and stored.kind in "biu" and (stored.bytes == 1 or length >= _COUNTED):
+        return _by_counting(rows)
+    if in_registers and length >= 80 * last:
+        return rows.bind(kernels.best, nan_wins, cost=length * 0.1 + last * 20)
+    if count <= 2:
+        return rows.bind(selecting.select_each, nan_wins, False, cost=count * (60 + length / 4))
+    if not first and fits_int32 and last <= min(kernels.SHORT_ROW, math.isqrt(32 * length)):
+        return rows.bind(selecting.select_first, cost=60 + length / 4 + count * (2 + count / 40))
+    return _by_words(rows)
+
+
 def middle(call: Call, dim: int) -> Launch:
     """The lower median of each row's floats that are not NaN."""
-    return ranked(call, dim, False, 0, 1, False, True)
+    rows = _Rows(call, dim, False, 0, 1)
+    return rows.bind(selecting.select_each, False, True, cost=60 + rows.length / 4)
 
 
 def pick(call: Call, mode: bool) -> Launch:

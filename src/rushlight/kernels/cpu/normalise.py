@@ -246,6 +246,22 @@ def channels(task: Task, planar: bool, lanes: int, stored: Type, held: tuple[Hel
             groups.apply(scaled_and_shifted, [x], channel, centre, factor, shift)
 
 
+def features(task: Task, planar: bool, lanes: int, stored: Type, held: tuple[Held, Held]) -> None:
+    """`channels` where each is a single element, so that vectors run across them."""
+    groups, type = _Groups(task, planar, lanes, stored, 3), stored.widened
+    means, variances, x = task.pointer(F64), task.pointer(F64), task.pointer(stored)
+    weight, bias = (parameter(task, each, type) for each in held)
+    eps = task.number(float)
+    for item in groups.items():
+        means[item], variances[item] = mean, variance = _measured(groups, x, means)
+        scale, (centre, rest) = 1 / sqrt(variance + eps), _split(mean, type)
+        factors = centre, scale.to(type), (-rest * scale).to(type)
+        for at, count in vectors(groups.first + groups.width, lanes, groups.first):
+            unit = scaled_and_shifted((x + groups.origin + at).load(lanes, count).widen(), *factors)
+            result = fma(unit, weight(at, lanes, count), bias(at, lanes, count))
+            (groups.outs[0] + groups.origin + at).store(result, count)
+
+
 def channels_backward(
     task: Task, planar: bool, lanes: int, stored: Type, held: Held, fixed: bool
 ) -> None:

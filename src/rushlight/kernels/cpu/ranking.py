@@ -7,11 +7,12 @@ more, `pack` joins each key and its index into one word, the words are sorted, a
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, first_lanes, stack
-from rushlight.compiler.types import BOOL, I32, I64, SIGNED, U16, U64, Type
+from rushlight.compiler.types import BOOL, I32, I64, U16, U64, Type
 from rushlight.compiler.values import (
     Value,
     constant,
@@ -25,11 +26,13 @@ from rushlight.compiler.values import (
 )
 from rushlight.compiler.values import pack as packed
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.ordering import key_type, order_key
+from rushlight.kernels.lanes import patched
+from rushlight.kernels.ordering import from_key, key_type, order_key
 
 LANES = 16  # so that a mask is a U16
 _LONGEST_MOVE = 32
 SHORT_ROW = 512
+BLOCK = 1 << 14
 
 
 def lowest_lane(mask: Value) -> Value:
@@ -207,7 +210,7 @@ def count_values(task: Task, stored: Type, strided: bool) -> None:
     values, indices = task.pointer(stored), task.pointer(I64)
     rows, most = Rows(task, stored, strided), task.size()
     buckets, starts = task.scratch(U16, rows.length + LANES), task.scratch(I64, most)
-    signed, lanes = SIGNED[key_type(stored).bytes], target().lanes(stored)
+    lanes = target().lanes(stored)
     for _ in rows.items():
         low, high = _key_range(rows, smaller(rows.length, 4 * LANES))  # to give up early
         task.refuse_if(high - low >= most.to(U64))
@@ -225,8 +228,7 @@ def count_values(task: Task, stored: Type, strided: bool) -> None:
         for bucket in loop((high - low).to(I64) + 1):
             start, size = next_start.value, starts[bucket]
             starts[bucket], next_start.value = start, start + size * rows.result_stride
-            key = ((low + bucket.to(U64)).to(rows.flip.type) ^ rows.flip).to(signed)
-            value = (key ^ signed.lowest if stored.kind == "i" else key).to(stored)
+            value = from_key((low + bucket.to(U64)).to(rows.flip.type) ^ rows.flip, stored)
             for dense in cases(rows.result_stride == 1):
                 for at, count in vectors(size, lanes if dense else 1):
                     place = values + (start + at * rows.result_stride)
@@ -240,7 +242,7 @@ def count_values(task: Task, stored: Type, strided: bool) -> None:
 
 def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
     """Unless any key `fits` beside an index, a row's lose as many low bits as their range demands."""
-    words, dropped = task.pointer(U64), task.pointer(U64)
+    words, dropped, lows = (task.pointer(U64) for _ in range(3))
     rows = Rows(task, stored, strided)
     bits = rows.bits.to(U64)
     for item in rows.items():
@@ -250,7 +252,7 @@ def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
             with repeat() as leave_if:
                 leave_if((high - low) >> shift.value <= constant(U64, -1) >> bits)
                 shift.value += 1
-        dropped[item] = shift.value
+        dropped[item], lows[item] = shift.value, low
         for at, count in vectors(rows.length, LANES):
             keys = (rows.keys(at, count).to(U64) - low) >> shift.value
             index = (at.to(U64) + iota(U64, LANES)) & rows.index_mask
@@ -279,12 +281,30 @@ def repair(task: Task, stored: Type, strided: bool) -> None:
                 leave_if(place.value == 0)
 
 
-def unpack(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
-    values, indices, everything = task.pointer(stored), task.pointer(I64), task.pointer(U64)
-    rows = Rows(task, stored, strided)
-    for item in rows.items():
-        words = everything + (item * rows.length + rows.first)
-        for rank in loop(rows.count):
-            rows.write(values, indices, rank, (words[rank] & rows.index_mask).to(I64))
-        if nan_wins:
-            rows.prefer_nan(values, indices)
+def unpack(task: Task, stored: Type, strided: bool) -> None:
+    """An item is a block of a row's ranks. Values come from whole keys, or else from the input."""
+    values, indices = task.pointer(stored), task.pointer(I64)
+    everything, dropped, lows = (task.pointer(U64) for _ in range(3))
+    rows, lanes = Rows(task, stored, strided, 2), target().lanes(U64)
+    for _ in rows.items():
+        row, begin = rows.tags
+        words, end = (
+            everything + (row * rows.length + rows.first),
+            smaller(begin + BLOCK, rows.count),
+        )
+        for quick in cases((dropped[row] == 0) & (rows.result_stride == 1)):
+            for rank, count in vectors(end, lanes if quick else 1, begin):
+                word = (words + rank).load(lanes if quick else 1, count)
+                index = (word & rows.index_mask).to(I64)
+                if not quick:
+                    rows.write(values, indices, rank, index)
+                    continue
+                key = ((word >> rows.bits.to(U64)) + lows[row]).to(rows.flip.type) ^ rows.flip
+                value, place = from_key(key, stored), rows.result_offset + rank
+                if stored.kind in "fh":
+                    lost = ~(abs(value.widen()) > 0)
+                    value = patched(
+                        value, lost, partial(rows.row.gather, index * rows.stride, lost)
+                    )
+                (values + place).store(value, count)
+                (indices + place).store(index, count)
