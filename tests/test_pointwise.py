@@ -34,6 +34,7 @@ def test_operators(name):
     x.lerp(x, 0.5); x.sub(x, alpha=2); x.masked_fill(x > 0, 1); x.where(x > 0, 1); x.log1p()
     x.div(x, rounding_mode="floor"); x.nan_to_num(); x.atan2(x); x.relu(); x.logaddexp2(x)
     x.exp2(); x.expm1(); x.log10(); x.xlogy(x); x.xlogy(2); x.copysign(x); x.copysign(1)
+    x.heaviside(x); x ** 0
     """.replace("\n", ";").split(";")[:-1],
 )
 def test_grad_fn_names(source):
@@ -55,6 +56,7 @@ def test_grad_fn_names(source):
         lambda torch: torch.ones(1) < None,
         lambda torch: torch.tensor([1]).exp_(),
         lambda torch: torch.exp(1.0),
+        lambda torch: torch.ones(1, requires_grad=True).heaviside(torch.ones(1)).backward(),
         lambda torch: torch.tensor([1]).masked_fill(torch.tensor([True]), math.inf),
     ],
 )
@@ -189,17 +191,17 @@ def test_complex_numbers_beside_other_operands(source):
     assert agree(program)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "uint8", "complex128"])
+@pytest.mark.parametrize("dtype", ["float32", "bool", "complex128"])
 @pytest.mark.parametrize(
     "source",
     """x.mT.contiguous(); x[..., ::2, ::2] + 1; x[..., 1:, 1:] * x[0, 0, 1:, :1]; x.mT + x
     x.permute(0, 2, 3, 1).contiguous(); x[:, :3].permute(0, 2, 3, 1).contiguous()
     x.view(-1, 11)[:, 1:] + x[0, 0].view(-1)[:10]; x.transpose(1, 2).contiguous()
-    (x.view(-1)[1::3].add_(1), x); (x.view(77, -1).add_(x.view(-1, 77).t().clone()), x)
+    (x.view(-1)[1::3].mul_(x.view(-1)[::3].clone()), x); (x.view(77, -1).add_(x.view(-1, 77).t().clone()), x)
     """.replace("\n", ";").split(";")[:-1],
 )
 def test_short_rows_and_small_transposes(source, dtype):
-    values = np.random.default_rng(0).integers(0, 15, (19, 11, 7, 7)).astype(dtype)
+    values = np.random.default_rng(0).integers(-2, 3, (19, 11, 7, 7)).astype(dtype)
     assert agree(lambda torch: eval(source, {"x": torch.tensor(values)}))
 
 

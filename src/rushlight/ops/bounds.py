@@ -25,6 +25,7 @@ _LARGEST = {
     dtypes.float32: 3.4028234663852886e38,
     dtypes.float64: 1.7976931348623157e308,
 }
+_LARGEST |= {each: _LARGEST[each.to_real()] for each in (dtypes.complex64, dtypes.complex128)}
 
 
 def _numbers_fit(name: str, computed: dtype, *operands: Any) -> Check | None:
@@ -259,6 +260,6 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Choice:
     """The tensor with NaN and the infinities replaced, by default with 0 and the dtype's limits."""
-    largest = _LARGEST.get(input._spec.dtype.to_real(), 0.0)
+    largest = _LARGEST.get(input._spec.dtype, 0.0)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return _nan_to_num, input, nan or 0.0, high, low

@@ -172,13 +172,17 @@ def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) 
         return input
     if memory_format is preserve_format and not input._spec.contiguous:
         raise RuntimeError("contiguous: preserve_format does not name an order of dimensions")
-    return (
-        input
-        if has_format(input._spec, memory_format)
-        else clone(input, memory_format=memory_format)
-    )
+    spec = input._spec
+    if _has_format(spec, memory_format):
+        return input
+    result: Tensor = _copy_as(spec, spec.dtype, spec.device, memory_format)(input)
+    return result if input._node is None else record(result, _clone_backward, (input,))
 
 
+_has_format = planner(has_format)
+
+
+@planner
 def _shows(spec: Spec, memory_format: memory_format) -> bool:
     """Where sizes of 1 let a tensor pass for channels last, its strides must still say so."""
     is_usual = memory_format is not contiguous_format and spec.strides == spec.fresh().strides

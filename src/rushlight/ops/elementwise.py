@@ -277,7 +277,7 @@ class Elementwise:
     def write_recorded(self, launch: Launch, target: Tensor, operands: tuple[Any, ...]) -> Tensor:
         """A write in place while recording is on, where some tensor may have a history."""
         everything, derivative = (target,) + operands, self.derivative
-        if not check_write(*((self.name + "_",) + everything)):
+        if not check_write(self.name + "_", *everything):
             return launch(*everything)
         if not (derivative.rules or derivative.prepare()):
             launch(*everything)

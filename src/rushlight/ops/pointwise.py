@@ -211,6 +211,20 @@ def _binary_operator(op: Elementwise, dispatch: Dispatch) -> Function:
     return apply
 
 
+def _ternary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
+    """The shortcut for a formula of three operands."""
+
+    def apply(*args: Any, **options: Any) -> Any:
+        if len(args) == 3 and not options and isinstance(x := args[0], Tensor):
+            try:
+                return op.run(args, x if in_place else None, in_place)
+            except _UNUSUAL:
+                pass
+        return dispatch(args, options)
+
+    return apply
+
+
 def _choosing(choose: Callable[..., Choice], dispatch: Dispatch, in_place: bool) -> Function:
     """For any op: its usual counts of arguments are passed on without packing them."""
 
@@ -261,8 +275,10 @@ def _form(
     in_place: bool,
 ) -> Function:
     """`dispatch` behind a shortcut, to `op` for calls with just its operands."""
-    if op is None or len(op.parameters) > 2:
+    if op is None or len(op.parameters) > 3:
         form = _choosing(choose, dispatch, in_place)
+    elif len(op.parameters) == 3:
+        form = _ternary(op, dispatch, in_place)
     elif len(op.parameters) == 2 and name.startswith("__") and not in_place:
         form = _binary_operator(op, dispatch)
     else:

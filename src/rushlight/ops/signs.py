@@ -78,7 +78,13 @@ def copysign(x: Value, other: Value) -> Value:
     return with_sign(x, other)
 
 
-@pointwise(accepts=REALS, guard=same_dtypes)
+def _no_step_gradient(grad: Value) -> Value:
+    raise NotImplementedError("heaviside has no derivative")
+
+
+@pointwise(
+    accepts=REALS, guard=same_dtypes, label="NotImplemented", gradient=(_no_step_gradient,) * 2
+)
 def heaviside(x: Value, values: Value) -> Value:
     """0 below zero, 1 above it, and `values` at zero."""
     return where(x == 0, values, (x > 0).to(x.type))
@@ -163,7 +169,7 @@ def _round(input: Tensor, *, decimals: int = 0) -> Choice:
     """Each element rounded to that many decimal places. Halves go to the even neighbour."""
     if not decimals:
         return _nearest, input
-    scale = 10.0 ** abs(decimals) if abs(decimals) < 309 else math.inf
+    scale = 10.0**places if (places := abs(decimals)) < 309 else math.inf
     return _nearest_fraction if decimals > 0 else _nearest_multiple, input, scale
 
 

@@ -152,7 +152,11 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     if bundled and (launch := _in_bundles(call, formula, dims, types, cost)):
         return launch
     widest = _crossing_width(nest, _TRANSPOSING_COLUMNS) if nest.crosses else _TILE_ELEMENTS
-    if many and short and nest.columns.size < _SHORT_ROW // 2:
+    pairs = zip(nest.columns.strides, nest.rows.strides, strict=True)
+    gathers = nest.columns.size < 2 * _SHORT_ROW and any(
+        abs(along) > 4 and down != 1 for along, down in pairs
+    )
+    if many and short and (nest.columns.size < _SHORT_ROW // 2 or gathers):
         nest.rows, nest.columns, widest = nest.columns, nest.rows, _TILE_ELEMENTS // 4
     rows, columns = nest.rows, nest.columns
     steps = [

@@ -10,7 +10,7 @@ from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, vectors, when
 from rushlight.compiler.memory import Index, Pointer, Variable, stack
 from rushlight.compiler.target import Target
-from rushlight.compiler.types import BOOL, F32, I32, I64, U64, UNSIGNED, Type
+from rushlight.compiler.types import BOOL, F32, I32, I64, U8, U64, UNSIGNED, Type
 from rushlight.compiler.values import (
     Value,
     constants,
@@ -22,7 +22,7 @@ from rushlight.compiler.values import (
     transpose,
 )
 from rushlight.kernels.cpu.task import Task
-from rushlight.kernels.lanes import narrowed
+from rushlight.kernels.lanes import fenced, narrowed
 
 # How an operand moves along the vectorised dimension.
 CONTIGUOUS, CONSTANT, STRIDED = "contiguous", "constant", "strided"
@@ -63,7 +63,16 @@ class Stream:
         else:
             self.source = self.convert(task.number(access.stored))
 
+    @property
+    def raw(self) -> Pointer:
+        """The source, to be rearranged before `convert`. Bools are bytes, as bits shuffle slowly."""
+        assert isinstance(self.source, Pointer)
+        return self.source.cast(U8) if self.source.type is BOOL else self.source
+
     def convert(self, value: Value) -> Value:
+        if self.access.stored is BOOL and value.type is U8:
+            # Without the fence, the test would be moved back before the shuffle.
+            value = (fenced(value.bits_as(F32)).bits_as(U8) if value.lanes > 4 else value) != 0
         return value.to(self.access.computed).widen()
 
     def reader(self, offset: Value, stride: Value, lanes: int) -> Callable[..., Value]:
@@ -76,6 +85,7 @@ class Stream:
         run = source + offset
         if self.access.step == CONTIGUOUS:
             return lambda at, count=None: self.convert((run + at).load(lanes, count))
+        run = self.raw + offset
 
         def read(at: Value, count: Value | None = None) -> Value:
             if spacing := _SPACING.get(self.access.step):
@@ -170,8 +180,7 @@ class _Strip:
     """
 
     def __init__(self, stream: Stream, block: int) -> None:
-        assert isinstance(stream.source, Pointer)
-        self.stream, self.source, self.block = stream, stream.source, block
+        self.stream, self.source, self.block = stream, stream.raw, block
         self.pitch = CROSSING_COLUMNS + block
         self.rows = stack(self.source.type, block * self.pitch) + block
 
@@ -248,8 +257,7 @@ def apply_to_squares(
     streams, along = tiles.streams, tiles.along
 
     def turned(at: int, corner: Value, rows: Any, columns: Any) -> list[Value]:
-        source = streams[at].source
-        assert isinstance(source, Pointer)
+        source = streams[at].raw
         numbers = [line if columns is None else smaller(line, columns - 1) for line in range(side)]
         lines = [source + (corner + along[at] * line) for line in numbers]
         for line in lines if rows is None else ():
@@ -296,8 +304,7 @@ class _Picker:
         self.end = table + (2 * shape.number + lanes)
 
     def read(self, offset: Value) -> Value:
-        source, found = self.stream.source, None
-        assert isinstance(source, Pointer)
+        source, found = self.stream.raw, None
         for number, (start, length) in enumerate(self.windows):
             window = (source + (offset + start)).load(self.span, length)
             if self.span == self.lanes:
