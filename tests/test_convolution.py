@@ -82,10 +82,49 @@ def test_random_shapes_by_any_method(seed, choose):
         check(*random_case(draw))
 
 
+def stand_in_case(draw):
+    """A program, with the small images, wide dilations and strides for which there are stand-ins."""
+    dims, groups, transposed = (
+        draw.choice([1, 2, 2, 3]),
+        draw.choice([1, 1, 2]),
+        draw.random() < 0.5,
+    )
+    kernel, sizes = (draw.choices(each, k=dims) for each in ([1, 2, 3, 4], [1, 2, 5, 9]))
+    sizes = [1] * dims if draw.random() < 0.2 else sizes
+    stride, dilation = (draw.choice([[1] * dims, draw.choices([1, 2, 3], k=dims)]) for _ in "sd")
+    padding = [draw.choice([0, gap, gap, 2]) * (sizes != [1] * dims) for gap in dilation]
+    if transposed:  # which must leave something
+        padding = [pad * (size > 2 * pad) for pad, size in zip(padding, sizes, strict=True)]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    if transposed and draw.random() < 0.5:
+        options["output_padding"] = [*map(draw.randrange, map(max, stride, dilation))]
+    taken, made = draw.choice([1, 3, 10]), draw.choice([1, 4, 18])
+    pair = (taken * groups, made) if transposed else (made * groups, taken)
+    shapes = (draw.choice([1, 3]), taken * groups, *sizes), (*pair, *kernel), (made * groups,)
+    last = draw.random() < 0.3, draw.random() < 0.3, False
+
+    def program(t):
+        arrays = [*map(normal, shapes, range(3), last)]
+        if t is torch:
+            arrays = [each.astype(float, "C") for each in arrays]
+        leaves = [t.from_numpy(each).requires_grad_() for each in arrays]
+        output = getattr(t, f"conv{'_transpose' * transposed}{dims}d")(*leaves, **options)
+        given = t.from_numpy(normal(output.shape, 3)).to(output.dtype)
+        return [each.detach().float() for each in (output, *t.autograd.grad(output, leaves, given))]
+
+    return program
+
+
+def test_stand_ins(choose):
+    draw = random.Random(0)
+    choose(lambda ways: draw.choice(ways[1:] or ways) if hasattr(ways[0], "plan") else ways[0])
+    assert sum(agree(stand_in_case(draw), strides=False, slack=10) for _ in range(60)) > 30
+
+
 @pytest.mark.parametrize("name", ["conv", "conv_transpose"])
 def test_bfloat16_is_rounded_once(name, choose):
     draw, rng = random.Random(0), np.random.default_rng(0)
-    choose(lambda ways: ways[-1] if len(ways) == 2 else ways[0])
+    choose(lambda ways: ways[-1] if isinstance(ways[-1], cuts.Cut) and len(ways) == 2 else ways[0])
     for _ in range(12):
         (images, filters), (stride, padding, dilation, groups), last = random_case(draw)
         options = {"stride": stride, "dilation": dilation, "groups": groups}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -13,8 +13,16 @@ from rushlight.backends import Call, empty
 from rushlight.backends.cpu import cuts, depthwise, threads
 from rushlight.backends.cpu.blocks import Problem, offsets, pieces, skewed, table
 from rushlight.backends.cpu.cuts import Cut, Planes
+from rushlight.backends.cpu.dilating import Dealt, undilated
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.regrouping import Folded, as_product, in_pairs
+from rushlight.backends.cpu.regrouping import (
+    Folded,
+    as_product,
+    by_overlapping,
+    in_pairs,
+    overlapping_wait,
+)
+from rushlight.backends.cpu.tapwise import Tapwise
 from rushlight.backends.loops import Dim, grid
 from rushlight.compiler import jit
 from rushlight.compiler.types import BF16_PAIR
@@ -28,6 +36,7 @@ from rushlight.kernels.cpu import planes, subroutines, task, winograd
 from rushlight.kernels.cpu.convolution import Layout, Phase, Sizes
 
 _CYCLES_A_NANOSECOND = 4
+_MARGIN = 1.1
 _CACHED_BYTES = 1 << 20  # of a weight that stays in the L2 caches
 
 
@@ -208,14 +217,9 @@ def _by_planes(call: Call, way: Planes) -> Launch:
     return _bind(call, kernel, words, _loops((blocks, 1), (problem.groups, groups)), way.cycles)
 
 
-def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
+def _correlate(call: Call, problem: Problem, way: Cut | Planes) -> Launch:
     (result,), (source, *others) = call.results, call.operands
-    if launch := as_product(call, sliding, transposed):
-        return launch
-    problem = Problem.of(source, others[0], result, sliding, transposed)
-    if depthwise.suits(problem):
-        return depthwise.correlate(call, problem)
-    way = cuts.for_images(problem, threads.count())
+    way = cuts.for_team(way, threads.count())
     if isinstance(way, Cut):
         return _by_columns(call, way)
     if problem.source.planar and problem.result.planar:
@@ -230,37 +234,56 @@ def _correlate(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     return by_copies
 
 
-class _Choice(NamedTuple):
-    wait: float
-    folded: Folded | None = None
+class _Way(NamedTuple):
+    wait: float  # in cycles
+    plan: Callable[[], Launch]
 
 
-def _folding(
-    source: Spec, weight: Spec, result: Spec, sliding: Sliding, wait: Callable[[Problem], float]
-) -> Folded | None:
-    """If it pays."""
-    folded = Folded.of(source, weight, result, sliding)
-    if folded is None:
-        return None
-    plain = wait(Problem.of(source, weight, result, sliding, False))
-    if plain < cuts.SMALL:
-        return None
-    other = wait(Problem.of(folded.source, folded.weight, result, folded.sliding, False))
-    return cuts.cheapest([_Choice(plain), _Choice(1.1 * other + folded.cycles, folded)]).folded
+def _best(plain: _Way, *stand_ins: _Way) -> _Way:
+    """A stand-in must win by a margin, as its estimate is rougher."""
+    others = [way._replace(wait=_MARGIN * way.wait) for way in stand_ins if way.wait < math.inf]
+    return cuts.cheapest([plain, *others])
+
+
+def _for_images(call: Call, sliding: Sliding, transposed: bool) -> _Way:
+    (result,), (source, weight, *bias) = call.results, call.operands
+    problem = Problem.of(source, weight, result, sliding, transposed)
+    way = cuts.for_images(problem)
+    ways = [_Way(way.wait, lambda: _correlate(call, problem, way))]
+    input, output = (result, source) if transposed else (source, result)
+    tapwise = Tapwise(input, weight, output, sliding)
+    ways.append(_Way(tapwise.wait, partial(tapwise.images, call, transposed)))
+    if transposed:
+        wait = overlapping_wait(source, weight, result, sliding)
+        ways.append(_Way(wait, partial(by_overlapping, call, sliding)))
+    elif way.wait > cuts.SMALL and (folded := Folded.of(source, weight, result, sliding)):
+        inner = _for_images(call._replace(operands=[*folded[:2], *bias]), folded.sliding, False)
+        ways.append(_Way(inner.wait + folded.cycles, lambda: folded.forward(call, inner.plan())))
+    if way.wait > cuts.SMALL and (plain := undilated(sliding, source)):
+        taken, made = (Dealt.of(each, sliding.dilation) for each in (source, result))
+        own = Call(call.name, [made.smaller], [taken.smaller, weight, *bias])
+        dense = _for_images(own, plain, transposed)
+
+        def plan() -> Launch:
+            launch = dense.plan()
+            return lambda source, *others: made.gather(launch(taken.deal(source), *others))
+
+        ways.append(_Way(dense.wait + taken.cycles + made.cycles, plan))
+    return _best(*ways)
+
+
+def _images(call: Call, sliding: Sliding, transposed: bool) -> Launch:
+    if launch := as_product(call, sliding, transposed):
+        return launch
+    problem = Problem.of(call.operands[0], call.operands[1], call.results[0], sliding, transposed)
+    if depthwise.suits(problem):
+        return depthwise.correlate(call, problem)
+    return _for_images(call, sliding, transposed).plan()
 
 
 def forward(call: Call, sliding: Sliding) -> Launch:
     """The output, from the input, the weight and perhaps a bias."""
-    source, weight, *bias = call.operands
-    folded = _folding(source, weight, call.results[0], sliding, cuts.wait_for_images)
-    if folded is None:
-        return _correlate(call, sliding, False)
-    fold_source, fold_weight = (
-        folded.of_source(call.name, source),
-        folded.of_weight(call.name, weight),
-    )
-    launch = _correlate(call._replace(operands=[*folded[:2], *bias]), folded.sliding, False)
-    return lambda source, weight, *bias: launch(fold_source(source), fold_weight(weight), *bias)
+    return _images(call, sliding, False)
 
 
 def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
@@ -273,15 +296,18 @@ def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None
     sources, pair_source = in_pairs(call.name, source, 1)
     weights, pair_weight = in_pairs(call.name, weight, int(not transposed))
     problem = Problem.of(sources, weights, result, sliding, transposed).by_groups()
-    plain = Problem.of(
-        source, Spec(dtypes.float32, weight.shape, weight.strides), result, sliding, transposed
-    )
+    wide = [Spec(dtypes.float32, each.shape, each.strides) for each in (result, *call.operands)]
+    widened = _for_images(Call(call.name, wide[:1], wide[1:]), sliding, transposed)
     converting = 6000 + 0.1 * (source.numel + weight.numel + result.numel)
-    widened = _Choice(cuts.wait_for_images(plain) + converting)
-    if cuts.cheapest([widened, cuts.directly(problem)]) is widened:
+    cut = cuts.directly(problem)
+    ways: list[_Way | Cut] = [widened._replace(wait=widened.wait + converting), cut]
+    if cuts.cheapest(ways) is not cut:
         return None
     operands = [sources if pair_source else source, weights if pair_weight else weight, *bias]
-    launch = _by_columns(call._replace(operands=operands), cuts.directly(problem, threads.count()))
+    cut = cuts.with_best_blocks(cut, threads.count())
+    if cut.tile.vectors == 1:  # these products take longer, so more must be under way
+        cut = cut._replace(tile=cut.tile._replace(rows=12))
+    launch = _by_columns(call._replace(operands=operands), cut)
 
     def by_pairs(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
         source = pair_source(source) if pair_source else source
@@ -292,7 +318,7 @@ def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None
 
 def input_gradient(call: Call, sliding: Sliding) -> Launch:
     """A tensor like the input, from one like the output, the weight and perhaps a bias."""
-    return _correlate(call, sliding, True)
+    return _images(call, sliding, True)
 
 
 def weight_gradient(call: Call, sliding: Sliding) -> Launch:
@@ -300,27 +326,39 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
 
     The bias is empty if it isn't wanted.
     """
-    (weight, bias), (source, gradient) = call.results, call.operands
-    folded = _folding(source, weight, gradient, sliding, lambda each: cuts.for_weight(each).wait)
-    if folded is None:
-        return _weight_gradient(call, sliding)
-    fold, unfold = folded.of_source(call.name, source), folded.to_weight(weight)
-    inner = Call(call.name, [folded.weight, bias], [folded.source, gradient])
-    launch = _weight_gradient(inner, folded.sliding)
-
-    def by_folding(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        of_weight, of_bias = launch(fold(source), gradient)
-        return unfold(of_weight), of_bias
-
-    return by_folding
-
-
-def _weight_gradient(call: Call, sliding: Sliding) -> Launch:
-    (weight, bias), (source, gradient) = call.results, call.operands
-    problem = Problem.of(source, weight, gradient, sliding, False)
+    source, gradient = call.operands
+    problem = Problem.of(source, call.results[0], gradient, sliding, False)
     if depthwise.suits(problem):
         return depthwise.weight_gradient(call, problem)
-    cut = cuts.for_weight(problem)
+    return _for_weight(call, sliding).plan()
+
+
+def _for_weight(call: Call, sliding: Sliding) -> _Way:
+    (weight, bias), (source, gradient) = call.results, call.operands
+    cut = cuts.for_weight(Problem.of(source, weight, gradient, sliding, False))
+    tapwise = Tapwise(source, weight, gradient, sliding)
+    ways = [_Way(cut.wait, partial(_in_shares, call, cut))]
+    ways.append(_Way(tapwise.wait, partial(tapwise.weight_gradient, call)))
+    if cut.wait > cuts.SMALL and (folded := Folded.of(source, weight, gradient, sliding)):
+        own = Call(call.name, [folded.weight, bias], [folded.source, gradient])
+        inner = _for_weight(own, folded.sliding)
+        ways.append(
+            _Way(inner.wait + folded.cycles, lambda: folded.weight_gradient(call, inner.plan()))
+        )
+    if cut.wait > cuts.SMALL and (plain := undilated(sliding, source)):
+        taken, made = (Dealt.of(each, sliding.dilation) for each in call.operands)
+        dense = _for_weight(call._replace(operands=[taken.smaller, made.smaller]), plain)
+
+        def plan() -> Launch:
+            launch = dense.plan()
+            return lambda source, gradient: launch(taken.deal(source), made.deal(gradient))
+
+        ways.append(_Way(dense.wait + taken.cycles + made.cycles, plan))
+    return _best(*ways)
+
+
+def _in_shares(call: Call, cut: Cut) -> Launch:
+    weight, bias = call.results
     problem, tables = cut.problem, _Tables(cut)
     columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
     loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)

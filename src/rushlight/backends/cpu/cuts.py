@@ -156,7 +156,7 @@ def _wait(cycles: float, items: int, team: int) -> float:
     return cycles * (pieces(items, team) + 0.1 * (items > 1))  # a thread may be late
 
 
-def _with_best_blocks(way: Cut, team: int) -> Cut:
+def with_best_blocks(way: Cut, team: int) -> Cut:
     problem, found = way.problem, []
     for cut in way.with_blocks(128 if way.points > 18 else max(2048 // problem.phases, 8), 6):
         cycles = cut.cost(problem.channels, False)
@@ -219,28 +219,28 @@ def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
     return Planes(problem, patch, block, groups, cycles * items, _wait(cycles, items, team))
 
 
-def directly(problem: Problem, threads: int = _TEAM) -> Cut:
-    return _with_best_blocks(_direct(problem, _STEPS), threads)
+def directly(problem: Problem) -> Cut:
+    return with_best_blocks(_direct(problem, _STEPS), _TEAM)
 
 
-def for_images(problem: Problem, threads: int) -> Cut | Planes:
+def for_images(problem: Problem) -> Cut | Planes:
     """For the output, or the input's gradient."""
     direct = directly(problem)
     ways: list[Cut | Planes] = [direct._replace(wait=direct.wait / _MARGIN)]
     if direct.cycles > SMALL:
-        ways += (_with_best_blocks(way, _TEAM) for way in _winograd(problem))
+        ways += (with_best_blocks(way, _TEAM) for way in _winograd(problem))
         if planes := _planes(problem):
             ways.append(planes)
-    best = cheapest(ways)
+    return cheapest(ways)
+
+
+def for_team(best: Cut | Planes, threads: int) -> Cut | Planes:
+    """The same sums, in blocks for so many threads."""
     if threads == _TEAM:
         return best
     if isinstance(best, Cut):
-        return _with_best_blocks(best, threads)
+        return with_best_blocks(best, threads)
     return _with_patch(best.problem, best.patch, threads)
-
-
-def wait_for_images(problem: Problem) -> float:
-    return for_images(problem, _TEAM).wait
 
 
 def _with_best_shares(way: Cut) -> Cut:

@@ -42,7 +42,7 @@ _SMALL_RESULT, _SHORTEST_PART = 1 << 14, 1024  # such a product is shared out al
 _SMALL_PRODUCT, _MANY_MATRICES = 1024, 32
 _LONG_NANOSECONDS = 15_000  # shorter products don't repay compiling a kernel of their own
 _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
-_ITEM_NANOSECONDS = 3500
+_MATRIX_NANOSECONDS, _ITEM_NANOSECONDS = 25, 3500
 _LATENESS = 0.05  # of a thread, in items
 
 
@@ -98,8 +98,14 @@ class _Loops:
         self.depth = Dim(depth, (0, *steps, 0))
         self.type, self.elements = _type_of(left), math.prod(shape)
         self.matrices = math.prod(dim.size for dim in self.stacks)
-        terms = self.elements * depth + 4 * (right.numel + left.numel)
+        lanes = jit.host().lanes(self.type, F32)
+        is_dots = steps == (1, 1) and depth >= lanes and shape[-1] <= _THIN
+        width = shape[-1] if is_dots else -(-shape[-1] // lanes) * lanes  # with the idle lanes
+        terms = self.matrices * self.rows.size * width * (depth + 2) + 4 * (
+            right.numel + left.numel
+        )
         self.nanoseconds = terms * self.type.widened.bytes * _NANOSECONDS_PER_BYTE
+        self.nanoseconds += self.matrices * _MATRIX_NANOSECONDS
 
     def sizes(self) -> list[int]:
         """Each matrix's two strides, then the product's three sizes."""
@@ -128,7 +134,7 @@ def _tile(loops: _Loops) -> tuple[Tile, int]:
     tile = tile_for(jit.host(), loops.type, rows, columns)
     if loops.nanoseconds < _LONG_NANOSECONDS:
         return tile, 0
-    if tile[:2] == (6, 4) and 10 * (-rows % 6 - -rows % 4) > rows:
+    if (tile[:2] == (6, 4) and 10 * (-rows % 6 - -rows % 4) > rows) or rows <= 4 < tile.rows:
         tile = tile._replace(rows=4)
     spare = -columns % tile.columns // tile.lanes
     return tile, tile.vectors - spare if 12 * spare * tile.lanes > columns else 0
@@ -179,15 +185,16 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     types = loops.type, loops.type if loops.type.kind == "c" else call.results[0].dtype.element
     thin, long = sorted((rows.size, columns.size))
     shallow = depth.size == 1 or (depth.size < 16 and thin > 1 and long > 64)
+    extra: list[int] = []
     paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
     is_thin = thin <= (3 * _THIN if paired and depth.size >= 128 else _THIN)
     if depth.strides[1:3] == (1, 1) and is_thin and not (shallow or loops.row_bias):
         kernel: tuple[Any, ...] = (kernels.dots, *types, rows.size > columns.size, 1 + paired)
         kernel = (kernels.dot, *types) if long == 1 else kernel
-        block, extra = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies), []
+        block = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies)
     elif rows.size == 1 and columns.strides[2] == 1 and not loops.row_bias:
         kernel = (kernels.scaled_rows, *types)
-        block, extra = _blocks(loops, Tile(1, 1, 32), copies), []
+        block = _blocks(loops, Tile(1, 1, 32), copies)
     else:
         tiling, slab = _tiling(loops, part)
         kernel, block = (kernels.tiled, *types, tiling), _blocks(loops, tiling.tile, copies)
@@ -211,14 +218,17 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     sizes. The depth is not zero, and a bias's columns are adjacent or all one. The result is
     contiguous.
     """
-    if right.shape[-1] == 1 and left.shape[-2] > 16 and left.strides[-2] == 1 and not bias:
+    height, depth = left.shape[-2:]
+    is_column = right.shape[-1] == 1 < height and left.strides[-2] == 1 and max(height, depth) > 16
+    if is_column and (bias is None or bias.strides[-2] == 1):
         # The transposed product runs its vectors down the left operand's columns.
         order = [*range(left.ndim - 2), left.ndim - 1, left.ndim - 2]
-        swapped = call._replace(operands=call.operands[::-1])
-        launch = product(swapped, right.permuted(order), left.permuted(order))
-        return lambda a, b: launch(b, a)
+        a, b, *c = call.operands
+        views = [each.permuted(order) for each in (right, left, bias) if each]
+        launch = product(call._replace(operands=[b, a, *c]), *views)
+        return lambda a, b, *c: launch(b, a, *c)
     loops = _Loops(left, right, bias)
-    rows, columns, depth = loops.rows.size, loops.columns.size, loops.depth.size
+    rows, columns = loops.rows.size, loops.columns.size
     narrow = 0 < columns <= jit.host().lanes(loops.type, F32) and depth <= 16 and not loops.row_bias
     if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
         return _small(call, loops)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rushlight.backends import Call, empty
 from rushlight.backends.cpu import map as maps
-from rushlight.backends.cpu import matmul
+from rushlight.backends.cpu import matmul, patches
 from rushlight.backends.cpu.blocks import Image, pieces, rounded
 from rushlight.backends.cpu.launch import bind
 from rushlight.compiler import jit
@@ -24,6 +24,7 @@ from rushlight.kernels.cpu import regrouping as kernels
 
 _LAST = (0, 2, 3, 1)
 _MOST_CHANNELS = 256  # of a folded source
+_MOST_COLUMNS = 1 << 21  # elements of all the patches of a transposed convolution
 _STRETCH = 4096  # elements
 
 
@@ -77,32 +78,37 @@ class Folded(NamedTuple):
             nanoseconds=0.12 * folded.numel,
         )
 
-    def of_source(self, name: str, source: Spec) -> Launch:
-        return self._folder(name, self.source, source, self.padding)
-
-    def of_weight(self, name: str, weight: Spec) -> Launch:
+    def _of_weight(self, name: str, weight: Spec) -> Launch:
         order = range(4) if self.planar else _LAST
         if weight.follows(order):
             return self._folder(name, self.weight, weight, (0, 0))
         like_source = weight.viewed(weight.shape, dense_strides(weight.shape, order))
-        fold = self.of_weight(name, like_source)
+        fold = self._of_weight(name, like_source)
         return lambda tensor: fold(empty(like_source).copy_(alias(tensor)))
 
-    def to_weight(self, weight: Spec) -> Launch:
-        """The inverse of `of_weight`."""
+    def forward(self, call: Call, inner: Launch) -> Launch:
+        """The launch of `call`, given that for the folded operands."""
+        fold = self._folder(call.name, self.source, call.operands[0], self.padding)
+        fold_weight = self._of_weight(call.name, call.operands[1])
+        return lambda source, weight, *bias: inner(fold(source), fold_weight(weight), *bias)
+
+    def weight_gradient(self, call: Call, inner: Launch) -> Launch:
+        fold = self._folder(call.name, self.source, call.operands[0], self.padding)
+        weight = call.results[0]
         (columns, _, height, width), channels = self.weight.shape, weight.shape[1]
         down, along = self.stride
-        inner = (channels, down, along) if self.planar else (down, along, channels)
+        patch = (channels, down, along) if self.planar else (down, along, channels)
         order = (0, 3, 1, 4, 2, 5) if self.planar else (0, 5, 1, 3, 2, 4)
-        spread = weight.fresh(shape=(columns, height, width, *inner)).permuted(order)
+        spread = weight.fresh(shape=(columns, height, width, *patch)).permuted(order)
         padded = weight.fresh(shape=(columns, channels, height * down, width * along))
         cropped = weight.viewed(weight.shape, padded.strides)
 
-        def unfold(folded: Tensor) -> Tensor:
+        def launch(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+            folded, of_bias = inner(fold(source), gradient)
             whole = make(spread, folded._storage).contiguous()
-            return empty(weight).copy_(make(cropped, whole._storage, whole._offset))
+            return empty(weight).copy_(make(cropped, whole._storage)), of_bias
 
-        return unfold
+        return launch
 
 
 def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
@@ -140,6 +146,70 @@ def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
         *(each.viewed((images, made, pixels), (0, 1, 0)) for each in bias),
     )
     return lambda source, weight, *bias: launch(weight, source, *bias)
+
+
+def _is_patch(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> bool:
+    """Whether each image of the result is one pixel's patch, laid out as a filter is."""
+    is_plain = sliding.groups == max(sliding.dilation) == 1 and not any(sliding.padding)
+    is_alike = weight.shape[1:] == result.shape[1:] and weight.contiguous == result.contiguous
+    return is_plain and is_alike and math.prod(source.shape[2:]) == 1
+
+
+def overlapping_wait(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> float:
+    """The cycles that `by_overlapping` takes, if it can do this transposed convolution."""
+    sizes, kernel, pixels = source.shape[2:], weight.shape[2:], math.prod(source.shape[2:])
+    columns = source.shape[0] * result.shape[1] * math.prod(kernel) * pixels
+    if _is_patch(source, weight, result, sliding):
+        return 10_000 + 0.02 * (source.shape[0] + 10) * weight.numel
+    is_planar = source.contiguous and weight.contiguous and result.contiguous
+    if not (is_planar and source.ndim <= 4 and source.dtype.is_floating_point):
+        return math.inf
+    if columns > _MOST_COLUMNS or tuple(sliding.positions(result.shape[2:], kernel)) != sizes:
+        return math.inf
+    lanes = jit.host().lanes(source.dtype.element, F32)
+    vectors = 1 / lanes if pixels == sliding.groups == 1 else pieces(pixels, lanes) / pixels
+    adding = 2.5 * columns / min(result.shape[0] * result.shape[1], 2)
+    return 10_000 + 0.3 * vectors * columns * (source.shape[1] // sliding.groups + 8) + adding
+
+
+def by_overlapping(call: Call, sliding: Sliding) -> Launch:
+    """A transposed convolution as each pixel's patch, by a matrix product, and then their sum.
+
+    No product is spent on padding, and the vectors need no channels of the result to fill them.
+    """
+    (result,), (source, weight, *_) = call.results, call.operands
+    (images, channels, *sizes), kernel, groups = source.shape, weight.shape[2:], sliding.groups
+    pixels, depth, patch = math.prod(sizes), channels // groups, weight.numel // channels
+    columns = result.fresh(shape=(images, groups * patch, pixels))
+    is_flat = pixels == groups == 1
+    if is_flat:
+        views = source.viewed((images, depth)), weight.viewed((depth, patch))
+    else:
+        filters = weight.viewed((images, groups, patch, depth), (0, depth * patch, 1, patch))
+        views = filters, source.viewed((images, groups, depth, pixels))
+    factors = [source, weight] if is_flat else [weight, source]
+    multiply = matmul.product(Call(call.name, [columns], factors), *views)
+    one = (1,) * (4 - source.ndim)
+    planes = result.fresh(shape=(*result.shape[:2], *one, *result.shape[2:]))
+    window = Sliding(
+        one + sliding.stride, (0,) * len(one) + sliding.padding, one + sliding.dilation, 1
+    )
+    is_patch = _is_patch(source, weight, result, sliding)
+    fold = (
+        None
+        if is_patch
+        else patches.fold(Call(call.name, [planes], [columns]), one + kernel, window)
+    )
+    by_channel = [each.viewed((*each.shape, *[1] * len(sizes))) for each in call.operands[2:]]
+
+    def launch(source: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        found = multiply(source, weight) if is_flat else multiply(weight, source)
+        out = make(result, (fold(found) if fold else found)._storage)
+        if bias is not None:
+            out.add_(make(by_channel[0], bias._storage, bias._offset))
+        return out
+
+    return launch
 
 
 def in_pairs(name: str, spec: Spec, dim: int) -> tuple[Spec, Launch | None]:

@@ -254,10 +254,10 @@ def small(task: Task, type: Type, lanes: int, strided: bool) -> None:
                         total.add(left.at(row, step).start.load(), factor)
                 totals = [Variable(total.value) for total in sums]
                 with when(has_bias):
-                    for row, total in zip(numbers, totals, strict=True):
-                        total.value += bias.row(row).load(lanes, width).widen()
-                for row, total in zip(numbers, totals, strict=True):
-                    result.row(row).store(total.value, width)
+                    for row, found in zip(numbers, totals, strict=True):
+                        found.value += bias.row(row).load(lanes, width).widen()
+                for row, found in zip(numbers, totals, strict=True):
+                    result.row(row).store(found.value, width)
 
 
 def scaled_rows(task: Task, type: Type, stored: Type) -> None:
@@ -313,7 +313,8 @@ def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int) 
     """
     job = _Product(task, type, stored)
     lanes = target().lanes(type, F32)
-    group = min(DOTS, lanes)
+    group, pairs = min(DOTS, lanes), type is BF16 and target().multiplies_pairs
+    own = BF16_PAIR if pairs else type.widened
     for matrices, rows, columns in job.items():
         result, left, right, bias = matrices
         if transposed:
@@ -324,11 +325,11 @@ def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int) 
             lines = [right.at(0, smaller(first + turn, columns - 1)).start for turn in range(group)]
             for top in loop(0, rows, together):
                 numbers = [smaller(top + row, rows - 1) for row in range(together)]
-                sums = [[Sum(type, lanes) for _ in lines] for _ in numbers]
-                for at, limit in vectors(job.depth, lanes):
-                    factors = [(left.row(row) + at).load(lanes, limit) for row in numbers]
+                sums = [[Sum(own, lanes) for _ in lines] for _ in numbers]
+                for at, limit in vectors(job.depth, lanes << pairs):
+                    factors = [load_as(own, left.row(row) + at, lanes, limit) for row in numbers]
                     for line, *totals in zip(lines, *sums, strict=True):
-                        term = (line + at).load(lanes, limit)
+                        term = load_as(own, line + at, lanes, limit)
                         for factor, total in zip(factors, totals, strict=True):
                             total.add(factor, term)
                 found = [Variable(across(type, [total.value for total in each])) for each in sums]

@@ -1,0 +1,131 @@
+"""Convolution as a matrix product for each tap, over just the pixels where it meets the image.
+
+It serves where most taps fall on padding: images smaller than the kernel, and wide dilations.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+from rushlight.backends import Call, empty
+from rushlight.backends.cpu import matmul
+from rushlight.backends.cpu.blocks import pieces, rounded
+from rushlight.compiler import jit
+from rushlight.compiler.types import F32
+from rushlight.core.plans import Launch
+from rushlight.core.sliding import Sliding
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, alias, make
+
+_MOST_USEFUL = 0.85  # of all the products that padding would bring
+_TAP_CYCLES = 30_000
+
+
+class _Reach(NamedTuple):
+    """Along one axis, the pixels of the input and of the output that a tap ties together."""
+
+    tap: int
+    inputs: slice
+    outputs: slice
+    length: int
+
+
+def _reaches(inputs: int, outputs: int, kernel: int, *window: int) -> Iterator[_Reach]:
+    stride, padding, dilation = window
+    for tap in range(kernel):
+        shift = tap * dilation - padding
+        first, stop = max(pieces(-shift, stride), 0), min(pieces(inputs - shift, stride), outputs)
+        if first < stop:
+            ends = first * stride + shift, (stop - 1) * stride + shift + 1
+            yield _Reach(tap, slice(*ends, stride), slice(first, stop), stop - first)
+
+
+def _channels_last(images: Tensor) -> Tensor:
+    return alias(images).movedim(1, -1).contiguous()
+
+
+class Tapwise:
+    """The three specs are in their roles in a convolution that is not transposed."""
+
+    def __init__(self, input: Spec, weight: Spec, output: Spec, sliding: Sliding) -> None:
+        self._weight, self._images = weight, input.shape[0]
+        dims = zip(input.shape[2:], output.shape[2:], weight.shape[2:], *sliding[:3], strict=True)
+        self._axes = [[*_reaches(*dim)] for dim in dims]
+        self.wait = math.inf  # in cycles
+        (made, taken), taps = weight.shape[:2], math.prod(map(len, self._axes))
+        rows = self._images * math.prod(sum(each.length for each in axis) for axis in self._axes)
+        pixels = max(output.numel // made, input.numel // taken // math.prod(sliding.stride))
+        padded = pixels * math.prod(weight.shape[2:])
+        if sliding.groups == 1 and 0 < rows < _MOST_USEFUL * padded:
+            lanes = jit.host().lanes(weight.dtype.element, F32)
+            vectors = rounded(made, lanes) * rounded(taken, lanes) // lanes
+            moved = input.numel + output.numel + (weight.numel + taps * made * taken) // 2
+            self.wait = 0.27 * (rows + 10 * taps) * vectors + 0.15 * rows * (made + taken)
+            self.wait += 0.4 * moved + (taps + 1) * _TAP_CYCLES
+
+    def _taps(self) -> Iterator[tuple[tuple[int, ...], Any, Any, Spec, Spec]]:
+        """Each one's numbers, the indices of its two windows, and their specs with channels last."""
+        for reaches in product(*self._axes):
+            tap, inputs, outputs, lengths = zip(*reaches, strict=True)
+            made, taken = (
+                self._weight.fresh(shape=(self._images, *lengths, channels))
+                for channels in self._weight.shape[:2]
+            )
+            yield tap, (slice(None), *inputs), (slice(None), *outputs), taken, made
+
+    def images(self, call: Call, transposed: bool) -> Launch:
+        """The output, or if `transposed` the input's gradient."""
+        (result,), dims = call.results, len(self._axes)
+        box = tuple(slice(axis[0].tap, axis[-1].tap + 1) for axis in self._axes)
+        sheet, steps = self._weight.fresh(shape=self._weight.shape[:2]), []
+        for tap, read, written, *specs in self._taps():
+            if transposed:
+                read, written = written, read
+            window, sums = reversed(specs) if transposed else specs
+            views = _rows(window), sheet if transposed else sheet.permuted((1, 0))
+            multiply = matmul.product(Call(call.name, [sums], [window, sheet]), *views)
+            place = tuple(at - edge.start for at, edge in zip(tap, box, strict=True))
+            steps.append((place, read, written, window, multiply))
+        last = result.fresh(shape=(result.shape[0], *result.shape[2:], result.shape[1]))
+
+        def launch(source: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+            source = _channels_last(source)
+            sheets = alias(weight).permute(*range(2, 2 + dims), 0, 1)[box].contiguous()
+            total = empty(last).zero_() if bias is None else empty(last).copy_(alias(bias))
+            for place, read, written, window, multiply in steps:
+                total[written].add_(multiply(_as(window, source[read]), _as(sheet, sheets[place])))
+            return empty(result).copy_(total.movedim(-1, 1))
+
+        return launch
+
+    def weight_gradient(self, call: Call) -> Launch:
+        (weight, bias), steps = call.results, []
+        sheet = weight.fresh(shape=weight.shape[:2])
+        sheets = weight.fresh(shape=(*weight.shape[2:], *weight.shape[:2]))
+        for tap, inputs, outputs, taken, made in self._taps():
+            views = _rows(made).permuted((1, 0)), _rows(taken)
+            multiply = matmul.product(Call(call.name, [sheet], [made, taken]), *views)
+            steps.append((tap, inputs, outputs, taken, made, multiply))
+
+        def launch(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+            source, gradient = _channels_last(source), _channels_last(gradient)
+            found = empty(sheets).zero_()
+            for tap, inputs, outputs, taken, made, multiply in steps:
+                found[tap] = multiply(_as(made, gradient[outputs]), _as(taken, source[inputs]))
+            of_bias = gradient.flatten(0, -2).sum(0) if bias.numel else empty(bias)
+            return empty(weight).copy_(found.movedim((-2, -1), (0, 1))), of_bias
+
+        return launch
+
+
+def _rows(window: Spec) -> Spec:
+    return window.viewed((window.numel // window.shape[-1], window.shape[-1]))
+
+
+def _as(spec: Spec, tensor: Tensor) -> Tensor:
+    """A copy if need be, in a contiguous spec of the same shape."""
+    dense = tensor.contiguous()
+    return make(spec, dense._storage, dense._offset)
