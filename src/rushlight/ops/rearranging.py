@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from operator import index
@@ -105,6 +106,20 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return result if input._node is None else record(result, _rot90_backward, (input,), k, dims)
 
 
+def _rejoined(spec: Spec, dim: int, cut: int) -> Launch:
+    """A contiguous tensor's part from `cut` on, followed by the part before it."""
+    rows, step = math.prod(spec.shape[:dim]), spec.strides[dim]
+    width, shift = spec.numel // rows, cut * step
+    head, tail = (spec.viewed((rows, size), (width, 1)) for size in (shift, width - shift))
+    join = backends.plan("join.pieces", Call("roll", [spec], [tail, head]), rows, [width] * 2)
+
+    def launch(tensor: Tensor) -> Tensor:
+        storage, offset = tensor._storage, tensor._offset
+        return join(make(tail, storage, offset + shift), make(head, storage, offset))
+
+    return launch
+
+
 @planner
 def _roller(spec: Spec, shifts: Shape, dims: Shape) -> Launch:
     if not shifts or len(shifts) != len(dims):
@@ -118,6 +133,10 @@ def _roller(spec: Spec, shifts: Shape, dims: Shape) -> Launch:
     for size, turn in zip(spec.shape, turns, strict=True):
         turn %= size or 1
         parts.append([(size - turn, 0, turn), *[(turn, size - turn, 0)] * bool(turn)])
+    turned = [dim for dim, runs in enumerate(parts) if len(runs) > 1]
+    joins = spec.contiguous and result is spec and backends.offers(spec.device, "join.pieces")
+    if joins and len(turned) == 1:
+        return _rejoined(spec, turned[0], parts[turned[0]][0][0])
     moves = []
     for block in product(*parts):
         shape = [size for size, _, _ in block]

@@ -18,7 +18,7 @@ from rushlight.kernels.cpu import join as kernels
 
 _TILE_BYTES = 1 << 15
 _INTERLEAVED_ROWS = 1024
-_NANOSECONDS_PER_BYTE = 0.024
+_NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
 
 
 def _words(spec: Spec) -> int:

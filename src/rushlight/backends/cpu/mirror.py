@@ -15,7 +15,7 @@ from rushlight.kernels.cpu.mirror import mirror
 _LARGEST_GROUP = 4
 _FEWEST_GROUPS = 32
 _GROUPS_PER_ITEM = 2048
-_NANOSECONDS_PER_BYTE = 0.03
+_NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
 
 
 def copy(call: Call) -> Launch:

@@ -12,7 +12,7 @@ from rushlight.core.plans import Launch
 from rushlight.kernels.cpu.triangle import triangle
 
 _BLOCK_BYTES = 1 << 14
-_NANOSECONDS_PER_BYTE = 0.02
+_NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
 
 
 def keep(call: Call, lower: bool, diagonal: int) -> Launch:

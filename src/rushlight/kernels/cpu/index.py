@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import loop, vectors, when
+from rushlight.compiler.control import cases, loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import BOOL, I64, U64, Type
-from rushlight.compiler.values import Value, constant, index, intrinsic, smaller
+from rushlight.compiler.values import Value, constant, index, select, smaller
 from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED
 from rushlight.kernels.cpu.task import Task
 
@@ -42,11 +44,6 @@ def _outside(position: Value, size: Value) -> Value:
     return position.to(U64) >= size.to(U64)
 
 
-def _rarely(condition: Value) -> Value:
-    """Keeps the branch out of the straight path."""
-    return intrinsic("expect", condition, 0)
-
-
 def _any(mask: Value) -> Value:
     return mask if mask.lanes == 1 else mask.bits_as(Type("lanes", "u", mask.lanes)) != 0
 
@@ -71,8 +68,11 @@ class _Cursors:
         self._types, self._strides = [pointer.type for pointer in pointers], strides
         self._addresses = [Variable(pointer.address) for pointer in pointers]
 
+    def peek(self) -> list[Pointer]:
+        return [*map(Pointer, self._types, [each.value for each in self._addresses])]
+
     def take(self) -> list[Pointer]:
-        pointers = [*map(Pointer, self._types, [each.value for each in self._addresses])]
+        pointers = self.peek()
         for address, pointer, stride in zip(self._addresses, pointers, self._strides, strict=True):
             address.value = (pointer + stride).address
         return pointers
@@ -123,17 +123,13 @@ class _Walk:
                 origins = [a + b for a, b in zip(corners, repeated.offsets(repeat), strict=True)]
                 move(origins, height, width)
 
-    def position(self, at: int, chooser: Pointer) -> Value:
+    def position(self, at: int, chooser: Pointer, may_wrap: bool = True) -> Value:
         """What one of the indices says, checked and counted from the front."""
         size, position = self.bounds[at][0], chooser.load().to(I64)
-        if not self.layout.wraps:
-            self.task.refuse_if(_outside(position, size))
-            return position
-        wrapped = Variable(position)
-        with when(_rarely(_outside(position, size))):
-            wrapped.value = position + size
-            self.task.refuse_if(_outside(wrapped.value, size))
-        return wrapped.value
+        if self.layout.wraps and may_wrap:
+            position = select(position < 0, position + size, position)
+        self.task.refuse_if(_outside(position, size))
+        return position
 
     def look_up(self, offsets: Sequence[Value]) -> tuple[Value, Value]:
         """The place in the table, and the sum of the indices."""
@@ -165,19 +161,28 @@ class _Walk:
             if steps and steps[1] == CONSTANT:  # which will be met in no foreseeable order
                 following = _Cursors([starts[1] + self.down[1]], [index(_UNROLL)])
             for length in _unrolled(width) if steps else (1 for _ in loop(width)):
-                for turn in range(length):
-                    values, table, *choosers = cells.take()
-                    if turn == _UNROLL - 1:
-                        early = [choosers[at] + _INDICES_AHEAD for at in moving]
-                        for pointer in early + (following.take() if following else []):
-                            pointer.prefetch()
-                    for at in moving:
-                        table += self.position(at, choosers[at]) * self.bounds[at][1]
-                    self.move_cell(values, table)
+                choosers = cells.peek()[2:]
+                if length == _UNROLL:
+                    early = [choosers[at] + _INDICES_AHEAD for at in moving]
+                    for pointer in early + (following.take() if following else []):
+                        pointer.prefetch()
+                for may_wrap in self.signs(choosers, moving) if length == _UNROLL else [True]:
+                    for _ in range(length):
+                        values, table, *choosers = cells.take()
+                        for at in moving:
+                            table += self.position(at, choosers[at], may_wrap) * self.bounds[at][1]
+                        self.move_cell(values, table)
+
+    def signs(self, choosers: Sequence[Pointer], moving: Sequence[int]) -> Iterable[bool]:
+        """Whether one of the next few indices may be negative; a run without any is quicker."""
+        steps = {self.layout.steps[2 + at] for at in moving}
+        if not self.layout.wraps or steps != {CONTIGUOUS}:
+            return [True]
+        return cases(_any(reduce(or_, [choosers[at].load(_UNROLL) < 0 for at in moving])))
 
     def move_rows(self, origins: Sequence[Value], height: Value, width: Value) -> None:
         """Lists a batch of the owner's rows first, so that later ones can be fetched early."""
-        layout, lanes = self.layout, target().lanes(self.layout.element)
+        layout, lanes = self.layout, target().vector_bytes // self.layout.element.bytes
         sources, places = stack(I64, _BATCH), stack(I64, _BATCH)
         for first in loop(0, height, _BATCH):
             listed = Variable(0)

@@ -28,14 +28,17 @@ def _piece_at(column: Value, starts: Pointer, count: Value) -> Value:
 def _copy_block(
     to: Pointer, to_stride: Value, source: Pointer, stride: Value, rows: Value, width: Value
 ) -> None:
-    """A row's last vector steps back over the one before it, so no access needs a mask."""
+    """A row's first and last vectors overlap the aligned ones between, so none needs a mask."""
     widest = target().vector_bytes // to.type.bytes
     for lanes in (1 << power for power in range(widest.bit_length())):
         with when(width >= lanes if lanes == widest else width & -lanes == lanes):
             for row in loop(rows):
                 written, read = to + row * to_stride, source + row * stride
                 if lanes > 1:
-                    for at in loop(0, width - lanes, lanes) if lanes == widest else [0]:
+                    written.store(read.load(lanes))
+                if lanes == widest:
+                    aligned = lanes - (written.address.to(I64) // to.type.bytes & lanes - 1)
+                    for at in loop(aligned, width - lanes, lanes):
                         (written + at).store((read + at).load(lanes))
                 (written + (width - lanes)).store((read + (width - lanes)).load(lanes))
 
