@@ -74,6 +74,13 @@ def test_every_formula_and_gradient_compiles():
                 assert own.variant(guard=None)(*operands).is_cuda
 
 
+def test_complex_functions():
+    def program(z):
+        return z.sqrt() + z.asin() + z.tanh() * 2j + z.log1p() + z**z + z.where(z == z, 1j)
+
+    same(with_gradients(program), rl.complex(data(9), data(9, seed=1)).cdouble())
+
+
 def test_every_reduction_matches():
     found = [*vars(reductions).values(), *vars(statistics).values(), *statistics.NORMS.values()]
     found = {each for each in found if isinstance(each, reductions.Reduction)}

@@ -34,7 +34,7 @@ def test_operators(name):
     x.lerp(x, 0.5); x.sub(x, alpha=2); x.masked_fill(x > 0, 1); x.where(x > 0, 1); x.log1p()
     x.div(x, rounding_mode="floor"); x.nan_to_num(); x.atan2(x); x.relu(); x.logaddexp2(x)
     x.exp2(); x.expm1(); x.log10(); x.xlogy(x); x.xlogy(2); x.copysign(x); x.copysign(1)
-    x.heaviside(x); x ** 0
+    x ** 0
     """.replace("\n", ";").split(";")[:-1],
 )
 def test_grad_fn_names(source):
@@ -56,7 +56,6 @@ def test_grad_fn_names(source):
         lambda torch: torch.ones(1) < None,
         lambda torch: torch.tensor([1]).exp_(),
         lambda torch: torch.exp(1.0),
-        lambda torch: torch.ones(1, requires_grad=True).heaviside(torch.ones(1)).backward(),
         lambda torch: torch.tensor([1]).masked_fill(torch.tensor([True]), math.inf),
     ],
 )

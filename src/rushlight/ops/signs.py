@@ -78,13 +78,7 @@ def copysign(x: Value, other: Value) -> Value:
     return with_sign(x, other)
 
 
-def _no_step_gradient(grad: Value) -> Value:
-    raise NotImplementedError("heaviside has no derivative")
-
-
-@pointwise(
-    accepts=REALS, guard=same_dtypes, label="NotImplemented", gradient=(_no_step_gradient,) * 2
-)
+@pointwise(accepts=REALS, guard=same_dtypes)
 def heaviside(x: Value, values: Value) -> Value:
     """0 below zero, 1 above it, and `values` at zero."""
     return where(x == 0, values, (x > 0).to(x.type))

@@ -144,19 +144,23 @@ def _crossing_height(nest: _Nest, width: int, side: int) -> int:
     return -(-height // side) * side
 
 
+def _is_quicker_downward(nest: _Nest) -> bool:
+    """Whether short rows would leave most lanes empty, or be read by slow, partial gathers."""
+    rows, columns = nest.rows, nest.columns
+    pairs = zip(columns.strides, rows.strides, strict=True)
+    gathers = any(abs(along) > max(kernels.EVERY) and down != 1 for along, down in pairs)
+    shortest = 2 * _SHORT_ROW if gathers else _SHORT_ROW // 2
+    return columns.size < shortest and rows.size >= 2 * _SHORT_ROW
+
+
 def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float = 1) -> Launch:
     nest, count = _Nest(call, dims, types, cost), len(call.results)
     many = nest.elements >= MANY
-    short = nest.columns.size <= 2 * _SHORT_ROW <= nest.rows.size
-    bundled = many and nest.columns.size <= 2 * _SHORT_ROW
-    if bundled and (launch := _in_bundles(call, formula, dims, types, cost)):
+    short = many and nest.columns.size <= 2 * _SHORT_ROW
+    if short and (launch := _in_bundles(call, formula, dims, types, cost)):
         return launch
     widest = _crossing_width(nest, _TRANSPOSING_COLUMNS) if nest.crosses else _TILE_ELEMENTS
-    pairs = zip(nest.columns.strides, nest.rows.strides, strict=True)
-    gathers = nest.columns.size < 2 * _SHORT_ROW and any(
-        abs(along) > 4 and down != 1 for along, down in pairs
-    )
-    if many and short and (nest.columns.size < _SHORT_ROW // 2 or gathers):
+    if short and _is_quicker_downward(nest):
         nest.rows, nest.columns, widest = nest.columns, nest.rows, _TILE_ELEMENTS // 4
     rows, columns = nest.rows, nest.columns
     steps = [
