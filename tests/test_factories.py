@@ -60,3 +60,30 @@ def test_a_remembered_call_follows_what_can_change():
     assert len(rushlight.zeros(size)) == len(rushlight.zeros((size,))) == 3
     assert rushlight.arange(2).dtype is not rushlight.arange(2.0).dtype
     assert [str(rushlight.full((), zero).item()) for zero in (0.0, -0.0)] == ["0.0", "-0.0"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["zeros(2, 3", "full((2, 3), 2.5", "eye(2, 3", "arange(6", "linspace(0, 1, 6", "rand(2, 3"]
+    + ["logspace(0, 1, 6", "randint(9, (2, 3)", "normal(0, 1, (2, 3)"],
+)
+def test_each_call_writes_its_own_out(call):
+    def program(torch):
+        torch.manual_seed(0)
+        shape = (2, 3) if "2, 3" in call else (6,)
+        outs = [torch.empty(shape), torch.empty(shape), torch.empty(0), torch.empty(0)]
+        outs += [torch.empty(2, *shape, dtype=torch.float64)[1]]
+        for out in outs:
+            assert eval(f"torch.{call}, out=out)", {"torch": torch, "out": out}) is out
+        return outs
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("name", ["hann", "hamming", "blackman", "bartlett"])
+def test_long_windows(name):
+    def program(torch):
+        window = getattr(torch, f"{name}_window")
+        return [window(5001, periodic, dtype=torch.float64) for periodic in (True, False)]
+
+    assert agree(program)

@@ -190,6 +190,15 @@ def test_large_masks(density):
     assert np.array_equal(tensor, np.where(mask, -array, array))
 
 
+@pytest.mark.parametrize("shape", [(5, 30_001), (700, 301), (40_000, 5)])
+def test_threads_share_the_rows_of_a_mask(shape):
+    array = np.random.default_rng(0).random(shape)
+    mask, tensor = array[:, 0] < 0.6, rushlight.tensor(array)
+    assert np.array_equal(tensor[rushlight.from_numpy(mask)], array[mask])
+    tensor[rushlight.from_numpy(mask)] *= -1
+    assert np.array_equal(tensor, np.where(mask[:, None], -array, array))
+
+
 def test_long_runs_of_single_elements():
     def program(torch):
         rng, grid = np.random.default_rng(0), counting(torch, 5, 301)

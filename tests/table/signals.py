@@ -23,9 +23,14 @@ OPS = [
     Op("trapezoid", AREAS, bad=[S(T(3), T(4))]),
     Op("cumulative_trapezoid", AREAS, strides=False),
     Op("select_scatter", [S(T(3, 4), T(3), 1, -1)], bad=[S(T(3, 4), T(1), 1, 0)], strides=False),
-    Op("slice_scatter", [S(T(3, 6), T(3, 2), 1, 1, 5, 2)], strides=False),
+    Op(
+        "slice_scatter",
+        [S(T(3, 6), T(3, 2), 1, 1, 5, 2), S(T(4, 2), T(3, 2), start=-3)],
+        bad=[S(T(3), T(3), step=0), S(T(), T())],
+        strides=False,
+    ),
     Op("diagonal_scatter", [S(T(3, 4), T(3), 1)], strides=False),
-    Op("fill", [S(T(3), 2)]),
+    Op("fill", [S(T(3), 2), S(T(2, 3), T())]),
     Op("combinations", [S(T(4)), S(T(3), 3, True), S(T(2), 3)], bad=[S(T(2, 2))]),
     Op(
         "unravel_index",

@@ -426,6 +426,8 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
             value = as_tensor(value, input._spec.dtype, input._spec.device)
         else:
             if indices:
+                if input._node is None:  # nobody else has this view, and it needs no history
+                    target._node = target._base = None
                 _write_number(target, marks, indices, value)
             elif input._node is None:
                 filler(target._spec, type(value), True)(target, value)

@@ -145,18 +145,22 @@ def read_std(name: str, dtype: dtypes.dtype, std: float) -> float:
     return std / math.sqrt(2) if dtype.is_complex else std
 
 
+@planner
+def _real_normal(spec: Spec) -> Launch | None:
+    return None if spec.dtype.is_complex else NORMAL("normal_", spec, True)
+
+
 @method(direct=True)
 def normal_(
     input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill from a normal distribution."""
-    if not std >= 0 or input._spec.dtype.is_complex:
-        std = read_std("normal_", input._spec.dtype, std)
-    if generator is not None or (input._node is not None and mode.enabled):
-        return fill("normal_", NORMAL, input, generator, mean, std)
-    launch = NORMAL("normal_", input._spec, True)
-    with lock:
-        return launch(input, _DEFAULT_STATE, mean, std)
+    plain = std >= 0 and generator is None and (input._node is None or not mode.enabled)
+    if plain and (launch := _real_normal(input._spec)):
+        with lock:
+            return launch(input, _DEFAULT_STATE, mean, std)
+    std = read_std("normal_", input._spec.dtype, std)
+    return fill("normal_", NORMAL, input, generator, mean, std)
 
 
 def _require_positive(name: str, parameter: str, value: float) -> None:

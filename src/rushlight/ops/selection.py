@@ -183,7 +183,7 @@ def _scalar_plan(like: Spec, cls: type) -> Launch:
 
 
 @planner
-def _bit(like: Spec, value: bool) -> Tensor:
+def _bit(like: Spec, value: Number) -> Tensor:
     bit: Tensor = _scalar_plan(like, bool)(bool(value))
     return bit
 

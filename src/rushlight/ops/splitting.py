@@ -240,7 +240,8 @@ def tensor_split(
     tensor_indices_or_sections: Tensor | None = None,
 ) -> Pieces:
     """So many views of nearly equal size, or the views between the given indices."""
-    if sections is indices is tensor_indices_or_sections is None is not indices_or_sections:
+    unnamed = sections is None and indices is None and tensor_indices_or_sections is None
+    if unnamed and indices_or_sections is not None:
         return _split_at(input, indices_or_sections, index(dim))
     spellings = (indices_or_sections, sections, indices, tensor_indices_or_sections)
     given = [each for each in spellings if each is not None]

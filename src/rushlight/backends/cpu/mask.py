@@ -19,6 +19,8 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
 from rushlight.kernels.cpu import mask as kernels
 
+_ITEM_BYTES = 1 << 16
+
 
 def _counts(mask: Spec) -> Any:
     """A lone block has none before it, so a number stands in for the counts."""
@@ -66,11 +68,12 @@ def _mover(name: str, whole: Spec, mask: Spec, packs: bool) -> tuple[Launch, int
     word, counts = UNSIGNED[min(whole.dtype.itemsize, 8)], _counts(mask)
     width = math.prod(whole.shape[mask.ndim :]) * whole.dtype.itemsize // word.bytes
     operands = [mask, counts, int, int, int]
+    span = max(min(_ITEM_BYTES // (width * word.bytes or 1), kernels.BLOCK), 1)
     launch = bind(
         Call(name, [], [whole, *operands]) if packs else Call(name, [whole], operands, True),
         (kernels.move, word, width != 1, packs),
-        [mask.numel, width],
-        items=_blocks(mask),
+        [mask.numel, span, width],
+        items=-(-mask.numel // span),
         nanoseconds=mask.numel * (0.3 * (width != 1) + 0.05 + 0.02 * width * word.bytes),
     )
     return launch, width
@@ -116,7 +119,7 @@ def coordinates(call: Call) -> Launch:
     launch = bind(
         Call(call.name, [], [mask, counts, int, int]),
         (kernels.coordinates, mask.ndim),
-        [mask.numel, *mask.shape],
+        [mask.numel, kernels.BLOCK, *mask.shape],
         items=_blocks(mask) if mask.ndim else 0,
         nanoseconds=mask.numel * 0.15 * mask.ndim,
     )

@@ -1,4 +1,4 @@
-"""Visits the true elements of a contiguous mask, its hits. An item is a block of the mask.
+"""Visits the true elements of a contiguous mask, its hits. They are counted a block at a time.
 
 What has an entry for each hit comes as a bare address, since its size is not known to the plan.
 """
@@ -19,19 +19,23 @@ BLOCK = 1 << 14
 _RARE = 24  # elements to a hit
 
 
-def _words(mask: Pointer, size: Value, block: Value) -> Iterator[tuple[Value, Value]]:
+def _words(mask: Pointer, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
     """Each run of 64 elements: where it starts, and a bit for each."""
-    for at, count in vectors(smaller((block + 1) * BLOCK, size), 64, block * BLOCK):
+    for at, count in vectors(stop, 64, start):
         yield at, (mask + at).load(64, count).bits_as(I64)
+
+
+def _count(mask: Pointer, start: Value, stop: Value) -> Value:
+    count = Variable(0)
+    for _, bits in _words(mask, start, stop):
+        count.value += intrinsic("ctpop", bits)
+    return count.value
 
 
 def tally(task: Task) -> None:
     counts, mask, size = task.pointer(I64), task.pointer(BOOL), task.size()
     for block in task.items():
-        count = Variable(0)
-        for _, bits in _words(mask, size, block):
-            count.value += intrinsic("ctpop", bits)
-        counts[block] = count.value
+        counts[block] = _count(mask, block * BLOCK, smaller((block + 1) * BLOCK, size))
 
 
 def _sum(counts: Pointer, blocks: Value) -> Variable:
@@ -54,12 +58,17 @@ def _shifted(how: str, vector: Value, mask: Value) -> Value:
 
 
 class _Hits:
-    """`number` counts those before the ones that are being visited."""
+    """An item is a span of the mask. `number` counts the hits before those being visited."""
 
     def __init__(self, task: Task) -> None:
         self._task, self._mask, counts = task, task.pointer(BOOL), task.pointer(I64)
-        self.total, self._size = task.number(int), task.size()
-        self.number = _sum(counts, task.begin)
+        self.total, self._size, self._span = task.number(int), task.size(), task.size()
+        first = task.begin * self._span
+        self.number = _sum(counts, first // BLOCK)
+        self.number.value += _count(self._mask, first & -BLOCK, first)
+
+    def _bounds(self, item: Value) -> tuple[Value, Value]:
+        return item * self._span, smaller((item + 1) * self._span, self._size)
 
     def ways(self, suits_vectors: Value | bool) -> Iterable[bool]:
         """Whether to visit them `by_vectors`, which pays unless they are rare."""
@@ -73,9 +82,9 @@ class _Hits:
         self._task.refuse_if(self.number.value + found > self.total)
         return found
 
-    def each(self, block: Value) -> Iterator[Value]:
+    def each(self, item: Value) -> Iterator[Value]:
         """Each one's position in the mask."""
-        for start, word in _words(self._mask, self._size, block):
+        for start, word in _words(self._mask, *self._bounds(item)):
             self._tallied(word)
             bits = Variable(word)
             with when(word != 0), repeat() as leave_if:
@@ -84,9 +93,10 @@ class _Hits:
                 bits.value &= bits.value - 1
                 leave_if(bits.value == 0)
 
-    def by_vectors(self, block: Value, lanes: int) -> Iterator[tuple[Value, Any, Value, Value]]:
+    def by_vectors(self, item: Value, lanes: int) -> Iterator[tuple[Value, Any, Value, Value]]:
         """Each vector of the mask: its position, its `count`, itself, and its number of hits."""
-        for at, count in vectors(smaller((block + 1) * BLOCK, self._size), lanes, block * BLOCK):
+        start, stop = self._bounds(item)
+        for at, count in vectors(stop, lanes, start):
             mask = (self._mask + at).load(lanes, count)
             found = self._tallied(mask.bits_as(UNSIGNED[lanes // 8]).to(U64))
             yield at, count, mask, found
@@ -99,18 +109,18 @@ def move(task: Task, word: Type, has_rows: bool, packs: bool) -> None:
     packed, packed_stride = Pointer(word, task.number(int).to(ADDRESS)), task.number(int)
     width = task.size()
 
-    def move_vectors(block: Value) -> None:
+    def move_vectors(item: Value) -> None:
         lanes = target().lanes(word, U32)
-        for at, count, mask, found in hits.by_vectors(block, lanes):
+        for at, count, mask, found in hits.by_vectors(item, lanes):
             near = packed + hits.number.value
             if packs:
                 near.store(_shifted("compress", (whole + at).load(lanes, count), mask), found)
             else:
                 (whole + at).store_where(mask, _shifted("expand", near.load(lanes, found), mask))
 
-    def move_each(block: Value) -> None:
+    def move_each(item: Value) -> None:
         lanes = target().lanes(word)
-        for position in hits.each(block):
+        for position in hits.each(item):
             near = packed + hits.number.value * packed_stride
             far = whole + (position * width if has_rows else position)
             to, source = (near, far) if packs else (far, near)
@@ -121,28 +131,28 @@ def move(task: Task, word: Type, has_rows: bool, packs: bool) -> None:
                 to.store(source.load())
 
     for by_vectors in hits.ways(not has_rows and packed_stride == 1):
-        for block in task.items():
-            (move_vectors if by_vectors else move_each)(block)
+        for item in task.items():
+            (move_vectors if by_vectors else move_each)(item)
 
 
 def coordinates(task: Task, ndim: int) -> None:
     """Writes all the hits' first coordinates, then all their second, and so on.
 
-    A block's flat positions go where its last coordinates belong, and are then taken apart.
+    An item's flat positions go where its last coordinates belong, and are then taken apart.
     """
     hits = _Hits(task)
     result = Pointer(I64, task.number(int).to(ADDRESS))
     *columns, last = (result + hits.total * dim for dim in range(ndim))
     sizes, lanes = task.sizes(ndim)[1:], target().lanes(I64)
-    for block in task.items():
+    for item in task.items():
         first = hits.number.value
         for by_vectors in hits.ways(True):
             if by_vectors:
-                for at, _, mask, found in hits.by_vectors(block, lanes):
+                for at, _, mask, found in hits.by_vectors(item, lanes):
                     positions = _shifted("compress", iota(I64, lanes) + at, mask)
                     (last + hits.number.value).store(positions, found)
             else:
-                for position in hits.each(block):
+                for position in hits.each(item):
                     last[hits.number.value] = position
         for at, count in vectors(hits.number.value, lanes, first) if sizes else ():
             rest = (last + at).load(lanes, count).to(F64)
