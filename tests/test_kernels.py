@@ -101,6 +101,17 @@ def test_matmul_loops_of_pairs(dtype):
         assert rushlight.equal(bias.baddbmm(left, right), from_numpy(a @ b + c).to(own))
 
 
+@pytest.mark.parametrize("sizes", [(70, 70, 70), (3, 20_000, 4), (40, 30, 1), (400, 1, 400)])
+def test_products_are_written_into_out(sizes):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(0, 5, shape[::-1]).astype("f4").T for shape in (sizes[:2], sizes[1:]))
+    wanted, out = a @ b, rushlight.full(sizes[::2], np.nan)
+    assert rushlight.mm(from_numpy(a), from_numpy(b), out=out) is out and out._version == 1
+    np.testing.assert_array_equal(out.numpy(), wanted)
+    if len(set(sizes)) == 1:
+        np.testing.assert_array_equal(rushlight.mm(out, from_numpy(b), out=out).numpy(), wanted @ b)
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     rng = np.random.default_rng(3)
     a, b = (from_numpy(rng.standard_normal((700, 900))) for _ in range(2))

@@ -21,7 +21,7 @@ class Cell(NamedTuple):
     retreat: Callable[..., tuple[Parts, Parts, Any]]
     has_memory: bool = False
     has_bypass: bool = False  # if so, one more value is kept than there are gates
-    adds_shares: bool = True  # so `xs` and `hs` have one gradient
+    adds_shares: bool = True  # so `xs` and `hs` have one gradient, and `xs` may be their sum alone
 
 
 class Course(NamedTuple):
@@ -34,8 +34,12 @@ class Course(NamedTuple):
     projection: int  # the width of the state, or 0 if that is `units`
 
 
+def _added(xs: Parts, hs: Parts) -> Parts:
+    return [a + b for a, b in zip(xs, hs, strict=True)] if hs else xs
+
+
 def _lstm(xs: Parts, hs: Parts, h: Any, c: Any) -> tuple[Any, Any, Parts]:
-    i, f, g, o = (a + b for a, b in zip(xs, hs, strict=True))
+    i, f, g, o = _added(xs, hs)
     i, f, g, o = sigmoid(i), sigmoid(f), tanh(g), sigmoid(o)
     memory = f * c + i * g
     return o * tanh(memory), memory, [i, f, g, o, c]
@@ -70,7 +74,7 @@ def _gru_back(kept: Parts, h: Any, dh: Any, dc: Any) -> tuple[Parts, Parts, Any]
 
 def _elman(function: Callable[[Any], Any], slope: Callable[[Any, Any], Any]) -> Cell:
     def advance(xs: Parts, hs: Parts, h: Any, c: Any) -> tuple[Any, Any, Parts]:
-        state = function(xs[0] + hs[0])
+        state = function(*_added(xs, hs))
         return state, None, [state]
 
     def retreat(kept: Parts, h: Any, dh: Any, dc: Any) -> tuple[Parts, Parts, Any]:

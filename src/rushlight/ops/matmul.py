@@ -19,7 +19,7 @@ from rushlight.core.storage import OWNED
 from rushlight.core.tensor import Tensor, make
 from rushlight.lazy import np
 from rushlight.ops.copying import convert, filler
-from rushlight.ops.registry import method, op, recover
+from rushlight.ops.registry import deliver, method, op, recover
 from rushlight.ops.sums import total
 
 _LARGE_OUTER = 1 << 16  # elements of a product of depth one
@@ -78,6 +78,33 @@ def plan_product(
     flip_b: bool = False,
 ) -> Launch:
     """`a @ b + bias`, where an operand may be read with its last two dimensions swapped."""
+    result, views = _as_stacks(name, a, b, bias, flip_a, flip_b)
+    if result.device is not META and not _suits_kernel(result, *views):
+        return _by_parts(result, *views)
+    height, width = views[0].shape[-2], views[1].shape[-1]
+    shares_factor = b.ndim == 2 and not flip_a and result.numel
+    if shares_factor and height < _FEW_ROWS <= 4 * width and _is_scattered(a):
+        gather = backends.plan("map.copy", Call(name, [a.fresh()], [a]))
+        launch = plan_product(name, a.fresh(), b, bias, False, flip_b)
+        return lambda a, *others: launch(gather(a), *others)
+    operands = [a, b] if bias is None else [a, b, bias]
+    return backends.plan("matmul.product", Call(name, [result], operands), *views)
+
+
+def _suits_kernel(result: Spec, left: Spec, right: Spec, bias: Spec | None = None) -> bool:
+    depth, dtype = left.shape[-1], result.dtype
+    if not depth or (dtype.is_complex and result.device is not CPU):
+        return False
+    if bias:
+        return right.shape[-1] <= 1 or bias.strides[-1] in (0, 1)
+    # A large outer product is faster pointwise, but for the rounding to bfloat16.
+    return depth > 1 or result.numel < _LARGE_OUTER or dtype is dtypes.bfloat16
+
+
+def _as_stacks(
+    name: str, a: Spec, b: Spec, bias: Spec | None, flip_a: bool, flip_b: bool
+) -> tuple[Spec, list[Spec]]:
+    """The checked result, and the operands as stacks of matrices with the same leading sizes."""
     operands = [a, b] if bias is None else [a, b, bias]
     device = backends.device_of(name, operands)
     if any(each.dtype is not a.dtype for each in operands):
@@ -104,23 +131,7 @@ def plan_product(
         if not rows:
             strides.insert(len(batch), 0)
         views.append(bias.viewed((*batch, height, width), strides + [1] * (not columns)))
-    awkward = bias and width > 1 and views[2].strides[-1] not in (0, 1)
-    outer = depth == 1 and not bias and result.numel >= _LARGE_OUTER
-    outer = outer and a.dtype is not dtypes.bfloat16  # which the product's kernel rounds faster
-    lacks_kernel = a.dtype.is_complex and device is not CPU
-    if device is not META and (lacks_kernel or not depth or awkward or outer):
-        return _by_parts(result, *views)
-    if (
-        b.ndim == 2
-        and not flip_a
-        and height < _FEW_ROWS <= 4 * width
-        and result.numel
-        and _is_scattered(a)
-    ):
-        gather = backends.plan("map.copy", Call(name, [a.fresh()], [a]))
-        launch = plan_product(name, a.fresh(), b, bias, False, flip_b)
-        return lambda a, *others: launch(gather(a), *others)
-    return backends.plan("matmul.product", Call(name, [result], operands), *views)
+    return result, views
 
 
 def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
@@ -169,8 +180,34 @@ _RULES = dict(
 )
 
 
-def _multiply(name: str, a: Tensor, b: Tensor) -> Tensor:
-    result: Tensor = plan_product(name, a._spec, b._spec)(a, b)
+_RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
+
+
+@planner
+def _plan(name: str, a: Spec, b: Spec) -> Launch:
+    if ranks := _RANKS.get(name):
+        _check_ranks(name, a, b, ranks)
+    return plan_product(name, a, b)
+
+
+@planner
+def _plan_into(name: str, a: Spec, b: Spec, out: Spec) -> Launch | None:
+    """None unless the kernel can write there itself."""
+    _plan(name, a, b)
+    result, views = _as_stacks(name, a, b, None, False, False)
+    if out is not result or out.device is not CPU or not _suits_kernel(result, *views):
+        return None
+    return backends.plan("matmul.product", Call(name, [out], [a, b], in_place=True), *views)
+
+
+def _multiply(name: str, a: Tensor, b: Tensor, out: Any = None) -> Tensor:
+    result: Tensor
+    if out is not None:
+        untracked = out._node is None and a._node is None and b._node is None
+        launch = untracked and _plan_into(name, a._spec, b._spec, out._spec)
+        result = launch(out, a, b) if launch else deliver(name, _multiply(name, a, b), out)
+        return result
+    result = _plan(name, a._spec, b._spec)(a, b)
     if a._node is not None or b._node is not None:
         ranks = a._spec.ndim, b._spec.ndim
         saved = (a if node_of(b) else None, b if node_of(a) else None) + ranks
@@ -178,17 +215,20 @@ def _multiply(name: str, a: Tensor, b: Tensor) -> Tensor:
     return result
 
 
-def check_ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> None:
-    left, right = a._spec, b._spec
-    if (left.ndim, right.ndim) != ranks or (left.ndim == 3 and left.shape[0] != right.shape[0]):
+def _check_ranks(name: str, a: Spec, b: Spec, ranks: tuple[int, ...]) -> None:
+    if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
         wanted = f"{ranks[0]}-D and {ranks[1]}-D tensors" + " with one batch size" * (ranks[0] == 3)
-        raise RuntimeError(f"{name}: expected {wanted}, but got {a._spec} and {b._spec}")
+        raise RuntimeError(f"{name}: expected {wanted}, but got {a} and {b}")
 
 
-@op(out=True)
-def matmul(input: Tensor, other: Tensor) -> Tensor:
+def check_ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> None:
+    _check_ranks(name, a._spec, b._spec, ranks)
+
+
+@op
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector acts as one row or column."""
-    return _multiply("matmul", input, other)
+    return _multiply("matmul", input, other, out)
 
 
 @method(direct=True)
@@ -206,33 +246,28 @@ def __rmatmul__(input: Tensor, other: Any) -> Any:
     return _multiply("matmul", other, input) if isinstance(other, Tensor) else NotImplemented
 
 
-@op(out=True)
-def mm(input: Tensor, mat2: Tensor) -> Tensor:
+@op
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
-    if input._spec.ndim != 2 or mat2._spec.ndim != 2:
-        check_ranks("mm", input, mat2, 2, 2)
-    return _multiply("mm", input, mat2)
+    return _multiply("mm", input, mat2, out)
 
 
-@op(out=True)
-def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+@op
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The products of two equally long stacks of matrices."""
-    check_ranks("bmm", input, mat2, 3, 3)
-    return _multiply("bmm", input, mat2)
+    return _multiply("bmm", input, mat2, out)
 
 
-@op(out=True)
-def mv(input: Tensor, vec: Tensor) -> Tensor:
+@op
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
-    check_ranks("mv", input, vec, 2, 1)
-    return _multiply("mv", input, vec)
+    return _multiply("mv", input, vec, out)
 
 
-@op(out=True)
-def dot(input: Tensor, tensor: Tensor) -> Tensor:
+@op
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors."""
-    check_ranks("dot", input, tensor, 1, 1)
-    return _multiply("dot", input, tensor)
+    return _multiply("dot", input, tensor, out)
 
 
 def _linear_backward(grad: Tensor, needs: Needs, input: Any, weight: Any) -> tuple[Any, Any, Any]:

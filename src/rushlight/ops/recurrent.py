@@ -29,7 +29,6 @@ from rushlight.ops.registry import function
 from rushlight.ops.sums import total
 
 _ROLES = "input", "state", "memory", "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
-_FUSED = dtypes.float32, dtypes.float64
 
 
 def _check(kind: str, batch: int, specs: Sequence[Any]) -> None:
@@ -58,7 +57,7 @@ def _specs(inputs: Sequence[Tensor | None]) -> list[Spec | None]:
 
 def _planned(path: str, call: Call, *options: Any) -> Launch | None:
     """None where the composed twin must do the work."""
-    if call.results[0].dtype not in _FUSED or not call.results[0].numel:
+    if not call.results[0].dtype.is_floating_point or not call.results[0].numel:
         return None
     try:
         return backends.plan(path, call, *options)
@@ -117,7 +116,10 @@ def _composed_step(kind: str, *inputs: Any) -> tuple[Tensor, Any]:
     input, h, c, weight_ih, weight_hh, bias_ih, bias_hh = inputs
     cell = CELLS[kind]
     shares = linear(input, weight_ih, bias_ih), linear(h, weight_hh, bias_hh)
-    return cell.advance(*(each.chunk(cell.gates, 1) for each in shares), h, c)[:2]
+    if not cell.adds_shares:
+        return cell.advance(*(each.chunk(cell.gates, 1) for each in shares), h, c)[:2]
+    gates = shares[0] + shares[1]
+    return cell.advance(gates.chunk(cell.gates, 1) if cell.gates > 1 else [gates], [], h, c)[:2]
 
 
 @planner
@@ -250,9 +252,9 @@ class _Sequence:
         self.weights = [specs[4].fresh(), (specs[7] or specs[4]).fresh()]
         operands = [self.state, self.memory, self.bias, *self.weights]
         call = Call(kind, [self.gates, *self.buffers], operands, in_place=True)
-        self.launch = (
-            _planned("recurrent.sequence", call, self.course, False, keeps) if width else None
-        )
+        self.launch = None
+        if width and input.dtype is dtypes.widened(input.dtype):
+            self.launch = _planned("recurrent.sequence", call, self.course, False, keeps)
 
 
 _plan_sequence = planner(_Sequence)

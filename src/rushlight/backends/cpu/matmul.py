@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from rushlight.backends import Call
+from rushlight.backends.cpu import map as maps
 from rushlight.backends.cpu import threads
 from rushlight.backends.cpu.launch import bind
 from rushlight.backends.cpu.reduce import reduce
@@ -226,6 +227,8 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
         a, b, *c = call.operands
         views = [each.permuted(order) for each in (right, left, bias) if each]
         launch = product(call._replace(operands=[b, a, *c]), *views)
+        if call.in_place:
+            return lambda out, a, b, *c: launch(out, b, a, *c)
         return lambda a, b, *c: launch(b, a, *c)
     loops = _Loops(left, right, bias)
     rows, columns = loops.rows.size, loops.columns.size
@@ -237,8 +240,17 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     parts = min(wanted // max(loops.matrices, 1), depth // _SHORTEST_PART)
     if parts < 4 or not 0 < loops.elements <= _SMALL_RESULT:
         return _in_blocks(call, loops, depth)
-    part = _evenly(depth, -(-depth // (parts & -2)), 16)
-    (result,), dtype = call.results, widened(left.dtype)
+    launch = _in_parts(call._replace(in_place=False), loops, parts & -2)
+    if not call.in_place:
+        return launch
+    copy = maps.copy(call._replace(operands=call.results))
+    return lambda out, *operands: copy(out, launch(*operands))
+
+
+def _in_parts(call: Call, loops: _Loops, parts: int) -> Launch:
+    """Cut along the depth, and added up afterwards."""
+    (result,), depth = call.results, loops.depth.size
+    part, dtype = _evenly(depth, -(-depth // parts), 16), widened(result.dtype)
     if not dtype.is_complex:
         sums = Spec(dtype, (-(-depth // part), loops.elements))
         first = _in_blocks(call._replace(results=[sums]), loops, part)

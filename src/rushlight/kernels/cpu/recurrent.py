@@ -25,7 +25,7 @@ class _Lanes:
         self.at, self._count, self._lanes, self._units = at, count, lanes, units
 
     def load(self, row: Pointer) -> Value:
-        return (row + self.at).load(self._lanes, self._count)
+        return (row + self.at).load(self._lanes, self._count).widen()
 
     def store(self, row: Pointer, value: Value) -> None:
         (row + self.at).store(value, self._count)
