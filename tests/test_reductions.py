@@ -266,6 +266,24 @@ def test_long_rows_of_integers_sort_whatever_their_range(dtype, low, high):
     assert agree(program)
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_complex_products_and_sums_of_many_rows(dim):
+    values = np.exp(1j * seeded().random((67, 45))).astype(np.complex64)
+
+    def program(torch):
+        z = torch.from_numpy(values)
+        return z.cumprod(dim), z.prod(dim), z.cumsum(dim), z.sum(dim)
+
+    assert agree(program, slack=4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_long_sort_keeps_the_signs_of_zeros(dtype):
+    values = seeded().choice(np.array([0.0, -0.0, 1, -1], dtype), 40_001)
+    ordered = rushlight.from_numpy(values).sort().values.numpy()
+    assert ordered.tobytes() == np.sort(values, kind="stable").tobytes()
+
+
 def test_slices_that_differ_only_late():
     values = np.zeros((90, 50), np.int64)
     values[:, [0, 11, 49]] = seeded().integers(0, 3, (90, 3))

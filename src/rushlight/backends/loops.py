@@ -31,6 +31,12 @@ def dims_of(shape: Shape, operands: Iterable[Any]) -> list[Dim]:
     return [*map(Dim, shape, zip(*table, strict=True) if table else [()] * len(shape))]
 
 
+def as_pairs(spec: Spec) -> Spec:
+    """A complex tensor as a real one with a last dimension of size 2."""
+    strides = (*(2 * stride for stride in spec.strides), 1)
+    return Spec(spec.dtype.to_real(), (*spec.shape, 2), strides, spec.device)
+
+
 def by_stride(dims: Iterable[Dim]) -> list[Dim]:
     """Outermost first, in the memory order of the first operand, then of the next."""
     return sorted(dims, key=lambda dim: [*map(abs, dim.strides)], reverse=True)

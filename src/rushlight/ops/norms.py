@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.nodes import Needs, relabelled, rule, saved_result
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import is_recorded, record
 from rushlight.backends import Call
 from rushlight.core.dtypes import as_dtype, float64, widened
 from rushlight.core.plans import Launch, planner
@@ -29,7 +29,7 @@ from rushlight.ops.reducing import (
     reduced_shape,
     spread,
 )
-from rushlight.ops.registry import op
+from rushlight.ops.registry import check_result, in_place_form, method, op
 
 
 @planner
@@ -141,38 +141,38 @@ def _renorm_backward(
     sizes, along = input.abs() if is_complex else input, (grad * input.conj()).sum(dims, True)
     norms = vector_norm(sizes, order, dims, True)
     pull = _through_shrinking(along.real if is_complex else along, norms, limit)
-    (inward,) = _backward(pull, needs, sizes, norms, order, dims)
+    inward: Any = _backward(pull, needs, sizes, norms, order, dims)[0]
     return (
         grad * _shrinking_step(norms, limit) + (input.sgn() * inward if is_complex else inward),
     )
 
 
 @planner
-def _plan_renorm(spec: Spec, order: float, dim: int) -> tuple[Launch, Shape]:
+def _plan_renorm(spec: Spec, order: float, dim: int, in_place: bool) -> tuple[Launch, Shape]:
+    """The launch takes the tensor and the limit."""
     kept = one_dim("renorm", dim, spec.ndim)
-    dims = tuple(each for each in range(spec.ndim) if each != kept)
-    real = spec.fresh(spec.dtype.to_real()) if spec.dtype.is_complex else spec
-    measure, norms = (
-        _plan(real, order, dims, True)[0],
-        real.fresh(shape=reduced_shape(spec.shape, dims, True)),
+    dims, is_complex = (
+        tuple(each for each in range(spec.ndim) if each != kept),
+        spec.dtype.is_complex,
     )
-    shrink = backends.plan(
-        "map.elementwise",
-        Call("renorm", [norms], [norms, float]),
-        _shrinking,
-        [widened(real.dtype)] * 2,
-    )
-    scale = backends.plan(
-        "map.elementwise", Call("renorm", [spec.fresh()], [spec, norms]), mul, [spec.dtype] * 2
-    )
-    if spec.dtype.is_complex:
-        return lambda x, limit: scale(x, shrink(measure(alias(x).abs().contiguous()), limit)), dims
-    return lambda x, limit: scale(x, shrink(measure(x), limit)), dims
+    real = spec.fresh(spec.dtype.to_real()) if is_complex else spec
+    measure, _ = _plan(real, order, dims, True)
+    norms = real.fresh(shape=reduced_shape(spec.shape, dims, True))
+    call = Call("renorm", [norms], [norms, float])
+    shrink = backends.plan("map.elementwise", call, _shrinking, [widened(real.dtype)] * 2)
+    if in_place:
+        check_result("renorm_", spec, spec)
+    call = Call("renorm", [spec if in_place else spec.fresh()], [spec, norms], in_place)
+    scale = backends.plan("map.elementwise", call, mul, [spec.dtype] * 2)
+
+    def launch(x: Tensor, limit: float) -> Any:
+        factors = shrink(measure(alias(x).abs().contiguous() if is_complex else x), limit)
+        return scale(x, x, factors) if in_place else scale(x, factors)
+
+    return launch, dims
 
 
-@op(out=True, in_place=True)
-def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    """Each slice along `dim` scaled down, if need be, to a `p`-norm of `maxnorm`."""
+def _renorm(input: Tensor, p: float, dim: int, maxnorm: float, in_place: bool) -> Tensor:
     spec = input._spec
     if spec.ndim < 2 or p <= 0 or maxnorm < 0:
         raise RuntimeError(
@@ -180,8 +180,25 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
             f"{p} and {maxnorm}"
         )
     order, limit = float(p), float(maxnorm)
-    launch, dims = _plan_renorm(spec, order, dim if type(dim) is int else hashable(dim))
+    launch, dims = _plan_renorm(spec, order, dim if type(dim) is int else hashable(dim), in_place)
     result: Tensor = launch(input, limit)
-    if input._node is not None:
+    if input._node is not None and not in_place:
         record(result, _renorm_backward, (input,), input, order, dims, limit)
     return result
+
+
+@op(out=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Each slice along `dim` scaled down, if need be, to a `p`-norm of `maxnorm`."""
+    return _renorm(input, p, dim, maxnorm, False)
+
+
+_recorded_renorm = in_place_form(renorm, "renorm_")
+
+
+@method
+def renorm_(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`renorm` in place."""
+    if is_recorded(input):
+        return _recorded_renorm(input, p, dim, maxnorm)
+    return _renorm(input, p, dim, maxnorm, True)

@@ -13,7 +13,7 @@ from rushlight.autograd.nodes import Needs, rule
 from rushlight.backends import Call
 from rushlight.backends.runs import run_planner
 from rushlight.core import shapes
-from rushlight.core.dtypes import bool_, dtype
+from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
@@ -113,25 +113,6 @@ def _plan(
     )
 
 
-@run_planner
-def plan_truth(name: str, reduction: Reduction, computed: dtype, *operands: Spec) -> Launch:
-    """Reduce whole operands of one shape to a Python bool."""
-    shape, device = operands[0].shape, backends.device_of(name, operands)
-    options = reduction, shape, tuple(range(len(shape))), [computed] * len(operands)
-    if backends.offers(device, "reduce.decide"):
-        return backends.plan("reduce.decide", Call(name, [bool], operands), *options)
-    truth = Spec(bool_, (), (), device)
-    launch = backends.plan("reduce.reduce", Call(name, [truth], operands), *options)
-    read = backends.plan("map.item", Call("item", [bool], [truth]))
-    return lambda *tensors: read(launch(*tensors))
-
-
-def as_pairs(spec: Spec) -> Spec:
-    """A complex tensor as a real one with a last dimension of size 2."""
-    strides = (*(2 * stride for stride in spec.strides), 1)
-    return Spec(spec.dtype.to_real(), (*spec.shape, 2), strides, spec.device)
-
-
 def plan_lines(path: str, call: Call, dim: int, *options: Any) -> Launch:
     """A routine that walks along `dim` of contiguous operands; any others are copied first."""
     backends.device_of(call.name, call.operands)
@@ -139,7 +120,15 @@ def plan_lines(path: str, call: Call, dim: int, *options: Any) -> Launch:
         return backends.plan(path, call, dim, *options)
     dense = [spec if spec.contiguous else spec.fresh() for spec in call.operands]
     launch = backends.plan(path, call._replace(operands=dense), dim, *options)
-    return lambda *operands: launch(*(alias(each).contiguous() for each in operands))
+    copies = [
+        alias if own is to else backends.plan("map.copy", Call(call.name, [to], [own]))
+        for own, to in zip(call.operands, dense, strict=True)
+    ]
+    if len(copies) == 1:
+        return lambda operand: launch(copies[0](operand))
+    return lambda *operands: launch(
+        *[copy(each) for copy, each in zip(copies, operands, strict=True)]
+    )
 
 
 @planner

@@ -11,6 +11,7 @@ from rushlight.autograd.nodes import Needs, relabelled, rule, saved_result
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, quietly, to_array
+from rushlight.backends.loops import as_pairs
 from rushlight.core import dtypes
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.plans import Launch, planner
@@ -25,7 +26,6 @@ from rushlight.lazy import np
 from rushlight.ops.copying import convert
 from rushlight.ops.elementwise import FLOATS, NUMBERS, REALS
 from rushlight.ops.reducing import (
-    as_pairs,
     fused,
     hashable,
     one_dim,
@@ -84,8 +84,13 @@ def _plan(name: str, spec: Spec, dim: int, dtype: Any = None) -> Launch:
     result = spec.fresh(_accumulated(spec, dtype) if kinds is NUMBERS else spec.dtype)
     require_kind(name, result, kinds)
     if result.dtype.is_complex:
-        by_parts = name == "cumsum" and spec.dtype is result.dtype and spec.ndim
-        return _complex_sums(spec, dim) if by_parts else _complex(name, result, dim)
+        if spec.dtype is not result.dtype or not spec.ndim:
+            return _complex(name, result, dim)
+        if name == "cumsum":
+            return _complex_sums(spec, dim)
+        if not backends.offers(spec.device, "lines.complex_products"):
+            return _complex(name, result, dim)
+        return plan_lines("lines.complex_products", Call(name, [result], [spec]), dim)
     results = [result, spec.fresh(dtypes.int64)] if reduction.indexed else [result]
     return plan_lines("lines.scan", Call(name, results, [spec]), dim, reduction, cost)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight.autograd.nodes import Needs, relabelled, rule
 from rushlight.autograd.recording import record
+from rushlight.backends.loops import as_pairs
 from rushlight.core import dtypes, shapes
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.plans import Launch, planner
@@ -17,7 +18,6 @@ from rushlight.kernels.reductions import MEAN, SUM
 from rushlight.kernels.statistics import SUM_OF_NUMBERS
 from rushlight.ops.copying import convert
 from rushlight.ops.reducing import (
-    as_pairs,
     hashable,
     plan_reduction,
     reduced_dims,

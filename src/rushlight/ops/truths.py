@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from rushlight import backends
+from rushlight.backends import Call
+from rushlight.backends.runs import run_planner
 from rushlight.core.dtypes import bool_, int64, uint8
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.shapes import Dims
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, alias, make
-from rushlight.kernels.reductions import ALL, ALL_EQUAL, ANY, SUM
+from rushlight.core.tensor import Tensor, alias
+from rushlight.kernels.reductions import ALL, ANY, SUM
 from rushlight.ops.attributes import item
 from rushlight.ops.copying import convert
-from rushlight.ops.reducing import as_pairs, hashable, plan_reduction, plan_truth, reduced_dims
+from rushlight.ops.reducing import hashable, plan_reduction, reduced_dims
 from rushlight.ops.registry import op
-
-_COMPARED_AT_ONCE = 8192
-_START_RATIO = 64
 
 
 @planner
@@ -56,36 +55,14 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return _plan("count_nonzero", input._spec, hashable(dim), False)(input)
 
 
-def _start_of(spec: Spec, dim: int) -> Spec:
-    size = -(-spec.shape[dim] // _START_RATIO)
-    return spec.viewed((*spec.shape[:dim], size, *spec.shape[dim + 1 :]), spec.strides)
-
-
-def _equal_as(a: Spec, b: Spec, scale: int = 1) -> Launch:
-    """Compares the memory of two tensors under other specs, whose elements are `scale` to one."""
-    launch = _plan_equal(a, b)
-    return lambda x, y: launch(
-        make(a, x._storage, x._offset * scale), make(b, y._storage, y._offset * scale)
-    )
-
-
-@planner
+@run_planner
 def _plan_equal(a: Spec, b: Spec) -> Launch:
     if a.shape != b.shape:
         return lambda input, other: False
-    common = promote_types(a.dtype, b.dtype)
-    backends.device_of("equal", [a, b])
-    if a.dtype is b.dtype and common.is_complex:
-        return _equal_as(as_pairs(a), as_pairs(b), 2)
-    if common.is_complex:
-        return lambda input, other: item(every(input == other))
-    whole = plan_truth("equal", ALL_EQUAL, common, a, b)
-    if a.numel <= _COMPARED_AT_ONCE:
-        return whole
-    # Tensors that differ mostly do so early, so ever longer starts of them are tried first.
-    dim = next(dim for dim in a.memory_order() if a.shape[dim] > 1)
-    start = _equal_as(_start_of(a, dim), _start_of(b, dim))
-    return lambda input, other: start(input, other) and whole(input, other)
+    common, device = promote_types(a.dtype, b.dtype), backends.device_of("equal", [a, b])
+    if backends.offers(device, "reduce.equal") and (a.dtype is b.dtype or not common.is_complex):
+        return backends.plan("reduce.equal", Call("equal", [bool], [a, b]), common)
+    return lambda input, other: item(every(input == other))
 
 
 @op

@@ -84,6 +84,12 @@ def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
     return _bind(call, spec, dim, lanes, along, 0.3 * cost, *scanning, 1)
 
 
+def complex_products(call: Call, dim: int) -> Launch:
+    (spec,) = call.results
+    part = spec.dtype.to_real().element
+    return _bind(call, spec, dim, host().lanes(F64) // 2, 1, 1, kernels.complex_products, part)
+
+
 def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options: Any) -> Launch:
     """As `reduce`, for the reductions that find the first extreme; quicker on contiguous rows."""
     (spec,) = call.operands

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -113,12 +113,12 @@ def _by_words(rows: _Rows) -> Launch:
     return run
 
 
-def _by_counting(rows: _Rows) -> Launch:
-    buckets = max(min(rows.length // 4, _MOST_BUCKETS), 256)
-    launch = rows.bind(kernels.count_values, cost=rows.length, more=[buckets])
-    if rows.stored.bytes == 1:
-        return launch
-    otherwise = cache(partial(_by_words, rows))
+def _by_counting(rows: _Rows, otherwise: Callable[[], Launch]) -> Launch:
+    """`otherwise` is planned only when a row turns out to have too wide a range."""
+    most = min(max(rows.length // 4, min(rows.length, 256)), _MOST_BUCKETS)
+    most = 256 if rows.stored.bytes == 1 else most
+    launch = rows.bind(kernels.count_values, cost=2 * rows.length, more=[most])
+    otherwise = cache(otherwise)
 
     def run(input: Tensor) -> Any:
         try:
@@ -158,10 +158,18 @@ def ranked(
             loops=[*(each.padded(after=1) for each in outer), down.blocks(lanes, 1)],
             more=[down.size, *down.strides],
         )
+    by_comparing = None
     if length <= min(_COMPARED, 48 + count):
-        return rows.bind(kernels.compare_all, nan_wins, cost=10 + length * (2 + length / 40))
-    if count == length and stored.kind in "biu" and (stored.bytes == 1 or length >= _COUNTED):
-        return _by_counting(rows)
+        cost = 10 + length * (2 + length / 40)
+        by_comparing = partial(rows.bind, kernels.compare_all, nan_wins, cost=cost)
+    if (
+        count == length >= _COMPARED // 2
+        and stored.kind in "biu"
+        and rows.height * length >= _COUNTED
+    ):
+        return _by_counting(rows, by_comparing or partial(_by_words, rows))
+    if by_comparing:
+        return by_comparing()
     if in_registers and length >= 80 * last:
         return rows.bind(kernels.best, nan_wins, cost=length * 0.1 + last * 20)
     if count <= 2:

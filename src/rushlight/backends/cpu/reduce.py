@@ -10,7 +10,7 @@ from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
 from rushlight.backends.cpu.map import MANY, operand_step, step_of
 from rushlight.backends.formulas import stored_as
-from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
+from rushlight.backends.loops import Dim, as_pairs, by_stride, dims_of, grid, innermost, merged
 from rushlight.compiler.types import BOOL, I64, U8, Type
 from rushlight.core.dtypes import BY_ELEMENT, dtype
 from rushlight.core.plans import Launch
@@ -18,7 +18,7 @@ from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.kernels.cpu import reduce as kernels
 from rushlight.kernels.cpu.map import CONTIGUOUS, STRIDED, Access
-from rushlight.kernels.reductions import Reduction, state_itself, unchanged
+from rushlight.kernels.reductions import ALL_EQUAL, Reduction, state_itself, unchanged
 
 _ITEM_ELEMENTS = 8192
 _ENOUGH_ITEMS = 64
@@ -27,6 +27,7 @@ _LONGEST_SHORT_ROW = 1024
 _SHORTEST_RUN = 32  # that repays the way in and out of its loop
 _NARROW_ROW = 64
 _BEYOND_L1 = 1 << 15  # elements
+_COMPARED_AT_ONCE, _START_RATIO = 4096, 128
 _ROWS = 8  # that a pass across the results takes
 _NANOSECONDS_PER_ELEMENT, _NANOSECONDS_PER_RUN = 0.07, 5
 
@@ -54,7 +55,13 @@ class _Loops:
 
         kept, run, self.channels, self.bundle = self.kept, self.run, 1, 1
         gapless = {*kept.strides} == {1} and {*run.strides} == {kept.size}
-        if gapless and kept.size == 2 and self.total >= MANY and not in_order:
+        if (
+            gapless
+            and kept.size == 2
+            and run.size >= 16
+            and math.prod(shape) >= MANY
+            and not in_order
+        ):
             self.channels = 2  # such as the parts of complex numbers
             self.kept = kept = Dim(1, kept.strides)
             self.run = run = Dim(2 * run.size, (1,) * self.operands)
@@ -104,7 +111,9 @@ def _bind(
     computed: Sequence[dtype],
     count: int,
     cost: float,
+    given: Sequence[Spec] = (),
 ) -> Launch:
+    """`given` are the operands as the launch gets them, if the call has them as it reads them."""
     results, kept, run = len(call.results), loops.kept, loops.run
     vector = kept if loops.is_across else run
     outputs = math.prod(loops.kept_shape) * loops.bundle
@@ -141,12 +150,13 @@ def _bind(
         loop = (kernels.along_short_rows, run.size >= 64)
     effort = 1 if vector.strides[0] in (0, 1) else 4
     each = _NANOSECONDS_PER_ELEMENT * cost * effort + _NANOSECONDS_PER_RUN / max(vector.size, 1)
+    is_run = outputs == 1 and count == loops.total == run.size and not given
     return bind(
-        call,
+        call._replace(operands=given) if given else call,
         (*loop, reduction, start, written, operands),
         sizes,
         items=math.prod(dim.size for dim in items),
-        lengths=range(4) if outputs == 1 and count == loops.total == run.size else (),
+        lengths=range(4) if is_run else (),
         nanoseconds=outputs * (loops.total * each + 1),
     )
 
@@ -177,6 +187,7 @@ def _stages(
     computed: Sequence[dtype],
     count: int,
     cost: float,
+    given: Sequence[Spec] = (),
 ) -> Launch:
     """One launch, or else a first that leaves partial states and a last that joins them."""
     loops = _Loops(call, shape, dims, reduction.indexed)
@@ -184,7 +195,7 @@ def _stages(
     regroups = isinstance(source, Spec) and not reduction.indexed and math.prod(shape) >= MANY
     early = _first_dims(source, shape, dims, loops) if regroups else ()
     if not early and part >= loops.total and loops.bundle == 1:
-        return _bind(call, loops, part, reduction, start, computed, count, cost)
+        return _bind(call, loops, part, reduction, start, computed, count, cost, given)
 
     partial_shape = (-(-loops.total // part) * loops.bundle, *loops.kept_shape)
     if early:
@@ -192,9 +203,9 @@ def _stages(
     partials = [Spec(BY_ELEMENT[type], partial_shape) for type, _ in start]
     first_call, opening = call._replace(results=partials), reduction._replace(finish=state_itself)
     if early:
-        first = _stages(first_call, opening, start, shape, early, computed, 0, cost)
+        first = _stages(first_call, opening, start, shape, early, computed, 0, cost, given)
     else:
-        first = _bind(first_call, loops, part, opening, start, computed, 0, cost)
+        first = _bind(first_call, loops, part, opening, start, computed, 0, cost, given)
     last_call = call._replace(operands=partials)
     last_loops = _Loops(last_call, partial_shape, dims if early else (0,), True)
     closing = reduction._replace(term=unchanged, indexed=False)
@@ -222,4 +233,20 @@ def reduce(
     return _stages(call, reduction, start, shape, dims, computed, count, cost)
 
 
-decide = reduce  # whose one result may be a Python bool
+def equal(call: Call, common: dtype) -> Launch:
+    """Whether two operands of one shape are equal, as a Python bool. Complex ones have one dtype."""
+
+    def compare(a: Spec, b: Spec) -> Launch:
+        seen, dims = call._replace(operands=[a, b]), tuple(range(a.ndim))
+        given = () if a is call.operands[0] else call.operands
+        start, computed = ALL_EQUAL.start(BOOL), [common.to_real()] * 2
+        whole = _stages(seen, ALL_EQUAL, start, a.shape, dims, computed, a.numel, 2, given)
+        if a.numel <= _COMPARED_AT_ONCE:
+            return whole
+        # Tensors that differ mostly do so early, so ever longer starts of them are tried first.
+        dim = next(dim for dim in a.memory_order() if a.shape[dim] > 1)
+        shape = (*a.shape[:dim], -(-a.shape[dim] // _START_RATIO), *a.shape[dim + 1 :])
+        first = compare(a.viewed(shape, a.strides), b.viewed(shape, b.strides))
+        return lambda x, y: first(x, y) and whole(x, y)
+
+    return compare(*(as_pairs(each) if common.is_complex else each for each in call.operands))

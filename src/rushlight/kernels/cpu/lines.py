@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight.compiler.control import loop, vectors
 from rushlight.compiler.memory import Pointer, Variable, first_lanes
-from rushlight.compiler.types import BOOL, I32, I64, U8, Type
+from rushlight.compiler.types import BOOL, F64, I32, I64, U8, Type
 from rushlight.compiler.values import (
     Value,
     constant,
@@ -24,6 +24,7 @@ from rushlight.kernels.cpu.map import as_tuple
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.maths import exp, log
 from rushlight.kernels.reductions import Reduction
+from rushlight.kernels.statistics import COMPLEX_PRODUCT
 
 Term = Callable[[Value, Value | None], Value]
 
@@ -224,6 +225,21 @@ def _interleaved(columns: list[Value]) -> Value:
     second = shuffle(columns[min(2, count - 1)], range(2 * lanes), columns[-1])
     order = [column * lanes + lane for lane in range(lanes) for column in range(count)]
     return shuffle(first, order + [0] * (lanes * (count % 2)), second)
+
+
+def complex_products(task: Task, across: bool, lanes: int, part: Type) -> None:
+    """Running products. Offsets count complex elements, each of which is two of `part`."""
+    lines, out, x = Lines(task, across, lanes), task.pointer(part), task.pointer(part)
+    for _ in lines.items():
+        carried = [Variable(constant(F64, number, lanes)) for number in (1, 0)]
+        for at, count in lines.steps():
+            parts = None if count is None else 2 * count
+            both = (x + 2 * at).load(2 * lanes, parts).to(F64)
+            factor = [shuffle(both, range(first, 2 * lanes, 2)) for first in (0, 1)]
+            real, imaginary = COMPLEX_PRODUCT.combine(*(each.value for each in carried), *factor)
+            carried[0].value, carried[1].value = real, imaginary
+            order = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+            (out + 2 * at).store(shuffle(real, order, imaginary), parts)
 
 
 def locate(task: Task, lanes: int, stored: Type, largest: bool, with_values: bool) -> None:

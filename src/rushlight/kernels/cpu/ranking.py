@@ -164,18 +164,26 @@ def best_abreast(
 
 def rank_by_counting(keys: Pointer, size: Value, ranked: Pointer) -> None:
     """Where each rank is among the keys, without a branch: a key's is the number that beat it."""
-    ranks = stack(I32, SHORT_ROW)
-    for at in loop(0, size, LANES):
-        own, places = (keys + at).load(LANES), at.to(I32) + iota(I32, LANES)
-        rank, end = Variable(constant(I32, 0, LANES)), smaller(at + LANES, size)
-        for other in loop(at):
-            rank.value += (keys[other] <= own).to(I32)
+    type, ranks, lanes = keys.type, stack(I32, SHORT_ROW), target().lanes(keys.type)
+    keys[size] = -1  # beats nothing, and lets the keys be taken in pairs
+    for at in loop(0, size, lanes):
+        own, places = (keys + at).load(lanes), at.to(type) + iota(type, lanes)
+        end = smaller(at + lanes, size)
+        counts = [Variable(constant(type, 0, lanes)) for _ in range(4)]  # so that none waits long
+
+        def tally(count: Variable, beaten: Value) -> None:
+            count.value = select(beaten, count.value + 1, count.value)
+
+        for other in loop(0, at, 2):
+            for turn in range(2):
+                tally(counts[turn], keys[other + turn] <= own)
         for other in loop(at, end):
             key = keys[other]
-            rank.value += ((key < own) | (key == own) & (other.to(I32) < places)).to(I32)
-        for other in loop(end, size):
-            rank.value += (keys[other] < own).to(I32)
-        (ranks + at).store(rank.value)
+            tally(counts[2], (key < own) | (key == own) & (other.to(type) < places))
+        for other in loop(end, size, 2):
+            for turn in range(2):
+                tally(counts[3 * turn], keys[other + turn] < own)
+        (ranks + at).store(sum((count.value for count in counts[1:]), counts[0].value))
     for at in loop(size):
         ranked[ranks[at]] = at
 
@@ -184,7 +192,7 @@ def compare_all(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None
     """For short rows."""
     values, indices = task.pointer(stored), task.pointer(I64)
     rows = Rows(task, stored, strided)
-    keys, ranked = stack(key_type(stored), SHORT_ROW), stack(I32, SHORT_ROW)
+    keys, ranked = stack(key_type(stored), SHORT_ROW + 1), stack(I32, SHORT_ROW)
     for _ in rows.items():
         for at, count in vectors(rows.length, LANES):
             (keys + at).store(rows.keys(at, count))

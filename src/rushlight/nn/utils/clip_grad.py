@@ -12,7 +12,6 @@ import rushlight
 from rushlight import backends
 from rushlight.autograd.grad_mode import no_grad
 from rushlight.backends import Call
-from rushlight.compiler.types import F64
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
 from rushlight.core.devices import META, strided
@@ -20,7 +19,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.reductions import SUM
+from rushlight.kernels.statistics import SUM_OF_SQUARES
 from rushlight.ops.reducing import plan_reduction
 
 __all__ = [
@@ -34,16 +33,8 @@ __all__ = [
 Tensors = Tensor | Iterable[Tensor]
 
 
-def _square(x: Value) -> Value:
-    wide = x.to(F64)
-    return wide * wide
-
-
 def _scaled(x: Value, factor: Value) -> Value:
     return x * factor
-
-
-_SUM_OF_SQUARES = SUM._replace(term=_square)
 
 
 @planner
@@ -55,7 +46,7 @@ def _euclidean_norm(*specs: Spec) -> Launch | None:
     wide = dtypes.float64
     sums = [
         plan_reduction(
-            "norm", _SUM_OF_SQUARES, [spec], tuple(range(spec.ndim)), False, spec.dtype, [wide]
+            "norm", SUM_OF_SQUARES, [spec], tuple(range(spec.ndim)), False, spec.dtype, [wide]
         )
         for spec in specs
     ]
