@@ -22,6 +22,8 @@ from rushlight.kernels.reductions import unchanged
 _TILE_ELEMENTS = 4096
 _STREAMED_BYTES = 30 << 20  # of a result, where the call moves twice as much in all
 _TRANSPOSING_COLUMNS = 64
+_SQUARES_COLUMNS = 512
+_PAGE = 4096
 _SHORT_ROW = 8
 MANY = 2048  # elements; fewer do not repay compiling a specialised loop
 _NANOSECONDS_PER_ROW = 4
@@ -127,9 +129,13 @@ def _in_squares(nest: _Nest, formula: Any, steps: Sequence[str], stored: int) ->
     is_short = nest.cost <= 1 and len(steps) <= 4 and STRIDED not in steps
     if not (is_short and host().has_masks):
         return None
+    # Sixteen rows that are whole pages apart overfill a set of the cache; in huge results that is hidden.
+    pitch = nest.rows.strides[0] * nest.types[0][0].bytes
+    if stored < 8 and not pitch % _PAGE and nest.call.results[0].nbytes < _STREAMED_BYTES:
+        return None
     longest = max(nest.rows.size, nest.columns.size)
     side = min(1 << (longest - 1).bit_length(), host().vector_bytes // stored, 16)
-    width = min(_crossing_width(nest, kernels.CROSSING_COLUMNS), nest.columns.size)
+    width = min(_crossing_width(nest, _SQUARES_COLUMNS), nest.columns.size)
     kernel = (kernels.apply_to_squares, formula, side)
     return nest.bind(kernel, steps, _crossing_height(nest, width, side), width)
 

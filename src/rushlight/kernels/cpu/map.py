@@ -261,7 +261,7 @@ def apply_to_squares(
         numbers = [line if columns is None else smaller(line, columns - 1) for line in range(side)]
         lines = [source + (corner + along[at] * line) for line in numbers]
         for line in lines if rows is None else ():
-            (line + 128 // line.type.bytes).prefetch()
+            (line + 64 // line.type.bytes).prefetch()
         return transpose([line.load(side, rows) for line in lines])
 
     def square(corners: Sequence[Value], top: Value, left: Value, rows: Any, columns: Any) -> None:
