@@ -1,4 +1,4 @@
-"""Joins, rolls and repeats, over the sizes that choose their loops."""
+"""Joins, pads, triangles, rolls and repeats, over the sizes that choose their loops."""
 
 import numpy as np
 import pytest
@@ -69,3 +69,36 @@ def test_a_copying_op_is_one_node(call):
 @pytest.mark.parametrize("diagonal", [-2, 0, 1])
 def test_triangles_of_a_transpose(name, diagonal):
     assert agree(lambda torch: getattr(torch.arange(70.0).view(2, 5, 7).mT, name)(diagonal))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_constant_pads(seed):
+    def program(torch):
+        rng, dtype = np.random.default_rng(seed), getattr(torch, DTYPES[seed % 5])
+        shape = rng.choice([1, 2, 3, 9], rng.integers(1, 5))
+        shape[rng.integers(len(shape))] *= rng.choice([1, 1, 30, 300])
+        tensor = torch.from_numpy(rng.integers(0, 99, shape)).to(dtype)
+        if len(shape) == 4 and min(shape) > 1 and rng.integers(2):
+            tensor = tensor.contiguous(memory_format=torch.channels_last)
+        elif len(shape) < 4:
+            tensor = [tensor, tensor[::2], tensor[..., ::2], tensor.transpose(0, -1)][seed % 4]
+        pad = rng.choice([0, 0, 1, 5], 2 * rng.integers(1, len(shape) + 1)).tolist()
+        if tensor.size(-1) > 1 and rng.integers(3) == 0:
+            pad[0] = -1
+        return torch.constant_pad_nd(tensor, pad, int(rng.integers(3)))
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_triangles(seed):
+    def program(torch):
+        rng, dtype = np.random.default_rng(seed), getattr(torch, DTYPES[seed % 5])
+        rows, columns = (int(rng.choice(sizes)) for sizes in ([1, 5, 3000], [1, 3, 19]))
+        diagonal = int(rng.choice([-4000, -7, -1, 0, 1, 2, 30]))
+        matrix = torch.ones(rows, columns, dtype=dtype)
+        results = matrix.tril(diagonal), matrix.triu(diagonal), matrix.clone().triu_(diagonal)
+        listed = [f(rows, columns, diagonal) for f in (torch.tril_indices, torch.triu_indices)]
+        return results, listed, matrix.tril_(diagonal)
+
+    assert agree(program)

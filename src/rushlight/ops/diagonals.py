@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from operator import index
 from typing import Any
 
@@ -11,19 +10,15 @@ from rushlight.autograd.nodes import Needs, Rule, relabelled, rule
 from rushlight.autograd.recording import check_write, record, record_write, view
 from rushlight.autograd.windows import read_backward
 from rushlight.backends import Call
-from rushlight.backends.arrays import to_array
 from rushlight.core import dtypes
-from rushlight.core.devices import as_device, contiguous_format, strided
+from rushlight.core.devices import CPU, as_device, contiguous_format, strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, make
-from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert, fill_, filler
 from rushlight.ops.creating import Maker, factory
 from rushlight.ops.registry import check_result, method, op
-
-_REMEMBERED_SIDE = 32
 
 
 @planner
@@ -210,25 +205,19 @@ def _positions(
         raise RuntimeError(f"{name}: a matrix can't have the shape {[rows, columns]}")
     if dtype.kind not in "iu" or layout not in (None, strided):
         raise NotImplementedError(f"{name}: indices are strided integers, not {dtype} in {layout}")
-    triangle = name == "tril_indices", index(rows), index(columns), index(offset), dtype
-    home = as_device(device)
-    if max(rows, columns) <= _REMEMBERED_SIDE:  # a copy costs less than NumPy's several calls
-        known = _listed_triangle(*triangle)
-        return partial(convert, known, dtype, home, None, True)
-    return lambda: convert(_listed_triangle(*triangle), dtype, home)
+    rows, columns, lower = index(rows), index(columns), name == "tril_indices"
+    edge = max(min(index(offset) + lower, columns), -rows)
 
+    def area(side: int) -> int:
+        return side * (side - 1) // 2 if side > 0 else 0
 
-def _listed_triangle(
-    lower: bool, rows: int, columns: int, offset: int, dtype: dtypes.dtype
-) -> Tensor:
-    edges = np.clip(np.arange(rows) + (offset + lower), 0, columns)
-    counts = edges if lower else columns - edges
-    ends = counts.cumsum()
-    result = backends.empty(Spec(dtype, (2, int(counts.sum()))))
-    array = to_array(result)
-    array[0] = np.arange(rows).repeat(counts)
-    array[1] = np.arange(array.shape[1]) - (ends - (edges if lower else columns)).repeat(counts)
-    return result
+    left = area(rows + edge) - area(edge) - area(rows + edge - columns)
+    call = Call(name, [Spec(dtype, (2, left if lower else rows * columns - left))])
+    launch, home = (
+        backends.plan("triangle.listed", call, rows, columns, edge, lower),
+        as_device(device),
+    )
+    return launch if home is CPU else lambda: convert(launch(), dtype, home)
 
 
 @factory

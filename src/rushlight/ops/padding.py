@@ -11,6 +11,7 @@ from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
+from rushlight.backends.loops import Dim
 from rushlight.backends.taps import Taps, taps_of
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
@@ -28,11 +29,11 @@ from rushlight.ops.resampling import (
     laid_out,
     unsupported,
 )
+from rushlight.ops.selection import scalar_for
 
 _LABELS = {"reflect": "ReflectionPad{}DBackward0", "replicate": "ReplicationPad{}DBackward0"}
 _TABLED_LENGTH = 4096  # longer rows copy fast in pieces, and their tables would be slow to build
-_TABLED_ELEMENTS = 1 << 14  # with fewer, filling and then copying is as fast as one pass
-_LONG_ROW = 128  # filling the margins of such rows apart costs little
+_FILLED_WHOLE = 1 << 14  # elements; for fewer, that is quicker than a launch for each margin
 Edge = tuple[int, int, int]  # a dimension's size, and what is added before and after it
 
 
@@ -50,7 +51,7 @@ def _sources(mode: str, size: int, before: int, after: int) -> Taps:
         places = size - 1 - abs(size - 1 - abs(places))
     elif mode == "replicate":
         places = places.clip(0, size - 1)
-    elif mode == "circular":  # trimming comes first, and what is left wraps around
+    else:  # trimming comes first, and what is left wraps around
         start, kept = max(-before, 0), size + min(before, 0) + min(after, 0)
         places = start + (places - start) % max(kept, 1)
     return taps_of(size, places[:, None])
@@ -66,8 +67,29 @@ def _suits_taps(spec: Spec, edges: list[Edge]) -> bool:
     return longest <= _TABLED_LENGTH and not spec.dtype.is_complex
 
 
+def _framing(result: Spec, source: Spec, edges: list[Edge]) -> tuple[Any, ...] | None:
+    """The options of `join.framed`, if the padding is that of a batch of matrices."""
+    fits = source.numel and result.dtype.itemsize <= 8
+    if not (fits and backends.offers(result.device, "join.framed")):
+        return None
+    runs: list[tuple[int, int, int, int, int]] = []  # margin, size, padded size, and both strides
+    for dim in result.memory_order():
+        size, padded, stride = source.shape[dim], result.shape[dim], source.strides[dim]
+        run = max(edges[dim][1], 0), size, padded, result.strides[dim], stride
+        if size == padded == 1:
+            continue
+        if runs and size == padded and (runs[-1][1] == 1 or runs[-1][4] == size * stride):
+            margin, outer, outer_padded, *_ = runs.pop()
+            run = margin * size, outer * size, outer_padded * size, *run[3:]
+        runs.append(run)
+    *batch, down, across = [(0, 1, 1, 0, 0)] * (2 - len(runs)) + runs
+    if any(run[1] != run[2] for run in batch) or (across[1] > 1 and across[4] != 1):
+        return None
+    return [Dim(run[1], run[3:]) for run in batch], down[:3], across[:3], down[4]
+
+
 @planner
-def _plan_constant(spec: Spec, pad: Shape, cls: type, zero: bool) -> Launch:
+def _plan_constant(spec: Spec, pad: Shape, cls: type) -> Launch:
     backends.device_of("pad", [spec])
     padded = _edges(spec, pad)
     edges = [*((size, 0, 0) for size in spec.shape[: spec.ndim - len(padded)]), *padded]
@@ -81,12 +103,14 @@ def _plan_constant(spec: Spec, pad: Shape, cls: type, zero: bool) -> Launch:
         return lambda input, value: trim(make(source, input._storage, input._offset + skipped))
     last = spec.ndim in (4, 5) and looks_channels_last(spec, spec.ndim - 2)
     result = laid_out(spec, tuple(map(sum, edges)), last)
-    in_order = spec.is_dense if last else spec.contiguous
-    in_order = in_order and len(padded) <= (spec.ndim - 2 if last else 3)
-    in_order = in_order and (last or spec.shape[-1] < _LONG_ROW)
-    if zero and in_order and spec.numel >= _TABLED_ELEMENTS and _suits_taps(spec, padded):
-        run = _by_taps("", "constant", spec, padded, last).run
-        return lambda input, value: run(input)
+    if framing := _framing(result, source, edges):
+        call = Call("pad", [result], [source, spec.fresh(shape=())])
+        frame = backends.plan("join.framed", call, *framing)
+        if min(pad) >= 0:
+            return lambda input, value: frame(input, scalar_for(input, value))
+        return lambda input, value: frame(
+            make(source, input._storage, input._offset + skipped), scalar_for(input, value)
+        )
     middle = result.viewed(kept, result.strides)
     start = sum(max(edge[1], 0) * step for edge, step in zip(edges, result.strides, strict=True))
     copy = backends.plan("map.copy", Call("pad", [middle], [source], in_place=True))
@@ -103,7 +127,7 @@ def _plan_constant(spec: Spec, pad: Shape, cls: type, zero: bool) -> Launch:
 
 def _filling(result: Spec, edges: list[Edge], cls: type) -> Launch:
     """From a number to a new tensor that holds it at least in its margins."""
-    if result.numel < _TABLED_ELEMENTS:
+    if result.numel < _FILLED_WHOLE:
         return filler(result, cls, False)
     margins = []
     for dim, edge in enumerate(edges):
@@ -133,8 +157,7 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Any = 0) -> Tensor
     amounts = tuple(map(index, pad))
     if isinstance(value, Tensor):
         value = value.item()
-    zero = value == 0 and math.copysign(1, value.real) > 0
-    result: Tensor = _plan_constant(input._spec, amounts, type(value), zero)(input, value)
+    result: Tensor = _plan_constant(input._spec, amounts, type(value))(input, value)
     return result if input._node is None else record(result, _constant_backward, (input,), amounts)
 
 

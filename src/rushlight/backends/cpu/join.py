@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
@@ -9,14 +10,16 @@ from itertools import accumulate
 from rushlight.backends import Call, allocator
 from rushlight.backends.cpu import native
 from rushlight.backends.cpu.launch import bind
+from rushlight.backends.loops import Dim, grid
 from rushlight.compiler.types import UNSIGNED
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
+from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
 from rushlight.kernels.cpu import join as kernels
 
-_TILE_BYTES = 1 << 15
+_TILE_BYTES, _FRAMED_BYTES = 1 << 15, 1 << 13
 _INTERLEAVED_ROWS = 1024
 _NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
 
@@ -57,6 +60,32 @@ def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
         )
     starts = accumulate([spec.numel // rows * words for spec in call.operands], initial=0)
     return _bound(call, rows, count, [*starts, *[stride * words for stride in strides]])
+
+
+def framed(call: Call, batch: Sequence[Dim], down: Shape, across: Shape, stride: int) -> Launch:
+    """From matrices with gapless rows `stride` apart, and a 0-dim value for the margins.
+
+    `down` and `across` have the margin before, the matrix's size, and the result's. The result is
+    dense and not empty; `batch` has its strides, then the operand's.
+    """
+    (result,) = call.results
+    word, rows, columns = UNSIGNED[result.dtype.itemsize], down[2], across[2]
+    width = min(columns, _FRAMED_BYTES // word.bytes)
+    height = _FRAMED_BYTES // word.bytes // width
+    tiles = [dim.padded(after=2) for dim in batch]
+    tiles += [
+        Dim(rows, (columns, 0)).blocks(height, 1, 0),
+        Dim(columns, (1, 0)).blocks(width, 0, 1),
+    ]
+    items = math.prod(dim.size for dim in tiles)
+    sizes = [rows, columns, height, width, down[0], across[0], down[1], across[1], stride]
+    return bind(
+        call,
+        (kernels.frame, word),
+        [*sizes, *grid(tiles)],
+        items=items,
+        nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE + result.numel // columns + items * 10,
+    )
 
 
 @cache

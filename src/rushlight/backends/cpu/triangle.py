@@ -1,4 +1,4 @@
-"""Plans `tril` and `triu`."""
+"""Plans `tril` and `triu`, and their indices."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from rushlight.backends.cpu.launch import bind
 from rushlight.backends.loops import Dim, dims_of, grid, merged
 from rushlight.compiler.types import UNSIGNED
 from rushlight.core.plans import Launch
-from rushlight.kernels.cpu.triangle import triangle
+from rushlight.kernels.cpu.triangle import indices, triangle
 
 _BLOCK_BYTES = 1 << 14
 _NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
@@ -35,4 +35,16 @@ def keep(call: Call, lower: bool, diagonal: int) -> Launch:
         [*sizes, *grid(blocks)],
         items=math.prod(dim.size for dim in blocks) if result.numel else 0,
         nanoseconds=result.numel * (itemsize * _NANOSECONDS_PER_BYTE + 2 / (columns.size or 1)),
+    )
+
+
+def listed(call: Call, rows: int, columns: int, edge: int, lower: bool) -> Launch:
+    """The result has a column for each element left of `row + edge`, if `lower`, or else right."""
+    (result,) = call.results
+    return bind(
+        call,
+        (indices, result.dtype.element),
+        [result.shape[1], columns, edge, lower],
+        items=rows if result.numel else 0,
+        nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import call, finish, loop, repeat, when
+from rushlight.compiler.control import call, finish, loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.types import ADDRESS, I32, I64, Type
 from rushlight.compiler.values import Value, larger, select, shuffle, smaller
@@ -73,6 +73,29 @@ def join(task: Task, word: Type, listed: bool) -> None:
             _copy_block(to, columns, source, stride, height, last - first)
             piece.value = at + 1
             leave_if(last >= right)
+
+
+def frame(task: Task, word: Type) -> None:
+    """Sets matrices in margins of one value. An item is a gapless tile of the result.
+
+    A tile that reaches a margin is filled first, and is still in the cache when it is copied over.
+    """
+    result, source, value = task.pointer(word), task.pointer(word), task.pointer(word).load()
+    rows, columns, tile_rows, tile_columns, above, before, height, width, stride = task.sizes(9)
+    tiles, lanes = task.grid(4), target().vector_bytes // word.bytes
+    for item in task.items():
+        corner, origin, top, left = tiles.offsets(item)
+        bottom, right = smaller(top + tile_rows, rows), smaller(left + tile_columns, columns)
+        first_row, first_column = larger(top, above), larger(left, before)
+        down = larger(smaller(bottom, above + height) - first_row, 0)
+        across = larger(smaller(right, before + width) - first_column, 0)
+        size = (bottom - top) * (right - left)
+        with when(down * across < size):
+            for at, count in vectors(size, lanes):
+                (result + (corner + at)).store(value.broadcast(lanes), count)
+        to = result + (corner + (first_row - top) * columns + (first_column - left))
+        start = origin + (first_row - above) * stride + (first_column - before)
+        _copy_block(to, columns, source + start, stride, down, across)
 
 
 def interleave(task: Task, word: Type, count: int) -> None:

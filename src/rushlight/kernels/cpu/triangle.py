@@ -1,11 +1,12 @@
-"""Keeps one triangle of each matrix, and writes zeros over the other."""
+"""Keeps one triangle of each matrix, and writes zeros over the other; or lists its elements."""
 
 from __future__ import annotations
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop, vectors
-from rushlight.compiler.types import Type
-from rushlight.compiler.values import constant, larger, smaller
+from rushlight.compiler.memory import Variable
+from rushlight.compiler.types import I64, Type
+from rushlight.compiler.values import Value, constant, iota, larger, select, smaller
 from rushlight.kernels.cpu.task import Task
 
 
@@ -17,18 +18,43 @@ def triangle(task: Task, word: Type, in_place: bool) -> None:
     result = task.pointer(word)
     source = result if in_place else task.pointer(word)
     rows, columns, height, words, edge, lower, result_stride, source_stride = task.sizes(8)
+    gapless = (result_stride == columns) & (source_stride == columns)
     blocks = task.grid(3)
     lanes = target().vector_bytes // word.bytes
     for item in task.items():
         result_corner, source_corner, top = blocks.offsets(item)
-        for row in loop(smaller(height, rows - top)):
+        # Below the diagonal's end, whole rows are treated alike, and so as one.
+        tall = smaller(height, rows - top)
+        joined = select(gapless & ((top + edge) * words >= columns), tall, 1)
+        length = columns * joined
+        for row in loop(0, tall, joined):
             written = result + (result_corner + row * result_stride)
             read = source + (source_corner + row * source_stride)
-            left = smaller(larger((top + row + edge) * words, 0), columns)
-            kept = lower * left + (1 - lower) * (columns - left)
+            left = smaller(larger((top + row + edge) * words, 0), columns) * joined
+            kept = lower * left + (1 - lower) * (length - left)
             if not in_place:
                 for at, count in vectors(kept, lanes):
                     at += (1 - lower) * left
                     (written + at).store((read + at).load(lanes, count), count)
-            for at, count in vectors(columns - kept, lanes):
+            for at, count in vectors(length - kept, lanes):
                 (written + (at + lower * left)).store(constant(word, 0, lanes), count)
+
+
+def indices(task: Task, stored: Type) -> None:
+    """All the kept elements' rows, then all their columns. An item is a row, divided as above."""
+    result, lanes = task.pointer(stored), target().lanes(I64)
+    total, columns, edge, lower = task.sizes(4)
+
+    def span(row: Value) -> tuple[Value, Value]:
+        left = smaller(larger(row + edge, 0), columns)
+        return select(lower == 1, 0, left), select(lower == 1, left, columns - left)
+
+    done = Variable(0)
+    for row in loop(task.begin):
+        done.value += span(row)[1]
+    for row in task.items():
+        (first, length), run = span(row), result + done.value
+        for at, count in vectors(length, lanes):
+            (run + at).store(row.broadcast(lanes), count)
+            (run + (total + at)).store(iota(I64, lanes) + (first + at), count)
+        done.value += length
