@@ -92,5 +92,5 @@ CELLS = {
     "LSTM": Cell(4, _lstm, _lstm_back, has_memory=True, has_bypass=True),
     "GRU": Cell(3, _gru, _gru_back, has_bypass=True, adds_shares=False),
     "RNN_TANH": _elman(tanh, lambda grad, out: grad * (1 - out * out)),
-    "RNN_RELU": _elman(lambda x: _where_positive(x, x), _where_positive),
+    "RNN_RELU": _elman(lambda x: where(x <= 0, 0, x), _where_positive),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 from rushlight.backends import Call
@@ -12,6 +13,7 @@ from rushlight.backends.cpu.launch import bind
 from rushlight.backends.cpu.reduce import reduce
 from rushlight.backends.loops import Dim, grid, merged
 from rushlight.compiler import jit
+from rushlight.compiler.target import Target
 from rushlight.compiler.types import BF16, BF16_PAIR, F32, Type
 from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch
@@ -38,12 +40,13 @@ _THIN = 4
 _SHALLOW_SLAB = 32  # rows of a right operand that is read once: so many streams can be prefetched
 _BLOCK_ROWS = 768  # a slab of so many stays in the L2 cache
 _BLOCK_ELEMENTS = 1 << 19  # of the result, which is met again for each slab
-_PACKING_ROWS, _READING_COLUMNS = 10, 8  # a block costs as if it had so many more
+_PACKING_ROWS, _READING_COLUMNS = 10, 24  # a block costs as if it had so many more
 _SMALL_RESULT, _SHORTEST_PART = 1 << 14, 1024  # such a product is shared out along its depth
 _SMALL_PRODUCT, _MANY_MATRICES = 1024, 32
 _LONG_NANOSECONDS = 15_000  # shorter products don't repay compiling a kernel of their own
 _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
-_MATRIX_NANOSECONDS, _ITEM_NANOSECONDS = 25, 3500
+_MATRIX_NANOSECONDS, _PART_NANOSECONDS = 25, 3500
+_THREAD_NANOSECONDS = 8000  # less does not repay moving the operands between distant cores
 _LATENESS = 0.05  # of a thread, in items
 
 
@@ -57,9 +60,11 @@ def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
     """The height and width with which the last thread finishes first, given so many like cuts."""
     rows, columns = max(loops.rows.size, 1), max(loops.columns.size, 1)
     room = _BLOCK_ELEMENTS >> 2 * (loops.type.kind == "h")
-    downs = -(-rows // (_BLOCK_ROWS * max(128 // loops.depth.size, 1)))
+    downs = -(-rows // (_BLOCK_ROWS * max(128 // max(loops.depth.size, 16), 1)))
     alongs = -(-columns * rows // (downs * room))
-    team = max(min(threads.count(), int(loops.nanoseconds // _ITEM_NANOSECONDS)), 1)
+    team = max(min(threads.count(), int(loops.nanoseconds // _THREAD_NANOSECONDS)), 1)
+    if team == downs == alongs == 1:
+        return rows, -(-columns // tile.columns) * tile.columns
 
     def cut(down: int, along: int) -> tuple[float, int, int]:
         height = -(-rows // (down * tile.rows)) * tile.rows
@@ -75,6 +80,11 @@ def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
             along = max(alongs, -(-wanted // down))
             ways += (down, along), (down, along + 1)
     return min(cut(*way) for way in ways)[1:]
+
+
+@cache
+def _lanes(machine: Target, type: Type) -> int:
+    return machine.lanes(type, F32)
 
 
 def _type_of(spec: Spec) -> Type:
@@ -99,12 +109,11 @@ class _Loops:
         self.depth = Dim(depth, (0, *steps, 0))
         self.type, self.elements = _type_of(left), math.prod(shape)
         self.matrices = math.prod(dim.size for dim in self.stacks)
-        lanes = jit.host().lanes(self.type, F32)
+        self.lanes = lanes = _lanes(jit.host(), self.type)
         is_dots = steps == (1, 1) and depth >= lanes and shape[-1] <= _THIN
         width = shape[-1] if is_dots else -(-shape[-1] // lanes) * lanes  # with the idle lanes
-        terms = self.matrices * self.rows.size * width * (depth + 2) + 4 * (
-            right.numel + left.numel
-        )
+        terms = self.matrices * self.rows.size * width * (depth + 2)
+        terms += 4 * (right.numel + left.numel)
         self.nanoseconds = terms * self.type.widened.bytes * _NANOSECONDS_PER_BYTE
         self.nanoseconds += self.matrices * _MATRIX_NANOSECONDS
 
@@ -232,11 +241,11 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
         return lambda a, b, *c: launch(b, a, *c)
     loops = _Loops(left, right, bias)
     rows, columns = loops.rows.size, loops.columns.size
-    narrow = 0 < columns <= jit.host().lanes(loops.type, F32) and depth <= 16 and not loops.row_bias
+    narrow = 0 < columns <= loops.lanes and depth <= 16 and not loops.row_bias
     if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
         return _small(call, loops)
     # The parts decide the order of the sums, so their number is not the threads'.
-    wanted = min(int(loops.nanoseconds // _ITEM_NANOSECONDS), 8 if loops.nanoseconds < 2e7 else 64)
+    wanted = min(int(loops.nanoseconds // _PART_NANOSECONDS), 8 if loops.nanoseconds < 2e7 else 64)
     parts = min(wanted // max(loops.matrices, 1), depth // _SHORTEST_PART)
     if parts < 4 or not 0 < loops.elements <= _SMALL_RESULT:
         return _in_blocks(call, loops, depth)
