@@ -119,20 +119,51 @@ def test_other_forms(op):
         compare(op, program, op.dtypes.split()[:1], strides=False)
 
 
-@pytest.mark.parametrize("op", [each for each in OPS if "." not in each.values[0].name])
-def test_a_dimension_given_as_a_tensor_is_read_on_each_call(op):
+def with_a_number_replaced(value, replace):
+    """Copies of nested arguments, in each of which one number has been passed through `replace`."""
+    if type(value) in (int, float):
+        yield replace(value)
+    elif type(value) is dict:
+        for key, each in value.items():
+            yield from (value | {key: new} for new in with_a_number_replaced(each, replace))
+    elif type(value) in (tuple, list):
+        for at, each in enumerate(value):
+            for new in with_a_number_replaced(each, replace):
+                yield type(value)([*value[:at], new, *value[at + 1 :]])
+
+
+@each_op
+def test_a_number_given_as_a_tensor_is_read_on_each_call(op):
     """A plan that was remembered under the tensor itself would outlive a change to it."""
+    function, given = resolve(op.name, rushlight), []
+
+    def as_tensor(number):
+        tensor = rushlight.tensor(number)
+        given.append(weakref.ref(tensor))
+        return tensor
+
+    def call_each(sample):
+        arguments = sample.build(rushlight, op.dtypes.split()[0])[:2]
+        for args, kwargs in with_a_number_replaced(arguments, as_tensor):
+            with suppress(TypeError, RuntimeError, ValueError, IndexError):
+                function(*args, **kwargs)
+
     for sample in op.samples:
-        args, kwargs, _ = sample.build(rushlight, op.dtypes.split()[0])
-        function = resolve(op.name, rushlight)
-        for at, given in enumerate(args):
-            if type(given) is int and "conv" not in op.name:
-                number = rushlight.tensor(given)
-                with suppress(TypeError, RuntimeError):
-                    function(*args[:at], number, *args[at + 1 :], **kwargs)
-                kept = weakref.ref(number)
-                del number
-                assert kept() is None, sample
+        call_each(sample)
+        assert all(each() is None for each in given), sample
+
+
+@pytest.mark.parametrize("op", [each for each in OPS if "float32" in each.values[0].dtypes])
+def test_a_result_that_pytorch_does_not_save_may_be_overwritten(op):
+    def program(library, args, kwargs, leaves):
+        for leaf in leaves:
+            leaf.requires_grad_()
+        outputs = outputs_of(resolve(op.name, library)(*args, **kwargs), library)
+        for output in outputs:
+            output.detach().mul_(0.5)
+        return gradients(library, outputs, leaves)
+
+    compare(op, program, ["float32"], strides=False)
 
 
 @each_op

@@ -1,4 +1,4 @@
-"""The door to the array library, for work that it does well: sorting, FFT, LAPACK, complex maths."""
+"""The door to the array library, for work that it does well: sorting, FFT and LAPACK."""
 
 from __future__ import annotations
 

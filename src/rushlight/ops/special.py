@@ -31,7 +31,12 @@ def erfc(x: Value) -> Value:
     return maths.erfc(x)
 
 
-@pointwise(gradient=lambda grad, out: maths.exp(out * out) * grad / _ERF_SLOPE, **REAL_FUNCTION)
+def _erfinv_gradient(grad: Value, x: Value) -> Value:
+    root = maths.erfinv(x)  # not the saved result, which programs go on to scale in place
+    return maths.exp(root * root) * grad / _ERF_SLOPE
+
+
+@pointwise(gradient=_erfinv_gradient, **REAL_FUNCTION)
 def erfinv(x: Value) -> Value:
     """The inverse error function of each element."""
     return maths.erfinv(x)

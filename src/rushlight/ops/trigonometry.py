@@ -108,10 +108,12 @@ def atanh(x: Value) -> Value:
     return maths.atanh(x)
 
 
-@pointwise(
-    gradient=lambda grad, x, out: where(x == 0, 0, grad * (maths.cos(math.pi * x) - out) / x),
-    **_SMOOTH,
-)
+def _sinc_gradient(grad: Value, x: Value) -> Value:
+    angle = math.pi * x
+    return where(x == 0, 0, grad * (maths.cos(angle) - maths.sin(angle) / angle) / x)
+
+
+@pointwise(gradient=_sinc_gradient, **_SMOOTH)
 def sinc(x: Value) -> Value:
     """`sin(πx) / (πx)` of each element, and 1 at zero."""
     return where(x == 0, 1, maths.sin(math.pi * x) / (math.pi * x))

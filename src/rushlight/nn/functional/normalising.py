@@ -63,6 +63,13 @@ def _rows(name: str, input: Spec, shape: Shape, centred: bool, **parameters: Any
     return Grouping(math.prod(input.shape[: -len(shape)]), 1, 1, 1, math.prod(shape), True, centred)
 
 
+def _sizes(given: Sequence[int]) -> Shape:
+    """As a planner can take them."""
+    if type(given) is tuple and len(given) == 1 and type(given[0]) is int:
+        return given
+    return tuple(map(index, given))
+
+
 @planner
 def _plan_layer(input: Spec, shape: Shape, weight: Any, bias: Any) -> Norm:
     name = "layer_norm"
@@ -82,7 +89,7 @@ def layer_norm(
     try:
         norm = _plan_layer(
             input._spec,
-            tuple(normalized_shape),
+            _sizes(normalized_shape),
             float if weight is None else weight._spec,
             float if bias is None else bias._spec,
         )
@@ -118,7 +125,7 @@ def rms_norm(
     """A root mean square of one over the last dimensions, then a scale."""
     try:
         key = float if weight is None else weight._spec
-        norm, usual, layout = _plan_rms(input._spec, tuple(normalized_shape), key)
+        norm, usual, layout = _plan_rms(input._spec, _sizes(normalized_shape), key)
     except _UNUSUAL as error:
         return recover("rms_norm", error, (input, normalized_shape, weight, eps), {})
     scale = 1.0 if weight is None else weight
