@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import index
 from typing import Any
 
 from rushlight import backends
@@ -11,6 +12,7 @@ from rushlight.autograd.grad_mode import enable_grad
 from rushlight.autograd.nodes import Rule, relabelled
 from rushlight.autograd.recording import check_write, node_of, set_node
 from rushlight.core.devices import contiguous_format, memory_format
+from rushlight.core.plans import planner
 from rushlight.core.shapes import Dims, as_shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.storage import OWNED, Storage, clock
@@ -18,7 +20,7 @@ from rushlight.core.strides import order_of
 from rushlight.core.tensor import Tensor, make, rebind
 from rushlight.ops import views
 from rushlight.ops.registry import method, op
-from rushlight.ops.windows import as_strided
+from rushlight.ops.windows import as_strided, window_in
 
 
 def grow(tensor: Tensor, elements: int) -> None:
@@ -36,10 +38,11 @@ def grow(tensor: Tensor, elements: int) -> None:
     del previous
 
 
-def repoint(tensor: Tensor, spec: Spec, storage: Storage, offset: int) -> None:
+def repoint(tensor: Tensor, spec: Spec, storage: Storage, offset: int) -> Tensor:
     """`rebind`, such that graphs that saved the tensor notice. The memory may be read-only."""
     storage.version, storage.written_at = storage.version + 1, next(clock)
     rebind(tensor, spec, storage, offset)
+    return tensor
 
 
 @method
@@ -54,8 +57,7 @@ def resize_(input: Tensor, *size: Any, memory_format: memory_format = contiguous
     needed = input._offset + spec.numel
     if spec.numel and needed * spec.dtype.itemsize > input._storage.nbytes:
         grow(input, needed)
-    repoint(input, spec, input._storage, input._offset)
-    return input
+    return repoint(input, spec, input._storage, input._offset)
 
 
 @op
@@ -64,6 +66,12 @@ def resize_as_(
 ) -> Tensor:
     """`resize_` to the shape of another tensor."""
     return resize_(input, the_template._spec.shape, memory_format=memory_format)
+
+
+@planner
+def _derived(derive: Callable[..., Tensor], spec: Spec, *dims: int | None) -> Spec:
+    """The spec of a view that only regroups dimensions."""
+    return derive(make(spec, Storage(None, 0, 0)), *dims)._spec
 
 
 def _become(name: str, input: Tensor, derive: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -95,27 +103,35 @@ def _in_place_rule(rule: Any) -> Rule:
 @method
 def t_(input: Tensor) -> Tensor:
     """Transpose a matrix in place, by changing its strides."""
-    if input._node is None and input._spec.ndim == 2:
-        repoint(input, views.t(input)._spec, input._storage, input._offset)
-        return input
+    if input._node is None:
+        return repoint(input, _derived(views.t, input._spec), input._storage, input._offset)
     return _become("t_", input, views.t)
 
 
 @method(aliases="swapdims_ swapaxes_")
 def transpose_(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions in place."""
+    if input._node is None:
+        spec = _derived(views.transpose, input._spec, index(dim0), index(dim1))
+        return repoint(input, spec, input._storage, input._offset)
     return _become("transpose_", input, views.transpose, dim0, dim1)
 
 
 @method
 def squeeze_(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     """Remove dimensions of size 1 in place."""
+    if input._node is None and not more and (dim is None or type(dim) is int):
+        spec = _derived(views.squeeze, input._spec, dim)
+        return repoint(input, spec, input._storage, input._offset)
     return _become("squeeze_", input, views.squeeze, dim, *more)
 
 
 @method
 def unsqueeze_(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1 in place."""
+    if input._node is None:
+        spec = _derived(views.unsqueeze, input._spec, index(dim))
+        return repoint(input, spec, input._storage, input._offset)
     return _become("unsqueeze_", input, views.unsqueeze, dim)
 
 
@@ -124,4 +140,7 @@ def as_strided_(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
     """Give the tensor another shape, strides and offset within its storage."""
+    if input._node is None:
+        spec, offset = window_in(input, size, stride, storage_offset)
+        return repoint(input, spec, input._storage, offset)
     return _become("as_strided_", input, as_strided, size, stride, storage_offset)

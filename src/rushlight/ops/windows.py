@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from operator import index
+from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
@@ -28,13 +29,13 @@ def _restrided(spec: Spec, shape: Shape, strides: Shape) -> Spec:
     return spec.viewed(shape, strides)
 
 
-@op
-def as_strided(
-    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Tensor:
-    """A view of the tensor's storage with any shape, strides and offset that stay inside it."""
-    source, itemsize = input._spec, input._spec.dtype.itemsize
-    spec = _restrided(source, (*map(index, size),), (*map(index, stride),))
+def window_in(input: Tensor, size: Any, stride: Any, storage_offset: Any) -> tuple[Spec, int]:
+    """The spec and offset of a view that stays inside the tensor's storage."""
+    for each in (shape := tuple(size)) + (strides := tuple(stride)):
+        if type(each) is not int:
+            shape, strides = (*map(index, shape),), (*map(index, strides),)
+            break
+    spec, itemsize = _restrided(input._spec, shape, strides), input._spec.dtype.itemsize
     offset = input._offset if storage_offset is None else index(storage_offset)
     room = input._storage.nbytes // itemsize
     if not 0 <= offset + spec.first < 1 << 60 or (spec.numel and offset + spec.last >= room):
@@ -42,8 +43,17 @@ def as_strided(
             f"as_strided: {spec} with strides {spec.strides} at offset {offset} is out of bounds "
             f"for a storage of {room} elements"
         )
-    shift = (offset - input._offset) * itemsize if spec.numel else 0
-    return view(input, spec, offset, read_backward, source, spec, shift)
+    return spec, offset
+
+
+@op
+def as_strided(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """A view of the tensor's storage with any shape, strides and offset that stay inside it."""
+    spec, offset = window_in(input, size, stride, storage_offset)
+    shift = (offset - input._offset) * spec.dtype.itemsize if spec.numel else 0
+    return view(input, spec, offset, read_backward, input._spec, spec, shift)
 
 
 @planner
