@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, vectors, when
-from rushlight.compiler.memory import Variable
 from rushlight.compiler.types import F32, U16, U32, Type
-from rushlight.compiler.values import constant, index, select, smaller
+from rushlight.compiler.values import constant, index, larger, select, smaller
 from rushlight.kernels.cpu.task import Task
 
 
@@ -29,19 +28,26 @@ def fold(task: Task, type: Type, lanes: int) -> None:
                 line = source + (((image * planes + plane) * height + row) * length - left)
                 into = folded + (item * new_width * channels + (plane * rows + turn) * unit)
                 stop = select(is_inside & (inner_stop > inner_start), inner_stop, inner_start)
+                edges = (index(0), inner_start), (stop, new_width)
                 for at in loop(0, unit, lanes):
                     for is_whole in cases(unit - at >= lanes):
                         count = None if is_whole else unit - at
                         for pixel in loop(inner_start, stop):
                             run = (line + (pixel * unit + at)).load(lanes, count)
                             (into + (pixel * channels + at)).store(run, count)
-                for edge in ((index(0), inner_start), (stop, new_width)):
-                    for pixel in loop(*edge):
-                        for at in loop(unit):
-                            place, value = pixel * unit + at, Variable(constant(type, 0))
-                            with when(is_inside & (place >= left) & (place < left + length)):
-                                value.value = line[place]
-                            into[pixel * channels + at] = value.value
+                        for edge in edges:
+                            for pixel in loop(*edge):
+                                (into + (pixel * channels + at)).store(
+                                    constant(type, 0, lanes), count
+                                )
+                with when(is_inside):  # what there is of the runs that stick out
+                    for edge in edges:
+                        for pixel in loop(*edge):
+                            start = pixel * unit
+                            for at in loop(
+                                larger(start, left), smaller(start + unit, left + length)
+                            ):
+                                into[pixel * channels + at - start] = line[at]
 
 
 def pair_up(task: Task) -> None:
