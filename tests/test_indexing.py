@@ -347,3 +347,15 @@ def test_a_failed_read_leaves_out_unchanged(length):
     assert not out.any()
     assert rushlight.index_select(rushlight.ones(8), 0, index, out=out) is out
     assert out.all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("reduce", ["sum", "prod", "amax"])
+def test_halves_are_rounded_at_each_step(dtype, reduce):
+    def program(torch):
+        special = [math.nan, -math.nan, math.inf, -math.inf, 0.0, 3e38, 6e4, 1e-7, 257.0]
+        values = torch.tensor([*special, *np.random.default_rng(0).normal(0, 9, 21)])
+        table, source = torch.cartesian_prod(values, values).to(getattr(torch, dtype)).unbind(1)
+        return table.scatter_reduce(0, torch.arange(900), source, reduce).double()
+
+    assert agree(program)

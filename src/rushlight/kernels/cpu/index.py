@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
-from rushlight.compiler.types import BOOL, I64, U64, Type
+from rushlight.compiler.types import BOOL, F16, I64, U16, U64, Type
 from rushlight.compiler.values import Value, constant, index, select, smaller
 from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED
 from rushlight.kernels.cpu.task import Task
@@ -219,7 +219,14 @@ def scatter(task: Task, layout: Layout, combine: Combine | None) -> None:
         values: Pointer, table: Pointer, lanes: int, count: Value | None
     ) -> tuple[Pointer, Value]:
         value = values.load().broadcast(lanes) if layout.fills else values.load(lanes, count)
-        return table, combine(table.load(lanes, count).widen(), value.widen()) if combine else value
+        if not combine:
+            return table, value
+        old = table.load(lanes, count)
+        if lanes == 1 and old.type is F16:
+            # Converted alone, a half would be merged into a register, and wait for its last use.
+            pair = (each.bits_as(U16).to(U64).bits_as(old.type).widen() for each in (old, value))
+            return table, combine(*pair).to(old.type).bits_as(U64).to(U16).bits_as(old.type)
+        return table, combine(old.widen(), value.widen())
 
     table, values = task.pointer(layout.element), task.pointer(layout.element)
     _Walk(task, layout, values, table, transfer).run()
