@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import accumulate
 from typing import Any
 
@@ -84,7 +85,8 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
     stacks = _round_up(-(-batch // _BLOCK_ROWS), 1 if splits else team)
     height = -(-batch // stacks)
     tile = _tile(height, lanes)
-    span = _round_up(-(-units // team), tile.columns) if splits else _round_up(units, lanes)
+    whole_panels = tile.columns // math.gcd(tile.vectors, 1 if back else cell.gates)  # in units
+    span = _round_up(-(-units // team), whole_panels) if splits else _round_up(units, lanes)
     items = -(-batch // height) * -(-units // span)
 
     pack, packed = _packer(call.name, weight, tile, not back, 1 if back else cell.gates)
