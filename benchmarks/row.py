@@ -85,7 +85,7 @@ def measure(row, torch, seconds):
     else:
         exec(row.setup, names)
     if buffers := sys.modules.get("rushlight.backends.cpu.buffers"):
-        buffers._trim(0)  # a block left idle by the set-up would hide what the statement needs
+        buffers.idle.trim(0)  # a block left idle by the set-up would hide what the statement needs
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
     before = _resident("VmRSS")

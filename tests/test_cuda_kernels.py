@@ -98,7 +98,8 @@ def test_every_reduction_matches():
                 *[x] * count
             )
 
-        same(program, data(2, 1100).tanh() / 10 + 1)
+        # Few bits, as a CPU adds neighbours in float32 first.
+        same(program, (data(2, 1100).tanh() * 4096).round() / 32768 + 1)
 
 
 @pytest.mark.parametrize("dtype", [rl.float32, rl.bfloat16, rl.float64, rl.int8])

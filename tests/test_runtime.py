@@ -162,7 +162,7 @@ def test_a_large_buffer_is_reused_only_when_its_last_view_has_died():
 def test_idle_buffers_are_bounded():
     held = [rushlight.empty(100 << 20, dtype=rushlight.uint8) for _ in range(8)]
     del held
-    assert 0 < buffers.idle_bytes() <= buffers.IDLE_LIMIT
+    assert 0 < buffers.idle.nbytes <= buffers.IDLE_LIMIT
 
 
 @pytest.mark.parametrize("shape", [(1 << 50,), (1 << 40, 1 << 40), (1 << 70,)])
@@ -208,3 +208,13 @@ def test_launches_leak_no_references():
         work()
     assert counts() == before
     assert sys.getallocatedblocks() - blocks < 10_000  # free lists hold a few thousand
+
+
+def test_the_oldest_idle_buffers_make_way_for_another_size():
+    buffers.idle.trim(0)
+    old, new = rushlight.empty(1 << 20), rushlight.empty(3 << 19)
+    address = new.data_ptr()
+    del old, new
+    other = rushlight.empty(1 << 19)
+    assert buffers.idle.nbytes == 6 << 20
+    assert rushlight.empty(3 << 19).data_ptr() == address != other.data_ptr()

@@ -35,7 +35,7 @@ def wrap(function, name, translated, deliver, unusual):
 
 
 @cache
-def _factory(count: int, inherits: str, failures: tuple[type[Exception], ...]) -> Function:
+def _factory(count: int, inherits: str, failures: Any) -> Function:
     names = [f"_{at}" for at in range(count)]
     complete = " and ".join(f"{name} is not MISSING" for name in names)
     source = _TEMPLATE.format(
@@ -54,7 +54,7 @@ def forwarder(
     translated: frozenset[str],
     deliver: Function | None,
     inherits: str,
-    failures: tuple[type[Exception], ...],
+    failures: tuple[Any, ...],
     general: Function,
 ) -> Function:
     """Calls `function`, and gives its result to `deliver` if the one further keyword is `out`.

@@ -2,28 +2,48 @@
 
 from __future__ import annotations
 
-from collections import deque
 from contextlib import suppress
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-from rushlight.core.storage import Storage
+from rushlight.core.storage import Storage, clock
 from rushlight.lazy import np
 
 LARGE = 1 << 20
 IDLE_LIMIT = 512 << 20
 _ALIGNMENT = 64
-_CAPACITY = itemgetter(0)
+_new = object.__new__
 
 
-class _Block(NamedTuple):
-    capacity: int
-    address: int  # distinct for each block, so comparing two never reaches the memory
-    memory: Any
+class _Block:
+    __slots__ = ("address", "capacity", "idle_since", "memory")
+
+    def __init__(self, memory: Any, capacity: int) -> None:
+        self.memory, self.capacity, self.idle_since = memory, capacity, 0
+        self.address = -(-memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT
 
 
-# Oldest first. Finalizers append at any moment, so every step on it is a single call.
-_idle: deque[_Block] = deque()
+class _Idle:
+    """Finalizers add blocks at any moment, so a shelf is only ever changed by a single call."""
+
+    __slots__ = ("nbytes", "shelves")
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self.shelves: dict[int, list[_Block]] = {}  # by capacity; each has its oldest block first
+
+    def trim(self, limit: int) -> None:
+        """Free the blocks that have been idle longest."""
+        while self.nbytes > limit:
+            firsts = [block for shelf in [*self.shelves.values()] for block in shelf[:1]]
+            if not firsts:
+                return
+            oldest = min(firsts, key=lambda block: block.idle_since)
+            with suppress(ValueError):  # another thread took it
+                self.shelves[oldest.capacity].remove(oldest)
+                self.nbytes -= oldest.capacity
+
+
+idle = _Idle()
 
 
 class _Lease:
@@ -31,50 +51,43 @@ class _Lease:
 
     __slots__ = ("block",)
 
-    def __init__(self, block: _Block) -> None:
-        self.block = block
+    block: _Block
 
-    def __del__(self, idle: deque[_Block] = _idle, limit: int = IDLE_LIMIT) -> None:
-        if self.block.capacity <= limit:
-            idle.append(self.block)
-            if sum(map(_CAPACITY, idle.copy())) > limit:
-                _trim(limit)
-
-
-def idle_bytes() -> int:
-    return sum(map(_CAPACITY, _idle.copy()))
-
-
-def _trim(limit: int) -> None:
-    with suppress(IndexError):  # another thread emptied it
-        while idle_bytes() > limit:
-            _idle.popleft()
+    # The defaults outlive this module's names at shutdown.
+    def __del__(self, idle: _Idle = idle, limit: int = IDLE_LIMIT, clock: Any = clock) -> None:
+        block = self.block
+        if block.capacity <= limit:
+            block.idle_since = next(clock)
+            idle.nbytes += block.capacity
+            idle.shelves[block.capacity].append(block)
+            if idle.nbytes > limit:
+                idle.trim(limit)
 
 
 def _new_block(capacity: int) -> _Block:
     # Idle blocks of other sizes make way, so that they add little to the peak.
-    _trim(max(idle_bytes() - capacity, 0))
+    idle.trim(max(idle.nbytes - capacity, 0))
+    idle.shelves.setdefault(capacity, [])
     try:
-        memory = np.empty(capacity + _ALIGNMENT, np.uint8)
+        return _Block(np.empty(capacity + _ALIGNMENT, np.uint8), capacity)
     except (MemoryError, ValueError):
-        _idle.clear()
+        idle.trim(0)
         raise RuntimeError(f"not enough memory to allocate {capacity} bytes") from None
-    return _Block(capacity, -(-memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT, memory)
 
 
 def allocate(nbytes: int) -> Storage:
-    grain = 1 << max(nbytes.bit_length() - 5, 0)  # sizes within a sixteenth share their blocks
+    """For `LARGE` bytes or more."""
+    grain = 1 << (nbytes.bit_length() - 5)  # sizes within a sixteenth share their blocks
     capacity = -(-nbytes // grain) * grain
-    for block in reversed(_idle.copy()):
-        if block.capacity == capacity:
-            try:
-                _idle.remove(block)
-                break
-            except ValueError:  # another thread took it
-                continue
-    else:
-        block = _new_block(capacity)
-    return Storage(_Lease(block), block.address, nbytes)
+    try:
+        block = idle.shelves[capacity].pop()
+        idle.nbytes -= capacity
+    except LookupError:
+        block = None
+    block = block or _new_block(capacity)
+    lease = _new(_Lease)
+    lease.block = block
+    return Storage(lease, block.address, nbytes)
 
 
 # Once glibc has seen a block this big freed, it stops handing smaller ones back to the system,
