@@ -53,7 +53,8 @@ def _digest(value):
         return []
     array = np.asarray(value)
     flat = np.nan_to_num(np.abs(array.reshape(-1)[:: array.size // 100_003 + 1]).astype(float))
-    return [*array.shape, float(flat.sum()), float(flat @ np.linspace(0, 1, flat.size))]
+    weighted = flat * np.linspace(0, 1, flat.size)  # not `@`, which leaves BLAS threads spinning
+    return [*array.shape, float(flat.sum()), float(weighted.sum())]
 
 
 def _resident(field):

@@ -49,4 +49,4 @@ def test_wrong_calls_raise(source):
 def test_a_missing_argument_is_named():
     with pytest.raises(TypeError, match="'dim'"):
         rushlight.cumsum(rushlight.ones(2))
-    assert list(inspect.signature(rushlight.mm).parameters) == ["input", "mat2"]
+    assert list(inspect.signature(rushlight.kron).parameters) == ["input", "other"]

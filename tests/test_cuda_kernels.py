@@ -87,7 +87,7 @@ def test_every_reduction_matches():
     found -= {reductions.RUNNING_MAX, reductions.RUNNING_MIN}  # the table has these scans
     for reduction in (*found, statistics.variance(1, True)):
         code = reduction.term.__code__
-        count = max(code.co_argcount, 1)
+        count = 2 if reduction is statistics.COMPLEX_PRODUCT else max(code.co_argcount, 1)
         types = [rl.core.dtypes.BY_ELEMENT[type] for type, _ in reduction.start(rl.float32.element)]
         if reduction.finish is not reductions.state_itself:
             types = types[-1:]

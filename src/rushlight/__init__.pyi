@@ -273,7 +273,7 @@ def blackman_window(window_length: _b.int, periodic: _b.bool = ..., **options: _
     """A window of three cosine terms."""
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with the given ones along its diagonal, and zeros elsewhere."""
-def bmm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor:
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The products of two equally long stacks of matrices."""
 bool: _dtypes.dtype
 def broadcast_shapes(*shapes: _b.int | _abc.Sequence[_b.int]) -> _shapes.Size:
@@ -330,7 +330,7 @@ def clip_(input: Tensor, min: Tensor | _Number | None = ..., max: Tensor | _Numb
     """Each element, brought within the bounds. Where they cross, `max` wins."""
 def clone(input: Tensor, *, memory_format: _devices.memory_format | None = ...) -> Tensor:
     """A copy in memory of its own, through which gradients flow."""
-def column_stack(tensors: _abc.Sequence[Tensor], *, out: _Any = ...) -> Tensor:
+def column_stack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Vectors as columns, and matrices, side by side."""
 def combinations(input: Tensor, r: _b.int = ..., with_replacement: _b.bool = ...) -> Tensor:
     """Each choice of `r` of a vector's elements, as a row."""
@@ -346,6 +346,8 @@ def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a copy. A real tensor is returned as it is."""
 def conj_physical(input: Tensor, *, out: _Any = ...) -> Tensor:
     """The same as `conj`."""
+def conj_physical_(input: Tensor) -> Tensor:
+    """Replace each element with its complex conjugate."""
 def constant_pad_nd(input: Tensor, pad: _abc.Sequence[_b.int], value: _Any = ...) -> Tensor:
     """Add `value` before and after the last dimension, then the one before…; negatives trim."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Any = ..., padding: _Any = ..., dilation: _Any = ..., groups: _b.int = ...) -> Tensor:
@@ -432,7 +434,7 @@ def divide(input: Tensor, other: Tensor | _Number, *, rounding_mode: _b.str | No
     """The quotient of each pair of elements, which `rounding_mode` may 'trunc' or 'floor'."""
 def divide_(input: Tensor, other: Tensor | _Number, *, rounding_mode: _b.str | None = ...) -> Tensor:
     """The quotient of each pair of elements, which `rounding_mode` may 'trunc' or 'floor'."""
-def dot(input: Tensor, tensor: Tensor, *, out: _Any = ...) -> Tensor:
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The inner product of two vectors."""
 double: _dtypes.dtype
 def dropout(input: Tensor, p: _b.float, train: _b.bool) -> Tensor:
@@ -443,7 +445,7 @@ def dsmm(input: Tensor, mat2: Tensor) -> Tensor:
     """An old name of `mm`."""
 def dsplit(input: Tensor, indices_or_sections: _b.int | _abc.Sequence[_b.int]) -> _Any:
     """Views along the third dimension: equal sections, or those between the given indices."""
-def dstack(tensors: _abc.Sequence[Tensor], *, out: _Any = ...) -> Tensor:
+def dstack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """The tensors joined along the third dimension."""
 e: _Any
 def eig(input: Tensor, eigenvectors: _b.bool = ..., *, out: _Any = ...) -> _Any:
@@ -554,7 +556,7 @@ def full(size: _abc.Sequence[_b.int], fill_value: Tensor | _Number, **options: _
     """A tensor filled with one number, whose kind gives the dtype."""
 def full_like(input: Tensor, fill_value: Tensor | _Number, **options: _Any) -> Tensor:
     """One number throughout, with the shape, dtype, device and memory order of `input`."""
-def gather(input: Tensor, dim: _b.int, index: Tensor, *, sparse_grad: _b.bool = ..., out: _Any = ...) -> Tensor:
+def gather(input: Tensor, dim: _b.int, index: Tensor, *, sparse_grad: _b.bool = ..., out: Tensor | None = ...) -> Tensor:
     """For each element of `index`, the input's at its position, with it as coordinate `dim`."""
 def gcd(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """The greatest common divisor of each pair of elements."""
@@ -607,7 +609,7 @@ def histogram(input: Tensor, bins: _b.int | Tensor = ..., *, range: _b.tuple[_b.
     """The count or weight in each bin, and the edges. `bins` is a number of equal bins, or the edges."""
 def hsplit(input: Tensor, indices_or_sections: _b.int | _abc.Sequence[_b.int]) -> _Any:
     """Views of some columns each: equal sections, or those between the given indices."""
-def hstack(tensors: _abc.Sequence[Tensor], *, out: _Any = ...) -> Tensor:
+def hstack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Vectors end to end, or matrices side by side."""
 def hypot(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """`sqrt(input ** 2 + other ** 2)`, without overflow."""
@@ -618,18 +620,18 @@ def ifft(input: Tensor, signal_ndim: _b.int, normalized: _b.bool = ...) -> Tenso
 def imag(input: Tensor) -> Tensor:
     """A view of a complex tensor's imaginary parts."""
 def index_add(input: Tensor, dim: _b.int, index: Tensor, source: Tensor, *, alpha: _Number = ..., out: _Any = ...) -> Tensor:
-    """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
+    """As `index_add_`, on a copy."""
 def index_copy(input: Tensor, dim: _b.int, index: Tensor, source: Tensor, *, out: _Any = ...) -> Tensor:
-    """Copy each slice of `source` across `dim` over the slice that `index` names."""
+    """As `index_copy_`, on a copy."""
 def index_fill(input: Tensor, dim: _b.int, index: Tensor, value: Tensor | _Number) -> Tensor:
-    """Fill the slices across `dim` that `index` names."""
+    """As `index_fill_`, on a copy."""
 def index_put(input: Tensor, indices: _abc.Sequence[Tensor], values: Tensor, accumulate: _b.bool = ...) -> Tensor:
-    """`input[indices] = values`; with `accumulate` they are added, duplicates included."""
+    """As `index_put_`, on a copy."""
 def index_put_(input: Tensor, indices: _abc.Sequence[Tensor], values: Tensor, accumulate: _b.bool = ...) -> Tensor:
     """`input[indices] = values`; with `accumulate` they are added, duplicates included."""
 def index_reduce(input: Tensor, dim: _b.int, index: Tensor, source: Tensor, reduce: _b.str, *, include_self: _b.bool = ..., out: _Any = ...) -> Tensor:
-    """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
-def index_select(input: Tensor, dim: _b.int, index: Tensor, *, out: _Any = ...) -> Tensor:
+    """As `index_reduce_`, on a copy."""
+def index_select(input: Tensor, dim: _b.int, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The slices across `dim` that `index` lists."""
 inf: _Any
 def inner(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
@@ -789,7 +791,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy in which the elements where the mask is true are the first ones of `source`."""
 def masked_select(input: Tensor, mask: Tensor, *, out: _Any = ...) -> Tensor:
     """The elements at which the mask is true, as a vector. The two broadcast."""
-def matmul(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector acts as one row or column."""
 def matrix_exp(input: Tensor, *, out: _Any = ...) -> Tensor:
     """The exponential of each square matrix."""
@@ -817,7 +819,7 @@ def min(input: Tensor, dim: _Any = ..., keepdim: _b.bool = ..., *, other: Tensor
     """The smallest element; along `dim`, the values and indices; of two tensors, `minimum`."""
 def minimum(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """The smaller of each pair of elements, or NaN if either is."""
-def mm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor:
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The product of two matrices."""
 def mode(input: Tensor, dim: _b.int = ..., keepdim: _b.bool = ..., *, out: _Any = ...) -> _Any:
     """The smallest of the most frequent values along `dim`, and where it last occurs."""
@@ -837,7 +839,7 @@ def multiply(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ..
     """The product of each pair of elements."""
 def multiply_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
     """The product of each pair of elements."""
-def mv(input: Tensor, vec: Tensor, *, out: _Any = ...) -> Tensor:
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The product of a matrix and a vector."""
 nan: _Any
 def nan_to_num(input: Tensor, nan: _b.float | None = ..., posinf: _b.float | None = ..., neginf: _b.float | None = ..., *, out: _Any = ...) -> Tensor:
@@ -929,7 +931,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 def prod(input: Tensor, dim: _b.int | None = ..., keepdim: _b.bool = ..., *, dtype: _Any = ..., out: _Any = ...) -> Tensor:
     """The product along `dim`, or of all elements. Integers and bools multiply as int64."""
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: _b.bool = ...) -> Tensor:
-    """Write, or add, `source` at the given positions in the flattened input."""
+    """As `put_`, on a copy."""
 def qr(input: Tensor, some: _b.bool = ..., *, out: _Any = ...) -> _Any:
     """`linalg.qr`, reduced if `some` and otherwise complete."""
 def quantile(input: Tensor, q: Tensor | _b.float, dim: _b.int | None = ..., keepdim: _b.bool = ..., *, interpolation: _b.str = ..., out: _Any = ...) -> Tensor:
@@ -998,7 +1000,7 @@ def round(input: Tensor, *, decimals: _b.int = ..., out: _Any = ...) -> Tensor:
     """Each element rounded to that many decimal places. Halves go to the even neighbour."""
 def round_(input: Tensor, *, decimals: _b.int = ...) -> Tensor:
     """Each element rounded to that many decimal places. Halves go to the even neighbour."""
-def row_stack(tensors: _abc.Sequence[Tensor], *, out: _Any = ...) -> Tensor:
+def row_stack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Rows or matrices, one below the other."""
 def rrelu(input: Tensor, lower: _b.float = ..., upper: _b.float = ..., training: _b.bool = ..., generator: _Any = ...) -> Tensor:
     """See `nn.functional.rrelu`."""
@@ -1017,7 +1019,7 @@ def scatter(input: Tensor, dim: _b.int, index: Tensor, src: Tensor | _Number | N
 def scatter_add(input: Tensor, dim: _b.int, index: Tensor, src: Tensor, *, out: _Any = ...) -> Tensor:
     """A copy with `src` added where `gather` would read."""
 def scatter_reduce(input: Tensor, dim: _b.int, index: Tensor, src: Tensor, reduce: _b.str, *, include_self: _b.bool = ..., out: _Any = ...) -> Tensor:
-    """Merge `src` where `gather` would read, by 'sum', 'prod', 'mean', 'amax' or 'amin'."""
+    """As `scatter_reduce_`, on a copy."""
 def searchsorted(sorted_sequence: Tensor, input: Tensor | _Number, *, out_int32: _b.bool = ..., right: _b.bool = ..., side: _b.str | None = ..., sorter: Tensor | None = ..., out: _Any = ...) -> Tensor:
     """Where each value would be inserted in the last dimension to keep it in order."""
 def select(input: Tensor, dim: _b.int, index: _b.int) -> Tensor:
@@ -1121,7 +1123,7 @@ def swapdims(input: Tensor, dim0: _b.int, dim1: _b.int) -> Tensor:
     """A view with two dimensions swapped."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix, as a view. Vectors and scalars stay as they are."""
-def take(input: Tensor, index: Tensor, *, out: _Any = ...) -> Tensor:
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The elements at the given positions in the flattened input."""
 def take_along_dim(input: Tensor, indices: Tensor, dim: _b.int | None = ..., *, out: _Any = ...) -> Tensor:
     """`gather` with broadcasting; without `dim`, both tensors are flattened."""
@@ -1209,7 +1211,7 @@ def view_as_real(input: Tensor) -> Tensor:
     """A complex tensor as a real one, with a last dimension for the two components."""
 def vsplit(input: Tensor, indices_or_sections: _b.int | _abc.Sequence[_b.int]) -> _Any:
     """Views of some rows each: equal sections, or those between the given indices."""
-def vstack(tensors: _abc.Sequence[Tensor], *, out: _Any = ...) -> Tensor:
+def vstack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Rows or matrices, one below the other."""
 def where(condition: Tensor, input: Tensor | _Number | None = ..., other: Tensor | _Number | None = ..., *, out: Tensor | None = ...) -> _Any:
     """`input` where the condition holds, else `other`. Given neither, the indices where it holds."""

@@ -313,7 +313,7 @@ class Methods:
         """The bits in which the elements of each pair differ."""
     def bitwise_xor_(self, other: Tensor | _Number) -> Tensor:
         """The bits in which the elements of each pair differ."""
-    def bmm(self, mat2: Tensor) -> Tensor:
+    def bmm(self, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The products of two equally long stacks of matrices."""
     def bool(self, memory_format: _devices.memory_format | None = ...) -> Tensor:
         """The tensor as torch.bool."""
@@ -366,7 +366,7 @@ class Methods:
     def conj_physical(self) -> Tensor:
         """The same as `conj`."""
     def conj_physical_(self) -> Tensor:
-        """The same as `conj`."""
+        """Replace each element with its complex conjugate."""
     def contiguous(self, memory_format: _devices.memory_format = ...) -> Tensor:
         """The tensor itself if its elements lie in that order, otherwise such a copy."""
     def copy_(self, other: Tensor | _Number, non_blocking: _b.bool = ...) -> Tensor:
@@ -452,7 +452,7 @@ class Methods:
         """The quotient of each pair of elements, which `rounding_mode` may 'trunc' or 'floor'."""
     def divide_(self, other: Tensor | _Number, *, rounding_mode: _b.str | None = ...) -> Tensor:
         """The quotient of each pair of elements, which `rounding_mode` may 'trunc' or 'floor'."""
-    def dot(self, tensor: Tensor) -> Tensor:
+    def dot(self, tensor: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The inner product of two vectors."""
     def double(self, memory_format: _devices.memory_format | None = ...) -> Tensor:
         """The tensor as torch.float64."""
@@ -542,7 +542,7 @@ class Methods:
         """The fractional part of each element, with its sign."""
     def frac_(self) -> Tensor:
         """The fractional part of each element, with its sign."""
-    def gather(self, dim: _b.int, index: Tensor, *, sparse_grad: _b.bool = ...) -> Tensor:
+    def gather(self, dim: _b.int, index: Tensor, *, sparse_grad: _b.bool = ..., out: Tensor | None = ...) -> Tensor:
         """For each element of `index`, the input's at its position, with it as coordinate `dim`."""
     def gcd(self, other: Tensor | _Number) -> Tensor:
         """The greatest common divisor of each pair of elements."""
@@ -596,26 +596,26 @@ class Methods:
         """The inverse of `fft(input, signal_ndim)`."""
     imag: Tensor
     def index_add(self, dim: _b.int, index: Tensor, source: Tensor, *, alpha: _Number = ...) -> Tensor:
-        """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
+        """As `index_add_`, on a copy."""
     def index_add_(self, dim: _b.int, index: Tensor, source: Tensor, *, alpha: _Number = ...) -> Tensor:
         """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
     def index_copy(self, dim: _b.int, index: Tensor, source: Tensor) -> Tensor:
-        """Copy each slice of `source` across `dim` over the slice that `index` names."""
+        """As `index_copy_`, on a copy."""
     def index_copy_(self, dim: _b.int, index: Tensor, source: Tensor) -> Tensor:
         """Copy each slice of `source` across `dim` over the slice that `index` names."""
     def index_fill(self, dim: _b.int, index: Tensor, value: Tensor | _Number) -> Tensor:
-        """Fill the slices across `dim` that `index` names."""
+        """As `index_fill_`, on a copy."""
     def index_fill_(self, dim: _b.int, index: Tensor, value: Tensor | _Number) -> Tensor:
         """Fill the slices across `dim` that `index` names."""
     def index_put(self, indices: _abc.Sequence[Tensor], values: Tensor, accumulate: _b.bool = ...) -> Tensor:
-        """`input[indices] = values`; with `accumulate` they are added, duplicates included."""
+        """As `index_put_`, on a copy."""
     def index_put_(self, indices: _abc.Sequence[Tensor], values: Tensor, accumulate: _b.bool = ...) -> Tensor:
         """`input[indices] = values`; with `accumulate` they are added, duplicates included."""
     def index_reduce(self, dim: _b.int, index: Tensor, source: Tensor, reduce: _b.str, *, include_self: _b.bool = ...) -> Tensor:
-        """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
+        """As `index_reduce_`, on a copy."""
     def index_reduce_(self, dim: _b.int, index: Tensor, source: Tensor, reduce: _b.str, *, include_self: _b.bool = ...) -> Tensor:
         """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
-    def index_select(self, dim: _b.int, index: Tensor) -> Tensor:
+    def index_select(self, dim: _b.int, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The slices across `dim` that `index` lists."""
     def indices(self) -> Tensor:
         """A coalesced sparse tensor's indices, a column for each entry."""
@@ -806,7 +806,7 @@ class Methods:
         """Overwrite the elements at which the mask is true with the first ones of `source`."""
     def masked_select(self, mask: Tensor) -> Tensor:
         """The elements at which the mask is true, as a vector. The two broadcast."""
-    def matmul(self, other: Tensor) -> Tensor:
+    def matmul(self, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The matrix product. Leading dimensions broadcast, and a vector acts as one row or column."""
     def matrix_exp(self) -> Tensor:
         """The exponential of each square matrix."""
@@ -824,7 +824,7 @@ class Methods:
         """The smallest element; along `dim`, the values and indices; of two tensors, `minimum`."""
     def minimum(self, other: Tensor | _Number) -> Tensor:
         """The smaller of each pair of elements, or NaN if either is."""
-    def mm(self, mat2: Tensor) -> Tensor:
+    def mm(self, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The product of two matrices."""
     def mode(self, dim: _b.int = ..., keepdim: _b.bool = ...) -> _Any:
         """The smallest of the most frequent values along `dim`, and where it last occurs."""
@@ -844,7 +844,7 @@ class Methods:
         """The product of each pair of elements."""
     def multiply_(self, other: Tensor | _Number) -> Tensor:
         """The product of each pair of elements."""
-    def mv(self, vec: Tensor) -> Tensor:
+    def mv(self, vec: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The product of a matrix and a vector."""
     def nan_to_num(self, nan: _b.float | None = ..., posinf: _b.float | None = ..., neginf: _b.float | None = ...) -> Tensor:
         """The tensor with NaN and the infinities replaced, by default with 0 and the dtype's limits."""
@@ -936,7 +936,7 @@ class Methods:
     def prod(self, dim: _b.int | None = ..., keepdim: _b.bool = ..., *, dtype: _Any = ...) -> Tensor:
         """The product along `dim`, or of all elements. Integers and bools multiply as int64."""
     def put(self, index: Tensor, source: Tensor, accumulate: _b.bool = ...) -> Tensor:
-        """Write, or add, `source` at the given positions in the flattened input."""
+        """As `put_`, on a copy."""
     def put_(self, index: Tensor, source: Tensor, accumulate: _b.bool = ...) -> Tensor:
         """Write, or add, `source` at the given positions in the flattened input."""
     def qr(self, some: _b.bool = ...) -> _Any:
@@ -973,7 +973,7 @@ class Methods:
     def renorm(self, p: _b.float, dim: _b.int, maxnorm: _b.float) -> Tensor:
         """Each slice along `dim` scaled down, if need be, to a `p`-norm of `maxnorm`."""
     def renorm_(self, p: _b.float, dim: _b.int, maxnorm: _b.float) -> Tensor:
-        """Each slice along `dim` scaled down, if need be, to a `p`-norm of `maxnorm`."""
+        """`renorm` in place."""
     def repeat(self, *counts: _Any, repeats: _Any = ...) -> Tensor:
         """So many copies of the whole tensor along each dimension, new leading ones included."""
     def repeat_interleave(self, repeats: _Any = ..., dim: _b.int | None = ..., *, output_size: _b.int | None = ...) -> Tensor:
@@ -1023,7 +1023,7 @@ class Methods:
     def scatter_add_(self, dim: _b.int, index: Tensor, src: Tensor) -> Tensor:
         """Add `src` where `gather` would read."""
     def scatter_reduce(self, dim: _b.int, index: Tensor, src: Tensor, reduce: _b.str, *, include_self: _b.bool = ...) -> Tensor:
-        """Merge `src` where `gather` would read, by 'sum', 'prod', 'mean', 'amax' or 'amin'."""
+        """As `scatter_reduce_`, on a copy."""
     def scatter_reduce_(self, dim: _b.int, index: Tensor, src: Tensor, reduce: _b.str, *, include_self: _b.bool = ...) -> Tensor:
         """Merge `src` where `gather` would read, by 'sum', 'prod', 'mean', 'amax' or 'amin'."""
     def select(self, dim: _b.int, index: _b.int) -> Tensor:
@@ -1128,7 +1128,7 @@ class Methods:
         """The transpose of a matrix, as a view. Vectors and scalars stay as they are."""
     def t_(self) -> Tensor:
         """Transpose a matrix in place, by changing its strides."""
-    def take(self, index: Tensor) -> Tensor:
+    def take(self, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The elements at the given positions in the flattened input."""
     def take_along_dim(self, indices: Tensor, dim: _b.int | None = ...) -> Tensor:
         """`gather` with broadcasting; without `dim`, both tensors are flattened."""
