@@ -98,8 +98,9 @@ def test_every_reduction_matches():
                 *[x] * count
             )
 
-        # Few bits, as a CPU adds neighbours in float32 first.
-        same(program, (data(2, 1100).tanh() * 4096).round() / 32768 + 1)
+        # A CPU adds neighbours in float32 first, which is exact for these but not for their powers.
+        slack = 100 if reduction is statistics.SUM_OF_POWERS else 1
+        same(program, (data(2, 1100).tanh() * 4096).round() / 32768 + 1, slack=slack)
 
 
 @pytest.mark.parametrize("dtype", [rl.float32, rl.bfloat16, rl.float64, rl.int8])
