@@ -61,8 +61,12 @@ class Linear(Module):
         own = self.__dict__
         if type(self) is Linear and "weight" not in own and "bias" not in own:
             table = own["_parameters"]  # as attributes, these cost as much as a small product
-            if "weight" in table and "bias" in table:
-                return F.linear(input, table["weight"], table["bias"])
+            try:
+                weight, bias = table["weight"], table["bias"]
+            except KeyError:
+                pass
+            else:
+                return F.linear(input, weight, bias)
         return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
