@@ -19,6 +19,10 @@ from support import Sample, T  # noqa: E402
 
 FORMS = ("function", "method", "in place", "out", "recording", "backward")
 TINY = 150  # elements
+_SQUARING = {  # their results have as many elements as their operands' squared
+    *("block_diag", "broadcast_tensors", "cartesian_prod", "combinations", "diag", "diagflat"),
+    *("ger", "kron", "meshgrid", "outer", "vander"),
+}
 _NUMPYS = re.compile(  # FFT and LAPACK
     r"fft\.|stft|linalg\.(?!matrix_(power|norm|exp)|multi_dot|v|norm|cross|diagonal|matmul)"
     r"|^(cholesky|lu|s?(log)?det|p?inverse|svd|qr|triangular_solve)"
@@ -58,6 +62,8 @@ def enlargements(name, sample, elements):
     shape = getattr(largest(sample), "shape", ())
     if math.prod(shape) < 2:
         return
+    if name.rpartition(".")[2] in _SQUARING:
+        elements = math.isqrt(elements)
     growth = elements / math.prod(shape)
     if "conv" not in name:
         factor = int(growth ** (1 / sum(size > 1 for size in shape))) | 1
@@ -99,7 +105,7 @@ def build(name, sample, form, dtype, layout, library):
     elif form in ("recording", "backward"):
         if isinstance(result, (tuple, list)):
             result, statement = result[0], f"{statement}[0]"
-        if result.grad_fn is None:
+        if result.grad_fn is None and library is torch:
             raise AttributeError(name)
         if form == "backward":
             names |= {"grad": library.ones_like(result), "derive": library.autograd.grad}
