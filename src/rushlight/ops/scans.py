@@ -47,6 +47,7 @@ from rushlight.ops.registry import (
 )
 
 _CumMax, _CumMin = result_type("cummax", "values indices"), result_type("cummin", "values indices")
+_SMALLEST_NORMAL = 2.0**-1022
 _SCANS = {  # the reduction, the kinds of result, and the cost
     "cumsum": (SUM, NUMBERS, 1),
     "cumprod": (PRODUCT, NUMBERS, 1),
@@ -264,6 +265,12 @@ def _plan_apart_from_zeros(spec: Spec, dims: Shape) -> Launch:
 
 
 @fused
+def _is_normal(product: Any) -> Any:
+    """Only then can a factor be divided out again."""
+    return (abs(product) >= _SMALLEST_NORMAL) & (abs(product) < math.inf)
+
+
+@fused
 def _times_the_others(grad: Any, x: Any, product: Any, zeros: Any) -> Any:
     others = where(x == 0, product, product / x)
     return grad * where(where(x == 0, zeros - 1, zeros) > 0, product * 0, others)
@@ -278,8 +285,9 @@ def _prod_backward(
     if not mode.enabled and result.all():
         return (spread(grad * result.conj(), shape, dims) / input.conj(),)
     if not mode.enabled and not input._spec.dtype.is_complex:
-        parts = _plan_apart_from_zeros(input._spec, dims)(input)
-        return (_times_the_others(spread(grad, shape, dims), input, *parts),)
+        product, zeros = _plan_apart_from_zeros(input._spec, dims)(input)
+        if _is_normal(product).all():
+            return (_times_the_others(spread(grad, shape, dims), input, product, zeros),)
     rows = input.transpose(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
     others = _products_before(rows) * _products_before(rows.flip(-1)).flip(-1)
     others = others.transpose(dims[0], -1) if len(dims) == 1 else others.reshape(shape)
