@@ -216,3 +216,18 @@ def test_rounding_to_bfloat16(size):
 @pytest.mark.parametrize("bounds", [(math.nan, 1), (0, math.nan), (-0.0, 2), (3, 1)])
 def test_clamp_with_odd_bounds(bounds):
     assert agree(lambda torch: torch.tensor(ODD).clamp(*bounds))
+
+
+@pytest.mark.parametrize("name", ["leaky_relu", "elu", "hardtanh", "softshrink"])
+def test_an_activation_keeps_the_value_of_a_tensor_given_as_a_number(name):
+    def program(torch):
+        x, number = torch.tensor([-1.0, 0.7, 2.0], requires_grad=True), torch.tensor(0.5)
+        result = getattr(torch.nn.functional, name)(x, number)
+        number += 1
+        return torch.autograd.grad(result.sum(), x)
+
+    assert agree(program)
+
+
+def test_a_real_leaf_is_not_conjugated_in_place():
+    assert not agree(lambda torch: torch.ones(2, requires_grad=True).conj_physical_())

@@ -6,6 +6,7 @@ import math
 from functools import cache
 from typing import Any
 
+from rushlight.autograd.recording import check_write
 from rushlight.compiler.values import Value
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import planner
@@ -187,7 +188,11 @@ def conj_physical(input: Tensor) -> Tensor:
 @op
 def conj_physical_(input: Tensor) -> Tensor:
     """Replace each element with its complex conjugate."""
-    return _conj.in_place(input) if input._spec.dtype.is_complex else input
+    if input._spec.dtype.is_complex:
+        return _conj.in_place(input)
+    if input._node is not None:
+        check_write("conj_physical_", input)
+    return input
 
 
 @op(aliases="resolve_neg")

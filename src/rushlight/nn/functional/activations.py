@@ -46,9 +46,11 @@ def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tens
             return curves.IN_PLACE.get(op, op).in_place(input, *numbers)
         if not numbers:
             result: Tensor = op.plan(input._spec)(input)
-        elif launch := _plan_with_floats(op, input._spec, len(numbers), False):
-            result = launch(*((input,) + numbers))
-        else:
+        elif input._node is None and (
+            launch := _plan_with_floats(op, input._spec, len(numbers), False)
+        ):
+            return launch(*((input,) + numbers))
+        else:  # a node must save plain numbers, not tensors that may change
             result = op.plan(input._spec, *map(type, numbers))(input, *numbers)
     except (AttributeError, LayoutError) as error:
         return recover(op.name, error, (input, *numbers), {})
