@@ -359,3 +359,51 @@ def test_halves_are_rounded_at_each_step(dtype, reduce):
         return table.scatter_reduce(0, torch.arange(900), source, reduce).double()
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "uint8"])
+@pytest.mark.parametrize("count", [5, 900])
+def test_flat_positions_in_a_gapped_table(dtype, count):
+    def program(torch):
+        whole = (counting(torch, 6, 5, 8) % 11).to(getattr(torch, dtype))
+        table = whole.permute(2, 0, 1)[1::2, :, 1:]
+        index = torch.from_numpy(np.random.default_rng(0).integers(-96, 96, count))
+        taken = torch.take(table, index, out=whole.new_zeros(count))
+        table.put_(index, taken, True)
+        return taken, whole
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "complex64", "int16"])
+@pytest.mark.parametrize(("dim", "width"), [(0, 1), (0, 7), (0, 70), (1, 200)])
+def test_index_add_scales_its_source(dtype, dim, width):
+    def program(torch):
+        unit, alpha = (1 + 1j, 2 - 1j) if dtype == "complex64" else (1, -3)
+        source = (counting(torch, 9, width) % 7 * unit).to(getattr(torch, dtype)).transpose(0, dim)
+        table, index = source.narrow(dim, 0, 4).contiguous().clone(), torch.arange(9) % 4
+        copy = table.index_add(dim, index, source.contiguous(), alpha=alpha)
+        return copy, table.index_add_(dim, index, source, alpha=alpha)
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("length", [3, 20_001])
+def test_a_failed_scaled_index_add_changes_nothing(length):
+    table, index = rushlight.zeros(3), rushlight.zeros(length, dtype=rushlight.int64)
+    index[-1] = 3
+    with pytest.raises(IndexError, match="index 3"):
+        table.index_add_(0, index, rushlight.ones(length), alpha=2)
+    assert not table.any()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("key", [0, (0, 1), [1], [True, False]])
+def test_an_assigned_number_may_overflow_a_half(dtype, key):
+    def program(torch):
+        tables = torch.zeros(4, 2, 2, dtype=getattr(torch, dtype))
+        for table, number in zip(tables, [-1e9, 10**9, 65510.0, 1e39], strict=True):
+            table[key] = number
+        return tables
+
+    assert agree(program)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeAlias
 
 from rushlight.compiler.builder import current, target
-from rushlight.compiler.types import ADDRESS, BOOL, I32, I64, U8, Type
+from rushlight.compiler.types import ADDRESS, BOOL, I32, I64, U8, U32, Type
 from rushlight.compiler.values import (
     Operand,
     Value,
@@ -25,6 +25,17 @@ Index: TypeAlias = "Value | int"
 def first_lanes(count: Value, lanes: int) -> Value:
     """A mask of the first `count` lanes; the count may be negative or exceed the lanes."""
     return iota(I32, lanes) < count.to(I32)
+
+
+def shift_lanes(how: str, vector: Value, mask: Value) -> Value:
+    """AVX-512's `compress`, which moves the mask's lanes to the front, or its reverse, `expand`.
+
+    Narrow words come back as 32 bits.
+    """
+    wide = vector.to(U32) if vector.type.bytes < 4 else vector
+    function = f"@llvm.x86.avx512.mask.{how}.{suffix(wide.type, wide.lanes)}"
+    # Zeros in the other lanes would make the instruction wait for its last result.
+    return wide.derive(f"call {wide.ir} {function}({wide}, {wide}, {mask})")
 
 
 class Pointer:
@@ -93,9 +104,7 @@ class Pointer:
     def store_chosen(self, value: Value, mask: Value) -> Value:
         """Write the lanes of `mask` side by side, and count them. A whole vector may be overwritten."""
         if target().has_masks and value.type.bytes >= 4 and value.type.bytes * value.lanes <= 64:
-            name = f"@llvm.x86.avx512.mask.compress.{suffix(value.type, value.lanes)}"
-            # Zeros in the other lanes would make the instruction wait for its last result.
-            self.store(value.derive(f"call {value.ir} {name}({value}, {value}, {mask})"))
+            self.store(shift_lanes("compress", value, mask))
             bits = Type("bits", "u", mask.lanes)
             return intrinsic("ctpop", mask.bits_as(bits).to(I64))
         count, steps = index(0), mask.to(I32)

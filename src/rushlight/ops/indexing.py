@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from operator import add
 from operator import index as as_int
 from typing import Any
@@ -49,6 +50,7 @@ from rushlight.ops.views import expand, reshape
 _view = recording.view
 _ALL, _INTS, _REALS = (slice(None),), {int}, (float, int, bool)
 _MASKS = (dtypes.bool_, dtypes.uint8)
+_HALVES, _LARGEST_HALF = {dtypes.float16, dtypes.bfloat16}, 65504
 _MOST_PACKED = 1 << 18
 _SHORT_SEQUENCE = 32  # PyTorch reads a shorter list of index-like things as a tuple
 
@@ -330,10 +332,15 @@ def _write_by_mask(table: Tensor, dim: int, spread: Spec, mask: Tensor, values: 
     """Write without listing the mask's coordinates, if the shapes allow; returns whether they did."""
     spec = table._spec
     if values._spec.numel == 1:
-        value = convert(_trimmed(values, 0), spec.dtype)
-        tracked = table._node is not None or value._node is not None
-        recorded = tracked and check_write("indexing", table, value)
-        alias(table).masked_fill_(make(spread, mask._storage, mask._offset), alias(value))
+        value = values
+        if value._spec.ndim or value._spec.dtype is not spec.dtype:
+            value = convert(_trimmed(values, 0), spec.dtype)
+        wide = mask if spread is mask._spec else make(spread, mask._storage, mask._offset)
+        if table._node is None and value._node is None:
+            table.masked_fill_(wide, value)
+            return True
+        recorded = check_write("indexing", table, value)
+        alias(table).masked_fill_(wide, alias(value))
         if recorded:
             leading = expand(mask, spec.shape[:dim] + mask._spec.shape) if dim else mask
             record_write(table, masks.index_put_backward, (table, value), leading, None)
@@ -407,6 +414,11 @@ def _write_number(
     _write(table, marks, indices, scalar_for(table, number), None)
 
 
+def _rounded(number: Any, dtype: dtypes.dtype) -> Any:
+    """An assignment lets a 16-bit float overflow to infinity, where `fill_` would refuse."""
+    return number if number.imag else as_tensor(float(number.real), dtype, CPU).item()
+
+
 @method(name="__setitem__", direct=True)
 def set_item(input: Tensor, key: Any, value: Any) -> None:
     """Write a number, or a tensor, array or list that broadcasts, over what `input[key]` shows."""
@@ -425,6 +437,8 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
         if type(value) not in _REALS and not number_kind(type(value)):
             value = as_tensor(value, input._spec.dtype, input._spec.device)
         else:
+            if input._spec.dtype in _HALVES and _LARGEST_HALF < abs(value) < inf:
+                value = _rounded(value, input._spec.dtype)
             if indices:
                 if input._node is None:  # nobody else has this view, and it needs no history
                     target._node = target._base = None
@@ -435,6 +449,8 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
                 fill_(target, value)
             return
     if indices:
+        if input._node is None and value._node is None:
+            target._node = target._base = None
         _write(target, marks, indices, value, None)
         return
     if value._spec.ndim > target._spec.ndim:

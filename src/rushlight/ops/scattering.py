@@ -7,9 +7,11 @@ from operator import add, mul
 from operator import index as as_int
 from typing import Any
 
+from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, Rule, relabelled, saved_result
-from rushlight.autograd.recording import check_write, record, record_write
+from rushlight.autograd.recording import check_write, is_recorded, record, record_write
+from rushlight.backends import Call
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
@@ -319,12 +321,34 @@ def _sliced(source: Tensor, selection: Selection) -> Tensor:
     return source if selection.shape else reshape(source, ())
 
 
+@planner
+def _scaled_adder(
+    selection: Selection, how: Apply, table: Spec, source: Spec, index: Spec
+) -> Launch | None:
+    """Multiplies the source as it adds it, where one kernel can."""
+    routine, in_place = "index.scaled_scatter", how is write
+    fits = source.dtype is table.dtype is not dtypes.bool_ and source.shape == selection.shape
+    if not (fits and backends.offers(table.device, routine)):
+        return None
+    result = table if in_place else table.fresh()
+    call = Call("index_add", [result], [source, source.fresh(shape=()), index], in_place=True)
+    launch = selection.plan(routine, call, source, result, add, in_place)
+    if in_place:
+        return launch
+    copy = packer(table)
+    return lambda table, source, factor, index: launch(copy(table), source, factor, index)
+
+
 def _add_slices(
     table: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number, how: Apply
 ) -> Tensor:
     selection = _slices("index_add", how, table._spec, as_int(dim), index._spec, source._spec)
     if alpha != 1:
-        source = source * scalar_for(source, read_number("index_add", alpha))
+        factor = scalar_for(source, read_number("index_add", alpha))
+        launch = _scaled_adder(selection, how, table._spec, source._spec, index._spec)
+        if launch and not is_recorded(table, source):
+            return launch(table, source, factor, index)
+        source = source * factor
     return how(table, _sliced(source, selection), selection, add, _index_add_backward, index)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import add
 from typing import Any, NoReturn
 
@@ -19,13 +18,13 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.strides import like
-from rushlight.core.tensor import Number, Tensor, alias
+from rushlight.core.tensor import Number, Tensor
 from rushlight.ops.copying import clone, copier, filler
 from rushlight.ops.registry import deliver
 from rushlight.ops.slicing import out_of_range, zeros_for
 
 Combine = Callable[[Any, Any], Any] | None  # of the old and the new value; None replaces
-_UNRAVELLING_COST = 32  # of an index, in elements copied
+_UNRAVELLING_COST, _LAUNCH_COST = 16, 2048  # of an index and of a launch, in elements copied
 INDEX_DTYPES = (dtypes.int64, dtypes.int32)
 
 
@@ -71,7 +70,7 @@ class Selection:
         return [(self.table or (1,))[dim] for dim in self.dims]
 
     def plan(self, routine: str, call: Call, values: Spec, table: Spec, *options: Any) -> Launch:
-        indices = call.operands[1:]
+        indices = call.operands[-len(self.dims) :]
         strides = values.strides_for(self.shape), self.table_strides(table)
         walks = zip(*strides, *map(self.index_strides, indices), strict=True)
         dims = [Dim(*pair) for pair in zip(self.shape, walks, strict=True)]
@@ -103,31 +102,18 @@ def reading(selection: Selection, result: Spec, table: Spec, *indices: Spec) -> 
     return selection.plan("index.gather", call, result, table)
 
 
-def _unravelled(flat: Selection, table: Spec) -> Selection | None:
-    """With an index for each dimension, if that costs less than a contiguous copy of the table."""
-    if table.numel < _UNRAVELLING_COST * (math.prod(flat.shape) + 256):
-        return None
-    return Selection(flat.name, flat.table, flat.shape, flat.axes, range(table.ndim), wraps=True)
-
-
-def _by_coordinates(flat: Selection, act: Callable[..., Tensor], index: Tensor) -> Tensor:
-    rest, coordinates = index, list[Tensor]()
-    for size in flat.table[:0:-1]:
-        rest, coordinates = rest // size, [rest % size, *coordinates]
-    try:
-        return act(rest, *coordinates)
-    except IndexError:
-        pass
-    flat.refuse([index])
+def _unravels(flat: Selection, table: Spec) -> bool:
+    """Whether finding each position in a strided table costs less than a contiguous copy of it."""
+    is_few = _UNRAVELLING_COST * math.prod(flat.shape) <= table.numel + _LAUNCH_COST
+    return is_few and backends.offers(table.device, "index.take")
 
 
 @planner
 def reader(selection: Selection, table: Spec, *indices: Spec) -> Launch:
     if selection.flat and not table.contiguous:
-        if apart := _unravelled(selection, table):
-            return lambda table, index: _by_coordinates(
-                selection, partial(read, alias(table), apart), index
-            )
+        if _unravels(selection, table):
+            call = Call(selection.name, [table.fresh(shape=selection.shape)], [table, *indices])
+            return selection.plan("index.take", call, call.results[0], table)
         pack, launch = packer(table), reader(selection, table.fresh(), *indices)
         return lambda table, index: launch(pack(table), index)
     return reading(selection, table.fresh(shape=selection.shape), table, *indices)
@@ -135,11 +121,13 @@ def reader(selection: Selection, table: Spec, *indices: Spec) -> Launch:
 
 @planner
 def _reader_into(selection: Selection, out: Spec, table: Spec, index: Spec) -> Launch | None:
-    fits = out is table.fresh(shape=selection.shape) and (table.contiguous or not selection.flat)
-    if not (fits and backends.offers(out.device, "index.gather_into")):
+    is_strided = selection.flat and not table.contiguous
+    routine = "index.take" if is_strided else "index.gather_into"
+    fits = out is table.fresh(shape=selection.shape) and backends.offers(out.device, routine)
+    if not fits or (is_strided and not _unravels(selection, table)):
         return None
     call = Call(selection.name, [out], [table, index], in_place=True)
-    return selection.plan("index.gather_into", call, out, table)
+    return selection.plan(routine, call, out, table)
 
 
 def read_into(out: Any, table: Tensor, selection: Selection, index: Tensor) -> Tensor:
@@ -157,15 +145,8 @@ def writer(
     name = selection.name
     if values.dtype is not table.dtype:
         raise RuntimeError(f"{name}: the values, {values}, need the destination's dtype: {table}")
-    if selection.flat and not table.contiguous:
-        if apart := _unravelled(selection, table):
-
-            def put(table: Tensor, values: Tensor, index: Tensor) -> Tensor:
-                values = alias(values).reshape(selection.shape) if values._spec.ndim else values
-                act = partial(write, table, values, apart, combine, None)
-                return _by_coordinates(selection, act, index)
-
-            return put
+    is_strided = selection.flat and not table.contiguous
+    if is_strided and not _unravels(selection, table):
         pack, unpack = packer(table), copier(table, table.fresh())
         launch = writer(selection, combine, False, table.fresh(), values, *indices)
         return lambda table, values, index: unpack(table, launch(pack(table), values, index))
@@ -174,7 +155,8 @@ def writer(
         values = values.viewed(selection.shape)  # the caller has made them contiguous
     elif values.ndim == len(selection.shape):
         values = values.viewed(map(min, values.shape, selection.shape), values.strides)
-    return selection.plan("index.scatter", call, values, table, combine, guarded)
+    routine = "index.put" if is_strided else "index.scatter"
+    return selection.plan(routine, call, values, table, combine, guarded)
 
 
 @planner

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from rushlight.backends import Call
@@ -31,6 +32,7 @@ _MANY = 512  # lookups; fewer do not repay compiling the unrolled loop
 _BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 32
 _BYTES_PER_OWNER = 64  # shorter rows don't repay every owner reading every index
 _FEW_INDICES = 1024  # each thread can check them all, which saves a launch
+_UNRAVELLING = 5  # plain lookups take as long
 _NANOSECONDS_PER_LOOKUP, _NANOSECONDS_PER_BYTE = 0.6, 0.03
 
 
@@ -49,18 +51,20 @@ class _Nest:
     Each Dim has the strides of the values, of the table, then of each index.
     """
 
-    def __init__(self, call: Call, dims: list[Dim], element: Type, writes: bool) -> None:
-        self.call, self.element, self.writes = call, element, writes
-        self.operands = len(call.operands) + 1
+    def __init__(
+        self, call: Call, indices: Sequence[Spec], dims: list[Dim], element: Type, writes: bool
+    ) -> None:
+        self.call, self.indices, self.element, self.writes = call, indices, element, writes
+        self.operands = len(indices) + 2
         self.parts = self.cell = parts = call.results[0].dtype.itemsize // element.bytes
         self.loops = merged(
             Dim(size, (a * parts, b * parts, *rest)) for size, (a, b, *rest) in dims
         )
         self.lookups = math.prod(dim.size for dim in dims)
         self.columns = innermost(self.loops, self.operands)
-        values, table, *indices = self.columns.strides
+        values, table, *moving = self.columns.strides
         self.fills = values == 0 and parts == 1
-        whole_rows = table == parts and not any(indices) and (values == parts or self.fills)
+        whole_rows = table == parts and not any(moving) and (values == parts or self.fills)
         self.fills = self.fills and whole_rows
         if whole_rows and self.columns.size * parts * element.bytes < _LONGEST_CELL_BYTES:
             self.cell, self.lookups = self.columns.size * parts, self.lookups // self.columns.size
@@ -77,13 +81,11 @@ class _Nest:
 
     def layout(self, bounds: Bounds, wraps: bool) -> Layout:
         lanes = self.cell if self.cell <= _EXACT_CELL else 1 << self.cell.bit_length() - 1
-        indices = tuple(each.dtype.element for each in self.call.operands[1:])
+        indices = tuple(each.dtype.element for each in self.indices)
         strides = *self.columns.strides, *(stride * self.parts for _, stride in bounds)
         steps = tuple(step_of(stride, 2) for stride in strides if self.unrolls)
-        rows = self.by_rows, self.fills
-        return Layout(
-            self.element, lanes, lanes < self.cell, *rows, indices, wraps, self.call.in_place, steps
-        )
+        cells = self.element, self.parts, lanes, lanes < self.cell
+        return Layout(*cells, self.by_rows, self.fills, indices, wraps, self.call.in_place, steps)
 
     def tile(self) -> tuple[int, int, int, bool]:
         """Its height and width, its number of owners, and whether tiles go down before across."""
@@ -116,14 +118,17 @@ def _plan(
     wraps: bool,
     refused: Refused,
     guarded: bool,
+    flat: bool,
     writes: bool = False,
     combine: Combine | None = None,
+    scale: Combine | None = None,
 ) -> Launch:
     elements = math.prod(dim.size for dim in dims)
     if not elements:
         return nothing(call)
-    dtype, indices = call.results[0].dtype, call.operands[1:]
-    nest = _Nest(call, dims, dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)], writes)
+    dtype, indices = call.results[0].dtype, call.operands[-len(bounds) :]
+    element = dtype.element if combine else UNSIGNED[min(dtype.itemsize, 8)]
+    nest = _Nest(call, indices, dims, element, writes)
     rows, columns, layout = nest.rows, nest.columns, nest.layout(bounds, wraps)
     height, width, owners, crosses = nest.tile()
     repeated = [dim for dim in nest.loops if nest.is_ordered(dim)]
@@ -134,6 +139,10 @@ def _plan(
     ahead = min(_BYTES_AHEAD // (width * dtype.itemsize) + 1, _MOST_ROWS_AHEAD)
     sizes = [owners, ahead, nest.cell - layout.lanes, *columns.strides, *rows.strides]
     sizes += [word for size, stride in bounds for word in (size, stride * nest.parts)]
+    if flat:
+        table = call.results[0] if writes else call.operands[0]
+        layout = layout._replace(steps=(), unravels=True)
+        sizes += grid(merged(dims_of(table.shape, [table])))
     checks_itself = guarded and all(
         (items <= 2 or index.numel <= _FEW_INDICES) and not index.first and _is_run(index)
         for index in indices
@@ -141,10 +150,12 @@ def _plan(
     if call.in_place:
         sizes += [(index.last + 1) * checks_itself for index in indices]
     sizes += [columns.size, rows.size, width, height, math.prod(dim.size for dim in repeated)]
-    lookups = nest.lookups * len(bounds) / (width / 2 if nest.by_rows else 1)
+    lookups = (
+        nest.lookups * (_UNRAVELLING if flat else len(bounds)) / (width / 2 if nest.by_rows else 1)
+    )
     launch = bind(
         call,
-        (kernels.scatter, layout, combine) if writes else (kernels.gather, layout),
+        (kernels.scatter, layout, combine, scale) if writes else (kernels.gather, layout),
         [*sizes, *grid(tiles), *grid(repeated)],
         items=items,
         nanoseconds=lookups * _NANOSECONDS_PER_LOOKUP
@@ -181,13 +192,14 @@ def _guarded(launch: Launch, call: Call, bounds: Bounds, wraps: bool, refused: R
             refused=_raise_out_of_range,
         )
 
+    first = -len(bounds)
     guards = [
-        guard(index, size) for index, (size, _) in zip(call.operands[1:], bounds, strict=True)
+        guard(index, size) for index, (size, _) in zip(call.operands[first:], bounds, strict=True)
     ]
 
     def run(*arguments: Any) -> Any:
         try:
-            for at, check in enumerate(guards, 2):
+            for at, check in enumerate(guards, first):
                 check(arguments[at])
         except _OutOfRange:
             pass
@@ -206,9 +218,11 @@ def _raise_out_of_range(index: Any) -> NoReturn:
     raise _OutOfRange
 
 
-def gather(call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Refused) -> Launch:
+def gather(
+    call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Refused, flat: bool = False
+) -> Launch:
     """The result is the values; the operands are the table and the indices."""
-    return _plan(call, by_stride(dims), bounds, wraps, refused, call.in_place)
+    return _plan(call, by_stride(dims), bounds, wraps, refused, call.in_place, flat)
 
 
 gather_into = gather  # in place, where an index out of range leaves the result as it was
@@ -222,14 +236,16 @@ def scatter(
     refused: Refused,
     combine: Combine | None,
     guarded: bool,
+    flat: bool = False,
 ) -> Launch:
     """The result is the table; the operands are the values and the indices.
 
     Each place receives its values in row-major order: as `combine(old, new)`, or else replaced.
     If `guarded`, an index out of range leaves the table as it was.
     """
-    if combine is operator.mul and call.results[0].dtype.is_complex:
-        combine = _complex_product
+    product = _complex_product if call.results[0].dtype.is_complex else operator.mul
+    combine = product if combine is operator.mul else combine
+    scale = product if len(call.operands) > 1 + len(bounds) else None
 
     def reach(dim: Dim) -> int:
         jumps = [jump for step, (_, jump) in zip(dim.strides[2:], bounds, strict=True) if step]
@@ -239,4 +255,10 @@ def scatter(
     dims = [dim for dim in dims if dim.size != 1]
     ordered = iter([dim for dim in dims if not dim.strides[1]])
     dims = [dim if dim.strides[1] else next(ordered) for dim in sorted(dims, key=reach)[::-1]]
-    return _plan(call, dims, bounds, wraps, refused, guarded, True, combine)
+    return _plan(call, dims, bounds, wraps, refused, guarded, flat, True, combine, scale)
+
+
+scaled_scatter = scatter  # with a 0-dim factor for the values before the indices
+
+# One index counts the elements in row-major order, whatever the table's strides.
+take, put = partial(gather, flat=True), partial(scatter, flat=True)

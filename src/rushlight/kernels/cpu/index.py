@@ -11,7 +11,7 @@ from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import BOOL, F16, I64, U16, U64, Type
-from rushlight.compiler.values import Value, constant, index, select, smaller
+from rushlight.compiler.values import Value, constant, index, pack, select, smaller
 from rushlight.kernels.cpu.map import CONSTANT, CONTIGUOUS, STRIDED
 from rushlight.kernels.cpu.task import Task
 
@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     """A cell is the neighbouring elements that move together: a short row, or just one."""
 
     element: Type
+    parts: int  # how many of `element` make one number
     lanes: int  # how many of `element` make a cell
     overhangs: bool  # whether a cell is longer, and moves as two vectors that overlap
     by_rows: bool  # whether the indices choose long, gapless rows of the table instead
@@ -38,6 +39,7 @@ class Layout(NamedTuple):
     guards: bool  # whether the result exists already, so that a bad index must not change it
     # For an unrolled loop: each operand's step along the columns, then the table's for each index.
     steps: tuple[str, ...] = ()
+    unravels: bool = False  # whether the one index counts a strided table's elements, row by row
 
 
 def _outside(position: Value, size: Value) -> Value:
@@ -98,6 +100,7 @@ class _Walk:
         self.owners, self.rows_ahead, self.overhang = task.sizes(3)
         self.along, self.down = task.sizes(self.operands), task.sizes(self.operands)
         self.bounds = [task.sizes(2) for _ in self.indices]
+        self.places = task.grid(1) if layout.unravels else None
         if layout.steps:
             self.along = [*map(_known, layout.steps, self.along)]
             for bound, step in zip(self.bounds, layout.steps[self.operands :], strict=True):
@@ -129,7 +132,7 @@ class _Walk:
         if self.layout.wraps and may_wrap:
             position = select(position < 0, position + size, position)
         self.task.refuse_if(_outside(position, size))
-        return position
+        return self.places.offsets(position)[0] if self.places else position
 
     def look_up(self, offsets: Sequence[Value]) -> tuple[Value, Value]:
         """The place in the table, and the sum of the indices."""
@@ -214,11 +217,20 @@ def gather(task: Task, layout: Layout) -> None:
     _Walk(task, layout, values, table, transfer).run()
 
 
-def scatter(task: Task, layout: Layout, combine: Combine | None) -> None:
+def scatter(task: Task, layout: Layout, combine: Combine | None, scale: Combine | None) -> None:
+    """With `scale`, a factor precedes the indices, and each value is `scale(value, factor)`."""
+
     def transfer(
         values: Pointer, table: Pointer, lanes: int, count: Value | None
     ) -> tuple[Pointer, Value]:
         value = values.load().broadcast(lanes) if layout.fills else values.load(lanes, count)
+        if scale:
+            factors = (
+                pack([factor[lane % layout.parts] for lane in range(lanes)])
+                if lanes > 1
+                else factor[0]
+            )
+            value = scale(value.widen(), factors).to(value.type)
         if not combine:
             return table, value
         old = table.load(lanes, count)
@@ -229,6 +241,9 @@ def scatter(task: Task, layout: Layout, combine: Combine | None) -> None:
         return table, combine(old.widen(), value.widen())
 
     table, values = task.pointer(layout.element), task.pointer(layout.element)
+    if scale:
+        given = task.pointer(layout.element)
+        factor = [given[part].widen() for part in range(layout.parts)]
     _Walk(task, layout, values, table, transfer).run()
 
 

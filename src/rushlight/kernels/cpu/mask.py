@@ -10,9 +10,9 @@ from typing import Any
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import call, cases, loop, repeat, vectors, when
-from rushlight.compiler.memory import Pointer, Variable
+from rushlight.compiler.memory import Pointer, Variable, shift_lanes
 from rushlight.compiler.types import ADDRESS, BOOL, F64, I64, U32, U64, UNSIGNED, Type
-from rushlight.compiler.values import Value, constant, intrinsic, iota, smaller, suffix
+from rushlight.compiler.values import Value, constant, intrinsic, iota, smaller
 from rushlight.kernels.cpu.task import Task
 
 BLOCK = 1 << 14
@@ -48,13 +48,6 @@ def _sum(counts: Pointer, blocks: Value) -> Variable:
 def total(task: Task) -> None:
     result, counts = task.pointer(I64), task.pointer(I64)
     result.store(_sum(counts, task.size()).value)
-
-
-def _shifted(how: str, vector: Value, mask: Value) -> Value:
-    """AVX-512's `compress`, which moves the mask's lanes to the front, or its reverse, `expand`."""
-    wide = vector.to(U32) if vector.type.bytes < 4 else vector
-    function = f"@llvm.x86.avx512.mask.{how}.{suffix(wide.type, wide.lanes)}"
-    return wide.derive(f"call {wide.ir} {function}({wide}, {wide}, {mask})")
 
 
 class _Hits:
@@ -114,9 +107,9 @@ def move(task: Task, word: Type, has_rows: bool, packs: bool) -> None:
         for at, count, mask, found in hits.by_vectors(item, lanes):
             near = packed + hits.number.value
             if packs:
-                near.store(_shifted("compress", (whole + at).load(lanes, count), mask), found)
+                near.store(shift_lanes("compress", (whole + at).load(lanes, count), mask), found)
             else:
-                (whole + at).store_where(mask, _shifted("expand", near.load(lanes, found), mask))
+                (whole + at).store_where(mask, shift_lanes("expand", near.load(lanes, found), mask))
 
     def move_each(item: Value) -> None:
         lanes = target().lanes(word)
@@ -149,7 +142,7 @@ def coordinates(task: Task, ndim: int) -> None:
         for by_vectors in hits.ways(True):
             if by_vectors:
                 for at, _, mask, found in hits.by_vectors(item, lanes):
-                    positions = _shifted("compress", iota(I64, lanes) + at, mask)
+                    positions = shift_lanes("compress", iota(I64, lanes) + at, mask)
                     (last + hits.number.value).store(positions, found)
             else:
                 for position in hits.each(item):
