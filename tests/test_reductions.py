@@ -330,10 +330,11 @@ def test_runs_of_any_length(name, length, dtype):
     assert agree(program)
 
 
+@pytest.mark.parametrize("first", [2, inf])
 @pytest.mark.parametrize("row", [[2, 4, 3], [inf, 0, 2], [nan, 2, 3], [2.0**-600, 2.0**-600, 2]])
-def test_gradient_of_products_beside_a_row_with_a_zero(row):
+def test_gradient_of_products_beside_a_row_with_a_zero(row, first):
     def program(torch):
-        x = torch.tensor([[0, 2, 3], row], dtype=torch.float64, requires_grad=True)
+        x = torch.tensor([[0, first, 3], row], dtype=torch.float64, requires_grad=True)
         return torch.autograd.grad(x.prod(1).sum(), x)[0].log2()
 
     assert agree(program)

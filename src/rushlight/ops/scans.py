@@ -282,7 +282,7 @@ def _prod_backward(
     shape = input._spec.shape
     if math.prod(shape[dim] for dim in dims) <= 1:
         return (spread(grad, shape, dims),)
-    if not mode.enabled and result.all():
+    if not mode.enabled and result.all() and input.all():  # zero times infinity is not zero
         return (spread(grad * result.conj(), shape, dims) / input.conj(),)
     if not mode.enabled and not input._spec.dtype.is_complex:
         product, zeros = _plan_apart_from_zeros(input._spec, dims)(input)
