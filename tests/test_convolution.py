@@ -217,6 +217,34 @@ def test_a_nan_spreads_no_further_than_its_tiles():
     assert np.isfinite(output).all()
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(
+    "sizes, kernel, options",
+    [
+        ((28, 30), (7, 7), {"stride": 2}),
+        ((29, 30), (5, 6), {"stride": 4, "padding": 1}),
+        ((20, 22), (1, 5), {"stride": 2}),
+        ((2, 20), (3, 3), {"stride": (2, 2), "padding": (3, 0)}),
+        ((10, 20), (3, 3), {"dilation": 4}),
+    ],
+)
+def test_a_nan_that_no_window_reads_does_no_harm(sizes, kernel, options, last, choose):
+    choose(lambda ways: ways[-1] if hasattr(ways[0], "plan") else ways[0])
+    probe = torch.ones(1, 1, *sizes, requires_grad=True)
+    torch.conv2d(probe, torch.ones(1, 1, *kernel), **options).sum().backward()
+    images = normal((2, 3, *sizes), 0, last)
+    images[..., probe.grad[0, 0].numpy() == 0] = np.nan
+    assert np.isnan(images).any()
+
+    def program(t):
+        filters = t.from_numpy(normal((8, 3, *kernel), 1)).requires_grad_()
+        output = t.conv2d(t.from_numpy(images), filters, **options)
+        return output, *t.autograd.grad(output.sum(), filters)
+
+    assert all(each.isfinite().all() for each in program(rushlight))
+    assert agree(program, strides=False, slack=10)
+
+
 @pytest.mark.parametrize("last", [(False, False), (True, False), (False, True), (True, True)])
 @pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
 def test_channels_last_is_kept(name, last):

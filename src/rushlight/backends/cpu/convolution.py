@@ -259,7 +259,7 @@ def _for_images(call: Call, sliding: Sliding, transposed: bool) -> _Way:
     elif way.wait > cuts.SMALL and (folded := Folded.of(source, weight, result, sliding)):
         inner = _for_images(call._replace(operands=[*folded[:2], *bias]), folded.sliding, False)
         ways.append(_Way(inner.wait + folded.cycles, lambda: folded.forward(call, inner.plan())))
-    if way.wait > cuts.SMALL and (plain := undilated(sliding, source)):
+    if way.wait > cuts.SMALL and (plain := undilated(sliding, source, result)):
         taken, made = (Dealt.of(each, sliding.dilation) for each in (source, result))
         own = Call(call.name, [made.smaller], [taken.smaller, weight, *bias])
         dense = _for_images(own, plain, transposed)
@@ -345,7 +345,7 @@ def _for_weight(call: Call, sliding: Sliding) -> _Way:
         ways.append(
             _Way(inner.wait + folded.cycles, lambda: folded.weight_gradient(call, inner.plan()))
         )
-    if cut.wait > cuts.SMALL and (plain := undilated(sliding, source)):
+    if cut.wait > cuts.SMALL and (plain := undilated(sliding, source, gradient)):
         taken, made = (Dealt.of(each, sliding.dilation) for each in call.operands)
         dense = _for_weight(call._replace(operands=[taken.smaller, made.smaller]), plain)
 

@@ -18,8 +18,9 @@ from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor, alias, make
 
 
-def undilated(sliding: Sliding, images: Spec) -> Sliding | None:
-    if any(map(gt, sliding.dilation, images.shape[2:])):
+def undilated(sliding: Sliding, *images: Spec) -> Sliding | None:
+    # A smaller image of padding alone would multiply pixels that no window reads, and may be NaN.
+    if any(any(map(gt, sliding.dilation, each.shape[2:])) for each in images):
         return None
     both = [*zip(sliding.padding, sliding.dilation, strict=True)]
     if max(sliding.stride) > 1 or max(sliding.dilation) == 1 or any(a % b for a, b in both):

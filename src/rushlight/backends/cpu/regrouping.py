@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from operator import mul
+from operator import lt, mul
 from typing import NamedTuple
 
 from rushlight.backends import Call, empty
@@ -37,8 +36,9 @@ class Folded(NamedTuple):
     source: Spec
     weight: Spec
     sliding: Sliding
-    stride: Shape  # of the original, as are the next two
+    stride: Shape  # of the original, as are the next three
     padding: Shape
+    extent: Shape  # that its windows cover; beyond, a NaN must not meet the filters' added zeros
     planar: bool
 
     @staticmethod
@@ -50,13 +50,16 @@ class Folded(NamedTuple):
         kernel = [*map(pieces, weight.shape[2:], stride)]
         if max(stride) == 1 or max(kernel) == 1 or channels > _MOST_CHANNELS:
             return None
+        if any(map(lt, weight.shape[2:], stride)):  # no window reads the pixels between two
+            return None
         sizes = [size + taps - 1 for size, taps in zip(result.shape[2:], kernel, strict=True)]
         shapes = (source.shape[0], channels, *sizes), (weight.shape[0], channels, *kernel)
         specs = [source.viewed(shape, dense_strides(shape, _LAST)) for shape in shapes]
         unstrided = sliding._replace(stride=(1, 1), padding=(0, 0))
-        return Folded(
-            specs[0], specs[1], unstrided, stride, sliding.padding, Image.of(source).planar
-        )
+        dims = zip(result.shape[2:], weight.shape[2:], stride, sliding.padding, strict=True)
+        extent = tuple(max((count - 1) * step + taps - pad, 0) for count, taps, step, pad in dims)
+        planar = Image.of(source).planar
+        return Folded(specs[0], specs[1], unstrided, stride, sliding.padding, extent, planar)
 
     @property
     def cycles(self) -> float:
@@ -64,37 +67,39 @@ class Folded(NamedTuple):
         run = self.stride[1] if self.planar else self.source.shape[1] // self.stride[0]
         return 6000 + (0.1 + 1 / run) * (self.source.numel + self.weight.numel)
 
-    def _folder(self, name: str, folded: Spec, spec: Spec, padding: Sequence[int]) -> Launch:
+    def _folder(self, name: str, folded: Spec, spec: Spec, padding: Shape, extent: Shape) -> Launch:
         images, channels, height, width = spec.shape
         planes, pixel = (channels, 1) if self.planar else (1, channels)
         unit, type = self.stride[1] * pixel, spec.dtype.element
         lanes = min(max(1 << (unit - 1).bit_length(), 2), jit.host().lanes(type))
         sizes = [planes, height, width * pixel, self.stride[0], unit, padding[0]]
+        used = min(extent[0], height), min(extent[1], width) * pixel
         return bind(
             Call(name, [folded], [spec]),
             (kernels.fold, type, lanes),
-            [*sizes, padding[1] * pixel, *folded.shape[2:]],
+            [*sizes, padding[1] * pixel, *folded.shape[2:], *used],
             items=images * folded.shape[2],
             nanoseconds=0.12 * folded.numel,
         )
 
+    def _of_source(self, call: Call) -> Launch:
+        return self._folder(call.name, self.source, call.operands[0], self.padding, self.extent)
+
     def _of_weight(self, name: str, weight: Spec) -> Launch:
         order = range(4) if self.planar else _LAST
         if weight.follows(order):
-            return self._folder(name, self.weight, weight, (0, 0))
+            return self._folder(name, self.weight, weight, (0, 0), weight.shape[2:])
         like_source = weight.viewed(weight.shape, dense_strides(weight.shape, order))
         fold = self._of_weight(name, like_source)
         return lambda tensor: fold(empty(like_source).copy_(alias(tensor)))
 
     def forward(self, call: Call, inner: Launch) -> Launch:
         """The launch of `call`, given that for the folded operands."""
-        fold = self._folder(call.name, self.source, call.operands[0], self.padding)
-        fold_weight = self._of_weight(call.name, call.operands[1])
+        fold, fold_weight = self._of_source(call), self._of_weight(call.name, call.operands[1])
         return lambda source, weight, *bias: inner(fold(source), fold_weight(weight), *bias)
 
     def weight_gradient(self, call: Call, inner: Launch) -> Launch:
-        fold = self._folder(call.name, self.source, call.operands[0], self.padding)
-        weight = call.results[0]
+        fold, weight = self._of_source(call), call.results[0]
         (columns, _, height, width), channels = self.weight.shape, weight.shape[1]
         down, along = self.stride
         patch = (channels, down, along) if self.planar else (down, along, channels)

@@ -13,18 +13,20 @@ def fold(task: Task, type: Type, lanes: int) -> None:
     """Each patch of a padded image becomes a pixel, channels last. An item is a row of those.
 
     A patch is `rows` runs of `unit` elements in each plane. Channels last make a single plane.
+    Zeros stand for all but the first `used_rows` of a plane, and the first `used` elements of each.
     """
     folded, source = task.pointer(type), task.pointer(type)
     planes, height, length, rows, unit, top, left, new_height, new_width = task.sizes(9)
+    used_rows, used = task.sizes(2)
     channels = planes * rows * unit
     inner_start = smaller((left + unit - 1) // unit, new_width)
-    inner_stop = smaller((left + length) // unit, new_width)
+    inner_stop = smaller((left + used) // unit, new_width)
     for item in task.items():
         image, first = item // new_height, item % new_height * rows - top
         for plane in loop(planes):
             for turn in loop(rows):
                 row = first + turn
-                is_inside = (row >= 0) & (row < height)
+                is_inside = (row >= 0) & (row < used_rows)
                 line = source + (((image * planes + plane) * height + row) * length - left)
                 into = folded + (item * new_width * channels + (plane * rows + turn) * unit)
                 stop = select(is_inside & (inner_stop > inner_start), inner_stop, inner_start)
@@ -44,9 +46,7 @@ def fold(task: Task, type: Type, lanes: int) -> None:
                     for edge in edges:
                         for pixel in loop(*edge):
                             start = pixel * unit
-                            for at in loop(
-                                larger(start, left), smaller(start + unit, left + length)
-                            ):
+                            for at in loop(larger(start, left), smaller(start + unit, left + used)):
                                 into[pixel * channels + at - start] = line[at]
 
 
