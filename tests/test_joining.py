@@ -102,3 +102,13 @@ def test_random_triangles(seed):
         return results, listed, matrix.tril_(diagonal)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_block_diag_of_large_blocks(dtype):
+    def program(torch):
+        block = (torch.arange(200 * 181) % 97 + 1).reshape(200, 181).to(getattr(torch, dtype))
+        odd = block[:0], block[:3, :0], block[0, 0], block[:, 1], block[:9].t(), block[:2] > 9
+        return torch.block_diag(block, *odd, block[1:]).numpy()
+
+    assert agree(program)

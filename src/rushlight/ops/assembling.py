@@ -22,8 +22,11 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.ops.copying import filler
 from rushlight.ops.joining import cat, check_list, stack
 from rushlight.ops.registry import function, op
+from rushlight.ops.selection import scalar_for
 from rushlight.ops.slicing import stepped
 from rushlight.ops.views import expand, reshape, unsqueeze
+
+_LARGE = 1 << 17  # elements
 
 
 def _unpacked(tensors: Sequence[Any]) -> Sequence[Tensor]:
@@ -125,9 +128,53 @@ def _block_diag_backward(grad: Tensor, needs: Needs, blocks: Sequence[Shape]) ->
     return grads
 
 
+def _filled_then_copied(whole: Spec, specs: Sequence[Spec], sizes: Sequence[Shape]) -> Launch:
+    new_filled, moves, corner = filler(whole, bool, False), [], 0
+    for spec, size in zip(specs, sizes, strict=True):
+        block = whole.viewed(size, whole.strides)
+        call = Call("block_diag", [block], [spec], in_place=True)
+        moves.append((block, corner, backends.plan("map.copy", call)))
+        corner += size[0] * whole.shape[1] + size[1]
+
+    def launch(tensors: Sequence[Tensor]) -> Tensor:
+        result: Tensor = new_filled(False)
+        for tensor, (block, corner, copy) in zip(tensors, moves, strict=True):
+            copy(make(block, result._storage, corner), tensor)
+        return result
+
+    return launch
+
+
+def _band_by_band(whole: Spec, specs: Sequence[Spec], sizes: Sequence[Shape]) -> Launch:
+    """Writes each block together with the zeros beside it, while they are in the cache."""
+    new, moves, width, top, left = backends.allocator(whole), [], whole.shape[1], 0, 0
+    for at, (spec, (rows, columns)) in enumerate(zip(specs, sizes, strict=True)):
+        band, block = whole.viewed((rows, width)), spec.fresh(whole.dtype)
+        if rows:
+            call = Call("block_diag", [band], [block, whole.fresh(shape=())], in_place=True)
+            frame = backends.plan(
+                "join.framed", call, [], (0, rows, rows), (left, columns, width), columns
+            )
+            pack = block is not spec and backends.plan(
+                "map.copy", Call("block_diag", [block], [spec])
+            )
+            moves.append((at, pack, band, top * width, frame))
+        top, left = top + rows, left + columns
+
+    def launch(tensors: Sequence[Tensor]) -> Tensor:
+        result: Tensor = new()
+        zero = scalar_for(result, False)
+        for at, pack, band, start, frame in moves:
+            frame(
+                make(band, result._storage, start), pack(tensors[at]) if pack else tensors[at], zero
+            )
+        return result
+
+    return launch
+
+
 @planner
-def _blocks(*specs: Spec) -> tuple[Launch, list[tuple[Spec, int, Launch]]]:
-    """What makes the result, and for each block its spec and offset there, and the copy into that."""
+def _blocks(*specs: Spec) -> Launch:
     for spec in specs:
         if spec.ndim > 2:
             raise RuntimeError(f"block_diag: expected at most 2 dimensions, but got {spec}")
@@ -135,22 +182,18 @@ def _blocks(*specs: Spec) -> tuple[Launch, list[tuple[Spec, int, Launch]]]:
     height, width = map(sum, zip(*sizes or [(1, 0)], strict=True))
     dtype = reduce(promote_types, [spec.dtype for spec in specs] or [dtypes.get_default_dtype()])
     whole = Spec(dtype, (height, width), None, backends.device_of("block_diag", specs))
-    moves, corner = [], 0
-    for spec, size in zip(specs, sizes, strict=True):
-        block = whole.viewed(size, whole.strides)
-        call = Call("block_diag", [block], [spec], in_place=True)
-        moves.append((block, corner, backends.plan("map.copy", call)))
-        corner += size[0] * width + size[1]
-    return filler(whole, bool, False), moves
+    ready = sum(spec.numel for spec in specs if spec.contiguous and spec.dtype is dtype)
+    # Bands pay where much of a large result would otherwise be written twice.
+    by_bands = _LARGE <= whole.numel <= 8 * ready and dtype.itemsize <= 8
+    if by_bands and backends.offers(whole.device, "join.framed"):
+        return _band_by_band(whole, specs, sizes)
+    return _filled_then_copied(whole, specs, sizes)
 
 
 @function
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with the given ones along its diagonal, and zeros elsewhere."""
-    new_filled, moves = _blocks(*[tensor._spec for tensor in tensors])
-    result = new_filled(False)
-    for tensor, (block, corner, copy) in zip(tensors, moves, strict=True):
-        copy(make(block, result._storage, corner), tensor)
+    result = _blocks(*[tensor._spec for tensor in tensors])(tensors)
     return record(result, _block_diag_backward, tensors, [each._spec.shape for each in tensors])
 
 
