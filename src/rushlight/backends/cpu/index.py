@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from rushlight.backends import Call
@@ -142,7 +143,7 @@ def _plan(
     if flat:
         table = call.results[0] if writes else call.operands[0]
         layout = layout._replace(steps=(), unravels=True)
-        sizes += grid(merged(dims_of(table.shape, [table])))
+        sizes += _carries(table)
     checks_itself = guarded and all(
         (items <= 2 or index.numel <= _FEW_INDICES) and not index.first and _is_run(index)
         for index in indices
@@ -165,6 +166,16 @@ def _plan(
     return (
         _guarded(launch, call, bounds, wraps, refused) if guarded and not checks_itself else launch
     )
+
+
+def _carries(table: Spec) -> list[int]:
+    """The innermost stride, the number of outer dimensions, and each one's period and jump."""
+    dims = merged(dims_of(table.shape, [table]))[::-1]
+    sizes, period = [dims[0].strides[0], len(dims) - 1], 1
+    for inner, outer in pairwise(dims):
+        period *= inner.size
+        sizes += period, outer.strides[0] - inner.size * inner.strides[0]
+    return sizes
 
 
 def _distinct_loops(index: Spec) -> list[Dim]:
@@ -260,5 +271,5 @@ def scatter(
 
 scaled_scatter = scatter  # with a 0-dim factor for the values before the indices
 
-# One index counts the elements in row-major order, whatever the table's strides.
+# One index counts the elements in row-major order, in a table that is not contiguous.
 take, put = partial(gather, flat=True), partial(scatter, flat=True)

@@ -100,7 +100,9 @@ class _Walk:
         self.owners, self.rows_ahead, self.overhang = task.sizes(3)
         self.along, self.down = task.sizes(self.operands), task.sizes(self.operands)
         self.bounds = [task.sizes(2) for _ in self.indices]
-        self.places = task.grid(1) if layout.unravels else None
+        if layout.unravels:
+            self.nearest, self.levels = task.sizes(2)
+            self.carries = task.table(self.levels * 2)
         if layout.steps:
             self.along = [*map(_known, layout.steps, self.along)]
             for bound, step in zip(self.bounds, layout.steps[self.operands :], strict=True):
@@ -132,7 +134,15 @@ class _Walk:
         if self.layout.wraps and may_wrap:
             position = select(position < 0, position + size, position)
         self.task.refuse_if(_outside(position, size))
-        return self.places.offsets(position)[0] if self.places else position
+        return self.unravelled(position) if self.layout.unravels else position
+
+    def unravelled(self, position: Value) -> Value:
+        """Steps along the innermost dimension, and jumps for each carry into an outer one."""
+        place = Variable(position * self.nearest)
+        for level in loop(self.levels):
+            period, jump = self.carries[level * 2], self.carries[level * 2 + 1]
+            place.value += (position.to(U64) // period.to(U64)).to(I64) * jump
+        return place.value
 
     def look_up(self, offsets: Sequence[Value]) -> tuple[Value, Value]:
         """The place in the table, and the sum of the indices."""
