@@ -315,6 +315,14 @@ def test_streams_events_and_memory():
 
 
 @on_gpu
+def test_writing_a_number_keeps_no_memory():
+    x, index = rl.zeros(3, 41, device="cuda"), rl.tensor([1], device="cuda")
+    before = cuda.memory_allocated()
+    x[index] = 1
+    assert cuda.memory_allocated() == before
+
+
+@on_gpu
 def test_exchange_with_cupy():
     cupy, x = sys.modules["cupy"], numbers(2, 3, device="cuda").t()
     foreign = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)

@@ -14,6 +14,7 @@ from rushlight.backends import Call
 from rushlight.backends.arrays import to_array
 from rushlight.backends.loops import Dim
 from rushlight.core import dtypes
+from rushlight.core.devices import CPU
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
@@ -173,7 +174,8 @@ def _bit(like: Spec, value: Number) -> Tensor:
 def scalar_for(like: Tensor, value: Number) -> Tensor:
     """A number as a 0-dim tensor with the dtype and device of `like`, which must not be written."""
     cls = type(value)
-    if (cls is int or cls is bool) and 0 <= value <= 1:  # type: ignore[operator]
+    # A GPU's would be shared between streams, and would count as memory in use.
+    if (cls is int or cls is bool) and value in (0, 1) and like._spec.device is CPU:
         return _bit(like._spec, value)
     scalar: Tensor = _scalar_plan(like._spec, cls)(value)
     return scalar
