@@ -137,6 +137,10 @@ class Spec:
     def permuted(self, order: Sequence[int]) -> Spec:
         return self.viewed([self.shape[dim] for dim in order], [self.strides[dim] for dim in order])
 
+    def flipped(self) -> Spec:
+        """With the last two dimensions swapped, if there are two."""
+        return self.permuted([*range(self.ndim - 2), -1, -2]) if self.ndim > 1 else self
+
     def fresh(self, dtype: dtypes.dtype | None = None, shape: Iterable[int] | None = None) -> Spec:
         """The spec of a new contiguous tensor on the same device."""
         return Spec(dtype or self.dtype, self.shape if shape is None else shape, None, self.device)

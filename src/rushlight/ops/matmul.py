@@ -26,14 +26,6 @@ _LARGE_OUTER = 1 << 16  # elements of a product of depth one
 _FEW_ROWS = 256  # matrices of fewer are joined up, or each would pack their shared factor
 
 
-def _flipped(spec: Spec) -> Spec:
-    return (
-        spec.permuted([*range(spec.ndim - 2), spec.ndim - 1, spec.ndim - 2])
-        if spec.ndim > 1
-        else spec
-    )
-
-
 def _stack(spec: Spec, shape: shapes.Shape) -> Spec:
     return spec.viewed(shape, spec.strides_for(shape))
 
@@ -111,7 +103,7 @@ def _as_stacks(
         raise RuntimeError(f"{name}: the operands must have the same dtype, but are {operands}")
     if not a.ndim or not b.ndim or a.dtype is dtypes.bool_:
         raise RuntimeError(f"{name}: can't multiply {a} by {b}; both need dimensions and numbers")
-    left, right = _flipped(a) if flip_a else a, _flipped(b) if flip_b else b
+    left, right = a.flipped() if flip_a else a, b.flipped() if flip_b else b
     rows, columns = left.shape[-2:-1], right.shape[1:][-1:]  # empty for a vector
     depth = left.shape[-1]
     if depth != right.shape[-1 - len(columns)]:
@@ -186,7 +178,7 @@ _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
 @planner
 def _plan(name: str, a: Spec, b: Spec) -> Launch:
     if ranks := _RANKS.get(name):
-        _check_ranks(name, a, b, ranks)
+        check_spec_ranks(name, a, b, ranks)
     return plan_product(name, a, b)
 
 
@@ -215,14 +207,14 @@ def _multiply(name: str, a: Tensor, b: Tensor, out: Any = None) -> Tensor:
     return result
 
 
-def _check_ranks(name: str, a: Spec, b: Spec, ranks: tuple[int, ...]) -> None:
+def check_spec_ranks(name: str, a: Spec, b: Spec, ranks: tuple[int, ...]) -> None:
     if (a.ndim, b.ndim) != ranks or (a.ndim == 3 and a.shape[0] != b.shape[0]):
         wanted = f"{ranks[0]}-D and {ranks[1]}-D tensors" + " with one batch size" * (ranks[0] == 3)
         raise RuntimeError(f"{name}: expected {wanted}, but got {a} and {b}")
 
 
 def check_ranks(name: str, a: Tensor, b: Tensor, *ranks: int) -> None:
-    _check_ranks(name, a._spec, b._spec, ranks)
+    check_spec_ranks(name, a._spec, b._spec, ranks)
 
 
 @op

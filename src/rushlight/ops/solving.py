@@ -115,12 +115,8 @@ def _by_halves(a: Tensor, b: Tensor, upper: bool, unit: bool, left: bool) -> Ten
 
 @planner
 def _plan_triangular(a: Spec, b: Spec, upper: bool, unit: bool, left: bool) -> Launch:
-    name, flip = "linalg.solve_triangular", [*range(max(a.ndim, b.ndim) - 2), -1, -2]
-    check_specs(name, True, a, b)
-    if left:
-        result = solution_spec(name, a, b)
-    else:
-        result = solution_spec(name, a, b.permuted([*range(b.ndim - 2), -1, -2])).permuted(flip)
+    name = "linalg.solve_triangular"
+    result = solution_spec(name, a, b) if left else solution_spec(name, a, b.flipped()).flipped()
     if not has_kernel(a, "elimination.solve"):
         return lambda a, b: _by_halves(a, b, upper, unit, left)
     return backends.plan("elimination.solve", Call(name, [result], [a, b]), upper, unit, left)

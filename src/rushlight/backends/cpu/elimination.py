@@ -23,15 +23,11 @@ def _stacks(*specs: Spec) -> list[Dim]:
     return merged(dims_of(leading[0].shape, leading))
 
 
-def _transposed(spec: Spec) -> Spec:
-    return spec.permuted([*range(spec.ndim - 2), -1, -2])
-
-
 def solve(call: Call, upper: bool, unit: bool, left: bool) -> Launch:
     """From triangles and right-hand sides to solutions: contiguous if `left`, else transposed."""
     result, a, b = *call.results, *call.operands
     if not left:
-        result, a, b, upper = *map(_transposed, (result, a, b)), not upper
+        result, a, b, upper = *map(Spec.flipped, (result, a, b)), not upper
     if not result.numel:
         return nothing(call)
     (size, columns), type = result.shape[-2:], result.dtype.element

@@ -232,9 +232,8 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     is_column = right.shape[-1] == 1 < height and left.strides[-2] == 1 and max(height, depth) > 16
     if is_column and (bias is None or bias.strides[-2] == 1):
         # The transposed product runs its vectors down the left operand's columns.
-        order = [*range(left.ndim - 2), left.ndim - 1, left.ndim - 2]
         a, b, *c = call.operands
-        views = [each.permuted(order) for each in (right, left, bias) if each]
+        views = [each.flipped() for each in (right, left, bias) if each]
         launch = product(call._replace(operands=[b, a, *c]), *views)
         if call.in_place:
             return lambda out, a, b, *c: launch(out, b, a, *c)
