@@ -117,6 +117,21 @@ def test_added_products(name, beta, alpha):
     assert agree(program, strides=False)
 
 
+@pytest.mark.parametrize("one", [np.float64(1), np.int64(1)])
+def test_a_factor_of_one_may_be_numpys(one):
+    def program(torch):
+        a = torch.ones(2, 2, requires_grad=True)
+        results = torch.addmm(a, a, a, beta=one), torch.addr(a, a[0], a[1], alpha=one)
+        return [(each, each.grad_fn.name()) for each in results]
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("shapes", [((1, 1), (3, 4)), ((4,), (1, 3)), ((3, 2), (1,))])
+def test_kron_follows_a_transposed_operand(shapes):
+    assert agree(lambda torch: torch.kron(*(torch.ones(each).t() for each in shapes)))
+
+
 def test_a_product_added_in_place_reads_its_old_self():
     def program(torch):
         a, b = made(torch, "float32", "contiguous", (4, 4), (4, 4))

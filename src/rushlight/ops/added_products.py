@@ -14,7 +14,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, make
 from rushlight.ops.copying import convert, copier
 from rushlight.ops.elementwise import Elementwise
-from rushlight.ops.matmul import matmul, plan_product, product_backward
+from rushlight.ops.matmul import check_spec_ranks, matmul, plan_product, product_backward
 from rushlight.ops.products import as_column, outer, plan_reshaped
 from rushlight.ops.registry import METHODS, attach, dressed, op
 
@@ -127,11 +127,7 @@ def _plan(
     adds: whether `beta` is not 0. If it is, the addend is ignored, even where it is NaN.
     """
     backends.device_of(name, [addend, a, b])
-    if (a.ndim, b.ndim) != _RANKS[name] or (a.ndim == 3 and a.shape[0] != b.shape[0]):
-        raise RuntimeError(
-            f"{name}: expected {' and '.join(map('{}-D'.format, _RANKS[name]))} tensors"
-            f"{' with one batch size' * (a.ndim == 3)}, but got {a} and {b}"
-        )
+    check_spec_ranks(name, a, b, _RANKS[name])
     dtype = common_dtype([addend, a, b])
     factor = float if dtype.differentiable else int
     if name != "addr":
@@ -171,8 +167,10 @@ def _factors_in_line(add: Any, given: tuple[Any, ...], beta: Number, alpha: Numb
 def _add(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Tensor:
     plain = bool(beta == 1 == alpha)
     launch = _plan(name, input._spec, a._spec, b._spec, plain, plain or bool(beta), False)
-    if launch is None or type(beta) not in _REALS or type(alpha) not in _REALS:
+    if launch is None or not (plain or (type(beta) in _REALS and type(alpha) in _REALS)):
         return _composed(name, input, a, b, beta, alpha)
+    if plain:  # whatever their class
+        beta = alpha = 1
     result: Tensor = launch(input, a, b, beta, alpha)
     if input._node is not None or a._node is not None or b._node is not None:
         saved = a if b.requires_grad else None, b if a.requires_grad else None

@@ -16,7 +16,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.shapes import Shape, broadcast, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
-from rushlight.core.strides import reshaped_strides
+from rushlight.core.strides import pointwise_strides, reshaped_strides
 from rushlight.core.tensor import Tensor, make
 from rushlight.kernels.reductions import SUM
 from rushlight.ops.elementwise import Elementwise
@@ -139,20 +139,23 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return _plan_contraction(input._spec, other._spec, (-1,), (-1,))(input, other)
 
 
-_PACKED_PRODUCT = Elementwise(lambda a, b: a * b, name="kron", contiguous=True)
+_PRODUCT = Elementwise(lambda a, b: a * b, name="kron")
+_PACKED_PRODUCT = _PRODUCT.variant(contiguous=True)
 
 
 @planner
 def _plan_kron(a: Spec, b: Spec) -> tuple[Spec, Spec, Spec, Launch]:
     """The operands with their dimensions interleaved, the result, and the launch."""
-    backends.device_of("kron", [a, b])
-    ndim = max(a.ndim, b.ndim)
+    device, ndim = backends.device_of("kron", [a, b]), max(a.ndim, b.ndim)
     coarse, fine = ((1,) * (ndim - each.ndim) + each.shape for each in (a, b))
     blocks, _ = plan_reshaped(a, range(a.ndim), sum(((size, 1) for size in coarse), ()))
     within, _ = plan_reshaped(b, range(b.ndim), sum(((1, size) for size in fine), ()))
-    dtype, device = common_dtype([blocks, within]), backends.device_of("kron", [blocks, within])
-    whole = Spec(dtype, map(mul, coarse, fine), None, device)
-    return blocks, within, whole, _PACKED_PRODUCT.plan(blocks, within)
+    dtype = common_dtype([blocks, within])
+    spread, shape = broadcast("kron", blocks.shape, within.shape), tuple(map(mul, coarse, fine))
+    product = Spec(dtype, spread, pointwise_strides(spread, [blocks, within]), device)
+    strides = reshaped_strides(product, shape)
+    launch = (_PACKED_PRODUCT if strides is None else _PRODUCT).plan(blocks, within)
+    return blocks, within, Spec(dtype, shape, strides, device), launch
 
 
 @op(out=True)
