@@ -182,3 +182,16 @@ def test_sampling_at_the_edges(mode, padding):
             return y, torch.autograd.grad(y.square().sum(), (x, places))
 
         assert agree(program, slack=20)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [((16,), (49,)), ((30,), (22,)), ((2, 70), (41, 7)), ((62, 2), (86, 20)), ((21, 70), (77, 61))],
+)
+def test_the_nearest_of_two_equally_near_float64_pixels(mode, old, new):
+    def program(torch):
+        x = torch.arange(float(np.prod(old)), dtype=torch.float64).view(1, 1, *old)
+        return torch.nn.functional.interpolate(x, new, mode=mode)
+
+    assert agree(program)

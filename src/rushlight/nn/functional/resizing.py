@@ -24,8 +24,8 @@ from rushlight.ops.resampling import Resampling, laid_out, unsupported
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _NEAREST = {"nearest": "Nearest", "nearest-exact": "NearestExact"}
 
-# Positions are worked out in the tensor's own precision, `real`, as PyTorch's are. That decides
-# which neighbour is the nearest, and shows in the weights of large images.
+# Positions are worked out in the tensor's own precision, `real`, as PyTorch's are. That shows in
+# the weights of large images, and decides which neighbour is the nearest, after rounding to float32.
 
 
 def _step(real: Any, size: int, length: int, factor: float | None, corners: bool) -> Any:
@@ -37,7 +37,7 @@ def _step(real: Any, size: int, length: int, factor: float | None, corners: bool
 
 def _nearest(exact: bool, real: Any, size: int, length: int, factor: float | None) -> Taps:
     places = (np.arange(length) + 0.5 * exact) * _step(real, size, length, factor, False)
-    return taps_of(size, np.minimum(places.astype(real).astype(int), size - 1)[:, None])
+    return taps_of(size, np.minimum(places.astype(np.float32).astype(int), size - 1)[:, None])
 
 
 def _triangle(distance: Any) -> Any:
@@ -151,10 +151,11 @@ def _plan(
         raise unsupported(f"interpolate(mode={mode!r})", spec)
     real = np.float64 if spec.dtype is dtypes.float64 or (pixels and mode in _RANKS) else np.float32
     last = rank > 1 and looks_channels_last(spec, rank)
-    # For these inputs PyTorch disregards a factor that leaves a size as it is, or doubles it.
-    by_sizes = mode == "nearest" and (
-        (last and spec.shape[1] > 3) or (rank == 2 and sum(lengths) <= 128)
-    )
+    # For these inputs PyTorch finds the nearest in float32, and with "nearest" it disregards a
+    # factor that leaves a size as it is, or doubles it.
+    by_pixels = (last and spec.shape[1] > 3) or (rank == 2 and sum(lengths) <= 128)
+    by_sizes = by_pixels and mode == "nearest"
+    real = np.float32 if by_pixels and mode in _NEAREST else real
     recipes: list[Any] = []
     for old, new, by in zip(spec.shape[2:], lengths, factors, strict=True):
         by = None if recompute or (by_sizes and new in (old, 2 * old)) else by
