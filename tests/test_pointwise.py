@@ -231,3 +231,19 @@ def test_an_activation_keeps_the_value_of_a_tensor_given_as_a_number(name):
 
 def test_a_real_leaf_is_not_conjugated_in_place():
     assert not agree(lambda torch: torch.ones(2, requires_grad=True).conj_physical_())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64", "uint8", "bool"])
+@pytest.mark.parametrize(
+    ("width", "pitch"), [(2, 3), (4, 6), (5, 6), (7, 12), (11, 12), (33, 34), (70, 71)]
+)
+def test_updating_the_first_columns_of_many_short_rows(dtype, width, pitch):
+    def program(torch):
+        whole = (torch.arange(70 * pitch).view(70, pitch) % 11).to(getattr(torch, dtype))
+        other = whole.flip(0)
+        whole[:, :width].mul_(other[:, -width:]).add_(other[:, :1])
+        if whole.is_floating_point() or whole.is_complex():
+            whole[:, -width:].mul_(0.01).sin_()
+        return whole
+
+    assert agree(program)

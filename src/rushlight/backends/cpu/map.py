@@ -26,6 +26,7 @@ _SQUARES_COLUMNS = 512
 _PAGE = 4096
 _SHORT_ROW = 8
 MANY = 2048  # elements; fewer do not repay compiling a specialised loop
+_MANY_ROWS = 64
 _NANOSECONDS_PER_ROW = 4
 _NANOSECONDS_PER_BYTE = 0.012
 _CROSSING_ROWS = 512
@@ -159,6 +160,18 @@ def _is_quicker_downward(nest: _Nest) -> bool:
     return columns.size < shortest and rows.size >= 2 * _SHORT_ROW
 
 
+def _stalls(nest: _Nest, lanes: int) -> bool:
+    """Whether rows are updated in place, and each one's last vector reaches into the next.
+
+    Loading that row would have to wait until the masked store was done.
+    """
+    call, rows, columns = nest.call, nest.rows, nest.columns
+    if not (call.in_place and call.results[0] in call.operands and columns.strides[0] == 1):
+        return False
+    many_rows = nest.elements >= _MANY_ROWS * columns.size
+    return many_rows and rows.size > 1 and 0 < rows.strides[0] < -(-columns.size // lanes) * lanes
+
+
 def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float = 1) -> Launch:
     nest, count = _Nest(call, dims, types, cost), len(call.results)
     many = nest.elements >= MANY
@@ -166,7 +179,7 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     if short and (launch := _in_bundles(call, formula, dims, types, cost)):
         return launch
     widest = _crossing_width(nest, _TRANSPOSING_COLUMNS) if nest.crosses else _TILE_ELEMENTS
-    if short and _is_quicker_downward(nest):
+    if (short or nest.rows.size >= _MANY_ROWS) and _is_quicker_downward(nest):
         nest.rows, nest.columns, widest = nest.columns, nest.rows, _TILE_ELEMENTS // 4
     rows, columns = nest.rows, nest.columns
     steps = [
@@ -197,9 +210,11 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     large = not call.in_place and min(call.results[0].nbytes, moved // 2) >= _STREAMED_BYTES
     if large and columns.strides[0] == 1 and width >= _SHORTEST_STREAM:
         steps[0] = kernels.STREAMED
-    overlaps = many and not (call.in_place or block) and width == columns.size < 256
-    lanes = kernels.lanes_for(nest.accesses(steps), host())
-    overlaps = overlaps and width >= lanes
+    lanes, whole_rows = kernels.lanes_for(nest.accesses(steps), host()), width == columns.size < 256
+    if whole_rows and not block and _stalls(nest, lanes):
+        early = min(lanes, 1 << width.bit_length() - 1)
+        return nest.bind((kernels.apply, formula, False, 0, False, early), steps, height, width)
+    overlaps = many and whole_rows and width >= lanes and not (call.in_place or block)
     unrolled = many and STRIDED not in steps and width >= 8 * lanes and not (block or overlaps)
     kernel = (kernels.apply, formula, unrolled or (cost >= 3 and width >= 256), block, overlaps)
     return nest.bind(kernel, steps, height, width)

@@ -209,15 +209,18 @@ def apply(
     interleaved: bool = False,
     block: int = 0,
     overlaps: bool = False,
+    early: int = 0,
 ) -> None:
     """Vectors run along the columns. Crossing operands are read in squares of side `block`.
 
     `interleaved` works on two registers at once, which hides the latency of a long formula.
     With `overlaps`, a row's last vector steps back over the one before it, and needs no mask.
+    With `early`, vectors have so many lanes, and a row's last steps back too. It is computed first
+    and stored last, so that the row may be updated in place.
     """
     tiles = _Tiles(task, results + operands)
     streams, along = tiles.streams, tiles.along
-    lanes = lanes_for(results + operands) * (1 + interleaved)
+    lanes = early or lanes_for(results + operands) * (1 + interleaved)
     strips = {
         at: _Strip(each, block) for at, each in enumerate(streams) if each.access.step == CROSSING
     }
@@ -228,6 +231,14 @@ def apply(
                 strip.fill(corners[at], along[at], top, height, width)
             yield from loop(top, smaller(top + block, height) if strips else height)
 
+    def computed(readers: Sequence[Any], at: Value, count: Value | None) -> tuple[Value, ...]:
+        return as_tuple(formula(*(read(at, count) for read in readers)))
+
+    def store(offsets: Sequence[Value], at: Value, count: Any, values: Sequence[Value]) -> None:
+        for number, value in enumerate(values):
+            value = value.broadcast(lanes)
+            streams[number].write(offsets[number], along[number], at, value, count)
+
     for corners, height, width in tiles.items():
         for row in rows(corners, height, width):
             offsets = tiles.offsets(corners, row)
@@ -237,12 +248,16 @@ def apply(
                 else streams[at].reader(offsets[at], along[at], lanes)
                 for at in range(len(results), len(streams))
             ]
-            whole = ((smaller(at, width - lanes), None) for at in loop(0, width, lanes))
+            last = width - lanes
+            if early:
+                ending = computed(readers, last, None)
+                for at in loop(0, last, lanes):
+                    store(offsets, at, None, computed(readers, at, None))
+                store(offsets, last, None, ending)
+                continue
+            whole = ((smaller(at, last), None) for at in loop(0, width, lanes))
             for at, count in whole if overlaps else streams[0].walk(offsets[0], width, lanes):
-                values = as_tuple(formula(*(read(at, count) for read in readers)))
-                for number, value in enumerate(values):
-                    value = value.broadcast(lanes)
-                    streams[number].write(offsets[number], along[number], at, value, count)
+                store(offsets, at, count, computed(readers, at, count))
 
 
 def apply_to_squares(
