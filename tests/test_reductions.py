@@ -338,3 +338,12 @@ def test_gradient_of_products_beside_a_row_with_a_zero(row, first):
         return torch.autograd.grad(x.prod(1).sum(), x)[0].log2()
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("shape", [(70, 3, 3), (2, 67, 10, 6), (65, 16, 2), (100, 1100)])
+def test_many_small_sheets_and_few_long_rows(shape):
+    def program(torch):
+        x = torch.from_numpy(np.random.default_rng(0).integers(0, 9, shape)).float()
+        return x.sum(-2), x.max(-2), x.argmin(-2), x.var(-2), x.transpose(0, -1).amax(-2)
+
+    assert agree(program, strides=False)

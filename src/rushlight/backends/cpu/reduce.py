@@ -23,6 +23,8 @@ from rushlight.kernels.reductions import ALL_EQUAL, Reduction, state_itself, unc
 _ITEM_ELEMENTS = 8192
 _ENOUGH_ITEMS = 64
 _SHORTEST_PART = 256  # keeps the partial results small beside the operands
+_NARROWEST_BLOCK = 256
+_SMALL_SHEET, _MANY_SHEETS = 64, 64
 _LONGEST_SHORT_ROW = 1024
 _SHORTEST_RUN = 32  # that repays the way in and out of its loop
 _NARROW_ROW = 64
@@ -53,6 +55,12 @@ class _Loops:
         self.run = innermost(self.outer_reduced, self.operands)
         self.rows = innermost(self.outer_reduced, self.operands)
 
+        outer = self.outer_kept
+        narrow = self.kept.size * self.total <= _SMALL_SHEET and self.kept.size <= min(
+            self.total, 6
+        )
+        if narrow and outer and outer[-1].size >= _MANY_SHEETS:  # a vector takes one of each
+            self.kept, outer[-1] = outer[-1], self.kept
         kept, run, self.channels, self.bundle = self.kept, self.run, 1, 1
         gapless = {*kept.strides} == {1} and {*run.strides} == {kept.size}
         if (
@@ -81,6 +89,11 @@ class _Loops:
         if self.is_across:
             # A power of two, so that threads get equal shares.
             blocks = 1 << (max(kept.size - 1, 0) // kernels.ACROSS_WIDTH).bit_length()
+            if (
+                self.total < 2 * _SHORTEST_PART and not self.outer_kept
+            ):  # only columns can be shared
+                shares = min(kept.size // _NARROWEST_BLOCK, math.prod(shape) // _BEYOND_L1, 8)
+                blocks = max(blocks, 1 << max(shares, 1).bit_length() - 1)
             self.block = -(-kept.size // (32 * blocks)) * 32
         elif self.block > kernels.GROUP:
             self.block -= self.block % kernels.GROUP
