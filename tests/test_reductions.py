@@ -347,3 +347,15 @@ def test_many_small_sheets_and_few_long_rows(shape):
         return x.sum(-2), x.max(-2), x.argmin(-2), x.var(-2), x.transpose(0, -1).amax(-2)
 
     assert agree(program, strides=False)
+
+
+@pytest.mark.parametrize("shape", [(1100, 2), (7, 90, 2, 2), (300, 5, 1, 3)])
+def test_softmax_down_a_few_long_columns(shape):
+    def program(torch):
+        values = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+        x, grad = torch.from_numpy(values)
+        x, dim = x.clone().requires_grad_(), shape.index(max(shape))
+        results = x.softmax(dim), x.log_softmax(dim)
+        return results, torch.autograd.grad(results, x, (grad, grad))
+
+    assert agree(program)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.map import MANY
+from rushlight.backends.cpu.map import MANY, copy
 from rushlight.backends.cpu.reduce import reduce
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64, I32, I64
 from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, make
 from rushlight.kernels.cpu import lines as kernels
 from rushlight.kernels.reductions import MAX_AT, Reduction
 
@@ -50,14 +52,35 @@ def _bind(
     )
 
 
+def _turned(call: Call, dim: int, plan: Callable[[Call], Launch]) -> Launch:
+    """Where few lines lie side by side, most lanes would be idle: make them rows and back."""
+    (result,), shape = call.results, call.results[0].shape
+    lines = result.viewed((math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])))
+    across = lines.flipped()
+    rows = across.fresh()
+    turn = copy(Call(call.name, [rows], [across]))
+    launch = plan(Call(call.name, [rows], [rows] * len(call.operands)))
+    back = rows.flipped()
+    turn_back = copy(Call(call.name, [lines], [back]))
+
+    def run(*operands: Tensor) -> Tensor:
+        found = launch(*[turn(make(across, each._storage, each._offset)) for each in operands])
+        return make(result, turn_back(make(back, found._storage))._storage)
+
+    return run
+
+
 def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     """Of one operand; or of a gradient and the forward result, the gradient of the input."""
     stored = call.results[0].dtype.element
     kernel = kernels.softmax if len(call.operands) == 1 else kernels.softmax_backward
     lanes = host().lanes(stored)
     shape = call.results[0].shape or (1,)
+    inner = math.prod(shape[dim + 1 :])
+    if 1 < inner <= lanes // 4 + 1 and shape[dim] >= 2 * lanes and math.prod(shape) >= MANY:
+        return _turned(call, dim, lambda rows: softmax(rows, 2, logarithm))
     along = _along(lanes, shape[dim])
-    per_lane = shape[dim] // (along if math.prod(shape[dim + 1 :]) == 1 else 1)
+    per_lane = shape[dim] // (along if inner == 1 else 1)
     summed = stored.widened if per_lane <= _SHORT_SUM else F64
     return _bind(call, call.results[0], dim, lanes, along, 0.3, kernel, stored, logarithm, summed)
 
