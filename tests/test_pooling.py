@@ -195,3 +195,14 @@ def test_the_nearest_of_two_equally_near_float64_pixels(mode, old, new):
         return torch.nn.functional.interpolate(x, new, mode=mode)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "uint8"])
+@pytest.mark.parametrize("pad", [(1, 1, 1, 1), (3, 0, 0, 4), (0, 2, 2, 0)])
+def test_padding_wide_rows_from_their_edges(mode, dtype, pad):
+    def program(torch):
+        x = (torch.arange(2 * 3 * 70 * 261) % 251).view(2, 3, 70, 261).to(getattr(torch, dtype))
+        return torch.nn.functional.pad(x, pad, mode), torch.nn.functional.pad(x[:0], pad, mode)
+
+    assert agree(program)

@@ -33,6 +33,7 @@ from rushlight.ops.selection import scalar_for
 
 _LABELS = {"reflect": "ReflectionPad{}DBackward0", "replicate": "ReplicationPad{}DBackward0"}
 _TABLED_LENGTH = 4096  # longer rows copy fast in pieces, and their tables would be slow to build
+_WIDE_ROW_BYTES = 192  # such rows are quicker to copy than to pick by taps, if margins are narrow
 _FILLED_WHOLE = 1 << 14  # elements; for fewer, that is quicker than a launch for each margin
 Edge = tuple[int, int, int]  # a dimension's size, and what is added before and after it
 
@@ -206,4 +207,11 @@ def plan_edges(spec: Spec, pad: Shape, mode: str) -> Callable[[Tensor], Tensor]:
     if not _suits_taps(spec, edges):
         return lambda input: _by_pieces(input, mode, edges)
     last = mode != "circular" and rank > 1 and looks_channels_last(spec, rank)
-    return _by_taps(_LABELS.get(mode, "CopySlices").format(rank), mode, spec, edges, last)
+    padding = _by_taps(_LABELS.get(mode, "CopySlices").format(rank), mode, spec, edges, last)
+    plain = rank == 2 and spec.contiguous and not last and mode in _LABELS and min(pad) >= 0
+    wide = spec.shape[-1] * spec.dtype.itemsize >= _WIDE_ROW_BYTES * (1 + max(pad[:2]) // 2)
+    if plain and wide and backends.offers(spec.device, "join.extended"):
+        call = Call("pad", [spec.fresh(shape=padding.shapes[1])], [spec])
+        down, across = ((before, size, size + before + after) for size, before, after in edges)
+        padding.run = backends.plan("join.extended", call, down, across, mode == "reflect")
+    return padding

@@ -88,6 +88,23 @@ def framed(call: Call, batch: Sequence[Dim], down: Shape, across: Shape, stride:
     )
 
 
+def extended(call: Call, down: Shape, across: Shape, reflects: bool) -> Launch:
+    """As `framed`, where the margins come from the edges. Both tensors are contiguous.
+
+    A row of the operand has 64 bytes or more.
+    """
+    (result,), rows, columns = call.results, down[2], across[2]
+    block = max(_FRAMED_BYTES // result.dtype.itemsize // columns, 1)
+    blocks = -(-rows // block)
+    return bind(
+        call,
+        (kernels.extend, UNSIGNED[result.dtype.itemsize], reflects),
+        [*down, *across, block, blocks],
+        items=result.numel // (rows * columns) * blocks,
+        nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE + 2 * result.numel // columns,
+    )
+
+
 @cache
 def _survey() -> Launch:
     return native.builtin(native.table((), None), kernels.survey, native.slot_of(Spec, "numel"))

@@ -98,6 +98,30 @@ def frame(task: Task, word: Type) -> None:
         _copy_block(to, columns, source + start, stride, down, across)
 
 
+def extend(task: Task, word: Type, reflects: bool) -> None:
+    """Gives gapless matrices margins that mirror or repeat their edges. An item is some rows of one."""
+    result, source = task.pointer(word), task.pointer(word)
+    above, height, rows, before, width, columns, block, blocks = task.sizes(8)
+    lanes = target().vector_bytes // word.bytes
+
+    def origin(place: Value, size: Value) -> Value:
+        last = size - 1
+        return last - abs(last - abs(place)) if reflects else smaller(larger(place, 0), last)
+
+    for item in task.items():
+        matrix, top = item // blocks, item % blocks * block
+        for row in loop(top, smaller(top + block, rows)):
+            to = result + ((matrix * rows + row) * columns + before)
+            line = source + (matrix * height + origin(row - above, height)) * width
+            for at in loop(-before, 0):
+                to[at] = line[origin(at, width)]
+            for wanted in loop(0, width, lanes):
+                at = smaller(wanted, width - lanes)  # the last vector steps back
+                (to + at).store((line + at).load(lanes))
+            for at in loop(width, columns - before):
+                to[at] = line[origin(at, width)]
+
+
 def interleave(task: Task, word: Type, count: int) -> None:
     """Joins two to eight gapless pieces that are one column wide. An item is some rows."""
     result, *sources = (task.pointer(word) for _ in range(count + 1))
