@@ -1,7 +1,8 @@
-"""Writes the tables and the chart of docs/performance.md from the output of `run.py --json`."""
+"""Writes the tables and the chart of docs/performance.md from the benchmarks' `--json` output."""
 
 import argparse
 import json
+import textwrap
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -42,6 +43,25 @@ def details(rows, memory=False):
         yield f"| {' | '.join(cells)} |"
 
 
+def swept(sweeps):
+    yield "| Sweep | Calls | Geometric mean | Under 1× | Worst |\n|---|--:|--:|--:|--:|"
+    for sweep, rows in sweeps.items():
+        groups = {}
+        for row in rows:
+            name = f"`{sweep}`" + f": {row['group']}" * (sweep == "shapes")
+            groups.setdefault(name, []).append(row["ratio"])
+        for name, ratios in groups.items():
+            figures = f"{geometric_mean(ratios):.1f}× | {sum(each < 1 for each in ratios)}"
+            yield f"| {name} | {len(ratios)} | {figures} | {min(ratios):.2f}× |"
+
+
+def swept_losses(sweeps):
+    for sweep, rows in sweeps.items():
+        losing = sorted((row for row in rows if row["ratio"] < 0.9), key=lambda row: row["ratio"])
+        listed = ", ".join(f"`{row['row']}` ({row['form']}) {row['ratio']:.2f}×" for row in losing)
+        yield from textwrap.wrap(f"- `{sweep}`: {listed or 'none'}", 100, subsequent_indent="  ")
+
+
 def draw(groups):
     names = sorted(groups, key=lambda group: geometric_mean(row["ratio"] for row in groups[group]))
     figure, axes = plt.subplots(figsize=(8, 0.25 * len(names) + 1), layout="constrained")
@@ -67,12 +87,18 @@ def draw(groups):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    rows, groups = json.loads(parser.parse_args().results.read_text()), {}
+    parser.add_argument("sweeps", type=Path, nargs="+")
+    options = parser.parse_args()
+    rows, groups, sweeps = json.loads(options.results.read_text()), {}, {}
+    for found in (json.loads(path.read_text()) for path in options.sweeps):
+        sweeps[found["sweep"]] = [row for row in found["rows"] if row["group"] != "FFT and LAPACK"]
     for row in sorted(rows, key=lambda row: row["group"]):
         groups.setdefault(row["group"], []).append(row)
     tables = {
         "programs": details([row for group in IN_FULL for row in groups[group]], memory=True),
         "groups": summary(groups),
+        "sweeps": swept(sweeps),
+        "swept losses": swept_losses(sweeps),
         "losses": details(
             sorted((row for row in rows if row["ratio"] < 1), key=lambda row: row["ratio"])
         ),

@@ -109,7 +109,8 @@ def main():
     cases = list(SWEEPS[options.sweep](re.compile(options.pattern).search, options))
     results = report(cases, measure(cases, options.rounds), options.under)
     if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
+        title = f"{options.sweep} --elements {options.elements}".removesuffix(" --elements 0")
+        options.json.write_text(json.dumps({"sweep": title, "rows": results}, indent=1))
 
 
 if __name__ == "__main__":

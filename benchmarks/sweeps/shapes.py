@@ -73,10 +73,10 @@ a, b, v, c = data(n, k), data(k, n), data(k), data(n, 1)
 j, r, m = data(n, 1, low=0, high=k - 0.1).long(), data(n, low=0, high=n - 1).long(), a[:, 0] > 0
 """
 ON_NARROW = {
-    "Pointwise": "a + v ; a * c ; a[:, 0] * a[:, 1] ; a[:, 1:].exp()",
+    "Pointwise": "a + v ; a * c ; a[:, 0] * a[:, 1] ; a[:, 1:].exp() ; a[:, :-1].mul_(1)",
     "Reductions": """
         a.sum(1) ; a.sum(0) ; a.max(1) ; a.amax(0) ; a.norm(dim=1) ; a.var(1) ; a.softmax(1)
-        a.cumsum(1) ; a.cumsum(0) ; b.sum(0) ; b.argmax(0) ; b.softmax(0)
+        a.cumsum(1) ; a.cumsum(0) ; b.sum(0) ; b.argmax(0) ; b.softmax(0) ; a.softmax(0)
         """,
     "Copies": """
         a.t().contiguous() ; b.t().contiguous() ; torch.cat([a, c], 1) ; a.flip(1)
@@ -101,7 +101,7 @@ ON_IMAGES = {
     "Copies": """
         last.contiguous() ; a.contiguous(memory_format=torch.channels_last) ; u.contiguous()
         a.transpose(1, 2).contiguous() ; a.transpose(2, 3).contiguous()
-        torch.cat([last, last], 1) ; a.flip(3) ; a.flip(1)
+        torch.cat([last, last], 1) ; a.flip(3) ; a.flip(1) ; F.pad(a, (1, 1, 1, 1), 'reflect')
         """,
 }
 
