@@ -33,7 +33,7 @@ CROSSING = "crossing"  # an operand that is contiguous down the rows instead
 PICKED = "picked"  # an operand whose share of each vector lies in a few short windows
 
 CROSSING_COLUMNS = 128
-_BYTES_AHEAD = 2048
+BYTES_AHEAD = 2048
 _SPACING = {step: stride for stride, step in EVERY.items()}
 
 
@@ -104,7 +104,7 @@ class Stream:
     def prefetch(self, offset: Value) -> None:
         """Ask for what a contiguous run will reach a while after `offset`."""
         if isinstance(self.source, Pointer) and self.access.step == CONTIGUOUS:
-            (self.source + (offset + _BYTES_AHEAD // self.source.type.bytes)).prefetch()
+            (self.source + (offset + BYTES_AHEAD // self.source.type.bytes)).prefetch()
 
     def walk(self, offset: Value, size: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
         """As `vectors`; a streamed result first goes up to an aligned address."""

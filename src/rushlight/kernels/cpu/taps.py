@@ -13,9 +13,11 @@ from typing import Any
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import cases, loop, vectors
 from rushlight.compiler.memory import Pointer, Variable
-from rushlight.compiler.types import ADDRESS, I32, I64, SIGNED, Type
+from rushlight.compiler.types import ADDRESS, I32, I64, SIGNED, U8, Type
 from rushlight.compiler.values import Value, constant, index, pack, select, smaller
+from rushlight.kernels.cpu.map import BYTES_AHEAD
 from rushlight.kernels.cpu.task import Task
+from rushlight.kernels.cpu.tiles import LINE_BYTES
 from rushlight.kernels.taps import ARGMAX, CODED, FETCH, MEAN, ROUTE, Total, computed_as
 
 
@@ -116,7 +118,12 @@ class _Resampler:
         for at, count in vectors(self.width, self.lanes):
             (total,) = self.outputs(at, count)
             for offset, mark in self.source_rows():
-                values, codes = self.load(self.reads[0] + offset + at, count)
+                place = self.reads[0] + offset + at
+                values, codes = self.load(place, count)
+                # The processor's own prefetcher does not follow so many short runs.
+                coming = (self.source + place).cast(U8) + BYTES_AHEAD
+                for line in range(0, self.lanes * self.stored.bytes, LINE_BYTES):
+                    (coming + line).prefetch()
                 total.take(values, mark, None, codes)
             self.store([total], at, count, self.divisor)
 
