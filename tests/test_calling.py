@@ -15,6 +15,7 @@ CALLS = """
     torch.sum(x, 0, out=None), torch.sum(x, axis=0, out=torch.zeros(3, dtype=torch.float64))
     torch.sum(x.long(), 1, out=torch.zeros(2))
     torch.sum(x.to_sparse()), torch.sum(x.to_sparse(), dim=1).to_dense()
+    torch.add(x[0], x[1], out=x[0]), torch.sum(x + 0, 0, out=x[1]), torch.diff(x[0], out=x[1, 1:]), x
     torch.mm(mat2=x.t(), input=x.to_sparse()), x.clone().cumsum_(axis=1)
 """
 WRONG = """
@@ -50,3 +51,14 @@ def test_a_missing_argument_is_named():
     with pytest.raises(TypeError, match="'dim'"):
         rushlight.cumsum(rushlight.ones(2))
     assert list(inspect.signature(rushlight.kron).parameters) == ["input", "other"]
+
+
+@pytest.mark.parametrize("call", ["torch.add(x, x, out=row)", "torch.cumsum(x, 0, out=row)"])
+def test_a_view_whose_base_has_gained_a_history_is_no_destination(call):
+    def gained(torch):
+        base = torch.zeros(2, 3)
+        row = base[0]
+        base.add_(torch.ones(3, requires_grad=True))
+        return eval(call, {"torch": torch, "x": torch.ones(3), "row": row})
+
+    assert not agree(gained)

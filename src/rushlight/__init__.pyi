@@ -418,7 +418,7 @@ def diagonal(input: Tensor, offset: _b.int = ..., dim1: _b.int = ..., dim2: _b.i
     """A view of a diagonal, as the last dimension. A positive offset lies above the main one."""
 def diagonal_scatter(input: Tensor, src: Tensor, offset: _b.int = ..., dim1: _b.int = ..., dim2: _b.int = ...) -> Tensor:
     """A copy with `src` in place of a diagonal."""
-def diff(input: Tensor, n: _b.int = ..., dim: _b.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ..., *, out: _Any = ...) -> Tensor:
+def diff(input: Tensor, n: _b.int = ..., dim: _b.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ..., *, out: Tensor | None = ...) -> Tensor:
     """The differences between neighbours, taken `n` times. For bools, whether they differ."""
 def digamma(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """The derivative of `lgamma` at each element."""
@@ -566,7 +566,7 @@ def ge(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> 
     """Whether each element is at least the other's."""
 def ge_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
     """Whether each element is at least the other's."""
-def ger(input: Tensor, vec2: Tensor, *, out: _Any = ...) -> Tensor:
+def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of every product of an element of one vector with one of another."""
 get_autocast_cpu_dtype: _Any
 get_autocast_gpu_dtype: _Any
@@ -895,7 +895,7 @@ def ones(*size: _Any, **options: _Any) -> Tensor:
     """A tensor of ones."""
 def ones_like(input: Tensor, **options: _Any) -> Tensor:
     """Ones with the shape, dtype, device and memory order of `input`."""
-def outer(input: Tensor, vec2: Tensor, *, out: _Any = ...) -> Tensor:
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of every product of an element of one vector with one of another."""
 def pairwise_distance(x1: Tensor, x2: Tensor, p: _b.float = ..., eps: _b.float = ..., keepdim: _b.bool = ...) -> Tensor:
     """See `nn.functional.pairwise_distance`."""

@@ -141,7 +141,12 @@ def record_several(
 def is_recorded(*inputs: Any) -> bool:
     """Whether an op on these inputs would enter the graph."""
     for each in inputs:  # every write to a view comes here, and a generator would double its cost
-        if isinstance(each, Tensor) and each._node is not None and node_of(each):
+        if not isinstance(each, Tensor):
+            continue
+        node = each._node
+        if node is None or (node is PLAIN and each._base._node is None):  # type: ignore[union-attr]
+            continue
+        if node_of(each):
             return mode.enabled
     return False
 

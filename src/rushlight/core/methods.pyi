@@ -432,7 +432,7 @@ class Methods:
         """A view of a diagonal, as the last dimension. A positive offset lies above the main one."""
     def diagonal_scatter(self, src: Tensor, offset: _b.int = ..., dim1: _b.int = ..., dim2: _b.int = ...) -> Tensor:
         """A copy with `src` in place of a diagonal."""
-    def diff(self, n: _b.int = ..., dim: _b.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ...) -> Tensor:
+    def diff(self, n: _b.int = ..., dim: _b.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ..., *, out: Tensor | None = ...) -> Tensor:
         """The differences between neighbours, taken `n` times. For bools, whether they differ."""
     def digamma(self) -> Tensor:
         """The derivative of `lgamma` at each element."""
@@ -554,7 +554,7 @@ class Methods:
         """Whether each element is at least the other's."""
     def geometric_(self, p: _b.float, *, generator: _Any = ...) -> Tensor:
         """Fill with the number of trials up to a first success, which has probability `p`."""
-    def ger(self, vec2: Tensor) -> Tensor:
+    def ger(self, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The matrix of every product of an element of one vector with one of another."""
     def get_device(self) -> _b.int:
         """The index of the tensor's device, or -1 if that has none."""
@@ -913,7 +913,7 @@ class Methods:
         """The number of elements."""
     def numpy(self, *, force: _b.bool = ...) -> _Any:
         """An array over the tensor's memory. `force` first detaches it and moves it to the CPU."""
-    def outer(self, vec2: Tensor) -> Tensor:
+    def outer(self, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The matrix of every product of an element of one vector with one of another."""
     def permute(self, *order: _Any, dims: _Any = ...) -> Tensor:
         """A view with the dimensions in another order."""

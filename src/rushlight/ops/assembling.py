@@ -21,7 +21,7 @@ from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
 from rushlight.ops.copying import filler
 from rushlight.ops.joining import cat, check_list, stack
-from rushlight.ops.registry import function, op
+from rushlight.ops.registry import FUNCTIONS, deliver, function, op
 from rushlight.ops.selection import scalar_for
 from rushlight.ops.slicing import stepped
 from rushlight.ops.views import expand, reshape, unsqueeze
@@ -263,13 +263,15 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     return stack([grid.flatten() for grid in meshgrid(*tensors)], 1)
 
 
-@op(out=True)
+@op
 def diff(
     input: Tensor,
     n: int = 1,
     dim: int = -1,
     prepend: Tensor | None = None,
     append: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The differences between neighbours, taken `n` times. For bools, whether they differ."""
     spec = input._spec
@@ -286,8 +288,14 @@ def diff(
         input = cat(parts, dim) if n else input
     size = input._spec.shape[dim]
     if not n or not size:
-        return input.clone()
-    for left in range(size - 1, max(size - n, 0) - 1, -1):
+        return input.clone() if out is None else deliver("diff", input, out)
+    subtract, last = (
+        FUNCTIONS["ne" if input._spec.dtype is dtypes.bool_ else "sub"],
+        max(size - n, 0),
+    )
+    for left in range(size - 1, last - 1, -1):
         later, earlier = stepped(input, dim, 1, left), stepped(input, dim, 0, left)
-        input = later != earlier if input._spec.dtype is dtypes.bool_ else later - earlier
+        if out is not None and left == last:
+            return subtract(later, earlier, out=out)
+        input = subtract(later, earlier)
     return input

@@ -8,7 +8,7 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import check_write, record, record_write
+from rushlight.autograd.recording import check_write, is_recorded, record, record_write
 from rushlight.backends import Call
 from rushlight.backends.runs import run_planner
 from rushlight.core import devices, dtypes, shapes
@@ -152,7 +152,7 @@ def _filler_from(target: Spec, value: Spec) -> Launch:
 @op
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
-    if input._node is not None:
+    if input._node is not None and is_recorded(input):
         return fill_(input, False)
     return filler(input._spec, bool, True)(input, False)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, Rule, rule
-from rushlight.autograd.recording import check_write, record_write, set_history
+from rushlight.autograd.recording import check_write, is_recorded, record_write, set_history
 from rushlight.backends import Call
 from rushlight.backends.runs import run_planner
 from rushlight.core import dtypes, shapes
@@ -245,7 +245,9 @@ class Elementwise:
                 result._node = self.derivative.node(result, operands)
             return result
         if isinstance(target, Tensor) and not (
-            (tracked or target._node is not None) and mode.enabled
+            (tracked or target._node is not None)
+            and mode.enabled
+            and is_recorded(target, *operands)
         ):
             plan = self.plan_into if in_place else self.plan_out
             if count == 2:
@@ -266,9 +268,10 @@ class Elementwise:
                 result._node = self.derivative.node(result, operands)
             return result
         if not in_place:
-            plain = not tracked and isinstance(target, Tensor) and target._node is None
-            if not (plain and self.plan_out(target._spec, *keys)):
-                prepare_out(self.name, target, self._describe(keys)[0], *operands)
+            plain = isinstance(target, Tensor) and not is_recorded(target, *operands)
+            if plain and (launch := self.plan_out(target._spec, *keys)):
+                return launch(target, *operands)
+            prepare_out(self.name, target, self._describe(keys)[0], *operands)
         launch = self.plan_into(target._spec, *keys)
         if in_place and (tracked or target._node is not None) and mode.enabled:
             return self.write_recorded(launch, target, operands)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.recording import is_recorded
 from rushlight.backends import LayoutError
 from rushlight.backends.arrays import from_array
 from rushlight.core import dtypes
@@ -106,7 +107,8 @@ def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                 pass
         elif not rest and len(options) == 1 and isinstance(out := options.get("out"), Tensor):
             try:
-                if out._node is x._node is None and (launch := op.plan_out(out._spec, x._spec)):
+                plain = out._node is x._node is None or not is_recorded(out, x)
+                if plain and (launch := op.plan_out(out._spec, x._spec)):
                     return launch(out, x)
             except _UNUSUAL:
                 pass
@@ -115,7 +117,7 @@ def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
     def write(x: Any, /, *rest: Any, **options: Any) -> Any:
         if not (rest or options):
             try:
-                if x._node is None or not mode.enabled:
+                if x._node is None or not (mode.enabled and is_recorded(x)):
                     return plan(x._spec, x._spec)(x, x)
                 return op.write_recorded(plan(x._spec, x._spec), x, (x,))
             except _UNUSUAL:
@@ -148,9 +150,8 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
         elif not rest and len(options) == 1 and isinstance(out := options.get("out"), Tensor):
             try:
                 key, edge = (y._spec, y._node) if isinstance(y, Tensor) else (type(y), None)
-                if out._node is x._node is edge is None and (
-                    launch := op.plan_out(out._spec, x._spec, key)
-                ):
+                plain = out._node is x._node is edge is None or not is_recorded(out, x, y)
+                if plain and (launch := op.plan_out(out._spec, x._spec, key)):
                     return launch(out, x, y)
             except _UNUSUAL:
                 pass
@@ -171,9 +172,9 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
         if not (rest or options):
             try:
                 if isinstance(y, Tensor):
-                    if (x._node is None and y._node is None) or not mode.enabled:
+                    if x._node is y._node is None or not (mode.enabled and is_recorded(x, y)):
                         return plan(x._spec, x._spec, y._spec)(x, x, y)
-                elif x._node is None or not mode.enabled:
+                elif x._node is None or not (mode.enabled and is_recorded(x)):
                     return plan(x._spec, x._spec, type(y))(x, x, y)
                 return op.write_recorded(plan(x._spec, x._spec, key_of(y)), x, (x, y))
             except _UNUSUAL:
@@ -181,7 +182,8 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
         elif scaled and not rest and len(options) == 1 and isinstance(y, Tensor):
             try:
                 kind = type(alpha := options.get("alpha"))
-                if kind in _PLAIN_NUMBERS and (x._node is y._node is None or not mode.enabled):
+                plain = x._node is y._node is None or not (mode.enabled and is_recorded(x, y))
+                if plain and kind in _PLAIN_NUMBERS:
                     return scaled.plan_into(x._spec, x._spec, y._spec, kind)(x, x, y, alpha)
             except _UNUSUAL:
                 pass

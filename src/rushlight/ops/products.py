@@ -24,7 +24,7 @@ from rushlight.ops.joining import stack
 from rushlight.ops.lapack import diagonal_spec
 from rushlight.ops.matmul import check_ranks, dot, matmul, plan_product
 from rushlight.ops.reducing import hashable, plan_reduction
-from rushlight.ops.registry import function, op
+from rushlight.ops.registry import FUNCTIONS, function, op
 from rushlight.ops.sums import total
 from rushlight.ops.views import permute, reshaped
 
@@ -56,14 +56,16 @@ def as_column(vector: Spec) -> Spec:
     return vector.viewed((*vector.shape, 1), (*vector.strides, 1))
 
 
-@op(out=True, aliases="ger")
-def outer(input: Tensor, vec2: Tensor) -> Tensor:
+@op(aliases="ger")
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of every product of an element of one vector with one of another."""
     if input._spec.ndim != 1 or vec2._spec.ndim != 1:
         check_ranks("outer", input, vec2, 1, 1)
-    if input._node is not None:
-        return input.unsqueeze(1) * vec2
-    return make(as_column(input._spec), input._storage, input._offset) * vec2
+    if input._node is None:
+        column = make(as_column(input._spec), input._storage, input._offset)
+    else:
+        column = input.unsqueeze(1)
+    return column * vec2 if out is None else FUNCTIONS["mul"](column, vec2, out=out)
 
 
 @op(out=True)

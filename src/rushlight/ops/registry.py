@@ -85,8 +85,10 @@ def deliver(name: str, result: Any, out: Any) -> Any:
         else:
             parts = map(deliver, (name,) * len(out), result, out)
         return tuple.__new__(type(result), parts)
-    untracked = isinstance(out, Tensor) and out._node is None and result._node is None
-    if untracked and (copy := _delivery(name, result._spec, out._spec)):
+    plain = isinstance(out, Tensor) and (
+        out._node is result._node is None or not is_recorded(out, result)
+    )
+    if plain and (copy := _delivery(name, result._spec, out._spec)):
         return copy(out, result)
     prepare_out(name, out, result._spec, result)
     return out.copy_(result)

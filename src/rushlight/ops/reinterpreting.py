@@ -83,7 +83,8 @@ def _paired(spec: Spec) -> Spec:
 
 @rule("ViewAsRealBackward0")
 def _as_real_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    return (view_as_complex(clone(grad, memory_format=contiguous_format)),)
+    pairs = grad._spec.contiguous and not grad._offset % 2 and not grad._storage.address % 16
+    return (view_as_complex(grad if pairs else clone(grad, memory_format=contiguous_format)),)
 
 
 @rule("ViewAsComplexBackward0")

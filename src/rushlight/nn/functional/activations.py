@@ -345,14 +345,16 @@ def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) 
     """Each element moved `lambd` towards zero, and no further."""
     if not 0 <= lambd < math.inf:
         raise RuntimeError(f"softshrink: lambd must be finite and not negative, but is {lambd}")
-    result = _apply(curves.softshrink, input, False, lambd)
-    return result if out is None else deliver("softshrink", result, out)
+    if out is not None:
+        return curves.softshrink.run((input, float(lambd)), out)
+    return _apply(curves.softshrink, input, False, lambd)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Each element, or zero where it is within `lambd` of zero."""
-    result = _apply(curves.hardshrink, input, False, lambd)
-    return result if out is None else deliver("hardshrink", result, out)
+    if out is not None:
+        return curves.hardshrink.run((input, float(lambd)), out)
+    return _apply(curves.hardshrink, input, False, lambd)
 
 
 def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
