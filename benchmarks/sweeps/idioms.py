@@ -8,6 +8,7 @@ a, b, o, v, s, z = data(4, 4), data(4, 4), data(4, 4), data(4), data(1)[0], torc
 w, L, B = (data(*shape).requires_grad_() for shape in ((4, 4), (32, 4), (16, 32, 64)))
 i, m, p, c = torch.tensor([0, 2, 1, 3]), a > 0, v.softmax(0), torch.complex(a, b)
 j, sp, lin, relu = i[:, None].clone(), (a * m).to_sparse(), nn.Linear(4, 4), nn.ReLU()
+row = o[1]
 net = nn.Sequential(nn.Linear(4, 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU(), nn.Linear(100, 2))
 """
 STATEMENTS = """
@@ -57,6 +58,7 @@ sum(L[t] for t in range(32)).sum().backward() ; sum(B[:, t] for t in range(32)).
 sum(x for x in L).sum().backward() ; w[i].sum().backward()
 w.view(-1).t().exp().sum().backward() ; lin(a) ; relu(a) ; net(a) ; net(a).sum().backward()
 net.zero_grad() ; list(net.parameters()) ; net[0] ; net.train()
+row.add_(v) ; row.add_(v, alpha=0) ; row.copy_(v) ; row.zero_() ; torch.add(v, v, out=row)
 """
 
 
