@@ -28,6 +28,8 @@ WRONG = """
     torch.sum(x, 1, dim=0)
     torch.sum(x, 1, out=[])
     torch.flip(x, [0], out=x)
+    torch.nn.functional.hardshrink(1.5, out=x)
+    torch.nn.functional.softshrink(1.5, out=x)
 """
 
 

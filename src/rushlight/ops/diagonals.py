@@ -142,7 +142,7 @@ def _triangle(name: str, spec: Spec, diagonal: int) -> Launch:
         call = Call(name, [spec], in_place=True) if in_place else Call(name, [spec.fresh()], [spec])
         return backends.plan("triangle.keep", call, lower, diagonal)
     if in_place and spec.strides[-2] == 1:  # the other triangle of the transpose
-        turned = spec.permuted([*range(spec.ndim - 2), -1, -2])
+        turned = spec.flipped()
         other = _triangle("triu_" if lower else "tril_", turned, -diagonal)
         return lambda tensor: other(make(turned, tensor._storage, tensor._offset))
     clear = _triangle(name.rstrip("_") + "_", spec.fresh(), diagonal)

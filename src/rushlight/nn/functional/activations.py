@@ -341,20 +341,22 @@ def tanhshrink(input: Tensor) -> Tensor:
     return _apply(curves.tanhshrink, input, False)
 
 
+def _shrink(op: Elementwise, input: Tensor, lambd: float, out: Tensor | None) -> Tensor:
+    if out is None or not isinstance(input, Tensor):  # `_apply` refuses what is no tensor
+        return _apply(op, input, False, lambd)
+    return op.run((input, float(lambd)), out)
+
+
 def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Each element moved `lambd` towards zero, and no further."""
     if not 0 <= lambd < math.inf:
         raise RuntimeError(f"softshrink: lambd must be finite and not negative, but is {lambd}")
-    if out is not None:
-        return curves.softshrink.run((input, float(lambd)), out)
-    return _apply(curves.softshrink, input, False, lambd)
+    return _shrink(curves.softshrink, input, lambd, out)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Each element, or zero where it is within `lambd` of zero."""
-    if out is not None:
-        return curves.hardshrink.run((input, float(lambd)), out)
-    return _apply(curves.hardshrink, input, False, lambd)
+    return _shrink(curves.hardshrink, input, lambd, out)
 
 
 def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
