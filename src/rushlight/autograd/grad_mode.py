@@ -42,7 +42,9 @@ class _Switch:
     if not TYPE_CHECKING:  # as a decorator it may go without parentheses
 
         def __new__(cls, mode=None):
-            return _new(cls) if mode is None or not callable(mode) else cls()(mode)
+            if mode is None:
+                return _NO_GRAD if cls is no_grad else _new(cls)
+            return cls()(mode) if callable(mode) else _new(cls)
 
     def __enter__(self) -> None:
         own = mode.__dict__  # one thread-local lookup instead of several
@@ -80,6 +82,9 @@ class no_grad(_Switch):
     """Stop recording."""
 
     enabled = False
+
+
+_NO_GRAD = _new(no_grad)  # it has no state of its own, so one serves every block
 
 
 class enable_grad(_Switch):

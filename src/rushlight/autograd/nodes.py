@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import ref
 
+from rushlight.compiler.natives import blanks_of
 from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, alias
@@ -14,7 +15,6 @@ from rushlight.core.tensor import Tensor, alias
 Rule = Callable[..., Sequence[Any]]
 Needs = Sequence[Any]  # for each input, something true if its gradient is wanted, else None
 _Rule = TypeVar("_Rule", bound=Rule)
-_new = object.__new__
 
 # For a rule that gives its one input mostly zeros: `function(total, grad, *saved)`, which instead
 # adds to a contiguous total in place, and returns whether it could.
@@ -150,6 +150,9 @@ class Node:
         return self if self.spec else outlet(self, at, spec)
 
 
+blank_node = blanks_of(Node)
+
+
 def _saved(name: str) -> property:
     """`grad_fn._saved_<name>`, for the rules that list what they save in `saves`."""
 
@@ -203,7 +206,7 @@ def join(grad: Tensor, needs: Needs, at: int) -> tuple[Gradients]:
 
 def outlet(hub: Node, at: int, spec: Spec) -> Node:
     """The node of one result of an op that has several."""
-    node = _new(Node)  # a third cheaper than the constructor, and a split makes one for each piece
+    node = blank_node()  # cheaper than the constructor, and a split makes one for each piece
     node.rule, node.edges, node.saved = join, (hub,), (at,)
     node.spec, node.order, node.hooks = spec, next(clock), None
     return node

@@ -10,14 +10,13 @@ from typing import Any
 
 from rushlight.autograd import windows
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Node, Rule, outlet
+from rushlight.autograd.nodes import Node, Rule, blank_node, outlet
 from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, blank_tensor
 
 # In place of a view's node: it has no history, or it was taken under `no_grad` and never gets one.
 PLAIN, CUT = "plain view", "cut view"
-_new = object.__new__
 
 # Each is shown every new node. Empty unless anomaly detection or saved-tensor hooks are in use.
 observers: list[Callable[[Node], None]] = []
@@ -82,7 +81,7 @@ def new_node(spec: Spec | None, rule: Rule, inputs: Sequence[Any], saved: Any) -
         edges.append(edge)
     if not live:
         return None
-    node = _new(Node)
+    node = blank_node()
     node.rule = rule
     node.edges = edges
     node.saved = saved
@@ -99,7 +98,7 @@ def _node_after(source: Tensor, spec: Spec, rule: Rule, saved: Any) -> Node | No
     edge = source._node if source._base is None else node_of(source)
     if edge is None:
         return None
-    node = _new(Node)
+    node = blank_node()
     node.rule = rule
     node.edges = (edge,)
     node.saved = saved
@@ -161,7 +160,7 @@ def snapshots(*inputs: Any) -> Sequence[Any]:
 
 def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any) -> Tensor:
     """A view of `source`, with its history. Without a rule, follow with `record_several`."""
-    result = _new(Tensor)
+    result = blank_tensor()
     result._spec = spec
     result._storage = source._storage
     result._offset = offset

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -15,6 +14,7 @@ import llvmlite.binding as llvm
 
 from rushlight.compiler import cache as disk
 from rushlight.compiler.builder import ENTRY, trace
+from rushlight.compiler.natives import immortal
 from rushlight.compiler.target import Target
 
 Recipe = tuple[Any, ...]  # a function to trace, then its parameters
@@ -52,12 +52,6 @@ def _new_machine(target: Target) -> Any:
 
 
 _machine = cache(_new_machine)
-
-
-def immortal(owner: Any) -> Any:
-    """Keep an object through the interpreter's shutdown, when native threads may still use it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
-    return owner
 
 
 @cache

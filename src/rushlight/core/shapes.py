@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import index
 from typing import Any
+
+from rushlight.core.plans import planner
 
 Shape = tuple[int, ...]
 Dims = int | Sequence[int] | None
 
 
-class _CopyOnDemand:
-    """Stands in for `Size.plain` on a slice, which is seldom indexed in its turn."""
-
-    def __get__(self, size: Any, cls: Any = None) -> Any:
-        return self if size is None else tuple(size)
-
-
 class Size(tuple[int, ...]):
     """A tensor's shape."""
 
-    plain: Any = _CopyOnDemand()  # a tuple; indexing it is quicker than calling tuple's method
+    plain: Shape  # indexing it is quicker than calling tuple's method
 
     def __new__(cls, sizes: Iterable[Any] = ()) -> Size:
         plain = tuple(map(index, sizes))
-        made = _new(cls, plain)
+        made = tuple.__new__(cls, plain)
         made.plain = plain
         return made
 
@@ -36,7 +31,7 @@ class Size(tuple[int, ...]):
         return f"torch.Size({list(self)})"
 
     def __getitem__(self, key: Any) -> Any:
-        return _new(Size, self.plain[key]) if type(key) is slice else self.plain[key]
+        return _known_size(self.plain[key]) if type(key) is slice else self.plain[key]
 
     def __add__(self, other: tuple[Any, ...]) -> Size:
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
@@ -56,7 +51,7 @@ class Size(tuple[int, ...]):
         return math.prod(self)
 
 
-_new = tuple.__new__
+_known_size: Callable[[Any], Size] = planner(Size)
 
 
 def as_shape(name: str, sizes: Sequence[Any]) -> Shape:

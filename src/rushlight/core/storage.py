@@ -5,11 +5,12 @@ from __future__ import annotations
 from itertools import count
 from typing import Any
 
+from rushlight.compiler.natives import blanks_of
+
 # One clock orders writes and graph nodes, so a node knows that a saved tensor was written after it.
 clock = count(1)
 
 OWNED, BORROWED, READ_ONLY = range(3)
-_new = object.__new__
 
 
 class Storage:
@@ -27,7 +28,7 @@ class Storage:
 
     def untracked(self) -> Storage:
         """The same memory with a record of its own, which is how `.data` hides writes."""
-        twin = _new(Storage)  # the constructor takes twice as long
+        twin = _blank()  # the constructor takes twice as long
         twin.owner, twin.address, twin.nbytes = self.owner, self.address, self.nbytes
         twin.access, twin.version, twin.written_at = self.access, 0, 0
         return twin
@@ -38,6 +39,9 @@ class Storage:
             raise read_only_error()
         self.version += 1
         self.written_at = next(clock)
+
+
+_blank = blanks_of(Storage)
 
 
 def read_only_error() -> RuntimeError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from rushlight.compiler.natives import blanks_of
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
@@ -56,12 +57,12 @@ class Tensor(Methods):
     __hash__ = object.__hash__
 
 
-_new = object.__new__
+blank_tensor = blanks_of(Tensor)
 
 
 def make(spec: Spec, storage: Storage, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:
     """A tensor with no history. The caller answers for `spec` staying inside the storage."""
-    tensor = _new(cls)
+    tensor = blank_tensor() if cls is Tensor else object.__new__(cls)
     tensor._spec = spec
     tensor._storage = storage
     tensor._offset = offset

@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Needs, Node, Rule, rule
+from rushlight.autograd.nodes import Needs, Node, Rule, blank_node, rule
 from rushlight.autograd.recording import node_of, notify, observers
 from rushlight.core import dtypes
 from rushlight.core.storage import clock
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, blank_tensor
 from rushlight.kernels.maths import conj
 
 if TYPE_CHECKING:
     from rushlight.ops.elementwise import Elementwise
 
 Formula = Callable[..., Any]
-_new = object.__new__
 
 
 def PASS(grad: Any) -> Any:
@@ -92,7 +91,7 @@ class Derivative:
         if not live:
             return None
         own = _own(result) if self.kept[live][-1] else None
-        node = _new(Node)
+        node = blank_node()
         node.rule = self.rules[1] if isinstance(each, Tensor) else self.rules[0]
         node.edges, node.saved = edges, self.pickers[live]((*operands, own, None))
         node.spec, node.order, node.hooks = spec, next(clock), None
@@ -107,7 +106,7 @@ class Derivative:
             return None
         if not (self.rules or self.prepare()):
             return None
-        kept, node = self.kept[1], _new(Node)
+        kept, node = self.kept[1], blank_node()
         first, own = x if kept[0] else None, _own(result) if kept[len(numbers) + 1] else None
         if numbers:
             node.edges, node.saved = (edge,) + (None,) * len(numbers), (first, *numbers, own)
@@ -133,7 +132,7 @@ class Derivative:
             keeps_x, keeps_y, keeps_own = self.kept[1]
         else:
             return None
-        node, own = _new(Node), _own(result) if keeps_own else None
+        node, own = blank_node(), _own(result) if keeps_own else None
         node.edges = first, second
         node.saved = x if keeps_x else None, y if keeps_y else None, own
         node.rule = self.rules[1] if is_tensor else self.rules[0]
@@ -199,7 +198,7 @@ class Derivative:
 
 def _own(result: Tensor) -> Tensor:
     """`saved_result` of a strided tensor, in a third of the time."""
-    kept = _new(Tensor)
+    kept = blank_tensor()
     kept._spec, kept._storage, kept._offset = result._spec, result._storage, result._offset
     kept._node = 0
     kept._base = kept._base_node = kept._grad = None

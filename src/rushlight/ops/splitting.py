@@ -15,7 +15,7 @@ from rushlight.core import dtypes
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, as_shape, wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, make
+from rushlight.core.tensor import Tensor, blank_tensor, make
 from rushlight.ops.copying import copier
 from rushlight.ops.joining import cat, stack
 from rushlight.ops.registry import function, method, op
@@ -23,7 +23,6 @@ from rushlight.ops.slicing import zeros_for
 from rushlight.ops.views import existing_dim
 
 Pieces = tuple[Tensor, ...]
-_new = object.__new__
 
 
 class _Cuts(NamedTuple):
@@ -84,7 +83,7 @@ def _cut(input: Tensor, cuts: _Cuts, rule: Rule) -> Pieces:
             hub = new_node(None, rule, (input,), (input._spec, cuts))
     pieces: list[Tensor] = []
     for spec, shift in zip(cuts[0], cuts[1]):  # noqa: B905
-        piece = _new(Tensor)  # `recording.view`, without a call for each piece
+        piece = blank_tensor()  # `recording.view`, without a call for each piece
         piece._spec = spec
         piece._storage = storage
         piece._offset = offset + shift

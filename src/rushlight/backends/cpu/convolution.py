@@ -25,6 +25,7 @@ from rushlight.backends.cpu.regrouping import (
 from rushlight.backends.cpu.tapwise import Tapwise
 from rushlight.backends.loops import Dim, grid
 from rushlight.compiler import jit
+from rushlight.compiler.natives import immortal
 from rushlight.compiler.types import BF16_PAIR
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
@@ -46,7 +47,7 @@ def _links(*recipe: Any) -> int:
     is_kernel = recipe[0] is subroutines.linked
     code = jit.address_of(task.entry, *recipe) if is_kernel else jit.address_of(*recipe)
     words = [code, *(_links(*callee) for callee in subroutines.callees[recipe])]
-    return ctypes.addressof(jit.immortal((ctypes.c_size_t * len(words))(*words)))
+    return ctypes.addressof(immortal((ctypes.c_size_t * len(words))(*words)))
 
 
 def _loops(*sizes_and_steps: tuple[int, int]) -> list[Dim]:

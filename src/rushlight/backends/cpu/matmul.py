@@ -199,7 +199,8 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
     is_thin = thin <= (3 * _THIN if paired and depth.size >= 128 else _THIN)
     if depth.strides[1:3] == (1, 1) and is_thin and not (shallow or loops.row_bias):
-        kernel: tuple[Any, ...] = (kernels.dots, *types, rows.size > columns.size, 1 + paired)
+        shape = rows.size > columns.size, 1 + paired, thin == 1
+        kernel: tuple[Any, ...] = (kernels.dots, *types, *shape)
         kernel = (kernels.dot, *types) if long == 1 else kernel
         block = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies)
     elif rows.size == 1 and columns.strides[2] == 1 and not loops.row_bias:

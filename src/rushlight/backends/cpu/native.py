@@ -9,16 +9,13 @@ from functools import cache
 from typing import Any
 
 from rushlight.compiler import jit
+from rushlight.compiler.natives import FASTCALL, definition, new_builtin
 from rushlight.core.plans import Launch
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.cpu.objects import BYTES_HEADER, Slots
 
-_FASTCALL = 0x80
 _WORD = ctypes.sizeof(ctypes.c_void_p)
-_new_builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def offset_of(owner: object, word: int) -> int:
@@ -43,9 +40,10 @@ def slots() -> Slots:
         raise RuntimeError("this Python lays out bytes in an unsupported way")
     offsets = (
         slot_of(Storage, name) if hasattr(Storage, name) else slot_of(Tensor, f"_{name}")
-        for name in Slots._fields[1:]
+        for name in Slots._fields[2:]
     )
-    return Slots(offset_of(object(), id(object)), *offsets)
+    parent = offset_of(type("Probe", (Table,), {}), id(Table))
+    return Slots(offset_of(object(), id(object)), parent, *offsets)
 
 
 class Table(bytes):
@@ -65,13 +63,10 @@ def table(words: Iterable[int], kept: object, cls: type[Table] = Table) -> Any:
 
 @cache
 def _definition(function: Callable[..., None], *parameters: Any) -> int:
-    name = jit.immortal(ctypes.create_string_buffer(function.__name__.encode()))
-    code = jit.address_of(function, slots(), *parameters)
-    definition = (ctypes.c_size_t * 4)(ctypes.addressof(name), code, _FASTCALL, 0)
-    return ctypes.addressof(jit.immortal(definition))
+    return definition(function.__name__, jit.address_of(function, slots(), *parameters), FASTCALL)
 
 
 def builtin(words: Table, function: Callable[..., None], *parameters: Any) -> Launch:
     """`function(slots, *parameters)`, which starts by making a `Builtin`, as a Python callable."""
-    made: Launch = _new_builtin(_definition(function, *parameters), words, None)
+    made: Launch = new_builtin(_definition(function, *parameters), words, None)
     return made

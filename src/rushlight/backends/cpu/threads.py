@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from functools import cache
 
+from rushlight.compiler.natives import immortal
 from rushlight.kernels.cpu import pool
 
 _CGROUP_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
@@ -51,7 +52,7 @@ def share_code() -> int:
     """The address of the pool's entry. Workers start when a job first needs them."""
     from rushlight.compiler import jit
 
-    jit.immortal(_memory)
+    immortal(_memory)
     _state[pool.WORKER_CODE] = jit.address_of(pool.worker)
     return jit.address_of(pool.share)
 

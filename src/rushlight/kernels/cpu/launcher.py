@@ -108,7 +108,7 @@ class _Launcher(Builtin):
 
     def read_tensor(self, argument: Value, entry: Pointer) -> Value:
         cls, tensor = self.read(argument, self.slots.cls), self.objects[TENSOR]
-        with when(cls != tensor):
+        with when((cls != tensor) & (self.read(cls, self.slots.parent) != tensor)):
             self.hand_over_if(call("PyType_IsSubtype", I32, cls, tensor) == 0, MISMATCH)
         spec = self.read(argument, self.slots.spec)
         self.hand_over_if(spec != entry.cast(ADDRESS)[SPEC], MISMATCH)

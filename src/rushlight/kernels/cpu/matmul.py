@@ -306,10 +306,11 @@ def dot(task: Task, type: Type, stored: Type) -> None:
         result.start.store(total.value)
 
 
-def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int) -> None:
+def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int, lone: bool) -> None:
     """Each element as a dot product, where both operands are contiguous along the depth.
 
     Several columns are summed at once, for so many rows `together`; or the reverse if `transposed`.
+    `lone` says that there is only one such row.
     """
     job = _Product(task, type, stored)
     lanes = target().lanes(type, F32)
@@ -322,9 +323,11 @@ def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int) 
             rows, columns = columns, rows
         for first in loop(0, columns, group):
             count = columns - first
-            lines = [right.at(0, smaller(first + turn, columns - 1)).start for turn in range(group)]
-            for top in loop(0, rows, together):
-                numbers = [smaller(top + row, rows - 1) for row in range(together)]
+            lines = [right.at(0, first).start]
+            for turn in range(1, group):  # spare lanes repeat the last column
+                lines.append(lines[-1] + select(count > turn, right.along, 0))
+            for top in [index(0)] if lone else loop(0, rows, together):
+                numbers = [top, *(smaller(top + row, rows - 1) for row in range(1, together))]
                 sums = [[Sum(own, lanes) for _ in lines] for _ in numbers]
                 for at, limit in vectors(job.depth, lanes << pairs):
                     factors = [load_as(own, left.row(row) + at, lanes, limit) for row in numbers]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import call, define, finish, when
-from rushlight.compiler.memory import Pointer
+from rushlight.compiler.memory import Pointer, Variable
 from rushlight.compiler.types import ADDRESS, I32, I64, U8
 from rushlight.compiler.values import Value, constant, index, select
 
@@ -20,9 +20,10 @@ TENSOR, STORAGE, NONE, ZERO, COMMON_WORDS = range(5)
 
 
 class Slots(NamedTuple):
-    """Byte offsets in an object, a Tensor and a Storage, measured in the running interpreter."""
+    """Byte offsets in an object, a class, a Tensor and a Storage, as measured at run time."""
 
     cls: int
+    parent: int
     spec: int
     storage: int
     offset: int
@@ -105,8 +106,11 @@ class Builtin:
 
     def first_element(self, tensor: Value, itemsize: Value) -> Value:
         slots = self.slots
-        start = as_integer(self.read(self.read(tensor, slots.storage), slots.address))
-        return start + as_integer(self.read(tensor, slots.offset)) * itemsize
+        start = Variable(as_integer(self.read(self.read(tensor, slots.storage), slots.address)))
+        offset = self.read(tensor, slots.offset)
+        with when(offset != self.objects[ZERO]):
+            start.value += as_integer(offset) * itemsize
+        return start.value
 
     def _instance(self, cls: int, fields: dict[int, Value], held: list[Value]) -> Value:
         made = call("PyType_GenericAlloc", ADDRESS, self.objects[cls], index(0))
