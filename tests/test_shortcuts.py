@@ -113,6 +113,34 @@ def test_sequential_honours_every_way_to_change_a_call():
     agree(program)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "patch(nn.Linear, 'forward', lambda self, x: x + self.bias)",
+        "patch(nn.ReLU, 'forward', staticmethod(lambda x: x - 1))",
+        "patch(nn.ReLU, '__call__', lambda self, x: x * 3)",
+        "patch(nn.functional, 'relu', lambda x, inplace: x + 7)",
+        "patch(nn.functional, 'linear', lambda x, weight, bias: x * bias)",
+        "model[0].inplace = True",
+        "model[0].forward = lambda x: x / 2",
+        "model[1].bias = None",
+        "model[1].__dict__['bias'] = library.ones(2)",
+        "del model[1].weight; model[1].register_buffer('weight', library.eye(2))",
+        "nn.utils.parametrize.register_parametrization(model[1], 'weight', nn.Tanh())",
+    ],
+)
+def test_sequential_honours_changes_to_its_commonest_layers(change):
+    def program(library):
+        library.manual_seed(0)
+        nn, x = library.nn, library.tensor([[-1.0, 2.0]])
+        model = nn.Sequential(nn.ReLU(), nn.Linear(2, 2))
+        with pytest.MonkeyPatch.context() as patcher:
+            exec(change, {"library": library, "nn": nn, "model": model, "patch": patcher.setattr})
+            return model(x), x
+
+    agree(program)
+
+
 def test_remembered_constants_are_copies():
     for make in (lambda: rushlight.hann_window(8), lambda: rushlight.tril_indices(3, 3)):
         wanted = make().tolist()

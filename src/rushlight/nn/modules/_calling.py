@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -294,30 +294,3 @@ class Calling(Members):
             raise RuntimeError("one module can't have both full and plain backward hooks")
         self._is_full_backward_hook = full
         return add_hook(self._backward_hooks, hook, prepend)
-
-
-_PLAIN_CALL = Calling.__call__
-
-
-def call_in_turn(modules: Iterable[Any], input: Any) -> Any:
-    """Call each module on the result of the last, skipping `__call__` where it would do nothing."""
-    watched = (
-        _global_forward_hooks
-        or _global_forward_pre_hooks
-        or _global_backward_hooks
-        or _global_backward_pre_hooks
-    )
-    plain_call = None if watched else _PLAIN_CALL
-    for module in modules:
-        try:
-            own = module.__dict__
-            is_plain = type(module).__call__ is plain_call and not (
-                own["_forward_hooks"]
-                or own["_forward_pre_hooks"]
-                or own["_backward_hooks"]
-                or own["_backward_pre_hooks"]
-            )
-        except (AttributeError, KeyError):
-            is_plain = False
-        input = module.forward(input) if is_plain else module(input)
-    return input
