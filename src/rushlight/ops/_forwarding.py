@@ -17,13 +17,15 @@ _TAKES_ARGS = 0x04  # in a code object's flags
 _MOST_PARAMETERS = 7  # each count is compiled once, at import
 
 _TEMPLATE = """
-def wrap(function, name, translated, deliver, unusual):
+def wrap(function, name, translated, deliver, build, unusual):
     def call({parameters}, **named):
         try:
             if {complete}:
                 if not named:
                     return function({parameters})
                 if deliver and len(named) == 1 and (out := named.get("out")) is not None:
+                    if build and build(out, ({parameters},), {{}}):
+                        return out
                     return deliver(name, function({parameters}{inherited}), out)
                 if translated.isdisjoint(named):
                     return function({parameters}, **named)
@@ -53,6 +55,7 @@ def forwarder(
     name: str,
     translated: frozenset[str],
     deliver: Function | None,
+    build: Function | None,
     inherits: str,
     failures: tuple[Any, ...],
     general: Function,
@@ -60,6 +63,7 @@ def forwarder(
     """Calls `function`, and gives its result to `deliver` if the one further keyword is `out`.
 
     In that case `function` also gets `out`'s attribute named by `inherits`, if any, as a keyword.
+    Before that, `build(out, args, kwargs)` may write the result there itself, and say so.
     Any other call with a `translated` keyword, one that lacks an argument, and one that raises one
     of `failures` become `general(args, kwargs, error)`.
     """
@@ -83,7 +87,7 @@ def forwarder(
         return general(values[:given] if defaults else values, named, error)
 
     call: Function = _factory(count, inherits, failures)(
-        function, name, translated, deliver, unusual
+        function, name, translated, deliver, build, unusual
     )
     # Its own code object also gives each op its own inline caches.
     variables = names + call.__code__.co_varnames[count:]

@@ -218,7 +218,25 @@ def addbmm(
     return _add("addbmm", input, batch1, batch2, beta, alpha)
 
 
-@op(out=True, in_place=True)
+def _build_addr(
+    out: Tensor,
+    input: Tensor,
+    vec1: Tensor,
+    vec2: Tensor,
+    *older: Any,
+    beta: Any = 1,
+    alpha: Any = 1,
+) -> Tensor | None:
+    if older or not (type(beta) in _REALS and type(alpha) in _REALS and beta):
+        return None
+    specs = input._spec, vec1._spec, vec2._spec
+    _plan("addr", *specs, False, True, False)  # for its checks
+    if out._spec.shape != specs[1].shape + specs[2].shape or not common_dtype(specs).differentiable:
+        return None
+    return _OUTER_SUM.run((input, vec1.unsqueeze(1), vec2, float(beta), float(alpha)), out)
+
+
+@op(out=_build_addr, in_place=True)
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:

@@ -149,12 +149,19 @@ def _filler_from(target: Spec, value: Spec) -> Launch:
     return backends.plan_copy("fill_", target, value)
 
 
-@op
+@planner
+def _clearer(target: Spec) -> Launch:
+    if target.layout is not devices.strided:
+        return lambda input, zero: sparse_form("zero_")(input)
+    return filler(target, bool, True)
+
+
+@op(direct=True)
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
-    if input._node is not None and is_recorded(input):
+    if input._node is not None and input._spec.layout is devices.strided and is_recorded(input):
         return fill_(input, False)
-    return filler(input._spec, bool, True)(input, False)
+    return _clearer(input._spec)(input, False)
 
 
 @op

@@ -83,7 +83,14 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 (_COPIED_DIAGONAL,) = relabelled(_diagonal_backward, "DiagonalBackward0_copy")
 
 
-@op(out=True)
+def _build_diag(out: Tensor, input: Tensor, diagonal: int = 0) -> Tensor | None:
+    spec, offset = input._spec, index(diagonal)
+    if spec.ndim != 1 or out._spec is not spec.fresh(shape=[spec.numel + abs(offset)] * 2):
+        return None
+    return out.zero_().diagonal(offset).copy_(input)
+
+
+@op(out=_build_diag)
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """A matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
     if input._spec.ndim == 1:

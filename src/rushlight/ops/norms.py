@@ -149,7 +149,7 @@ def _renorm_backward(
 
 @planner
 def _plan_renorm(spec: Spec, order: float, dim: int, in_place: bool) -> tuple[Launch, Shape]:
-    """The launch takes the tensor and the limit."""
+    """The launch takes the tensor, the limit and, if `in_place`, a destination of the same spec."""
     kept = one_dim("renorm", dim, spec.ndim)
     dims, is_complex = (
         tuple(each for each in range(spec.ndim) if each != kept),
@@ -165,15 +165,15 @@ def _plan_renorm(spec: Spec, order: float, dim: int, in_place: bool) -> tuple[La
     call = Call("renorm", [spec if in_place else spec.fresh()], [spec, norms], in_place)
     scale = backends.plan("map.elementwise", call, mul, [spec.dtype] * 2)
 
-    def launch(x: Tensor, limit: float) -> Any:
+    def launch(x: Tensor, limit: float, target: Tensor | None) -> Any:
         factors = shrink(measure(alias(x).abs().contiguous() if is_complex else x), limit)
-        return scale(x, x, factors) if in_place else scale(x, factors)
+        return scale(target, x, factors) if in_place else scale(x, factors)
 
     return launch, dims
 
 
-def _renorm(input: Tensor, p: float, dim: int, maxnorm: float, in_place: bool) -> Tensor:
-    spec = input._spec
+def _renorm(input: Tensor, p: float, dim: int, maxnorm: float, target: Tensor | None) -> Tensor:
+    spec, in_place = input._spec, target is not None
     if spec.ndim < 2 or p <= 0 or maxnorm < 0:
         raise RuntimeError(
             f"renorm: expected two or more dimensions, p > 0 and maxnorm >= 0, but got {spec}, "
@@ -181,16 +181,20 @@ def _renorm(input: Tensor, p: float, dim: int, maxnorm: float, in_place: bool) -
         )
     order, limit = float(p), float(maxnorm)
     launch, dims = _plan_renorm(spec, order, dim if type(dim) is int else hashable(dim), in_place)
-    result: Tensor = launch(input, limit)
+    result: Tensor = launch(input, limit, target)
     if input._node is not None and not in_place:
         record(result, _renorm_backward, (input,), input, order, dims, limit)
     return result
 
 
-@op(out=True)
+def _build_renorm(out: Tensor, input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor | None:
+    return _renorm(input, p, dim, maxnorm, out) if out._spec is input._spec else None
+
+
+@op(out=_build_renorm)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Each slice along `dim` scaled down, if need be, to a `p`-norm of `maxnorm`."""
-    return _renorm(input, p, dim, maxnorm, False)
+    return _renorm(input, p, dim, maxnorm, None)
 
 
 _recorded_renorm = in_place_form(renorm, "renorm_")
@@ -201,4 +205,4 @@ def renorm_(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """`renorm` in place."""
     if is_recorded(input):
         return _recorded_renorm(input, p, dim, maxnorm)
-    return _renorm(input, p, dim, maxnorm, True)
+    return _renorm(input, p, dim, maxnorm, input)

@@ -160,7 +160,15 @@ def _plan_kron(a: Spec, b: Spec) -> tuple[Spec, Spec, Spec, Launch]:
     return blocks, within, Spec(dtype, shape, strides, device), launch
 
 
-@op(out=True)
+def _build_kron(out: Tensor, input: Tensor, other: Tensor) -> Tensor | None:
+    blocks, within, whole, _ = _plan_kron(input._spec, other._spec)
+    if out._spec.shape != whole.shape:
+        return None
+    a, b = make(blocks, input._storage, input._offset), make(within, other._storage, other._offset)
+    return _PRODUCT.run((a, b), out.view(broadcast("kron", blocks.shape, within.shape)))
+
+
+@op(out=_build_kron)
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
     blocks, within, whole, launch = _plan_kron(input._spec, other._spec)

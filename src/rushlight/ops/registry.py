@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeVar, overload
 
@@ -18,6 +18,7 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.ops._forwarding import forwarder
 
 Function = Callable[..., Any]
+Out = bool | str | Function
 _Function = TypeVar("_Function", bound=Function)
 
 FUNCTIONS: dict[str, Function] = {}  # these become `rushlight.<name>`
@@ -33,6 +34,7 @@ _SYNONYMS = {
     "x2": "other",
 }
 _TRANSLATED = frozenset({"out", *_SYNONYMS})
+_LARGE_OUT = 1 << 15  # elements; copying fewer costs less than seeing that it can be avoided
 _FAILURES = (AttributeError, LayoutError)  # of an op that was given no tensor, or a sparse one
 
 
@@ -124,11 +126,32 @@ def dressed(wrapper: _Function, function: Function, name: str) -> _Function:
     return wrapper
 
 
-def public(function: Function, name: str = "", out: bool | str = False) -> Function:
+def _is_worth_building_in(out: Any, operands: Iterable[Any]) -> bool:
+    """Whether `out` is large, and may be written in steps that each still read the operands."""
+    if type(out) is not Tensor or out._spec.numel < _LARGE_OUT or not out._spec.contiguous:
+        return False
+    start, tracked = out._storage.address, out._node is not None
+    for each in operands:
+        if isinstance(each, Tensor):
+            if each._spec.layout is not strided:
+                return False
+            if -each._storage.nbytes < each._storage.address - start < out._storage.nbytes:
+                return False
+            tracked = tracked or each._node is not None
+    return not (tracked and is_recorded(out, *operands))
+
+
+def _built(build: Function, out: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    fits = _is_worth_building_in(out, (*args, *kwargs.values()) if kwargs else args)
+    return fits and build(out, *args, **kwargs) is not None
+
+
+def public(function: Function, name: str = "", out: Out = False) -> Function:
     """The function as users call it: with NumPy's keywords, `out=`, and clear type errors."""
     name, code = name or function.__name__, function.__code__
     own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     translated = _TRANSLATED if _TRANSLATED.isdisjoint(own) else _TRANSLATED.difference(own)
+    build = partial(_built, out) if callable(out) else None
 
     def general(args: Sequence[Any], given: dict[str, Any], error: Exception | None) -> Any:
         if error is not None:
@@ -141,6 +164,8 @@ def public(function: Function, name: str = "", out: bool | str = False) -> Funct
         if out == "dtype" and isinstance(target, Tensor) and kwargs.get("dtype") is None:
             kwargs["dtype"] = target._spec.dtype
         try:
+            if build and build(target, args, kwargs):
+                return target
             result = function(*args, **kwargs)
             return result if target is None else deliver(name, result, target)
         except _FAILURES as failure:
@@ -148,7 +173,7 @@ def public(function: Function, name: str = "", out: bool | str = False) -> Funct
 
     inherits = out if isinstance(out, str) else ""
     call = forwarder(
-        function, name, translated, deliver if out else None, inherits, _FAILURES, general
+        function, name, translated, deliver if out else None, build, inherits, _FAILURES, general
     )
     call.takes_out = bool(out)  # type: ignore[attr-defined]
     return dressed(call, function, name)
@@ -207,6 +232,8 @@ class _Declare:
     name: the public name, where the function's own would hide a builtin.
     aliases: further names, separated by spaces.
     out, in_place: also derive that form. With `out="dtype"`, the op computes in that of `out=`.
+        For an op that costs little more than a copy, `out` may be `build(out, *arguments)`. It gets
+        a large, contiguous destination, and writes the result there or else returns None.
     direct: attach the method unwrapped, for the few whose whole cost is the call.
     """
 
@@ -227,7 +254,7 @@ class _Declare:
         function: _Function,
         name: str = "",
         aliases: str = "",
-        out: bool | str = False,
+        out: Out = False,
         in_place: bool = False,
         direct: bool = False,
     ) -> _Function:

@@ -25,6 +25,7 @@ from rushlight.ops.selection import (
     Selection,
     add_rule,
     cleared,
+    into,
     packer,
     read,
     replace_rule,
@@ -49,14 +50,14 @@ _index_fill_tensor_backward = replace_rule("IndexFillBackward1")
 _put_backward, _put_sum_backward = replace_rule("PutBackward0"), add_rule("PutBackward0")
 
 
-Apply = Callable[..., Tensor]  # `write` in place, or `written` for a copy
+Apply = Callable[..., Tensor]  # `write` in place, `written` for a copy, or what `into` gives
 
 
 @planner
 def _elements(
-    name: str, how: Apply, table: Spec, dim: int, index: Spec, src: Spec | None = None
+    name: str, in_place: bool, table: Spec, dim: int, index: Spec, src: Spec | None = None
 ) -> Selection:
-    if how is write:
+    if in_place:
         check_result(name, table, table)
     selection = by_element(name, table, dim, index)
     if src and index.numel:
@@ -83,10 +84,12 @@ def _scatter(
         raise TypeError("scatter: expected either src or value")
     given: Any = src if value is None else read_number("scatter", value)
     if isinstance(given, Tensor):
-        selection = _elements("scatter", how, input._spec, as_int(dim), index._spec, given._spec)
+        selection = _elements(
+            "scatter", how is write, input._spec, as_int(dim), index._spec, given._spec
+        )
         values, rule = _fitted(given, index, reduce is not None), _scatter_backward
     else:
-        selection = _elements("scatter", how, input._spec, as_int(dim), index._spec)
+        selection = _elements("scatter", how is write, input._spec, as_int(dim), index._spec)
         values, rule = scalar_for(input, given), _scatter_value_backward
     if reduce is None:
         return how(input, values, selection, None, rule, index)
@@ -109,7 +112,21 @@ def scatter_(
     return _scatter(input, dim, index, src, value, reduce, write)
 
 
-@op(out=True)
+def _build_scatter(
+    out: Tensor,
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Number | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor | None:
+    how = into(out, input) if reduce is None else None
+    return how and _scatter(input, dim, index, src, value, None, how)
+
+
+@op(out=_build_scatter)
 def scatter(
     input: Tensor,
     dim: int,
@@ -124,7 +141,9 @@ def scatter(
 
 
 def _add_elements(table: Tensor, dim: int, index: Tensor, src: Tensor, how: Apply) -> Tensor:
-    selection = _elements("scatter_add", how, table._spec, as_int(dim), index._spec, src._spec)
+    selection = _elements(
+        "scatter_add", how is write, table._spec, as_int(dim), index._spec, src._spec
+    )
     values = _fitted(src, index)
     return how(table, values, selection, add, _scatter_add_backward, index)
 
@@ -135,7 +154,14 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _add_elements(input, dim, index, src, write)
 
 
-@op(out=True)
+def _build_scatter_add(
+    out: Tensor, input: Tensor, dim: int, index: Tensor, src: Tensor
+) -> Tensor | None:
+    how = into(out, input)
+    return how and _add_elements(input, dim, index, src, how)
+
+
+@op(out=_build_scatter_add)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added where `gather` would read."""
     return _add_elements(input, dim, index, src, written)
@@ -144,7 +170,9 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def _reduce_elements(
     table: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, own: bool, how: Apply
 ) -> Tensor:
-    selection = _elements("scatter_reduce", how, table._spec, as_int(dim), index._spec, src._spec)
+    selection = _elements(
+        "scatter_reduce", how is write, table._spec, as_int(dim), index._spec, src._spec
+    )
     values = _fitted(src, index, True)
     return _reduce(table, values, selection, index, reduce, own, _scatter_reduce_backward, how)
 
@@ -301,8 +329,10 @@ _scatter_reduce_backward, _index_reduce_backward = relabelled(
 
 
 @planner
-def _slices(name: str, how: Apply, table: Spec, dim: int, index: Spec, source: Spec) -> Selection:
-    if how is write:
+def _slices(
+    name: str, in_place: bool, table: Spec, dim: int, index: Spec, source: Spec
+) -> Selection:
+    if in_place:
         check_result(name, table, table)
     selection = by_slice(name, table, dim, index)
     if name == "index_add" and table.ndim > 1:
@@ -342,10 +372,13 @@ def _scaled_adder(
 def _add_slices(
     table: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number, how: Apply
 ) -> Tensor:
-    selection = _slices("index_add", how, table._spec, as_int(dim), index._spec, source._spec)
+    selection = _slices(
+        "index_add", how is write, table._spec, as_int(dim), index._spec, source._spec
+    )
     if alpha != 1:
         factor = scalar_for(source, read_number("index_add", alpha))
-        launch = _scaled_adder(selection, how, table._spec, source._spec, index._spec)
+        specs = table._spec, source._spec, index._spec
+        launch = how in (write, written) and _scaled_adder(selection, how, *specs)
         if launch and not is_recorded(table, source):
             return launch(table, source, factor, index)
         source = source * factor
@@ -360,7 +393,14 @@ def index_add_(
     return _add_slices(input, dim, index, source, alpha, write)
 
 
-@op(out=True)
+def _build_index_add(
+    out: Tensor, input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor | None:
+    how = into(out, input)
+    return how and _add_slices(input, dim, index, source, alpha, how)
+
+
+@op(out=_build_index_add)
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
@@ -369,7 +409,9 @@ def index_add(
 
 
 def _copy_slices(table: Tensor, dim: int, index: Tensor, source: Tensor, how: Apply) -> Tensor:
-    selection = _slices("index_copy", how, table._spec, as_int(dim), index._spec, source._spec)
+    selection = _slices(
+        "index_copy", how is write, table._spec, as_int(dim), index._spec, source._spec
+    )
     return how(table, _sliced(source, selection), selection, None, _index_copy_backward, index)
 
 
@@ -379,7 +421,14 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return _copy_slices(input, dim, index, source, write)
 
 
-@op(out=True)
+def _build_index_copy(
+    out: Tensor, input: Tensor, dim: int, index: Tensor, source: Tensor
+) -> Tensor | None:
+    how = into(out, input)
+    return how and _copy_slices(input, dim, index, source, how)
+
+
+@op(out=_build_index_copy)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """As `index_copy_`, on a copy."""
     return _copy_slices(input, dim, index, source, written)
@@ -388,7 +437,9 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 def _reduce_slices(
     table: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, own: bool, how: Apply
 ) -> Tensor:
-    selection = _slices("index_reduce", how, table._spec, as_int(dim), index._spec, source._spec)
+    selection = _slices(
+        "index_reduce", how is write, table._spec, as_int(dim), index._spec, source._spec
+    )
     values = _sliced(source, selection)
     return _reduce(table, values, selection, index, reduce, own, _index_reduce_backward, how)
 

@@ -250,6 +250,29 @@ def written(
     return result
 
 
+def into(out: Tensor, table: Tensor) -> Callable[..., Tensor] | None:
+    """`written` with `out` as the copy, if that suits. A failure leaves `out` unchanged."""
+    if out._spec is not table._spec.fresh() or out._spec.device is not CPU:
+        return None
+
+    def written_into(
+        table: Tensor,
+        values: Tensor,
+        selection: Selection,
+        combine: Combine,
+        _: Rule,
+        index: Tensor,
+    ) -> Tensor:
+        launch = writer(selection, combine, False, out._spec, values._spec, index._spec)
+        if index._spec.numel:
+            (size,), (low, high) = selection.sizes(), index.aminmax()
+            if low.item() < -size * selection.wraps or high.item() >= size:
+                selection.refuse([index])
+        return launch(copier(out._spec, table._spec)(out, table), values, index)
+
+    return written_into
+
+
 def sums(values: Tensor, selection: Selection, *indices: Tensor) -> Tensor:
     """A new table that holds, at each place, the sum of the values that are sent there."""
     zeros = zeros_for(values, selection.table)

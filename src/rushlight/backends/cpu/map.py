@@ -21,6 +21,8 @@ from rushlight.kernels.reductions import unchanged
 
 _TILE_ELEMENTS = 4096
 _STREAMED_BYTES = 30 << 20  # of a result, where the call moves twice as much in all
+_LARGE_FILL, _LARGE_COPY, _HUGE_COPY = 1 << 20, 6 << 20, 44 << 20  # bytes
+_SHORTEST_MOVE, _MOVED_BYTES = 1 << 13, 1 << 17
 _TRANSPOSING_COLUMNS = 64
 _SQUARES_COLUMNS = 512
 _PAGE = 4096
@@ -172,9 +174,26 @@ def _stalls(nest: _Nest, lanes: int) -> bool:
     return many_rows and rows.size > 1 and 0 < rows.strides[0] < -(-columns.size // lanes) * lanes
 
 
+def _by_moves(nest: _Nest, formula: Any) -> Launch | None:
+    """For large fills, and for plain copies that are too large for L2 but partly fit in L3."""
+    (written, _), (read, _), columns = nest.types[0], nest.types[-1], nest.columns
+    if formula is not unchanged or len(nest.types) != 2 or written.bytes > 8:
+        return None
+    nbytes, width = nest.elements * written.bytes, min(columns.size, _MOVED_BYTES // written.bytes)
+    fills = columns.strides == (1, 0) and nbytes >= _LARGE_FILL
+    copies = columns.strides == (1, 1) and read is written and _LARGE_COPY <= nbytes < _HUGE_COPY
+    if not (fills or copies) or width * written.bytes < _SHORTEST_MOVE:
+        return None
+    width = -(-columns.size // (-(-columns.size // width) * 64)) * 64
+    steps = [CONTIGUOUS, CONSTANT if fills else CONTIGUOUS]
+    return nest.bind((kernels.move_rows, formula), steps, 1, width)
+
+
 def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float = 1) -> Launch:
     nest, count = _Nest(call, dims, types, cost), len(call.results)
     many = nest.elements >= MANY
+    if many and (launch := _by_moves(nest, formula)):
+        return launch
     short = many and nest.columns.size <= 2 * _SHORT_ROW
     if short and (launch := _in_bundles(call, formula, dims, types, cost)):
         return launch

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import cases, loop, vectors, when
+from rushlight.compiler.control import call, cases, loop, vectors, when
 from rushlight.compiler.memory import Index, Pointer, Variable, stack
 from rushlight.compiler.target import Target
-from rushlight.compiler.types import BOOL, F32, I32, I64, U8, U64, UNSIGNED, Type
+from rushlight.compiler.types import ADDRESS, BOOL, F32, I32, I64, U8, U64, UNSIGNED, Type
 from rushlight.compiler.values import (
     Value,
     constants,
@@ -258,6 +258,34 @@ def apply(
             whole = ((smaller(at, last), None) for at in loop(0, width, lanes))
             for at, count in whole if overlaps else streams[0].walk(offsets[0], width, lanes):
                 store(offsets, at, count, computed(readers, at, count))
+
+
+def move_rows(
+    task: Task, formula: Any, results: tuple[Access, ...], operands: tuple[Access, ...]
+) -> None:
+    """A plain copy or fill of long, gapless rows.
+
+    The C library's instructions overwrite a cache line without reading it first, as no store can.
+    """
+    tiles, lanes = _Tiles(task, results + operands), 2 * lanes_for(results)
+    result, source = tiles.streams
+    size = result.raw.type.bytes
+    for corners, height, width in tiles.items():
+        for row in loop(height):
+            into, origin = tiles.offsets(corners, row)
+            start = (result.raw + into).address
+            if source.access.step == CONTIGUOUS:
+                call("memmove", ADDRESS, start, (source.raw + origin).address, width * size)
+                continue
+            value = source.reader(origin, index(0), lanes)(index(0))
+            result.write(into, index(1), index(0), value[0], None)
+            word = Pointer(UNSIGNED[size], start).load().to(U64)
+            for repeats in cases(word == (word & 0xFF) * int.from_bytes(b"\1" * size)):
+                if repeats:
+                    call("memset", ADDRESS, start, word.to(I32), width * size)
+                    continue
+                for at, count in vectors(width, lanes):
+                    result.write(into, index(1), at, value, count)
 
 
 def apply_to_squares(
