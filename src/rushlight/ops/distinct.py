@@ -10,7 +10,7 @@ from rushlight.autograd.nodes import relabelled
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, to_array
-from rushlight.core.devices import CPU, META
+from rushlight.core.devices import META
 from rushlight.core.dtypes import dtype, float32, int64, widened
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
@@ -32,8 +32,6 @@ _RULES = relabelled(no_backward, "UniqueConsecutiveBackward0", "Unique2Backward0
 
 
 def _lexicographic_order(rows: Tensor) -> Tensor:
-    if rows._spec.shape[0] <= _FEW and rows._spec.device is CPU:
-        return from_array(np.lexsort(to_array(rows).T[::-1]))
     leading = _LEADING_COLUMNS
     while True:  # the first few columns mostly decide
         first, *columns = rows[:, :leading].unbind(1)[::-1]
@@ -79,6 +77,29 @@ def _cut(buffer: Tensor, length: int) -> Tensor:
     storage.nbytes = spec.nbytes
     start = make(spec, storage)
     return start.clone() if buffer._spec.numel > _MANY + 2 * length else start
+
+
+@planner
+def _plan_rows(spec: Spec, arrange: bool) -> Launch | None:
+    """For a contiguous tensor's slices. Many narrow ones sort faster a column at a time."""
+    height, routine = spec.shape[0], "binning.distinct_rows"
+    if not spec.numel or spec.device is META or not backends.offers(spec.device, routine):
+        return None
+    if arrange and (width := spec.numel // height) <= 2 * _LEADING_COLUMNS and height > 64 * width:
+        return None
+    results = [spec.fresh(int64, ()), *[_vector(int64, height)] * 3]
+    return backends.plan(routine, Call("unique", results, [spec]), arrange)
+
+
+def _by_slices(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts:
+    """As `_by_runs`, in one kernel where that is quicker."""
+    items = items.contiguous()
+    if (launch := _plan_rows(items._spec, arrange)) is None:
+        return _by_runs(items, arrange, inverse, counts)
+    found, firsts, runs, lengths = launch(items)
+    length = found.item()
+    parts = [items.index_select(0, _cut(firsts, length)), *[runs] * inverse]
+    return [*parts, _cut(lengths, length)] if counts else parts
 
 
 @planner
@@ -152,7 +173,7 @@ def _composed(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | 
         items = alias(input).movedim(one_dim(name, dim, spec.ndim), 0)
         if 0 in items._spec.shape[1:]:
             raise RuntimeError(f"{name}: the slices of {spec} along {dim} have no elements")
-    parts = _by_runs(items, name == "unique", inverse, counts)
+    parts = _by_slices(items, name == "unique", inverse, counts)
     if dim is not None:
         parts[0] = alias(parts[0].movedim(0, dim))
     elif inverse:

@@ -7,6 +7,7 @@ from rushlight.backends.cpu.launch import bind
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.kernels.cpu import binning as kernels
+from rushlight.kernels.cpu import slices
 
 
 def search(call: Call, right: bool) -> Launch:
@@ -29,6 +30,14 @@ def merge_runs(call: Call, inverse: bool, counts: bool) -> Launch:
     items = call.operands[0]
     kernel = kernels.merge_runs, items.dtype.element, inverse, counts, len(call.operands) == 2
     return bind(call, kernel, [items.numel], nanoseconds=items.numel / 4)
+
+
+def distinct_rows(call: Call, arranges: bool) -> Launch:
+    """See `slices.distinct`."""
+    (rows,) = call.operands
+    height = rows.shape[0]
+    kernel, sizes = (slices.distinct, rows.dtype.element, arranges), [height, rows.numel // height]
+    return bind(call, kernel, sizes, nanoseconds=height * height.bit_length() * 5)
 
 
 def tally(call: Call) -> Launch:

@@ -29,6 +29,7 @@ class _Plan:
         scores, targets, weight = call.operands[:3]
         stored, count = scores.dtype.element, targets.numel
         classes, lanes = scores.numel // count, host().lanes(stored)
+        inner = count if classes == 1 else inner  # either way round, the samples lie side by side
         if logits and (classes if inner == 1 else inner) >= 8 * lanes:
             lanes *= 2  # two vectors a step hide each other's latency
         height, blocks = max(min(_ITEM_ELEMENTS // classes, lanes), 1), -(-inner // lanes)

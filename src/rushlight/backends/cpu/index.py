@@ -27,6 +27,7 @@ Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that
 _TILE_ELEMENTS = 4096
 _NARROWEST_SHARE = 32  # columns; threads that split fewer would fight over cache lines
 _CROSSING_COLUMNS = 32
+_CACHED_BYTES = 1 << 19
 _SHORT_ROW = 16
 _EXACT_CELL, _LONGEST_CELL_BYTES = 4, 128
 _MANY = 512  # lookups; fewer do not repay compiling the unrolled loop
@@ -135,7 +136,11 @@ def _plan(
     repeated = [dim for dim in nest.loops if nest.is_ordered(dim)]
     tiles = [Dim(owners, (0,) * (nest.operands + 2) + (1,))]
     tiles += [dim.padded(after=3) for dim in nest.loops if not nest.is_ordered(dim)]
-    tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)][:: -1 if crosses else 1]
+    # Going down first keeps a large table's lines cached, but threads then share every result row.
+    downward = crosses and call.operands[0].nbytes > _CACHED_BYTES
+    tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)][
+        :: -1 if downward else 1
+    ]
     items = math.prod(dim.size for dim in tiles)
     ahead = min(_BYTES_AHEAD // (width * dtype.itemsize) + 1, _MOST_ROWS_AHEAD)
     sizes = [owners, ahead, nest.cell - layout.lanes, *columns.strides, *rows.strides]

@@ -8,19 +8,22 @@ from typing import Any
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.map import MANY, copy
+from rushlight.backends.cpu.map import MANY, copy, operand_step
 from rushlight.backends.cpu.reduce import reduce
+from rushlight.backends.loops import Dim, by_stride, grid, merged
 from rushlight.compiler.jit import host
 from rushlight.compiler.types import F64, I32, I64
 from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
-from rushlight.core.spec import Spec
+from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor, make
 from rushlight.kernels.cpu import lines as kernels
+from rushlight.kernels.cpu.map import CONSTANT, STRIDED, Access
 from rushlight.kernels.reductions import MAX_AT, Reduction
 
 _WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
 _SHORT_SUM = 64  # terms, too few to drift in single precision
+_TALL = 4096
 _LONGEST_CACHED_ROW = 1 << 20
 
 
@@ -77,7 +80,12 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     lanes = host().lanes(stored)
     shape = call.results[0].shape or (1,)
     inner = math.prod(shape[dim + 1 :])
-    if 1 < inner <= lanes // 4 + 1 and shape[dim] >= 2 * lanes and math.prod(shape) >= MANY:
+    narrow = inner <= lanes // 4 + 1 and shape[dim] >= 2 * lanes and math.prod(shape) >= MANY
+    # Threads would share out a few vectors of each row, and each would fetch all its cache lines.
+    tall = (
+        inner < 4 * lanes and inner % lanes and shape[dim] >= _TALL and math.prod(shape[:dim]) == 1
+    )
+    if inner > 1 and (narrow or tall):
         return _turned(call, dim, lambda rows: softmax(rows, 2, logarithm))
     along = _along(lanes, shape[dim])
     per_lane = shape[dim] // (along if inner == 1 else 1)
@@ -114,19 +122,27 @@ def complex_products(call: Call, dim: int) -> Launch:
 
 
 def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options: Any) -> Launch:
-    """As `reduce`, for the reductions that find the first extreme; quicker on contiguous rows."""
+    """As `reduce`, for the reductions that find the first extreme; quicker along dense rows."""
     (spec,) = call.operands
-    length = math.prod(shape[dim] for dim in dims)
-    are_rows = spec.contiguous and dims == tuple(range(len(shape) - len(dims), len(shape)))
-    if not are_rows or length > _LONGEST_CACHED_ROW or (length <= 4 and spec.numel >= MANY):
+    line = merged(Dim(shape[dim], (spec.strides[dim],)) for dim in dims) or [Dim(1, (1,))]
+    length, (stride,) = line[0]
+    step = operand_step(stride, length)
+    few = length <= 4 and spec.numel >= MANY
+    if len(line) > 1 or step in (STRIDED, CONSTANT) or few or length > _LONGEST_CACHED_ROW:
         return reduce(call, reduction, shape, dims, *options)
+    kept = [dim for dim in range(len(shape)) if dim not in dims]
+    places = dense_strides(tuple(shape[dim] for dim in kept))
+    loops = [Dim(shape[dim], (spec.strides[dim], at)) for dim, at in zip(kept, places, strict=True)]
+    loops = merged(by_stride(loops))
+    if loops and 0 < abs(loops[-1].strides[0]) < abs(stride) and length * abs(stride) > MANY:
+        return reduce(call, reduction, shape, dims, *options)  # each row would be read apart
     stored, rows = spec.dtype.element, call.results[0].numel
-    lanes = 4 if length <= 4 else _along(host().lanes(stored, I32), length)
-    kernel = (kernels.locate, lanes, stored, reduction.combine is MAX_AT.combine)
+    lanes = 4 if length <= 4 else _along(host().lanes(stored, I32), length * (stride == 1))
+    kernel = (kernels.locate, lanes, Access(stored, stored, step))
     return bind(
         call,
-        (*kernel, len(call.results) == 2),
-        [length, 1, 1],
+        (*kernel, reduction.combine is MAX_AT.combine, len(call.results) == 2),
+        [length, 1, 1, stride, *grid(loops)],
         items=rows,
-        nanoseconds=rows * (length * 0.1 + 5),
+        nanoseconds=rows * (length * abs(stride) * 0.1 + 5),
     )

@@ -44,7 +44,7 @@ def operand_step(stride: int, size: int) -> str:
     """As `step_of`, with the quicker ways to read many elements that some strides allow."""
     if stride == -1:
         return kernels.REVERSED
-    thinned = stride in kernels.EVERY and size >= _SHORT_ROW and host().has_masks
+    thinned = stride in kernels.EVERY and size >= _SHORT_ROW // 2 and host().has_masks
     return kernels.EVERY[stride] if thinned else step_of(stride, size)
 
 
@@ -230,7 +230,9 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     if large and columns.strides[0] == 1 and width >= _SHORTEST_STREAM:
         steps[0] = kernels.STREAMED
     lanes, whole_rows = kernels.lanes_for(nest.accesses(steps), host()), width == columns.size < 256
-    if whole_rows and not block and _stalls(nest, lanes):
+    # Two whole, narrow vectors beat a wide one under a mask, which would straddle cache lines.
+    narrow = short and cost <= 1 and 2 <= width < lanes and STRIDED not in steps
+    if whole_rows and not block and (narrow or _stalls(nest, lanes)):
         early = min(lanes, 1 << width.bit_length() - 1)
         return nest.bind((kernels.apply, formula, False, 0, False, early), steps, height, width)
     overlaps = many and whole_rows and width >= lanes and not (call.in_place or block)

@@ -185,6 +185,16 @@ def middle(call: Call, dim: int) -> Launch:
     return rows.bind(selecting.select_each, False, True, cost=60 + rows.length / 4)
 
 
+def commonest(call: Call, dim: int) -> Launch | None:
+    """The mode of each row; None where sorting the rows is quicker."""
+    rows = _Rows(call, dim, False, 0, 1)
+    sorts_abreast = rows.length <= _IN_REGISTERS < rows.height
+    if sorts_abreast or rows.length > selecting.LONGEST_COUNTED or not rows.height:
+        return None
+    bits = max((4 * rows.length - 1).bit_length(), 5)
+    return rows.bind(selecting.commonest, cost=10 + 2 * rows.length, more=[bits])
+
+
 def pick(call: Call, mode: bool) -> Launch:
     """The mode or the median without NaN, given values and indices that lie in sorted rows."""
     rows, ordered = call.results[0].numel, call.operands[0]

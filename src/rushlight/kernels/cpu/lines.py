@@ -20,7 +20,7 @@ from rushlight.compiler.values import (
     smaller,
     transpose,
 )
-from rushlight.kernels.cpu.map import as_tuple
+from rushlight.kernels.cpu.map import Access, Stream, as_tuple
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.maths import exp, log
 from rushlight.kernels.reductions import Reduction
@@ -242,17 +242,28 @@ def complex_products(task: Task, across: bool, lanes: int, part: Type) -> None:
             (out + 2 * at).store(shuffle(real, order, imaginary), parts)
 
 
-def locate(task: Task, lanes: int, stored: Type, largest: bool, with_values: bool) -> None:
-    """Finds each row's extreme, then its place: two plain passes beat one that tracks indices."""
-    lines, type = Lines(task, False, lanes), stored.widened
-    values = task.pointer(stored) if with_values else None
-    indices, x = task.pointer(I64), lines.reader(stored)
+def locate(task: Task, lanes: int, access: Access, largest: bool, with_values: bool) -> None:
+    """Finds each row's extreme, then its place: two plain passes beat one that tracks indices.
+
+    The rows may have any strides.
+    """
+    lines, type = Lines(task, False, lanes), access.computed.widened
+    values = task.pointer(access.computed) if with_values else None
+    indices, source, stride, rows = (
+        task.pointer(I64),
+        Stream(task, access),
+        task.size(),
+        task.grid(2),
+    )
     better, worst = (larger, type.lowest) if largest else (smaller, type.highest)
-    for row in lines.items():
+    lines.origin = index(0)
+    for item in task.items():
+        start, row = rows.offsets(item)
+        x = source.reader(start, stride, lanes)
         peak = lines.reduce(x, lambda kept, new: better(new, kept), type, worst)
 
-        def place(at: Value, count: Value | None, peak: Value = peak) -> Value:
-            value, position = x(at, count), (at - lines.origin).to(I32) + iota(I32, lanes)
+        def place(at: Value, count: Value | None, x: Term = x, peak: Value = peak) -> Value:
+            value, position = x(at, count), at.to(I32) + iota(I32, lanes)
             found = select(value == peak, position, I32.highest)
             return select(value != value, position | I32.lowest, found)  # so NaN comes first
 
@@ -260,4 +271,4 @@ def locate(task: Task, lanes: int, stored: Type, largest: bool, with_values: boo
         first = smaller(first, lines.length - 1)  # another thread may have changed the row
         indices[row] = first
         if values:
-            values[row] = x(lines.origin + first, constant(I64, 1))[0]
+            values[row] = source.raw.cast(access.computed)[start + first * stride]

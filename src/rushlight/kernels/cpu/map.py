@@ -313,16 +313,25 @@ def apply_to_squares(
             for at, each in enumerate(streams)
             if each.access.step == CROSSING
         }
-        for row in range(side):
+
+        def computed(row: int) -> tuple[Value, ...]:
+            offsets = tiles.offsets(
+                corners, top + (row if rows is None else smaller(row, rows - 1))
+            )
+            given = (
+                streams[at].convert(squares[at][row])
+                if at in squares
+                else streams[at].reader(offsets[at], along[at], side)(left, columns)
+                for at in range(len(results), len(streams))
+            )
+            return as_tuple(formula(*given))
+
+        # In place, loading a short row would wait for the masked store of the one before it.
+        lines = map(computed, range(side))
+        for row, values in enumerate(lines if columns is None else [*lines]):
             with nullcontext() if rows is None else when(rows > row):
                 offsets = tiles.offsets(corners, top + row)
-                given = (
-                    streams[at].convert(squares[at][row])
-                    if at in squares
-                    else streams[at].reader(offsets[at], along[at], side)(left, columns)
-                    for at in range(len(results), len(streams))
-                )
-                for at, value in enumerate(as_tuple(formula(*given))):
+                for at, value in enumerate(values):
                     streams[at].write(offsets[at], along[at], left, value.broadcast(side), columns)
 
     for corners, height, width in tiles.items():

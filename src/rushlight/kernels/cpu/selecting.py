@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import loop, repeat, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, first_lanes, stack
-from rushlight.compiler.types import BOOL, I32, I64, U16, Type
+from rushlight.compiler.types import BOOL, I32, I64, U16, U32, U64, Type
 from rushlight.compiler.values import (
     Value,
     constant,
@@ -25,6 +25,8 @@ from rushlight.kernels.lanes import any_lane
 from rushlight.kernels.ordering import key_type
 
 _SAMPLED_ROUNDS = 24
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits; multiplying by it scatters keys evenly
+LONGEST_COUNTED = 0xFFFF
 
 
 class _Selector:
@@ -143,3 +145,32 @@ def select_first(task: Task, stored: Type, strided: bool) -> None:
             rows.write(values, indices, place, places[ranked[place]].to(I64))
         for place in loop(earlier + 1):
             rows.write(values, indices, better.value + place, ties[place].to(I64))
+
+
+def commonest(task: Task, stored: Type, strided: bool) -> None:
+    """Each row's mode, by counting in a hash table. A slot holds a count and a place in the row."""
+    values, indices = task.pointer(stored), task.pointer(I64)
+    rows, bits, type = Rows(task, stored, strided), task.size(), key_type(stored)
+    keys, slots = task.scratch(type, rows.length + LANES), task.scratch(U32, 1 << bits)
+    for _ in rows.items():
+        for at, count in vectors(rows.length, LANES):
+            (keys + at).store(rows.keys(at, count))
+        for at in loop(0, 1 << bits, LANES):
+            (slots + at).store(constant(U32, 0, LANES))
+        most, lowest, where = Variable(constant(U32, 0)), Variable(keys[0]), Variable(0)
+        for at in loop(rows.length):
+            key = keys[at]
+            mixed = (key.to(U64) ^ key.to(U64) >> 32) * _GOLDEN_RATIO
+            place, held = Variable((mixed >> (64 - bits).to(U64)).to(I64)), Variable(most.value)
+            with repeat() as leave_if:
+                held.value = slots[place.value]
+                leave_if((held.value == 0) | (keys[(held.value & 0xFFFF).to(I64)] == key))
+                place.value = (place.value + 1) & ((1 << bits) - 1)
+            count = (held.value >> 16) + 1
+            if stored.kind in "fh":  # NaN equals nothing
+                count = select(key == key.like(-1), 1, count)
+            slots[place.value] = count << 16 | at.to(U32)
+            wins = (count > most.value) | (count == most.value) & (key < lowest.value)
+            for kept, new in ((most, count), (lowest, key), (where, at)):
+                kept.value = select(wins, new, kept.value)
+        rows.write(values, indices, constant(I64, 0), where.value)
