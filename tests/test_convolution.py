@@ -325,3 +325,15 @@ def test_gradient_functions():
 def test_an_error_names_both_shapes():
     with pytest.raises(RuntimeError, match=r"conv2d.*\[8, 3, 3, 3\].*\[2, 1, 5, 5\]"):
         rushlight.nn.Conv2d(3, 8, 3)(rushlight.ones(2, 1, 5, 5))
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 5, 7, 8, 9])
+def test_depthwise_over_few_channels_that_lie_last(channels):
+    for width, kernel, stride, padding, dilation in (
+        (37, (3, 3), [1, 1], [1, 1], [1, 1]),
+        (2, (2, 5), [2, 1], [0, 4], [1, 1]),
+        (23, (3, 4), [1, 1], [2, 0], [2, 3]),
+        (40, (3, 3), [1, 2], [1, 1], [1, 1]),
+    ):
+        shapes = (2, channels, 9, width), (channels, 1, *kernel)
+        check(shapes, (stride, padding, dilation, channels), (True, False))

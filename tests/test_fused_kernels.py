@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch as reference
+from support import agree
 
 import rushlight
 
@@ -110,3 +111,28 @@ def test_cross(dim):
 
     for learn in ((0,), (1,), (0, 1)):
         compare(cross, draw(3, 3, 3), draw(3, 3, 3), learn=learn)
+
+
+@pytest.mark.parametrize("shape", [(3, 21, 5, 7), (2, 3, 4, 9), (1, 20, 4, 4), (4, 6, 3, 2, 5)])
+def test_one_group_of_channels_that_lie_last(shape):
+    def program(library):
+        library.manual_seed(0)
+        x = (library.randn(shape[0], *shape[2:], shape[1]) + 5).movedim(-1, 1).requires_grad_()
+        weight, bias = library.randn(2, shape[1])
+        y = library.nn.functional.group_norm(x, 1, weight, bias)
+        return y, library.autograd.grad(y, x, library.randn(shape))
+
+    assert agree(program, slack=30)
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize("name", ["cross_entropy", "nll_loss"])
+def test_a_single_class(name, reduction):
+    def program(library):
+        library.manual_seed(0)
+        x, target = library.randn(3, 1, 5, 7).requires_grad_(), library.zeros(3, 5, 7).long()
+        target[1, 2] = -100
+        loss = getattr(library.nn.functional, name)(x, target, reduction=reduction)
+        return loss, library.autograd.grad(loss.sum(), x)
+
+    assert agree(program)

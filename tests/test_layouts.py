@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import agree
 
 import rushlight
 
@@ -124,3 +125,17 @@ def test_indexing_and_counting():
     distinct, sizes = rows.repeat(8).unique_consecutive(return_counts=True)
     same(distinct.repeat_interleave(sizes), np.tile(array(rows), 8))
     assert (distinct[1:] != distinct[:-1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
+@pytest.mark.parametrize("width", [2, 3, 5, 7, 9, 13])
+def test_short_rows_with_gaps_on_both_sides(width, dtype):
+    def program(library):
+        whole = (library.arange(1100 * 48) % 97).to(getattr(library, dtype)).view(1100, 48)
+        target, turned = library.ones_like(whole), whole[:, :width].t().contiguous().t()
+        for step in (1, 2, 3):
+            target[:, step : step + width].copy_(whole[:, ::step][:, :width])
+            target[:, 20 : 20 + width].add_(whole[:, ::step][:, 1 : 1 + width])
+        return target, whole[:, :width].contiguous().add_(turned), whole[:, :width:2].roll(1, 1)
+
+    assert agree(program)

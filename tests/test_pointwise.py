@@ -247,3 +247,22 @@ def test_updating_the_first_columns_of_many_short_rows(dtype, width, pitch):
         return whole
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.0, -0.0])
+def test_subtracting_with_a_zero_factor_keeps_pytorchs_signs(alpha):
+    def program(library):
+        x, other = library.tensor([0.0, -0.0] * 2), library.tensor([1.0, 1, -1, -1])
+        return x.sub(other, alpha=alpha).signbit(), x.sub_(other, alpha=alpha).signbit()
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("name", ["floor", "ceil", "trunc", "round", "nan_to_num"])
+def test_rounding_integers_in_place_still_counts_as_a_write(name):
+    def program(library):
+        x, out = library.arange(5), library.zeros(5, dtype=library.int64)
+        getattr(library, name)(x, out=out)
+        return getattr(x, f"{name}_")(), x._version, out
+
+    assert agree(program)

@@ -349,7 +349,7 @@ def test_many_small_sheets_and_few_long_rows(shape):
     assert agree(program, strides=False)
 
 
-@pytest.mark.parametrize("shape", [(1100, 2), (7, 90, 2, 2), (300, 5, 1, 3)])
+@pytest.mark.parametrize("shape", [(1100, 2), (7, 90, 2, 2), (300, 5, 1, 3), (4100, 33)])
 def test_softmax_down_a_few_long_columns(shape):
     def program(torch):
         values = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
@@ -359,3 +359,71 @@ def test_softmax_down_a_few_long_columns(shape):
         return results, torch.autograd.grad(results, x, (grad, grad))
 
     assert agree(program)
+
+
+def few_values(library, shape, dtype):
+    """With many ties, and among floats, both zeros and NaN."""
+    values = np.random.default_rng(len(shape)).choice([0, -0.0, 1, 2, 3, 7, np.nan], shape)
+    values = values if "float" in dtype else np.nan_to_num(values)
+    return library.from_numpy(values).to(getattr(library, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 2), (40, 9), (20, 17), (5, 300), (2, 65535)])
+def test_mode_is_the_last_of_the_smallest_commonest(shape, dtype):
+    spread = np.random.default_rng(0).permutation(np.prod(shape)).reshape(shape) - 9
+    for x in few_values(rushlight, shape, dtype), rushlight.from_numpy(spread):
+        wanted = []
+        for row in x.double().numpy():
+            values, counts = np.unique(row, return_counts=True, equal_nan=False)
+            places = np.flatnonzero(row == values[counts.argmax()])
+            wanted.append(places[-1] if places.size else 0)
+        for found in x.mode(1), x.t().contiguous().mode(0):
+            assert found.indices.tolist() == wanted
+            np.testing.assert_array_equal(
+                found.values.double(), x.double()[range(len(x)), found.indices]
+            )
+
+
+@pytest.mark.parametrize("name", ["unique", "unique_consecutive"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 1), (50, 2), (300, 2), (33, 16), (9, 3, 17)])
+def test_distinct_slices(shape, dtype, name):
+    def program(library):
+        x = few_values(library, shape, dtype).nan_to_num()
+        x = library.cat([x, x[-1:], x[:3], x[:3].flip(-1)])
+        x[2:, ..., :-1] = x[0, ..., :-1]
+        options = {"return_inverse": True, "return_counts": True}
+        return [getattr(x, name)(dim=dim, **options) for dim in (0, -1)]
+
+    assert agree(program, strides=False)
+
+
+def test_slices_with_a_nan_are_all_distinct_and_come_last():
+    x = rushlight.tensor([[np.nan, 1], [2, 0], [np.nan, 1], [2, -0.0]])
+    values, inverse, counts = x.unique(dim=0, return_inverse=True, return_counts=True)
+    np.testing.assert_array_equal(values, [[2, 0], [np.nan, 1], [np.nan, 1]])
+    assert inverse.tolist() == [1, 0, 2, 0] and counts.tolist() == [2, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8", "bool"])
+@pytest.mark.parametrize(
+    "view",
+    [
+        "x.permute(2, 0, 1)",
+        "x[::2, 1:, :-1]",
+        "x[..., ::2]",
+        "x[..., 1::3].transpose(0, 1)",
+        "x[:1, :1, ::4].expand(3, 2, -1)",
+        "x.view(-1)[5::3]",
+    ],
+)
+def test_extremes_along_rows_of_any_strides(view, dtype):
+    def program(library):
+        x = few_values(library, (6, 5, 70), dtype)
+        x[::2] = x[::2].nan_to_num()
+        x = eval(view)
+        found = [call(dim) for dim in range(x.ndim) for call in (x.max, x.min)]
+        return found if dtype == "bool" else [*found, x.argmax(), x.argmin()]
+
+    assert agree(program, strides=False)

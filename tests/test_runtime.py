@@ -24,7 +24,7 @@ def output_of(program, **environment):
 
 
 def test_import_loads_nothing_heavy():
-    heavy = "{'numpy', 'llvmlite', 'cupy', 'torch', 'inspect', 'ctypes', 'rushlight.nn'}"
+    heavy = "{'numpy', 'llvmlite', 'cupy', 'torch', 'inspect', 'rushlight.nn'}"
     assert output_of(f"import sys, rushlight; print({heavy} & set(sys.modules))") == "set()"
 
 

@@ -81,6 +81,9 @@ class Pointer:
         text = f"load {ir_type(stored.ir, lanes)}, {self.address}, align {min(stored.bytes, 8)}"
         return Value(stored, lanes, current().assign(text)).to(self.type)
 
+    def load_where(self, mask: Value) -> Value:
+        return self._masked_load("load", "p0", mask)
+
     def load_last(self, lanes: int, count: Value) -> Value:
         """A vector of which only the last `count` lanes are read."""
         return self._masked_load("load", "p0", ~first_lanes(lanes - count, lanes))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from rushlight import backends
+from rushlight.backends import Call
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
-from rushlight.core.devices import META
+from rushlight.core.devices import CPU, META
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, key_of, number_kind
 from rushlight.kernels import integers, maths
+from rushlight.kernels.reductions import ALL
 from rushlight.ops.elementwise import NUMBERS, PASS, REAL_NUMBERS, TO_FLOAT, Check, OperandError
 from rushlight.ops.pointwise import (
     WITH_ALPHA,
@@ -70,10 +73,18 @@ def _sub(x: Value, other: Value) -> Value:
     return x - other
 
 
+def _negatable(name: str, computed: dtype, x: Any, other: Any, factor: Any) -> Check | None:
+    """The integer 0 has no sign, so it must come out of the formula's negation as +0.0."""
+    _no_bools(name, computed, x, other, factor)
+    if factor is not int or not computed.is_floating_point:
+        return None
+    return lambda launch: lambda *args: launch(*args) if args[-1] else launch(*args[:-1], -0.0)
+
+
 @elementwise(
     name="sub",
     weak=("alpha",),
-    guard=_no_bools,
+    guard=_negatable,
     gradient=(PASS, lambda grad, alpha: -grad * alpha, lambda grad, other: -grad * other),
 )
 def _sub_scaled(x: Value, other: Value, alpha: Value) -> Value:
@@ -156,15 +167,23 @@ def _divided_into(x: Value, other: Value) -> Value:
     return other / x
 
 
+def _all_nonzero(spec: Spec) -> Launch:
+    if spec.device is not CPU:
+        return lambda tensor: tensor.all().item()
+    call, dims = Call("all", [bool], [spec]), tuple(range(spec.ndim))
+    return backends.plan("reduce.reduce", call, ALL, spec.shape, dims, [dtypes.bool_])
+
+
 def _nonzero_divisor(name: str, computed: dtype, x: Any, divisor: Any) -> Check | None:
     if computed.differentiable or getattr(divisor, "device", None) is META:
         return None
     modulus = 1 << computed.element.bits
 
     def guarded(launch: Launch) -> Launch:
+        is_usable = _all_nonzero(divisor) if isinstance(divisor, Spec) else None
+
         def checked(*args: Any) -> Any:
-            other = args[-1]
-            if not (other.all().item() if isinstance(other, Tensor) else int(other) % modulus):
+            if not (is_usable(args[-1]) if is_usable else int(args[-1]) % modulus):
                 raise RuntimeError(
                     f"{name}: ZeroDivisionError, the {computed} divisor holds a zero"
                 )

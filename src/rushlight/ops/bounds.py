@@ -15,7 +15,7 @@ from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.maths import where as pick
 from rushlight.kernels.pairs import Pair
-from rushlight.ops.elementwise import REALS, Check
+from rushlight.ops.elementwise import INTEGRAL, REALS, Check
 from rushlight.ops.pointwise import Choice, choice, elementwise, pointwise
 from rushlight.ops.registry import FUNCTIONS, method
 
@@ -241,6 +241,7 @@ def clamp(
 
 @elementwise(
     weak=("nan", "posinf", "neginf"),
+    keeps=INTEGRAL,
     gradient=(lambda grad, x: pick(maths.isfinite(x), grad, 0), None, None, None),
 )
 def _nan_to_num(x: Value, nan: Value, posinf: Value, neginf: Value) -> Value:

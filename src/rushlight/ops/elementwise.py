@@ -97,6 +97,7 @@ class Elementwise:
     holomorphic: if false, the gradient is taken as written for complex operands too.
     masks: the parameters that are bool tensors, and take no part in promotion.
     weak: further parameters that take no part in promotion.
+    keeps: the kinds of dtype whose elements the formula leaves as they are.
     contiguous: whether the result is so, whatever the operands' strides.
     guard: is given the name, the computed dtype and each operand's spec or class of number. It may
         raise, or return a function that wraps the launch in a check of its last arguments.
@@ -115,6 +116,7 @@ class Elementwise:
         holomorphic: bool = True,
         masks: Sequence[str] = (),
         weak: Sequence[str] = (),
+        keeps: str = "",
         contiguous: bool = False,
         guard: Callable[..., Check | None] | None = None,
         cost: float = 1,
@@ -125,7 +127,7 @@ class Elementwise:
         self.guard, self.cost, self.holomorphic = guard, cost, holomorphic
         self.unpromoted = (*masks, *weak)
         self.gradients = (gradient,) if callable(gradient) else tuple(gradient)
-        self.label, self.contiguous = label, contiguous
+        self.label, self.contiguous, self.keeps = label, contiguous, keeps
         self._start()
 
     def _start(self) -> None:
@@ -191,7 +193,11 @@ class Elementwise:
         check_result(self.name, result, target)
         if self.promote is TO_REAL and computed.is_complex and target.dtype.is_complex:
             raise RuntimeError(f"{self.name}: the result is real, but the destination is {target}")
-        return self._bind(Call(self.name, [target], operands, in_place=True), computed)
+        launch = self._bind(Call(self.name, [target], operands, in_place=True), computed)
+        if computed.kind not in self.keeps:
+            return launch
+        note_write = backends.plan("launch.nothing", Call(self.name, [target], in_place=True))
+        return lambda into, x, *rest: note_write(x) if into is x else launch(into, x, *rest)
 
     def _plan_out(self, out: Spec, *keys: Any) -> Launch | None:
         """None if the destination must first be resized."""

@@ -155,10 +155,13 @@ def normal_(
     input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill from a normal distribution."""
-    plain = std >= 0 and generator is None and (input._node is None or not mode.enabled)
+    plain = std >= 0.0 and generator is None and (input._node is None or not mode.enabled)
     if plain and (launch := _real_normal(input._spec)):
-        with lock:
+        try:  # `with` would add a third to the call
+            lock.acquire()
             return launch(input, _DEFAULT_STATE, mean, std)
+        finally:
+            lock.release()
     std = read_std("normal_", input._spec.dtype, std)
     return fill("normal_", NORMAL, input, generator, mean, std)
 

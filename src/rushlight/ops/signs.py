@@ -18,6 +18,7 @@ from rushlight.kernels.lanes import bits_of, with_sign
 from rushlight.kernels.maths import where
 from rushlight.ops.elementwise import (
     FLOATS,
+    INTEGRAL,
     NUMBERS,
     PASS,
     REAL_NUMBERS,
@@ -111,19 +112,19 @@ def nextafter(input: Tensor, other: Tensor) -> Choice:
     return _stepping_between(input._spec, other._spec), input, other
 
 
-@pointwise(accepts=REAL_NUMBERS, gradient=_flat)
+@pointwise(accepts=REAL_NUMBERS, keeps=INTEGRAL, gradient=_flat)
 def floor(x: Value) -> Value:
     """Each element rounded down."""
     return maths.floor(x)
 
 
-@pointwise(accepts=REAL_NUMBERS, gradient=_flat)
+@pointwise(accepts=REAL_NUMBERS, keeps=INTEGRAL, gradient=_flat)
 def ceil(x: Value) -> Value:
     """Each element rounded up."""
     return maths.ceil(x)
 
 
-@pointwise(aliases="fix", accepts=REAL_NUMBERS, gradient=_flat)
+@pointwise(aliases="fix", accepts=REAL_NUMBERS, keeps=INTEGRAL, gradient=_flat)
 def trunc(x: Value) -> Value:
     """Each element rounded towards zero."""
     return maths.trunc(x)
@@ -135,7 +136,7 @@ def frac(x: Value) -> Value:
     return x - maths.trunc(x)
 
 
-@elementwise(name="round", accepts=REAL_NUMBERS, gradient=_flat)
+@elementwise(name="round", accepts=REAL_NUMBERS, keeps=INTEGRAL, gradient=_flat)
 def _nearest(x: Value) -> Value:
     return maths.round(x)
 

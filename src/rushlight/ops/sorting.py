@@ -180,7 +180,8 @@ def _plan_pick(name: str, spec: Spec, dim: int, keepdim: bool) -> Launch:
     dim, length, result = _one_of_each_line(name, spec, dim, keepdim)
     if name == "mode" and backends.offers(spec.device, "ranking.commonest"):
         call = Call(name, _with_indices(result), [spec])
-        if counted := backends.plan("ranking.commonest", call, dim):
+        counted: Launch | None = backends.plan("ranking.commonest", call, dim)
+        if counted:
             return counted
     order = sorted(range(spec.ndim), key=lambda each: each == dim)
     lines = spec.viewed(spec.shape, dense_strides(spec.shape, order))

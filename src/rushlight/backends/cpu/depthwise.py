@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from itertools import accumulate
+from typing import Any
 
 from rushlight.backends import Call, empty
 from rushlight.backends.cpu.blocks import Axis, Problem, pieces, rounded, table
 from rushlight.backends.cpu.launch import bind
+from rushlight.compiler.jit import host
+from rushlight.compiler.types import F32
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, make
 from rushlight.kernels.cpu import depthwise as kernels
@@ -53,7 +56,16 @@ def correlate(call: Call, problem: Problem) -> Launch:
     words, rows, nanoseconds = _describe(problem)
     by_tap = weight.viewed((problem.taps, problem.columns), (1, problem.taps))
     call = call._replace(operands=[source, by_tap.fresh(), *bias])
-    kernel = (kernels.correlate, weight.dtype.element, _pixels(problem.axes[3]))
+    type, width = weight.dtype.element, problem.axes[3]
+    lanes = host().lanes(type, F32)
+    needed = lanes // 2 if 2 * problem.columns <= lanes > 4 else lanes
+    kernel: tuple[Any, ...] = (kernels.correlate, type, _pixels(width), needed)
+    idles = 3 * problem.columns <= lanes and host().has_masks
+    if idles and width.step == width.period == 1 and width.source < 1 << 24:
+        kernel, words = (
+            (kernels.correlate_few, type, tuple(width.phases[0])),
+            [*words, problem.taps],
+        )
     launch = bind(call, kernel, words, items=rows, nanoseconds=nanoseconds)
 
     def run(source: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:

@@ -100,18 +100,22 @@ class _Channels:
         )
 
     def stages(
-        self, kernel: Any, formula: Any, sources: int, summed: bool, *options: Any
+        self, kernel: Any, formula: Any, sources: int, summed: bool, lanes: int, *options: Any
     ) -> tuple[Launch, Launch]:
-        """The launch that gives the factors and the other results, and the one that uses them."""
+        """The launch that gives the factors and the other results, and the one that uses them.
+
+        With several `lanes`, the first measures the input itself.
+        """
         name, out, wide = self.call.name, self.out, self.factor.dtype
         factors = [self.factor] * (2 + sources)
         operands = [*self.call.operands, *[self.partial] * summed]
         settle = bind(
             Call(name, [*factors, *self.call.results[1:]], operands),
-            (kernel, False, 1, self.stored, *options),
+            (kernel, False, lanes, self.stored, *options),
             self.sizes,
             items=self.items,
-            nanoseconds=self.batches * self.columns * (4 + self.blocks * summed),
+            nanoseconds=self.batches * self.columns * (4 + self.blocks * summed)
+            + out.numel * 0.08 * (lanes > 1),
         )
         pointwise = Call(name, [out], [*operands[:sources], *factors])
         return settle, elementwise(pointwise, formula, [wide] * len(pointwise.operands))
@@ -125,8 +129,11 @@ def channels(call: Call) -> Launch:
         return plan.whole(kernels.channels, 0.12, held)
     if measures and plan.out.contiguous and plan.out.numel == plan.batches * plan.count:
         return plan.whole(kernels.features, 0.12, held)
-    settle, apply = plan.stages(kernels.channels, kernels.scaled_and_shifted, 1, measures, held)
-    sums = plan.sums(call.operands[0]) if measures else None
+    by_samples = measures and 1 < plan.items == plan.batches == plan.out.shape[0]
+    lanes = _lanes(plan.stored, plan.count * plan.area) if by_samples else 1
+    sums = plan.sums(call.operands[0]) if measures and not by_samples else None
+    formula = kernels.scaled_and_shifted
+    settle, apply = plan.stages(kernels.channels, formula, 1, bool(sums), lanes, held)
 
     def launch(x: Any, *others: Any) -> Any:
         settled = settle(x, *others, sums(x)) if sums else settle(x, *others)
@@ -143,7 +150,7 @@ def channels_backward(call: Call, fixed: bool) -> Launch:
     if plan.planar:
         return plan.whole(kernels.channels_backward, 0.2, *options)
     formula = kernels.fixed_gradient if fixed else kernels.input_gradient
-    settle, apply = plan.stages(kernels.channels_backward, formula, 2, True, *options)
+    settle, apply = plan.stages(kernels.channels_backward, formula, 2, True, 1, *options)
     sums = plan.sums(grad, x, means)
 
     def launch(grad: Any, x: Any, weight: Any, means: Any, *others: Any) -> Any:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import loop, vectors, when
+from rushlight.compiler.control import cases, loop, vectors, when
 from rushlight.compiler.memory import Pointer, Variable, stack
-from rushlight.compiler.types import F32, I64, U64, Type
-from rushlight.compiler.values import Value, constant, fma, larger, select, smaller
+from rushlight.compiler.types import F32, I32, I64, U32, U64, Type
+from rushlight.compiler.values import Value, constant, fma, iota, larger, select, smaller
 from rushlight.kernels.cpu.staging import Size, bias_at, read_sizes, read_table
 from rushlight.kernels.cpu.task import Task
 from rushlight.kernels.cpu.tiles import Tile, counts
@@ -44,11 +44,52 @@ def _inside(position: Value, size: Value) -> Value:
     return position.to(U64) < size.to(U64)
 
 
-def correlate(task: Task, type: Type, pixels: Pixels) -> None:
-    """An item is a row of the result, which is computed so many `pixels` at a time."""
+def _list_rows(rows: Pointer, down: _Axis, item: Value, pitch: Value) -> Value:
+    """Lists the tap and the source offset of each row that a result's reads, and counts the words."""
+    height = down.size
+    image, row, found = item // height.result, item % height.result, Variable(0)
+    for tap, position in down.taps(row % height.period):
+        above = row // height.period * height.step + position
+        with when(_inside(above, height.source)):
+            rows[found.value], rows[found.value + 1] = tap, (image * height.source + above) * pitch
+            found.value += 2
+    return found.value
+
+
+def correlate_few(task: Task, type: Type, taps: tuple[tuple[int, int], ...]) -> None:
+    """For few channels and a step of 1: a vector holds several pixels, and the weights repeat."""
     result, source, filters, bias = (task.pointer(type) for _ in range(4))
     lanes, channels = target().lanes(type, F32), task.size()
-    down, along = _Axis(task), _Axis(task)
+    down, along, all_taps = _Axis(task), _Axis(task), task.size()
+    given, wanted = along.size.source * channels, along.size.result * channels
+    rows, step = task.scratch(I64, down.bounds[down.size.period]), lanes // channels * channels
+    repeated, cycle = task.scratch(type, all_taps * lanes), iota(I32, lanes) % channels.to(I32)
+    added = bias.gather(cycle, (bias.address != 0).broadcast(lanes))
+    for number in loop(all_taps):
+        (repeated + number * lanes).store((filters + number * channels).gather(cycle, cycle >= 0))
+    for item in task.items():
+        found = _list_rows(rows, down, item, given)
+        for row in loop(0, found, 2):
+            rows[row] = rows[row] // channels * lanes
+        for at in loop(0, wanted, step):
+            totals = [Variable(constant(type, 0, lanes)) for _ in taps]
+            starts = [at + (position + along.size.shift) * channels for _, position in taps]
+            masks = [(each.to(U32) + iota(U32, lanes)) < given.to(U32) for each in starts]
+            for row in loop(0, found, 2):
+                weights, line = repeated + rows[row], source + rows[row + 1]
+                for total, (tap, _), start, mask in zip(totals, taps, starts, masks, strict=True):
+                    values = (line + start).load_where(mask)
+                    total.value = fma(values, (weights + tap * lanes).load(lanes), total.value)
+            count = smaller(wanted - at, step)
+            (result + (item * wanted + at)).store(
+                sum((each.value for each in totals), added), count
+            )
+
+
+def correlate(task: Task, type: Type, pixels: Pixels, lanes: int) -> None:
+    """An item is a row of the result, which is computed so many `pixels` at a time."""
+    result, source, filters, bias = (task.pointer(type) for _ in range(4))
+    channels, down, along = task.size(), _Axis(task), _Axis(task)
     height, width = down.size, along.size
     rows = task.scratch(I64, down.bounds[height.period])  # as `table`, but those inside the image
     zeros = stack(type, lanes)
@@ -59,32 +100,29 @@ def correlate(task: Task, type: Type, pixels: Pixels) -> None:
     def sums(first: Value, at: Value, found: Value, count: Value | None) -> Iterator[Value]:
         added = bias_at(bias, at, channels - at, lanes)
         totals = [Variable(added) for _ in pixels]
-        for row in loop(0, found, 2):
-            start, line = filters + (rows[row] + at), source + (rows[row + 1] + at)
-            weights = {tap: (start + tap * channels).load(lanes, count) for tap in taps}
-            for position in positions:
-                place = first + position
-                own = (line + place * channels).address
-                address = select(_inside(place, width.source), own, zeros.address)
-                values = Pointer(type, address).load(lanes, count)
-                for total, uses in zip(totals, pixels, strict=True):
-                    for tap in (tap for tap, used in uses if used == position):
-                        total.value = fma(values, weights[tap], total.value)
+        low, high = (first + positions[end] if positions else first for end in (0, -1))
+        for interior in cases((low >= 0) & (high < width.source)):
+            for row in loop(0, found, 2):
+                start, line = filters + (rows[row] + at), source + (rows[row + 1] + at)
+                weights = {tap: (start + tap * channels).load(lanes, count) for tap in taps}
+                for position in positions:
+                    address = (line + (first + position) * channels).address
+                    if not interior:
+                        is_real = _inside(first + position, width.source)
+                        address = select(is_real, address, zeros.address)
+                    values = Pointer(type, address).load(lanes, count)
+                    for total, uses in zip(totals, pixels, strict=True):
+                        for tap in (tap for tap, used in uses if used == position):
+                            total.value = fma(values, weights[tap], total.value)
         return (total.value for total in totals)
 
     for item in task.items():
-        image, row, found = item // height.result, item % height.result, Variable(0)
-        for tap, position in down.taps(row % height.period):
-            above = row // height.period * height.step + position
-            with when(_inside(above, height.source)):
-                rows[found.value] = tap
-                rows[found.value + 1] = (image * height.source + above) * width.source * channels
-                found.value += 2
+        found = _list_rows(rows, down, item, width.source * channels)
         for start in loop(0, width.result, len(pixels)):
             first = start // width.period * width.step + width.shift
             into = result + (item * width.result + start) * channels
             for at, count in vectors(channels, lanes):
-                for pixel, total in enumerate(sums(first, at, found.value, count)):
+                for pixel, total in enumerate(sums(first, at, found, count)):
                     with when(start + pixel < width.result):
                         (into + (pixel * channels + at)).store(total, count)
 

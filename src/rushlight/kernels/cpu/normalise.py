@@ -216,7 +216,7 @@ def _measured(groups: _Groups, x: Pointer, partial: Pointer) -> tuple[Value, Val
     origin = x[
         groups.origin + groups.first * (groups.area if groups.planar else groups.span)
     ].widen()
-    if groups.planar:
+    if groups.planar or groups.lanes > 1:  # the group is one run of memory for each sample
         steps = groups.steps(groups.first, groups.width * groups.area, x)
         total, squares = _deviations(x, steps, origin, groups.lanes)
         return _moments(origin, total, squares, groups.share)
