@@ -55,16 +55,19 @@ def ndtri(p: Value) -> Value:
     twice = 2 * smaller(1 - p, p)
     root = erfinv(1 - twice)
 
-    def tail() -> Value:  # 1 - twice has lost digits: Newton's method on log erfc
+    def tail(near: bool) -> Value:  # 1 - twice has lost digits: Newton's method on log erfc
         logarithm = log(twice)
-        t = Variable(intrinsic("sqrt", -logarithm))
-        for _ in loop(5):
+        t = Variable(root if near else intrinsic("sqrt", -logarithm))
+        for _ in loop(1 if near else 5):
             ratio = erfcx(t.value)
             miss = log(ratio) - fma(t.value, t.value, logarithm)
             t.value = fma(miss * ratio, math.sqrt(math.pi) / 2, t.value)
         return t.value
 
-    return with_sign(math.sqrt(2) * patched(root, (twice > 0) & (twice < 0.1), tail), p - 0.5)
+    is_far = twice < (1e-3 if p.type is F32 else 1e-6)  # so that `root` has under half its digits
+    found = patched(root, (twice < 0.1) & ~is_far, lambda: tail(True))
+    found = patched(found, (twice > 0) & is_far, lambda: tail(False))
+    return with_sign(math.sqrt(2) * found, p - 0.5)
 
 
 def erfinv(x: Value) -> Value:

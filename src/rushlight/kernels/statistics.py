@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from rushlight.compiler.builder import current
+from rushlight.compiler.control import libm
 from rushlight.compiler.types import F64
 from rushlight.compiler.values import Value, fusable, larger, select
 from rushlight.kernels.maths import exp, log, sqrt
@@ -83,7 +85,12 @@ LOG_SUM_EXP = Reduction(
 
 def _log_add_exp(a: Value, b: Value) -> Value:
     high, low = select(a > b, a, b), select(a > b, b, a)
-    small = exp(select(low == high, 0, low - high))
+    gap = select(low == high, 0, low - high)
+    if (
+        a.lanes == 1 and not current().library
+    ):  # each step waits for the last, and these are shorter
+        return high + libm("log1p", libm("exp", gap))
+    small = exp(gap)
     whole = 1 + small
     return high + (log(whole) + (small - (whole - 1)) / whole)  # restores what `1 +` rounded off
 

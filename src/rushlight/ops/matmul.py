@@ -23,6 +23,7 @@ from rushlight.ops.registry import deliver, method, op, recover
 from rushlight.ops.sums import total
 
 _LARGE_OUTER = 1 << 16  # elements of a product of depth one
+_WORTH_PACKING = 768  # products of elements
 _FEW_ROWS = 256  # matrices of fewer are joined up, or each would pack their shared factor
 
 
@@ -33,6 +34,23 @@ def _stack(spec: Spec, shape: shapes.Shape) -> Spec:
 def _is_scattered(stack: Spec) -> bool:
     """Whether no one stride leads from each row to the next, across the matrices."""
     return stack.ndim > 2 and len(merged(dims_of(stack.shape, [stack])[:-1])) > 1
+
+
+def _is_worth_packing(operand: Spec, left: Spec, right: Spec) -> bool:
+    """Whether a product with a vector would read an operand one element at a time."""
+    (height, depth), width = left.shape[-2:], right.shape[-1]
+    if operand.device is not CPU or operand.repeats_elements or not operand.numel:
+        return False
+    steps = [
+        step
+        for size, step in zip(operand.shape[-2:], operand.strides[-2:], strict=True)
+        if size > 1
+    ]
+    if 1 in steps or not steps or min(height, width) > 1:
+        return False
+    # A lone vector beside a matrix that lies the other way is read so in any case.
+    has_rows = left.strides[-1] == 1 or right.strides[-2] == 1 or height == width
+    return depth >= 16 and left.numel * width >= _WORTH_PACKING and (has_rows or len(steps) == 2)
 
 
 def _by_parts(result: Spec, *views: Spec) -> Launch:
@@ -75,10 +93,15 @@ def plan_product(
         return _by_parts(result, *views)
     height, width = views[0].shape[-2], views[1].shape[-1]
     shares_factor = b.ndim == 2 and not flip_a and result.numel
-    if shares_factor and height < _FEW_ROWS <= 4 * width and _is_scattered(a):
+    joins_rows = shares_factor and height < _FEW_ROWS <= 4 * width and _is_scattered(a)
+    if joins_rows or _is_worth_packing(a, *views[:2]):
         gather = backends.plan("map.copy", Call(name, [a.fresh()], [a]))
-        launch = plan_product(name, a.fresh(), b, bias, False, flip_b)
+        launch = plan_product(name, a.fresh(), b, bias, flip_a, flip_b)
         return lambda a, *others: launch(gather(a), *others)
+    if _is_worth_packing(b, *views[:2]):
+        gather = backends.plan("map.copy", Call(name, [b.fresh()], [b]))
+        launch = plan_product(name, a, b.fresh(), bias, flip_a, flip_b)
+        return lambda a, b, *others: launch(a, gather(b), *others)
     operands = [a, b] if bias is None else [a, b, bias]
     return backends.plan("matmul.product", Call(name, [result], operands), *views)
 
@@ -188,6 +211,8 @@ def _plan_into(name: str, a: Spec, b: Spec, out: Spec) -> Launch | None:
     _plan(name, a, b)
     result, views = _as_stacks(name, a, b, None, False, False)
     if out is not result or out.device is not CPU or not _suits_kernel(result, *views):
+        return None
+    if any(_is_worth_packing(each, *views) for each in (a, b)):
         return None
     return backends.plan("matmul.product", Call(name, [out], [a, b], in_place=True), *views)
 

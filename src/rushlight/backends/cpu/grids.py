@@ -16,18 +16,19 @@ from rushlight.kernels.grids import Sampler
 
 def _sizes(images: Spec, grid: Spec, sampler: Sampler) -> list[int]:
     _, channels, *sizes = images.shape
-    dims = [(size, sampler.span(size), math.prod(sizes[at:])) for at, size in enumerate(sizes, 1)]
+    apart, plane, *steps = images.fresh().strides if images.contiguous else images.strides
+    dims = [(size, sampler.span(size), step) for size, step in zip(sizes, steps, strict=True)]
     points = math.prod(grid.shape[1:-1])
-    return [channels, math.prod(sizes), points, *(word for dim in dims for word in dim)]
+    return [channels, plane, points, *(word for dim in dims for word in dim), apart]
 
 
 def _parameters(images: Spec, sampler: Sampler) -> tuple[Any, ...]:
     paired = images.dtype.itemsize == 4 and sampler.mode != "nearest" and images.shape[-1] > 1
-    return images.dtype.element, images.ndim - 2, sampler, paired
+    return images.dtype.element, images.ndim - 2, sampler, paired and images.contiguous
 
 
 def sample(call: Call, sampler: Sampler) -> Launch:
-    """The operands are the images and the grid, both contiguous; a channel is under 2**31 long."""
+    """The operands are the images and a contiguous grid; a channel spans under 2**31 elements."""
     images, grid = call.operands
     type, points = images.dtype.element, math.prod(grid.shape[1:-1])
     return bind(
@@ -40,7 +41,10 @@ def sample(call: Call, sampler: Sampler) -> Launch:
 
 
 def gradients(call: Call, sampler: Sampler, *wanted: bool) -> Launch:
-    """Also takes the result's gradient, and gives the images', the grid's or both, as `wanted`."""
+    """Also takes the result's gradient, and gives the images', the grid's or both, as `wanted`.
+
+    The images are contiguous.
+    """
     images, grid, grad = call.operands
     return bind(
         call,

@@ -74,6 +74,8 @@ class _Nest:
         self.rows = innermost(self.loops, self.operands)
         self.by_rows, self.unrolls = whole_rows, self.lookups >= _MANY and not whole_rows
         narrow = self.unrolls and self.columns.size < _SHORT_ROW <= self.rows.size
+        # Going down rows whose pitch divides a page, each read would wait for an earlier write.
+        narrow = narrow and not (writes and self.rows.strides[1] * element.bytes % 512 == 0)
         if narrow and not any(self.rows.strides[2:]) and not self.is_ordered(self.rows):
             self.rows, self.columns = self.columns, self.rows
 

@@ -24,6 +24,7 @@ from rushlight.kernels.reductions import MAX_AT, Reduction
 _WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
 _SHORT_SUM = 64  # terms, too few to drift in single precision
 _TALL = 4096
+_HEAVY = 10  # a scan of such a cost waits on each step, so even two rows abreast pay
 _LONGEST_CACHED_ROW = 1 << 20
 
 
@@ -102,7 +103,8 @@ def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
     # float64 has no spare digits: only one by one do its running sums never step backwards.
     in_order, many, rows = results == (F64,), spec.numel >= MANY, spec.numel // max(length, 1)
     light = results == (I64,) and length > lanes
-    if inner == 1 and many and not light and rows >= (lanes // 2 if in_order else 2 * lanes):
+    fills = many and not light and rows >= (lanes // 2 if in_order else 2 * lanes)
+    if inner == 1 and spec.numel and (fills or (in_order and cost >= _HEAVY and rows > 1)):
         spacing = length if 2 <= length <= 4 and host().has_masks else 0
         kernel = kernels.scan_rows, lanes, spacing, reduction, results, stored
         nanoseconds = spec.numel * 0.2 * cost
@@ -127,7 +129,7 @@ def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options
     line = merged(Dim(shape[dim], (spec.strides[dim],)) for dim in dims) or [Dim(1, (1,))]
     length, (stride,) = line[0]
     step = operand_step(stride, length)
-    few = length <= 4 and spec.numel >= MANY
+    few = length <= 6 and spec.numel >= MANY
     if len(line) > 1 or step in (STRIDED, CONSTANT) or few or length > _LONGEST_CACHED_ROW:
         return reduce(call, reduction, shape, dims, *options)
     kept = [dim for dim in range(len(shape)) if dim not in dims]

@@ -231,7 +231,8 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
         steps[0] = kernels.STREAMED
     lanes, whole_rows = kernels.lanes_for(nest.accesses(steps), host()), width == columns.size < 256
     # Two whole, narrow vectors beat a wide one under a mask, which would straddle cache lines.
-    narrow = short and cost <= 1 and 2 <= width < lanes and STRIDED not in steps
+    repays = nest.elements >= MANY // 4 if STRIDED in steps else short
+    narrow = repays and cost <= 1 and 2 <= width < lanes
     if whole_rows and not block and (narrow or _stalls(nest, lanes)):
         early = min(lanes, 1 << width.bit_length() - 1)
         return nest.bind((kernels.apply, formula, False, 0, False, early), steps, height, width)

@@ -142,6 +142,6 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
         (kernels.resample, how, stored, codes, len(outer), reach, group, by_taps),
         [planes, stride, rows, width, *(word for table in tables for word in table.words)],
         items=rows * (-(-planes // group) if reach else planes),
-        nanoseconds=(work + result.numel) * 0.5 / lanes + planes * rows * 2,
+        nanoseconds=(work + result.numel) * 0.5 * max(reach, 1) / lanes + planes * rows * 2,
         kept=tables,
     )

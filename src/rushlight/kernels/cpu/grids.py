@@ -53,19 +53,19 @@ def sample(task: Task, type: Type, rank: int, sampler: Sampler, paired: bool) ->
     """An item is a vector of one image's positions, for all its channels."""
     result, images, grid = (task.pointer(type) for _ in range(3))
     channels, plane, points = task.sizes(3)
-    dims = [task.sizes(3) for _ in range(rank)]
-    lanes = target().lanes(type)
+    dims, apart, lanes = [task.sizes(3) for _ in range(rank)], task.size(), target().lanes(type)
     vectors = (points + (lanes - 1)) // lanes
     for item in task.items():
         image, at = item // vectors, item % vectors * lanes
         count = smaller(points - at, lanes)
         axes = _axes(grid + (image * points + at) * rank, count, dims)
         taps = list(combined(_taps(sampler, axes, dims)))
-        for channel in loop(image * channels, (image + 1) * channels):
-            total, read = taps[0][1].like(0), _pixels(images + channel * plane, plane, taps, paired)
+        for channel in loop(channels):
+            source = images + (image * apart + channel * plane)
+            total, read = taps[0][1].like(0), _pixels(source, plane, taps, paired)
             for pixels, (_, weight, _) in zip(read, taps, strict=True):
                 total = fma(pixels, weight, total)
-            (result + (channel * points + at)).store(total, count)
+            (result + ((image * channels + channel) * points + at)).store(total, count)
 
 
 def gradients(

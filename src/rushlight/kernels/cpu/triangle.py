@@ -25,9 +25,10 @@ def triangle(task: Task, word: Type, in_place: bool) -> None:
         result_corner, source_corner, top = blocks.offsets(item)
         # Below the diagonal's end, whole rows are treated alike, and so as one.
         tall = smaller(height, rows - top)
-        joined = select(gapless & ((top + edge) * words >= columns), tall, 1)
-        length = columns * joined
-        for row in loop(0, tall, joined):
+        single = select(gapless, larger(columns // words - edge - top, 0), tall)
+        for row in loop(smaller(single + 1, tall)):
+            joined = select(row < single, 1, tall - row)
+            length = columns * joined
             written = result + (result_corner + row * result_stride)
             read = source + (source_corner + row * source_stride)
             left = smaller(larger((top + row + edge) * words, 0), columns) * joined

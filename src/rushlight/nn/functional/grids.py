@@ -103,6 +103,11 @@ def _plan(spec: Spec, grid: Spec, mode: str, padding_mode: str, corners: bool) -
     if huge or not backends.offers(spec.device, "grids.sample"):
         return partial(_differentiably, sampler=sampler)
     packed = [each if each.contiguous else each.fresh() for each in (spec, grid)]
+    if (
+        4 * math.prod(grid.shape[1:-1]) < math.prod(spec.shape[2:])
+        and spec.last - spec.first < 1 << 31
+    ):
+        packed[0] = spec  # so few pixels are read that a copy would cost more
     sampled = spec.fresh(shape=(*spec.shape[:2], *grid.shape[1:-1]))
     launch = backends.plan("grids.sample", Call("grid_sample", [sampled], packed), sampler)
     first, second = map(plan_packing, packed, (spec, grid))
