@@ -231,9 +231,11 @@ def _build_addr(
         return None
     specs = input._spec, vec1._spec, vec2._spec
     _plan("addr", *specs, False, True, False)  # for its checks
-    if out._spec.shape != specs[1].shape + specs[2].shape or not common_dtype(specs).differentiable:
+    dtype = common_dtype(specs)
+    if out._spec.shape != specs[1].shape + specs[2].shape or dtype.kind == "b":
         return None
-    return _OUTER_SUM.run((input, vec1.unsqueeze(1), vec2, float(beta), float(alpha)), out)
+    factor = float if dtype.differentiable else int
+    return _OUTER_SUM.run((input, vec1.unsqueeze(1), vec2, factor(beta), factor(alpha)), out)
 
 
 @op(out=_build_addr, in_place=True)

@@ -38,9 +38,9 @@ def _is_scattered(stack: Spec) -> bool:
 
 def _is_worth_packing(operand: Spec, left: Spec, right: Spec) -> bool:
     """Whether a product with a vector would read an operand one element at a time."""
-    (height, depth), width = left.shape[-2:], right.shape[-1]
-    if operand.device is not CPU or operand.repeats_elements or not operand.numel:
+    if operand.contiguous or operand.device is not CPU or operand.repeats_elements:
         return False
+    (height, depth), width = left.shape[-2:], right.shape[-1]
     steps = [
         step
         for size, step in zip(operand.shape[-2:], operand.strides[-2:], strict=True)

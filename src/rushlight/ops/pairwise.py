@@ -54,9 +54,10 @@ def cov(
         raise RuntimeError(f"cov: expected a vector or a matrix of numbers, but got {input._spec}")
     rows = (input if input.ndim == 2 else input.reshape(1, input.numel())).to(to_float(input.dtype))
     count = rows.size(1)
-    weights = rows.new_ones(count, dtype=dtypes.int64)
-    if fweights is not None:
-        weights = weights * _checked_weights("fweights", fweights, count, True)
+    if fweights is None:
+        weights = rows.new_ones((), dtype=dtypes.int64).expand(count)
+    else:
+        weights = _checked_weights("fweights", fweights, count, True).long()
     if aweights is not None:
         weights = weights * _checked_weights("aweights", aweights, count, False)
     total = weights.sum()
@@ -72,6 +73,8 @@ def cov(
     if fweights is None and aweights is None:
         centred = rows - rows.mean(1, True)
         return (centred @ centred.mH / freedom).squeeze()
+    if aweights is None:  # once, rather than in each product
+        weights = weights.to(rows.dtype.to_real())
     centred = rows - (rows * weights).sum(1, True) / total
     return (centred @ (centred * weights).mH / freedom).squeeze()
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rushlight.backends import Call, empty
 from rushlight.backends.cpu import cuts, depthwise, threads
-from rushlight.backends.cpu.blocks import Problem, offsets, pieces, skewed, table
+from rushlight.backends.cpu.blocks import Problem, evenly, offsets, pieces, skewed, table
 from rushlight.backends.cpu.cuts import Cut, Planes
 from rushlight.backends.cpu.dilating import Dealt, undilated
 from rushlight.backends.cpu.launch import bind
@@ -38,6 +38,7 @@ from rushlight.kernels.cpu.convolution import Layout, Phase, Sizes
 
 _CYCLES_A_NANOSECOND = 4
 _MARGIN = 1.1
+_STAGED_BYTES = 8 << 20
 _CACHED_BYTES = 1 << 20  # of a weight that stays in the L2 caches
 
 
@@ -225,12 +226,23 @@ def _correlate(call: Call, problem: Problem, way: Cut | Planes) -> Launch:
         return _by_columns(call, way)
     if problem.source.planar and problem.result.planar:
         return _by_planes(call, way)
-    planar = call._replace(results=[result.fresh()], operands=[source.fresh(), *others])
-    launch = _by_planes(planar, way)
+    # A few images at a time, so that their copies stay in the cache.
+    count = evenly(
+        source.shape[0], source.shape[0] * _STAGED_BYTES // (source.nbytes + result.nbytes)
+    )
+
+    @cache
+    def launch_for(images: int) -> Launch:
+        taken, made = (each.fresh(shape=(images, *each.shape[1:])) for each in (source, result))
+        part = cuts.for_batch(way, images, threads.count())
+        launch = _by_planes(Call(call.name, [made], [taken, *others]), part)
+        return lambda source, *others: launch(empty(taken).copy_(source), *others)
 
     def by_copies(source: Tensor, *others: Tensor) -> Tensor:
-        staged = empty(planar.operands[0]).copy_(alias(source))
-        return empty(result).copy_(launch(staged, *others))
+        whole = empty(result)
+        for part, into in zip(alias(source).split(count), whole.split(count), strict=True):
+            into.copy_(launch_for(len(part))(part, *others))
+        return whole
 
     return by_copies
 

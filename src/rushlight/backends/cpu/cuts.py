@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from rushlight.backends.cpu.blocks import Problem, evenly, pieces, rounded
+from rushlight.backends.cpu.blocks import Axis, Problem, evenly, pieces, rounded
 from rushlight.backends.cpu.schemes import in_tiles
 from rushlight.compiler import jit
 from rushlight.compiler.types import F32
@@ -190,7 +190,7 @@ def _planes(problem: Problem) -> Planes | None:
         return best
     copied = source.channels * math.prod(axis.source for axis in problem.axes)
     copied += result.channels * math.prod(axis.result for axis in problem.axes)
-    return best._replace(wait=best.wait + 20_000 + 0.5 * copied)
+    return best._replace(wait=best.wait + 20_000 + 0.3 * copied)
 
 
 def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
@@ -230,7 +230,10 @@ def for_images(problem: Problem) -> Cut | Planes:
     if direct.cycles > SMALL:
         ways += (with_best_blocks(way, _TEAM) for way in _winograd(problem))
         if planes := _planes(problem):
-            ways.append(planes)
+            # A narrow group of interleaved channels uses only a part of each cache line it reads.
+            is_narrow = problem.groups > 1 and problem.channels < _lanes(problem)
+            slowed = 1.4 if is_narrow and not problem.source.planar else 1
+            ways = [*(way._replace(wait=way.wait * slowed) for way in ways), planes]
     return cheapest(ways)
 
 
@@ -241,6 +244,12 @@ def for_team(best: Cut | Planes, threads: int) -> Cut | Planes:
     if isinstance(best, Cut):
         return with_best_blocks(best, threads)
     return _with_patch(best.problem, best.patch, threads)
+
+
+def for_batch(way: Planes, images: int, threads: int) -> Planes:
+    """The same sums, for a part of the batch."""
+    axes = [Axis.pointwise(images), *way.problem.axes[1:]]
+    return _with_patch(way.problem._replace(axes=axes), way.patch, threads)
 
 
 def _with_best_shares(way: Cut) -> Cut:
