@@ -107,3 +107,11 @@ def test_exact_results_come_out_exactly(dtype):
     assert (bases**exponents).tolist() == [b**e for b, e in pairs]
     assert tensor([10**k for k in range(11)]).log10().tolist() == [*range(11)]
     assert tensor(range(-140, 128)).exp2().log2().tolist() == [*range(-140, 128)]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ndtri_keeps_its_digits_into_the_tail(dtype):
+    chances = np.geomspace(1e-30, 0.4, 20001).astype(dtype)
+    exact = torch.special.ndtri(torch.from_numpy(chances).double()).numpy()
+    found = rushlight.special.ndtri(rushlight.from_numpy(chances)).numpy()
+    assert (abs(found - exact) / np.spacing(abs(exact).astype(dtype))).max() <= 8

@@ -313,3 +313,15 @@ def test_the_rest_of_autograd_loads_only_when_named():
     program = "import sys, rushlight; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {f"rushlight.autograd.{name}" for name in ("function", "graph")} & set(loaded)
+
+
+def test_a_retained_gradient_is_replaced_and_not_added_to():
+    def program(library):
+        y = library.ones(2, requires_grad=True) * 2
+        y.retain_grad()
+        y.sum().backward(retain_graph=True)
+        first = y.grad
+        (y * 3).sum().backward()
+        return first, y.grad
+
+    assert agree(program)

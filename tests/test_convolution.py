@@ -337,3 +337,10 @@ def test_depthwise_over_few_channels_that_lie_last(channels):
     ):
         shapes = (2, channels, 9, width), (channels, 1, *kernel)
         check(shapes, (stride, padding, dilation, channels), (True, False))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_narrow_groups_of_a_large_batch_whose_channels_lie_last(stride, choose):
+    choose(lambda ways: next((way for way in ways if isinstance(way, cuts.Planes)), ways[0]))
+    shapes = (7, 64, 70, 71), (64, 4, 3, 3)
+    check(shapes, ([stride] * 2, [1, 1], [1, 1], 16), (True, False))

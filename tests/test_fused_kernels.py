@@ -136,3 +136,19 @@ def test_a_single_class(name, reduction):
         return loss, library.autograd.grad(loss.sum(), x)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize(
+    "view", ["x.permute(0, 3, 1, 2)", "x[:, 1:, ::2]", "x[:1, :1].expand_as(x)"]
+)
+def test_a_few_points_of_strided_images(view, mode):
+    def program(library):
+        library.manual_seed(0)
+        x, grid = library.randn(2, 9, 12, 11).requires_grad_(), library.rand(2, 1, 5, 2) * 2.4 - 1.2
+        y = library.nn.functional.grid_sample(
+            eval(view), grid.requires_grad_(), mode, "zeros", True
+        )
+        return y, library.autograd.grad(y, (x, grid), library.randn(y.shape))
+
+    assert agree(program, strides=False, slack=10)

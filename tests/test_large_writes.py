@@ -72,6 +72,7 @@ BUILT = [
     "T.addr(a, v, b[0], out=out)",
     "T.addr(v, v, b[0], beta=2, alpha=0.5, out=out)",
     "T.addr(a / 0, v, b[0], beta=0, out=out)",
+    "T.addr(a.long(), v.long(), j[0], alpha=3, out=out)",
     "T.kron(a[:10, :20], b[:10, :20].t().contiguous(), out=out)",
     "T.diag(v, out=out)",
     "T.diag(v[2:], -2, out=out)",

@@ -139,3 +139,46 @@ def test_short_rows_with_gaps_on_both_sides(width, dtype):
         return target, whole[:, :width].contiguous().add_(turned), whole[:, :width:2].roll(1, 1)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex128"])
+@pytest.mark.parametrize("nbytes", [112, 128, 144, 256, 496, 512])
+def test_rows_of_a_few_vectors_are_gathered(nbytes, dtype):
+    def program(library):
+        width = nbytes // getattr(library, dtype).itemsize
+        table = (library.arange(50 * (width + 1)) % 251).to(getattr(library, dtype)).view(50, -1)
+        index = library.arange(600) * 7 % 50
+        return table[index - 50, 1:], table.index_select(0, index[:3]), table[index.view(3, -1)]
+
+    assert agree(program, strides=False)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "complex64"])
+@pytest.mark.parametrize(
+    "product",
+    [
+        "a.view(-1)[::3] @ b.view(-1)[1::3]",
+        "a[:, :40] @ b[0, ::3]",
+        "a[:, 1] @ b[:, ::2]",
+        "library.mv(a[:, ::2], b[1, :60], out=a.new_empty(90))",
+        "library.nn.functional.linear(a[0, ::2], b[:, :60], b[:, 3])",
+        "a[:, None, :90] @ b[:, :90].t()[..., None]",
+    ],
+)
+def test_products_with_a_vector_that_has_gaps(product, dtype):
+    def program(library):
+        library.manual_seed(0)
+        a, b = library.randint(-1, 2, (2, 90, 120)).to(getattr(library, dtype))
+        return eval(product, {"library": library, "a": a, "b": b})
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("diagonal", [-2500, -3, 0, 1, 4])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_triangles_of_tall_matrices(diagonal, dtype):
+    def program(library):
+        x = (library.arange(2 * 2600 * 3) + 1).to(getattr(library, dtype)).view(2, -1, 3)
+        return x.tril(diagonal), x.triu(diagonal), x.clone().tril_(diagonal), x.triu_(diagonal)
+
+    assert agree(program)

@@ -427,3 +427,13 @@ def test_extremes_along_rows_of_any_strides(view, dtype):
         return found if dtype == "bool" else [*found, x.argmax(), x.argmin()]
 
     assert agree(program, strides=False)
+
+
+@pytest.mark.parametrize("shape", [(40,), (3, 21)])
+def test_running_log_sums_in_double_precision(shape):
+    def program(library):
+        values = np.random.default_rng(0).standard_normal(shape) * 30
+        values[..., :2], values[..., -2] = -np.inf, np.inf
+        return library.from_numpy(values).logcumsumexp(-1)
+
+    assert agree(program)

@@ -177,3 +177,17 @@ def test_an_option_given_as_a_tensor_is_read_at_each_call(source):
         return before, eval(source, names)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("uses", [1, 2, 3])
+def test_a_piece_may_be_wanted_itself_or_keep_its_gradient(uses):
+    def program(library):
+        x = numbers(library, 3, 2).requires_grad_()
+        a, b, c = x.unbind()
+        b.retain_grad()
+        loss = sum((a * b * c * (at + 1)).sum() for at in range(uses))
+        wanted = library.autograd.grad(loss, (a, x), create_graph=True)
+        (loss + wanted[1].sum()).backward()
+        return wanted, b.grad, x.grad
+
+    assert agree(program)

@@ -86,12 +86,15 @@ def _is_private(pending: dict[Node, Any], node: Node) -> bool:
     return spec.layout is strided and spec.contiguous and grad._node is None and _owns_memory(grad)
 
 
-def _add_to_grad(tensor: Tensor, arrivals: list[Tensor]) -> None:
-    """The gradient comes in a list, so that taking it out leaves no stray reference to it."""
+def _add_to_grad(tensor: Tensor, arrivals: list[Tensor], apart: bool = False) -> None:
+    """The gradient comes in a list, so that taking it out leaves no stray reference to it.
+
+    apart: whether an earlier `.grad` is replaced by the sum, as a non-leaf's is, and not added to.
+    """
     grad = arrivals.pop()
     with _accumulating:
         if tensor._grad is not None:
-            apart = mode.enabled or tensor._grad._spec.layout is not strided
+            apart = apart or mode.enabled or tensor._grad._spec.layout is not strided
             tensor._grad = tensor._grad + grad if apart else tensor._grad.add_(grad)
             return
         spec = _grad_spec(tensor._spec)
@@ -135,7 +138,7 @@ def _hooked_gradient(node: Node, grad: Any) -> Any:
         grad = _replaced(grad, hook(grad))
     retainer = node.hooks.retainer() if node.hooks.retainer else None
     if retainer is not None:
-        _add_to_grad(retainer, [grad])
+        _add_to_grad(retainer, [grad], apart=True)
     return grad
 
 

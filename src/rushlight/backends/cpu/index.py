@@ -14,6 +14,7 @@ from rushlight.backends.cpu import threads
 from rushlight.backends.cpu.launch import bind, nothing
 from rushlight.backends.cpu.map import step_of
 from rushlight.backends.loops import Dim, by_stride, dims_of, grid, innermost, merged
+from rushlight.compiler.jit import host
 from rushlight.compiler.types import UNSIGNED, Type
 from rushlight.compiler.values import Value, shuffle
 from rushlight.core.plans import Launch
@@ -30,6 +31,7 @@ _CROSSING_COLUMNS = 32
 _CACHED_BYTES = 1 << 19
 _SHORT_ROW = 16
 _EXACT_CELL, _LONGEST_CELL_BYTES = 4, 128
+_PREFETCHED_ROW_BYTES = 512  # shorter rows are read sooner than they could be listed
 _MANY = 512  # lookups; fewer do not repay compiling the unrolled loop
 _BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 32
 _BYTES_PER_OWNER = 64  # shorter rows don't repay every owner reading every index
@@ -68,11 +70,14 @@ class _Nest:
         self.fills = values == 0 and parts == 1
         whole_rows = table == parts and not any(moving) and (values == parts or self.fills)
         self.fills = self.fills and whole_rows
-        if whole_rows and self.columns.size * parts * element.bytes < _LONGEST_CELL_BYTES:
+        row_bytes = self.columns.size * parts * element.bytes if whole_rows else 0
+        self.long_cells = not writes and _LONGEST_CELL_BYTES <= row_bytes < _PREFETCHED_ROW_BYTES
+        if whole_rows and (row_bytes < _LONGEST_CELL_BYTES or self.long_cells):
             self.cell, self.lookups = self.columns.size * parts, self.lookups // self.columns.size
             self.columns, whole_rows = innermost(self.loops, self.operands), False
         self.rows = innermost(self.loops, self.operands)
         self.by_rows, self.unrolls = whole_rows, self.lookups >= _MANY and not whole_rows
+        self.unrolls = self.unrolls and not self.long_cells
         narrow = self.unrolls and self.columns.size < _SHORT_ROW <= self.rows.size
         # Going down rows whose pitch divides a page, each read would wait for an earlier write.
         narrow = narrow and not (writes and self.rows.strides[1] * element.bytes % 512 == 0)
@@ -85,16 +90,17 @@ class _Nest:
 
     def layout(self, bounds: Bounds, wraps: bool) -> Layout:
         lanes = self.cell if self.cell <= _EXACT_CELL else 1 << self.cell.bit_length() - 1
+        lanes = host().vector_bytes // self.element.bytes if self.long_cells else lanes
         indices = tuple(each.dtype.element for each in self.indices)
         strides = *self.columns.strides, *(stride * self.parts for _, stride in bounds)
         steps = tuple(step_of(stride, 2) for stride in strides if self.unrolls)
-        cells = self.element, self.parts, lanes, lanes < self.cell
+        cells = self.element, self.parts, lanes, lanes < self.cell, self.long_cells
         return Layout(*cells, self.by_rows, self.fills, indices, wraps, self.call.in_place, steps)
 
     def tile(self) -> tuple[int, int, int, bool]:
         """Its height and width, its number of owners, and whether tiles go down before across."""
         rows, columns, ordered = self.rows, self.columns, self.is_ordered
-        most = _TILE_ELEMENTS // min(self.cell, 4)
+        most = _TILE_ELEMENTS // (self.cell if self.long_cells else min(self.cell, 4))
         width = columns.size if ordered(columns) else min(columns.size, most)
         lines = not (self.by_rows or any(columns.strides[2:]))
         crosses = lines and not self.writes and abs(columns.strides[1]) >= 16 <= rows.size

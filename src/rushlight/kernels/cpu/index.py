@@ -32,6 +32,7 @@ class Layout(NamedTuple):
     parts: int  # how many of `element` make one number
     lanes: int  # how many of `element` make a cell
     overhangs: bool  # whether a cell is longer, and moves as two vectors that overlap
+    long_cells: bool  # whether it moves as any number of vectors instead; only for reading
     by_rows: bool  # whether the indices choose long, gapless rows of the table instead
     fills: bool  # whether one value stands for a whole cell or row
     indices: tuple[Type, ...]
@@ -154,6 +155,11 @@ class _Walk:
 
     def move_cell(self, values: Pointer, table: Pointer) -> None:
         layout = self.layout
+        if layout.long_cells:
+            for at in loop(0, self.overhang, layout.lanes):
+                (values + at).store((table + at).load(layout.lanes))
+            (values + self.overhang).store((table + self.overhang).load(layout.lanes))
+            return
         moves = [self.transfer(values, table, layout.lanes, None)]
         if layout.overhangs:
             further = values if layout.fills else values + self.overhang
