@@ -48,3 +48,27 @@ def new_shapes(torch):
 
 
 ROWS.append(Row("Tiny ops", "step()", new_shapes, "seven ops on a shape not seen before"))
+
+
+def new_graphs(torch):
+    first, second = torch.nn.Linear(32, 64), torch.nn.Linear(64, 8)
+    optimizer = torch.optim.Adam([*first.parameters(), *second.parameters()])
+    sizes = count(200)
+
+    def step():
+        nodes = next(sizes)
+        sources, targets = torch.randint(nodes, (2, 4 * nodes))
+        hidden = first(torch.randn(nodes, 32))
+        hidden = torch.zeros_like(hidden).index_add_(0, targets, hidden[sources]).relu()
+        loss = torch.nn.functional.cross_entropy(second(hidden), torch.randint(8, (nodes,)))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return {"step": step}
+
+
+ROWS.append(
+    Row("Tiny ops", "step()", new_graphs, "a GNN's step on 200+ nodes, a size not seen before")
+)

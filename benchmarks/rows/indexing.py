@@ -54,3 +54,10 @@ for label, (height, width) in {"0.5M": (701, 713), "16M": (4000, 4001)}.items():
         """,
         label,
     )
+
+ROWS += rows(
+    GROUP,
+    INDEX + "table, i = data(2550, 50), index(2550, 9000)",
+    "torch.embedding(table, i)",
+    "rows of 50",
+)

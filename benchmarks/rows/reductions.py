@@ -61,3 +61,10 @@ for label, (height, width) in {"0.5M": (701, 713), "3M": (1500, 2001)}.items():
         """,
         label,
     )
+
+ROWS += rows(
+    "Sorting",
+    "n = data(211, 997, dtype='int64', low=0, high=9)",
+    "n.unique(dim=0)\nn[:, :3].unique(dim=0)\nn.mode(1).values",
+    "211×997",
+)

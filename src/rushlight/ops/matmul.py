@@ -41,11 +41,8 @@ def _is_worth_packing(operand: Spec, left: Spec, right: Spec) -> bool:
     if operand.contiguous or operand.device is not CPU or operand.repeats_elements:
         return False
     (height, depth), width = left.shape[-2:], right.shape[-1]
-    steps = [
-        step
-        for size, step in zip(operand.shape[-2:], operand.strides[-2:], strict=True)
-        if size > 1
-    ]
+    dims = zip(operand.shape[-2:], operand.strides[-2:], strict=True)
+    steps = [step for size, step in dims if size > 1]
     if 1 in steps or not steps or min(height, width) > 1:
         return False
     # A lone vector beside a matrix that lies the other way is read so in any case.

@@ -145,10 +145,8 @@ def _plan(
     tiles = [Dim(owners, (0,) * (nest.operands + 2) + (1,))]
     tiles += [dim.padded(after=3) for dim in nest.loops if not nest.is_ordered(dim)]
     # Going down first keeps a large table's lines cached, but threads then share every result row.
-    downward = crosses and call.operands[0].nbytes > _CACHED_BYTES
-    tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)][
-        :: -1 if downward else 1
-    ]
+    turn = -1 if crosses and call.operands[0].nbytes > _CACHED_BYTES else 1
+    tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)][::turn]
     items = math.prod(dim.size for dim in tiles)
     ahead = min(_BYTES_AHEAD // (width * dtype.itemsize) + 1, _MOST_ROWS_AHEAD)
     sizes = [owners, ahead, nest.cell - layout.lanes, *columns.strides, *rows.strides]

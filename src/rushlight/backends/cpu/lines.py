@@ -23,7 +23,7 @@ from rushlight.kernels.reductions import MAX_AT, Reduction
 
 _WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
 _SHORT_SUM = 64  # terms, too few to drift in single precision
-_TALL = 4096
+_TALL = 4096  # rows
 _HEAVY = 10  # a scan of such a cost waits on each step, so even two rows abreast pay
 _LONGEST_CACHED_ROW = 1 << 20
 
@@ -83,10 +83,8 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     inner = math.prod(shape[dim + 1 :])
     narrow = inner <= lanes // 4 + 1 and shape[dim] >= 2 * lanes and math.prod(shape) >= MANY
     # Threads would share out a few vectors of each row, and each would fetch all its cache lines.
-    tall = (
-        inner < 4 * lanes and inner % lanes and shape[dim] >= _TALL and math.prod(shape[:dim]) == 1
-    )
-    if inner > 1 and (narrow or tall):
+    tall = shape[dim] >= _TALL and math.prod(shape[:dim]) == 1
+    if inner > 1 and (narrow or (tall and inner < 4 * lanes and inner % lanes)):
         return _turned(call, dim, lambda rows: softmax(rows, 2, logarithm))
     along = _along(lanes, shape[dim])
     per_lane = shape[dim] // (along if inner == 1 else 1)
