@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from rushlight.core.shapes import Shape
@@ -17,18 +18,23 @@ class Dim(NamedTuple):
 
     def blocks(self, block: int, *tags: int) -> Dim:
         """The loop over blocks of this one. Each tag is the stride of a further, imagined operand."""
-        return Dim(-(-self.size // block), tuple([step * block for step in self.strides + tags]))
+        size, strides = self
+        return _dim((-(-size // block), tuple([step * block for step in strides + tags])))
 
     def padded(self, before: int = 0, after: int = 0) -> Dim:
         """The same loop with further operands that stand still."""
-        return Dim(self.size, (0,) * before + self.strides + (0,) * after)
+        return _dim((self.size, (0,) * before + self.strides + (0,) * after))
+
+
+_dim: Callable[[Any], Dim] = partial(tuple.__new__, Dim)  # from a pair, without a Python frame
 
 
 def dims_of(shape: Shape, operands: Iterable[Any]) -> list[Dim]:
     """A Dim for each dimension of `shape`, to which the operands broadcast."""
     still = (0,) * len(shape)
     table = [each.strides_for(shape) if isinstance(each, Spec) else still for each in operands]
-    return [*map(Dim, shape, zip(*table, strict=True) if table else [()] * len(shape))]
+    columns = zip(*table, strict=True) if table else [()] * len(shape)
+    return [*map(_dim, zip(shape, columns, strict=True))]
 
 
 def as_pairs(spec: Spec) -> Spec:
