@@ -123,7 +123,7 @@ def _plan(
 ) -> Launch | None:
     """A function of the op's five arguments, where the factors are real; None for `_composed`.
 
-    plain: whether both factors are 1.
+    plain: whether both factors are 1, and will be passed as that integer.
     adds: whether `beta` is not 0. If it is, the addend is ignored, even where it is NaN.
     """
     backends.device_of(name, [addend, a, b])
@@ -136,7 +136,7 @@ def _plan(
         launch = _plan_outer(addend, a, b, factor, in_place)
     else:
         return None
-    if launch is None or factor is float:
+    if launch is None or factor is float or plain:
         return launch
     return lambda input, a, b, beta, alpha: launch(input, a, b, int(beta), int(alpha))
 
@@ -264,7 +264,7 @@ def _write_directly(name: str) -> None:
             launch = None
         if launch is None:
             return derived(input, *args, beta=beta, alpha=alpha, **named)
-        return launch(input, a, b, beta, alpha)
+        return launch(input, a, b, 1, 1) if plain else launch(input, a, b, beta, alpha)
 
     attach(f"{name}_", dressed(write, derived.__wrapped__, f"{name}_"))
 

@@ -14,11 +14,14 @@ from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
 from rushlight.autograd.recording import record
 from rushlight.backends import Call
+from rushlight.core.dtypes import float32
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
+from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.grids import Sampler, combined
 from rushlight.nn._fusing import plan_fused, through_ops
+from rushlight.ops.copying import convert
 from rushlight.ops.padding import constant_pad_nd
 from rushlight.ops.products import plan_packing
 from rushlight.ops.registry import public
@@ -98,7 +101,8 @@ def _plan(spec: Spec, grid: Spec, mode: str, padding_mode: str, corners: bool) -
         raise RuntimeError(f"grid_sample: can't sample {spec} with the mode {mode!r}")
     backends.device_of("grid_sample", [spec, grid])
     if spec.dtype.itemsize < 4:  # too coarse to number the pixels
-        return lambda input, grid: grid_sample(input.float(), grid.float(), *sampler).to(spec.dtype)
+        wide = _plan(like(spec, float32), like(grid, float32), *sampler)
+        return lambda input, grid: convert(wide(input.float(), grid.float()), spec.dtype)
     huge = max(spec.shape[2:]) >> 24 or math.prod(spec.shape[2:]) >> 31
     if huge or not backends.offers(spec.device, "grids.sample"):
         return partial(_differentiably, sampler=sampler)
