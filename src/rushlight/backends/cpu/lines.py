@@ -138,11 +138,11 @@ def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options
         return reduce(call, reduction, shape, dims, *options)  # each row would be read apart
     stored, rows = spec.dtype.element, call.results[0].numel
     lanes = 4 if length <= 4 else _along(host().lanes(stored, I32), length * (stride == 1))
-    kernel = (kernels.locate, lanes, Access(stored, stored, step))
+    kernel = (kernels.locate, lanes, Access(stored, stored, step), len(loops) > 1)
     return bind(
         call,
         (*kernel, reduction.combine is MAX_AT.combine, len(call.results) == 2),
-        [length, 1, 1, stride, *grid(loops)],
+        [length, 1, 1, stride, loops[0].strides[0] if loops else 0, *grid(loops)],
         items=rows,
         nanoseconds=rows * (length * abs(stride) * 0.1 + 5),
     )

@@ -181,7 +181,8 @@ def _by_moves(nest: _Nest, formula: Any) -> Launch | None:
         return None
     nbytes, width = nest.elements * written.bytes, min(columns.size, _MOVED_BYTES // written.bytes)
     fills = columns.strides == (1, 0) and nbytes >= _LARGE_FILL
-    copies = columns.strides == (1, 1) and read is written and _LARGE_COPY <= nbytes < _HUGE_COPY
+    most = _HUGE_COPY if nest.call.in_place else _STREAMED_BYTES
+    copies = columns.strides == (1, 1) and read is written and _LARGE_COPY <= nbytes < most
     if not (fills or copies) or width * written.bytes < _SHORTEST_MOVE:
         return None
     width = -(-columns.size // (-(-columns.size // width) * 64)) * 64

@@ -242,23 +242,21 @@ def complex_products(task: Task, across: bool, lanes: int, part: Type) -> None:
             (out + 2 * at).store(shuffle(real, order, imaginary), parts)
 
 
-def locate(task: Task, lanes: int, access: Access, largest: bool, with_values: bool) -> None:
+def locate(
+    task: Task, lanes: int, access: Access, nested: bool, largest: bool, with_values: bool
+) -> None:
     """Finds each row's extreme, then its place: two plain passes beat one that tracks indices.
 
-    The rows may have any strides.
+    Rows are one stride apart unless `nested`, which costs each a division.
     """
     lines, type = Lines(task, False, lanes), access.computed.widened
     values = task.pointer(access.computed) if with_values else None
-    indices, source, stride, rows = (
-        task.pointer(I64),
-        Stream(task, access),
-        task.size(),
-        task.grid(2),
-    )
+    indices, source = task.pointer(I64), Stream(task, access)
+    (stride, down), rows = task.sizes(2), task.grid(2)
     better, worst = (larger, type.lowest) if largest else (smaller, type.highest)
     lines.origin = index(0)
     for item in task.items():
-        start, row = rows.offsets(item)
+        start, row = rows.offsets(item) if nested else (item * down, item)
         x = source.reader(start, stride, lanes)
         peak = lines.reduce(x, lambda kept, new: better(new, kept), type, worst)
 
