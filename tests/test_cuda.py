@@ -386,3 +386,19 @@ def test_cublas_gets_the_settings_and_whole_batches(simulated, monkeypatch):
     x @ x, x.bfloat16() @ x.bfloat16()
     wanted = [(0, 68, 0, 3), (0, 68, 0, 1), (2, 68, 0, 3), (0, 77, 0, 3), (14, 68, 16, 3)]
     assert driver.current.products == wanted and driver.current.math_mode == 0
+
+
+@on_gpu
+def test_shortcuts_for_large_results_and_integers_stay_on_the_device():
+    def program(device):
+        a, out = numbers(200, 200, device=device), rl.empty(200, 200, device=device)
+        index = rl.tensor([3, 1], device=device)
+        return [
+            rl.addr(a, a[0], a[1], out=out).tolist(),
+            rl.diag(a[0], out=out).tolist(),
+            rl.index_copy(a, 0, index, a[:2], out=out).tolist(),
+            (index.floor_() // index).tolist(),
+            index._version,
+        ]
+
+    assert program("cuda") == program("cpu")
