@@ -393,12 +393,13 @@ def test_shortcuts_for_large_results_and_integers_stay_on_the_device():
     def program(device):
         a, out = numbers(200, 200, device=device), rl.empty(200, 200, device=device)
         index = rl.tensor([3, 1], device=device)
+        version = index._version  # the transfer that made it counts as a write
         return [
             rl.addr(a, a[0], a[1], out=out).tolist(),
             rl.diag(a[0], out=out).tolist(),
             rl.index_copy(a, 0, index, a[:2], out=out).tolist(),
             (index.floor_() // index).tolist(),
-            index._version,
+            index._version - version,
         ]
 
     assert program("cuda") == program("cpu")
