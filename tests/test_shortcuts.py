@@ -191,3 +191,19 @@ def test_a_piece_may_be_wanted_itself_or_keep_its_gradient(uses):
         return wanted, b.grad, x.grad
 
     assert agree(program)
+
+
+def test_a_hook_put_on_a_piece_during_backward_still_runs():
+    def program(library):
+        x = numbers(library, 2, 2).requires_grad_()
+        first, second = x.unbind()
+        earlier = second * 2
+
+        def hook_the_piece(grad):
+            first.register_hook(lambda grad: grad * 10)
+
+        earlier.register_hook(hook_the_piece)
+        (earlier + first * 3).sum().backward()
+        return x.grad
+
+    assert agree(program)

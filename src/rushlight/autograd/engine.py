@@ -250,7 +250,7 @@ def _propagate(
     for node in pending:
         if node.rule is not None or (node.hooks and (targets is None or node in targets)):
             heappush(ready, (-node.order, node))
-    differentiable, supervise, turns, watched = mode.enabled, supervisor, None, targets or ()
+    differentiable, supervise, turns = mode.enabled, supervisor, None
     while ready:
         node = heappop(ready)[-1]
         grad, edges, rule = pending.pop(node), node.edges, node.rule
@@ -297,15 +297,6 @@ def _propagate(
             if spec is not None and grad._spec is not spec:
                 grad = _arriving(grad, edge)
             if edge not in pending:
-                if edge.rule is join and edge.hooks is None and edge not in watched:
-                    hub, (at,) = edge.edges[0], edge.saved  # a piece with one use needs no turn
-                    if hub not in pending:
-                        pending[hub] = Gradients()
-                        heappush(ready, (-hub.order, hub))
-                    if at not in (arrived := pending[hub]):
-                        arrived[at] = grad
-                        continue
-                    grad = arrived.pop(at) + grad
                 pending[edge] = grad
                 if edge.rule is not None:
                     heappush(ready, (-edge.order, edge))
