@@ -127,9 +127,7 @@ def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
     return write if in_place else apply
 
 
-def _binary(
-    op: Elementwise, choose: Callable[..., Choice], dispatch: Dispatch, in_place: bool
-) -> Function:
+def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
     plan, node = op.plan_into if in_place else op.plan, op.derivative.binary_node
     scaled = WITH_ALPHA.get(op)
 
@@ -157,12 +155,6 @@ def _binary(
                     return launch(out, x, y)
             except _UNUSUAL:
                 pass
-        elif not (scaled or rest or "out" in options) and isinstance(x, Tensor):
-            try:
-                chosen = choose(x, y, **options)
-                return chosen[0].run(chosen[1:])
-            except _WRONG:
-                pass
         elif scaled and not rest and len(options) == 1 and isinstance(y, Tensor):
             try:
                 if type(alpha := options.get("alpha")) in _PLAIN_NUMBERS:
@@ -186,12 +178,6 @@ def _binary(
                     return plan(x._spec, x._spec, type(y))(x, x, y)
                 return op.write_recorded(plan(x._spec, x._spec, key_of(y)), x, (x, y))
             except _UNUSUAL:
-                pass
-        elif not (scaled or rest) and isinstance(x, Tensor):
-            try:
-                chosen = choose(x, y, **options)
-                return chosen[0].run(chosen[1:], x, True)
-            except _WRONG:
                 pass
         elif scaled and not rest and len(options) == 1 and isinstance(y, Tensor):
             try:
@@ -297,10 +283,8 @@ def _form(
         form = _ternary(op, dispatch, in_place)
     elif len(op.parameters) == 2 and name.startswith("__") and not in_place:
         form = _binary_operator(op, dispatch)
-    elif len(op.parameters) == 2:
-        form = _binary(op, choose, dispatch, in_place)
     else:
-        form = _unary(op, dispatch, in_place)
+        form = (_unary if len(op.parameters) == 1 else _binary)(op, dispatch, in_place)
     # Its own code object gives the op its own inline caches, and its name in tracebacks.
     form.__code__ = form.__code__.replace(co_name=name, co_qualname=name)
     return dressed(form, declared, name)

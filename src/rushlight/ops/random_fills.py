@@ -157,11 +157,8 @@ def normal_(
     """Fill from a normal distribution."""
     plain = std >= 0.0 and generator is None and (input._node is None or not mode.enabled)
     if plain and (launch := _real_normal(input._spec)):
-        try:  # `with` would add a third to the call
-            lock.acquire()
+        with lock:
             return launch(input, _DEFAULT_STATE, mean, std)
-        finally:
-            lock.release()
     std = read_std("normal_", input._spec.dtype, std)
     return fill("normal_", NORMAL, input, generator, mean, std)
 
