@@ -77,7 +77,7 @@ class Pointer:
                 return pack([self[stride * lane] for lane in range(lanes)])
             return self.gather(iota(I64, lanes) * stride, first_lanes(count, lanes))
         if count is not None:
-            return self._masked_load("load", "p0", first_lanes(count, lanes))
+            return self.load_where(first_lanes(count, lanes))
         text = f"load {ir_type(stored.ir, lanes)}, {self.address}, align {min(stored.bytes, 8)}"
         return Value(stored, lanes, current().assign(text)).to(self.type)
 
@@ -86,7 +86,7 @@ class Pointer:
 
     def load_last(self, lanes: int, count: Value) -> Value:
         """A vector of which only the last `count` lanes are read."""
-        return self._masked_load("load", "p0", ~first_lanes(lanes - count, lanes))
+        return self.load_where(~first_lanes(lanes - count, lanes))
 
     def store(self, value: Value, count: Value | None = None, stride: Value | None = None) -> None:
         """Write `value`, converted to the pointer's type."""

@@ -86,9 +86,8 @@ LOG_SUM_EXP = Reduction(
 def _log_add_exp(a: Value, b: Value) -> Value:
     high, low = select(a > b, a, b), select(a > b, b, a)
     gap = select(low == high, 0, low - high)
-    if (
-        a.lanes == 1 and not current().library
-    ):  # each step waits for the last, and these are shorter
+    # Each step waits for the last, and these are shorter.
+    if a.lanes == 1 and not current().library:
         return high + libm("log1p", libm("exp", gap))
     small = exp(gap)
     whole = 1 + small

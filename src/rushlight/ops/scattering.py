@@ -53,6 +53,16 @@ _put_backward, _put_sum_backward = replace_rule("PutBackward0"), add_rule("PutBa
 Apply = Callable[..., Tensor]  # `write` in place, `written` for a copy, or what `into` gives
 
 
+def _built_by(compute: Callable[..., Tensor]) -> Callable[..., Tensor | None]:
+    """Builds an op's result in `out`. `compute` takes the op's arguments, and `how`."""
+
+    def build(out: Tensor, input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+        how = into(out, input) if kwargs.get("reduce") is None else None
+        return how and compute(input, *args, how=how, **kwargs)
+
+    return build
+
+
 @planner
 def _elements(
     name: str, in_place: bool, table: Spec, dim: int, index: Spec, src: Spec | None = None
@@ -78,7 +88,14 @@ def _fitted(src: Tensor, index: Tensor, is_saved: bool = False) -> Tensor:
 
 
 def _scatter(
-    input: Tensor, dim: int, index: Tensor, src: Any, value: Any, reduce: str | None, how: Apply
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Any = None,
+    *,
+    value: Any = None,
+    reduce: str | None = None,
+    how: Apply,
 ) -> Tensor:
     if (src is None) == (value is None):
         raise TypeError("scatter: expected either src or value")
@@ -109,24 +126,10 @@ def scatter_(
     reduce: str | None = None,
 ) -> Tensor:
     """Write `src`, or a number, where `gather` would read. `reduce` is "add" or "multiply"."""
-    return _scatter(input, dim, index, src, value, reduce, write)
+    return _scatter(input, dim, index, src, value=value, reduce=reduce, how=write)
 
 
-def _build_scatter(
-    out: Tensor,
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Tensor | Number | None = None,
-    *,
-    value: Number | None = None,
-    reduce: str | None = None,
-) -> Tensor | None:
-    how = into(out, input) if reduce is None else None
-    return how and _scatter(input, dim, index, src, value, None, how)
-
-
-@op(out=_build_scatter)
+@op(out=_built_by(_scatter))
 def scatter(
     input: Tensor,
     dim: int,
@@ -137,7 +140,7 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """As `scatter_`, on a copy."""
-    return _scatter(input, dim, index, src, value, reduce, written)
+    return _scatter(input, dim, index, src, value=value, reduce=reduce, how=written)
 
 
 def _add_elements(table: Tensor, dim: int, index: Tensor, src: Tensor, how: Apply) -> Tensor:
@@ -154,14 +157,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _add_elements(input, dim, index, src, write)
 
 
-def _build_scatter_add(
-    out: Tensor, input: Tensor, dim: int, index: Tensor, src: Tensor
-) -> Tensor | None:
-    how = into(out, input)
-    return how and _add_elements(input, dim, index, src, how)
-
-
-@op(out=_build_scatter_add)
+@op(out=_built_by(_add_elements))
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added where `gather` would read."""
     return _add_elements(input, dim, index, src, written)
@@ -370,7 +366,7 @@ def _scaled_adder(
 
 
 def _add_slices(
-    table: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number, how: Apply
+    table: Tensor, dim: int, index: Tensor, source: Tensor, how: Apply, alpha: Number = 1
 ) -> Tensor:
     selection = _slices(
         "index_add", how is write, table._spec, as_int(dim), index._spec, source._spec
@@ -390,22 +386,15 @@ def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
-    return _add_slices(input, dim, index, source, alpha, write)
+    return _add_slices(input, dim, index, source, write, alpha)
 
 
-def _build_index_add(
-    out: Tensor, input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
-) -> Tensor | None:
-    how = into(out, input)
-    return how and _add_slices(input, dim, index, source, alpha, how)
-
-
-@op(out=_build_index_add)
+@op(out=_built_by(_add_slices))
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     """As `index_add_`, on a copy."""
-    return _add_slices(input, dim, index, source, alpha, written)
+    return _add_slices(input, dim, index, source, written, alpha)
 
 
 def _copy_slices(table: Tensor, dim: int, index: Tensor, source: Tensor, how: Apply) -> Tensor:
@@ -421,14 +410,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return _copy_slices(input, dim, index, source, write)
 
 
-def _build_index_copy(
-    out: Tensor, input: Tensor, dim: int, index: Tensor, source: Tensor
-) -> Tensor | None:
-    how = into(out, input)
-    return how and _copy_slices(input, dim, index, source, how)
-
-
-@op(out=_build_index_copy)
+@op(out=_built_by(_copy_slices))
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """As `index_copy_`, on a copy."""
     return _copy_slices(input, dim, index, source, written)

@@ -62,10 +62,8 @@ def correlate(call: Call, problem: Problem) -> Launch:
     kernel: tuple[Any, ...] = (kernels.correlate, type, _pixels(width), needed)
     idles = 3 * problem.columns <= lanes and host().has_masks
     if idles and width.step == width.period == 1 and width.source < 1 << 24:
-        kernel, words = (
-            (kernels.correlate_few, type, tuple(width.phases[0])),
-            [*words, problem.taps],
-        )
+        kernel = (kernels.correlate_few, type, tuple(width.phases[0]))
+        words = [*words, problem.taps]
     launch = bind(call, kernel, words, items=rows, nanoseconds=nanoseconds)
 
     def run(source: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:

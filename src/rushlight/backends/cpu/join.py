@@ -10,6 +10,7 @@ from itertools import accumulate
 from rushlight.backends import Call, allocator
 from rushlight.backends.cpu import native
 from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.map import NANOSECONDS_PER_RESULT_BYTE
 from rushlight.backends.loops import Dim, grid
 from rushlight.compiler.types import UNSIGNED
 from rushlight.core import dtypes
@@ -21,7 +22,6 @@ from rushlight.kernels.cpu import join as kernels
 
 _TILE_BYTES, _FRAMED_BYTES = 1 << 15, 1 << 13
 _INTERLEAVED_ROWS = 1024
-_NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
 
 
 def _words(spec: Spec) -> int:
@@ -41,7 +41,7 @@ def _bound(call: Call, rows: int, count: int, table: Sequence[int] | None) -> La
         (kernels.join, word, table is None),
         [count, rows, columns, height, width, *(table or ())],
         items=-(-rows // height) * -(-columns // width),
-        nanoseconds=nbytes * _NANOSECONDS_PER_BYTE + rows * count,
+        nanoseconds=nbytes * NANOSECONDS_PER_RESULT_BYTE + rows * count,
     )
 
 
@@ -56,7 +56,7 @@ def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
             (kernels.interleave, UNSIGNED[result.dtype.itemsize], count),
             [rows, _INTERLEAVED_ROWS],
             items=-(-rows // _INTERLEAVED_ROWS),
-            nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE,
+            nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE,
         )
     starts = accumulate([spec.numel // rows * words for spec in call.operands], initial=0)
     return _bound(call, rows, count, [*starts, *[stride * words for stride in strides]])
@@ -84,7 +84,9 @@ def framed(call: Call, batch: Sequence[Dim], down: Shape, across: Shape, stride:
         (kernels.frame, word),
         [*sizes, *grid(tiles)],
         items=items,
-        nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE + result.numel // columns + items * 10,
+        nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE
+        + result.numel // columns
+        + items * 10,
     )
 
 
@@ -101,7 +103,7 @@ def extended(call: Call, down: Shape, across: Shape, reflects: bool) -> Launch:
         (kernels.extend, UNSIGNED[result.dtype.itemsize], reflects),
         [*down, *across, block, blocks],
         items=result.numel // (rows * columns) * blocks,
-        nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE + 2 * result.numel // columns,
+        nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE + 2 * result.numel // columns,
     )
 
 

@@ -31,6 +31,8 @@ MANY = 2048  # elements; fewer do not repay compiling a specialised loop
 _MANY_ROWS = 64
 _NANOSECONDS_PER_ROW = 4
 _NANOSECONDS_PER_BYTE = 0.012
+# A plain pointwise op's cost. Routines that only move data use it too, to share a tensor alike.
+NANOSECONDS_PER_RESULT_BYTE = 3 * _NANOSECONDS_PER_BYTE
 _CROSSING_ROWS = 512
 _SHORTEST_STREAM = 512
 _EFFORT = {STRIDED: 4, kernels.CROSSING: 3, **dict.fromkeys(kernels.EVERY.values(), 3)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import Any
 
 from rushlight.backends import Call
@@ -13,7 +12,6 @@ from rushlight.backends.cpu.launch import bind
 from rushlight.backends.cpu.reduce import reduce
 from rushlight.backends.loops import Dim, grid, merged
 from rushlight.compiler import jit
-from rushlight.compiler.target import Target
 from rushlight.compiler.types import BF16, BF16_PAIR, F32, Type
 from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch
@@ -82,11 +80,6 @@ def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
     return min(cut(*way) for way in ways)[1:]
 
 
-@cache
-def _lanes(machine: Target, type: Type) -> int:
-    return machine.lanes(type, F32)
-
-
 def _type_of(spec: Spec) -> Type:
     return COMPLEX[spec.dtype.element] if spec.dtype.is_complex else spec.dtype.element
 
@@ -109,7 +102,7 @@ class _Loops:
         self.depth = Dim(depth, (0, *steps, 0))
         self.type, self.elements = _type_of(left), math.prod(shape)
         self.matrices = math.prod(dim.size for dim in self.stacks)
-        self.lanes = lanes = _lanes(jit.host(), self.type)
+        self.lanes = lanes = jit.host().lanes(self.type, F32)
         is_dots = steps == (1, 1) and depth >= lanes and shape[-1] <= _THIN
         width = shape[-1] if is_dots else -(-shape[-1] // lanes) * lanes  # with the idle lanes
         terms = self.matrices * self.rows.size * width * (depth + 2)

@@ -7,6 +7,7 @@ import math
 from rushlight.backends import Call
 from rushlight.backends.cpu import map as maps
 from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.map import NANOSECONDS_PER_RESULT_BYTE
 from rushlight.backends.loops import by_stride, dims_of, grid, innermost, merged
 from rushlight.compiler.types import UNSIGNED
 from rushlight.core.plans import Launch
@@ -15,7 +16,6 @@ from rushlight.kernels.cpu.mirror import mirror
 _LARGEST_GROUP = 4
 _FEWEST_GROUPS = 32
 _GROUPS_PER_ITEM = 2048
-_NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
 
 
 def copy(call: Call) -> Launch:
@@ -34,5 +34,5 @@ def copy(call: Call) -> Launch:
         (mirror, UNSIGNED[result.dtype.itemsize], group.size, step < 0),
         [row.size, _GROUPS_PER_ITEM, *grid(parts)],
         items=math.prod(dim.size for dim in parts),
-        nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE,
+        nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE,
     )

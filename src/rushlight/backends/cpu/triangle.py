@@ -6,13 +6,13 @@ import math
 
 from rushlight.backends import Call
 from rushlight.backends.cpu.launch import bind
+from rushlight.backends.cpu.map import NANOSECONDS_PER_RESULT_BYTE
 from rushlight.backends.loops import Dim, dims_of, grid, merged
 from rushlight.compiler.types import UNSIGNED
 from rushlight.core.plans import Launch
 from rushlight.kernels.cpu.triangle import indices, triangle
 
 _BLOCK_BYTES = 1 << 14
-_NANOSECONDS_PER_BYTE = 0.036  # as a pointwise op has it, so that both share a tensor alike
 
 
 def keep(call: Call, lower: bool, diagonal: int) -> Launch:
@@ -34,7 +34,8 @@ def keep(call: Call, lower: bool, diagonal: int) -> Launch:
         (triangle, UNSIGNED[itemsize // words], call.in_place),
         [*sizes, *grid(blocks)],
         items=math.prod(dim.size for dim in blocks) if result.numel else 0,
-        nanoseconds=result.numel * (itemsize * _NANOSECONDS_PER_BYTE + 2 / (columns.size or 1)),
+        nanoseconds=result.numel
+        * (itemsize * NANOSECONDS_PER_RESULT_BYTE + 2 / (columns.size or 1)),
     )
 
 
@@ -46,5 +47,5 @@ def listed(call: Call, rows: int, columns: int, edge: int, lower: bool) -> Launc
         (indices, result.dtype.element),
         [result.shape[1], columns, edge, lower],
         items=rows if result.numel else 0,
-        nanoseconds=result.nbytes * _NANOSECONDS_PER_BYTE,
+        nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE,
     )
