@@ -13,6 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from rushlight.compiler import cache as disk
+from rushlight.compiler import symbols
 from rushlight.compiler.builder import ENTRY, trace
 from rushlight.compiler.natives import immortal
 from rushlight.compiler.target import Target
@@ -85,20 +86,17 @@ def machine_code(text: str, target: Target) -> bytes:
 
 
 def _load(function: Callable[..., None], *parameters: Any) -> int:
-    builder = trace(host(), function, *parameters)
-    text = builder.text()
+    text = trace(host(), function, *parameters).text()
     key = sha256(_toolchain() + text.encode()).hexdigest()[:40]
     if key not in _addresses:
         engine = _engine()
-        for symbol in builder.declarations:  # LLVM would end the process over a missing one
-            if not symbol.startswith(("@llvm.", "!")) and not llvm.address_of_symbol(symbol[1:]):
-                raise RuntimeError(f"this process has no C function named {symbol[1:]}")
         name = f"kernel_{key}"
         code = disk.read(key)
         if code is None:
             code = machine_code(text.replace(ENTRY, name), host())
             disk.write(key, code)
         if not engine.get_function_address(name):
+            symbols.resolve(code)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
         _addresses[key] = engine.get_function_address(name)

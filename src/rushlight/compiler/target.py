@@ -22,6 +22,10 @@ class Target(_Names):
         return self.triple.startswith("x86_64")
 
     @cached_property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
+    @cached_property
     def has_masks(self) -> bool:
         """Whether a partial vector is loaded and stored as cheaply as a whole one."""
         return "+avx512bw" in self.features

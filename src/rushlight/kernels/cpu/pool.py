@@ -150,7 +150,7 @@ def share() -> None:
             if patient:
                 pause()
             else:  # the worker that holds the last chunk may need this core
-                call("sched_yield", I32)
+                call("SwitchToThread" if target().is_windows else "sched_yield", I32)
     status = state[_STATUS]
     (state + _BUSY).atomic("xchg", 0)
     finish(status)
