@@ -14,7 +14,6 @@ import rushlight
 from rushlight.backends.cpu import cuts
 from rushlight.compiler import jit
 from rushlight.core.plans import forget_plans
-from rushlight.kernels.cpu.winograd import Winograd
 
 
 def normal(shape, seed, channels_last=False):
@@ -187,34 +186,110 @@ def test_with_the_target_held_to_avx2():
     assert run.returncode == 0, run.stdout[-3000:]
 
 
+def by_definition(x, w, g, stride, padding, dilation, groups, reads_padding=False):
+    """The output and both gradients in float64, a tap at a time, with no product but a window's."""
+    edges = [(0, 0), (0, 0), *((pad, pad) for pad in padding)]
+    inside = (..., *(slice(pad, pad + n) for pad, n in zip(padding, x.shape[2:], strict=True)))
+    x, is_real = (np.pad(each, edges) for each in (x, np.ones((1, 1, *x.shape[2:]), bool)))
+    places, taps = np.arange(x[0, 0].size).reshape(x.shape[2:]), w.shape[2:]
+    shapes, corners = (g.shape, x.shape, w.shape), g.shape[2:]
+    x, g = (each.reshape(len(each), groups, each.shape[1] // groups, -1) for each in (x, g))
+    w = w.reshape(groups, len(w) // groups, w.shape[1], -1)
+    y, dx, dw = (np.zeros(each.shape) for each in (g, x, w))
+    for number, tap in enumerate(np.ndindex(taps)):
+        dims = zip(tap, dilation, stride, corners, strict=True)
+        read = places[
+            np.ix_(*(at * gap + step * np.arange(n) for at, gap, step, n in dims))
+        ].ravel()
+        (used,) = np.nonzero(is_real.ravel()[read] | reads_padding)
+        pixels, given = x[..., read[used]], g[..., used]
+        y[..., used] += np.einsum("ngcp,gkc->ngkp", pixels, w[..., number])
+        dx[..., read[used]] += np.einsum("ngkp,gkc->ngcp", given, w[..., number])
+        dw[..., number] = np.einsum("ngkp,ngcp->gkc", given, pixels)
+    y, dx, dw = map(np.reshape, (y, dx, dw), shapes)
+    return y, dx[inside], dw
+
+
+def awkward(rng, shape, kind, huge):
+    """Data in which a product from outside a window would show."""
+    values = rng.integers(-3, 4, shape) * 1.0 if kind == "integers" else rng.standard_normal(shape)
+    if kind == "non-negative":
+        values = np.abs(values)
+    if kind in ("integers", "non-negative", "masked"):  # whole pixels and taps, or single elements
+        mask = shape[2:] if rng.random() < 0.7 else shape
+        values *= rng.random(mask) < rng.choice([0.02, 0.5, 1])
+    elif rng.random() < 0.6:
+        odd = [huge, -huge, 1e4] if kind == "outliers" else [np.inf, -np.inf, np.nan]
+        for _ in range(2):  # edges are the likeliest to go wrong
+            values[tuple(rng.choice([0, n - 1, rng.integers(n)]) for n in shape)] = rng.choice(odd)
+    return values
+
+
+def check_windows(seed, shapes, arguments, last=(False, False), dtype="float32"):
+    """Each result is close to its window's sum, as measured by that window's own products."""
+    rng, dims, dtype = np.random.default_rng(seed), len(shapes[0]) - 2, getattr(rushlight, dtype)
+    stride, padding, dilation, groups = arguments
+    spans = [(k - 1) * gap + 1 for k, gap in zip(shapes[1][2:], dilation, strict=True)]
+    room = np.add(shapes[0][2:], 2 * np.array(padding)) - spans
+    shapes = (*shapes, (shapes[0][0], shapes[1][0], *(room // stride + 1)))
+    limits = rushlight.finfo(dtype)
+    for kind in ("integers", "non-negative", "masked", "outliers", "not finite", "not finite"):
+        arrays = [awkward(rng, shape, kind, limits.max**0.4) for shape in shapes]
+        if kind == "outliers" and dtype is rushlight.float16:
+            arrays = [each.clip(-50, 50) for each in arrays]
+        x, w, g = (
+            rushlight.from_numpy(array).movedim(1, -1).contiguous().movedim(-1, 1).to(dtype)
+            if is_last
+            else rushlight.from_numpy(array).to(dtype)
+            for array, is_last in zip(arrays, (*last, last[0]), strict=True)
+        )
+        arrays = [each.double().numpy() for each in (x, w, g)]
+        y = getattr(rushlight, f"conv{dims}d")(
+            x.requires_grad_(), w.requires_grad_(), None, *arguments
+        )
+        options = stride, padding, (room % stride).tolist(), groups, dilation
+        transposed = getattr(rushlight, f"conv_transpose{dims}d")(g, w, None, *options)
+        found = y, *rushlight.autograd.grad(y, (x, w), g), transposed
+        with np.errstate(invalid="ignore"):
+            exact = framed = by_definition(*arrays, *arguments)
+            if kind == "not finite":  # as in PyTorch, a zero of the padding may meet an inf or not
+                framed = by_definition(*arrays, *arguments, reads_padding=True)
+            sizes = by_definition(*map(np.abs, arrays), *arguments)
+            for ours, at in zip(found, (0, 1, 2, 1), strict=True):
+                ours, allowed = ours.detach().double().numpy(), 0
+                if kind != "integers":
+                    allowed = (2e-14 if dtype is rushlight.float64 else 1e-5) * sizes[at]
+                if limits.bits == 16:
+                    allowed += limits.eps * (np.abs(exact[at]) + limits.tiny * (sizes[at] > 0))
+                same = (ours == exact[at]) | (np.isnan(ours) & np.isnan(framed[at]))
+                close = np.isfinite(exact[at]) & (np.abs(ours - exact[at]) <= allowed)
+                assert (same | close).all(), (kind, at, shapes, arguments, last, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "float16"])
+def test_a_result_depends_only_on_its_window_by_any_method(dtype, choose):
+    draw = random.Random(dtype)
+    choose(draw.choice)
+    for seed in range(16 if dtype == "float32" else 5):
+        check_windows(seed, *random_case(draw), dtype)
+
+
 @pytest.mark.parametrize(
-    "kernel, stride", [((3, 3), 1), ((5, 5), 1), ((3, 3), 2), ((7,), 1), ((3, 3, 3), 1)]
+    "images, filters, stride, padding, dilation",
+    [
+        ((1, 32, 24, 24), (32, 32, 3, 3), 1, 1, 1),
+        ((2, 32, 300), (32, 32, 3), 1, 2, 1),
+        ((1, 16, 6, 10, 10), (16, 16, 3, 3, 3), 1, 1, 1),
+        ((1, 3, 61, 64), (32, 3, 7, 7), 2, 3, 1),
+        ((1, 16, 23, 25), (32, 16, 3, 3), 1, 2, 2),
+        ((2, 40, 2, 2), (40, 40, 3, 3), 1, 1, 1),
+    ],
 )
-def test_winograd_stays_close_to_float64(kernel, stride, choose):
-    picked = []
-
-    def last_in_tiles(ways):
-        tiled = [way for way in ways if getattr(way, "method", None) is Winograd]
-        picked.extend(tiled[-1:])
-        return (tiled or ways)[-1]
-
-    choose(last_in_tiles)
-    case = (
-        ((2, 96, *(200, 24, 8)[len(kernel) - 1 :][:1] * len(kernel)), (64, 96, *kernel)),
-        (stride, 1),
-    )
-    for ours, exact in zip(products(rushlight, *case), products(torch, *case), strict=True):
-        assert np.linalg.norm(ours - exact) < 2e-6 * np.linalg.norm(exact)
-    assert len(picked) == 3
-
-
-def test_a_nan_spreads_no_further_than_its_tiles():
-    images, filters = normal((2, 32, 24, 24), 0), normal((32, 32, 3, 3), 1)
-    images[1, 5, 10, 13] = np.nan
-    output = rushlight.conv2d(*map(rushlight.from_numpy, (images, filters)), padding=1).numpy()
-    assert np.isnan(output[1, :, 9:12, 12:15]).all()
-    output[1, :, 8:12, 12:16] = 0
-    assert np.isfinite(output).all()
+def test_a_result_depends_only_on_its_window_in_usual_layers(
+    images, filters, stride, padding, dilation
+):
+    window = ([each] * (len(images) - 2) for each in (stride, padding, dilation))
+    check_windows(0, (images, filters), (*window, 1))
 
 
 @pytest.mark.parametrize("last", [False, True])

@@ -11,17 +11,10 @@ from typing import Any, NamedTuple
 
 from rushlight.backends import Call, empty
 from rushlight.backends.cpu import cuts, depthwise, threads
-from rushlight.backends.cpu.blocks import Problem, evenly, offsets, pieces, skewed, table
+from rushlight.backends.cpu.blocks import Problem, evenly, offsets, pieces, table
 from rushlight.backends.cpu.cuts import Cut, Planes
-from rushlight.backends.cpu.dilating import Dealt, undilated
 from rushlight.backends.cpu.launch import bind
-from rushlight.backends.cpu.regrouping import (
-    Folded,
-    as_product,
-    by_overlapping,
-    in_pairs,
-    overlapping_wait,
-)
+from rushlight.backends.cpu.regrouping import as_product, by_overlapping, in_pairs, overlapping_wait
 from rushlight.backends.cpu.tapwise import Tapwise
 from rushlight.backends.loops import Dim, grid
 from rushlight.compiler import jit
@@ -33,7 +26,7 @@ from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.kernels.cpu import convolution as kernels
-from rushlight.kernels.cpu import planes, subroutines, task, winograd
+from rushlight.kernels.cpu import planes, subroutines, task
 from rushlight.kernels.cpu.convolution import Layout, Phase, Sizes
 
 _CYCLES_A_NANOSECOND = 4
@@ -88,80 +81,39 @@ def _times(first: Sequence[int], second: Sequence[int]) -> list[int]:
     return [a * b for a, b in zip(first, second, strict=True)]
 
 
-class _Tables:
-    """What `Direct` or `Winograd` reads. `spaces` are of the source, the filters and the result."""
+def _words(cut: Cut, of_weight: bool) -> tuple[list[int], Layout]:
+    """What `Direct` reads, and what it is specialised on."""
+    problem, lanes, width = cut.problem, cut.tile.lanes, cut.tile.columns
+    turned = cut.method.turns_source
+    source = problem.source_box(cut.block, lanes if turned else cut.slab, turned, lanes)
+    result = problem.result_box(cut.block, width, lanes)
+    if cut.method is kernels.Unstaged:
+        result = result.unstaged()
+        if not (problem.source.planar or any(axis.is_padded for axis in problem.axes)):
+            source = source.unstaged()
+    filters, turned_filters = problem.filters(cut.slab, width, lanes)
 
-    def __init__(self, cut: Cut) -> None:
-        self.cut, problem, lanes = cut, cut.problem, cut.tile.lanes
-        turned = cut.method.turns_source
-        width = lanes if cut.schemes else cut.tile.columns
-        self.source = problem.source_box(cut.block, lanes if turned else cut.slab, turned, lanes)
-        self.result = problem.result_box(cut.block, width, lanes)
-        if cut.method is kernels.Unstaged:
-            self.result = self.result.unstaged()
-            if not (problem.source.planar or any(axis.is_padded for axis in problem.axes)):
-                self.source = self.source.unstaged()
-        self.filters, turned_filters = problem.filters(cut.slab, width, lanes)
-        planar = problem.source.planar, problem.result.planar
-        type = problem.weight.dtype.element
-        self.layout = Layout(type, cut.tile, *planar, turned_filters, cut.schemes)
-        self.source_steps = _times([axis.step for axis in problem.axes], self.source.pitches)
-        self.periods = [axis.period for axis in problem.axes]
-        self.corners = offsets(cut.block, _times(self.periods, self.result.pitches))
-        self.steps: list[int] = []
-        self.phases: list[Phase] = []
-        self.extra: list[int] = []
-        self.pixels, self.spaces = self._in_tiles() if cut.schemes else self._direct()
+    periods, row = [axis.period for axis in problem.axes], problem.taps * width
+    in_source = offsets(cut.block, _times([axis.step for axis in problem.axes], source.pitches))
+    in_result = offsets(cut.block, _times(periods, result.pitches))
+    steps: list[int] = []
+    phases: list[int] = []
+    starts = offsets(periods, result.pitches)
+    for start, taps in zip(starts, problem.phase_taps(source.pitches), strict=True):
+        phases += Phase(start, len(steps), len(taps))
+        steps += _steps(taps, cut.slab, source.sizes.channel_pitch, row, width)
 
-    def _direct(self) -> tuple[list[int], list[int]]:
-        cut, source, width = self.cut, self.source, self.cut.tile.columns
-        row = cut.problem.taps * width
-        starts = offsets(self.periods, self.result.pitches)
-        for start, taps in zip(starts, cut.problem.phase_taps(source.pitches), strict=True):
-            self.phases.append(Phase(0, 0, start, len(self.steps), len(taps)))
-            self.steps += _steps(taps, cut.slab, source.sizes.channel_pitch, row, width)
-        spaces = [source.sizes.space, (cut.slab + cut.tile.lanes) * row, self.result.sizes.space]
-        return _pairs(offsets(cut.block, self.source_steps), self.corners), spaces
-
-    def _in_tiles(self) -> tuple[list[int], list[int]]:
-        cut, block, depth = self.cut, self.cut.block, self.cut.problem.axes[1]
-        lanes, width, layers = cut.tile.lanes, cut.tile.columns, depth.kernel
-        pitch = skewed(cut.slab, lanes) if cut.slab >= 128 else cut.slab
-        tiles = (block[0], depth.source_extent(block[1]), *block[2:])  # of the source
-        pitches = [pitch * stride for stride in dense_strides(tiles)]
-        sizes = math.prod(tiles) * pitch, cut.slab * layers * width, math.prod(block) * width
-        source, filters, result = (skewed(size, lanes) for size in sizes)
-        taps = [(tap, at * pitches[1]) for tap, at in depth.phases[0]]
-        self.steps += _steps(taps, cut.slab, 1, layers * width, width)
-        for point in range(cut.points):
-            self.phases.append(Phase(point * source, point * filters, point * result, 0, len(taps)))
-        least = 0 if tiles == block else math.prod(tiles)
-        self.extra += winograd.TileSizes(source, filters, result, pitch, least, layers)
-        self.extra += table(offsets(tiles, [*self.source.pitches[:2], *self.source_steps[2:]]))
-        self.extra += table(offsets([cut.slab * layers], [cut.problem.taps // layers * lanes]))
-        self.extra += table(self.corners)
-        rows = offsets(block, _times((1, depth.step, 1, 1), pitches))
-        return _pairs(rows, offsets([len(rows)], [width])), [
-            cut.points * n for n in (source, filters, result)
-        ]
-
-    def words(self, of_weight: bool) -> list[int]:
-        cut, problem = self.cut, self.cut.problem
-        left, right, sums = (self.spaces[at] for at in ((0, 2, 1) if of_weight else (0, 1, 2)))
-        kept = of_weight or cut.slab < problem.channels
-        panels = cut.block_columns // cut.tile.columns if kept else 1
-        counts = problem.channels, problem.columns, cut.slab, cut.block_columns
-        return [
-            *Sizes(*counts, left, right, sums * panels, sums * kept, len(self.phases)),
-            *table(self.source.words),
-            *table(self.result.words),
-            *table(self.filters),
-            *problem.walk(cut.block),
-            *table(self.pixels),
-            *table(self.steps),
-            *table(word for phase in self.phases for word in phase),
-            *self.extra,
-        ]
+    right, sums = (cut.slab + lanes) * row, result.sizes.space
+    if of_weight:
+        right, sums = sums, right
+    kept = of_weight or cut.slab < problem.channels
+    spaces = source.sizes.space, right, sums * (cut.block_columns // width if kept else 1)
+    counts = problem.channels, problem.columns, cut.slab, cut.block_columns
+    words = [*Sizes(*counts, *spaces, sums * kept, problem.phases)]
+    words += (*table(source.words), *table(result.words), *table(filters), *problem.walk(cut.block))
+    words += (*table(_pairs(in_source, in_result)), *table(steps), *table(phases))
+    planar = problem.source.planar, problem.result.planar
+    return words, Layout(problem.weight.dtype.element, cut.tile, *planar, turned_filters)
 
 
 def _by_columns(call: Call, cut: Cut) -> Launch:
@@ -170,17 +122,15 @@ def _by_columns(call: Call, cut: Cut) -> Launch:
     pairs = call.results[0].dtype is dtypes.bfloat16
     if cut.method is kernels.Direct and fills_vectors and problem.phases == 1 and not pairs:
         cut = cut._replace(method=kernels.Unstaged)
-    tables = _Tables(cut)
+    words, layout = _words(cut, False)
     blocks, columns = problem.block_count(cut.block), (problem.columns, cut.block_columns)
     loops = _loops((blocks, 1), (problem.groups, 1), columns)
     if problem.weight.numel > call.operands[0].numel:  # each thread then keeps to its own filters
         loops.reverse()
     fetches = problem.weight.nbytes > _CACHED_BYTES
-    layout = tables.layout._replace(
-        type=BF16_PAIR if pairs else tables.layout.type, fetches=fetches
-    )
+    layout = layout._replace(type=BF16_PAIR if pairs else layout.type, fetches=fetches)
     kernel = (kernels.correlate, cut.method, layout)
-    return _bind(call, kernel, tables.words(False), loops, cut.cycles)
+    return _bind(call, kernel, words, loops, cut.cycles)
 
 
 def _by_planes(call: Call, way: Planes) -> Launch:
@@ -259,7 +209,7 @@ def _best(plain: _Way, *stand_ins: _Way) -> _Way:
 
 
 def _for_images(call: Call, sliding: Sliding, transposed: bool) -> _Way:
-    (result,), (source, weight, *bias) = call.results, call.operands
+    (result,), (source, weight, *_) = call.results, call.operands
     problem = Problem.of(source, weight, result, sliding, transposed)
     way = cuts.for_images(problem)
     ways = [_Way(way.wait, lambda: _correlate(call, problem, way))]
@@ -269,19 +219,6 @@ def _for_images(call: Call, sliding: Sliding, transposed: bool) -> _Way:
     if transposed:
         wait = overlapping_wait(source, weight, result, sliding)
         ways.append(_Way(wait, partial(by_overlapping, call, sliding)))
-    elif way.wait > cuts.SMALL and (folded := Folded.of(source, weight, result, sliding)):
-        inner = _for_images(call._replace(operands=[*folded[:2], *bias]), folded.sliding, False)
-        ways.append(_Way(inner.wait + folded.cycles, lambda: folded.forward(call, inner.plan())))
-    if way.wait > cuts.SMALL and (plain := undilated(sliding, source, result)):
-        taken, made = (Dealt.of(each, sliding.dilation) for each in (source, result))
-        own = Call(call.name, [made.smaller], [taken.smaller, weight, *bias])
-        dense = _for_images(own, plain, transposed)
-
-        def plan() -> Launch:
-            launch = dense.plan()
-            return lambda source, *others: made.gather(launch(taken.deal(source), *others))
-
-        ways.append(_Way(dense.wait + taken.cycles + made.cycles, plan))
     return _best(*ways)
 
 
@@ -292,6 +229,26 @@ def _images(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     if depthwise.suits(problem):
         return depthwise.correlate(call, problem)
     return _for_images(call, sliding, transposed).plan()
+
+
+def _sparing_edges(call: Call, sliding: Sliding, launch: Launch) -> Launch:
+    """A transposed convolution's kernels frame the source with zeros that belong to no window.
+
+    An inf or NaN weight must not meet those, so then each tap gets a product of its own.
+    """
+    (result,), (source, weight, *_) = call.results, call.operands
+    is_framed = any(
+        axis.is_padded for axis in Problem.of(source, weight, result, sliding, True).axes
+    )
+    if not (is_framed and weight.dtype.is_floating_point):
+        return launch
+    by_taps = cache(lambda: Tapwise(result, weight, source, sliding).images(call, True))
+
+    def checked(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
+        is_finite = math.isfinite(alias(weight).sum().item())
+        return (launch if is_finite else by_taps())(source, weight, *bias)
+
+    return checked
 
 
 def forward(call: Call, sliding: Sliding) -> Launch:
@@ -326,12 +283,12 @@ def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None
         source = pair_source(source) if pair_source else source
         return launch(source, pair_weight(weight) if pair_weight else weight, *bias)
 
-    return by_pairs
+    return _sparing_edges(call, sliding, by_pairs) if transposed else by_pairs
 
 
 def input_gradient(call: Call, sliding: Sliding) -> Launch:
     """A tensor like the input, from one like the output, the weight and perhaps a bias."""
-    return _images(call, sliding, True)
+    return _sparing_edges(call, sliding, _images(call, sliding, True))
 
 
 def weight_gradient(call: Call, sliding: Sliding) -> Launch:
@@ -343,44 +300,21 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
     problem = Problem.of(source, call.results[0], gradient, sliding, False)
     if depthwise.suits(problem):
         return depthwise.weight_gradient(call, problem)
-    return _for_weight(call, sliding).plan()
-
-
-def _for_weight(call: Call, sliding: Sliding) -> _Way:
-    (weight, bias), (source, gradient) = call.results, call.operands
-    cut = cuts.for_weight(Problem.of(source, weight, gradient, sliding, False))
-    tapwise = Tapwise(source, weight, gradient, sliding)
-    ways = [_Way(cut.wait, partial(_in_shares, call, cut))]
-    ways.append(_Way(tapwise.wait, partial(tapwise.weight_gradient, call)))
-    if cut.wait > cuts.SMALL and (folded := Folded.of(source, weight, gradient, sliding)):
-        own = Call(call.name, [folded.weight, bias], [folded.source, gradient])
-        inner = _for_weight(own, folded.sliding)
-        ways.append(
-            _Way(inner.wait + folded.cycles, lambda: folded.weight_gradient(call, inner.plan()))
-        )
-    if cut.wait > cuts.SMALL and (plain := undilated(sliding, source, gradient)):
-        taken, made = (Dealt.of(each, sliding.dilation) for each in call.operands)
-        dense = _for_weight(call._replace(operands=[taken.smaller, made.smaller]), plain)
-
-        def plan() -> Launch:
-            launch = dense.plan()
-            return lambda source, gradient: launch(taken.deal(source), made.deal(gradient))
-
-        ways.append(_Way(dense.wait + taken.cycles + made.cycles, plan))
-    return _best(*ways)
+    cut, tapwise = cuts.for_weight(problem), Tapwise(source, call.results[0], gradient, sliding)
+    direct = _Way(cut.wait, partial(_in_shares, call, cut))
+    return _best(direct, _Way(tapwise.wait, partial(tapwise.weight_gradient, call))).plan()
 
 
 def _in_shares(call: Call, cut: Cut) -> Launch:
     weight, bias = call.results
-    problem, tables = cut.problem, _Tables(cut)
+    problem, (words, layout) = cut.problem, _words(cut, True)
     columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
     loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)
-    words = [*tables.words(True), problem.block_count(cut.block), cut.shares]
-    words += (weight.numel, bias.numel)
+    words += (problem.block_count(cut.block), cut.shares, weight.numel, bias.numel)
     if cut.shares > 1:
         shared = [each.fresh(shape=(cut.shares, each.numel)) for each in call.results]
         call = call._replace(results=shared)
-    kernel = (kernels.weight_gradient, cut.method, tables.layout)
+    kernel = (kernels.weight_gradient, cut.method, layout)
     launch = _bind(call, kernel, words, loops, cut.cycles)
     if cut.shares == 1:
         return launch

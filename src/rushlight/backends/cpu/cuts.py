@@ -11,14 +11,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from rushlight.backends.cpu.blocks import Axis, Problem, evenly, pieces, rounded
-from rushlight.backends.cpu.schemes import in_tiles
 from rushlight.compiler import jit
 from rushlight.compiler.types import F32
 from rushlight.core.shapes import Shape
 from rushlight.kernels.cpu.convolution import Depthwise, Direct
 from rushlight.kernels.cpu.planes import Patch
 from rushlight.kernels.cpu.tiles import Tile
-from rushlight.kernels.cpu.winograd import Scheme, Winograd
 
 _CACHE_BYTES = 800 << 10  # what a block may keep in the L2 cache
 _MOST_CACHES = 3  # beyond so many times that, it wastes memory too
@@ -28,7 +26,6 @@ _TEAM = 2
 _STEPS = 288  # channels times taps in a slab
 SMALL = 60_000  # cycles that don't repay compiling another method
 _PATCHES = {1: (8, 7), 2: (8, 7, 4), 3: (6, 4), 4: (6, 4)}  # for so many columns, the vectors
-_MOST_POINTS = 100
 _MARGIN = 1.05  # by which another method must beat the direct one
 
 
@@ -39,16 +36,11 @@ class Cut(NamedTuple):
     problem: Problem
     tile: Tile
     slab: int
-    schemes: tuple[Scheme, ...] = ()
     block: Shape = ()
     block_columns: int = 0
     shares: int = 1
     cycles: float = 0  # of all the items
     wait: float = 0  # the cycles until the last thread has finished
-
-    @property
-    def points(self) -> int:
-        return math.prod(len(scheme.source) for scheme in self.schemes)
 
     def with_blocks(self, most: int, widths: int) -> Iterator[Cut]:
         unit = self.tile.columns
@@ -63,24 +55,20 @@ class Cut(NamedTuple):
         pixels, vectors = math.prod(self.block), self.block_columns // lanes
         extents, results = problem.source_extents(self.block), pixels * problem.phases
         box, slabs = math.prod(extents), pieces(depth, slab)
-        points, taps = (self.points, problem.axes[1].kernel) if self.schemes else (1, problem.taps)
-        rows, steps = (depth * taps, pixels) if of_weight else (pixels, depth * taps)
-        calls = slabs * (points if self.schemes else problem.phases)
-        products = rounded(rows, tile.rows // 2) * (points * steps * _pace(tile) + 2 * calls)
+        rows, steps = (
+            (depth * problem.taps, pixels) if of_weight else (pixels, depth * problem.taps)
+        )
+        calls = slabs * problem.phases
+        products = rounded(rows, tile.rows // 2) * (steps * _pace(tile) + 2 * calls)
         products += 40 * calls / tile.vectors
-        filters = 0 if of_weight else depth * (5 * problem.taps + 2 * points * taps * (points > 1))
+        filters = 0 if of_weight else 5 * depth * problem.taps
         each = products + filters + 4 * results + 100
         if self.method is Depthwise:
             source, held = 4.0 * box * vectors, 8 * (box + results) * lanes
-        elif self.schemes:
-            tiles = pixels // self.block[1] * extents[1]
-            source = pieces(depth, lanes) * (4 * box + 2.2 * points * tiles + 100)
-            each += 1.8 * points * pixels
-            held, results = points * tiles * slab, points * pixels
         else:
             runs = box / extents[-1] * problem.source.planar
             source, held = depth * (2 * box / lanes + 4 * runs + 30), slab * box
-        panel = slab * points * taps
+        panel = slab * problem.taps
         right, sums = (results, panel) if of_weight else (panel, results)
         kept = self.block_columns if of_weight or slabs > 1 else tile.columns
         held += right * tile.columns + sums * kept
@@ -134,31 +122,13 @@ def _direct(problem: Problem, steps: int) -> Cut:
     return Cut(Depthwise if problem.depthwise else Direct, problem, _tiles(problem)[0], slab)
 
 
-def _winograd(problem: Problem) -> Iterator[Cut]:
-    """There are none if it saves too little, or in float64, which people choose for accuracy."""
-    *outer, height, width = problem.axes
-    if problem.weight.dtype.element is not F32 or problem.channels < 8 or outer[1].period > 1:
-        return
-    if max(height.reach, width.reach, height.period, width.period) > 16:
-        return
-    (rows, down), (columns, along) = in_tiles(height), in_tiles(width)
-    tiled, best = problem._replace(axes=[*outer, rows, columns]), _tiles(problem)[0]
-    way = Cut(Winograd, tiled, best, 0, (down, along))
-    saves = 1.2 * way.points * tiled.pixels < problem.pixels * height.kernel * width.kernel
-    if saves and 0 < way.points <= _MOST_POINTS:
-        for tile in [best, *[Tile(8, 2, best.lanes)] * (best.vectors == 4)]:
-            most = (1 if way.points > 18 else 4) * 32 // outer[1].kernel
-            for slab in sorted({evenly(problem.channels, most * n, tile.lanes) for n in (1, 2)}):
-                yield way._replace(tile=tile, slab=slab)
-
-
 def _wait(cycles: float, items: int, team: int) -> float:
     return cycles * (pieces(items, team) + 0.1 * (items > 1))  # a thread may be late
 
 
 def with_best_blocks(way: Cut, team: int) -> Cut:
     problem, found = way.problem, []
-    for cut in way.with_blocks(128 if way.points > 18 else max(2048 // problem.phases, 8), 6):
+    for cut in way.with_blocks(max(2048 // problem.phases, 8), 6):
         cycles = cut.cost(problem.channels, False)
         items = problem.block_count(cut.block) * problem.groups
         items *= pieces(problem.columns, cut.block_columns)
@@ -226,14 +196,12 @@ def directly(problem: Problem) -> Cut:
 def for_images(problem: Problem) -> Cut | Planes:
     """For the output, or the input's gradient."""
     direct = directly(problem)
-    ways: list[Cut | Planes] = [direct._replace(wait=direct.wait / _MARGIN)]
-    if direct.cycles > SMALL:
-        ways += (with_best_blocks(way, _TEAM) for way in _winograd(problem))
-        if planes := _planes(problem):
-            # A narrow group of interleaved channels uses only a part of each cache line it reads.
-            is_narrow = problem.groups > 1 and problem.channels < _lanes(problem)
-            slowed = 1.4 if is_narrow and not problem.source.planar else 1
-            ways = [*(way._replace(wait=way.wait * slowed) for way in ways), planes]
+    if direct.cycles <= SMALL or not (planes := _planes(problem)):
+        return direct._replace(wait=direct.wait / _MARGIN)
+    # A narrow group of interleaved channels uses only a part of each cache line it reads.
+    is_narrow = problem.groups > 1 and problem.channels < _lanes(problem)
+    slowed = 1.4 if is_narrow and not problem.source.planar else 1
+    ways: list[Cut | Planes] = [direct._replace(wait=direct.wait * slowed / _MARGIN), planes]
     return cheapest(ways)
 
 
@@ -255,11 +223,11 @@ def for_batch(way: Planes, images: int, threads: int) -> Planes:
 def _with_best_shares(way: Cut) -> Cut:
     problem, found = way.problem, []
     weights = problem.weight.numel / way.tile.lanes
-    for cut in way.with_blocks(128 if way.points > 18 else 2048 if problem.depthwise else 512, 4):
+    for cut in way.with_blocks(2048 if problem.depthwise else 512, 4):
         blocks, cycles = problem.block_count(cut.block), cut.cost(cut.slab, True)
         parts = problem.groups * pieces(problem.channels, cut.slab)
         parts *= pieces(problem.columns, cut.block_columns)
-        finish = weights / parts * (5 + 2 * way.points / problem.taps)
+        finish = 5 * weights / parts
         for shares in {1, min(blocks, _TEAM), min(blocks, pieces(_SHARES, parts))}:
             item, items = cycles * pieces(blocks, shares) + finish, parts * shares
             wait = item * (pieces(items, _TEAM) + 0.25 * pieces(items, _SHARES))
@@ -274,8 +242,5 @@ def for_weight(problem: Problem) -> Cut:
         way.slab: way
         for way in (_direct(problem, steps) for steps in (_STEPS // 2, _STEPS, 2 * _STEPS))
     }
-    direct = cheapest([*map(_with_best_shares, by_slab.values())])
-    ways = [direct._replace(wait=direct.wait / _MARGIN)]
-    if direct.cycles > SMALL:
-        ways += map(_with_best_shares, _winograd(problem))
-    return cheapest(ways)
+    best = cheapest([*map(_with_best_shares, by_slab.values())])
+    return best._replace(wait=best.wait / _MARGIN)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from operator import lt, mul
-from typing import NamedTuple
+from operator import mul
 
-from rushlight.backends import Call, empty
+from rushlight.backends import Call
 from rushlight.backends.cpu import map as maps
 from rushlight.backends.cpu import matmul, patches
 from rushlight.backends.cpu.blocks import Image, pieces, rounded
@@ -15,105 +14,13 @@ from rushlight.compiler import jit
 from rushlight.compiler.types import F32
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
-from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
-from rushlight.core.tensor import Tensor, alias, make
+from rushlight.core.tensor import Tensor, make
 from rushlight.kernels.cpu import regrouping as kernels
 
-_LAST = (0, 2, 3, 1)
-_MOST_CHANNELS = 256  # of a folded source
 _MOST_COLUMNS = 1 << 21  # elements of all the patches of a transposed convolution
 _STRETCH = 4096  # elements
-
-
-class Folded(NamedTuple):
-    """A strided convolution as one of stride 1, whose channels are the places within a stride.
-
-    That gives Winograd's method enough channels even in a network's first layer.
-    """
-
-    source: Spec
-    weight: Spec
-    sliding: Sliding
-    stride: Shape  # of the original, as are the next three
-    padding: Shape
-    extent: Shape  # that its windows cover; beyond, a NaN must not meet the filters' added zeros
-    planar: bool
-
-    @staticmethod
-    def of(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> Folded | None:
-        stride, channels = sliding.stride, source.shape[1] * math.prod(sliding.stride)
-        is_plain = source.ndim == 4 and sliding.groups == max(sliding.dilation) == 1
-        if not is_plain or source.dtype is not dtypes.float32:
-            return None
-        kernel = [*map(pieces, weight.shape[2:], stride)]
-        if max(stride) == 1 or max(kernel) == 1 or channels > _MOST_CHANNELS:
-            return None
-        if any(map(lt, weight.shape[2:], stride)):  # no window reads the pixels between two
-            return None
-        sizes = [size + taps - 1 for size, taps in zip(result.shape[2:], kernel, strict=True)]
-        shapes = (source.shape[0], channels, *sizes), (weight.shape[0], channels, *kernel)
-        specs = [source.viewed(shape, dense_strides(shape, _LAST)) for shape in shapes]
-        unstrided = sliding._replace(stride=(1, 1), padding=(0, 0))
-        dims = zip(result.shape[2:], weight.shape[2:], stride, sliding.padding, strict=True)
-        extent = tuple(max((count - 1) * step + taps - pad, 0) for count, taps, step, pad in dims)
-        planar = Image.of(source).planar
-        return Folded(specs[0], specs[1], unstrided, stride, sliding.padding, extent, planar)
-
-    @property
-    def cycles(self) -> float:
-        """That folding adds to the wait."""
-        run = self.stride[1] if self.planar else self.source.shape[1] // self.stride[0]
-        return 6000 + (0.1 + 1 / run) * (self.source.numel + self.weight.numel)
-
-    def _folder(self, name: str, folded: Spec, spec: Spec, padding: Shape, extent: Shape) -> Launch:
-        images, channels, height, width = spec.shape
-        planes, pixel = (channels, 1) if self.planar else (1, channels)
-        unit, type = self.stride[1] * pixel, spec.dtype.element
-        lanes = min(max(1 << (unit - 1).bit_length(), 2), jit.host().lanes(type))
-        sizes = [planes, height, width * pixel, self.stride[0], unit, padding[0]]
-        used = min(extent[0], height), min(extent[1], width) * pixel
-        return bind(
-            Call(name, [folded], [spec]),
-            (kernels.fold, type, lanes),
-            [*sizes, padding[1] * pixel, *folded.shape[2:], *used],
-            items=images * folded.shape[2],
-            nanoseconds=0.12 * folded.numel,
-        )
-
-    def _of_source(self, call: Call) -> Launch:
-        return self._folder(call.name, self.source, call.operands[0], self.padding, self.extent)
-
-    def _of_weight(self, name: str, weight: Spec) -> Launch:
-        order = range(4) if self.planar else _LAST
-        if weight.follows(order):
-            return self._folder(name, self.weight, weight, (0, 0), weight.shape[2:])
-        like_source = weight.viewed(weight.shape, dense_strides(weight.shape, order))
-        fold = self._of_weight(name, like_source)
-        return lambda tensor: fold(empty(like_source).copy_(alias(tensor)))
-
-    def forward(self, call: Call, inner: Launch) -> Launch:
-        """The launch of `call`, given that for the folded operands."""
-        fold, fold_weight = self._of_source(call), self._of_weight(call.name, call.operands[1])
-        return lambda source, weight, *bias: inner(fold(source), fold_weight(weight), *bias)
-
-    def weight_gradient(self, call: Call, inner: Launch) -> Launch:
-        fold, weight = self._of_source(call), call.results[0]
-        (columns, _, height, width), channels = self.weight.shape, weight.shape[1]
-        down, along = self.stride
-        patch = (channels, down, along) if self.planar else (down, along, channels)
-        order = (0, 3, 1, 4, 2, 5) if self.planar else (0, 5, 1, 3, 2, 4)
-        spread = weight.fresh(shape=(columns, height, width, *patch)).permuted(order)
-        padded = weight.fresh(shape=(columns, channels, height * down, width * along))
-        cropped = weight.viewed(weight.shape, padded.strides)
-
-        def launch(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-            folded, of_bias = inner(fold(source), gradient)
-            whole = make(spread, folded._storage).contiguous()
-            return empty(weight).copy_(make(cropped, whole._storage)), of_bias
-
-        return launch
 
 
 def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:

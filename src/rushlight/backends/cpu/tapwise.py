@@ -15,6 +15,7 @@ from rushlight.backends.cpu import matmul
 from rushlight.backends.cpu.blocks import pieces, rounded
 from rushlight.compiler import jit
 from rushlight.compiler.types import F32
+from rushlight.core import dtypes
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec
@@ -43,15 +44,13 @@ def _reaches(inputs: int, outputs: int, kernel: int, *window: int) -> Iterator[_
             yield _Reach(tap, slice(*ends, stride), slice(first, stop), stop - first)
 
 
-def _channels_last(images: Tensor) -> Tensor:
-    return alias(images).movedim(1, -1).contiguous()
-
-
 class Tapwise:
     """The three specs are in their roles in a convolution that is not transposed."""
 
     def __init__(self, input: Spec, weight: Spec, output: Spec, sliding: Sliding) -> None:
-        self._weight, self._images = weight, input.shape[0]
+        self._images, self._groups = input.shape[0], sliding.groups
+        sheet = sliding.groups, weight.shape[0] // sliding.groups, weight.shape[1]
+        self._sheet = weight.fresh(dtypes.widened(weight.dtype), sheet)  # one tap's weights
         dims = zip(input.shape[2:], output.shape[2:], weight.shape[2:], *sliding[:3], strict=True)
         self._axes = [[*_reaches(*dim)] for dim in dims]
         self.wait = math.inf  # in cycles
@@ -66,63 +65,72 @@ class Tapwise:
             self.wait = 0.27 * (rows + 10 * taps) * vectors + 0.15 * rows * (made + taken)
             self.wait += 0.4 * moved + (taps + 1) * _TAP_CYCLES
 
+    def _grouped(self, images: Tensor) -> Tensor:
+        """A view with the groups first, and a group's channels last."""
+        return alias(images).unflatten(1, (self._groups, -1)).movedim((1, 2), (0, -1))
+
     def _taps(self) -> Iterator[tuple[tuple[int, ...], Any, Any, Spec, Spec]]:
-        """Each one's numbers, the indices of its two windows, and their specs with channels last."""
+        """Each one's numbers, the indices of its two windows, and their specs when `_grouped`."""
         for reaches in product(*self._axes):
             tap, inputs, outputs, lengths = zip(*reaches, strict=True)
             made, taken = (
-                self._weight.fresh(shape=(self._images, *lengths, channels))
-                for channels in self._weight.shape[:2]
+                self._sheet.fresh(shape=(self._groups, self._images, *lengths, channels))
+                for channels in self._sheet.shape[1:]
             )
-            yield tap, (slice(None), *inputs), (slice(None), *outputs), taken, made
+            yield tap, (..., *inputs, slice(None)), (..., *outputs, slice(None)), taken, made
 
     def images(self, call: Call, transposed: bool) -> Launch:
         """The output, or if `transposed` the input's gradient."""
-        (result,), dims = call.results, len(self._axes)
-        box = tuple(slice(axis[0].tap, axis[-1].tap + 1) for axis in self._axes)
-        sheet, steps = self._weight.fresh(shape=self._weight.shape[:2]), []
+        (result,), dims, sheet, steps = call.results, len(self._axes), self._sheet, []
+        box = tuple(slice(axis[0].tap, axis[-1].tap + 1) for axis in self._axes if axis)
         for tap, read, written, *specs in self._taps():
             if transposed:
                 read, written = written, read
             window, sums = reversed(specs) if transposed else specs
-            views = _rows(window), sheet if transposed else sheet.permuted((1, 0))
+            views = _rows(window), sheet if transposed else sheet.permuted((0, 2, 1))
             multiply = matmul.product(Call(call.name, [sums], [window, sheet]), *views)
             place = tuple(at - edge.start for at, edge in zip(tap, box, strict=True))
             steps.append((place, read, written, window, multiply))
-        last = result.fresh(shape=(result.shape[0], *result.shape[2:], result.shape[1]))
+        images, channels, *sizes = result.shape
+        grouped = sheet.fresh(shape=(self._groups, images, *sizes, channels // self._groups))
 
         def launch(source: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-            source = _channels_last(source)
-            sheets = alias(weight).permute(*range(2, 2 + dims), 0, 1)[box].contiguous()
-            total = empty(last).zero_() if bias is None else empty(last).copy_(alias(bias))
+            source = self._grouped(source).contiguous().to(sheet.dtype)
+            sheets = alias(weight).movedim((0, 1), (-2, -1))[box].contiguous().to(sheet.dtype)
+            total, out = empty(grouped), empty(result)
+            if bias is None:
+                total.zero_()
+            else:
+                total.copy_(alias(bias).view(self._groups, *[1] * (dims + 1), -1))
             for place, read, written, window, multiply in steps:
                 total[written].add_(multiply(_as(window, source[read]), _as(sheet, sheets[place])))
-            return empty(result).copy_(total.movedim(-1, 1))
+            self._grouped(out).copy_(total)
+            return out
 
         return launch
 
     def weight_gradient(self, call: Call) -> Launch:
         (weight, bias), steps = call.results, []
-        sheet = weight.fresh(shape=weight.shape[:2])
         sheets = weight.fresh(shape=(*weight.shape[2:], *weight.shape[:2]))
         for tap, inputs, outputs, taken, made in self._taps():
-            views = _rows(made).permuted((1, 0)), _rows(taken)
-            multiply = matmul.product(Call(call.name, [sheet], [made, taken]), *views)
+            views = _rows(made).permuted((0, 2, 1)), _rows(taken)
+            own = weight.fresh(shape=weight.shape[:2])
+            multiply = matmul.product(Call(call.name, [own], [made, taken]), *views)
             steps.append((tap, inputs, outputs, taken, made, multiply))
 
         def launch(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-            source, gradient = _channels_last(source), _channels_last(gradient)
+            source, gradient = (self._grouped(each).contiguous() for each in (source, gradient))
             found = empty(sheets).zero_()
             for tap, inputs, outputs, taken, made, multiply in steps:
                 found[tap] = multiply(_as(made, gradient[outputs]), _as(taken, source[inputs]))
-            of_bias = gradient.flatten(0, -2).sum(0) if bias.numel else empty(bias)
+            of_bias = gradient.flatten(1, -2).sum(1).flatten() if bias.numel else empty(bias)
             return empty(weight).copy_(found.movedim((-2, -1), (0, 1))), of_bias
 
         return launch
 
 
 def _rows(window: Spec) -> Spec:
-    return window.viewed((window.numel // window.shape[-1], window.shape[-1]))
+    return window.viewed((window.shape[0], math.prod(window.shape[1:-1]), window.shape[-1]))
 
 
 def _as(spec: Spec, tensor: Tensor) -> Tensor:

@@ -38,7 +38,6 @@ class Layout(NamedTuple):
     planar_source: bool
     planar_result: bool
     turned_filters: bool
-    schemes: Any = None  # Winograd's, down and along
     fetches: bool = False  # whether the filters are asked for before they are needed
 
 
@@ -55,10 +54,8 @@ class Sizes(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """One of a block's products: where it starts in the staged forms of the three tensors."""
+    """The results of a block that share their taps: where they start, and their steps."""
 
-    source: Size
-    filters: Size
     result: Size
     first_step: Size
     steps_a_channel: Size
@@ -191,9 +188,6 @@ class Direct:
     def read_for_panel(self, block: Block, panel: Piece, new: Value) -> None:
         """Stage what the source holds for this panel alone."""
 
-    def read_filters(self, panel: Piece, slab: Piece) -> None:
-        self.filters.read(self.right, panel, slab)
-
     def aim_after(self, start: Value, panel: Piece, slab: Piece) -> None:
         """At the filters that the item, whose columns begin at `start`, will read next."""
         if self.ahead:
@@ -204,22 +198,11 @@ class Direct:
             channel = slab.first + select(wraps, slab.size, 0)
             self.filters.aim(self.ahead, columns, self.slab(slab.group, channel))
 
-    def write_filters(self, sums: Pointer, panel: Piece, slab: Piece) -> None:
-        self.filters.write(sums, panel, slab)
-
     def read_result(self, block: Block, panel: Piece, new: Value, bias: BiasGradient) -> None:
-        self.stage_result(self.right, block, panel, new, bias)
-
-    def stage_result(
-        self, into: Pointer, block: Block, panel: Piece, new: Value, bias: BiasGradient
-    ) -> None:
         numbers, channel, channels = self.in_result(block, panel)
-        self.result.read(into, numbers, channel, channels, new)
+        self.result.read(self.right, numbers, channel, channels, new)
         with when(bias.wanted):
-            self.result.add_up(into, bias.start + channel, channels, bias.adds)
-
-    def write_result(self, sums: Pointer, block: Block, panel: Piece, bias: Pointer) -> None:
-        self.result.write(sums, *self.in_result(block, panel), bias)
+            self.result.add_up(self.right, bias.start + channel, channels, bias.adds)
 
     def multiply(self, *arguments: Any) -> None:
         _multiply(self.tile, 1, self.ahead, *arguments)
@@ -229,10 +212,10 @@ class Direct:
     ) -> None:
         """Add a slab's part of a panel of the result, and after the last slab, write that."""
         for phase, steps in self.phases(slab):
-            operands = self.left + phase.source, self.right + phase.filters, sums + phase.result
+            operands = self.left, self.right, sums + phase.result
             self.multiply(operands, Pairs(self.pixels, block.pixels), steps, slab.first > 0)
         with when(slab.first + slab.size == self.sizes.channels):
-            self.write_result(sums, block, panel, bias)
+            self.result.write(sums, *self.in_result(block, panel), bias)
 
 
 class Depthwise(Direct):
@@ -291,7 +274,7 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
             for panel, sums, is_first in job.panels(group, start):
                 job.read_for_panel(block, panel, is_first)
                 job.aim_after(start, panel, slab)
-                job.read_filters(panel, slab)
+                job.filters.read(job.right, panel, slab)
                 job.add_products(sums, block, panel, slab, bias)
 
 
@@ -317,9 +300,8 @@ def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:
             for panel, sums, is_first in job.panels(group, start):
                 job.read_for_panel(block, panel, is_first)
                 job.read_result(block, panel, is_first, bias)
-                for phase, rows in job.phases(slab):
-                    left, right = job.left + phase.source, job.right + phase.result
-                    operands = left, right, sums + phase.filters
+                for _, rows in job.phases(slab):
+                    operands = job.left, job.right, sums
                     job.multiply(operands, rows, Pairs(job.pixels, block.pixels), number > first)
                 with when(number == stop - 1):
-                    job.write_filters(sums, panel, slab)
+                    job.filters.write(sums, panel, slab)
