@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
-import sys
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any
@@ -18,21 +16,6 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.ops.storages import StorageBase, TypedStorage, UntypedStorage
 
 
-def _holders(storage: Storage) -> int:
-    return min(sys.getrefcount(storage.owner), sys.getrefcount(storage.address))
-
-
-_ALONE = _holders(Storage(object(), id(CPU), 0))
-
-
-def _with_aliases(storage: Storage) -> list[Storage]:
-    """`.data` makes a second Storage, with the same owner and the very same int as its address."""
-    if not storage.nbytes or _holders(storage) <= _ALONE:  # spares a search of the whole heap
-        return [storage]
-    found = [each for each in gc.get_referrers(storage.address) if type(each) is Storage]
-    return [storage, *(each for each in found if each.owner is storage.owner)]
-
-
 def is_shared(block: StorageBase) -> bool:
     return isinstance(block._storage.owner, Segment)
 
@@ -44,13 +27,9 @@ def share(block: StorageBase) -> None:
     if is_shared(block):
         return
     storage = block._storage
-    moving = _with_aliases(storage)
-    previous = storage.owner  # freeing it may run code, so that must come last
     segment = Segment.adopt(anonymous_file(storage.nbytes or 1))
     ctypes.memmove(segment.address, storage.address, storage.nbytes)
-    for each in moving:
-        each.owner, each.address, each.access = segment, segment.address, BORROWED
-    del previous
+    storage.move(segment, segment.address, storage.nbytes, BORROWED)
 
 
 def _reduce_segment(segment: Segment) -> tuple[Any, ...]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from itertools import count
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from rushlight.compiler.natives import blanks_of
 
@@ -26,12 +27,28 @@ class Storage:
         self.version = 0
         self.written_at = 0
 
-    def untracked(self) -> Storage:
+    @property
+    def origin(self) -> Storage:
+        """The storage that says where the memory is, and that changes when it moves."""
+        return self
+
+    def twin(self) -> Storage:
         """The same memory with a record of its own, which is how `.data` hides writes."""
-        twin = _blank()  # the constructor takes twice as long
-        twin.owner, twin.address, twin.nbytes = self.owner, self.address, self.nbytes
-        twin.access, twin.version, twin.written_at = self.access, 0, 0
+        twin = _blank_twin()
+        twin.origin = self if type(self) is Storage else self.origin  # spares the property's call
+        twin.version = twin.written_at = 0
         return twin
+
+    def untracked(self) -> Storage:
+        """The memory that is here now. It stays valid, and in place, if this storage moves."""
+        return Storage(self.owner, self.address, self.nbytes, self.access)
+
+    def move(self, owner: Any, address: int, nbytes: int, access: int) -> None:
+        """Take other memory, for every tensor over this storage or its twins."""
+        home = self.origin
+        previous = home.owner  # freeing it may run code, so that must come last
+        home.owner, home.address, home.nbytes, home.access = owner, address, nbytes, access
+        del previous
 
     def note_write(self) -> None:
         """For writes that no kernel makes; a launch keeps this record itself."""
@@ -41,7 +58,21 @@ class Storage:
         self.written_at = next(clock)
 
 
-_blank = blanks_of(Storage)
+class Twin(Storage):
+    """Records its own writes, and borrows whatever memory its origin has at the moment."""
+
+    __slots__ = ("origin",)
+
+    origin: Storage
+
+    if not TYPE_CHECKING:
+        owner = property(attrgetter("origin.owner"))
+        address = property(attrgetter("origin.address"))
+        nbytes = property(attrgetter("origin.nbytes"))
+        access = property(lambda self: self.origin.access or BORROWED)
+
+
+_blank_twin = blanks_of(Twin)
 
 
 def read_only_error() -> RuntimeError:

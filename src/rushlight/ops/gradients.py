@@ -78,7 +78,7 @@ def _set_grad(input: Tensor, value: Tensor | None) -> None:
 
 def data(input: Tensor) -> Tensor:
     """The same memory, with no history. Autograd does not see writes through it."""
-    return make(input._spec, input._storage.untracked(), input._offset)
+    return make(input._spec, input._storage.twin(), input._offset)
 
 
 def _set_data(input: Tensor, value: Tensor) -> None:
@@ -88,13 +88,10 @@ def _set_data(input: Tensor, value: Tensor) -> None:
     if node is not None and not value._spec.dtype.differentiable:
         raise RuntimeError(f"a tensor that requires gradients can't be given {value.dtype} data")
     old, new = input._storage, value._storage
-    if new.owner is old.owner is not None and (new.address, new.nbytes) == (
-        old.address,
-        old.nbytes,
-    ):
+    if new.origin is old.origin:
         new = old
     else:  # the record of writes stays with the tensor
-        new = new.untracked()
+        new = new.twin()
         new.version, new.written_at = old.version, old.written_at
     rebind(input, value._spec, new, value._offset)
     if input._base is not None:

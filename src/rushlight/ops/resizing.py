@@ -24,8 +24,8 @@ from rushlight.ops.windows import as_strided, window_in
 
 
 def grow(tensor: Tensor, elements: int) -> None:
-    """Move the storage to a larger block. Its other tensors follow, since they share the object."""
-    storage, spec = tensor._storage, tensor._spec
+    """Move the storage to a larger block. Its other tensors follow."""
+    storage, spec = tensor._storage.origin, tensor._spec
     if storage.access != OWNED:
         raise RuntimeError(
             "resize_: this tensor's memory belongs to another object, and can't grow"
@@ -33,9 +33,7 @@ def grow(tensor: Tensor, elements: int) -> None:
     larger = backends.empty(spec.fresh(shape=[elements]))._storage
     kept = spec.fresh(shape=[storage.nbytes // spec.dtype.itemsize])
     make(kept, larger).copy_(make(kept, storage))
-    previous = storage.owner  # freeing it may run code, so that must come last
-    storage.owner, storage.address, storage.nbytes = larger.owner, larger.address, larger.nbytes
-    del previous
+    storage.move(larger.owner, larger.address, larger.nbytes, OWNED)
 
 
 def repoint(tensor: Tensor, spec: Spec, storage: Storage, offset: int) -> Tensor:

@@ -79,6 +79,9 @@ class StorageBase:
     def nbytes(self) -> int:
         return self._storage.nbytes
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self._storage.nbytes
+
     def element_size(self) -> int:
         return self.dtype.itemsize
 
@@ -90,7 +93,7 @@ class StorageBase:
         return self.device.type == "cuda"
 
     def resizable(self) -> bool:
-        return self._storage.access == OWNED
+        return self._storage.origin.access == OWNED
 
     def share_memory_(self) -> Self:
         self.elements().share_memory_()

@@ -11,7 +11,7 @@ from typing import Any
 from rushlight.compiler import jit
 from rushlight.compiler.natives import FASTCALL, definition, new_builtin
 from rushlight.core.plans import Launch
-from rushlight.core.storage import Storage
+from rushlight.core.storage import Storage, Twin
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.cpu.objects import BYTES_HEADER, Slots
 
@@ -40,10 +40,10 @@ def slots() -> Slots:
         raise RuntimeError("this Python lays out bytes in an unsupported way")
     offsets = (
         slot_of(Storage, name) if hasattr(Storage, name) else slot_of(Tensor, f"_{name}")
-        for name in Slots._fields[2:]
+        for name in Slots._fields[2:-1]
     )
     parent = offset_of(type("Probe", (Table,), {}), id(Table))
-    return Slots(offset_of(object(), id(object)), parent, *offsets)
+    return Slots(offset_of(object(), id(object)), parent, *offsets, slot_of(Twin, "origin"))
 
 
 class Table(bytes):

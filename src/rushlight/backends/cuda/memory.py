@@ -42,7 +42,7 @@ def share_with_stream(tensor: Tensor, stream: Any) -> None:
     """Freeing the tensor's memory will wait for the stream."""
     owner = tensor._storage.owner
     if not isinstance(owner, _Block):
-        owner = tensor._storage.owner = _Block(owner, 0, Usage())
+        owner = tensor._storage.origin.owner = _Block(owner, 0, Usage())
     if stream not in owner.streams:
         owner.streams += (stream,)
 

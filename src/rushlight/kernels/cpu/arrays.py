@@ -30,9 +30,8 @@ def array_of(slots: Slots) -> None:
     itemsize, ndim, shape = words[6], words[7], words + 8
     tensor = builtin.arguments[0]
     builtin.expect(builtin.read(tensor, slots.spec) == spec)
-    storage = builtin.read(tensor, slots.storage)
-    owner = retain(builtin.read(storage, slots.owner))
-    flags = select(builtin.read(storage, slots.access) == read_only, 0, constant(I32, WRITEABLE))
+    owner = retain(builtin.memory(tensor, slots.owner))
+    flags = select(builtin.memory(tensor, slots.access) == read_only, 0, constant(I32, WRITEABLE))
     data = builtin.first_element(tensor, itemsize).to(ADDRESS)
     layout = (ndim.to(I32), shape.address, (shape + ndim).address, data, flags)
     array = builtin.checked(

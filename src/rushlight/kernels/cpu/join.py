@@ -173,6 +173,6 @@ def survey(slots: Slots, numel_slot: int) -> None:
         addresses[at] = self.first_element(tensor, itemsize)
         starts[at + 1] = starts[at] + width.value
         strides[at] = width.value
-        owner = self.read(self.read(tensor, slots.storage), slots.owner)
+        owner = self.memory(tensor, slots.owner)
         call("PyList_SetItem", I32, specs, at, retain(owner))
     finish(retain(self.objects[NONE]))

@@ -142,7 +142,7 @@ class _Launcher(Builtin):
 
     def guard_writes(self) -> None:
         for at in loop(self.written):
-            access = self.read(self.storage(at), self.slots.access)
+            access = self.memory(self.arguments[at], self.slots.access)
             self.hand_over_if(access == self.objects[READ_ONLY], PROTECTED)
             target, start = self.entry(self.created + at), self.operands[at]
             for other in loop(self.written, self.count):
@@ -175,7 +175,7 @@ class _Launcher(Builtin):
                 for at in loop(self.count):  # other threads may drop their references meanwhile
                     self.owners[at] = NULL
                     with when(self.entry(self.created + at)[SPEC] > TRUTH):
-                        self.owners[at] = retain(self.read(self.storage(at), self.slots.owner))
+                        self.owners[at] = retain(self.memory(self.arguments[at], self.slots.owner))
                 thread = call("PyEval_SaveThread", ADDRESS)
                 job = (objects[POOL], objects[KERNEL], frame, sizes, items, self.words[PIECES])
                 status.value = call(objects[SHARE], I64, *job)

@@ -20,7 +20,7 @@ TENSOR, STORAGE, NONE, ZERO, COMMON_WORDS = range(5)
 
 
 class Slots(NamedTuple):
-    """Byte offsets in an object, a class, a Tensor and a Storage, as measured at run time."""
+    """Byte offsets in an object, a class, a Tensor and a Storage or Twin, as measured at run time."""
 
     cls: int
     parent: int
@@ -37,6 +37,7 @@ class Slots(NamedTuple):
     access: int
     version: int
     written_at: int
+    origin: int
 
 
 def field(owner: Value, offset: int) -> Pointer:
@@ -104,9 +105,16 @@ class Builtin:
     def read(self, owner: Value, offset: int) -> Value:
         return field(owner, offset).load()
 
+    def memory(self, tensor: Value, offset: int) -> Value:
+        """A field of the origin of a tensor's storage."""
+        storage = Variable(self.read(tensor, self.slots.storage))
+        with when(self.read(storage.value, self.slots.cls) != self.objects[STORAGE]):
+            storage.value = self.read(storage.value, self.slots.origin)
+        return self.read(storage.value, offset)
+
     def first_element(self, tensor: Value, itemsize: Value) -> Value:
         slots = self.slots
-        start = Variable(as_integer(self.read(self.read(tensor, slots.storage), slots.address)))
+        start = Variable(as_integer(self.memory(tensor, slots.address)))
         offset = self.read(tensor, slots.offset)
         with when(offset != self.objects[ZERO]):
             start.value += as_integer(offset) * itemsize
