@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
+from math import inf
 from operator import attrgetter
 from sys import getrefcount
 from typing import Any
@@ -117,9 +118,10 @@ def _replaced(old: Any, new: Any) -> Any:
 
 
 def _listed(node: Node, grad: Any) -> tuple[Any, ...]:
-    if not isinstance(grad, Gradients):
+    if node.spec:
         return (grad,)
-    return tuple(map(grad.get, range(node.width or max(grad) + 1)))
+    grad = grad or {}
+    return tuple(map(grad.get, range(node.width or max(grad, default=0) + 1)))
 
 
 def _all_replaced(old: Sequence[Any], new: Sequence[Any] | None) -> Sequence[Any]:
@@ -137,7 +139,7 @@ def _hooked_gradient(node: Node, grad: Any) -> Any:
     for hook in list(node.hooks.on_gradient.values()):
         grad = _replaced(grad, hook(grad))
     retainer = node.hooks.retainer() if node.hooks.retainer else None
-    if retainer is not None:
+    if retainer is not None and grad is not None:
         _add_to_grad(retainer, [grad], apart=True)
     return grad
 
@@ -148,7 +150,7 @@ def _run_prehooks(node: Node, grad: Any) -> Any:
         listed = _listed(node, grad)
         grads = _all_replaced(listed, hook(listed))
         present = ((at, each) for at, each in enumerate(grads) if each is not None)
-        grad = grads[0] if node.spec else Gradients(present)
+        grad = grads[0] if node.spec else Gradients(present) or None
     return grad
 
 
@@ -163,22 +165,21 @@ def _run_posthooks(node: Node, grads: Sequence[Any], grad: Any) -> Sequence[Any]
     return grads
 
 
-def _finish_leaf(node: AccumulateGrad, arrivals: list[Tensor]) -> None:
-    leaf = node.leaf()
+def _finish_leaf(node: AccumulateGrad, arrivals: list[Any]) -> None:
+    """Run a leaf's hooks on its whole gradient, and add that to `.grad`."""
+    leaf, grad = node.leaf(), None
+    if node.hooks is not None:
+        grad = arrivals[0] = _run_prehooks(node, _hooked_gradient(node, arrivals[0]))
     if leaf is None or leaf._node is None:
         return
-    if watchers and mode.leaves is not None:
-        mode.leaves.add(id(leaf))
-    if node.hooks is None:
+    if arrivals[0] is not None:
+        if watchers and mode.leaves is not None:
+            mode.leaves.add(id(leaf))
         _add_to_grad(leaf, arrivals)
-        return
-    grad = _run_prehooks(node, arrivals.pop())
-    if grad is None:
-        return
-    _add_to_grad(leaf, [grad])
-    for hook in list(node.hooks.accumulated.values()):
-        hook(leaf)
-    _run_posthooks(node, (), grad)
+    if node.hooks is not None:
+        for hook in list(node.hooks.accumulated.values()):
+            hook(leaf)
+        _run_posthooks(node, (), grad)
 
 
 def freed_error(node: Node) -> RuntimeError:
@@ -223,9 +224,21 @@ def _reachable(roots: Iterable[Node]) -> list[Node]:
     return sorted(seen, key=attrgetter("order"))
 
 
-def _last_turns(roots: Iterable[Node]) -> dict[Node | None, float]:
-    """For each node, a place in the queue just after that of its last consumer to run."""
-    return {edge: 0.5 - node.order for node in _reachable(roots)[::-1] for edge in node.edges}
+def _queue_leaves(
+    ready: list[tuple[Any, ...]], pending: Iterable[Node], *running: Node
+) -> Callable[[Node], None]:
+    """Queue each pending leaf just after its last consumer; returns what queues further ones."""
+    nodes = _reachable([*running, *(entry[-1] for entry in ready)])
+    turns = {edge: 0.5 - node.order for node in reversed(nodes) for edge in node.edges}
+
+    def queue(leaf: Node) -> None:
+        # Hooks come last, since they may write to a gradient that several leaves share.
+        heappush(ready, (turns.get(leaf, -inf), leaf.hooks is not None, next(clock), leaf))
+
+    for node in pending:
+        if node.rule is None:
+            queue(node)
+    return queue
 
 
 def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
@@ -242,26 +255,35 @@ def _propagate(
 ) -> None:
     """Run the graph from the roots in `pending`, leaving there what reached leaves and targets.
 
-    A leaf with hooks joins the queue, so that they run as soon as its gradient is whole.
+    A leaf must get its gradient as soon as that is whole. Only a user's code can tell, so the walk
+    that finds those moments is put off until some is about to run. A node that no gradient reaches
+    passes None on, for the hooks and Functions beyond it.
     """
     leading = set() if targets is None else _leading_to(pending, targets)
     needed = set() if targets is None else {None, *leading, *targets}
     ready: list[tuple[Any, ...]] = []
     for node in pending:
-        if node.rule is not None or (node.hooks and (targets is None or node in targets)):
+        if node.rule is not None:
             heappush(ready, (-node.order, node))
-    differentiable, supervise, turns = mode.enabled, supervisor, None
+    queue = _queue_leaves(ready, pending) if len(ready) < len(pending) else None
+    differentiable, supervise = mode.enabled, supervisor
     while ready:
         node = heappop(ready)[-1]
-        grad, edges, rule = pending.pop(node), node.edges, node.rule
+        if queue is None and (node.hooks is not None or node.is_custom):
+            heappush(ready, (-node.order, node))
+            queue = _queue_leaves(ready, pending)
+            continue
+        grad, edges, rule = None, node.edges, node.rule
+        if rule is None:
+            if targets is None or node in targets:
+                if accumulate:
+                    _finish_leaf(node, [pending.pop(node)])
+                elif node.hooks is not None:
+                    pending[node] = _hooked_gradient(node, pending[node])
+            continue
+        grad = pending.pop(node)
         if node.hooks is not None:
             grad = _hooked_gradient(node, grad)
-            if rule is None:
-                if accumulate:
-                    _finish_leaf(node, [grad])
-                else:
-                    pending[node] = grad
-                continue
         if targets is not None:
             if node in targets:
                 pending[node] = grad
@@ -271,9 +293,10 @@ def _propagate(
                 edges = [edge if edge in needed else None for edge in edges]
         saved = node.saved
         if node.hooks is not None:
-            if (grad := _run_prehooks(node, grad)) is None:
-                continue
+            grad = _run_prehooks(node, grad)
             saved = node.saved
+        elif grad is None:
+            pass
         elif rule is join:
             if (arrived := pending.get(edges[0])) and saved[0] not in arrived:
                 arrived[saved[0]] = grad
@@ -285,24 +308,32 @@ def _propagate(
         frees = saved != () and check_unchanged(node, saved) and not retain
         if differentiable:
             saved = map(node.reattached, saved)
-        grads = supervise(node, grad, edges, saved) if supervise else rule(grad, edges, *saved)
+        if grad is None and not node.is_custom:
+            grads: Sequence[Any] = [None] * len(edges)
+        else:
+            grads = supervise(node, grad, edges, saved) if supervise else rule(grad, edges, *saved)
         if frees:
             node.saved = None
         if node.hooks is not None:
             grads = _run_posthooks(node, grads, grad)
         for edge, grad in zip(edges, grads):  # noqa: B905 - the keyword would double this loop's cost
-            if edge is None or grad is None:
+            if edge is None:
                 continue
             spec = edge.spec
-            if spec is not None and grad._spec is not spec:
+            if spec is not None and grad is not None and grad._spec is not spec:
                 grad = _arriving(grad, edge)
             if edge not in pending:
                 pending[edge] = grad
                 if edge.rule is not None:
                     heappush(ready, (-edge.order, edge))
+                elif queue is not None:
+                    queue(edge)
                 elif edge.hooks is not None:
-                    turns = turns or _last_turns([node, *(entry[-1] for entry in ready)])
-                    heappush(ready, (turns[edge], next(clock), edge))
+                    queue = _queue_leaves(ready, pending, node)
+            elif grad is None:
+                continue
+            elif pending[edge] is None:
+                pending[edge] = grad
             elif spec is None or spec.numel < _WORTH_REUSING or differentiable:
                 pending[edge] = pending[edge] + grad
             elif grad._spec.layout is strided and _is_private(pending, edge):
@@ -368,7 +399,7 @@ def _run(
     own = mode.__dict__
     before = own["enabled"], own["selective"]
     try:
-        own["enabled"], own["selective"] = create_graph, inputs is not None
+        own["enabled"], own["selective"] = create_graph and not own["inference"], inputs is not None
         for at, node in enumerate(_nodes("tensors", outputs)):
             seed = _seed(at, outputs[at]._spec, grads[at])
             if seed._spec is not node.spec:
@@ -381,8 +412,6 @@ def _run(
         _propagate(pending, retain, None if wanted is None else set(wanted), accumulate)
         for node in list(pending) if accumulate else ():
             if isinstance(node, AccumulateGrad) and (wanted is None or node in wanted):
-                if node.hooks is not None:  # registered while the graph was running
-                    pending[node] = _hooked_gradient(node, pending[node])
                 _finish_leaf(node, [pending.pop(node)])
     finally:
         own["enabled"], own["selective"] = before

@@ -82,8 +82,8 @@ class _Call(Node):
             check_unchanged(self, values)
         return tuple(map(self.reattached, values))
 
-    def rule(self, arrived: Gradients, needs: Needs) -> list[Any]:
-        grads = [arrived.get(at) for at in range(len(self.outputs))]
+    def rule(self, arrived: Gradients | None, needs: Needs) -> list[Any]:
+        grads = [*map((arrived or {}).get, range(len(self.outputs)))]
         for at, spec in enumerate(self.outputs):
             if grads[at] is None and spec is not None and self.materialize:
                 grads[at] = empty(spec.fresh()).zero_()

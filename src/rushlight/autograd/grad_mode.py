@@ -14,19 +14,20 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class _Mode(threading.local):
     def __init__(self) -> None:
-        self.enabled = True
+        self.enabled = True  # whether ops are recorded
         self.inference = False
+        self.asked = False  # in inference, which records nothing: whether recording was asked for
         self.selective = False  # whether a backward pass for chosen inputs is running
         self.leaves: set[int] | None = None  # those that a watched backward pass has reached
-        self.outer: Any = None  # the settings to return to, as a linked list
+        self.outer: Any = None  # the open blocks and the settings before each, as a linked list
 
 
 mode = _Mode()
 
 
 def is_grad_enabled() -> bool:
-    """Whether ops on tensors that require gradients are recorded."""
-    return mode.enabled
+    """Whether ops on tensors that require gradients are recorded, outside `inference_mode`."""
+    return mode.asked if mode.inference else mode.enabled
 
 
 def is_inference_mode_enabled() -> bool:
@@ -42,18 +43,23 @@ class _Switch:
     if not TYPE_CHECKING:  # as a decorator it may go without parentheses
 
         def __new__(cls, mode=None):
-            if mode is None:
-                return _NO_GRAD if cls is no_grad else _new(cls)
-            return cls()(mode) if callable(mode) else _new(cls)
+            return cls()(mode) if mode is not None and callable(mode) else _new(cls)
 
     def __enter__(self) -> None:
         own = mode.__dict__  # one thread-local lookup instead of several
-        own["outer"] = (own["enabled"], own["inference"], own["outer"])
-        own["enabled"] = self.enabled
+        inference = own["inference"]
+        own["outer"] = self, own["outer"], own["enabled"], own["asked"], inference
+        own["asked" if inference else "enabled"] = self.enabled
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         own = mode.__dict__
-        own["enabled"], own["inference"], own["outer"] = own["outer"]
+        entry = own["outer"]
+        # A generator's block may outlive the one around it, or end on another thread.
+        while entry is not None:
+            if entry[0] is self:
+                _, own["outer"], own["enabled"], own["asked"], own["inference"] = entry
+                return
+            entry = entry[1]
 
     def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -84,22 +90,19 @@ class no_grad(_Switch):
     enabled = False
 
 
-_NO_GRAD = _new(no_grad)  # it has no state of its own, so one serves every block
-
-
 class enable_grad(_Switch):
     """Record, even inside `no_grad`."""
 
 
 class inference_mode(_Switch):
-    """Stop recording. Tensors made meanwhile are ordinary tensors."""
+    """Stop recording, even inside `enable_grad`."""
 
     def __init__(self, mode: bool = True) -> None:
         self.enabled = not mode
 
     def __enter__(self) -> None:
         super().__enter__()
-        mode.inference = not self.enabled
+        mode.enabled, mode.asked, mode.inference = self.enabled, False, not self.enabled
 
 
 class set_grad_enabled(_Switch):
@@ -113,7 +116,8 @@ class set_grad_enabled(_Switch):
 
     def _undo_constructor(self) -> None:
         if self._before is not None:
-            mode.enabled, self._before = self._before, None
+            _swap(self._before)
+            self._before = None
 
     def __enter__(self) -> None:
         self._undo_constructor()
@@ -125,5 +129,6 @@ class set_grad_enabled(_Switch):
 
 
 def _swap(enabled: bool) -> bool:
-    before, mode.enabled = mode.enabled, enabled
+    before = is_grad_enabled()
+    setattr(mode, "asked" if mode.inference else "enabled", enabled)
     return before

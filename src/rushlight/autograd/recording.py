@@ -45,14 +45,24 @@ def _bypass_error(source: Node, event: str) -> RuntimeError:
     )
 
 
+def _dead_end(view: Tensor) -> Node:
+    """For a view that says it requires gradients because its base does, but passes none."""
+    return Node(windows.discard, (), (), view._spec)
+
+
 def node_of(tensor: Tensor) -> Node | None:
     """The tensor's node, or None if it needs no gradient. A view's follows writes to its base."""
     node, base = tensor._node, tensor._base
     if base is None:
         return node
     if node is CUT:
-        return base._node and Node(windows.discard, (), (), tensor._spec)
+        return base._node and _dead_end(tensor)
     if tensor._base_node is not base._node:
+        if base._node is None or base._node.rule is None:
+            # The base's `requires_grad` has changed, which matters only once it is written to.
+            since = base._node if node is PLAIN else node
+            if since is not None and base._storage.written_at < since.order:
+                return _dead_end(tensor) if node is PLAIN else node
         if source := _custom_source(tensor):
             if base._storage.written_at > source.order:
                 raise _bypass_error(source, "its base has been modified")

@@ -9,6 +9,7 @@ from weakref import ref
 from rushlight.autograd import engine, windows
 from rushlight.autograd.nodes import AccumulateGrad, Hooks, Node, RemovableHandle
 from rushlight.autograd.recording import CUT, PLAIN, node_of
+from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, make, rebind
 from rushlight.ops.registry import attribute, method, op
 
@@ -44,7 +45,7 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
             input._node = PLAIN if base._node is None else CUT
         elif node is not None:
             input._node, input._base_node = None, node  # kept, with its hooks, in the unused slot
-    elif node is None or input._node is CUT:
+    elif node is None or node.rule is windows.discard:
         if not input._spec.dtype.differentiable:
             raise RuntimeError(
                 f"only tensors of floating point or complex dtype can require gradients, not {input.dtype}"
@@ -53,6 +54,7 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
         input._node = (
             resting if getattr(resting, "spec", None) is input._spec else AccumulateGrad(input)
         )
+        input._node.order = next(clock)  # views from before now stay constants
         input._base_node = None if base is None else base._node
     return input
 
@@ -96,7 +98,7 @@ def _set_data(input: Tensor, value: Tensor) -> None:
     rebind(input, value._spec, new, value._offset)
     if input._base is not None:
         input._node, input._base, input._base_node = (
-            None if input._node is CUT else node,
+            node if isinstance(input._node, Node) else None,
             None,
             None,
         )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rushlight.autograd.nodes import Gradients, Needs, RemovableHandle, Rule, relabelled
-from rushlight.autograd.recording import is_recorded, record_several
+from rushlight.autograd.function import Function
+from rushlight.autograd.nodes import RemovableHandle
+from rushlight.autograd.recording import is_recorded
 from rushlight.backends import empty
 from rushlight.core.tensor import Tensor
 from rushlight.nn.modules._members import REGISTRATION_HOOKS, Members
@@ -83,14 +84,21 @@ def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
     return RemovableHandle(REGISTRATION_HOOKS["_modules"], hook)
 
 
-def _tapped(values: Sequence[Any], rule: Rule) -> tuple[Any, ...]:
-    """The values, with the gradients of the tensors among them passing through `rule` together."""
-    # Copies, so that a later write in place can't route a gradient around the rule.
-    copies = [each.detach().clone() if is_recorded(each) else None for each in values]
-    spare = next(each for each in copies if each is not None).new_zeros((), dtype=bool)
-    results = [spare if each is None else each for each in copies]
-    record_several(results, relabelled(rule, "BackwardHookFunctionBackward")[0], values)
-    return tuple(old if new is None else new for old, new in zip(values, copies, strict=True))
+class BackwardHookFunction(Function):
+    """Passes gradients through `relay` together. Its outputs are views, which refuse a write in
+    place because that would route a gradient around it."""
+
+    @staticmethod
+    def forward(ctx: Any, relay: Hook, *values: Any) -> Any:
+        ctx.relay = relay
+        ctx.set_materialize_grads(False)
+        tensors = [each for each in values if isinstance(each, Tensor)]
+        ctx.mark_non_differentiable(*(each for each in tensors if not each.requires_grad))
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, *ctx.relay(grads)
 
 
 def _replaced(grads: tuple[Any, ...], replacement: Any) -> tuple[Any, ...]:
@@ -111,7 +119,7 @@ class _BackwardTap:
     def inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         self.specs = [each._spec.fresh() if isinstance(each, Tensor) else None for each in args]
         self.reaches_inputs = is_recorded(*args)
-        return _tapped(args, self._at_inputs) if self.reaches_inputs else args
+        return BackwardHookFunction.apply(self._at_inputs, *args) if self.reaches_inputs else args
 
     def outputs(self, result: Any) -> Any:
         if not isinstance(result, (Tensor, tuple)):
@@ -122,27 +130,27 @@ class _BackwardTap:
         values = result if isinstance(result, tuple) else (result,)
         if not is_recorded(*values):
             return result
-        values = _tapped(values, self._at_outputs)
+        values = BackwardHookFunction.apply(self._at_outputs, *values)
         if isinstance(result, Tensor):
             return values[0]
         return type(result)(*values) if hasattr(result, "_fields") else type(result)(values)
 
-    def _at_outputs(self, arrived: Gradients, needs: Needs) -> tuple[Any, ...]:
-        grads = tuple(map(arrived.get, range(len(needs))))
+    def _at_outputs(self, grads: tuple[Any, ...]) -> tuple[Any, ...]:
         for hook in self.before:
             grads = _replaced(grads, hook(self.module, grads))
         self.grad_outputs = grads
         if not self.reaches_inputs and any(
-            each is not None for each in self._at_inputs(Gradients(), ())
+            each is not None for each in self._at_inputs((None,) * len(self.specs))
         ):
             raise RuntimeError("a backward hook returned a gradient for inputs that need none")
         return grads
 
-    def _at_inputs(self, arrived: Gradients, needs: Needs) -> tuple[Any, ...]:
-        for at, spec in enumerate(self.specs if self.reaches_inputs else ()):
-            if spec is not None and at not in arrived:
-                arrived[at] = empty(spec).zero_()
-        grads = tuple(map(arrived.get, range(len(self.specs))))
+    def _at_inputs(self, grads: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self.reaches_inputs:
+            pairs = zip(grads, self.specs, strict=True)
+            grads = tuple(
+                empty(spec).zero_() if spec and got is None else got for got, spec in pairs
+            )
         grad_outputs, self.grad_outputs = self.grad_outputs, None
         if grad_outputs is not None:  # a second-order pass can come here without the outputs
             for hook in self.after:
