@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import types
 
 import numpy as np
@@ -140,6 +141,43 @@ def test_tensors_are_read_a_batch_at_a_time(monkeypatch):
     monkeypatch.setattr(rushlight.Tensor, "tolist", None)
     monkeypatch.setattr("rushlight.utils.data._utils.fetch.samples_at", None)
     assert sum(labels.sum().item() for _, labels in loader) == 8
+
+
+CHANGES = [
+    "part.indices = part.indices[::-1] if type(part.indices) is list else [4] * 12",
+    "part.indices[7] = 0",
+    "part.dataset = D.TensorDataset(-t.arange(20), t.arange(20))",
+    "part.dataset = [(1, 2)] * 20",
+    "part.__getitems__ = lambda indices: [(index, -index) for index in indices]",
+    "inner.indices[:] = range(19, -1, -1)",
+    "whole.tensors = whole.tensors[::-1]",
+    "whole.tensors[0].requires_grad_()",
+    "loader.batch_sampler.batch_size = 2",
+    "loader.batch_sampler.drop_last = not loader.drop_last",
+    "loader.batch_sampler.sampler = range(4)",
+    "order[3:] = [1] * 9",
+    "loader.sampler.indices = [2] * 12",
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("kind", ["list", "np.array", "t.tensor"])
+def test_a_change_shows_in_the_next_batch(change, kind):
+    def program(t, shuffles, taken):
+        module, order = t.utils.data, list(range(12))
+        whole = table(t, 20)
+        inner = module.Subset(whole, list(range(20)))
+        part = module.Subset(inner, eval(kind, {"np": np, "t": t})(range(3, 15)))
+        sampler = module.SubsetRandomSampler(order) if shuffles else None
+        t.manual_seed(0)
+        loader = module.DataLoader(part, 5, sampler=sampler, drop_last=shuffles)
+        batches = iter(loader)
+        early = [next(batches) for _ in range(taken)]
+        exec(change, {"D": module, **locals()})
+        return early, list(batches), list(loader)
+
+    for shuffles, taken in [(False, 0), (False, 1), (True, 0), (True, 1)]:
+        assert agree(functools.partial(program, shuffles=shuffles, taken=taken))
 
 
 def test_overridden_reading_is_never_skipped():

@@ -16,7 +16,7 @@ from rushlight.ops.generators import Generator
 from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data._utils.fetch import fetcher
 from rushlight.utils.data._utils.pin_memory import pin_memory
-from rushlight.utils.data._utils.rows import index_batches, row_reader
+from rushlight.utils.data._utils.rows import has_rows, index_batches
 from rushlight.utils.data._utils.worker import NEW_EPOCH, EndOfStream, Failure, Job, get_worker_info
 from rushlight.utils.data.dataset import Dataset, IterableDataset
 from rushlight.utils.data.sampler import (
@@ -194,7 +194,7 @@ class _BaseDataLoaderIter:
             warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=2)
 
     def _indices(self, loader: DataLoader[Any]) -> Iterator[Any]:
-        if loader._auto_collation and row_reader(loader.dataset, loader.collate_fn):
+        if loader._auto_collation and has_rows(loader.dataset, loader.collate_fn):
             return index_batches(self._index_sampler)
         return iter(self._index_sampler)
 

@@ -115,8 +115,8 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        order = permutation(len(self.indices), self.generator).tolist()
-        yield from map(self.indices.__getitem__, order)
+        for position in permutation(len(self.indices), self.generator).tolist():
+            yield self.indices[position]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -162,10 +162,8 @@ class BatchSampler(Sampler[list[int]]):
         self.batch_size, self.drop_last = batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        indices = iter(self.sampler)
-        while batch := list(islice(indices, self.batch_size)):
-            if self.drop_last and len(batch) < self.batch_size:
-                return
+        indices, full = iter(self.sampler), self.batch_size if self.drop_last else 0
+        while (batch := list(islice(indices, full or self.batch_size))) and len(batch) >= full:
             yield batch
 
     def __len__(self) -> int:

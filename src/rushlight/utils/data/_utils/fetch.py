@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from rushlight.utils.data._utils.rows import as_index, row_reader
+from rushlight.utils.data._utils.rows import as_index, has_rows, read_rows
 from rushlight.utils.data.dataset import IterableDataset, samples_at
 
 Fetch = Callable[[Any], Any]
@@ -27,14 +27,16 @@ def _from_stream(dataset: Any, collate_fn: Fetch, batched: bool, drop_last: bool
     return fetch
 
 
-def _from_rows(dataset: Any, collate_fn: Fetch, read: Fetch) -> Fetch:
+def _from_rows(dataset: Any, collate_fn: Fetch) -> Fetch:
     def fetch(indices: Any) -> Any:
         index = as_index(indices)
         if index is not None and index._spec.numel:
             try:
-                return read(index)
+                if (batch := read_rows(dataset, index)) is not None:
+                    return batch
             except (IndexError, RuntimeError):  # negative or wrong: the dataset knows which
-                indices = index.tolist()
+                pass
+            indices = index.tolist()
         return collate_fn(samples_at(dataset, indices))
 
     return fetch
@@ -46,6 +48,6 @@ def fetcher(dataset: Any, collate_fn: Fetch, batched: bool, drop_last: bool) -> 
         return _from_stream(dataset, collate_fn, batched, drop_last)
     if not batched:
         return lambda index: collate_fn(dataset[index])
-    if read := row_reader(dataset, collate_fn):
-        return _from_rows(dataset, collate_fn, read)
+    if has_rows(dataset, collate_fn):
+        return _from_rows(dataset, collate_fn)
     return lambda indices: collate_fn(samples_at(dataset, indices))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.backends.arrays import list_reader
+from rushlight.backends.arrays import list_reader, to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
@@ -43,19 +43,19 @@ def as_index(indices: Any) -> Tensor | None:
         return indices if is_vector else None
     if isinstance(indices, (list, tuple)):
         return as_index(list_reader(None)(indices))
-    if isinstance(indices, range):
-        return as_index(np.arange(indices.start, indices.stop, indices.step))
     if isinstance(indices, np.ndarray) and indices.dtype.kind == "i":
         return as_index(as_tensor(indices, dtypes.int64, CPU))
     return None
 
 
 def _methods(dataset: Any) -> tuple[Any, Any]:
-    return getattr(type(dataset), "__getitem__", None), getattr(type(dataset), "__getitems__", None)
+    many = getattr(dataset, "__getitems__", None)  # unlike an operator, an instance may replace it
+    return getattr(type(dataset), "__getitem__", None), getattr(many, "__func__", many)
 
 
 def _is_plain(table: Any) -> bool:
-    return type(table) is Tensor and table.layout is strided and not table.requires_grad
+    dense = type(table) is Tensor and table._spec.layout is strided
+    return dense and (table._node is None or not table.requires_grad)
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
@@ -63,51 +63,67 @@ def _rows(table: Tensor, index: Tensor) -> Tensor:
     return index_select(table, 0, index if device is CPU else index.to(device))
 
 
-def _reader(dataset: Any) -> Callable[[Tensor], Any] | None:
-    if _is_plain(dataset):
-        return lambda index: _rows(dataset, index)
-    if _methods(dataset) == _READS_ROWS and all(map(_is_plain, dataset.tensors)):
-        return lambda index: [_rows(table, index) for table in dataset.tensors]
-    if _methods(dataset) == _READS_SUBSET and (read := _reader(dataset.dataset)):
-        chosen = as_index(dataset.indices)
-        return None if chosen is None else lambda index: read(index_select(chosen, 0, index))
-    return None
+def _picked(choices: Any, positions: Tensor) -> Any:
+    if type(choices) is np.ndarray:
+        return choices[to_array(positions)]
+    if type(choices) is Tensor and as_index(choices) is not None:
+        return index_select(choices, 0, positions)
+    return [choices[position] for position in to_array(positions).tolist()]
 
 
-def row_reader(dataset: Any, collate_fn: Any) -> Callable[[Tensor], Any] | None:
-    """A function from an index vector to its batch, if no code of the user's would be skipped."""
+def read_rows(dataset: Any, index: Tensor) -> Any:
+    """The batch, or None if code of the user's would be skipped. Any batch may find a change."""
+    methods = _methods(dataset)
+    if methods == _READS_ROWS and all(map(_is_plain, dataset.tensors)):
+        return [_rows(table, index) for table in dataset.tensors]
+    if methods == _READS_SUBSET:
+        chosen = as_index(_picked(dataset.indices, index))
+        return None if chosen is None else read_rows(dataset.dataset, chosen)
+    return _rows(dataset, index) if _is_plain(dataset) else None
+
+
+def has_rows(dataset: Any, collate_fn: Any) -> bool:
+    """Whether `read_rows` is worth trying."""
+    while _methods(dataset) == _READS_SUBSET:
+        dataset = dataset.dataset
     table = collate.default_collate_fn_map
     stock = table.get(Tensor) is collate.collate_tensor_fn and tuple not in table
-    return _reader(dataset) if stock and collate_fn is collate.default_collate else None
+    suits = _is_plain(dataset) or _methods(dataset) == _READS_ROWS
+    return stock and suits and collate_fn is collate.default_collate
 
 
-def _shuffled(chosen: Tensor, generator: Any) -> Iterator[Tensor]:
-    yield index_select(chosen, 0, samplers.permutation(len(chosen), generator))
-
-
-def _cut(runs: Iterator[Tensor], size: int, drop_last: bool) -> Iterator[Tensor]:
-    spec, rest = Spec(dtypes.int64, [size]), None
+def _cut(runs: Iterator[Tensor], batches: Any) -> Iterator[Tensor]:
+    """As in BatchSampler, a new `batch_size` applies at once unless batches must all be full."""
+    spec, drop_last = Spec(dtypes.int64, [batches.batch_size]), batches.drop_last
+    rest = None
     for run in runs:
         if rest is not None:
             run = cat([rest, run])
-        whole = len(run) // size * size
-        for offset in range(run._offset, run._offset + whole, size):
-            yield make(spec, run._storage, offset)
-        rest = run[whole:] if whole < len(run) else None
+        start, stop = run._offset, run._offset + len(run)
+        while start + spec.numel <= stop:
+            yield make(spec, run._storage, start)
+            start += spec.numel
+            if batches.batch_size != spec.numel and not drop_last:
+                spec = Spec(dtypes.int64, [batches.batch_size])
+        rest = run[start - stop :] if start < stop else None
     if rest is not None and not drop_last:
         yield rest
 
 
-def index_batches(batches: Any) -> Iterator[Any]:
-    """A batch sampler's batches: as vectors if it and its sampler are the stock ones."""
-    if getattr(type(batches), "__iter__", None) is not _BATCHES:
-        return iter(batches)
+def _stock_batches(batches: Any) -> Iterator[Any]:
     sampler = batches.sampler
     order = getattr(type(sampler), "__iter__", None)
     if order in _RUNS:
-        runs = _RUNS[order](sampler)
-    elif order is _SHUFFLES and (chosen := as_index(sampler.indices)) is not None:
-        runs = _shuffled(chosen, sampler.generator)
+        yield from _cut(_RUNS[order](sampler), batches)
+    elif order is _SHUFFLES:
+        shuffle = samplers.permutation(len(sampler.indices), sampler.generator)
+        for positions in _cut(iter([shuffle]), batches):
+            yield _picked(sampler.indices, positions)
     else:
-        return iter(batches)
-    return _cut(runs, batches.batch_size, batches.drop_last)
+        yield from batches
+
+
+def index_batches(batches: Any) -> Iterator[Any]:
+    """A batch sampler's batches: as vectors if it and its sampler are the stock ones."""
+    is_stock = getattr(type(batches), "__iter__", None) is _BATCHES
+    return _stock_batches(batches) if is_stock else iter(batches)
