@@ -292,6 +292,20 @@ def test_a_result_depends_only_on_its_window_in_usual_layers(
     check_windows(0, (images, filters), (*window, 1))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_a_transposed_convolutions_nan_weight_reaches_only_where_its_tap_lands(groups, dtype):
+    def program(t):
+        own = t.float64 if t is torch else getattr(t, dtype)
+        shapes = (2, 4, 5, 6), (4, 4 // groups, 3, 3), (4,)
+        x, w, b = (t.from_numpy(normal(each, 0).round()).to(own) for each in shapes)
+        w[1, 0, 0, 2] = np.nan
+        return t.conv_transpose2d(x, w, b, (1, 2), 0, (0, 1), groups).float().contiguous()
+
+    assert program(rushlight).isnan().sum() == 2 * 5 * 6
+    assert agree(program)
+
+
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize(
     "sizes, kernel, options",

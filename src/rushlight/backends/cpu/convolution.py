@@ -237,16 +237,17 @@ def _sparing_edges(call: Call, sliding: Sliding, launch: Launch) -> Launch:
     An inf or NaN weight must not meet those, so then each tap gets a product of its own.
     """
     (result,), (source, weight, *_) = call.results, call.operands
-    is_framed = any(
-        axis.is_padded for axis in Problem.of(source, weight, result, sliding, True).axes
-    )
-    if not (is_framed and weight.dtype.is_floating_point):
+    axes = Problem.of(source, weight, result, sliding, True).axes
+    if not (weight.dtype.is_floating_point and any(axis.is_padded for axis in axes)):
         return launch
     by_taps = cache(lambda: Tapwise(result, weight, source, sliding).images(call, True))
 
     def checked(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
-        is_finite = math.isfinite(alias(weight).sum().item())
-        return (launch if is_finite else by_taps())(source, weight, *bias)
+        found = launch(source, weight, *bias)
+        suspects = (found, weight) if result.numel < weight._spec.numel else (weight, found)
+        if any(math.isfinite(alias(each).sum().item()) for each in suspects):
+            return found
+        return by_taps()(source, weight, *bias)
 
     return checked
 
