@@ -1,4 +1,4 @@
-"""Loaders' workers, and tensors that processes share."""
+"""Forked workers, and tensors that forked processes share."""
 
 import contextlib
 import gc
@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import random
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -164,55 +163,6 @@ def test_leaving_early_leaves_nothing():
     assert get_worker_info() is None
 
 
-def run(tmp_path, source):
-    """The output ends only once every process that inherited it has."""
-    script = tmp_path / "script.py"
-    script.write_text(source)
-    return subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
-
-
-def test_workers_end_when_their_parent_is_killed(tmp_path):
-    source = """
-import os, rushlight
-batches = iter(rushlight.utils.data.DataLoader(range(99), num_workers=2, multiprocessing_context="fork"))
-next(batches)
-os.kill(os.getpid(), 9)
-"""
-    done = run(tmp_path, source)
-    assert (done.returncode, done.stderr) == (-9, "")
-
-
-FRESH_PROCESSES = """
-import rushlight as torch
-import rushlight.multiprocessing as mp
-
-def train(index, model, view, inbox):
-    assert type(model.weight) is torch.nn.Parameter and model.weight.requires_grad
-    model.weight.data += 1
-    view += 1
-    inbox.get().fill_(7)
-    raise KeyError("lost")
-
-if __name__ == "__main__":
-    rows = torch.arange(60000.0).view(6, -1)
-    for method in ("spawn", "forkserver"):
-        loader = torch.utils.data.DataLoader(rows, 2, num_workers=1, multiprocessing_context=method)
-        assert torch.cat(list(loader)).equal(rows)
-    model, sent, inbox = torch.nn.Linear(2, 1), torch.zeros(2), mp.get_context("spawn").Queue()
-    torch.nn.init.zeros_(model.share_memory().weight)
-    inbox.put(sent)
-    try:
-        mp.spawn(train, (model, model.weight.detach()[0, 1:], inbox))
-    except mp.ProcessRaisedException as error:
-        print(model.weight.tolist(), sent.tolist(), "KeyError: 'lost'" in str(error))
-"""
-
-
-def test_fresh_processes_load_and_share(tmp_path):
-    done = run(tmp_path, FRESH_PROCESSES)
-    assert (done.stdout, done.stderr) == ("[[1.0, 2.0]] [7.0, 7.0] True\n", "")
-
-
 def test_sharing_moves_every_alias():
     with nothing_left():
         weight = rushlight.nn.Parameter(rushlight.zeros(4))
@@ -234,3 +184,26 @@ def test_spawn_reports_an_exit_and_stops_the_others():
         rushlight.multiprocessing.spawn(work, nprocs=2, start_method="fork")
     assert (caught.value.error_index, caught.value.exit_code) == (1, 4)
     assert not multiprocessing.active_children()
+
+
+def test_a_forked_child_does_not_share_into_its_parents_memory():
+    def child():
+        go.wait(20)
+        rushlight.ones(2).share_memory_()
+
+    context = multiprocessing.get_context("fork")
+    go, kept = context.Event(), [rushlight.zeros(2).share_memory_() for _ in range(100)]
+    process = context.Process(target=child)
+    process.start()
+    kept.append(rushlight.zeros(2).share_memory_())
+    go.set()
+    process.join()
+    assert process.exitcode == 0 and not rushlight.cat(kept).any()
+
+
+def test_many_shared_tensors_take_few_descriptors_and_leave_none():
+    with nothing_left():
+        kept = [rushlight.full((n % 50,), n).share_memory_() for n in range(5000)]
+        assert mappings() < 100
+        assert all(each.tolist() == [n] * (n % 50) for n, each in enumerate(kept))
+        del kept

@@ -1,19 +1,23 @@
-"""Moves storages to shared memory, and makes `multiprocessing` pass them by descriptor."""
+"""Moves storages to shared memory, and makes `multiprocessing` pass them by handle."""
 
 from __future__ import annotations
 
 import ctypes
+import sys
+from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import DupFd, ForkingPickler
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from rushlight.backends.cpu.segments import Segment, anonymous_file
+from rushlight.backends.cpu.segments import Segment, allocate
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import Tensor, make
 from rushlight.ops.storages import StorageBase, TypedStorage, UntypedStorage
+
+_READ_AND_WRITE = 6  # rights to a mapping, on Windows
 
 
 def is_shared(block: StorageBase) -> bool:
@@ -26,24 +30,35 @@ def share(block: StorageBase) -> None:
         raise RuntimeError(f"share_memory_: memory on the {block.device} device can't be shared")
     if is_shared(block):
         return
-    storage = block._storage
-    segment = Segment.adopt(anonymous_file(storage.nbytes or 1))
-    ctypes.memmove(segment.address, storage.address, storage.nbytes)
-    storage.move(segment, segment.address, storage.nbytes, BORROWED)
+    source = block._storage.untracked()
+    segment, address = allocate(source.nbytes)
+    ctypes.memmove(address, source.address, source.nbytes)
+    if not is_shared(block):  # each queue sends on a thread of its own, and one may have won
+        block._storage.move(segment, address, source.nbytes, BORROWED)
+
+
+def ticket_for(handle: int) -> Any:
+    """What to pickle, so that another process can `detach` a copy of the handle from it."""
+    if sys.platform != "win32":
+        return reduction.DupFd(handle)
+    child = get_spawning_popen()
+    return reduction.DupHandle(handle, _READ_AND_WRITE, child and child.pid)
 
 
 def _reduce_segment(segment: Segment) -> tuple[Any, ...]:
-    if (child := get_spawning_popen()) is not None:  # it inherits the descriptor only later
+    if (child := get_spawning_popen()) is not None:  # it may inherit the handle only later
         vars(child).setdefault("_segments", []).append(segment)
-    return _rebuild_segment, (DupFd(segment.descriptor),)
+    facts = segment.nbytes, segment.identity, segment.size_class
+    return _rebuild_segment, (ticket_for(segment.handle), *facts)
 
 
-def _rebuild_segment(handle: Any) -> Segment:
+def _rebuild_segment(ticket: Any, *facts: Any) -> Segment:
     try:
-        return Segment.adopt(handle.detach())
-    except (EOFError, ConnectionError, FileNotFoundError) as error:
+        handle = ticket.detach()
+    except (EOFError, OSError) as error:
         error.add_note("A process that sends a tensor must live until it has been received.")
         raise
+    return Segment.adopt(handle, *facts)
 
 
 def _reduce_storage(block: StorageBase) -> tuple[Any, ...]:

@@ -40,20 +40,27 @@ def get_all_sharing_strategies() -> set[str]:
 
 
 def get_sharing_strategy() -> str:
-    """How shared memory is passed: always by descriptor."""
-    return "file_descriptor"
+    """The strategy that was last set. Under either, shared memory has no name."""
+    return _strategy
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
     """Programs choose "file_system" to escape the limit on descriptors, so it lifts that limit."""
+    global _strategy
     if new_strategy not in get_all_sharing_strategies():
         raise AssertionError(f"there is no sharing strategy named {new_strategy!r}")
-    if new_strategy == "file_system":
+    if new_strategy == "file_system" and sys.platform != "win32":
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         most = max(soft, 10240) if hard == resource.RLIM_INFINITY else hard
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+    _strategy = new_strategy
+
+
+_strategy = "file_descriptor"
+if sys.platform in ("darwin", "win32"):
+    set_sharing_strategy("file_system")
 
 
 class ProcessException(Exception):
@@ -141,7 +148,8 @@ class ProcessContext:
 
     def _next_failure(self, timeout: float | None) -> ProcessException | None:
         ready: list[Any] = wait([*self._errors, *self.sentinels], timeout)
-        for pipe in [pipe for pipe in self._errors if pipe.poll()]:
+        reported: list[Any] = wait(self._errors, 0)
+        for pipe in reported:
             index = self._errors.pop(pipe)
             try:
                 with pipe:

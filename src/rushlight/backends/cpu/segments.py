@@ -5,69 +5,123 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import sys
 from typing import Self
 from weakref import WeakValueDictionary
 
-# The mmap module would hold a descriptor of its own for each mapping.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+if sys.platform == "win32":
+    import _winapi
+
+    close_handle, _unmap = _winapi.CloseHandle, _winapi.UnmapViewOfFile
+
+    def new_handle(nbytes: int) -> int:
+        """A handle on new zeros."""
+        paged, writable = _winapi.INVALID_HANDLE_VALUE, _winapi.PAGE_READWRITE
+        return _winapi.CreateFileMapping(paged, 0, writable, *divmod(nbytes, 1 << 32), "")
+
+    def _map(handle: int, nbytes: int, prefault: bool) -> tuple[int]:
+        return (_winapi.MapViewOfFile(handle, _winapi.FILE_MAP_WRITE, 0, 0, nbytes),)
+
+    def _most_handles() -> int:
+        return 1 << 24
+
+else:
+    # The mmap module would hold a descriptor of its own for each mapping.
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.mmap.restype = ctypes.c_ssize_t
+    _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    close_handle, _unmap = os.close, _libc.munmap
+
+    def new_handle(nbytes: int) -> int:
+        """The descriptor of a new file of zeros that is in no folder."""
+        if hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("rushlight")
+        else:
+            from tempfile import TemporaryFile
+
+            with TemporaryFile() as file:
+                descriptor = os.dup(file.fileno())
+        try:
+            os.ftruncate(descriptor, nbytes)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def _map(handle: int, nbytes: int, prefault: bool) -> tuple[int, int]:
+        flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if prefault else 0)
+        address = _libc.mmap(None, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, handle, 0)
+        if address == -1:
+            raise OSError(os.strerror(ctypes.get_errno()))
+        return address, nbytes
+
+    def _most_handles() -> int:
+        return min(os.sysconf("SC_OPEN_MAX"), 1 << 16)  # Linux allows about as many mappings
 
 
-def anonymous_file(nbytes: int) -> int:
-    """The descriptor of a new file of zeros that is in no folder."""
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("rushlight")
-    else:
-        from tempfile import TemporaryFile
-
-        with TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
-    try:
-        os.ftruncate(descriptor, nbytes)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
+_ALIGNMENT, _SMALL = 64, 1 << 16  # bytes
 
 
 class Mapped:
-    """All of a file, in memory. It stays valid after the descriptor is closed."""
+    """A handle's memory. It stays valid after the handle is closed."""
 
-    nbytes = 0
-    _unmap = _libc.munmap  # module globals may be gone before the last instance
+    _view: tuple[int, ...] = ()
+    _unmap = staticmethod(_unmap)  # module globals may be gone before the last instance
 
-    def __init__(self, descriptor: int, prefault: bool = False) -> None:
-        nbytes = os.fstat(descriptor).st_size
-        flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if prefault else 0)
-        address = _libc.mmap(None, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
-        if address == -1:
-            reason = os.strerror(ctypes.get_errno())
-            raise RuntimeError(f"can't map {nbytes} bytes of shared memory: {reason}")
-        self.address, self.nbytes = int(address), nbytes
+    def __init__(self, handle: int, nbytes: int, prefault: bool = False) -> None:
+        try:
+            self._view = _map(handle, nbytes, prefault)
+        except OSError as error:
+            raise RuntimeError(f"can't map {nbytes} bytes of shared memory: {error}") from None
+        self.address, self.nbytes = self._view[0], nbytes
 
     def __del__(self) -> None:
-        if self.nbytes:
-            self._unmap(self.address, self.nbytes)
+        if self._view:
+            self._unmap(*self._view)
 
 
 class Segment(Mapped):
-    """A mapping that owns its descriptor, so that it can be passed on."""
+    """A mapping that owns its handle, so that it can be passed on."""
 
-    _close = staticmethod(os.close)
-    _known: WeakValueDictionary[tuple[int, int], Self] = WeakValueDictionary()
+    _close = staticmethod(close_handle)
+    _known: WeakValueDictionary[bytes, Self] = WeakValueDictionary()
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        super().__init__(descriptor)
+    def __init__(self, handle: int, nbytes: int, identity: bytes, size_class: int) -> None:
+        self.handle, self.identity, self.size_class, self.used = handle, identity, size_class, 0
+        super().__init__(handle, nbytes)
 
     @classmethod
-    def adopt(cls, descriptor: int) -> Self:
-        """Each file is mapped once, so that tensors which overlap have addresses that show it."""
-        status = os.fstat(descriptor)
-        return cls._known.setdefault((status.st_dev, status.st_ino), cls(descriptor))
+    def adopt(cls, handle: int, nbytes: int, identity: bytes, size_class: int) -> Self:
+        """Each is mapped once, so that tensors which overlap have addresses that show it."""
+        return cls._known.setdefault(identity, cls(handle, nbytes, identity, size_class))
 
     def __del__(self) -> None:
         super().__del__()
-        self._close(self.descriptor)
+        self._close(self.handle)
+
+
+_filling: WeakValueDictionary[tuple[int, int], Segment] = WeakValueDictionary()
+
+
+def allocate(nbytes: int) -> tuple[Segment, int]:
+    """Shared memory, and its address.
+
+    A segment lasts until all of its blocks have died, so each gets its own while handles are plenty.
+    After that, blocks of like size fill ever larger segments, and a million take some thirty handles.
+    """
+    nbytes = -(-max(nbytes, 1) // _ALIGNMENT) * _ALIGNMENT
+    size_class = nbytes.bit_length() // 4
+    key = os.getpid(), size_class  # a forked child must not fill what its parent does
+    segment = _filling.pop(key, None)  # nor may two threads
+    if segment is None or segment.used + nbytes > segment.nbytes:
+        size = nbytes
+        if len(Segment._known) >= (64 if nbytes < _SMALL else _most_handles() // 4):
+            held = [reference() for reference in Segment._known.valuerefs()]
+            alike = sum(each.nbytes for each in held if each and each.size_class == size_class)
+            size = max(nbytes, alike // 2, _SMALL)
+        segment = Segment.adopt(new_handle(size), size, os.urandom(16), size_class)
+    address = segment.address + segment.used
+    segment.used += nbytes
+    _filling[key] = segment
+    return segment, address

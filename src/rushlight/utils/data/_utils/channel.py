@@ -12,18 +12,19 @@ import os
 import pickle
 import socket
 import struct
+import sys
 from collections import deque
 from itertools import count
 from multiprocessing.reduction import ForkingPickler
 from threading import RLock
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
 from rushlight import _sharing, backends
 from rushlight.backends.arrays import from_array, to_array
-from rushlight.backends.cpu.segments import Mapped, anonymous_file
+from rushlight.backends.cpu.segments import Mapped, close_handle, new_handle
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
@@ -32,9 +33,7 @@ from rushlight.core.tensor import Tensor, alias, make
 
 _LARGE = 1 << 15  # bytes; anything smaller goes through the socket
 _IDLE_BATCHES = 8  # a slab that this many batches had no use for is given up
-_HEADER = struct.Struct(
-    "?Q"
-)  # whether it announces a slab; the slab's number or a message's length
+_HEADER = struct.Struct("Q")  # the length of a message
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 # Each side learns of the other's death when the socket closes, so no forked child may hold it.
@@ -52,7 +51,15 @@ def _close_private() -> None:
         end.close()
 
 
-os.register_at_fork(before=_count_fork, after_in_child=_close_private)
+if sys.platform != "win32":
+    os.register_at_fork(before=_count_fork, after_in_child=_close_private)
+
+
+class _Slab(NamedTuple):
+    """The message that a new slab's handle comes with."""
+
+    number: int
+    nbytes: int
 
 
 class _Lease:
@@ -77,14 +84,33 @@ class _End:
         self.slabs: dict[int, Mapped] = {}
         self.ended: deque[tuple[int, bool]] = deque()
         end.setblocking(True)
+        if sys.platform == "win32":  # a pair of sockets is TCP there, which holds short writes back
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         _private.add(end)
 
     def _ended_leases(self) -> list[tuple[int, bool]]:
         return [self.ended.popleft() for _ in range(len(self.ended))]
 
-    def _write(self, message: Any) -> None:
-        data = pickle.dumps(message, 5)
-        self.socket.sendall(_HEADER.pack(False, len(data)) + data, _NO_SIGPIPE)
+    def _write(self, message: Any, handle: int | None = None) -> None:
+        """The other side gets a copy of the handle."""
+        ticket = None
+        if sys.platform == "win32" and handle is not None:
+            ticket, handle = _sharing.ticket_for(handle), None
+        data = pickle.dumps((message, ticket), 5)
+        data = _HEADER.pack(len(data)) + data
+        if handle is not None:
+            data = data[socket.send_fds(self.socket, [data], [handle]) :]
+        if data:
+            self.socket.sendall(data, _NO_SIGPIPE)
+
+    def _message(self) -> tuple[Any, list[int]]:
+        """What `_write` sent. The caller must close the handle, if there is one."""
+        start, handles = b"", list[int]()
+        if sys.platform != "win32":
+            start, handles, _, _ = socket.recv_fds(self.socket, _HEADER.size, 1)
+        (length,) = _HEADER.unpack(start + self._read(_HEADER.size - len(start)))
+        message, ticket = pickle.loads(self._read(length))
+        return message, handles if ticket is None else [ticket.detach()]
 
     def _read(self, nbytes: int) -> bytearray:
         data = bytearray(nbytes)
@@ -138,7 +164,7 @@ class WorkerEnd(_End):
 
     def receive(self) -> tuple[Any, list[tuple[int, bool]]]:
         """The next order, and the slabs for `take_back`."""
-        return pickle.loads(self._read(_HEADER.unpack(self._read(_HEADER.size))[1]))
+        return self._message()[0]
 
     def take_back(self, returned: list[tuple[int, bool]]) -> None:
         for number, reusable in returned:
@@ -152,12 +178,13 @@ class WorkerEnd(_End):
 
     def _new_slab(self, nbytes: int) -> int:
         grain = 1 << (nbytes.bit_length() - 5)  # sizes within a sixteenth share their slabs
-        number, descriptor = next(self._numbers), anonymous_file(-(-nbytes // grain) * grain)
+        number, size = next(self._numbers), -(-nbytes // grain) * grain
+        handle = new_handle(size)
         try:
-            self.slabs[number] = Mapped(descriptor, prefault=True)
-            socket.send_fds(self.socket, [_HEADER.pack(True, number)], [descriptor])
+            self.slabs[number] = Mapped(handle, size, prefault=True)
+            self._write(_Slab(number, size), handle)
         finally:
-            os.close(descriptor)
+            close_handle(handle)
         return number
 
     def _sort_ended(self) -> None:
@@ -243,18 +270,16 @@ class LoaderEnd(_End):
 
     def receive(self) -> Parcel | None:
         """Read one message. It gives None if it only announced a slab."""
-        start, descriptors, _, _ = socket.recv_fds(self.socket, _HEADER.size, 1)
-        try:
-            is_slab, number = _HEADER.unpack(start + self._read(_HEADER.size - len(start)))
-            if is_slab and not descriptors:
+        message, handles = self._message()
+        if type(message) is _Slab:
+            if not handles:
                 raise RuntimeError("DataLoader: too many files are open to receive a batch")
-            if is_slab:
-                self.slabs[number] = Mapped(descriptors[0])
-                return None
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
-        task, inline, spans, given_up = pickle.loads(self._read(number))
+            try:
+                self.slabs[message.number] = Mapped(handles[0], message.nbytes)
+            finally:
+                close_handle(handles[0])
+            return None
+        task, inline, spans, given_up = message
         for number in given_up:
             del self.slabs[number]
         leases = [_Lease(number, self.slabs[number], size, self.ended) for number, size in spans]

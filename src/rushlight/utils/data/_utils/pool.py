@@ -5,11 +5,14 @@ from __future__ import annotations
 import multiprocessing
 import os
 import pickle
-import select
+import selectors
 import socket
+import sys
 import time
 import weakref
 from contextlib import suppress
+from functools import partial
+from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -18,24 +21,33 @@ from rushlight.utils.data._utils import worker
 from rushlight.utils.data._utils.channel import LoaderEnd, Parcel
 
 _CHECK_SECONDS = 0.5
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-class _Deferred:
-    """A job that is pickled as its process starts, when locks and descriptors may be, but sent later.
+class _Start:
+    """Runs a worker. Its job is pickled as the process starts, when locks and handles may be.
 
-    `start()` would block for ever on a long pickle if the child died before reading it.
+    But that is sent later: `start()` would block for ever on a long pickle if the child died first.
     """
 
-    def __init__(self, job: worker.Job) -> None:
-        self.job, self.pickled = job, b""
+    def __init__(self, end: socket.socket, number: int, job: worker.Job) -> None:
+        self.end, self.number, self.job, self.pickled = end, number, job, b""
+
+    def __call__(self) -> None:
+        worker.run(self.end, self.number, self.job)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.pickled = bytes(ForkingPickler.dumps(self.job))
-        return tuple, ()
+        end: Any = self.end
+        if sys.platform == "win32":  # pickling would keep a copy here, and so hide a child's death
+            end = end.share(get_spawning_popen().pid)
+        return partial, (_run_spawned, end, self.number)
 
 
-def _run(end: socket.socket, number: int, job: Any) -> None:
-    worker.run(end, number, job.job if isinstance(job, _Deferred) else None)
+def _run_spawned(end: Any, number: int) -> None:
+    if sys.platform == "win32":
+        end = socket.fromshare(end)
+    worker.run(end, number, None)
 
 
 def _stop(owner: int, processes: list[Any], channels: list[LoaderEnd]) -> None:
@@ -52,13 +64,12 @@ class Pool:
     def __init__(self, job: worker.Job, context: Any) -> None:
         self.processes: list[Any] = []
         self._channels: list[LoaderEnd] = []
-        self._poll, self._numbers = select.poll(), {}
+        self._selector = _Selector()
         self.close = weakref.finalize(self, _stop, os.getpid(), self.processes, self._channels)
         try:
             jobs = [self._start(job, context or multiprocessing) for _ in range(job.num_workers)]
             for number, pickled in enumerate(jobs):
-                self._numbers[self._channels[number].socket.fileno()] = number
-                self._poll.register(self._channels[number].socket, select.POLLIN)
+                self._selector.register(self._channels[number].socket, selectors.EVENT_READ, number)
                 if pickled:
                     self._send(number, pickled)
         except BaseException:
@@ -69,12 +80,11 @@ class Pool:
         ours, theirs = socket.socketpair()
         self._channels.append(LoaderEnd(ours))
         with theirs:
-            deferred = _Deferred(job)
-            arguments = theirs, len(self.processes), deferred
-            process = context.Process(target=_run, args=arguments, daemon=True)
+            start = _Start(theirs, len(self.processes), job)
+            process = context.Process(target=start, daemon=True)
             process.start()
         self.processes.append(process)
-        return deferred.pickled
+        return start.pickled
 
     def abort(self) -> None:
         """Close without waiting for batches that are under way."""
@@ -83,9 +93,7 @@ class Pool:
         self.close()
 
     def _send(self, number: int, order: Any) -> None:
-        with suppress(
-            ConnectionError
-        ):  # `receive` reports a death, after the worker's last batches
+        with suppress(ConnectionError):  # `receive` reports a death, after the last batches
             self._channels[number].send(order)
 
     def assign(self, number: int, task: int, indices: Any = None) -> None:
@@ -104,11 +112,11 @@ class Pool:
         """The next answer, or None if the deadline passes first."""
         while True:
             seconds = min(max(deadline - time.monotonic(), 0), _CHECK_SECONDS)
-            ready = [self._numbers[descriptor] for descriptor, _ in self._poll.poll(seconds * 1000)]
+            ready = [key.data for key, _ in self._selector.select(seconds)]
             for number in ready:
                 try:
                     parcel = self._channels[number].receive()
-                except (EOFError, ConnectionError):
+                except (EOFError, OSError):
                     raise self._death(number) from None
                 if parcel is not None:
                     return parcel
