@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -19,7 +18,7 @@ from rushlight.backends import Call
 from rushlight.backends.taps import Taps, unchanged
 from rushlight.core import dtypes
 from rushlight.core.devices import contiguous_format
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import Launch, charge, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
@@ -131,17 +130,18 @@ def _with_codes(dims: Sequence[Taps], positions: bool) -> list[Taps]:
     return coded[::-1]
 
 
-def _built(build: Any, *arguments: Any) -> Taps:
-    return build(*arguments)
-
-
-# Images of ever new sizes still repeat their widths and their heights.
-_remembered = lru_cache(512)(_built)
+@planner
+def _remembered(build: Any, *arguments: Any) -> Taps:
+    """Images of ever new sizes still repeat their widths and their heights."""
+    taps: Taps = build(*arguments)
+    charge(sum(array.nbytes for array in taps[2:]))
+    return taps
 
 
 def _taps_for(recipe: Recipe, size: int, length: int) -> Taps:
+    build, *arguments = recipe or (unchanged, size)
     is_short = size + length <= _REMEMBERED_LENGTH
-    return (_remembered if is_short else _built)(*recipe or (unchanged, size))
+    return _remembered(build, *arguments) if is_short else build(*arguments)
 
 
 def _contiguously(launch: Launch) -> Launch:

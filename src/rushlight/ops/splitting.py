@@ -12,7 +12,7 @@ from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Gradients, Needs, Rule, outlet, relabelled
 from rushlight.autograd.recording import CUT, PLAIN, new_node
 from rushlight.core import dtypes
-from rushlight.core.plans import planner
+from rushlight.core.plans import charge, planner
 from rushlight.core.shapes import Shape, as_shape, wrap_dim
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, blank_tensor, make
@@ -106,6 +106,7 @@ def _narrowed(spec: Spec, dim: int, size: int) -> Spec:
 
 
 def _multiples(step: int, count: int) -> Sequence[int]:
+    charge(16 * count)  # for the pieces' specs too
     return range(0, step * count, step) if step else (0,) * count
 
 
@@ -142,7 +143,7 @@ def _chunked(spec: Spec, dim: int, chunks: int) -> _Cuts:
     if chunks <= 0:
         raise RuntimeError(f"chunk: the number of chunks must be positive, not {chunks}")
     if not spec.shape[dim]:
-        return _Cuts([spec] * chunks, [0] * chunks, [0] * chunks, dim)
+        return _Cuts([spec] * chunks, _multiples(0, chunks), _multiples(0, chunks), dim)
     return _evenly(spec, dim, -(-spec.shape[dim] // chunks))
 
 

@@ -11,7 +11,7 @@ from rushlight.backends import Call, empty
 from rushlight.backends.cpu import buffers, native, threads
 from rushlight.compiler import jit
 from rushlight.core import storage
-from rushlight.core.plans import Launch
+from rushlight.core.plans import Launch, charge
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of, make, span_of
 from rushlight.kernels.cpu import launcher, task
@@ -110,6 +110,7 @@ def bind(
         else:
             words += (_NUMBERS[each], 0, 0, 0, 0)
     words += sizes
+    charge(8 * len(words))
     table = native.table(words, (everything, kept), _Table)
     table.call, table.refused, table.lengths = call, refused, lengths if items == 1 else ()
     return native.builtin(table, launcher.launch)

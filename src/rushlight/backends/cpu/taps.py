@@ -12,7 +12,7 @@ from rushlight.backends.cpu.launch import bind, nothing
 from rushlight.backends.taps import Taps, unchanged
 from rushlight.compiler import jit
 from rushlight.compiler.types import I32, Type
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import Launch, charge, planner
 from rushlight.kernels.cpu import tap_tables
 from rushlight.kernels.cpu import taps as kernels
 from rushlight.kernels.taps import ARGMAX, CODED, computed_as
@@ -132,6 +132,7 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
     for taps in reversed(outer):
         tables.insert(0, _outer_table(taps, stride, marked))
         stride *= taps.size
+    charge(sum(block.nbytes for table in tables for block in table.blocks))
     codes = (call.results if how == ARGMAX else call.operands)[1].dtype.element if coded else None
     rows = math.prod(taps.length for taps in outer)
     work = planes * channels * math.prod(len(taps.inputs) for taps in dims)

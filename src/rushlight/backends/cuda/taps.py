@@ -13,7 +13,7 @@ from rushlight.backends.arrays import from_array
 from rushlight.backends.cuda import transfers
 from rushlight.backends.cuda.launch import bind, nothing
 from rushlight.backends.taps import Taps
-from rushlight.core.plans import Launch
+from rushlight.core.plans import Launch, charge
 from rushlight.kernels.cuda import windows as kernels
 from rushlight.kernels.taps import ARGMAX, CODED
 
@@ -44,6 +44,7 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
         transfers.uploaded(from_array(np.concatenate(arrays).astype(type)), result.device)
         for arrays, type in ((integers, np.int64), (reals, np.float64))
     ]
+    charge(sum(table.nbytes for table in tables))
     codes = (call.results if how == ARGMAX else call.operands)[-1].dtype.element
     launch = bind(
         call._replace(operands=[*(each._spec for each in tables), *call.operands]),
