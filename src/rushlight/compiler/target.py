@@ -31,6 +31,11 @@ class Target(_Names):
         return "+avx512bw" in self.features
 
     @cached_property
+    def converts_float16(self) -> bool:
+        """If not, LLVM would call helpers that a process need not have."""
+        return not self.is_x86 or "+f16c" in self.features
+
+    @cached_property
     def multiplies_pairs(self) -> bool:
         """Whether `pair_products` is one instruction."""
         return "+avx512bf16" in self.features

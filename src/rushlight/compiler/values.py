@@ -158,20 +158,36 @@ class Value:
 
 
 _IEEE_HALF = Type("half", "f", 16, "half")
+_REBIAS = (127 - 15) << 23  # from float16's exponent to float32's
 
 
 def _from_half(value: Value) -> Value:
-    if value.type is F16:
+    if value.type is F16 and target().converts_float16:
         return value.bits_as(_IEEE_HALF).to(F32)
-    return (value.bits_as(U16).to(U32) << 16).bits_as(F32)
+    bits = value.bits_as(U16).to(U32)
+    if value.type is BF16:
+        return (bits << 16).bits_as(F32)
+    size = bits & 0x7FFF
+    subnormal = (size.to(I32).to(F32) * 2.0**-24).bits_as(U32)
+    normal = (size << 13) + select(size >= 0x7C00, 2 * _REBIAS, size.like(_REBIAS))
+    return (select(size < 0x400, subnormal, normal) | (bits ^ size) << 16).bits_as(F32)
 
 
 def _to_half(value: Value, type: Type) -> Value:
-    if type is F16:
+    if type is F16 and target().converts_float16:
         return value.to(_IEEE_HALF).bits_as(F16)
     bits = value.bits_as(U32)
-    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return select(value != value, 0x7FC0, nearest_even).to(U16).bits_as(BF16)
+    if type is BF16:
+        return select(value != value, 0x7FC0, _nearest_even(bits, 16)).to(U16).bits_as(BF16)
+    size = abs(value)
+    subnormal = (size + 0.5).bits_as(U32) & 0x7FF  # that sum's last bit is worth 2**-24
+    normal = smaller(_nearest_even(size.bits_as(U32) - _REBIAS, 13), 0x7C00)
+    rounded = select(value != value, 0x7E00, select(size < 2.0**-14, subnormal, normal))
+    return (rounded | (bits >> 16) & 0x8000).to(U16).bits_as(F16)
+
+
+def _nearest_even(bits: Value, dropped: int) -> Value:
+    return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
 
 
 def _truncate(value: Value, type: Type) -> Value:
