@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 NO_ARGUMENTS, FASTCALL = 0x04, 0x80  # two of CPython's calling conventions
 _Instance = TypeVar("_Instance")
+
+# Native code borrows references and shares tables, which only the GIL makes safe.
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    raise RuntimeError("rushlight needs the GIL: set PYTHON_GIL=1 for this free-threaded Python")
 
 # Given the address of a `definition` and the function's first argument.
 new_builtin = ctypes.PYFUNCTYPE(
