@@ -323,6 +323,17 @@ def test_writing_a_number_keeps_no_memory():
 
 
 @on_gpu
+@pytest.mark.parametrize("op", [rl.fft.fft, rl.inverse, rl.unique, rl.argsort, rl.nonzero])
+def test_what_cupy_computed_counts_as_allocated(op):
+    x = rl.eye(4, device="cuda")
+    op(x)
+    before, result = cuda.memory_allocated(), op(x)
+    assert cuda.memory_allocated() == before + 512
+    del result
+    assert cuda.memory_allocated() == before
+
+
+@on_gpu
 def test_exchange_with_cupy():
     cupy, x = sys.modules["cupy"], numbers(2, 3, device="cuda").t()
     foreign = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
@@ -334,6 +345,18 @@ def test_exchange_with_cupy():
     narrow = rl.from_dlpack(rl.to_dlpack(x.bfloat16()))
     assert narrow.dtype is rl.bfloat16 and narrow.tolist() == x.tolist()
     assert not hasattr(x.cpu(), "__cuda_array_interface__")
+
+
+@pytest.mark.parametrize("share", [rl.as_tensor, rl.asarray])
+def test_an_array_on_the_second_gpu_stays_there(two_gpus, share):
+    x = numbers(2, 3, device="cuda:1")
+    foreign = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    for array in (sys.modules["cupy"].from_dlpack(x), foreign):
+        numbers(1, device="cuda:0")  # which becomes CuPy's current device
+        shared = share(array)
+        assert (shared.device, shared.data_ptr()) == (x.device, x.data_ptr())
+        numbers(1, device="cuda:0")
+        assert rl.tensor(array).device == x.device
 
 
 @on_gpu

@@ -207,16 +207,16 @@ def from_dlpack(array):
 
 
 def asarray(a):
+    """An array on another device is copied to the current one."""
     if isinstance(a, ndarray):
-        return a
+        return a if a.device.id == driver.current.device else wrapped(a._host)
     if not hasattr(a, "__cuda_array_interface__"):
         return wrapped(np.asarray(a))
     said = a.__cuda_array_interface__
     assert said.get("stream") != 0
     at = said["data"][0] - ORIGIN
-    return over(
-        np.ndarray(said["shape"], said["typestr"], processor.memory, at, said["strides"]), a
-    )
+    host = np.ndarray(said["shape"], said["typestr"], processor.memory, at, said["strides"])
+    return asarray(over(host, a))
 
 
 def asnumpy(a):

@@ -183,6 +183,7 @@ runtime = SimpleNamespace(
     memcpyAsync=memcpy_async,
     memcpyPeerAsync=memcpy_peer_async,
     memsetAsync=lambda ptr, value, size, stream: device_bytes(ptr, size).fill(value),
+    pointerGetAttributes=lambda ptr: SimpleNamespace(device=(ptr - ORIGIN) // CAPACITY),
     memcpyDefault=4,
     CUDA_R_32F=0,
     CUDA_R_64F=1,

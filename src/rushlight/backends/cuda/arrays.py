@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.backends import Call, plan
-from rushlight.backends.cuda import runtime
+from rushlight.backends.cuda import memory, runtime
 from rushlight.core import dtypes
 from rushlight.core.devices import device
 from rushlight.core.plans import Launch, planner
@@ -52,17 +52,20 @@ def interface(tensor: Tensor) -> dict[str, Any]:
 
 def adopt(source: Any, access: int) -> Tensor:
     """A tensor over the memory of anything with a `__cuda_array_interface__`."""
-    cupy = runtime.cupy()
-    if not isinstance(source, cupy.ndarray) and source.__cuda_array_interface__["data"][1]:
-        access = READ_ONLY
-    array = source if isinstance(source, cupy.ndarray) else cupy.asarray(source)
+    cupy, array = runtime.cupy(), source
+    if not isinstance(source, cupy.ndarray):
+        address, read_only = source.__cuda_array_interface__["data"]
+        if address:  # CuPy would copy it to the current device
+            runtime.use(device("cuda", cupy.cuda.runtime.pointerGetAttributes(address).device))
+        array, access = cupy.asarray(source), READ_ONLY if read_only else access
     dtype = dtypes.from_numpy(array.dtype)
     if any(stride % dtype.itemsize for stride in array.strides):
         raise ValueError(f"can't share an array whose strides {array.strides} split its elements")
     strides = [stride // dtype.itemsize for stride in array.strides] if array.size else None
     spec = Spec(dtype, array.shape, strides, device("cuda", array.device.id))
     low = array.data.ptr + spec.first * dtype.itemsize
-    return make(spec, Storage(array, low, spec.nbytes, access), -spec.first)
+    owner = memory.counted(array, spec.device, spec.nbytes) if access == OWNED else array
+    return make(spec, Storage(owner, low, spec.nbytes, access), -spec.first)
 
 
 @planner

@@ -54,7 +54,12 @@ def allocate(where: device, nbytes: int) -> Storage:
         memory = cuda.alloc(max(nbytes, 1))
     except cuda.memory.OutOfMemoryError as error:
         raise runtime.exhausted(where, error) from None
-    return Storage(_Block(memory, -(-nbytes // _GRAIN) * _GRAIN, usage[where]), memory.ptr, nbytes)
+    return Storage(counted(memory, where, nbytes), memory.ptr, nbytes)
+
+
+def counted(memory: Any, where: device, nbytes: int) -> _Block:
+    """An owner for the memory, which is in the device's usage for as long as it lives."""
+    return _Block(memory, -(-nbytes // _GRAIN) * _GRAIN, usage[where])
 
 
 def new_tensor(spec: Spec) -> Tensor:
