@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-clients bench
+.PHONY: demo test test-clients test-oldest test-windows bench
 
 # The demo has an environment of its own, without PyTorch.
 demo: .venv-demo/installed
@@ -18,6 +18,16 @@ test: .venv/installed
 test-clients: .venv-clients/installed .venv/installed
 	.venv-clients/bin/pytest tests_clients
 
+# With the lowest version of each package that pyproject.toml allows.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -n auto
+
+# Windows' Python and PyTorch, under Wine. tools/windows.py says what to install first.
+WINDOWS_TESTS := table platforms cli
+test-windows:
+	$(PYTHON) tools/windows.py -m pytest -q --disable-warnings $(WINDOWS_TESTS:%=tests/test_%.py)
+	$(PYTHON) tools/windows.py -m rushlight run examples/dqn.py
+
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
@@ -27,6 +37,12 @@ bench: .venv/installed
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRA)]'
 	$(@D)/bin/python -m compileall -q src  # as pip does for packages that are not editable
+	touch $@
+
+.venv-oldest/installed: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	grep -oE '[[:alnum:]-]+>=[0-9.]+' $< | sed 's/>=/==/' > $(@D)/oldest.txt
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' -c $(@D)/oldest.txt
 	touch $@
 
 # An empty package named torch comes first, so that pip does not fetch the real one.

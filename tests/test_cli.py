@@ -1,5 +1,6 @@
 """`rushlight run` does what `python` does, except that `torch` means rushlight."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -125,7 +126,7 @@ def report():
     print(torch.__name__, sys.customized, flush=True)
 
 if __name__ == "__main__":
-    for method in ("fork", "spawn", "forkserver"):
+    for method in multiprocessing.get_all_start_methods():
         child = multiprocessing.get_context(method).Process(target=report)
         child.start()
         child.join()
@@ -137,8 +138,9 @@ def test_children_have_the_alias_and_their_own_sitecustomize(tmp_path):
     (tmp_path / "script.py").write_text(CHILDREN)
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text("import sys; sys.customized = True")
-    printed = output(*RUN, "script.py", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
-    assert printed == "rushlight True\n" * 4
+    search = os.pathsep.join(map(str, [tmp_path / "site", Path(rushlight.__file__).parents[1]]))
+    printed = output(*RUN, "script.py", cwd=tmp_path, PYTHONPATH=search)
+    assert printed == "rushlight True\n" * (len(multiprocessing.get_all_start_methods()) + 1)
 
 
 def test_install_as_torch():

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import zlib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,7 +20,7 @@ PACKAGES = """
     llvmlite numpy platformdirs
     torch==2.13.0 filelock fsspec jinja2 markupsafe mpmath networkx setuptools sympy typing_extensions
     pytest colorama iniconfig packaging pluggy pygments hypothesis sortedcontainers
-    gymnasium cloudpickle farama_notifications h5py tqdm
+    gymnasium cloudpickle farama_notifications h5py tqdm mpi4py impi-rt
 """
 SETTINGS = {
     "WINEPREFIX": str(HOME / "prefix"),
@@ -33,6 +34,16 @@ SETTINGS = {
     "PYTHONUNBUFFERED": "1",
 }
 
+# Wine 8 disowns a socket that a process inherits, as a rank does from mpiexec, until it is shared.
+ADOPT_SOCKET = """
+import os
+if "PMI_FD" in os.environ and "RUSHLIGHT_RANK_PID" not in os.environ:
+    import socket, struct
+    described = bytearray(socket.socket().share(os.getpid()))
+    struct.pack_into("<I", described, 8, int(os.environ["PMI_FD"]))
+    socket.fromshare(bytes(described)).detach()
+"""
+
 
 def install() -> None:
     shutil.rmtree(PYTHON, ignore_errors=True)
@@ -40,17 +51,20 @@ def install() -> None:
     subprocess.run([*create.split(), PYTHON], check=True)
     (PYTHON / "DLLs/_wmi.pyd").unlink()  # it aborts Wine 8
     pip = "-m pip install --quiet --no-deps --no-compile --only-binary :all: --platform win_amd64"
-    target = ["--python-version", "3.12", "--upgrade", "--target", PYTHON / "Lib/site-packages"]
+    site = PYTHON / "Lib/site-packages"
+    target = ["--python-version", "3.12", "--upgrade", "--target", site]
     subprocess.run([sys.executable, *pip.split(), *target, *PACKAGES.split()], check=True)
+    shutil.copytree(site / "Library", PYTHON / "Library", dirs_exist_ok=True)  # as on Windows
+    (site / "wine.pth").write_text(f"import sys; exec({ADOPT_SOCKET!r}, {{}})")
 
 
 def main() -> int:
     if missing := [name for name in ("wine", "micromamba") if not shutil.which(name)]:
         sys.exit(f"install {' and '.join(missing)} first")
-    installed = PYTHON / "installed"
-    if not installed.exists() or installed.read_text() != PACKAGES:
+    installed = PYTHON / f"installed-{zlib.crc32(PACKAGES.encode())}"
+    if not installed.exists():
         install()
-        installed.write_text(PACKAGES)
+        installed.touch()
     # Under Wine, Python starts only if its standard streams are pipes.
     process = subprocess.Popen(
         ["wine", PYTHON / "python.exe", *sys.argv[1:]],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 
@@ -13,13 +14,14 @@ from rushlight.distributed import launchers, runtime
 # Keep the job on this machine, even inside a cluster's allocation. Each MPI reads its own.
 _DEFAULTS = {
     "HYDRA_RMK": "user",
-    "HYDRA_LAUNCHER": "fork",
     "HYDRA_IFACE": "lo0" if sys.platform == "darwin" else "lo",
     "OMPI_MCA_ras": "^slurm",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "I_MPI_FABRICS": "shm",
+    "I_MPI_PIN": "0",
     "MASTER_ADDR": "127.0.0.1",  # nothing listens there, but scripts read these two
     "MASTER_PORT": "29500",
 }
@@ -30,9 +32,14 @@ def _refuse(problem: str) -> int:
     return 2
 
 
+def _escaped(word: str) -> str:
+    return word.encode("unicode_escape").decode().replace("'", r"\x27").replace('"', r"\x22")
+
+
 def start(count: int, program: list[str]) -> int:
-    """Become mpiexec, which watches the ranks and passes signals on. Returns only on failure."""
-    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0]), *os.get_exec_path()]
+    """Become mpiexec, which watches the ranks and passes signals on."""
+    folders = [sysconfig.get_path("scripts"), os.path.join(sys.prefix, "Library", "bin")]
+    folders += [os.path.dirname(sys.argv[0]), *os.get_exec_path()]
     mpiexec = shutil.which("mpiexec", path=os.pathsep.join(filter(None, folders)))
     if mpiexec is None or not runtime.is_available():
         return _refuse(f"--nproc needs mpi4py and mpiexec: {runtime.INSTALL}")
@@ -40,11 +47,14 @@ def start(count: int, program: list[str]) -> int:
         return _refuse("the launcher has started the ranks already, so leave out --nproc")
     os.environ.pop(launchers.OWNER, None)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(rushlight.get_num_threads() // count, 1)))
-    # mpiexec would take a lone ":" among the arguments for its own.
-    code = f"from rushlight.cli import main; raise SystemExit(main({['run', *program]!r}))"
-    os.execve(
-        mpiexec, [mpiexec, "-n", str(count), sys.executable, "-c", code], _DEFAULTS | os.environ
-    )
+    # mpiexec would take a lone ":" among the arguments for its own, and on Windows loses quotes.
+    words = "".join(f", '{_escaped(word)}'" for word in program)
+    code = f"from rushlight.cli import main; raise SystemExit(main(['run'{words}]))"
+    ranks = ["-n", str(count), sys.executable, "-c", code]
+    variables = _DEFAULTS | os.environ | {"RUSHLIGHT_NPROC": str(count)}
+    if sys.platform == "win32":  # there `execve` would report success at once
+        return subprocess.call([mpiexec, "-localonly", *ranks], env=variables)
+    os.execve(mpiexec, [mpiexec, *ranks], {"HYDRA_LAUNCHER": "fork"} | variables)
 
 
 def prepare() -> None:

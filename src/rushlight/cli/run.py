@@ -96,7 +96,7 @@ def _run_code(program: ModuleType, code: str, args: list[str]) -> None:
 
 def _run_path(program: ModuleType, path: str, args: list[str]) -> None:
     sys.argv = [path, *args]
-    path = os.path.join(os.getcwd(), path)
+    path = os.path.abspath(path) if sys.platform == "win32" else os.path.join(os.getcwd(), path)
     if os.path.isdir(path) or path.endswith((".zip", ".pyz")):
         sys.path[: not sys.flags.safe_path] = [path]
         _run_as_main("__main__", False)
