@@ -52,6 +52,18 @@ def test_aliases_follow_a_move(alias, move, side):
     assert agree(program)
 
 
+@pytest.mark.parametrize("expose", ["x.numpy()", "np.asarray(x)", "x.data[1:].numpy()"])
+def test_memory_that_an_array_shares_does_not_grow(expose):
+    def program(t):
+        x = t.zeros(4)
+        array = eval(expose, {"np": np, "x": x})
+        with pytest.raises(RuntimeError):
+            x.resize_(100)
+        return x.untyped_storage().resizable(), x.data.resize_(2).fill_(1), array
+
+    assert agree(program)
+
+
 def test_each_data_has_its_own_record_of_writes():
     x = rushlight.ones(2)
     first, second = x.data, x.data

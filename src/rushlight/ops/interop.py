@@ -14,6 +14,7 @@ from rushlight.core.devices import CPU, as_device, strided
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
+from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
@@ -48,12 +49,17 @@ def _array_maker(spec: Spec) -> Launch:
 
 @method(direct=True)
 def numpy(input: Tensor, *, force: bool = False) -> Any:
-    """An array over the tensor's memory. `force` first detaches it and moves it to the CPU."""
+    """An array over the tensor's memory. `force` first detaches it and moves it to the CPU.
+
+    The storage can no longer grow, since the array would be left behind.
+    """
     if force:
         input = input.detach().cpu()
     elif input._node is not None and is_recorded(input):
         raise RuntimeError("numpy: this tensor requires grad; use tensor.detach().numpy()")
-    return _array_maker(input._spec)(input)
+    array, storage = _array_maker(input._spec)(input), input._storage
+    (storage if type(storage) is Storage else storage.origin).access = storage.access or BORROWED
+    return array
 
 
 @method(direct=True)

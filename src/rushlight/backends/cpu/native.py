@@ -39,11 +39,13 @@ def slots() -> Slots:
     if ctypes.string_at(id(probe) + BYTES_HEADER, len(probe)) != probe:
         raise RuntimeError("this Python lays out bytes in an unsupported way")
     offsets = (
-        slot_of(Storage, name) if hasattr(Storage, name) else slot_of(Tensor, f"_{name}")
-        for name in Slots._fields[2:-1]
+        slot_of(Twin if name == "origin" else Storage, name)
+        if hasattr(Storage, name)
+        else slot_of(Tensor, f"_{name}")
+        for name in Slots._fields[2:]
     )
     parent = offset_of(type("Probe", (Table,), {}), id(Table))
-    return Slots(offset_of(object(), id(object)), parent, *offsets, slot_of(Twin, "origin"))
+    return Slots(offset_of(object(), id(object)), parent, *offsets)
 
 
 class Table(bytes):

@@ -6,7 +6,6 @@ import ctypes
 import mmap
 import os
 import sys
-from typing import Self
 from weakref import WeakValueDictionary
 
 if sys.platform == "win32":
@@ -85,14 +84,14 @@ class Segment(Mapped):
     """A mapping that owns its handle, so that it can be passed on."""
 
     _close = staticmethod(close_handle)
-    _known: WeakValueDictionary[bytes, Self] = WeakValueDictionary()
+    _known: WeakValueDictionary[bytes, Segment] = WeakValueDictionary()
 
     def __init__(self, handle: int, nbytes: int, identity: bytes, size_class: int) -> None:
         self.handle, self.identity, self.size_class, self.used = handle, identity, size_class, 0
         super().__init__(handle, nbytes)
 
     @classmethod
-    def adopt(cls, handle: int, nbytes: int, identity: bytes, size_class: int) -> Self:
+    def adopt(cls, handle: int, nbytes: int, identity: bytes, size_class: int) -> Segment:
         """Each is mapped once, so that tensors which overlap have addresses that show it."""
         return cls._known.setdefault(identity, cls(handle, nbytes, identity, size_class))
 
