@@ -155,3 +155,26 @@ def test_a_thousand_tensors_pass_with_256_descriptors(tmp_path, method):
     done = run(tmp_path, MANY_TENSORS, method)
     assert done.stderr == ""
     assert done.stdout == "[1498500, 4995000000]\n1000 [1000.0, 1000.0, 1000.0]\n"
+
+
+ONE_BY_ONE = """
+import resource, rushlight
+import rushlight.multiprocessing as mp
+
+def produce(pipe):
+    for n in range(400):
+        pipe.send(rushlight.tensor(n))
+        pipe.recv()
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1024))
+    ours, theirs = mp.Pipe()
+    mp.get_context("spawn").Process(target=produce, args=(theirs,), daemon=True).start()
+    print(sum([(ours.recv(), ours.send(0))[0] for _ in range(400)]).item())
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="handles have no such limit")
+def test_tensors_received_one_by_one_may_outnumber_the_soft_limit(tmp_path):
+    done = run(tmp_path, ONE_BY_ONE)
+    assert (done.stdout, done.stderr) == ("79800\n", "")

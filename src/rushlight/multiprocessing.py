@@ -32,6 +32,7 @@ __all__ = [
 
 _sharing.register(Parameter)
 _GRACE_SECONDS = 30
+_strategy = "file_descriptor" if sys.platform == "linux" else "file_system"
 
 
 def get_all_sharing_strategies() -> set[str]:
@@ -45,22 +46,11 @@ def get_sharing_strategy() -> str:
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Programs choose "file_system" to escape the limit on descriptors, so it lifts that limit."""
+    """Programs choose "file_system" to escape the limit on descriptors, which here both do."""
     global _strategy
     if new_strategy not in get_all_sharing_strategies():
         raise AssertionError(f"there is no sharing strategy named {new_strategy!r}")
-    if new_strategy == "file_system" and sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        most = max(soft, 10240) if hard == resource.RLIM_INFINITY else hard
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
     _strategy = new_strategy
-
-
-_strategy = "file_descriptor"
-if sys.platform in ("darwin", "win32"):
-    set_sharing_strategy("file_system")
 
 
 class ProcessException(Exception):

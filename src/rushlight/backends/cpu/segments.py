@@ -25,6 +25,8 @@ if sys.platform == "win32":
         return 1 << 24
 
 else:
+    import resource
+
     # The mmap module would hold a descriptor of its own for each mapping.
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_ssize_t
@@ -56,7 +58,15 @@ else:
         return address, nbytes
 
     def _most_handles() -> int:
-        return min(os.sysconf("SC_OPEN_MAX"), 1 << 16)  # Linux allows about as many mappings
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        # macOS grants no more than the first, and Linux allows about as many mappings as the second.
+        return 10240 if hard == resource.RLIM_INFINITY else min(hard, 1 << 16)
+
+    def _make_room(handle: int) -> None:
+        """Lift the soft limit on descriptors, once half of them are in use."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < min(2 * handle, _most_handles()):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_most_handles(), hard))
 
 
 _ALIGNMENT, _SMALL = 64, 1 << 16  # bytes
@@ -89,6 +99,8 @@ class Segment(Mapped):
     def __init__(self, handle: int, nbytes: int, identity: bytes, size_class: int) -> None:
         self.handle, self.identity, self.size_class, self.used = handle, identity, size_class, 0
         super().__init__(handle, nbytes)
+        if sys.platform != "win32":
+            _make_room(handle)
 
     @classmethod
     def adopt(cls, handle: int, nbytes: int, identity: bytes, size_class: int) -> Segment:
