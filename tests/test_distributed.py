@@ -88,6 +88,15 @@ def test_one_rank_ends_the_job(launcher, failure, others, message):
     assert status != 0 and message in printed
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_killed_ranks_leave_no_shared_memory():
+    show = "print(open('/proc/self/maps').read(), flush=True)"
+    code = f"{JOIN}\nif dist.get_rank(): {show}\ndist.barrier(); time.sleep(0.1); os.kill(os.getpid(), 9)"
+    status, printed = finish(start(*TWO, "-c", code), 30)
+    segments = [word for word in printed.split() if word.startswith("/dev/shm/")]
+    assert status != 0 and segments and not any(map(os.path.exists, segments))
+
+
 def test_a_rank_that_fails_before_joining_ends_the_job():
     status, printed = finish(
         start(*TWO, "-c", f"import os; 1 / int(os.environ['RANK'])\n{JOIN}"), 30

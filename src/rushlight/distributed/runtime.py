@@ -40,6 +40,8 @@ class Job:
     def __init__(self, mpi: Any) -> None:
         self.mpi, self.pid = mpi, os.getpid()
         self.comm = mpi.COMM_WORLD.Dup()  # apart from the program's own use of MPI
+        self.comm.Barrier()
+        _unlink_shared_memory()
         self.rank, self.size = self.comm.Get_rank(), self.comm.Get_size()
         others = [rank for rank in range(self.size) if rank != self.rank]
         self._farewells = {rank: self.comm.Irecv(bytearray(), rank, FAREWELL) for rank in others}
@@ -61,7 +63,6 @@ class Job:
             except KeyboardInterrupt:
                 status = 130
         if self.size > 1 and status:
-            _unlink_shared_memory()
             import_module("mpi4py.run").set_abort_status(status)  # acted on once Python has ended
         else:
             self.mpi.Finalize()
@@ -76,7 +77,7 @@ class Job:
 
 
 def _unlink_shared_memory() -> None:
-    """MPICH leaves the job's segment behind when it aborts."""
+    """Once every rank has mapped MPICH's segment it needs no name, which would outlive a kill."""
     with suppress(OSError), open("/proc/self/maps") as maps:
         for path in {line.split()[-1] for line in maps}:
             if path.startswith("/dev/shm/mpich_shm_"):
