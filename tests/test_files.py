@@ -23,6 +23,7 @@ from support import EVERY, assert_same
 
 import rushlight
 from rushlight.serialization import checksums, names, saving, zips
+from rushlight.serialization.loading import outline
 
 FIXTURES = Path(__file__).with_name("fixtures")
 DTYPES = f"{EVERY} uint16 uint32 uint64".split()
@@ -445,7 +446,7 @@ def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch, nameless):
     if not nameless:
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     rushlight.save("old", tmp_path / "file")
-    monkeypatch.setattr(saving, "_writer", writer)
+    monkeypatch.setattr(saving, "writer", writer)
     with pytest.raises(OSError, match="No space"):
         rushlight.save(rushlight.ones(9), tmp_path / "file")
     assert (os.listdir(tmp_path), rushlight.load(tmp_path / "file")) == (["file"], "old")
@@ -505,8 +506,8 @@ def test_hdf5(tmp_path):
             rushlight.load(path)
 
 
-@pytest.mark.parametrize("format, module", [("safetensors", "safetensors"), ("hdf5", "h5py")])
-def test_other_formats_take_any_dense_tensor(format, module, monkeypatch):
+@pytest.mark.parametrize("format", ["safetensors", "hdf5"])
+def test_other_formats_take_any_dense_tensor(format):
     grid = rushlight.arange(6.0, requires_grad=True).view(2, 3)
     for tensor in grid.t(), grid[0, 1], grid[:0], grid[::-1], grid[0].expand(2, 3):
         data = saved(tensor, format=format)
@@ -515,7 +516,93 @@ def test_other_formats_take_any_dense_tensor(format, module, monkeypatch):
     for bad in [grid], {"a": 1}, {1: grid}, {"a": grid.detach().to_sparse()}:
         with pytest.raises((TypeError, ValueError), match=format):
             saved(bad, format=format)
-    monkeypatch.setitem(sys.modules, module, None)
-    for action in lambda: saved(grid, format=format), lambda: loaded(data):
-        with pytest.raises(ImportError, match=rf"pip install 'rushlight\[{format}\]'"):
+
+
+def test_hdf5_says_what_to_install(monkeypatch):
+    data = saved({}, format="hdf5")
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    for action in lambda: saved({}, format="hdf5"), lambda: loaded(data):
+        with pytest.raises(ImportError, match=r"pip install 'rushlight\[hdf5\]'"):
             action()
+
+
+class Reduced:
+    def __init__(self, function, *args):
+        self.reduced = function, args
+
+    def __reduce__(self):
+        return self.reduced
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+@pytest.mark.parametrize("source", ["cpu_tensor", "numpy"])
+def test_tensors_from_a_device_without_storages(source, weights_only):
+    rebuild = getattr(torch._utils, f"_rebuild_device_tensor_from_{source}")
+    values = torch.arange(6.0).view(2, 3)
+    values = values.numpy() if source == "numpy" else values
+    data = saved(Reduced(rebuild, values, torch.bfloat16, "xla:0", True), torch)
+    expected = loaded(data, torch, map_location="cpu", weights_only=False)
+    for where in "cpu", {"xla:0": "cpu"}, lambda storage, location: storage:
+        same(loaded(data, map_location=where, weights_only=weights_only), expected)
+    assert loaded(data, map_location="meta", weights_only=weights_only).is_meta
+    with pytest.raises(RuntimeError, match="map_location='cpu'"):
+        loaded(data, weights_only=weights_only)
+    assert "[2, 3]  bfloat16  xla:0" in rushlight.describe(outline(io.BytesIO(data)))
+
+
+def test_converting_a_saved_tensor_is_bounded_by_the_files_size():
+    rebuild = torch._utils._rebuild_device_tensor_from_cpu_tensor
+    data = saved(Reduced(rebuild, torch.ones(1).expand(1 << 40), torch.half, "cpu", False), torch)
+    with pytest.raises(RuntimeError, match="far more memory"):
+        loaded(data)
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+def test_subclasses_as_older_releases_saved_them(weights_only):
+    function, args = torch.ones(2).__reduce_ex__(2)
+    old = Reduced(torch._tensor._rebuild_from_type, function, torch.nn.Parameter, args, {"a": 1})
+    data = saved(old, torch)
+    same(loaded(data, weights_only=weights_only), loaded(data, torch, weights_only=False))
+    assert "[2]  float32" in rushlight.describe(outline(io.BytesIO(data)))
+
+
+@pytest.mark.parametrize("size", [512, 1024, 1 << 16])
+def test_hdf5_after_a_user_block(tmp_path, size):
+    with h5py.File(tmp_path / "file", "w", userblock_size=size) as file:
+        file["x"] = np.arange(3)
+    with open(tmp_path / "file", "r+b") as file:
+        file.write(b"<notes/>")
+    assert rushlight.load(tmp_path / "file")["x"].tolist() == [0, 1, 2]
+
+
+def test_hdf5_datasets_that_no_tensor_can_hold(tmp_path):
+    plain = {"title": "é", "names": [["a", "bc"]], "nothing": None, "none": [], "fixed": ["a", "é"]}
+    records = np.array([(1, 2.5)], "i4,f8")
+    with h5py.File(tmp_path / "file", "w") as file:
+        file.update(x=np.arange(3), title="é", names=plain["names"], nothing=h5py.Empty("f"))
+        file.update(fixed=np.array([b"a", "é".encode()]), records=records, type=records.dtype)
+        file.create_dataset("none", (0,), h5py.string_dtype())
+    found = rushlight.load(tmp_path / "file")
+    assert {name: found[name] for name in plain} == plain
+    assert (found["x"].tolist(), found["records"].tolist()) == ([0, 1, 2], [(1, 2.5)])
+    assert found["type"] == records.dtype
+    assert "[1, 2]  str" in rushlight.describe(outline(tmp_path / "file"))
+
+
+def test_safetensors_keep_their_order_and_must_fill_the_file():
+    tensors = {
+        "b": rushlight.ones(3, dtype=rushlight.int8),
+        "é": rushlight.ones(0),
+        "a": rushlight.ones(2),
+    }
+    data = saved(tensors, format="safetensors")
+    same(loaded(data), tensors)
+    for old, new in (
+        (b"[8,11]", b"[7,10]"),
+        (b"[3]", b"[4]"),
+        (b'"I8"', b"null"),
+        (b"\1\1\1", b"1234"),
+    ):
+        assert old in data
+        with pytest.raises(RuntimeError, match="damaged"):
+            loaded(data.replace(old, new))

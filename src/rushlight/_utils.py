@@ -14,6 +14,7 @@ from rushlight.core.spec import MAX_DIMS, Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
 from rushlight.lazy import np
+from rushlight.ops import from_data
 from rushlight.ops.registry import sparse_form
 from rushlight.ops.storages import StorageBase
 
@@ -212,3 +213,22 @@ def _rebuild_from_type_v2(func: Any, new_type: type[Tensor], args: Any, state: A
     tensor = _as_class(plain, new_type, plain.requires_grad)
     _set_obj_state(tensor, state)
     return tensor
+
+
+def _rebuild_from_type(func: Any, new_type: type[Tensor], args: Any, attributes: Any) -> Tensor:
+    tensor = _rebuild_from_type_v2(func, new_type, args, None)
+    vars(tensor).update(attributes)
+    return tensor
+
+
+def _rebuild_device_tensor_from_cpu_tensor(
+    data: Any, dtype: dtypes.dtype, device: Any, requires_grad: bool
+) -> Tensor:
+    """How a tensor is saved from a device that has no storages, such as XLA's."""
+    if not isinstance(data, Tensor):
+        data = from_data.tensor(_expect(data, np.ndarray, "data"), device="cpu")
+    moved = data.detach().to(as_device(device), _expect(dtype, dtypes.dtype, "dtype"))
+    return _leaf(moved, requires_grad)
+
+
+_rebuild_device_tensor_from_numpy = _rebuild_xla_tensor = _rebuild_device_tensor_from_cpu_tensor

@@ -4,15 +4,34 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import io
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 from rushlight.serialization.errors import WriteError
+
+if sys.platform == "win32":
+    from rushlight.serialization.win32 import opener as opener
+    from rushlight.serialization.win32 import replace, set_doomed
+else:
+    opener, replace = None, os.replace
+
+
+def writer(file: Any) -> Callable[[Any], Any]:
+    if not isinstance(file, io.RawIOBase):
+        return file.write
+
+    def write(data: Any) -> None:  # an unbuffered file may take only a part
+        rest = memoryview(data)
+        while rest:
+            rest = rest[file.write(rest) or 0 :]
+
+    return write
 
 
 def _nameless(folder: str) -> Any:
@@ -54,22 +73,26 @@ def _inherit(path: str, status: os.stat_result) -> None:
 
 
 @contextmanager
-def _beside(target: str, previous: os.stat_result | None, named: bool) -> Iterator[Any]:
+def _beside(target: str, previous: os.stat_result | None) -> Iterator[Any]:
     folder, name = os.path.split(target)
     temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.tmp")
-    nameless = None if named else _nameless(folder)
+    nameless = _nameless(folder)
     try:
-        with nameless or open(temporary, "x+b") as file:
+        with nameless or open(temporary, "x+b", opener=opener) as file:
             status = previous or os.fstat(file.fileno())
             if not nameless:
                 _inherit(temporary, status)  # a private file is never readable by others
+            if sys.platform == "win32":
+                set_doomed(file, True)
             yield file
             file.flush()
+            if sys.platform == "win32":
+                set_doomed(file, False)
             if nameless:
                 os.fchmod(file.fileno(), stat.S_IMODE(status.st_mode))
                 _name(file, temporary)
         _inherit(temporary, status)
-        os.replace(temporary, target)
+        replace(temporary, target)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary)
@@ -79,7 +102,7 @@ def _beside(target: str, previous: os.stat_result | None, named: bool) -> Iterat
 @contextmanager
 def _filling(path: str) -> Iterator[Any]:
     try:
-        with open(path, "r+b") as file:
+        with open(path, "r+b", opener=opener) as file:
             yield file
     except BaseException:
         with suppress(OSError):
@@ -87,13 +110,13 @@ def _filling(path: str) -> Iterator[Any]:
         raise
 
 
-def _opened(path: str, named: bool) -> Any:
+def _opened(path: str) -> Any:
     if not os.path.basename(path):
         raise OSError(errno.EISDIR, "it lacks a file name")
     try:
         previous = os.stat(path)
     except FileNotFoundError:
-        return _beside(os.path.realpath(path), None, named)
+        return _beside(os.path.realpath(path), None)
     if not stat.S_ISREG(previous.st_mode):  # a pipe or a device must stay one
         return open(path, "wb")
     if not os.access(path, os.W_OK):
@@ -103,17 +126,14 @@ def _opened(path: str, named: bool) -> Any:
     target = os.path.realpath(path)
     if not os.path.exists(target):  # such as /proc/self/fd/N of a deleted file
         raise OSError(errno.EINVAL, "it has no name that a new file could take; pass it open")
-    return _beside(target, previous, named)
+    return _beside(target, previous)
 
 
 @contextmanager
-def replacing(path: str, named: bool = False) -> Iterator[Any]:
-    """A binary file that takes the place of `path` if the block ends without an error.
-
-    With `named`, its `name` is either `path` or one that a library may write to instead.
-    """
+def replacing(path: str) -> Iterator[Any]:
+    """A binary file that takes the place of `path` if the block ends without an error."""
     try:
-        with _opened(path, named) as file:
+        with _opened(path) as file:
             yield file
     except OSError as error:
         reason = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror

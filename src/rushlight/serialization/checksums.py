@@ -1,4 +1,4 @@
-"""CRC-32s, computed on other threads while the bytes are read or written."""
+"""CRC-32s, and running jobs that compute them on several threads."""
 
 from __future__ import annotations
 

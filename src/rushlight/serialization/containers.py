@@ -28,7 +28,7 @@ _MISTAKES = {
 
 def format_of(source: Source) -> str:
     """One of "zip", "legacy", "safetensors" and "hdf5"."""
-    head = source.read(0, min(source.size, 520))
+    head = source.read(0, min(source.size, 512))
     if not head:
         raise EmptyFile("the file is empty, or was already read to its end")
     if head.startswith(zips.MAGIC):
@@ -37,7 +37,8 @@ def format_of(source: Source) -> str:
         return "legacy"
     if head[4:9] == b"\0\0\0\0{":
         return "safetensors"
-    if _HDF5_MAGIC in (head[:8], head[512:]):
+    starts = [0, *(1 << power for power in range(9, 63))]  # HDF5 may follow a user block
+    if any(source.read(at, 8) == _HDF5_MAGIC for at in starts if at + 8 <= source.size):
         return "hdf5"
     if head[257:262] == b"ustar":
         raise DamagedFile(

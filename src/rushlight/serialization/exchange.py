@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from rushlight import backends
@@ -14,12 +16,13 @@ from rushlight.backends.arrays import to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, address_of, alias, make
+from rushlight.core.tensor import Tensor, alias, make
 from rushlight.ops.storages import UntypedStorage
-from rushlight.serialization.atomic import replacing
+from rushlight.serialization.atomic import replacing, writer
 from rushlight.serialization.errors import DamagedFile, Refused
 from rushlight.serialization.locations import Restore
 from rushlight.serialization.outlines import Header
+from rushlight.serialization.plain import expect, sizes
 from rushlight.serialization.sources import Source
 from rushlight.serialization.zips import check_swelling
 
@@ -29,15 +32,16 @@ _CODES = {
     **{f"{d.kind.upper()}{8 * d.itemsize}": d for d in dtypes.BY_NAME.values() if d.kind != "b"},
     **{"F16": dtypes.float16, "BF16": dtypes.bfloat16, "BOOL": dtypes.bool_},
 }
-_MAX_DEPTH = 100
+_CODE_OF = {dtype: code for code, dtype in _CODES.items()}
+_MAX_DEPTH, _MAX_HEADER = 100, 100_000_000
 
 
-def _library(module: str, extra: str) -> Any:
+def _h5py() -> Any:
     try:
-        return import_module(module)
+        return import_module("h5py")
     except ImportError as error:
-        advice = f"the {extra} format needs {module}: pip install 'rushlight[{extra}]'"
-        raise ModuleNotFoundError(advice, name=module) from error
+        advice = "the hdf5 format needs h5py: pip install 'rushlight[hdf5]'"
+        raise ModuleNotFoundError(advice, name="h5py") from error
 
 
 def _named(obj: Any, format: str, nests: bool, path: str = "obj") -> dict[str, Any]:
@@ -71,48 +75,59 @@ def _placed(tensor: Tensor, restore: Restore) -> Tensor:
 
 
 def _save_safetensors(obj: Any, f: Any) -> None:
-    library, is_lone = _library("safetensors", "safetensors"), isinstance(obj, Tensor)
+    """The library would write through a temporary file of its own, which a kill leaves behind."""
+    is_lone = isinstance(obj, Tensor)
     named = _named({_LONE: obj} if is_lone else obj, "safetensors", nests=False)
-    specs = {}
+    order = sorted(named, key=lambda name: -named[name].itemsize)  # which aligns every tensor
+    ends = dict(zip(order, accumulate(named[name].nbytes for name in order), strict=True))
+    entries: dict[str, Any] = {
+        "__metadata__": {"format": "pt"} | ({_MARK: _LONE} if is_lone else {})
+    }
     for name, tensor in named.items():
         if tensor.dtype is dtypes.complex128:
             raise ValueError(f"save: safetensors has no complex128, the dtype of {name!r}")
-        tensor = named[name] = tensor.cpu().contiguous()  # `named` keeps the memory alive
-        specs[name] = library.TensorSpec(
-            dtype=tensor.dtype.name,
-            shape=list(tensor.shape),
-            data_ptr=address_of(tensor),
-            data_len=tensor.nbytes,
-        )
-    metadata = {"format": "pt"} | ({_MARK: _LONE} if is_lone else {})
-    with replacing(f, named=True) if isinstance(f, str) else nullcontext(f) as file:
-        if file is f or file.name == f:
-            file.write(library.serialize(specs, metadata))
-            return
-        try:
-            library.serialize_file(specs, file.name, metadata)
-        except library.SafetensorError as error:
-            raise OSError(str(error)) from error
+        span = ends[name] - tensor.nbytes, ends[name]
+        entries[name] = {
+            "dtype": _CODE_OF[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": span,
+        }
+    header = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with replacing(f) if isinstance(f, str) else nullcontext(f) as file:
+        write = writer(file)
+        write(len(header).to_bytes(8, "little") + header)
+        for name in order:
+            write(to_array(named[name].cpu().contiguous()).reshape(-1).view("u1").data)
+
+
+def _safetensors_entries(source: Source) -> tuple[dict[str, tuple[int, str, Any]], Any]:
+    """Each tensor's offset, dtype and shape, and the metadata. The tensors must fill the file."""
+    length = int.from_bytes(source.read(0, 8), "little")
+    if length > _MAX_HEADER:
+        raise ValueError(f"its header claims {length} bytes")
+    entries = expect(json.loads(source.read(8, length)), dict)
+    metadata = expect(entries.pop("__metadata__", None) or {}, dict)
+    position, found = 0, {}
+    for name, entry in sorted(entries.items(), key=lambda pair: pair[1]["data_offsets"]):
+        (start, stop), shape = sizes(entry["data_offsets"]), sizes(entry["shape"])
+        dtype = _CODES.get(expect(entry["dtype"], str))
+        if not position == start <= stop or (
+            dtype and stop - start != math.prod(shape) * dtype.itemsize
+        ):
+            raise ValueError(f"the offsets of {name[:100]!r} don't fit its size or its neighbours")
+        position, found[name] = stop, (8 + length + start, entry["dtype"], shape)
+    if 8 + length + position != source.size:
+        raise ValueError(f"it has {source.size} bytes, not {8 + length + position}")
+    return {name: found[name] for name in entries}, metadata
 
 
 def _read_safetensors(source: Source, read: Callable[[int, str, Any], Any]) -> Any:
-    """The library checks the file. Its readers would copy the data twice, and lack bfloat16."""
-    library = _library("safetensors", "safetensors")
     try:
-        if source.path:
-            with library.safe_open(source.path, "numpy"):
-                pass
-        else:
-            library.deserialize(source.read(0, source.size))
-        length = int.from_bytes(source.read(0, 8), "little")
-        entries = json.loads(source.read(8, length))
-        metadata = entries.pop("__metadata__", None) or {}
-        named = {
-            name: read(8 + length + entry["data_offsets"][0], entry["dtype"], entry["shape"])
-            for name, entry in entries.items()
-        }
-    except (library.SafetensorError, ValueError, TypeError) as error:
+        entries, metadata = _safetensors_entries(source)
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise DamagedFile(f"the safetensors file is truncated or damaged: {error}") from None
+    named = {name: read(*entry) for name, entry in entries.items()}
     return named[_LONE] if metadata.get(_MARK) == _LONE and [*named] == [_LONE] else named
 
 
@@ -123,7 +138,6 @@ def _load_safetensors(source: Source, restore: Restore) -> Any:
                 f"load: the file needs the dtype {code}, which rushlight lacks"
             )
         spec = Spec(_CODES[code], shape)
-        source.check(offset, spec.nbytes)
         memory = backends.empty(Spec(dtypes.uint8, [spec.nbytes]))
         source.read_into([(offset, to_array(memory).data)], summed=False)
         return _placed(make(spec, memory._storage), restore)
@@ -149,7 +163,7 @@ def _write_group(group: Any, named: dict[str, Any]) -> None:
 
 
 def _save_hdf5(obj: Any, f: Any) -> None:
-    h5py, is_lone = _library("h5py", "hdf5"), isinstance(obj, Tensor)
+    h5py, is_lone = _h5py(), isinstance(obj, Tensor)
     named = _named({_LONE: obj} if is_lone else obj, "hdf5", nests=True)
     if isinstance(f, str) and os.path.exists(f) and not os.path.isfile(f):
         raise ValueError(f"save: hdf5 needs a regular file, and {f!r} is not one")
@@ -169,7 +183,7 @@ def _save_hdf5(obj: Any, f: Any) -> None:
 
 @contextmanager
 def _hdf5_root(source: Source) -> Iterator[Any]:
-    h5py = _library("h5py", "hdf5")
+    h5py = _h5py()
     if source.start:
         raise ValueError("load: an HDF5 file must be read from the start of its file object")
     try:
@@ -185,7 +199,7 @@ def _is_marked(node: Any, mark: str) -> bool:
 
 
 def _read_hdf5(source: Source, read: Callable[[Any, dtypes.dtype | None], Any]) -> Any:
-    h5py, seen = _library("h5py", "hdf5"), {}
+    h5py, seen = _h5py(), {}
 
     def member(group: Any, name: str, depth: int) -> Any:
         is_link = isinstance(group.get(name, getlink=True), h5py.ExternalLink)
@@ -201,8 +215,10 @@ def _read_hdf5(source: Source, read: Callable[[Any, dtypes.dtype | None], Any]) 
             raise DamagedFile("the HDF5 file's groups contain themselves, or nest too deeply")
         if isinstance(node, h5py.Group):
             return {name: member(node, name, depth) for name in node}
-        if not isinstance(node, h5py.Dataset) or node.shape is None:
-            raise DamagedFile(f"{node.name!r} in the HDF5 file is neither an array nor a group")
+        if isinstance(node, h5py.Datatype):
+            return node.dtype
+        if node.shape is None:
+            return None
         dtype = dtypes.BY_NAME.get(node.dtype.name)
         is_words = dtype is dtypes.uint16 and _is_marked(node, "bfloat16")
         return read(node, dtypes.bfloat16 if is_words else dtype)
@@ -215,12 +231,15 @@ def _read_hdf5(source: Source, read: Callable[[Any, dtypes.dtype | None], Any]) 
 def _load_hdf5(source: Source, restore: Restore) -> Any:
     claimed = 0
 
-    def read(dataset: Any, dtype: dtypes.dtype | None) -> Tensor:
+    def read(dataset: Any, dtype: dtypes.dtype | None) -> Any:
         nonlocal claimed
-        if dtype is None:
-            raise TypeError(f"load: no tensor can hold {dataset.name!r}, of dtype {dataset.dtype}")
         claimed += dataset.nbytes
         check_swelling(claimed, source.size)
+        if _h5py().check_string_dtype(dataset.dtype):
+            text = dataset.asstr("utf-8", "surrogateescape")[()]
+            return text.tolist() if dataset.shape else text
+        if dtype is None:
+            return dataset[()]
         tensor = backends.empty(Spec(dtype, dataset.shape))
         if tensor.numel():
             array = to_array(tensor)
@@ -233,7 +252,8 @@ def _load_hdf5(source: Source, restore: Restore) -> Any:
 
 def _outline_hdf5(source: Source) -> Any:
     def read(dataset: Any, dtype: dtypes.dtype | None) -> Header:
-        return Header(dataset.shape, (dtype or dataset.dtype).name, "cpu", dataset.nbytes)
+        kind = "str" if _h5py().check_string_dtype(dataset.dtype) else (dtype or dataset.dtype).name
+        return Header(dataset.shape, kind, "cpu", dataset.nbytes)
 
     return _read_hdf5(source, read)
 

@@ -22,9 +22,11 @@ from rushlight.serialization.exchange import FORMATS
 from rushlight.serialization.locations import restorer, wants_no_data
 from rushlight.serialization.outlines import Outliner
 from rushlight.serialization.sources import Source, is_path, opened
-from rushlight.serialization.zips import BATCH_BYTES, LARGE_RECORD, Record, read_records
+from rushlight.serialization.zips import Record, Zip, read_records
 
 _WIDEST_ELEMENT = 16
+# Large records are shared among threads, a batch at a time, since a device's copies need memory.
+_LARGE_RECORD, _BATCH_BYTES = 32 << 10, 64 << 20
 
 
 class _Storages:
@@ -35,7 +37,7 @@ class _Storages:
         self.restore, self.skips_data = restorer(map_location), wants_no_data(map_location)
         self.loaded: dict[str, TypedStorage] = {}
         self.ready: dict[str, Storage] = {}
-        self.unread = {key: size for key, size in checkpoint.sizes.items() if size >= LARGE_RECORD}
+        self.unread = {key: size for key, size in checkpoint.sizes.items() if size >= _LARGE_RECORD}
         self.mapping = None
         if mmap:
             mapping = memory_maps.mmap(source.file.fileno(), 0, access=memory_maps.ACCESS_COPY)
@@ -63,6 +65,10 @@ class _Storages:
                 raise DamagedFile(f"the file is damaged: storage {key[:40]!r} has two dtypes")
             storage = TypedStorage.over(storage._storage, dtype, storage.device)
         return _part(storage, *view[0][1:]) if view and view[0] is not None else storage
+
+    def device_for(self, location: Any) -> Any:
+        """Where `map_location` sends a tensor that was saved apart from its device."""
+        return self.restore(UntypedStorage(0, device=CPU), str(location)).device
 
     def _load(self, key: str, dtype: dtypes.dtype, count: int, location: str) -> TypedStorage:
         record = self.checkpoint.record(key)
@@ -95,7 +101,7 @@ class _Storages:
         batch, total = {key: record}, record.size
         if self.unread.pop(key, None) and self.mapping is None:
             for other, size in self.unread.items():
-                if (total := total + size) > BATCH_BYTES:
+                if (total := total + size) > _BATCH_BYTES:
                     break
                 batch[other] = self.checkpoint.record(other)
         targets = []
@@ -176,3 +182,9 @@ def outline(f: Any) -> Any:
             return FORMATS[format].outline(source)
         data = OPENERS[format](source).pickle
     return Outliner(io.BytesIO(data), len(data)).load()
+
+
+def verify(f: Any) -> tuple[int, int] | None:
+    """As `Zip.verify`, or None if the file's format has no CRCs."""
+    with opened(f) as source:
+        return Zip(source).verify() if format_of(source) == "zip" else None

@@ -101,8 +101,10 @@ class Outliner(Guarded):
             return Header(args[2], dtype, storage.device)
         if kind in ("parameter", "parameter_with_state"):
             return args[0]
-        if kind == "from_type_v2":
+        if kind in ("from_type", "from_type_v2"):
             return self.call(args[0], expect(args[2], tuple))
+        if kind in ("device_tensor_from_cpu_tensor", "device_tensor_from_numpy", "xla_tensor"):
+            return Header(args[0].shape, _dtype(args[1]), expect(args[2], str))
         if kind == "meta_tensor_no_storage":
             return Header(args[1], _dtype(args[0]), "meta")
         if kind == "sparse_tensor":

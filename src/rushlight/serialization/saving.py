@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import io
 import os
 import pickle
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 from rushlight.serialization import containers
-from rushlight.serialization.atomic import replacing, reserve
+from rushlight.serialization.atomic import replacing, reserve, writer
 from rushlight.serialization.exchange import FORMATS
 from rushlight.serialization.pickler import pickled
 from rushlight.serialization.sources import is_path
 
 DEFAULT_PROTOCOL = 2
-
-
-def _writer(file: Any) -> Callable[[Any], Any]:
-    if not isinstance(file, io.RawIOBase):
-        return file.write
-
-    def write(data: Any) -> None:  # an unbuffered file may take only a part
-        rest = memoryview(data)
-        while rest:
-            rest = rest[file.write(rest) or 0 :]
-
-    return write
 
 
 def save(
@@ -62,10 +48,10 @@ def save(
         if path is not None and not os.path.exists(path):
             reserve(file, sum(storage.nbytes for storage in storages))
         if is_legacy:
-            containers.write_legacy(_writer(file), data, storages)
+            containers.write_legacy(writer(file), data, storages)
         else:
             folder = os.path.splitext(os.path.basename(path or ""))[0] or "archive"
             ordered = not _disable_byteorder_record
-            containers.write_zip(_writer(file), folder, data, storages, ordered)
+            containers.write_zip(writer(file), folder, data, storages, ordered)
         if hasattr(file, "flush"):
             file.flush()

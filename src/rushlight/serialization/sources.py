@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
+from rushlight.serialization.atomic import opener
 from rushlight.serialization.checksums import SHARED_BYTES, crc32, joined, together
 from rushlight.serialization.errors import DamagedFile
 from rushlight.settings import get_num_threads
@@ -116,7 +117,7 @@ class Source:
 def opened(f: Any) -> Iterator[Source]:
     """The Source for a path or a binary file object. A pipe is read to its end first."""
     if is_path(f):
-        with open(f, "rb") as file:
+        with open(f, "rb", opener=opener) as file:
             yield Source(file, os.fsdecode(f)) if file.seekable() else _drained(file)
     elif not hasattr(f, "read") or isinstance(f, io.TextIOBase):
         raise _NotAFile(f"load: expected a path or a binary file, but got {type(f).__name__}")

@@ -6,7 +6,7 @@ import io
 import math
 import pickle
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from rushlight import _utils
@@ -26,6 +26,11 @@ _ADVICE = (
     "or pass weights_only=False, which lets it run anything"
 )
 _REBUILDERS = "tensor tensor_v2 tensor_v3 parameter meta_tensor_no_storage"
+# These are given a tensor or an array, and the device that it came from.
+_MOVERS = [
+    f"torch._utils._rebuild_{name}"
+    for name in ("device_tensor_from_cpu_tensor", "device_tensor_from_numpy", "xla_tensor")
+]
 _MARKS = ("_is_param",)  # Tensor has these only as defaults for its instances
 
 
@@ -38,19 +43,26 @@ def _constants() -> frozenset[str]:
     return frozenset(f"torch.{n}" for n in (*dtypes.BY_NAME, *typed, *formats, *storages, "Tensor"))
 
 
+def _moved(storage: Any, data: Any, dtype: Any, device: Any, requires_grad: Any) -> Tensor:
+    where = storage.device_for(device)
+    return _utils._rebuild_device_tensor_from_cpu_tensor(data, dtype, where, requires_grad)
+
+
 class _WeightsOnly(Guarded):
-    def __init__(
-        self, data: bytes, size: int, storage: Callable[[Any], Any], **options: Any
-    ) -> None:
+    def __init__(self, data: bytes, size: int, storage: Any, **options: Any) -> None:
         super().__init__(io.BytesIO(data), len(data) + size, **options)
         self.persistent_load = storage
         self.allowed = allowed.by_path()
         self.trusted = set(map(id, self.allowed.values()))
         self.rebuilders: dict[str, Callable[..., Any] | None] = {
             **dict.fromkeys(f"torch._utils._rebuild_{name}" for name in _REBUILDERS.split()),
+            **dict.fromkeys(_MOVERS, self._device_tensor),
             "torch._utils._rebuild_parameter_with_state": self._parameter_with_state,
             "torch._utils._rebuild_sparse_tensor": self._sparse,
-            "torch._tensor._rebuild_from_type_v2": self._from_type,
+            "torch._tensor._rebuild_from_type": partial(self._from_type, _utils._rebuild_from_type),
+            "torch._tensor._rebuild_from_type_v2": partial(
+                self._from_type, _utils._rebuild_from_type_v2
+            ),
             "torch.nn.parameter.Parameter": self._parameter,
         }
 
@@ -76,6 +88,10 @@ class _WeightsOnly(Guarded):
             self.builders.spend(len(parts) + math.prod(size or 1 for size in indices.shape))
         return _utils._rebuild_sparse_tensor(layout, parts)
 
+    def _device_tensor(self, data: Any, *others: Any) -> Tensor:
+        self.builders.spend(math.prod(data.shape))  # it is copied, and its strides may be zero
+        return _moved(self.persistent_load, data, *others)
+
     def _parameter(self, data: Any, requires_grad: Any = True) -> Tensor:
         return _utils._rebuild_parameter(data, requires_grad, None)
 
@@ -83,12 +99,12 @@ class _WeightsOnly(Guarded):
         state = self._tensor_state(Parameter, state)
         return _utils._rebuild_parameter_with_state(data, requires_grad, hooks, state)
 
-    def _from_type(self, function: Any, cls: Any, args: Any, state: Any) -> Tensor:
+    def _from_type(self, rebuild: Any, function: Any, cls: Any, args: Any, state: Any) -> Tensor:
         if id(cls) not in self.trusted and cls is not Tensor and cls is not Parameter:
             raise Refused(f"the file makes a tensor of {self.name_of(cls)}")
         self.builders.spend_on(expect(args, tuple))
         state = self._tensor_state(cls, state)
-        return _utils._rebuild_from_type_v2(self.call, cls, (function, args), state)
+        return rebuild(self.call, cls, (function, args), state)
 
     def _tensor_state(self, cls: type, state: Any) -> Any:
         """A tensor's own slots say which memory it may touch, so no file may set them."""
@@ -115,9 +131,7 @@ class _WeightsOnly(Guarded):
             super().build(target, state)
 
 
-def weights_only(
-    data: bytes, size: int, storage: Callable[[Any], Any], options: dict[str, Any]
-) -> Any:
+def weights_only(data: bytes, size: int, storage: Any, options: dict[str, Any]) -> Any:
     """`size` is the whole file's, and bounds the work."""
     try:
         return _WeightsOnly(data, size, storage, **options).load()
@@ -125,15 +139,15 @@ def weights_only(
         raise Refused(_ADVICE.format(refusal)) from None
 
 
-def trusting(
-    data: bytes, storage: Callable[[Any], Any], options: dict[str, Any], pickle_module: Any
-) -> Any:
+def trusting(data: bytes, storage: Any, options: dict[str, Any], pickle_module: Any) -> Any:
     base: Any = (pickle_module or pickle).Unpickler
 
     class Unpickler(base):  # type: ignore[misc]
         persistent_load = staticmethod(storage)
 
         def find_class(self, module: str, name: str) -> Any:
+            if f"{module}.{name}" in _MOVERS:
+                return partial(_moved, storage)
             if module.partition(".")[0] == "torch":
                 return names.find(module, name)
             return super().find_class(module, name)

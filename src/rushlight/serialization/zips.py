@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from queue import SimpleQueue
 from struct import Struct, pack, unpack_from
 from struct import error as StructError
 from typing import Any, NamedTuple
 
-from rushlight.serialization.checksums import SHARED_BYTES, crc32, get_crc32_options, together
+from rushlight.serialization.checksums import crc32, get_crc32_options
 from rushlight.serialization.errors import DamagedFile
 from rushlight.serialization.sources import Source
 
 ALIGNMENT = 64
-# Large records are shared among threads, a batch at a time, since a device's copies need memory.
-LARGE_RECORD, BATCH_BYTES = 32 << 10, 64 << 20
+_PIECE, _SMALL_PIECE = 2 << 20, 32 << 10  # what is written at a time, and what waits for more
 MAGIC = b"PK\3\4"
 _ENTRY_MAGIC, _END_MAGIC, _END64_MAGIC, _LOCATOR_MAGIC = b"PK\1\2", b"PK\5\6", b"PK\6\6", b"PK\6\7"
 _HEADER = Struct("<4s2xHH4xIIIHH")  # flags, method, CRC, both sizes, lengths of name and extras
@@ -48,33 +45,11 @@ def _zip64_extra(*numbers: int) -> bytes:
 class _Writer:
     def __init__(self, write: Callable[[Any], Any], folder: str) -> None:
         self.write, self.folder = write, folder
-        self.checksum: Callable[[Any], int] = crc32 if get_crc32_options() else lambda data: 0
+        self.is_summed = get_crc32_options()
         self.entries: list[bytes] = []
         self.pending, self.position = bytearray(), 0
 
-    def add_all(self, records: list[tuple[str, Any]]) -> None:
-        """Another thread runs ahead with the large records' CRCs, which follow their data."""
-        large = [data for _, data in records if len(data) >= LARGE_RECORD]
-        is_shared = sum(map(len, large)) >= SHARED_BYTES
-        crcs: SimpleQueue[int] = SimpleQueue()
-
-        def write() -> None:
-            for name, data in records:
-                is_summed = is_shared and len(data) >= LARGE_RECORD
-                self._add(name, data, crcs.get if is_summed else partial(self.checksum, data))
-
-        def checksum() -> None:
-            try:
-                for data in large:
-                    crcs.put(self.checksum(data))
-            except BaseException:
-                for _ in large:  # or the writer would wait for ever
-                    crcs.put(0)
-                raise
-
-        together([write, checksum] if is_shared else [write])
-
-    def _add(self, short_name: str, data: Any, checksum: Callable[[], int]) -> None:
+    def add(self, short_name: str, data: Any) -> None:
         name = f"{self.folder}/{short_name}".encode(errors="replace")
         size, position = len(data), self.position
         wide = _zip64_extra(size, size)
@@ -82,8 +57,13 @@ class _Writer:
         extras = wide + pack("<2sH", b"FB", gap) + b"Z" * gap
         header = _HEADER.pack(MAGIC, _FLAGS, _STORED, 0, 0, 0, len(name), len(extras))
         self._put(header + name + extras)
-        self._put(data)
-        crc = checksum()
+        crc = 0
+        for at in range(0, size, _PIECE):
+            piece = data[at : at + _PIECE]
+            if self.is_summed:
+                piece = bytes(piece)  # a copy, which a thread that trains meanwhile can't change
+                crc = crc32(piece, crc)
+            self._put(piece)
         self._put(pack("<4sIQQ" if wide else "<4sIII", b"PK\7\10", crc, size, size))
         extras, sizes = _zip64_extra(size, size, position), (_narrow(size),) * 2
         lengths = len(name), len(extras), 0
@@ -92,7 +72,7 @@ class _Writer:
 
     def _put(self, data: Any) -> None:
         self.position += len(data)
-        if len(data) >= LARGE_RECORD or len(self.pending) >= 8 * LARGE_RECORD:
+        if len(data) >= _SMALL_PIECE or len(self.pending) >= 8 * _SMALL_PIECE:
             self.write(self.pending)
             self.write(data)
             self.pending = bytearray()
@@ -111,13 +91,9 @@ class _Writer:
 
 def write_zip(write: Callable[[Any], Any], folder: str, records: Iterable[tuple[str, Any]]) -> None:
     """Write named buffers of bytes, without seeking."""
-    writer, batch, size = _Writer(write, folder), [], 0
-    for record in records:
-        batch.append(record)
-        if (size := size + len(record[1])) >= BATCH_BYTES:
-            writer.add_all(batch)
-            batch, size = [], 0
-    writer.add_all(batch)
+    writer = _Writer(write, folder)
+    for name, data in records:
+        writer.add(name, data)
     writer.finish()
 
 
@@ -129,6 +105,10 @@ class Record(NamedTuple):
     size: int
     crc: int = 0
     deflated_size: int | None = None
+
+    def check(self, crc: int) -> None:
+        if self.crc not in (0, crc):
+            raise DamagedFile(f"the file is damaged: record {self.name!r} fails its CRC check")
 
     def inflate(self, source: Source, memory: memoryview) -> int:
         """Fill `memory`, and return its CRC."""
@@ -161,8 +141,8 @@ def read_records(source: Source, targets: Sequence[tuple[Record, memoryview]]) -
     crcs = iter(source.read_into([(record.offset, memory) for record, memory in stored], summed))
     for record, memory in targets:
         crc = next(crcs) if record.deflated_size is None else record.inflate(source, memory)
-        if summed and record.crc not in (0, crc):
-            raise DamagedFile(f"the file is damaged: record {record.name!r} fails its CRC check")
+        if summed:
+            record.check(crc)
 
 
 class _Entry(NamedTuple):
@@ -265,7 +245,10 @@ class Zip:
         }
 
     def record(self, name: str) -> Record:
-        found = self._entries.get(self._folder + name.encode(errors="replace"))
+        return self._record(name, self._folder + name.encode(errors="replace"))
+
+    def _record(self, name: str, path: bytes) -> Record:
+        found = self._entries.get(path)
         if found is None:
             raise _broken(f"record {name[:100]!r} is missing")
         (offset, size, stored, _, crc, method, flags), limit = found
@@ -278,6 +261,21 @@ class Zip:
         if start + stored > min(limit, self.source.size):
             raise _broken(f"record {name!r} overlaps what follows it")
         return Record(name, start, size, crc, stored if method == _DEFLATED else None)
+
+    def verify(self) -> tuple[int, int]:
+        """Check every CRC. Returns how many records passed, and how many were saved without one."""
+        unsummed = 0
+        for path in self._entries:
+            record, crc = self._record(path.decode(errors="replace"), path), 0
+            if record.deflated_size is not None:
+                crc = record.inflate(self.source, memoryview(bytearray(record.size)))
+            else:
+                for at in range(0, record.size, _PIECE):
+                    piece = self.source.read(record.offset + at, min(_PIECE, record.size - at))
+                    crc = crc32(piece, crc)
+            record.check(crc)
+            unsummed += record.crc != crc
+        return len(self._entries) - unsummed, unsummed
 
     def read(self, name: str) -> bytes:
         record = self.record(name)
