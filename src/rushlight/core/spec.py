@@ -114,6 +114,26 @@ class Spec:
         pairs = zip(self.shape, self.strides, strict=True)
         return self.numel > 0 and any(size > 1 and not stride for size, stride in pairs)
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether two elements are one place in memory, as those of sliding windows may be."""
+        if self.contiguous:
+            return False
+        dims = sorted(zip(map(abs, self.strides), self.shape, strict=True))
+        reach, nested = 0, True
+        for stride, size in dims:
+            nested &= size == 1 or stride > reach
+            reach += stride * (size - 1)
+        if nested or reach + 1 < self.numel or self.repeats_elements:
+            return not nested
+        places = 1  # the dimensions interleave, so count: a bit for each place that is reached
+        for stride, size in dims:
+            done = 1
+            while more := min(done, size - done):
+                places |= places << more * stride
+                done += more
+        return places.bit_count() < self.numel
+
     def follows(self, order: Sequence[int]) -> bool:
         """Whether the tensor is contiguous with its dimensions in `order`, outermost first."""
         wanted = dense_strides(self.shape, order)

@@ -61,7 +61,7 @@ def _sparse_sum(name: str, a: SparseTensor, b: SparseTensor, alpha: Number) -> S
     coalesced = a._coalesced and b._coalesced
     if same(a._coords, b._coords):
         return assemble(
-            a._coords, a._entries.add(b._entries, alpha=alpha), a._spec.shape, coalesced
+            a._coords.clone(), a._entries.add(b._entries, alpha=alpha), a._spec.shape, coalesced
         )
     left, right = a._entries, b._entries
     if left._spec.dtype is not right._spec.dtype:

@@ -71,7 +71,7 @@ def construct(
             raise RuntimeError(f"{_NAME}: is_coalesced is set, but indices repeat or are unsorted")
     coalesced = count < 2 if is_coalesced is None else is_coalesced
     own = alias(values) if values._node is None else values
-    return build(alias(coords), own, shape, coalesced)
+    return build(alias(coords), own, shape, coalesced, shares=True)
 
 
 SPARSE["construct"] = construct

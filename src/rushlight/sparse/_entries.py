@@ -34,9 +34,15 @@ def _built_backward(grad: Tensor, needs: Needs, coords: Tensor) -> tuple[Tensor]
 
 
 def build(
-    coords: Tensor, values: Tensor, shape: Shape, coalesced: bool, label: str = CONSTRUCTED
+    coords: Tensor,
+    values: Tensor,
+    shape: Shape,
+    coalesced: bool,
+    label: str = CONSTRUCTED,
+    shares: bool = False,
 ) -> SparseTensor:
-    """A sparse tensor whose gradient flows to `values`."""
+    """A sparse tensor whose gradient flows to `values`. Unless it `shares`, it copies `coords`."""
+    coords = coords if shares else coords.clone()
     if values._node is None:
         return assemble(coords, values, shape, coalesced)
     result = assemble(coords, alias(values), shape, coalesced)

@@ -20,7 +20,6 @@ from rushlight.sparse._tensor import (
     override,
     take_over,
     unsupported,
-    with_entries,
 )
 
 
@@ -53,7 +52,11 @@ def _coalesced_(input: SparseTensor, coalesced: bool) -> SparseTensor:
 
 @handles("detach")
 def _detach(input: SparseTensor) -> SparseTensor:
-    return with_entries(input, input._entries)
+    return input._as_class(Tensor)
+
+
+def _data(input: SparseTensor) -> SparseTensor:
+    return assemble(input._coords, input._entries.data, input._spec.shape, input._coalesced)
 
 
 def _set_data(input: SparseTensor, value: Tensor) -> None:
@@ -93,7 +96,7 @@ for _name, _member in {
     "dense_dim": lambda input: input._entries._spec.ndim - 1,
     "is_contiguous": lambda input, memory_format=None: False,
     "stride": _stride,
-    "data": property(lambda input: with_entries(input, input._entries.data), _set_data),
+    "data": property(_data, _set_data),
     "__getstate__": lambda input: vars(input) or None,
 }.items():
     override(_name, _member)

@@ -29,8 +29,7 @@ def _permuted(name: str, input: SparseTensor, order: Sequence[int], label: str) 
     if max(leading, default=-1) >= sparse_dim:
         raise unsupported(name, "exchanging a sparse dimension with a dense one")
     unmoved = leading == sorted(leading)
-    if not unmoved:
-        coords = adopted(to_array(coords).take(leading, 0))
+    coords = adopted(to_array(coords).take(leading, 0))
     if len(order) > sparse_dim + 1:
         entries = entries.permute(0, *(dim - sparse_dim + 1 for dim in order[sparse_dim:]))
     shape = tuple(input._spec.shape[dim] for dim in order)

@@ -16,6 +16,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, alias
 from rushlight.ops.registry import METHODS, SPARSE, Function, check_result, dressed, public
+from rushlight.sparse._patterns import same
 
 _Function = TypeVar("_Function", bound=Function)
 
@@ -94,7 +95,8 @@ def assemble(
 
 
 def with_entries(model: SparseTensor, entries: Tensor) -> SparseTensor:
-    return assemble(model._coords, entries, model._spec.shape, model._coalesced)
+    """A result. It has its own indices, since the model's may be in a buffer that is reused."""
+    return assemble(model._coords.clone(), entries, model._spec.shape, model._coalesced)
 
 
 def take_over(target: SparseTensor, source: SparseTensor) -> None:
@@ -163,7 +165,7 @@ def write(
 ) -> SparseTensor:
     """Give `target` the value and history of `compute(target, *args, **kwargs)`."""
     recorded = check_write(name, target, *args, *kwargs.values())
-    old = with_entries(target, target._entries)
+    old = target._as_class(Tensor)
     old._node = target._node
     result = compute(old, *(old if each is target else each for each in args), **kwargs)
     if not isinstance(result, SparseTensor):
@@ -173,8 +175,8 @@ def write(
         check_result(name, result._spec, target._spec)
     result = cast(SparseTensor, result.to(target._spec.dtype))
     entries = target._entries
-    fits = result._coords is target._coords and result._spec is target._spec
-    if fits and not (recorded or entries._spec.repeats_elements):
+    fits = name != "copy_" and not reshapes and not (recorded or entries._spec.overlaps)
+    if fits and same(result._coords, target._coords):
         entries.copy_(alias(result._entries))  # whoever shares the values sees the change
     else:
         take_over(target, result)
