@@ -3,6 +3,8 @@
 import runpy
 import weakref
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import product
 from operator import attrgetter
 from pathlib import Path
 
@@ -96,6 +98,46 @@ def test_values(op):
     assert compare(op, program, [first]) == len(op.samples)
     compare(op, program, [first], ["reversed", "gapped"])
     compare(op, program, others)
+
+
+# PyTorch's rule for these changes with the arguments, in ways that protect nothing.
+LENIENT_OUT = "diff fft.ifft linalg.lstsq mean nanmean nansum"
+
+
+@pytest.mark.parametrize("op", [each for each in OPS if has_function(each.values[0].name)])
+def test_an_out_of_a_dtype_that_pytorch_refuses_is_refused(op):
+    def program(library, sample, at, dtype):
+        args, kwargs, _ = sample.build(library, op.dtypes.split()[0])
+        function = resolve(op.name, library)
+        plain = function(*args, **kwargs)
+        parts = plain if isinstance(plain, tuple) else [plain]
+        targets = [library.zeros(tuple(each.shape), dtype=each.dtype) for each in parts]
+        if dtype:
+            targets[at] = targets[at].to(getattr(library, dtype))
+        function(*args, **kwargs, out=tuple(targets) if parts is plain else targets[0])
+
+    for sample in op.samples[:3] if op.name not in LENIENT_OUT.split() else ():
+        if accepted(partial(program, sample=sample, at=0, dtype=None)):
+            for at, dtype in product((0, -1), ("int32", "float64", "complex128")):
+                if not accepted(partial(program, sample=sample, at=at, dtype=dtype)):
+                    with noting(sample, at, dtype), pytest.raises((RuntimeError, TypeError)):
+                        program(rushlight, sample, at, dtype)
+
+
+@each_op
+def test_writing_to_overlapping_windows_is_refused(op):
+    for sample in op.samples:
+        args, kwargs, _ = sample.build(rushlight, op.dtypes.split()[0])
+        name = f"{op.name.split('.')[-1]}_"
+        if not (args and hasattr(args[0], name) and sum(n > 1 for n in args[0].shape) > 1):
+            continue
+        memory = args[0].flatten().clone()
+        windows, before = memory.as_strided(args[0].shape, [1] * args[0].ndim), memory.clone()
+        with suppress(RuntimeError):
+            getattr(windows, name)(*args[1:], **kwargs)
+        # Whichever element of a window a number is written through, the result is the same.
+        if op.name not in ("fill", "zero", "index_fill", "index_put"):
+            np.testing.assert_array_equal(values_of(memory), values_of(before), repr(sample))
 
 
 @each_op

@@ -36,8 +36,10 @@ def check(name: str, tensors: Sequence[Any], written: bool = False) -> None:
             raise ValueError(f"{name}: {tensors[0]._spec} and {spec} differ in dtype")
         if written and tensor._storage.access == READ_ONLY:
             raise read_only_error()
-        if written and not spec.contiguous and spec.repeats_elements:
-            raise RuntimeError(f"{name} can't write to an expanded {spec} tensor; clone() it")
+        if written and spec.overlaps:
+            raise RuntimeError(
+                f"{name} can't write to a {spec} tensor that overlaps itself; clone() it"
+            )
 
 
 def counted(tensor: Tensor) -> str:

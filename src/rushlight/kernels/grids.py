@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -60,7 +61,9 @@ class Sampler(NamedTuple):
             scale = where((places > 0) & (places < size - 1), scale, 0)
         return [-scale, scale]
 
-    def along(self, coordinate: Any, size: Any, span: Any) -> Iterator[tuple[Any, Any, Any]]:
+    def along(
+        self, coordinate: Any, size: Any, span: Any, rank: int
+    ) -> Iterator[tuple[Any, Any, Any]]:
         """One dimension's taps: the pixel, its weight, and whether there is such a pixel."""
         places, _ = self._in_pixels(coordinate, size)
         if self.mode != "bicubic":
@@ -77,9 +80,13 @@ class Sampler(NamedTuple):
             far = [slope * side * (side - 1) * (side - 1) for side in sides]
             weights = enumerate((far[0], *near, far[1]), -1)
             taps = [(self.confined(first + at, size, span), weight) for at, weight in weights]
+        # A NaN position reads nothing and gives NaN. So does an infinite one where PyTorch's does.
+        strict = rank == 2 and self.padding_mode == "zeros" and self.mode != "nearest"
+        known = part == part if strict else coordinate == coordinate
+        absent = where(known, maths.zeros_like(part), math.nan)
         for pixel, weight in taps:
-            inside = (pixel >= 0) & (pixel < size)
-            yield where(inside, pixel, 0), where(inside, weight, 0), inside
+            inside = (pixel >= 0) & (pixel < size) & known
+            yield where(inside, pixel, 0), where(inside, weight, absent), inside
 
 
 def combined(dims: Sequence[Sequence[tuple[Any, Any, Any]]]) -> Iterator[tuple[Any, Any, Any]]:

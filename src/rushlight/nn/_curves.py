@@ -10,6 +10,7 @@ from rushlight.kernels import coefficients
 from rushlight.kernels.lanes import fitted
 from rushlight.kernels.maths import erf, exp, expm1, log1p, sigmoid, tanh, where
 from rushlight.kernels.tables import fading, has_tables
+from rushlight.ops._fitting import fitting
 from rushlight.ops.elementwise import (
     FLOATS,
     REAL_NUMBERS,
@@ -46,6 +47,7 @@ threshold = _curve(
     lambda x, limit, value: where(x <= limit, value, x),
     lambda grad, x, limit: where(x <= limit, 0, grad),
     accepts=REAL_NUMBERS,
+    guard=fitting,
 )
 IN_PLACE[threshold] = threshold.variant(label="ThresholdBackward1")
 hardtanh = _curve(
@@ -53,6 +55,7 @@ hardtanh = _curve(
     clamped,
     lambda grad, x, low, high: where((x <= low) | (x >= high), 0, grad),
     accepts=REAL_NUMBERS,
+    guard=fitting,
 )
 hardsigmoid = _curve(
     "hardsigmoid",

@@ -12,6 +12,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, make
+from rushlight.ops._fitting import check_fits, fitting
 from rushlight.ops.copying import convert, copier
 from rushlight.ops.elementwise import Elementwise
 from rushlight.ops.matmul import check_spec_ranks, matmul, plan_product, product_backward
@@ -95,7 +96,7 @@ def _plan_sum(
     name: str, addend: Spec, a: Spec, b: Spec, factor: type, plain: bool, adds: bool, in_place: bool
 ) -> Launch | None:
     biased, result = _plan_product(name, a, b, addend)
-    if in_place and (result.shape != addend.shape or addend.repeats_elements):
+    if in_place and (result.shape != addend.shape or addend.overlaps):
         return None
     # The matmul adds adjacent columns as it goes, and so rounds 16-bit sums only once. Scaling a
     # complex infinity by 1 would make a NaN.
@@ -138,7 +139,8 @@ def _plan(
         return None
     if launch is None or factor is float or plain:
         return launch
-    return lambda input, a, b, beta, alpha: launch(input, a, b, int(beta), int(alpha))
+    whole: Launch = lambda input, a, b, beta, alpha: launch(input, a, b, int(beta), int(alpha))  # noqa: E731
+    return guard(whole) if (guard := fitting(name, dtype, int, int)) else whole
 
 
 def _composed(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -148,6 +150,8 @@ def _composed(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: 
     product = outer(a, b) if name == "addr" else matmul(a, b)
     _check_addend(name, input._spec, product._spec.shape)
     if not product._spec.dtype.differentiable:
+        for factor in (beta, alpha):
+            check_fits(name, factor, product._spec.dtype)
         beta, alpha = (type(product.new_ones(()).item())(each.real) for each in (beta, alpha))
     if beta == 0:
         input = input.masked_fill(input.new_ones((), dtype=bool), 0)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.backends import Call
+from rushlight.backends.formulas import is_complex
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, META
@@ -16,7 +17,8 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, key_of, number_kind
 from rushlight.kernels import integers, maths
 from rushlight.kernels.reductions import ALL
-from rushlight.ops.elementwise import NUMBERS, PASS, REAL_NUMBERS, TO_FLOAT, Check, OperandError
+from rushlight.ops._fitting import Check, fitting
+from rushlight.ops.elementwise import NUMBERS, PASS, REAL_NUMBERS, TO_FLOAT, OperandError
 from rushlight.ops.pointwise import (
     WITH_ALPHA,
     Choice,
@@ -33,17 +35,23 @@ def _is_bool(operand: Spec | type) -> bool:
     return operand is bool or getattr(operand, "dtype", None) is dtypes.bool_
 
 
-def _no_bools(name: str, computed: dtype, x: Any, other: Any, *factor: Any) -> None:
+def _no_bools(name: str, computed: dtype, x: Any, other: Any, *factor: Any) -> Check | None:
     if _is_bool(x) or _is_bool(other):
         raise RuntimeError(
             f"{name}: can't subtract with a bool operand; use ~mask to invert a mask, "
             "or a ^ b for where two masks differ"
         )
-    if factor:
-        _factor_fits(name, computed, *factor)
+    return _factor_fits(name, computed, *factor) if factor else None
 
 
-def _factor_fits(name: str, computed: dtype, *operands: Any) -> None:
+def _no_wrapping(name: str, computed: dtype, *operands: Any) -> Check | None:
+    """The factor, which comes last, must not wrap around or lose an imaginary part."""
+    factor = operands[-1]
+    is_safe = computed.differentiable and not is_complex(factor)
+    return None if is_safe else fitting(name, computed, factor, tensors=True)
+
+
+def _factor_fits(name: str, computed: dtype, *operands: Any) -> Check | None:
     """The last operand scales the others, and may not be of a higher category than they."""
     factor = operands[-1]
     if isinstance(factor, Spec):
@@ -51,6 +59,7 @@ def _factor_fits(name: str, computed: dtype, *operands: Any) -> None:
             raise OperandError(f"{name}: the factor must be a number, not {factor}")
     elif computed.category < {float: 2, complex: 3}.get(factor, 0):
         raise RuntimeError(f"{name}: a {factor.__name__} can't scale operands of dtype {computed}")
+    return _no_wrapping(name, computed, factor)
 
 
 @elementwise(gradient=(PASS, PASS))
@@ -75,9 +84,9 @@ def _sub(x: Value, other: Value) -> Value:
 
 def _negatable(name: str, computed: dtype, x: Any, other: Any, factor: Any) -> Check | None:
     """The integer 0 has no sign, so it must come out of the formula's negation as +0.0."""
-    _no_bools(name, computed, x, other, factor)
+    check = _no_bools(name, computed, x, other, factor)
     if factor is not int or not computed.is_floating_point:
-        return None
+        return check
     return lambda launch: lambda *args: launch(*args) if args[-1] else launch(*args[:-1], -0.0)
 
 
@@ -267,6 +276,7 @@ def reciprocal(x: Value) -> Value:
 @elementwise(
     accepts=NUMBERS,
     weak=("value",),
+    guard=_no_wrapping,
     gradient=(
         PASS,
         lambda grad, tensor2, value: grad * (tensor2 * value),
@@ -331,6 +341,7 @@ def _one_dtype(name: str, computed: dtype, x: Any, end: Any, weight: Any) -> Non
     accepts="fc",
     weak=("weight",),
     guard=_one_dtype,
+    exact_out=lambda x, end, weight: isinstance(weight, Spec) and weight.ndim > 0,
     label=("LerpBackward0", "LerpBackward1"),
     gradient=(
         lambda grad, weight: grad * (1 - weight),

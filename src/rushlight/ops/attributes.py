@@ -261,9 +261,10 @@ def dim_order(input: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]
     spec = input._spec
     if ambiguity_check is not False:
         formats = (contiguous_format, devices.channels_last, devices.channels_last_3d)
-        listed = formats if ambiguity_check is True else ambiguity_check
-        fitting = sum(has_format(spec, each) for each in listed)
-        if fitting > 1 or 1 in spec.shape or len(set(spec.strides)) < spec.ndim:
+        listed = () if ambiguity_check is True else tuple(ambiguity_check)
+        is_tied = 1 in spec.shape or len(set(spec.strides)) < spec.ndim
+        is_settled = not is_tied or any(has_format(spec, each) for each in listed)
+        if not is_settled or sum(has_format(spec, each) for each in formats) > 1:
             raise RuntimeError(f"dim_order: {spec} with strides {spec.strides} fits several orders")
     last = suggested_order(spec)
     if spec.strides == dense_strides(spec.shape, last) != dense_strides(spec.shape):

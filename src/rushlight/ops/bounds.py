@@ -5,57 +5,40 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rushlight.compiler.types import I64
 from rushlight.compiler.values import Value, larger, smaller
 from rushlight.core import dtypes
 from rushlight.core.dtypes import dtype
-from rushlight.core.plans import Launch
+from rushlight.core.limits import finfo
+from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.kernels import maths
 from rushlight.kernels.maths import where as pick
 from rushlight.kernels.pairs import Pair
-from rushlight.ops.elementwise import INTEGRAL, REALS, Check
+from rushlight.ops._fitting import Check, fitting
+from rushlight.ops.elementwise import INTEGRAL, REALS
 from rushlight.ops.pointwise import Choice, choice, elementwise, pointwise
 from rushlight.ops.registry import FUNCTIONS, method
 
-_LARGEST = {
-    dtypes.float16: 65504.0,
-    dtypes.bfloat16: 3.3895313892515355e38,
-    dtypes.float32: 3.4028234663852886e38,
-    dtypes.float64: 1.7976931348623157e308,
-}
-_LARGEST |= {each: _LARGEST[each.to_real()] for each in (dtypes.complex64, dtypes.complex128)}
-
 
 def _numbers_fit(name: str, computed: dtype, *operands: Any) -> Check | None:
-    """A Python number that becomes an element must not overflow."""
     if complex in operands and not computed.is_complex:
         raise RuntimeError(f"{name}: a complex number can't be converted to {computed}")
-    if computed.kind in "bc" or computed is dtypes.float64:
-        return None
-    high = _LARGEST.get(computed) or computed.element.highest
-    low = computed.element.lowest if computed.kind == "i" else -high
-    risky = (float,) if high >= I64.highest else (int, float)
-    places = [at for at in range(-len(operands), 0) if operands[at] in risky]
+    return fitting(name, computed, *operands)
 
-    def guarded(launch: Launch) -> Launch:
-        def checked(*args: Any) -> Any:
-            for at in places:
-                value = args[at]
-                if not low <= value <= high and (computed.kind != "f" or math.isfinite(value)):
-                    raise RuntimeError(
-                        f"{name}: {value} can't be converted to {computed} without overflow"
-                    )
-            return launch(*args)
 
-        return checked
+def _are_numbers(x: Any, *bounds: Any) -> bool:
+    return not any(isinstance(each, Spec) for each in bounds)
 
-    return guarded if places else None
+
+def _choices_fit(name: str, computed: dtype, *operands: Any) -> Check | None:
+    """A 16-bit float may overflow to infinity here, as in an assignment."""
+    return None if dtypes.widened(computed) is not computed else fitting(name, computed, *operands)
 
 
 @elementwise(
     masks=("condition",),
+    guard=_choices_fit,
     gradient=(
         None,
         lambda grad, condition: pick(condition, grad, 0),
@@ -104,7 +87,7 @@ def _where_method(input: Tensor, condition: Tensor, other: Tensor | Number) -> T
 def _one_value(name: str, computed: dtype, x: Any, mask: Any, value: Any) -> Check | None:
     if isinstance(value, Spec) and value.ndim:
         raise RuntimeError(f"{name}: the value must be a number or a 0-dim tensor, not {value}")
-    return _numbers_fit(name, computed, x, mask, value)
+    return fitting(name, computed, value, tensors=True)
 
 
 @pointwise(
@@ -179,6 +162,7 @@ def fmin(x: Value, other: Value) -> Value:
 @pointwise(
     accepts=REALS,
     guard=_numbers_fit,
+    exact_out=_are_numbers,
     label=("ClampMinBackward0", "ClampMinBackward1"),
     gradient=(
         lambda grad, x, min: pick(x >= min, grad, 0),
@@ -193,6 +177,7 @@ def clamp_min(x: Value, min: Value) -> Value:
 @pointwise(
     accepts=REALS,
     guard=_numbers_fit,
+    exact_out=_are_numbers,
     label=("ClampMaxBackward0", "ClampMaxBackward1"),
     gradient=(
         lambda grad, x, max: pick(x <= max, grad, 0),
@@ -207,6 +192,7 @@ def clamp_max(x: Value, max: Value) -> Value:
 @elementwise(
     accepts=REALS,
     guard=_numbers_fit,
+    exact_out=_are_numbers,
     label=("ClampBackward1", "ClampBackward0"),
     gradient=(
         lambda grad, x, min, max: pick((x >= min) & (x <= max), grad, 0),
@@ -256,11 +242,16 @@ def _nan_to_num(x: Value, nan: Value, posinf: Value, neginf: Value) -> Value:
     return Pair(*parts)
 
 
+@planner
+def _largest(dtype: dtype) -> float:
+    return finfo(dtype).max if dtype.differentiable else 0.0
+
+
 @choice()
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Choice:
     """The tensor with NaN and the infinities replaced, by default with 0 and the dtype's limits."""
-    largest = _LARGEST.get(input._spec.dtype, 0.0)
+    largest = _largest(input._spec.dtype)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return _nan_to_num, input, nan or 0.0, high, low

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from rushlight import backends
@@ -18,6 +17,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.strides import has_format, like
 from rushlight.core.tensor import Number, Tensor, number_kind
+from rushlight.ops._fitting import fitting
 from rushlight.ops.registry import attach, check_result, method, op, sparse_form
 
 
@@ -95,30 +95,13 @@ def filler(target: Spec, cls: type, in_place: bool) -> Launch:
     dtype = target.dtype
     passed = float if kind is int and dtype.differentiable else kind
     launch = backends.plan("map.copy", Call("fill_", [target], [passed], in_place))
-    if kind is bool or dtype.kind in "bc" or (dtype is dtypes.float64 and kind is not complex):
-        return launch if cls is kind else lambda *args: launch(*args[:-1], kind(args[-1]))
-    if dtype.is_floating_point:
-        high = {dtypes.float16: 65504.0, dtypes.bfloat16: 3.3895313892515355e38}.get(dtype)
-        high = high or (math.inf if dtype is dtypes.float64 else 3.4028234663852886e38)
-        low = -high
-    else:  # negative integers wrap around into unsigned dtypes
-        high = dtype.element.highest
-        low = -high if dtype.kind == "u" and kind is int else dtype.element.lowest
-
-    def checked(*args: Any) -> Any:
-        value = args[-1]
-        if kind is complex and not value.imag:
-            value = value.real
-        if (kind is complex and value.imag) or not low <= value <= high:
-            if value.imag or math.isfinite(value) or not dtype.is_floating_point:
-                raise RuntimeError(
-                    f"the value {value} can't be converted to {dtype} without overflow"
-                )
-        elif dtype is dtypes.uint64 and passed is int and value >> 63:
-            return launch(*args[:-1], (int(value) + (1 << 63)) % (1 << 64) - (1 << 63))
-        return launch(*args)
-
-    return checked
+    convert: Any = None if cls is kind else kind
+    if dtype is dtypes.uint64 and passed is int:
+        convert = lambda value: (int(value) + (1 << 63)) % (1 << 64) - (1 << 63)  # noqa: E731
+    write = (lambda *args: launch(*args[:-1], convert(args[-1]))) if convert else launch
+    # Python's integers have no limit, so here even int64 is checked, as if against floats.
+    guard = fitting("fill_", dtype, float if passed is int and dtype is dtypes.int64 else passed)
+    return guard(write) if guard else write
 
 
 @rule("FillBackward2")

@@ -22,9 +22,8 @@ from rushlight.core.tensor import Tensor, number_kind
 from rushlight.ops._derivatives import PASS as PASS
 from rushlight.ops._derivatives import Derivative, parameters_of
 from rushlight.ops._derivatives import Formula as Formula
+from rushlight.ops._fitting import Check
 from rushlight.ops.registry import FUNCTIONS, check_result, method, prepare_out
-
-Check = Callable[[Launch], Launch]
 
 
 class Promotion(NamedTuple):
@@ -101,6 +100,7 @@ class Elementwise:
     contiguous: whether the result is so, whatever the operands' strides.
     guard: is given the name, the computed dtype and each operand's spec or class of number. It may
         raise, or return a function that wraps the launch in a check of its last arguments.
+    exact_out: is given the same operands, and says if a destination needs the result's own dtype.
     cost: the formula's time relative to an addition's, which decides when threads pay.
     """
 
@@ -119,13 +119,14 @@ class Elementwise:
         keeps: str = "",
         contiguous: bool = False,
         guard: Callable[..., Check | None] | None = None,
+        exact_out: Callable[..., bool] | None = None,
         cost: float = 1,
     ) -> None:
         self.formula, self.parameters = formula, parameters_of(formula)
         self.name = name or formula.__name__.lstrip("_")
         self.promote, self.accepts, self.masks = promote, accepts, masks
         self.guard, self.cost, self.holomorphic = guard, cost, holomorphic
-        self.unpromoted = (*masks, *weak)
+        self.unpromoted, self.exact_out = (*masks, *weak), exact_out
         self.gradients = (gradient,) if callable(gradient) else tuple(gradient)
         self.label, self.contiguous, self.keeps = label, contiguous, keeps
         self._start()
@@ -191,6 +192,8 @@ class Elementwise:
     def _plan_into(self, target: Spec, *keys: Any) -> Launch:
         result, operands, computed = self._describe(keys)
         check_result(self.name, result, target)
+        if target.dtype is not result.dtype and self.exact_out and self.exact_out(*operands):
+            raise RuntimeError(f"{self.name}: the destination, {target}, must be {result.dtype}")
         if self.promote is TO_REAL and computed.is_complex and target.dtype.is_complex:
             raise RuntimeError(f"{self.name}: the result is real, but the destination is {target}")
         launch = self._bind(Call(self.name, [target], operands, in_place=True), computed)

@@ -18,6 +18,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.strides import pointwise_strides, reshaped_strides
 from rushlight.core.tensor import Tensor, alias, make, number_kind
 from rushlight.ops import masks
+from rushlight.ops._fitting import check_fits, may_overflow
 from rushlight.ops.copying import clone, convert, copier, copy_, fill_, filler
 from rushlight.ops.from_data import as_tensor
 from rushlight.ops.registry import method, op
@@ -322,7 +323,7 @@ def _check_values(shape: Shape, values: Shape) -> None:
 def _lone_mask(table: Spec, *marks: Mark) -> tuple[int, Spec] | None:
     """Where a mask that is the only index starts, and its spec as it broadcasts to the table."""
     (dim, *others), mask = _starts(table, *marks), next(m for m in marks if type(m) is Spec)
-    if others or mask.dtype is not dtypes.bool_ or table.repeats_elements:
+    if others or mask.dtype is not dtypes.bool_ or table.overlaps:
         return None
     _check_mask(table, dim, mask)
     return dim, masks.over_rows(mask, table.ndim - dim)
@@ -334,6 +335,8 @@ def _write_by_mask(table: Tensor, dim: int, spread: Spec, mask: Tensor, values: 
     if values._spec.numel == 1:
         value = values
         if value._spec.ndim or value._spec.dtype is not spec.dtype:
+            if may_overflow(value._spec, spec.dtype):
+                check_fits("indexing", value, spec.dtype)
             value = convert(_trimmed(values, 0), spec.dtype)
         wide = mask if spread is mask._spec else make(spread, mask._storage, mask._offset)
         if table._node is None and value._node is None:

@@ -12,9 +12,9 @@ from rushlight.autograd.recording import check_write, is_recorded, node_of, set_
 from rushlight.backends import Call, LayoutError
 from rushlight.core.devices import strided
 from rushlight.core.plans import Launch, planner
-from rushlight.core.promotion import can_cast
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
+from rushlight.ops._fitting import can_receive
 from rushlight.ops._forwarding import forwarder
 
 Function = Callable[..., Any]
@@ -34,6 +34,7 @@ _SYNONYMS = {
     "x2": "other",
 }
 _TRANSLATED = frozenset({"out", *_SYNONYMS})
+_PAIRED = {"max": "max(dim)", "min": "min(dim)"}  # stricter about `out=` than their other forms
 _LARGE_OUT = 1 << 15  # elements; copying fewer costs less than seeing that it can be avoided
 _FAILURES = (AttributeError, LayoutError)  # of an op that was given no tensor, or a sparse one
 
@@ -44,11 +45,11 @@ def check_result(name: str, result: Spec, target: Spec) -> None:
         raise RuntimeError(
             f"{name}: the result, {result}, does not match its destination, {target}"
         )
-    if not can_cast(result.dtype, target.dtype):
+    if not can_receive(name, result.dtype, target.dtype):
         raise RuntimeError(
             f"{name}: the result type {result.dtype} can't be cast to {target.dtype}"
         )
-    if target.repeats_elements:
+    if target.overlaps:
         raise RuntimeError(
             f"{name}: more than one element of the destination refers to a single memory location; "
             "clone() it first"
@@ -61,7 +62,7 @@ def prepare_out(name: str, out: Any, result: Spec, *operands: Any) -> None:
         raise TypeError(f"{name}: out must be a tensor, not {type(out).__name__}")
     if is_recorded(out, *operands):
         raise RuntimeError(f"{name}: out= doesn't support automatic differentiation")
-    if out._spec.shape != result.shape and can_cast(result.dtype, out._spec.dtype):
+    if out._spec.shape != result.shape and can_receive(name, result.dtype, out._spec.dtype):
         out.resize_(result.shape)
     check_result(name, result, out._spec)
 
@@ -82,6 +83,7 @@ def deliver(name: str, result: Any, out: Any) -> Any:
     if type(result) is not Tensor and isinstance(result, tuple):
         if not isinstance(out, (tuple, list)) or len(out) != len(result):
             raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
+        name = _PAIRED.get(name, name)
         if len(result) == 2:  # the usual count, at two thirds of the cost
             parts: Any = deliver(name, result[0], out[0]), deliver(name, result[1], out[1])
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import accumulate
 from typing import Any
 
 from rushlight import backends
@@ -228,6 +229,11 @@ def _logcumsumexp_backward(
 @op(out=True)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """The logarithms of the running sums of the exponentials, without overflow."""
+    if input._spec.dtype.is_complex:  # strictly in order, on which the phases' branches depend
+        dim = one_dim("logcumsumexp", hashable(dim), input._spec.ndim)
+        if input._spec.numel < 2:
+            return input.clone()
+        return FUNCTIONS["stack"]([*accumulate(input.unbind(dim), Tensor.logaddexp)], dim)
     result: Tensor = _plan("logcumsumexp", input._spec, hashable(dim))(input)
     if input._node is not None:
         record(result, _logcumsumexp_backward, (input,), input, saved_result(result), dim)

@@ -17,6 +17,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, make
 from rushlight.kernels.maths import maximum, minimum
+from rushlight.ops._fitting import check_fits, may_overflow
 from rushlight.ops.copying import clone, contiguous, filler
 from rushlight.ops.creating import read_number
 from rushlight.ops.gathering import by_element, by_position, by_slice
@@ -473,6 +474,8 @@ def _fill_slices(table: Tensor, dim: int, index: Tensor, value: Any, how: Apply)
         (size,) = selection.sizes()
         index = (index + size * ((index < 0) & (index >= -size))).unique()
         selection = _filled_slices(table._spec, as_int(dim), index._spec)
+    if may_overflow(value._spec, table._spec.dtype):
+        check_fits("index_fill", value, table._spec.dtype)
     value = value.to(table._spec.dtype)
     return how(table, value, selection, None, _index_fill_tensor_backward, index)
 

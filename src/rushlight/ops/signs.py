@@ -41,6 +41,7 @@ def _flat(grad: Value) -> Value:
     aliases="absolute",
     promote=TO_REAL,
     accepts=NUMBERS,
+    exact_out=lambda x: not x.dtype.is_complex,
     gradient=lambda grad, x: grad * maths.sgn(x),
 )
 def _abs(x: Value) -> Value:

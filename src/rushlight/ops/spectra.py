@@ -243,9 +243,7 @@ def lstsq(
     rcond = 0 if driver == "gels" else rcond
     inverse, values, kept = _pinv(input, False, None, rcond)
     solution = inverse @ right
-    shape = (*solution._spec.shape[:-2], -1)
-    values, rank = values.expand(shape).clone(), kept.expand(shape).sum(-1)
-    residuals = values.new_empty(0)
+    rank, residuals = kept.sum(-1), values.new_empty(0)
     if driver != "gelsy" and input.size(-2) > input.size(-1) and (rank == input.size(-1)).all():
         residuals = (input @ solution - right).abs().square().sum(-2)
     return _LeastSquares(

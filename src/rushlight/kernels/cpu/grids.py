@@ -27,7 +27,10 @@ def _axes(grid: Pointer, count: Value, dims: list[list[Value]]) -> list[Axis]:
 
 def _taps(sampler: Sampler, axes: list[Axis], dims: list[list[Value]]) -> list[list[Any]]:
     return [
-        [(pixel.to(I32) * stride.to(I32), *rest) for pixel, *rest in sampler.along(*axis)]
+        [
+            (pixel.to(I32) * stride.to(I32), *rest)
+            for pixel, *rest in sampler.along(*axis, len(dims))
+        ]
         for axis, (_, _, stride) in zip(axes, dims, strict=True)
     ]
 

@@ -57,7 +57,7 @@ def _differentiably(input: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:
     shape, dims = input._spec.shape, []
     coordinates = grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
     for dim, (coordinate, size) in enumerate(zip(coordinates, shape[2:], strict=True), 3):
-        taps = sampler.along(coordinate, size, sampler.span(size))
+        taps = sampler.along(coordinate, size, sampler.span(size), len(coordinates))
         dims.append([(at.long() * math.prod(shape[dim:]), *rest) for at, *rest in taps])
     # Taps that fall outside read a zero, which is put after each channel.
     planes, total = constant_pad_nd(input.flatten(2), (0, 1)), input.new_zeros(())
