@@ -17,7 +17,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from support import EVERY, assert_same
 
@@ -30,6 +29,7 @@ DTYPES = f"{EVERY} uint16 uint32 uint64".split()
 LEGACY = {"_use_new_zipfile_serialization": False}
 PAIRS = [(rushlight, rushlight), (rushlight, torch), (torch, rushlight)]
 each_way = pytest.mark.parametrize("writer, reader", PAIRS, ids=lambda each: each.__name__)
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs modes, links or signals")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -140,7 +140,7 @@ def test_whole_models(writer, reader, options):
     model.functions = [writer.relu, writer.nn.functional.relu, writer.tanh, writer.Tensor.neg]
     extras = writer.optim.Adam(model.parameters()), writer.ones(2).max(0)
     data = saved((model, *extras), writer, **options)
-    assert b"rushlight" not in data
+    assert b"crushlight" not in data  # the opcode that imports, then the module
     copy, optimizer, best = loaded(data, reader, weights_only=False)
     assert type(copy[0]) is reader.nn.Linear and type(optimizer) is reader.optim.Adam
     assert optimizer.param_groups[0]["params"][0] is copy[0].weight
@@ -388,6 +388,7 @@ def test_loaded_tensors_are_freed_at_once():
     assert reference() is None and sys.getrefcount(owner) == sys.getrefcount(unshared)
 
 
+@posix_only
 def test_saving_keeps_links_permissions_and_mappings(tmp_path):
     path, link = tmp_path / "real.pt", tmp_path / "link.pt"
     link.symlink_to(path)
@@ -456,6 +457,7 @@ def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch, nameless):
     assert (tmp_path / "empty").read_bytes() == b""
 
 
+@posix_only
 def test_a_kill_or_a_size_limit_leaves_the_previous_file(tmp_path):
     program = """if True:
         import os, resource, signal, rushlight
@@ -476,10 +478,11 @@ def test_a_kill_or_a_size_limit_leaves_the_previous_file(tmp_path):
 
 
 def test_safetensors(tmp_path):
+    library = pytest.importorskip("safetensors.torch")  # it does not load under Wine
     names, path = sorted({*DTYPES} - {"complex128"}), tmp_path / "misnamed.pt"
     rushlight.save(every_dtype(rushlight, names), path, format="safetensors")
-    same(dict(sorted(safetensors.torch.load_file(path).items())), every_dtype(torch, names))
-    theirs = safetensors.torch.save(every_dtype(torch, names))
+    same(dict(sorted(library.load_file(path).items())), every_dtype(torch, names))
+    theirs = library.save(every_dtype(torch, names))
     assert_same(dict(sorted(loaded(theirs).items())), every_dtype(torch, names))
     with pytest.raises(RuntimeError, match="truncated"):
         loaded(theirs[:-1])

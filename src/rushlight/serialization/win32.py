@@ -27,8 +27,8 @@ def opener(path: Any, flags: int) -> int:
         raise ValueError("embedded null character")
     handle = _kernel.CreateFileW(name, ctypes.c_uint32(access), _SHARE_ALL, None, creation, 0, None)
     if handle == -1:
-        code = ctypes.get_last_error()
-        raise OSError(None, ctypes.FormatError(code), name, code)
+        number = ctypes.WinError(ctypes.get_last_error()).errno or 0
+        raise OSError(number, os.strerror(number), name)
     return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
 
 
