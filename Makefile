@@ -23,7 +23,8 @@ test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n auto
 
 # Windows' Python and PyTorch, under Wine. tools/windows.py says what to install first.
-WINDOWS_TESTS := table platforms cli
+WINDOWS_TESTS := table platforms cli interop list_reader storage_aliases \
+	data spawned_workers detection_batches files files_in_use untrusted_files describe
 test-windows:
 	$(PYTHON) tools/windows.py -m pytest -q --disable-warnings $(WINDOWS_TESTS:%=tests/test_%.py)
 	$(PYTHON) tools/windows.py -m rushlight run examples/dqn.py
