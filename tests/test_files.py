@@ -140,7 +140,7 @@ def test_whole_models(writer, reader, options):
     model.functions = [writer.relu, writer.nn.functional.relu, writer.tanh, writer.Tensor.neg]
     extras = writer.optim.Adam(model.parameters()), writer.ones(2).max(0)
     data = saved((model, *extras), writer, **options)
-    assert b"crushlight" not in data  # the opcode that imports, then the module
+    assert writer is torch or b"rushlight" not in data  # PyTorch may save its own path
     copy, optimizer, best = loaded(data, reader, weights_only=False)
     assert type(copy[0]) is reader.nn.Linear and type(optimizer) is reader.optim.Adam
     assert optimizer.param_groups[0]["params"][0] is copy[0].weight
