@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from rushlight.compiler.values import Value, fma, larger, smaller
+from rushlight.core.dtypes import float32
 from rushlight.kernels import coefficients
 from rushlight.kernels.lanes import fitted
 from rushlight.kernels.maths import erf, exp, expm1, log1p, sigmoid, tanh, where
@@ -55,7 +56,8 @@ hardtanh = _curve(
     clamped,
     lambda grad, x, low, high: where((x <= low) | (x >= high), 0, grad),
     accepts=REAL_NUMBERS,
-    guard=fitting,
+    # A bound that overflows to infinity clamps alike; the check would add half to a small call.
+    guard=lambda name, dtype, *bounds: None if dtype is float32 else fitting(name, dtype, *bounds),
 )
 hardsigmoid = _curve(
     "hardsigmoid",
