@@ -8,6 +8,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
+from rushlight.autograd.recording import pinned
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Dims, Shape, wrap_dims
 from rushlight.core.spec import Spec
@@ -170,7 +171,7 @@ def _plan_chain(*specs: Spec) -> Callable[[Sequence[Tensor]], Tensor]:
     def product(start: int, stop: int) -> Callable[[Sequence[Tensor]], Tensor]:
         cut = cheapest(start, stop)[1]
         if not cut:
-            return itemgetter(start)
+            return itemgetter(start) if specs[start].ndim == 2 else lambda each: pinned(each[start])
         left, right = product(start, cut), product(cut, stop)
         return lambda tensors: left(tensors) @ right(tensors)
 

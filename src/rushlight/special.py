@@ -6,11 +6,14 @@ import math
 from typing import Any
 
 import rushlight
+from rushlight.autograd.recording import snapshots
 from rushlight.compiler.values import Value
+from rushlight.core.tensor import Tensor
 from rushlight.kernels import maths, special
 from rushlight.kernels.maths import where
+from rushlight.ops.elementwise import Elementwise
 from rushlight.ops.exponentials import REAL_FUNCTION, times_logarithm
-from rushlight.ops.pointwise import pointwise
+from rushlight.ops.pointwise import Choice, choice, pointwise
 
 digamma = psi = rushlight.digamma
 erf = rushlight.erf
@@ -57,10 +60,18 @@ def entr(x: Value) -> Value:
     return where(x < 0, -math.inf, times_logarithm(-x, maths.log(x), x))
 
 
-@pointwise(gradient=lambda grad, x: grad * maths.exp(-0.5 * x * x) / _ROOT_TAU, **_OWN)
-def ndtr(x: Value) -> Value:
+_NDTR = Elementwise(
+    lambda x: 0.5 * maths.erfc(x * -_ROOT_HALF),
+    name="ndtr",
+    gradient=lambda grad, x: grad * maths.exp(-0.5 * x * x) / _ROOT_TAU,
+    **REAL_FUNCTION,
+)
+
+
+@choice(in_place=False, namespace=_OWN["namespace"])
+def ndtr(input: Tensor) -> Choice:
     """The probability that a standard normal variable is below each element."""
-    return 0.5 * maths.erfc(x * -_ROOT_HALF)
+    return _NDTR, *snapshots(input)
 
 
 @pointwise(

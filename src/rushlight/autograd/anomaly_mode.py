@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.autograd import engine, recording
-from rushlight.autograd.nodes import Gradients, Needs, Node
+from rushlight.autograd import engine
+from rushlight.autograd.nodes import Gradients, Needs, Node, observers
 from rushlight.core.tensor import Tensor, alias
 
 _check_nan = True
@@ -29,9 +29,9 @@ def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
     global _check_nan
     _check_nan = check_nan
     if enabled and not is_anomaly_enabled():
-        recording.observers.append(_note_origin)
+        observers.append(_note_origin)
     elif not enabled and is_anomaly_enabled():
-        recording.observers.remove(_note_origin)
+        observers.remove(_note_origin)
     engine.supervisor = _supervised if enabled else None
 
 

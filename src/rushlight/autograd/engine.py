@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
@@ -12,7 +13,17 @@ from sys import getrefcount
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import ADDING_FORMS, AccumulateGrad, Gradients, Held, Node, join
+from rushlight.autograd.nodes import (
+    ADDING_FORMS,
+    AccumulateGrad,
+    Gradients,
+    Held,
+    Needs,
+    Node,
+    join,
+    make_node,
+)
+from rushlight.autograd.nodes import rule as labelled
 from rushlight.autograd.recording import node_of
 from rushlight.backends import Call, LayoutError, empty, plan
 from rushlight.core.devices import strided
@@ -32,6 +43,8 @@ watchers: list[Callable[[], Callable[[set[int]], None] | None]] = []
 
 # PyTorch saves their number as a tensor, so programs expect a second pass through them to fail.
 _SCALINGS = frozenset({"MulBackward0", "DivBackward0"})
+# The pointwise rules that count as `recording.flat`.
+_FLAT = r"(Leaky)?Relu|Rrelu|Threshold|Hardtanh|(Soft|Hard)shrink"
 _WORTH_REUSING = 4096  # elements; a smaller sum is allocated faster than its owners are counted
 _accumulating = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -212,6 +225,20 @@ def check_unchanged(node: Node, saved: Any) -> bool:
     return holds_tensors or getattr(node.rule, "label", "") in _SCALINGS
 
 
+@labelled("FlatBackward")
+def _tied_backward(grad: Tensor, needs: Needs) -> tuple[Tensor, Tensor | None]:
+    return grad, needs[1] and empty(needs[1].spec.fresh()).zero_()
+
+
+def _tied(grad: Any, node: Node) -> Any:
+    """The gradient of a node's result, now depending on that result with a derivative of zero."""
+    if isinstance(grad, Gradients):
+        return Gradients({at: _tied(g, node.result_node(at, g._spec)) for at, g in grad.items()})
+    tied = alias(grad)
+    tied._node = make_node(_tied_backward, (node_of(grad), node), (), grad._spec)
+    return tied
+
+
 def _reachable(roots: Iterable[Node]) -> list[Node]:
     """The roots and all that they lead to, earliest first."""
     seen = set(roots)
@@ -295,19 +322,21 @@ def _propagate(
         if node.hooks is not None:
             grad = _run_prehooks(node, grad)
             saved = node.saved
-        elif grad is None:
+        elif grad is None or differentiable:
             pass
         elif rule is join:
             if (arrived := pending.get(edges[0])) and saved[0] not in arrived:
                 arrived[saved[0]] = grad
                 continue
-        elif rule in ADDING_FORMS and edges[0] in pending and not (differentiable or supervise):
+        elif rule in ADDING_FORMS and edges[0] in pending and not supervise:
             source = edges[0]
             if _is_private(pending, source) and ADDING_FORMS[rule](pending[source], grad, *saved):
                 continue
         frees = saved != () and check_unchanged(node, saved) and not retain
         if differentiable:
             saved = map(node.reattached, saved)
+            if grad is not None and (node.is_flat or re.match(_FLAT, getattr(rule, "label", ""))):
+                grad = _tied(grad, node)
         if grad is None and not node.is_custom:
             grads: Sequence[Any] = [None] * len(edges)
         else:

@@ -16,6 +16,7 @@ from rushlight.autograd.nodes import (
     Needs,
     Node,
     RemovableHandle,
+    notify,
     outlet,
     saved_result,
 )
@@ -160,7 +161,7 @@ class _Call(Node):
             saved_result(each, places[id(each)]) if id(each) in places else each
             for each in self.to_save
         )
-        recording.notify(self)
+        notify(self)
         if self.saved:
             self.saved = _Unread(self.saved)
 

@@ -76,10 +76,10 @@ class saved_tensors_hooks:
 
     def __enter__(self) -> None:
         _installed.hooks.append((self.pack_hook, self.unpack_hook))
-        recording.observers.append(_pack)
+        nodes.observers.append(_pack)
 
     def __exit__(self, *exception: object) -> None:
-        recording.observers.remove(_pack)
+        nodes.observers.remove(_pack)
         _installed.hooks.pop()
 
 

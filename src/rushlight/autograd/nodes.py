@@ -91,17 +91,8 @@ class Node:
     order: int  # later than that of every node it leads to
     hooks: Hooks | None
     is_custom = False  # whether a user wrote the rule
+    is_flat = False  # see `recording.flat`
     width = 0  # the number of results, where hooks must be shown them all
-
-    def __init__(
-        self, rule: Any, edges: Sequence[Node | None], saved: Any, spec: Spec | None
-    ) -> None:
-        self.rule = rule
-        self.edges = edges
-        self.saved = saved
-        self.spec = spec
-        self.order = next(clock)
-        self.hooks = None
 
     def name(self) -> str:
         return str(self.rule.label)
@@ -150,7 +141,37 @@ class Node:
         return self if self.spec else outlet(self, at, spec)
 
 
-blank_node = blanks_of(Node)
+_blank = blanks_of(Node)
+
+# Each is shown every new node. Empty unless anomaly detection or saved-tensor hooks are in use.
+observers: list[Callable[[Node], None]] = []
+
+
+def make_node(
+    rule: Rule | None,
+    edges: Sequence[Node | None],
+    saved: Any,
+    spec: Spec | None,
+    node: Node | None = None,
+) -> Node:
+    """A node that is later than all others. A subclass passes its own instance to be filled in."""
+    if node is None:
+        node = _blank()
+    node.rule = rule
+    node.edges = edges
+    node.saved = saved
+    node.spec = spec
+    node.order = next(clock)
+    node.hooks = None
+    if observers:
+        notify(node)
+    return node
+
+
+def notify(node: Node) -> None:
+    """Whoever fills in a node's `saved` after making it must call this again."""
+    for observer in observers.copy():
+        observer(node)
 
 
 def _saved(name: str) -> property:
@@ -179,7 +200,7 @@ class AccumulateGrad(Node):
     __slots__ = ("leaf",)
 
     def __init__(self, leaf: Tensor) -> None:
-        super().__init__(None, (), (), leaf._spec)
+        make_node(None, (), (), leaf._spec, self)
         self.leaf = ref(leaf)
 
     def name(self) -> str:
@@ -206,10 +227,7 @@ def join(grad: Tensor, needs: Needs, at: int) -> tuple[Gradients]:
 
 def outlet(hub: Node, at: int, spec: Spec) -> Node:
     """The node of one result of an op that has several."""
-    node = blank_node()  # cheaper than the constructor, and a split makes one for each piece
-    node.rule, node.edges, node.saved = join, (hub,), (at,)
-    node.spec, node.order, node.hooks = spec, next(clock), None
-    return node
+    return make_node(join, (hub,), (at,), spec)
 
 
 def saved_result(result: Tensor, at: int = 0) -> Tensor:

@@ -10,22 +10,13 @@ from typing import Any
 
 from rushlight.autograd import windows
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Node, Rule, blank_node, outlet
+from rushlight.autograd.nodes import Node, Rule, make_node, outlet
+from rushlight.core.devices import strided
 from rushlight.core.spec import Spec
-from rushlight.core.storage import clock
-from rushlight.core.tensor import Tensor, blank_tensor
+from rushlight.core.tensor import Tensor, alias, blank_tensor, make
 
 # In place of a view's node: it has no history, or it was taken under `no_grad` and never gets one.
 PLAIN, CUT = "plain view", "cut view"
-
-# Each is shown every new node. Empty unless anomaly detection or saved-tensor hooks are in use.
-observers: list[Callable[[Node], None]] = []
-
-
-def notify(node: Node) -> None:
-    """Whoever fills in a node's `saved` after making it must call this again."""
-    for observer in observers.copy():
-        observer(node)
 
 
 def _custom_source(view: Tensor) -> Node | None:
@@ -47,7 +38,7 @@ def _bypass_error(source: Node, event: str) -> RuntimeError:
 
 def _dead_end(view: Tensor) -> Node:
     """For a view that says it requires gradients because its base does, but passes none."""
-    return Node(windows.discard, (), (), view._spec)
+    return make_node(windows.discard, (), (), view._spec)
 
 
 def node_of(tensor: Tensor) -> Node | None:
@@ -69,7 +60,7 @@ def node_of(tensor: Tensor) -> Node | None:
             return node
         tensor._base_node = base._node
         if base._node is not None and (window := windows.locate(tensor)):
-            set_node(tensor, Node(windows.read_backward, (base._node,), window, tensor._spec))
+            set_node(tensor, make_node(windows.read_backward, (base._node,), window, tensor._spec))
         elif node is not PLAIN and node.rule is not None:
             tensor._node = PLAIN
         node = tensor._node
@@ -89,35 +80,13 @@ def new_node(spec: Spec | None, rule: Rule, inputs: Sequence[Any], saved: Any) -
         if edge is not None:
             live = True
         edges.append(edge)
-    if not live:
-        return None
-    node = blank_node()
-    node.rule = rule
-    node.edges = edges
-    node.saved = saved
-    node.spec = spec
-    node.order = next(clock)
-    node.hooks = None
-    if observers:
-        notify(node)
-    return node
+    return make_node(rule, edges, saved, spec) if live else None
 
 
 def _node_after(source: Tensor, spec: Spec, rule: Rule, saved: Any) -> Node | None:
     """`new_node` for one input, once the caller has seen that recording is on."""
     edge = source._node if source._base is None else node_of(source)
-    if edge is None:
-        return None
-    node = blank_node()
-    node.rule = rule
-    node.edges = (edge,)
-    node.saved = saved
-    node.spec = spec
-    node.order = next(clock)
-    node.hooks = None
-    if observers:
-        notify(node)
-    return node
+    return None if edge is None else make_node(rule, (edge,), saved, spec)
 
 
 def record(result: Tensor, rule: Rule, inputs: Sequence[Any], *saved: Any) -> Tensor:
@@ -147,6 +116,14 @@ def record_several(
                 result._node = outlet(hub, at, result._spec)
 
 
+def flat(result: Any) -> Any:
+    """For an op that is linear in pieces, where PyTorch's second derivative is zeros, not unused."""
+    node = (result[0] if isinstance(result, tuple) else result)._node
+    if isinstance(node, Node):
+        node.is_flat = True
+    return result
+
+
 def is_recorded(*inputs: Any) -> bool:
     """Whether an op on these inputs would enter the graph."""
     for each in inputs:  # every write to a view comes here, and a generator would double its cost
@@ -160,12 +137,32 @@ def is_recorded(*inputs: Any) -> bool:
     return False
 
 
-def snapshots(*inputs: Any) -> Sequence[Any]:
-    """For a fused op that saves inputs where PyTorch saves intermediates, so that programs are free
-    to overwrite them: copies if the op will be recorded."""
-    if not is_recorded(*inputs):
-        return inputs
-    return [each.clone() if isinstance(each, Tensor) else each for each in inputs]
+def pinned(value: Any) -> Any:
+    """For saving a tensor where PyTorch saves a view of it: `.data =` does not reach the result."""
+    if not isinstance(value, Tensor):
+        return value
+    kept = make(value._spec, value._storage, value._offset)
+    kept._node = value._node if value._base is None else node_of(value)
+    return kept
+
+
+def copied(value: Any) -> Any:
+    """For saving a tensor where PyTorch saves a copy or an intermediate: no write reaches the result."""
+    if not isinstance(value, Tensor):
+        return value
+    kept, spec = alias(value), value._spec
+    if spec.layout is strided and spec.repeats_elements:
+        stored = tuple(slice(None if stride else 1) for stride in spec.strides)
+        kept = alias(kept[stored].clone().expand(spec.shape))
+    else:
+        kept = kept.clone()
+    kept._node = node_of(value)
+    return kept
+
+
+def snapshots(*inputs: Any, keep: Callable[[Any], Any] = copied) -> Sequence[Any]:
+    """Stand-ins for the inputs of an op, if it will be recorded."""
+    return [*map(keep, inputs)] if is_recorded(*inputs) else inputs
 
 
 def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any) -> Tensor:
@@ -231,7 +228,9 @@ def set_history(target: Tensor, node: Node | None) -> None:
     base = target._base
     if base is not None:
         if window := windows.locate(target):
-            set_node(base, Node(windows.write_backward, (base._node, node), window, base._spec))
+            set_node(
+                base, make_node(windows.write_backward, (base._node, node), window, base._spec)
+            )
             return  # the view catches up with its base when it is next used
         target._base = None
     set_node(target, node)

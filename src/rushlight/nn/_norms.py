@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, Rule, relabelled
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import copied, is_recorded, pinned, record
 from rushlight.backends import Call
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -57,20 +57,36 @@ class Norm:
         self.rule: Rule = relabelled(self._backward, label)[0]
         self.statistics = out.fresh(dtypes.float64, (grouping.batches, grouping.groups))
         self.launch: Launch | None = None
+        # What PyTorch saves of the input and the weight, if not those tensors themselves.
+        is_laid_out = operands[0].follows(out.memory_order())
+        self.keepers = None
+        if name == "instance_norm" or (name == "group_norm" and not is_laid_out):
+            self.keepers = pinned if is_laid_out else copied, copied
         if out.numel and out.dtype.is_floating_point:
             call = Call(name, [out, self.statistics, self.statistics], [*operands, float])
             path, *options = ("rows", grouping.centred) if grouping.by_rows else ("channels",)
             self.launch = plan_fused(f"normalise.{path}", call, [out], *options)
 
-    def apply(self, input: Tensor, weight: Any, bias: Any, *rest: Any) -> tuple[Tensor, Any, Any]:
-        """The result, and the mean and variance of each group. The last argument is eps."""
-        if self.launch is None:
-            return self.composed(input, weight, bias, *rest)
-        results: tuple[Tensor, Any, Any] = self.launch(input, weight, bias, *rest)
-        if mode.enabled:
-            result, means, variances = results
-            saved = input, weight, key_of(bias), means, variances, rest[-1]
-            record(result, self.rule, (input, weight, bias), *saved)
+    def apply(
+        self, input: Tensor, weight: Any, bias: Any, *rest: Any, then: Launch | None = None
+    ) -> tuple[Tensor, Any, Any]:
+        """The result, and the mean and variance of each group. The last argument is eps.
+
+        then: is given those statistics before they are saved, at which a checkpoint's rerun may end.
+        """
+        results: tuple[Tensor, Any, Any] = (self.launch or self.composed)(
+            input, weight, bias, *rest
+        )
+        result, means, variances = results
+        if then:
+            then(means, variances)
+        if mode.enabled and self.launch:
+            inputs = input, weight, bias
+            if self.keepers and is_recorded(*inputs):
+                input, weight = self.keepers[0](input), self.keepers[1](weight)
+            record(
+                result, self.rule, inputs, input, weight, key_of(bias), means, variances, rest[-1]
+            )
         return results
 
     def _wide(self, tensor: Any, shape: Shape) -> Any:

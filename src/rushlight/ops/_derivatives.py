@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Needs, Node, Rule, blank_node, rule
-from rushlight.autograd.recording import node_of, notify, observers
+from rushlight.autograd.nodes import Needs, Node, Rule, make_node, rule
+from rushlight.autograd.recording import node_of
 from rushlight.core import dtypes
-from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, blank_tensor
 from rushlight.kernels.maths import conj
 
@@ -91,13 +90,8 @@ class Derivative:
         if not live:
             return None
         own = _own(result) if self.kept[live][-1] else None
-        node = blank_node()
-        node.rule = self.rules[1] if isinstance(each, Tensor) else self.rules[0]
-        node.edges, node.saved = edges, self.pickers[live]((*operands, own, None))
-        node.spec, node.order, node.hooks = spec, next(clock), None
-        if observers:
-            notify(node)
-        return node
+        backward = self.rules[isinstance(each, Tensor)]
+        return make_node(backward, edges, self.pickers[live]((*operands, own, None)), spec)
 
     def unary_node(self, result: Tensor, x: Tensor, numbers: tuple[Any, ...] = ()) -> Node | None:
         """`node` for one tensor, and any numbers after it."""
@@ -106,17 +100,12 @@ class Derivative:
             return None
         if not (self.rules or self.prepare()):
             return None
-        kept, node = self.kept[1], blank_node()
+        kept = self.kept[1]
         first, own = x if kept[0] else None, _own(result) if kept[len(numbers) + 1] else None
         if numbers:
-            node.edges, node.saved = (edge,) + (None,) * len(numbers), (first, *numbers, own)
-        else:
-            node.edges, node.saved = (edge,), (first, own)
-        node.rule = self.rules[0]
-        node.spec, node.order, node.hooks = spec, next(clock), None
-        if observers:
-            notify(node)
-        return node
+            edges = (edge,) + (None,) * len(numbers)
+            return make_node(self.rules[0], edges, (first, *numbers, own), spec)
+        return make_node(self.rules[0], (edge,), (first, own), spec)
 
     def binary_node(self, result: Tensor, x: Tensor, y: Any, is_tensor: bool) -> Node | None:
         """`node` for a tensor, then a tensor or a number."""
@@ -132,14 +121,10 @@ class Derivative:
             keeps_x, keeps_y, keeps_own = self.kept[1]
         else:
             return None
-        node, own = blank_node(), _own(result) if keeps_own else None
-        node.edges = first, second
-        node.saved = x if keeps_x else None, y if keeps_y else None, own
-        node.rule = self.rules[1] if is_tensor else self.rules[0]
-        node.spec, node.order, node.hooks = spec, next(clock), None
-        if observers:
-            notify(node)
-        return node
+        saved = x if keeps_x else None, y if keeps_y else None, _own(result) if keeps_own else None
+        return make_node(
+            self.rules[1] if is_tensor else self.rules[0], (first, second), saved, spec
+        )
 
     def spared(self, target: Tensor, operands: Sequence[Any]) -> tuple[Any, ...]:
         """The operands, with copies of those that the gradient needs and a write would destroy."""

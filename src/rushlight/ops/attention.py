@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled, saved_result
-from rushlight.autograd.recording import is_recorded, record
+from rushlight.autograd.recording import copied, is_recorded, record
 from rushlight.autograd.twins import differentiate
 from rushlight.backends import Call
 from rushlight.core import dtypes, shapes
@@ -270,8 +270,11 @@ def scaled_dot_product_attention(
     result: Tensor
     result, table = launch(*operands, scale, boost)
     if recorded:
-        # Only the result of PyTorch's fused kernel may not be written to before the backward pass.
+        # Only PyTorch's fused kernel saves its result and inputs themselves, a bool mask aside.
         kept = saved_result(result) if plan.keeps_layout else result.clone()
+        saved = list(inputs if plan.keeps_layout else map(copied, inputs))
+        if plan.keeps_layout and mask and mask.dtype is dtypes.bool_:
+            saved[3] = copied(attn_mask)
         record(
             result,
             _RULES[plan.keeps_layout],
@@ -279,7 +282,7 @@ def scaled_dot_product_attention(
             plan,
             kept,
             table,
-            *inputs,
+            *saved,
             coins,
             scale,
             boost,

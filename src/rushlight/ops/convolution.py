@@ -13,7 +13,7 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import copied, is_recorded, record
 from rushlight.backends import Call
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -271,7 +271,12 @@ def _convolve(
     result: Tensor = launch(input, weight) if bias is None else launch(input, weight, bias)
     if mode.enabled:
         role = INPUT if len(arguments) == 5 else OUTPUT
-        record(result, _FIRST_ORDER, (input, weight, bias), role, sliding, input, weight)
+        saved = input
+        if type(arguments[1]) is str and arguments[1] == "same" and is_recorded(input, weight):
+            # Where the padding is uneven, PyTorch saves a padded copy.
+            is_even = all(span % 2 for span in sliding.spans(weight._spec.shape[2:]))
+            saved = input if is_even else copied(input)
+        record(result, _FIRST_ORDER, (input, weight, bias), role, sliding, saved, weight)
     return result
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any, NoReturn
 
+from rushlight.autograd.recording import pinned
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape
 from rushlight.core.tensor import Tensor
@@ -100,9 +101,14 @@ def _contraction(
     right = _arrangement(b, [*stacks, depth, columns], sizes)
     multiply = matmul if depth else Tensor.__mul__
     shape = [sizes[label] for label in batch + rows + columns]
-    if len(rows) == len(columns) == 1:
-        return lambda x, y: multiply(left(x), right(y)), batch + rows + columns
-    return lambda x, y: multiply(left(x), right(y)).reshape(shape), batch + rows + columns
+
+    def contract(x: Tensor, y: Tensor) -> Tensor:
+        if x._node is not None or y._node is not None:
+            x, y = pinned(x), pinned(y)
+        product = multiply(left(x), right(y))
+        return product if len(rows) == len(columns) == 1 else product.reshape(shape)
+
+    return contract, batch + rows + columns
 
 
 @planner

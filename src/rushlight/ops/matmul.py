@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
-from rushlight.autograd.recording import new_node, node_of
+from rushlight.autograd.recording import copied, new_node, node_of, pinned
 from rushlight.backends import Call
 from rushlight.backends.arrays import from_array, quietly, to_array
 from rushlight.backends.loops import dims_of, merged
@@ -22,6 +23,8 @@ from rushlight.ops.copying import convert, filler
 from rushlight.ops.registry import deliver, method, op, recover
 from rushlight.ops.sums import total
 
+Keeper = Callable[[Tensor], Tensor]
+
 _LARGE_OUTER = 1 << 16  # elements of a product of depth one
 _WORTH_PACKING = 768  # products of elements
 _FEW_ROWS = 256  # matrices of fewer are joined up, or each would pack their shared factor
@@ -31,9 +34,9 @@ def _stack(spec: Spec, shape: shapes.Shape) -> Spec:
     return spec.viewed(shape, spec.strides_for(shape))
 
 
-def _is_scattered(stack: Spec) -> bool:
-    """Whether no one stride leads from each row to the next, across the matrices."""
-    return stack.ndim > 2 and len(merged(dims_of(stack.shape, [stack])[:-1])) > 1
+def _is_scattered(stack: Spec, inner: int = 1) -> bool:
+    """Whether no one stride leads across the matrices from row to row, or (2) matrix to matrix."""
+    return stack.ndim > inner + 1 and len(merged(dims_of(stack.shape, [stack])[:-inner])) > 1
 
 
 def _is_worth_packing(operand: Spec, left: Spec, right: Spec) -> bool:
@@ -214,6 +217,34 @@ def _plan_into(name: str, a: Spec, b: Spec, out: Spec) -> Launch | None:
     return backends.plan("matmul.product", Call(name, [out], [a, b], in_place=True), *views)
 
 
+def _as_given(operand: Tensor) -> Tensor:
+    return operand
+
+
+@planner
+def _rows_keeper(stack: Spec) -> Keeper:
+    """PyTorch saves a stack reshaped to one matrix, which is a copy unless it can be a view."""
+    return copied if _is_scattered(stack) else pinned if stack.ndim != 2 else _as_given
+
+
+@planner
+def _keepers(name: str, a: Spec, b: Spec) -> tuple[Keeper, Keeper]:
+    """For each operand, what saves it as safely as PyTorch does."""
+    if name != "matmul" or b.ndim <= a.ndim <= 2:
+        return _as_given, _as_given
+    if b.ndim <= 2:
+        return _rows_keeper(a), pinned if _is_scattered(a) else _as_given
+    batch = shapes.broadcast(name, a.shape[:-2], b.shape[:-2])
+    first, second = (
+        copied if _is_scattered(_stack(each, batch + each.shape[-2:]), 2) else pinned
+        for each in (a, b)
+    )
+    is_shared = a.ndim <= 3 and shapes.Size(a.shape[:-2]).numel() == 1
+    if a.ndim == b.ndim == 3 and b.shape[0] == 1:
+        first = _rows_keeper(a)
+    return first, _rows_keeper(b.flipped()) if is_shared else second
+
+
 def _multiply(name: str, a: Tensor, b: Tensor, out: Any = None) -> Tensor:
     result: Tensor
     if out is not None:
@@ -222,9 +253,13 @@ def _multiply(name: str, a: Tensor, b: Tensor, out: Any = None) -> Tensor:
         result = launch(out, a, b) if launch else deliver(name, _multiply(name, a, b), out)
         return result
     result = _plan(name, a._spec, b._spec)(a, b)
-    if a._node is not None or b._node is not None:
+    if (a._node is not None or b._node is not None) and mode.enabled:
         ranks = a._spec.ndim, b._spec.ndim
-        saved = (a if node_of(b) else None, b if node_of(a) else None) + ranks
+        if ranks == (2, 2):
+            saved = a if node_of(b) else None, b if node_of(a) else None, 2, 2
+        else:
+            keep_a, keep_b = _keepers(name, a._spec, b._spec)
+            saved = node_of(b) and keep_a(a), node_of(a) and keep_b(b), *ranks
         result._node = new_node(result._spec, _RULES.get(ranks) or _RULES[0, 0], (a, b), saved)
     return result
 
@@ -320,6 +355,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     result: Tensor = launch(input, weight) if bias is None else launch(input, weight, bias)
     if mode.enabled:
         backward = _LINEAR_RULES[(bias is not None) + 2 * (input._spec.ndim != 2)]
-        saved = input if weight._node is not None else None, weight if node_of(input) else None
+        rows = input if weight._node is not None else None
+        if rows is not None and input._spec.ndim != 2:
+            rows = _rows_keeper(input._spec)(input)
+        saved = rows, pinned(weight) if node_of(input) else None
         result._node = new_node(result._spec, backward, (input, weight, bias), saved)
     return result

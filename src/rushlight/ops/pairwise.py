@@ -10,7 +10,7 @@ from rushlight import backends
 from rushlight.autograd import engine
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, rule, saved_result
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import record, snapshots
 from rushlight.backends import Call
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -93,7 +93,7 @@ def corrcoef(input: Tensor) -> Tensor:
 
 
 def _euclidean_by_matmul(a: Tensor, b: Tensor) -> Tensor:
-    a_squares, b_squares = ((each * each).sum(-1, True) for each in (a, b))
+    a_squares, b_squares = ((each * each).sum(-1, True) for each in snapshots(a, b))
     left = cat([a * -2, a_squares, a_squares.new_ones(a_squares.shape)], -1)
     right = cat([b, b_squares.new_ones(b_squares.shape), b_squares], -1)
     return (left @ right.mT).relu_().sqrt()

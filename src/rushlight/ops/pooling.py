@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd.grad_mode import mode
+from rushlight.autograd.recording import flat
 from rushlight.backends.taps import Taps, taps_of
 from rushlight.core import dtypes
 from rushlight.core.plans import planner
@@ -199,7 +200,8 @@ def max_pool_of(rank: int) -> Callable[..., Any]:
             sizes = map(as_key, sizes)
         tracked = input._node is not None and mode.enabled and input.requires_grad
         keep = _INDICES if return_indices else _CODES if tracked else _NOTHING
-        return _plan_max(input._spec, rank, keep, ceil_mode, *sizes)(input)
+        result = _plan_max(input._spec, rank, keep, ceil_mode, *sizes)(input)
+        return flat(result) if tracked else result
 
     return max_pool
 
@@ -243,7 +245,8 @@ def avg_pool_of(rank: int) -> Callable[..., Tensor]:
         """The average of each window, or its sum over `divisor_override`."""
         options = ceil_mode, count_include_pad, as_key(divisor_override)
         sizes = as_key(kernel_size), as_key(stride), as_key(padding)
-        return _plan_average(input._spec, rank, *options, *sizes)(input)
+        result = _plan_average(input._spec, rank, *options, *sizes)(input)
+        return result if input._node is None else flat(result)
 
     return avg_pool
 
@@ -285,7 +288,9 @@ def _plan_adaptive_average(spec: Spec, rank: int, output_size: Any) -> Callable[
 def adaptive_avg_pool_of(rank: int) -> Callable[..., Tensor]:
     def adaptive_avg_pool(input: Tensor, output_size: Any) -> Tensor:
         """The averages of as many even windows as `output_size` says; None keeps a size."""
-        return _plan_adaptive_average(input._spec, rank, as_key(output_size))(input)
+        result = _plan_adaptive_average(input._spec, rank, as_key(output_size))(input)
+        is_plain = input._node is None or max(result._spec.shape[-rank:]) == 1  # a mere mean
+        return result if is_plain else flat(result)
 
     return adaptive_avg_pool
 
@@ -312,7 +317,8 @@ def adaptive_max_pool_of(rank: int) -> Callable[..., Any]:
         """The maxima of as many even windows as `output_size` says; None keeps a size."""
         tracked = mode.enabled and input.requires_grad
         keep = _INDICES if return_indices else _CODES if tracked else _NOTHING
-        return _plan_adaptive_max(input._spec, rank, keep, as_key(output_size))(input)
+        result = _plan_adaptive_max(input._spec, rank, keep, as_key(output_size))(input)
+        return flat(result) if tracked else result
 
     return adaptive_max_pool
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rushlight.autograd.recording import snapshots
 from rushlight.compiler.values import Value
 from rushlight.core import dtypes
 from rushlight.core.tensor import Number, Tensor, number_kind
@@ -100,4 +101,4 @@ _in_double = _of_tensors.variant(
 @choice()
 def float_power(input: Tensor | Number, exponent: Tensor | Number) -> Choice:
     """Each element raised to the exponent, in double precision."""
-    return _in_double, input, exponent
+    return _in_double, *snapshots(input, exponent)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import is_recorded, record
+from rushlight.autograd.recording import is_recorded, pinned, record
 from rushlight.backends import Call
 from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch, planner
@@ -121,7 +121,7 @@ def _plan_contraction(a: Spec, b: Spec, of_a: Shape, of_b: Shape) -> Callable[..
 
 def _as_matrix(tensor: Tensor, order: Shape, shape: Shape) -> Tensor:
     tensor = tensor if list(order) == sorted(order) else permute(tensor, order)
-    return tensor if tensor._spec.shape == shape else reshaped(tensor, shape)
+    return pinned(tensor) if tensor._spec.shape == shape else reshaped(tensor, shape)
 
 
 @function(out=True)

@@ -14,7 +14,7 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Gradients, Needs, relabelled
-from rushlight.autograd.recording import is_recorded, record_several
+from rushlight.autograd.recording import is_recorded, pinned, record_several
 from rushlight.autograd.twins import differentiate
 from rushlight.backends import Call, empty
 from rushlight.core import dtypes
@@ -191,7 +191,8 @@ def step(kind: str, *inputs: Any) -> tuple[Tensor, Any]:
     state, memory, kept = launch(*shares, _dense(h), _dense(h if c is None else c))
     if mode.enabled:
         results = (state,) if c is None else (state, memory)
-        record_several(results, _STEP_RULES[kind], inputs, kind, kept, *inputs)
+        saved = input, h, c, pinned(weight_ih), pinned(weight_hh), bias_ih, bias_hh
+        record_several(results, _STEP_RULES[kind], inputs, kind, kept, *saved)
     return state, None if c is None else memory
 
 
@@ -321,7 +322,7 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
     plan.launch(gates, *buffers, *initial, bias, *_recurrent_weights(plan, inputs))
     if keeps:
         results = (output, state) if c is None else (output, state, memory)
-        saved = rows, gates, extra, before, inner, *inputs
+        saved = rows, gates, extra, before, inner, *map(pinned, inputs)
         record_several(results, _SEQUENCE_RULES[c is not None], inputs, plan, *saved)
     return [output, state, None if c is None else memory]
 

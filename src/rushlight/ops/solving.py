@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight import backends
 from rushlight.autograd.nodes import Gradients, Needs, rule, saved_result
-from rushlight.autograd.recording import record, record_several
+from rushlight.autograd.recording import copied, record, record_several
 from rushlight.backends import Call
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -69,7 +69,7 @@ def _solve(a: Tensor, b: Tensor) -> Tensor:
     solution_spec("linalg.solve", a._spec, b._spec)
     x = compute("linalg.solve", np.linalg.solve, a, b)
     if a._node is not None or b._node is not None:
-        record(x, _solve_backward, (a, b), a, saved_result(x))
+        record(x, _solve_backward, (a, b), copied(a), saved_result(x))
     return x
 
 
@@ -172,7 +172,7 @@ def det(input: Tensor) -> Tensor:
     check_matrices("linalg.det", input, square=True)
     result = compute("linalg.det", np.linalg.det, input)
     if input._node is not None:
-        record(result, _det_backward, (input,), input, saved_result(result))
+        record(result, _det_backward, (input,), copied(input), saved_result(result))
     return result
 
 
@@ -195,7 +195,9 @@ def slogdet(input: Tensor) -> Any:
     check_matrices("linalg.slogdet", input, square=True)
     results = compute("linalg.slogdet", np.linalg.slogdet, input)
     if input._node is not None:
-        record_several(results, _slogdet_backward, (input,), input, saved_result(results[0]))
+        record_several(
+            results, _slogdet_backward, (input,), copied(input), saved_result(results[0])
+        )
     return _SignAndLog(results)
 
 

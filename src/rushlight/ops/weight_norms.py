@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rushlight.autograd.recording import copied, pinned, snapshots
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import function
@@ -14,6 +15,7 @@ def norm_except_dim(v: Tensor, pow: float = 2, dim: int = 0) -> Tensor:
         return v.norm(pow)
     kept = wrap_dim("norm_except_dim", dim, v._spec.ndim)
     others = [each for each in range(v.ndim) if each != kept]
+    (v,) = snapshots(v, keep=copied if kept or not v._spec.contiguous else pinned)
     return v.norm(pow, others, True) if others else v.abs()
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import pinned, record, snapshots
 from rushlight.backends import Call, LayoutError
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -165,7 +165,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with one learnt slope, or one for each channel."""
     launch, slopes = _plan_prelu(input._spec, weight._spec)
     if input._node is not None or weight._node is not None:
-        seen = weight if slopes is weight._spec else weight.view(slopes.shape)
+        seen = pinned(weight) if slopes is weight._spec else weight.view(slopes.shape)
         return curves.prelu.run((input, seen))
     return launch(input, make(slopes, weight._storage, weight._offset))
 
@@ -183,7 +183,9 @@ def _rrelu(
     draws = input.new_empty(int(leaks.sum()), dtype=dtypes.float64)
     draws.uniform_(lower, upper, generator=generator)
     slopes = input.new_ones(input.shape).masked_scatter_(leaks, draws.to(input.dtype))
-    return curves.rrelu.in_place(input, slopes) if inplace else curves.rrelu(input, slopes)
+    if inplace:
+        return curves.rrelu.in_place(input, slopes)
+    return curves.rrelu(*snapshots(input), slopes)
 
 
 def rrelu(
@@ -338,7 +340,7 @@ def softsign(input: Tensor) -> Tensor:
 
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""
-    return _apply(curves.tanhshrink, input, False)
+    return _apply(curves.tanhshrink, snapshots(input)[0], False)
 
 
 def _shrink(op: Elementwise, input: Tensor, lambd: float, out: Tensor | None) -> Tensor:

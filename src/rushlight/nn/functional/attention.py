@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from rushlight.autograd.recording import copied, is_recorded, pinned
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
 from rushlight.ops import attention
@@ -35,7 +36,9 @@ def _heads(
 ) -> list[Tensor]:
     """`parts` projections of `[steps, batch, features]`, each as `[batch, heads, steps, width]`."""
     steps_first = input._spec.contiguous
-    projected = linear(input if steps_first else input.transpose(0, 1), weight, bias)
+    if not steps_first:  # PyTorch copies it into that order, and saves the copy
+        input = copied(input.transpose(0, 1)) if is_recorded(weight) else input.transpose(0, 1)
+    projected = linear(input, weight, bias)
     *rows, features = projected._spec.shape
     shape = (heads, features // (parts * heads))
     pieces = (
@@ -92,7 +95,7 @@ def _joint_mask(
             raise RuntimeError(
                 f"{_NAME}: attn_mask must be {list(wanted)}, but is {list(mask.shape)}"
             )
-        mask = mask if mask.ndim == 2 else mask.unflatten(0, (batch, heads))
+        mask = pinned(mask) if mask.ndim == 2 else mask.unflatten(0, (batch, heads))
     if padding is None:
         return mask
     if padding.shape != (batch, keys):

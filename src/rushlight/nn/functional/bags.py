@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import rushlight
 from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import is_recorded, record
+from rushlight.autograd.recording import copied, is_recorded, pinned, record
 from rushlight.backends import Call, offers
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -173,7 +173,10 @@ def embedding_bag(
         result = launch(weight, input, bounds, scales, where[2])
         # Only the scales' gradient reads the table, which may otherwise change before backward.
         table = weight if is_recorded(scales) else range(entries)
-        return record(result, _backward, (weight, scales), mode, table, scales, *where)
+        saved = [scales, *where]
+        if offsets is None and is_recorded(weight, scales):  # PyTorch flattens these
+            saved[:2] = map(pinned if input._spec.contiguous else copied, saved[:2])
+        return record(result, _backward, (weight, scales), mode, table, *saved)
     indices, bags, key = _members(count, weight, *where)
     rows = embedding(indices, weight, None, None, 2, scale_grad_by_freq, sparse)
     if mode == "max":

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
-from rushlight.autograd.recording import is_recorded, record, snapshots
+from rushlight.autograd.recording import copied, flat, is_recorded, record, snapshots
 from rushlight.backends import Call, LayoutError
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -98,8 +98,10 @@ class _Indexed:
             if self.reduction != "mean":
                 kept = [1.0, *kept[self.reduction == "sum" :]]
             (scores,) = snapshots(input) if self.logits else (input,)
+            if input._spec.ndim > 2 and mode.enabled:  # PyTorch reshapes it
+                target = copied(target)
             record(result, self.rule, (input,), scores, target, weight, ignored, smoothing, *kept)
-        return result
+        return result if self.logits else flat(result)
 
     def _shares(
         self, input: Tensor, target: Tensor, weight: Any, ignored: int, smoothing: float
@@ -128,7 +130,7 @@ class _Indexed:
     def _backward(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
         operands, kept = saved[:5], saved[5:]
         if not mode.enabled:
-            launch = _plan_gradient(self, grad._spec, *map(key_of, kept))
+            launch = _plan_gradient(self, *map(key_of, (*operands[:3], grad, *kept)))
             return (launch(*operands, grad, *kept),)
         input, (shares, _) = saved[0], self._shares(*operands)
         grad = (grad / kept[0]).expand(self.shape).unsqueeze(self.dim)
@@ -142,8 +144,8 @@ _plan = planner(_Indexed)
 
 
 @planner
-def _plan_gradient(loss: _Indexed, *others: Any) -> Launch:
-    call = Call(f"{loss.name} backward", loss.leading[:1], [*loss.operands, *others])
+def _plan_gradient(loss: _Indexed, *keys: Any) -> Launch:
+    call = Call(f"{loss.name} backward", loss.leading[:1], [*keys[:3], int, float, *keys[3:]])
     launch = plan_fused("classes.gradient", call, loss.leading, *loss.options)
     assert launch is not None
     return launch

@@ -7,7 +7,7 @@ import warnings
 from functools import cache
 from typing import Any
 
-from rushlight.autograd.recording import is_recorded
+from rushlight.autograd.recording import is_recorded, pinned
 from rushlight.core import shapes
 from rushlight.core.tensor import Tensor, alias
 from rushlight.kernels.maths import exp, log, log1p, sigmoid, where, zeros_like
@@ -84,7 +84,9 @@ def binary_cross_entropy(
     weights = _check_binary(name, input, target, weight)
     if input._spec.dtype is not target._spec.dtype:
         raise RuntimeError(f"{name}: the input is {input._spec}, but the target is {target._spec}")
-    result = _BINARY.apply(chosen(size_average, reduce, reduction), input, target, *weights)
+    result = _BINARY.apply(
+        chosen(size_average, reduce, reduction), input, target, *map(pinned, weights)
+    )
     if _has_nan(result):
         for role, values in (("input", alias(input)), ("target", alias(target))):
             if len(strays := values[~((values >= 0) & (values <= 1))]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -209,10 +210,9 @@ def _plan_update(name: str, grouping: Grouping, mean: Spec, variance: Spec) -> L
     launch = backends.plan("map.elementwise", call, _blended, [dtypes.float64] * 6)
     unbias = depth * area / (depth * area - 1)
 
-    def update(means: Tensor, variances: Tensor, momentum: float, *targets: Tensor) -> None:
+    def update(momentum: float, a: Tensor, b: Tensor, means: Tensor, variances: Tensor) -> None:
         if batches > 1:
             means, variances = means.mean(0, True), variances.mean(0, True)
-        a, b = targets
         a, b = make(rows[0], a._storage, a._offset), make(rows[1], b._storage, b._offset)
         launch(a, b, a, b, means, variances, momentum, unbias)
 
@@ -271,9 +271,13 @@ def _tracked(
     weight, bias = 1.0 if weight is None else weight, 0.0 if bias is None else bias
     if not measures:
         return norm.apply(input, weight, bias, mean, variance, eps)[0]
-    result, means, variances = norm.apply(input, weight, bias, eps)
-    if update:
-        update(means, variances, momentum, mean, variance)
+    if update is None:
+        return norm.apply(input, weight, bias, eps)[0]
+    move = partial(update, momentum, mean, variance)
+    if name == "batch_norm":
+        return norm.apply(input, weight, bias, eps, then=move)[0]
+    result, *statistics = norm.apply(input, weight, bias, eps)
+    move(*statistics)
     return result
 
 

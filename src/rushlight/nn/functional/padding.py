@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import index
 
+from rushlight.autograd.recording import flat
 from rushlight.core.tensor import Tensor
 from rushlight.ops.padding import constant_pad_nd, plan_edges
 from rushlight.ops.registry import public
@@ -22,4 +23,5 @@ def pad(
         return constant_pad_nd(input, pad, 0 if value is None else value)
     if value:
         raise RuntimeError(f"pad: the mode {mode!r} takes no value, but got {value}")
-    return plan_edges(input._spec, tuple(map(index, pad)), mode)(input)
+    result = plan_edges(input._spec, tuple(map(index, pad)), mode)(input)
+    return result if input._node is None or mode == "circular" else flat(result)

@@ -9,7 +9,7 @@ from typing import Any
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, rule, saved_result
-from rushlight.autograd.recording import record
+from rushlight.autograd.recording import pinned, record, snapshots
 from rushlight.backends import Call
 from rushlight.compiler.types import F64
 from rushlight.compiler.values import Value
@@ -115,7 +115,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         raise RuntimeError(f"cosine_similarity: eps can't be negative, but is {eps}")
     measure, finish, dims = _plan_cosine(x1._spec, x2._spec, index(dim))
     parts = measure(x1, x2)
-    return record(finish(*parts, eps), _cosine_backward, (x1, x2), x1, x2, dims, eps, *parts)
+    saved = (x1, x2) if x1._spec.shape == x2._spec.shape else snapshots(x1, x2, keep=pinned)
+    return record(finish(*parts, eps), _cosine_backward, (x1, x2), *saved, dims, eps, *parts)
 
 
 @public
@@ -177,8 +178,8 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     spec = input._spec
     if spec.ndim != 2 or not spec.dtype.is_floating_point or p < 0:
         raise RuntimeError(f"pdist: expected a matrix of floats and p >= 0, not {spec} and {p}")
-    p = float(p)
-    launch = _plan_pairs(spec, _order(p))
+    p, input = float(p), input.contiguous()
+    launch = _plan_pairs(input._spec, _order(p))
     if launch is None:
         return _pdist_composed(input, p)
     result: Tensor = launch(input, p)
