@@ -169,3 +169,21 @@ def test_a_module_with_a_backward_hook_shares_its_inputs(layer):
         return x
 
     assert agree(program) == ("inplace" not in layer)
+
+
+def test_memory_made_under_inference_mode_is_marked():
+    def program(lib):
+        before, elsewhere = lib.ones(2), []
+        with lib.inference_mode():
+            made = [before + 1, lib.tensor([1.0]), lib.empty(1 << 20), before.to_sparse()]
+            made += [lib.from_numpy(before.numpy()), before.view(2), before.data, before.add_(1)]
+            made[0].mul_(2)
+            with lib.inference_mode(False):
+                made.append(before + 1)
+            thread = threading.Thread(target=lambda: elsewhere.append(before + 1))
+            thread.start()
+            thread.join()
+        made += [made[0][:1], made[0].data, made[0].clone(), *elsewhere]
+        return [(each.is_inference(), lib.is_inference(each)) for each in made]
+
+    assert agree(program)

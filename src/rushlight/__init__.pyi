@@ -652,6 +652,8 @@ def is_conj(input: Tensor) -> _b.bool:
     """False: conjugation and negation are never deferred."""
 def is_floating_point(input: Tensor) -> _b.bool:
     """Whether the dtype is a real floating-point type."""
+def is_inference(input: Tensor) -> _b.bool:
+    """Whether the tensor's memory was made under `inference_mode`."""
 def is_neg(input: Tensor) -> _b.bool:
     """False: conjugation and negation are never deferred."""
 def is_nonzero(input: Tensor) -> _b.bool:

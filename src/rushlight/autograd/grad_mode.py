@@ -7,6 +7,8 @@ from collections.abc import Callable, Generator
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from rushlight.core.storage import INFERENCE, first_version
+
 _GENERATOR_FLAG = 0x20
 _new = object.__new__
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -35,6 +37,11 @@ def is_inference_mode_enabled() -> bool:
     return mode.inference
 
 
+def _set_inference(inference: bool) -> None:
+    mode.inference = inference
+    first_version.set(INFERENCE if inference else 0)
+
+
 class _Switch:
     """A setting for a `with` block, or for every call of a decorated function or generator."""
 
@@ -57,7 +64,9 @@ class _Switch:
         # A generator's block may outlive the one around it, or end on another thread.
         while entry is not None:
             if entry[0] is self:
-                _, own["outer"], own["enabled"], own["asked"], own["inference"] = entry
+                _, own["outer"], own["enabled"], own["asked"], inference = entry
+                if inference is not own["inference"]:
+                    _set_inference(inference)
                 return
             entry = entry[1]
 
@@ -102,7 +111,8 @@ class inference_mode(_Switch):
 
     def __enter__(self) -> None:
         super().__enter__()
-        mode.enabled, mode.asked, mode.inference = self.enabled, False, not self.enabled
+        mode.enabled, mode.asked = self.enabled, False
+        _set_inference(not self.enabled)
 
 
 class set_grad_enabled(_Switch):

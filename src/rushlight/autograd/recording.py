@@ -11,8 +11,11 @@ from typing import Any
 from rushlight.autograd import windows
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Node, Rule, make_node, outlet
+from rushlight.backends import Call, plan
 from rushlight.core.devices import strided
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
+from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, alias, blank_tensor, make
 
 # In place of a view's node: it has no history, or it was taken under `no_grad` and never gets one.
@@ -141,22 +144,34 @@ def pinned(value: Any) -> Any:
     """For saving a tensor where PyTorch saves a view of it: `.data =` does not reach the result."""
     if not isinstance(value, Tensor):
         return value
-    kept = make(value._spec, value._storage, value._offset)
+    kept = blank_tensor()  # `make`, without the call that every linear layer would feel
+    kept._spec, kept._storage, kept._offset = value._spec, value._storage, value._offset
+    kept._base = kept._base_node = kept._grad = None
     kept._node = value._node if value._base is None else node_of(value)
     return kept
+
+
+@planner
+def _copier(spec: Spec) -> Launch:
+    """What an expanded tensor repeats is copied once."""
+    if not spec.repeats_elements:
+        return plan("map.copy", Call("copy", [like(spec)], [spec]))
+    shape = [
+        size if stride else min(size, 1)
+        for size, stride in zip(spec.shape, spec.strides, strict=True)
+    ]
+    stored = spec.viewed(shape, spec.strides)
+    copy, whole = _copier(stored), spec.viewed(spec.shape, like(stored).strides_for(spec.shape))
+    return lambda each: make(whole, copy(make(stored, each._storage, each._offset))._storage)
 
 
 def copied(value: Any) -> Any:
     """For saving a tensor where PyTorch saves a copy or an intermediate: no write reaches the result."""
     if not isinstance(value, Tensor):
         return value
-    kept, spec = alias(value), value._spec
-    if spec.layout is strided and spec.repeats_elements:
-        stored = tuple(slice(None if stride else 1) for stride in spec.strides)
-        kept = alias(kept[stored].clone().expand(spec.shape))
-    else:
-        kept = kept.clone()
-    kept._node = node_of(value)
+    spec = value._spec
+    kept: Tensor = _copier(spec)(value) if spec.layout is strided else alias(value).clone()
+    kept._node = value._node if value._base is None else node_of(value)
     return kept
 
 

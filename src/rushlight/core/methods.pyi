@@ -641,6 +641,8 @@ class Methods:
         """Whether the tensor is on a CUDA device."""
     def is_floating_point(self) -> _b.bool:
         """Whether the dtype is a real floating-point type."""
+    def is_inference(self) -> _b.bool:
+        """Whether the tensor's memory was made under `inference_mode`."""
     is_ipu: _Any
     @property
     def is_leaf(self) -> _b.bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from itertools import count
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,10 @@ from rushlight.compiler.natives import blanks_of
 clock = count(1)
 
 OWNED, BORROWED, READ_ONLY = range(3)
+
+# Under `inference_mode` a new storage's version starts far below zero, which marks it for good.
+INFERENCE = -(1 << 62)
+first_version = ContextVar("first_version", default=0)
 
 
 class Storage:
@@ -24,7 +29,7 @@ class Storage:
         self.address = address
         self.nbytes = nbytes
         self.access = access
-        self.version = 0
+        self.version = first_version.get()
         self.written_at = 0
 
     @property
@@ -36,7 +41,7 @@ class Storage:
         """The same memory with a record of its own, which is how `.data` hides writes."""
         twin = _blank_twin()
         twin.origin = self if type(self) is Storage else self.origin  # spares the property's call
-        twin.version = twin.written_at = 0
+        twin.version, twin.written_at = 0 if self.version >= 0 else INFERENCE, 0
         return twin
 
     def untracked(self) -> Storage:

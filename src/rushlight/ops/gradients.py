@@ -9,7 +9,7 @@ from weakref import ref
 from rushlight.autograd import engine, windows
 from rushlight.autograd.nodes import AccumulateGrad, Hooks, Node, RemovableHandle
 from rushlight.autograd.recording import CUT, PLAIN, node_of
-from rushlight.core.storage import clock
+from rushlight.core.storage import INFERENCE, clock
 from rushlight.core.tensor import Tensor, make, rebind
 from rushlight.ops.registry import attribute, method, op
 
@@ -94,7 +94,7 @@ def _set_data(input: Tensor, value: Tensor) -> None:
         new = old
     else:  # the record of writes stays with the tensor
         new = new.twin()
-        new.version, new.written_at = old.version, old.written_at
+        new.version, new.written_at = new.version + old.version % -INFERENCE, old.written_at
     rebind(input, value._spec, new, value._offset)
     if input._base is not None:
         input._node, input._base, input._base_node = (
@@ -113,7 +113,7 @@ def retains_grad(input: Tensor) -> bool:
 
 
 def _version(input: Tensor) -> int:
-    return input._storage.version
+    return input._storage.version % -INFERENCE
 
 
 attribute(requires_grad, requires_grad_)
@@ -121,6 +121,12 @@ attribute(grad, _set_grad, lambda input: _set_grad(input, None))
 attribute(data, _set_data)
 for _getter in (is_leaf, grad_fn, retains_grad, _version):
     attribute(_getter)
+
+
+@op
+def is_inference(input: Tensor) -> bool:
+    """Whether the tensor's memory was made under `inference_mode`."""
+    return input._storage.version < 0
 
 
 @op(direct=True)

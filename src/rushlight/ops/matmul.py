@@ -358,6 +358,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         rows = input if weight._node is not None else None
         if rows is not None and input._spec.ndim != 2:
             rows = _rows_keeper(input._spec)(input)
-        saved = rows, pinned(weight) if node_of(input) else None
+        saved = rows, input._node and node_of(input) and pinned(weight)
         result._node = new_node(result._spec, backward, (input, weight, bias), saved)
     return result

@@ -85,6 +85,7 @@ def _single(name: str) -> None:
 
 for _name in ("item", "is_nonzero", "__bool__", "__float__", "__int__", "__complex__"):
     _single(_name)
+handles("is_inference")(lambda input: input._entries.is_inference())
 for _name, _member in {
     "_indices": lambda input: alias(input._coords),
     "_values": lambda input: alias(input._entries),

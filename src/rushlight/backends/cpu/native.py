@@ -11,7 +11,7 @@ from typing import Any
 from rushlight.compiler import jit
 from rushlight.compiler.natives import FASTCALL, definition, new_builtin
 from rushlight.core.plans import Launch
-from rushlight.core.storage import Storage, Twin
+from rushlight.core.storage import Storage, Twin, first_version
 from rushlight.core.tensor import Tensor
 from rushlight.kernels.cpu.objects import BYTES_HEADER, Slots
 
@@ -54,7 +54,7 @@ class Table(bytes):
     kept: object
 
 
-_COMMON = (id(Tensor), id(Storage), id(None), id(0))
+_COMMON = (id(Tensor), id(Storage), id(None), id(0), id(first_version))
 
 
 def table(words: Iterable[int], kept: object, cls: type[Table] = Table) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rushlight.compiler.builder import target
 from rushlight.compiler.control import call, define, finish, when
-from rushlight.compiler.memory import Pointer, Variable
+from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import ADDRESS, I32, I64, U8
 from rushlight.compiler.values import Value, constant, index, select
 
@@ -16,7 +16,7 @@ BYTES_HEADER = bytes.__basicsize__ - 1
 _STARTS_WITH_COUNT = object.__basicsize__ == 16 and sys.byteorder == "little"
 
 # Every builtin's table starts with the addresses of these objects.
-TENSOR, STORAGE, NONE, ZERO, COMMON_WORDS = range(5)
+TENSOR, STORAGE, NONE, ZERO, FIRST_VERSION, COMMON_WORDS = range(6)
 
 
 class Slots(NamedTuple):
@@ -137,7 +137,10 @@ class Builtin:
             slots.address: self.checked(new_integer(address), owner, *held),
         }
         borrowed = {slots.nbytes: nbytes, slots.access: access}
-        borrowed |= {slots.version: zero, slots.written_at: zero}
+        borrowed[slots.written_at] = zero
+        version = stack(ADDRESS, 1)
+        call("PyContextVar_Get", I32, self.objects[FIRST_VERSION], NULL, version.address)
+        fields[slots.version] = version.load()
         fields |= {offset: retain(thing) for offset, thing in borrowed.items()}
         return self._instance(STORAGE, fields, list(held))
 

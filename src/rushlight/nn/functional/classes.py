@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import Needs, relabelled
-from rushlight.autograd.recording import copied, flat, is_recorded, record, snapshots
+from rushlight.autograd.recording import copied, flat, is_recorded, record
 from rushlight.backends import Call, LayoutError
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -94,11 +94,11 @@ class _Indexed:
             return self.composed(input, target, weight, ignored, smoothing)
         found = self.launch(input, target, weight, ignored, smoothing)
         result, *kept = found if type(found) is tuple else (found,)
-        if input._node is not None:
+        if input._node is not None and mode.enabled:
             if self.reduction != "mean":
                 kept = [1.0, *kept[self.reduction == "sum" :]]
-            (scores,) = snapshots(input) if self.logits else (input,)
-            if input._spec.ndim > 2 and mode.enabled:  # PyTorch reshapes it
+            scores = copied(input) if self.logits else input
+            if input._spec.ndim > 2:  # PyTorch reshapes it
                 target = copied(target)
             record(result, self.rule, (input,), scores, target, weight, ignored, smoothing, *kept)
         return result if self.logits else flat(result)
@@ -130,7 +130,9 @@ class _Indexed:
     def _backward(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
         operands, kept = saved[:5], saved[5:]
         if not mode.enabled:
-            launch = _plan_gradient(self, *map(key_of, (*operands[:3], grad, *kept)))
+            launch = _plan_gradient(
+                self, saved[0]._spec, saved[1]._spec, grad._spec, *map(key_of, kept)
+            )
             return (launch(*operands, grad, *kept),)
         input, (shares, _) = saved[0], self._shares(*operands)
         grad = (grad / kept[0]).expand(self.shape).unsqueeze(self.dim)
@@ -144,8 +146,10 @@ _plan = planner(_Indexed)
 
 
 @planner
-def _plan_gradient(loss: _Indexed, *keys: Any) -> Launch:
-    call = Call(f"{loss.name} backward", loss.leading[:1], [*keys[:3], int, float, *keys[3:]])
+def _plan_gradient(loss: _Indexed, input: Spec, target: Spec, *others: Any) -> Launch:
+    call = Call(
+        f"{loss.name} backward", loss.leading[:1], [input, target, *loss.operands[2:], *others]
+    )
     launch = plan_fused("classes.gradient", call, loss.leading, *loss.options)
     assert launch is not None
     return launch
