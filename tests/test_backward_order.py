@@ -187,3 +187,14 @@ def test_memory_made_under_inference_mode_is_marked():
         return [(each.is_inference(), lib.is_inference(each)) for each in made]
 
     assert agree(program)
+
+
+def test_transforms_differentiate_under_inference_mode():
+    x = rushlight.tensor([1.0, 2.0])
+    with rushlight.inference_mode():
+        slopes = [
+            rushlight.func.grad(lambda x: x.dot(x))(x),
+            rushlight.func.jacfwd(lambda x: x.dot(x))(x),
+            rushlight.autograd.functional.jacobian(lambda x: x.dot(x), x),
+        ]
+    assert [each.tolist() for each in slopes] == [[2, 4]] * 3

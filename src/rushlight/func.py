@@ -8,7 +8,7 @@ from typing import Any
 
 import rushlight
 from rushlight.autograd import engine
-from rushlight.autograd.grad_mode import enable_grad, is_grad_enabled
+from rushlight.autograd.grad_mode import inference_mode, is_grad_enabled
 from rushlight.autograd.recording import node_of
 from rushlight.core.tensor import Tensor
 from rushlight.nn.modules.module import Module
@@ -78,7 +78,7 @@ def _has_other_leaves(results: Any, variables: Sequence[Tensor]) -> bool:
 
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, a function from cotangents to the primals' gradients, and any `aux`."""
-    with enable_grad():
+    with inference_mode(False):
         variables, structure = tree_flatten(tree_map(_own_variable, primals))
         result = func(*tree_unflatten(variables, structure))
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):

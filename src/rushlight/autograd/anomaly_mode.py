@@ -47,6 +47,7 @@ def _note_origin(node: Node) -> None:
 
 
 def _supervised(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
+    assert node.rule is not None
     try:
         grads: Sequence[Any] = node.rule(grad, needs, *saved)
         for at, (edge, each) in enumerate(zip(needs, grads, strict=False)):

@@ -66,9 +66,9 @@ def _conformed(grad: Tensor, spec: Spec) -> Tensor:
     return grad
 
 
-def _arriving(grad: Tensor, node: Node) -> Tensor:
+def _arriving(grad: Tensor, node: Node, spec: Spec) -> Tensor:
     """A gradient as a node takes it. The rule of a strided tensor can't take a sparse one."""
-    own, spec = grad._spec, node.spec
+    own = grad._spec
     if own.layout is not strided:
         if spec.layout is strided and node.rule is not None:
             grad = grad.to_dense(masked_grad=False)
@@ -171,7 +171,7 @@ def _run_posthooks(node: Node, grads: Sequence[Any], grad: Any) -> Sequence[Any]
     assert node.hooks is not None
     for hook in list(node.hooks.after.values()):
         grads = tuple(  # in the shapes of the inputs, as a hook expects them
-            _conformed(each, edge.spec) if edge is not None and each is not None else None
+            _conformed(each, edge.spec) if edge and edge.spec and each is not None else None
             for edge, each in zip(node.edges, grads, strict=False)
         )
         grads = _all_replaced(grads, hook(grads, _listed(node, grad)))
@@ -350,7 +350,7 @@ def _propagate(
                 continue
             spec = edge.spec
             if spec is not None and grad is not None and grad._spec is not spec:
-                grad = _arriving(grad, edge)
+                grad = _arriving(grad, edge, spec)
             if edge not in pending:
                 pending[edge] = grad
                 if edge.rule is not None:
@@ -431,8 +431,8 @@ def _run(
         own["enabled"], own["selective"] = create_graph and not own["inference"], inputs is not None
         for at, node in enumerate(_nodes("tensors", outputs)):
             seed = _seed(at, outputs[at]._spec, grads[at])
-            if seed._spec is not node.spec:
-                seed = _arriving(seed, node)
+            if node.spec and seed._spec is not node.spec:
+                seed = _arriving(seed, node, node.spec)
             pending[node] = pending[node] + seed if node in pending else seed
         if inputs is not None and accumulate:
             for tensor in inputs:

@@ -84,7 +84,7 @@ class _Call(Node):
         return tuple(map(self.reattached, values))
 
     def rule(self, arrived: Gradients | None, needs: Needs) -> list[Any]:
-        grads = [*map((arrived or {}).get, range(len(self.outputs)))]
+        grads = [*map((arrived or Gradients()).get, range(len(self.outputs)))]
         for at, spec in enumerate(self.outputs):
             if grads[at] is None and spec is not None and self.materialize:
                 grads[at] = empty(spec.fresh()).zero_()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.autograd.engine import grad, stacked
-from rushlight.autograd.grad_mode import enable_grad
+from rushlight.autograd.grad_mode import inference_mode
 from rushlight.backends import empty
 from rushlight.core.tensor import Tensor
 
@@ -89,7 +89,7 @@ def _gradient(output: Any, inputs: Tensors, strict: bool) -> Tensors:
     return _pull_back([output], inputs, [_zeros(output).fill_(1)], True, strict)
 
 
-@enable_grad()
+@inference_mode(False)
 def vjp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
@@ -99,7 +99,7 @@ def vjp(
     return _returned(outputs, result, create_graph), _returned(product, inputs, create_graph)
 
 
-@enable_grad()
+@inference_mode(False)
 def jvp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
@@ -109,7 +109,7 @@ def jvp(
     return _returned(outputs, result, create_graph), _returned(product, result, create_graph)
 
 
-@enable_grad()
+@inference_mode(False)
 def _hessian_product(
     multiply: Function, func: Function, inputs: Any, v: Any, create_graph: bool, strict: bool
 ) -> tuple[Any, Any]:
@@ -146,7 +146,7 @@ def _jacobians(output: Tensor, inputs: Tensors, create_graph: bool, strict: bool
     ]
 
 
-@enable_grad()
+@inference_mode(False)
 def jacobian(
     func: Function,
     inputs: Any,

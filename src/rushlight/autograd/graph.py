@@ -40,7 +40,7 @@ class _Packed(nodes.Held):
         self.histories: dict[int, Any] = {}
         for at, value in enumerate(self.values):
             if isinstance(value, Tensor):
-                is_result = type(value._node) is int
+                is_result = isinstance(value._node, nodes.Mark) and value._node.at >= 0
                 self.histories[at] = value._node if is_result else recording.node_of(value)
                 version = value._version
                 with no_grad():

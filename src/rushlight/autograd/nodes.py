@@ -84,10 +84,10 @@ class Held:
 class Node:
     __slots__ = ("__dict__", "__weakref__", "edges", "hooks", "order", "rule", "saved", "spec")
 
-    rule: Any  # None for a leaf
+    rule: Rule | None  # None for a leaf
     edges: Sequence[Node | None]
     saved: Any  # the rule's further arguments; None once their tensors have been freed
-    spec: Any  # of the tensor that the node stands for; None if the op has several results
+    spec: Spec | None  # of the tensor that the node stands for; None if the op has several results
     order: int  # later than that of every node it leads to
     hooks: Hooks | None
     is_custom = False  # whether a user wrote the rule
@@ -95,7 +95,7 @@ class Node:
     width = 0  # the number of results, where hooks must be shown them all
 
     def name(self) -> str:
-        return str(self.rule.label)
+        return str(self.rule.label)  # type: ignore[union-attr]
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
@@ -131,10 +131,10 @@ class Node:
 
     def reattached(self, saved: Any) -> Any:
         """A saved value; if it is one of the op's own results, with its history put back."""
-        if not isinstance(saved, Tensor) or type(saved._node) is not int:
+        if not isinstance(saved, Tensor) or not isinstance(saved._node, Mark) or saved._node.at < 0:
             return saved
         result = alias(saved)
-        result._node = self.result_node(saved._node, saved._spec)
+        result._node = self.result_node(saved._node.at, saved._spec)
         return result
 
     def result_node(self, at: int, spec: Spec) -> Node:
@@ -211,6 +211,19 @@ class AccumulateGrad(Node):
         return self.leaf()
 
 
+class Mark(Node):
+    """Stands in a tensor's `_node`, but never in the graph."""
+
+    def __init__(self, at: int = -1) -> None:
+        make_node(None, (), (), None, self)
+        self.at = at
+
+
+# For a view: it has no history, or it was taken under `no_grad` and never gets one.
+PLAIN, CUT = Mark(), Mark()
+result_mark = cache(Mark)  # for an op's saved result, by its position
+
+
 class Gradients(dict[int, Tensor]):
     """What the rule of an op with several results receives: the gradients that came, by position."""
 
@@ -233,5 +246,5 @@ def outlet(hub: Node, at: int, spec: Spec) -> Node:
 def saved_result(result: Tensor, at: int = 0) -> Tensor:
     """An op's own result, in the form in which its node may hold it without making a cycle."""
     kept = alias(result)
-    kept._node = at
+    kept._node = result_mark(at)
     return kept

@@ -10,7 +10,9 @@ from typing import Any
 
 from rushlight.autograd import windows
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Node, Rule, make_node, outlet
+from rushlight.autograd.nodes import CUT as CUT
+from rushlight.autograd.nodes import PLAIN as PLAIN
+from rushlight.autograd.nodes import Mark, Node, Rule, make_node, outlet
 from rushlight.backends import Call, plan
 from rushlight.core.devices import strided
 from rushlight.core.plans import Launch, planner
@@ -18,14 +20,11 @@ from rushlight.core.spec import Spec
 from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, alias, blank_tensor, make
 
-# In place of a view's node: it has no history, or it was taken under `no_grad` and never gets one.
-PLAIN, CUT = "plain view", "cut view"
-
 
 def _custom_source(view: Tensor) -> Node | None:
     """The call of a Function that lies between a view and its base, if there is one."""
     node = view._node
-    while isinstance(node, Node) and node is not view._base_node:
+    while node is not None and node is not view._base_node:
         if node.is_custom:
             return node
         node = node.edges[0] if node.edges else None
@@ -64,7 +63,7 @@ def node_of(tensor: Tensor) -> Node | None:
         tensor._base_node = base._node
         if base._node is not None and (window := windows.locate(tensor)):
             set_node(tensor, make_node(windows.read_backward, (base._node,), window, tensor._spec))
-        elif node is not PLAIN and node.rule is not None:
+        elif node and node.rule is not None:
             tensor._node = PLAIN
         node = tensor._node
     return None if node is PLAIN else node
@@ -122,7 +121,7 @@ def record_several(
 def flat(result: Any) -> Any:
     """For an op that is linear in pieces, where PyTorch's second derivative is zeros, not unused."""
     node = (result[0] if isinstance(result, tuple) else result)._node
-    if isinstance(node, Node):
+    if node is not None and not isinstance(node, Mark):
         node.is_flat = True
     return result
 

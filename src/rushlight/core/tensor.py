@@ -12,6 +12,7 @@ from rushlight.core.storage import Storage
 from rushlight.lazy import np
 
 if TYPE_CHECKING:
+    from rushlight.autograd.nodes import Node
     from rushlight.core.methods import Methods
 else:
     Methods = object
@@ -41,9 +42,9 @@ class Tensor(Methods):
     _spec: Spec
     _storage: Storage
     _offset: int  # of element [0, …, 0] in the storage, in elements
-    _node: Any  # its place in the graph; None lets an op skip autograd, so no view has None
+    _node: Node | None  # its place in the graph; None lets an op skip autograd, so no view has None
     _base: Tensor | None  # the tensor that this one is a view of, never a view itself
-    _base_node: Any  # the base's node when this view's node was made
+    _base_node: Node | None  # the base's node when this view's node was made
     _grad: Tensor | None
 
     if not TYPE_CHECKING:

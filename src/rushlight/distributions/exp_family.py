@@ -21,7 +21,7 @@ class ExponentialFamily(Distribution):
     def _tangent_at(self, target: Any) -> Tensor:
         """The log normalizer's tangent at this distribution, read at other natural parameters."""
         own = [each if each.requires_grad else each.detach() for each in self._natural_params]
-        with rushlight.enable_grad():
+        with rushlight.inference_mode(False):
             own = [each.clone().requires_grad_() for each in own]
             height: Tensor = self._log_normalizer(*own)
             slopes = rushlight.autograd.grad(height.sum(), own, create_graph=True)

@@ -9,6 +9,7 @@ from typing import Any
 import rushlight
 from rushlight import backends
 from rushlight.autograd.nodes import Needs, rule
+from rushlight.autograd.recording import node_of
 from rushlight.backends import Call
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
@@ -58,6 +59,6 @@ def through_ops(
 
 def labelled(result: Tensor, label: str) -> Tensor:
     """A new result of several ops, with `label` as the name that its `grad_fn` shows."""
-    if result.requires_grad:
-        result._node.rule = rule(label)(partial(result._node.rule))
+    if (node := node_of(result)) and node.rule:
+        node.rule = rule(label)(partial(node.rule))
     return result

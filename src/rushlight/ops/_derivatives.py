@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rushlight import backends
 from rushlight.autograd.grad_mode import mode
-from rushlight.autograd.nodes import Needs, Node, Rule, make_node, rule
+from rushlight.autograd.nodes import Needs, Node, Rule, make_node, result_mark, rule
 from rushlight.autograd.recording import node_of
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor, blank_tensor
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rushlight.ops.elementwise import Elementwise
 
 Formula = Callable[..., Any]
+_FIRST_RESULT = result_mark(0)
 
 
 def PASS(grad: Any) -> Any:
@@ -185,7 +186,7 @@ def _own(result: Tensor) -> Tensor:
     """`saved_result` of a strided tensor, in a third of the time."""
     kept = blank_tensor()
     kept._spec, kept._storage, kept._offset = result._spec, result._storage, result._offset
-    kept._node = 0
+    kept._node = _FIRST_RESULT
     kept._base = kept._base_node = kept._grad = None
     return kept
 

@@ -7,7 +7,7 @@ from typing import Any
 from weakref import ref
 
 from rushlight.autograd import engine, windows
-from rushlight.autograd.nodes import AccumulateGrad, Hooks, Node, RemovableHandle
+from rushlight.autograd.nodes import AccumulateGrad, Hooks, Mark, Node, RemovableHandle
 from rushlight.autograd.recording import CUT, PLAIN, node_of
 from rushlight.core.storage import INFERENCE, clock
 from rushlight.core.tensor import Tensor, make, rebind
@@ -51,10 +51,9 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
                 f"only tensors of floating point or complex dtype can require gradients, not {input.dtype}"
             )
         resting = input._base_node if base is None else None
-        input._node = (
-            resting if getattr(resting, "spec", None) is input._spec else AccumulateGrad(input)
-        )
-        input._node.order = next(clock)  # views from before now stay constants
+        node = resting if resting and resting.spec is input._spec else AccumulateGrad(input)
+        node.order = next(clock)  # views from before now stay constants
+        input._node = node
         input._base_node = None if base is None else base._node
     return input
 
@@ -98,7 +97,7 @@ def _set_data(input: Tensor, value: Tensor) -> None:
     rebind(input, value._spec, new, value._offset)
     if input._base is not None:
         input._node, input._base, input._base_node = (
-            node if isinstance(input._node, Node) else None,
+            None if isinstance(input._node, Mark) else node,
             None,
             None,
         )

@@ -235,6 +235,7 @@ def _keepers(name: str, a: Spec, b: Spec) -> tuple[Keeper, Keeper]:
     if b.ndim <= 2:
         return _rows_keeper(a), pinned if _is_scattered(a) else _as_given
     batch = shapes.broadcast(name, a.shape[:-2], b.shape[:-2])
+    first: Keeper
     first, second = (
         copied if _is_scattered(_stack(each, batch + each.shape[-2:]), 2) else pinned
         for each in (a, b)
@@ -256,7 +257,7 @@ def _multiply(name: str, a: Tensor, b: Tensor, out: Any = None) -> Tensor:
     if (a._node is not None or b._node is not None) and mode.enabled:
         ranks = a._spec.ndim, b._spec.ndim
         if ranks == (2, 2):
-            saved = a if node_of(b) else None, b if node_of(a) else None, 2, 2
+            saved: tuple[Any, ...] = a if node_of(b) else None, b if node_of(a) else None, 2, 2
         else:
             keep_a, keep_b = _keepers(name, a._spec, b._spec)
             saved = node_of(b) and keep_a(a), node_of(a) and keep_b(b), *ranks

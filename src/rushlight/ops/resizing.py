@@ -8,7 +8,7 @@ from operator import index
 from typing import Any
 
 from rushlight import backends
-from rushlight.autograd.grad_mode import enable_grad
+from rushlight.autograd.grad_mode import inference_mode
 from rushlight.autograd.nodes import Rule, relabelled
 from rushlight.autograd.recording import check_write, node_of, set_node
 from rushlight.core.devices import contiguous_format, memory_format
@@ -80,10 +80,11 @@ def _become(name: str, input: Tensor, derive: Callable[..., Tensor], *args: Any)
         viewed = derive(input, *args)
     else:
         check_write(name, input)
-        with enable_grad():  # even under no_grad, a history must lead to the tensor's new shape
+        with inference_mode(False):  # in any mode, a history must lead to the tensor's new shape
             viewed = derive(input, *args)
     repoint(input, viewed._spec, input._storage, viewed._offset)
     if computed:
+        assert viewed._node is not None
         viewed._node.rule = _in_place_rule(viewed._node.rule)
         set_node(input, viewed._node)
     elif node is not None:

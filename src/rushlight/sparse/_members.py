@@ -40,6 +40,7 @@ def _values(input: SparseTensor) -> Tensor:
     values = parts(input)[1]
     if values is input._entries:
         return alias(values)
+    assert values._node is not None
     # As a Function's view it refuses recorded writes, which the sparse tensor's history would miss.
     values._base, values._node.is_custom = alias(values), True
     return values
