@@ -14,6 +14,7 @@ import torch
 from support import agree, values_of
 
 import rushlight
+from rushlight.core.conjugated import Conjugated
 
 OPS = [
     pytest.param(op, id=f"{path.stem}-{op.name}")
@@ -159,6 +160,33 @@ def test_other_forms(op):
 
     for program in (method, in_place, out):
         compare(op, program, op.dtypes.split()[:1], strides=False)
+
+
+@pytest.mark.parametrize(
+    "op", [each for each in OPS if each.values[0].name not in ("view_as_real", "view_as_complex")]
+)
+def test_conjugated_views_act_as_their_values(op):
+    """Each operand lies over memory that holds its conjugates, or if it is real its negatives."""
+
+    def run(call, sample, dtype, lazy):
+        args, kwargs, leaves = sample.build(rushlight, dtype)
+        for leaf in leaves if lazy else ():
+            leaf.conj_physical_() if leaf.is_complex() else leaf.neg_()
+            leaf._storage = Conjugated(leaf._storage, leaf.dtype)
+        rushlight.manual_seed(0)
+        result = call(*args, **kwargs)
+        parts = [*(result if isinstance(result, (tuple, list)) else [result]), *leaves]
+        return [values_of(each) for each in parts if isinstance(each, rushlight.Tensor)]
+
+    calls = [resolve(op.name, rushlight), as_method(f"{op.name}_")]
+    dtypes = [each for each in op.dtypes.split() if each in ("float32", "complex64")]
+    for call, sample, dtype in product(calls, op.samples, dtypes):
+        try:
+            wanted = run(call, sample, dtype, False)
+        except Exception:
+            continue
+        with noting(sample, dtype):
+            np.testing.assert_equal(run(call, sample, dtype, True), wanted)
 
 
 def with_a_number_replaced(value, replace):

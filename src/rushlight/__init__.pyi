@@ -343,9 +343,9 @@ def concat(tensors: _Any, dim: _b.int = ..., axis: _Any = ..., out: _Any = ...) 
 def concatenate(tensors: _Any, dim: _b.int = ..., axis: _Any = ..., out: _Any = ...) -> Tensor:
     """The tensors end to end along a dimension, in the dtype that holds them all."""
 def conj(input: Tensor) -> Tensor:
-    """The complex conjugate, as a copy. A real tensor is returned as it is."""
+    """A view of the complex conjugates; a real tensor is its own."""
 def conj_physical(input: Tensor, *, out: _Any = ...) -> Tensor:
-    """The same as `conj`."""
+    """The complex conjugate, as a copy. A real tensor is returned as it is."""
 def conj_physical_(input: Tensor) -> Tensor:
     """Replace each element with its complex conjugate."""
 def constant_pad_nd(input: Tensor, pad: _abc.Sequence[_b.int], value: _Any = ...) -> Tensor:
@@ -649,13 +649,13 @@ is_autocast_cpu_enabled: _Any
 def is_complex(input: Tensor) -> _b.bool:
     """Whether the dtype is complex."""
 def is_conj(input: Tensor) -> _b.bool:
-    """False: conjugation and negation are never deferred."""
+    """Whether this is a view that conjugates its memory."""
 def is_floating_point(input: Tensor) -> _b.bool:
     """Whether the dtype is a real floating-point type."""
 def is_inference(input: Tensor) -> _b.bool:
     """Whether the tensor's memory was made under `inference_mode`."""
 def is_neg(input: Tensor) -> _b.bool:
-    """False: conjugation and negation are never deferred."""
+    """Whether this is a view that negates its memory, as `conj().imag` does."""
 def is_nonzero(input: Tensor) -> _b.bool:
     """Whether the one element is not zero."""
 def is_same_size(input: Tensor, other: Tensor) -> _b.bool:
@@ -983,9 +983,9 @@ def reshape(input: Tensor, *sizes: _Any, shape: _Any = ...) -> Tensor:
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _devices.memory_format = ...) -> Tensor:
     """`resize_` to the shape of another tensor."""
 def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself: conjugation and negation are never deferred."""
+    """A copy if `is_conj()`, otherwise the tensor itself."""
 def resolve_neg(input: Tensor) -> Tensor:
-    """The tensor itself: conjugation and negation are never deferred."""
+    """A copy if `is_neg()`, otherwise the tensor itself."""
 def result_type(tensor: Tensor | _Number, other: Tensor | _Number) -> _dtypes.dtype:
     """The dtype in which arithmetic on the two operands is done."""
 def rms_norm(input: Tensor, normalized_shape: _abc.Sequence[_b.int], weight: Tensor | None = ..., eps: _b.float | None = ...) -> Tensor:

@@ -87,7 +87,7 @@ def check_sendable(tensor: Tensor) -> None:
 def _reduce_tensor(tensor: Tensor) -> Any:
     check_sendable(tensor)
     spec = tensor._spec
-    if spec.device is not CPU or spec.layout is not strided:
+    if spec.device is not CPU or spec.layout is not strided or tensor.is_conj() or tensor.is_neg():
         return tensor.__reduce_ex__(4)
     layout = spec.dtype, spec.shape, spec.strides, tensor._offset
     arguments = type(tensor), tensor.untyped_storage(), *layout, tensor.requires_grad

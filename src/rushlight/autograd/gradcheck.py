@@ -34,7 +34,11 @@ def _is_tracked(value: Any) -> bool:
 def _coordinates(tensor: Tensor) -> Array:
     """A copy of the values as a real vector, in which a complex number takes two places."""
     wide = dtypes.complex128 if tensor.dtype.is_complex else dtypes.float64
-    return np.array(tensor.detach().to("cpu", wide).numpy(), order="C").ravel().view(np.float64)
+    return (
+        np.array(tensor.detach().to("cpu", wide).numpy(force=True), order="C")
+        .ravel()
+        .view(np.float64)
+    )
 
 
 def _count(tensor: Tensor) -> int:

@@ -9,13 +9,14 @@ from rushlight.autograd.nodes import Needs, rule
 from rushlight.backends import empty
 from rushlight.backends.arrays import from_array
 from rushlight.core import dtypes
+from rushlight.core.conjugated import Conjugated, underlying
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
 
-Window = tuple[
-    Spec, Spec, int
-]  # the base, the view, and the bytes from the one's start to the other's
+Signs = tuple[bool, bool]  # whether the base and the view are conjugated
+# The base, the view, the bytes from the one's start to the other's, and their signs.
+Window = tuple[Spec, Spec, int, Signs]
 
 
 def locate(view: Tensor) -> Window | None:
@@ -24,8 +25,19 @@ def locate(view: Tensor) -> Window | None:
     assert base is not None
     outer, inner = base._spec, view._spec
     shift = view._offset * inner.dtype.itemsize - base._offset * outer.dtype.itemsize
-    related = base._storage is view._storage and inner.dtype.differentiable
-    return (outer, inner, shift) if related else None
+    ours, theirs = base._storage, view._storage
+    related = (
+        ours is theirs or underlying(ours) is underlying(theirs)
+    ) and inner.dtype.differentiable
+    signs = type(ours) is Conjugated, type(theirs) is Conjugated
+    return (outer, inner, shift, signs) if related else None
+
+
+def _signed(grad: Tensor, is_conjugated: bool) -> Tensor:
+    """Between the gradient of a tensor and that of its memory, either way."""
+    if not is_conjugated:
+        return grad
+    return grad.conj_physical() if grad._spec.dtype.is_complex else -grad
 
 
 @rule("NoBackward")
@@ -46,19 +58,10 @@ def _through(whole: Tensor, view: Spec, shift: int) -> Tensor:
     return recording.view(whole, view, offset, read_backward, whole._spec, view, shift)
 
 
-def _may_overlap(spec: Spec) -> bool:
-    reach = 0
-    for stride, size in sorted(zip(map(abs, spec.strides), spec.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return spec.numel > 0
-        reach += stride * (size - 1)
-    return False
-
-
 def _add_into(target: Tensor, values: Tensor) -> None:
     """`target += values`, where several elements of `target` may be one place in memory."""
     spec = target._spec
-    if not _may_overlap(spec):
+    if not spec.overlaps:
         target.add_(values)
         return
     grids = np.indices(spec.shape, dtypes.to_numpy(dtypes.int64), sparse=True)
@@ -79,35 +82,37 @@ def _sharers(base: Spec) -> Tensor:
 
 
 @rule("AsStridedBackward0")
-def read_backward(grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int) -> tuple[Tensor]:
-    spread = _blank(base, view, shift)
+def read_backward(
+    grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int, signs: Signs = (False, False)
+) -> tuple[Tensor]:
+    spread, grad = _blank(base, view, shift), _signed(grad, signs[1])
     _add_into(_through(spread, view, shift), alias(grad))
-    if _may_overlap(base):
+    if base.overlaps:
         spread = spread / _sharers(base)
-    return (recording.record(spread, _reread, (grad,), base, view, shift),)
+    return (_signed(recording.record(spread, _reread, (grad,), base, view, shift), signs[0]),)
 
 
 @rule("AsStridedBackwardBackward0")
 def _reread(grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int) -> tuple[Tensor]:
     whole = _blank(base, view, shift)
-    _add_into(whole, alias(grad) / _sharers(base) if _may_overlap(base) else alias(grad))
+    _add_into(whole, alias(grad) / _sharers(base) if base.overlaps else alias(grad))
     read = _through(whole, view, shift).clone()
     return (recording.record(read, read_backward, (grad,), base, view, shift),)
 
 
 @rule("CopySlices")
 def write_backward(
-    grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int
+    grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int, signs: Signs
 ) -> tuple[Any, Tensor]:
     """For a base whose view was overwritten: the gradients of the old base and of the new values."""
-    if _may_overlap(base):
+    if base.overlaps:
         raise RuntimeError("can't differentiate a write into a tensor whose elements share memory")
     fills_its_memory = base.is_dense and base.first == 0 <= shift + view.first * view.dtype.itemsize
     fits = shift + (view.last + 1) * view.dtype.itemsize <= base.nbytes
     whole = empty(base) if fills_its_memory and fits else _blank(base, view, shift)
-    window = _through(whole.copy_(grad), view, shift)
-    written = window.clone()
+    window = _through(whole.copy_(_signed(grad, signs[0])), view, shift)
+    written = _signed(window.clone(), signs[1])
     if not needs[0]:
         return None, written
     window.zero_()
-    return whole, written
+    return _signed(whole, signs[0]), written

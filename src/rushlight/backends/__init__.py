@@ -96,7 +96,7 @@ def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     if where is META:
         return _pretend(call)
     launch: Launch = routine(where.type, path)(call, *options, **named)
-    return launch
+    return launch if where is CPU else _resolving(launch, len(call.results) * call.in_place)
 
 
 def plan_copy(name: str, target: Spec, source: Spec) -> Launch:
@@ -104,7 +104,12 @@ def plan_copy(name: str, target: Spec, source: Spec) -> Launch:
     if target.device is source.device or (source.device is CPU and not source.ndim):
         return plan("map.copy", Call(name, [target], [source], in_place=True))
     kinds = {device_of(name, [spec]).type for spec in (target, source)}
-    return routine(max(kinds - {"cpu"}), "transfers.copy")(target, source)
+    return _resolving(routine(max(kinds - {"cpu"}), "transfers.copy")(target, source), 1)
+
+
+def _resolving(launch: Launch, written: int) -> Launch:
+    """The CPU's launcher does this natively."""
+    return import_module("rushlight.backends.conjugated").resolving(launch, written)
 
 
 def without_waiting(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -45,7 +45,7 @@ def list_reader(dtype: Any) -> Launch:
 def to_array(tensor: Tensor) -> Array:
     """A new array over the tensor's memory. bfloat16 shows as uint16.
 
-    Call `Storage.note_write` before writing through it.
+    Call `Storage.note_write` before writing through it. A conjugated view gives a read-only copy.
     """
     return viewer(tensor._spec)(tensor)
 

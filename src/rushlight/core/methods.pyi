@@ -362,9 +362,9 @@ class Methods:
     def coalesce(self) -> Tensor:
         """A sparse tensor with its indices sorted, and the values of repeated ones summed."""
     def conj(self) -> Tensor:
-        """The complex conjugate, as a copy. A real tensor is returned as it is."""
+        """A view of the complex conjugates; a real tensor is its own."""
     def conj_physical(self) -> Tensor:
-        """The same as `conj`."""
+        """The complex conjugate, as a copy. A real tensor is returned as it is."""
     def conj_physical_(self) -> Tensor:
         """Replace each element with its complex conjugate."""
     def contiguous(self, memory_format: _devices.memory_format = ...) -> Tensor:
@@ -630,7 +630,7 @@ class Methods:
     def is_complex(self) -> _b.bool:
         """Whether the dtype is complex."""
     def is_conj(self) -> _b.bool:
-        """False: conjugation and negation are never deferred."""
+        """Whether this is a view that conjugates its memory."""
     def is_contiguous(self, memory_format: _devices.memory_format = ...) -> _b.bool:
         """Whether the elements lie without gaps, in that order."""
     @property
@@ -655,7 +655,7 @@ class Methods:
     is_mps: _Any
     is_mtia: _Any
     def is_neg(self) -> _b.bool:
-        """False: conjugation and negation are never deferred."""
+        """Whether this is a view that negates its memory, as `conj().imag` does."""
     is_nested: _Any
     def is_nonzero(self) -> _b.bool:
         """Whether the one element is not zero."""
@@ -996,9 +996,9 @@ class Methods:
     def resize_as_(self, the_template: Tensor, *, memory_format: _devices.memory_format = ...) -> Tensor:
         """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
-        """The tensor itself: conjugation and negation are never deferred."""
+        """A copy if `is_conj()`, otherwise the tensor itself."""
     def resolve_neg(self) -> Tensor:
-        """The tensor itself: conjugation and negation are never deferred."""
+        """A copy if `is_neg()`, otherwise the tensor itself."""
     def retain_grad(self) -> None:
         """Have `backward` fill in this tensor's `.grad`, although it is not a leaf."""
     @property

@@ -8,6 +8,7 @@ from zlib import crc32
 
 from rushlight.backends import empty
 from rushlight.backends.arrays import to_array
+from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import CPU, META, strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import READ_ONLY, read_only_error
@@ -50,6 +51,11 @@ def _flat(tensor: Tensor) -> Tensor:
     return make(Spec(tensor._spec.dtype, (tensor._spec.numel,)), tensor._storage, tensor._offset)
 
 
+def _is_block(tensor: Tensor) -> bool:
+    spec = tensor._spec
+    return spec.contiguous and spec.device is CPU and type(tensor._storage) is not Conjugated
+
+
 def block_like(tensor: Tensor) -> Tensor:
     return empty(Spec(tensor._spec.dtype, (tensor._spec.numel,)))
 
@@ -58,15 +64,14 @@ def outgoing(tensor: Tensor, apart_from: Iterable[Tensor] = ()) -> Tensor:
     """The elements as a block: the tensor's own memory if that will do, or else a copy."""
     spec, address = tensor._spec, tensor._storage.address
     shared = any(other._storage.address == address for other in apart_from)
-    if spec.contiguous and spec.device is CPU and not shared:
+    if _is_block(tensor) and not shared:
         return _flat(tensor)
     return _flat(empty(Spec(spec.dtype, spec.shape)).copy_(alias(tensor)))
 
 
 def incoming(tensor: Tensor) -> Tensor:
     """A block to fill, and then to give to `deliver`."""
-    spec = tensor._spec
-    return _flat(tensor) if spec.contiguous and spec.device is CPU else block_like(tensor)
+    return _flat(tensor) if _is_block(tensor) else block_like(tensor)
 
 
 def deliver(tensor: Tensor, block: Tensor) -> None:

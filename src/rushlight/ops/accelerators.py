@@ -9,6 +9,7 @@ from rushlight.core.devices import CPU, as_device, defaults, strided
 from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor
 from rushlight.ops.registry import attach, method
+from rushlight.ops.reinterpreting import check_resolved
 
 
 @method
@@ -42,7 +43,7 @@ def record_stream(input: Tensor, s: Any) -> None:
     """Keep the memory from being reused until the work that is queued on a stream has run."""
     if not input.is_cuda:
         raise NotImplementedError(f"record_stream: a tensor on {input.device} is on no stream")
-    routine("cuda", "memory.share_with_stream")(input, s.cupy_stream)
+    routine("cuda", "memory.share_with_stream")(input.untyped_storage().elements(), s.cupy_stream)
 
 
 def _array_interface(input: Tensor) -> dict[str, Any]:
@@ -51,6 +52,7 @@ def _array_interface(input: Tensor) -> dict[str, Any]:
         raise AttributeError(f"a tensor on {spec.device} has no __cuda_array_interface__")
     if input.requires_grad:
         raise RuntimeError("__cuda_array_interface__: this tensor requires grad; detach() it")
+    check_resolved("__cuda_array_interface__", input)
     return routine("cuda", "arrays.interface")(input)
 
 

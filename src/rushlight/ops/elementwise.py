@@ -321,4 +321,4 @@ class Elementwise:
 @method(direct=True)
 def _evaluate(input: Tensor, name: str, *operands: Any) -> Any:
     """How `kernels.maths` reaches the op that has one of its functions' names."""
-    return FUNCTIONS[name](*operands)
+    return FUNCTIONS["conj_physical" if name == "conj" else name](*operands)

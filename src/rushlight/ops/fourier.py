@@ -128,5 +128,5 @@ def hermitian(input: Tensor, sizes: Any, dim: Any, norm: str | None, inverse: bo
     """Between half of a Hermitian signal and its real spectrum."""
     opposite = _ADJOINT_NORM.get(norm or "backward", norm)
     if inverse:
-        return transform("rfft", input, sizes, dim, opposite).conj()
+        return transform("rfft", input, sizes, dim, opposite).conj_physical()
     return transform("irfft", input.conj(), sizes, dim, opposite)

@@ -19,6 +19,7 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
 from rushlight.ops.registry import FUNCTIONS, function, method
+from rushlight.ops.reinterpreting import check_resolved
 
 _DLPACK_KINDS = {"cpu": 1, "cuda": 2}
 
@@ -54,11 +55,14 @@ def numpy(input: Tensor, *, force: bool = False) -> Any:
     The storage can no longer grow, since the array would be left behind.
     """
     if force:
-        input = input.detach().cpu()
+        input = input.detach().cpu().resolve_conj().resolve_neg()
     elif input._node is not None and is_recorded(input):
         raise RuntimeError("numpy: this tensor requires grad; use tensor.detach().numpy()")
     array, storage = _array_maker(input._spec)(input), input._storage
-    (storage if type(storage) is Storage else storage.origin).access = storage.access or BORROWED
+    if type(storage) is not Storage:
+        check_resolved("numpy", input)
+        storage = storage.origin
+    storage.access = storage.access or BORROWED
     return array
 
 
@@ -134,6 +138,7 @@ def __dlpack__(
         raise BufferError("DLPack: this tensor requires grad; export tensor.detach()")
     if spec.layout is not strided or spec.device.type not in _DLPACK_KINDS:
         raise BufferError(f"DLPack: can't export a {spec.layout} tensor on {spec.device}")
+    check_resolved("DLPack", input, BufferError)
     if spec.device is CPU and stream == -1:
         stream = None
     elsewhere = dl_device is not None and tuple(dl_device) != __dlpack_device__(input)

@@ -179,13 +179,11 @@ def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int, specs: list[Spe
         distinct = Counter(specs)
         result, dim, _ = _joined(name, dim, distinct)
     plain = all(spec.contiguous and spec.dtype is result.dtype for spec in distinct)
-    joined: Tensor
+    joined: Tensor | None = None
     plain = plain and result.numel > 0 and result.contiguous
     if plain and (launch := _plan_listed(name, result, dim, len(specs))):
         joined = launch(tensors, specs.copy())
-    else:
-        joined = _one_by_one(name, result, dim, specs)(*tensors)
-    return joined
+    return _one_by_one(name, result, dim, specs)(*tensors) if joined is None else joined
 
 
 @rule("CatBackward0")

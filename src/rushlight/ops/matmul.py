@@ -328,7 +328,7 @@ def _linear_backward(grad: Tensor, needs: Needs, input: Any, weight: Any) -> tup
     if needs[1]:
         grad_weight = _product(rows, _rows(input), flip_a=True)
         if rows._spec.dtype.is_complex:
-            grad_weight = grad_weight.conj()
+            grad_weight = grad_weight.conj_physical()
     if needs[2] and needs[2].spec.shape == rows._spec.shape[1:]:
         grad_bias = total(rows, 0)
     return grad_input, grad_weight, grad_bias

@@ -177,7 +177,7 @@ def lu_solve(
     """As `linalg.solve` with the matrix that was factored, or with its adjoint."""
     if not left:
         check_matrices("linalg.lu_solve", LU, B, square=True)
-        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
+        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mT.conj_physical()
     solution_spec("linalg.lu_solve", LU._spec, B._spec)
     order = _order(LU, pivots, bool(adjoint))
     if adjoint:

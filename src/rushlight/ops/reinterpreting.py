@@ -1,4 +1,4 @@
-"""Views that read the same memory as another dtype."""
+"""Views that read the same memory as another dtype, or as its conjugates."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import Any
 from rushlight.autograd.nodes import Needs, rule
 from rushlight.autograd.recording import view
 from rushlight.core import dtypes
-from rushlight.core.devices import contiguous_format
+from rushlight.core.conjugated import Conjugated, underlying
+from rushlight.core.devices import contiguous_format, strided
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, make
 from rushlight.ops.copying import clone
-from rushlight.ops.registry import attribute, function
+from rushlight.ops.registry import attribute, function, op
 
 
 @planner
@@ -36,7 +37,16 @@ def _retyped(name: str, spec: Spec, dtype: dtypes.dtype) -> Spec:
     return Spec(dtype, (*spec.shape[:-1], last // new), (*strides, 1), spec.device)
 
 
+def check_resolved(name: str, input: Tensor, error: type[Exception] = RuntimeError) -> None:
+    """For what shows a tensor's memory as it is."""
+    if type(input._storage) is Conjugated:
+        remedy = "resolve_conj" if input._spec.dtype.is_complex else "resolve_neg"
+        raise error(f"{name}: this view's signs differ from its memory's; call {remedy}() first")
+
+
 def _offset_as(name: str, input: Tensor, dtype: dtypes.dtype) -> int:
+    if dtype is not input._spec.dtype:
+        check_resolved(name, input)
     offset, rest = divmod(input._offset * input._spec.dtype.itemsize, dtype.itemsize)
     if rest:
         raise RuntimeError(
@@ -84,18 +94,21 @@ def _paired(spec: Spec) -> Spec:
 @rule("ViewAsRealBackward0")
 def _as_real_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
     pairs = grad._spec.contiguous and not grad._offset % 2 and not grad._storage.address % 16
+    pairs = pairs and not is_neg(grad)
     return (view_as_complex(grad if pairs else clone(grad, memory_format=contiguous_format)),)
 
 
 @rule("ViewAsComplexBackward0")
 def _as_complex_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    return (view_as_real(grad),)
+    return (view_as_real(resolve_conj(grad)),)
 
 
 @function
 def view_as_real(input: Tensor) -> Tensor:
     """A complex tensor as a real one, with a last dimension for the two components."""
-    return view(input, _components(input._spec), 2 * input._offset, _as_real_backward)
+    spec = _components(input._spec)
+    check_resolved("view_as_real", input)
+    return view(input, spec, 2 * input._offset, _as_real_backward)
 
 
 @function
@@ -119,14 +132,19 @@ def real(input: Tensor) -> Tensor:
     """A view of the real parts; a real tensor is its own."""
     if not input._spec.dtype.is_complex:
         return input
-    return view(input, _component("real", input._spec), 2 * input._offset, _component_backward, 0)
+    parts = view(input, _component("real", input._spec), 2 * input._offset, _component_backward, 0)
+    parts._storage = underlying(parts._storage)
+    return parts
 
 
 @function
 def imag(input: Tensor) -> Tensor:
     """A view of a complex tensor's imaginary parts."""
     spec = _component("imag", input._spec)
-    return view(input, spec, 2 * input._offset + 1, _component_backward, 1)
+    parts = view(input, spec, 2 * input._offset + 1, _component_backward, 1)
+    if type(parts._storage) is Conjugated:
+        parts._storage = Conjugated(parts._storage.source, spec.dtype)
+    return parts
 
 
 def _set_real(input: Tensor, value: Any) -> None:
@@ -139,3 +157,47 @@ def _set_imag(input: Tensor, value: Any) -> None:
 
 attribute(real, _set_real)
 attribute(imag, _set_imag)
+
+
+@rule("ConjBackward0")
+def _conj_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    return (grad.conj_physical(),)
+
+
+@op
+def conj(input: Tensor) -> Tensor:
+    """A view of the complex conjugates; a real tensor is its own."""
+    if not input._spec.dtype.is_complex:
+        return input
+    result, storage = view(input, input._spec, input._offset, _conj_backward), input._storage
+    is_undone = type(storage) is Conjugated
+    result._storage = underlying(storage) if is_undone else Conjugated(storage, input._spec.dtype)
+    return result
+
+
+def _is_conjugated(input: Tensor) -> bool:
+    return input._spec.layout is strided and type(input._storage) is Conjugated
+
+
+@op
+def is_conj(input: Tensor) -> bool:
+    """Whether this is a view that conjugates its memory."""
+    return input._spec.dtype.is_complex and _is_conjugated(input)
+
+
+@op
+def is_neg(input: Tensor) -> bool:
+    """Whether this is a view that negates its memory, as `conj().imag` does."""
+    return not input._spec.dtype.is_complex and _is_conjugated(input)
+
+
+@op
+def resolve_conj(input: Tensor) -> Tensor:
+    """A copy if `is_conj()`, otherwise the tensor itself."""
+    return clone(input) if is_conj(input) else input
+
+
+@op
+def resolve_neg(input: Tensor) -> Tensor:
+    """A copy if `is_neg()`, otherwise the tensor itself."""
+    return clone(input) if is_neg(input) else input

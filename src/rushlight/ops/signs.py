@@ -175,15 +175,9 @@ def _conj(x: Value) -> Value:
     return maths.conj(x)
 
 
-@op
-def conj(input: Tensor) -> Tensor:
-    """The complex conjugate, as a copy. A real tensor is returned as it is."""
-    return _conj.apply(input) if input._spec.dtype.is_complex else input
-
-
 @op(out=True)
 def conj_physical(input: Tensor) -> Tensor:
-    """The same as `conj`."""
+    """The complex conjugate, as a copy. A real tensor is returned as it is."""
     return _conj.apply(input) if input._spec.dtype.is_complex else input
 
 
@@ -195,15 +189,3 @@ def conj_physical_(input: Tensor) -> Tensor:
     if input._node is not None:
         check_write("conj_physical_", input)
     return input
-
-
-@op(aliases="resolve_neg")
-def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself: conjugation and negation are never deferred."""
-    return input
-
-
-@op(aliases="is_neg")
-def is_conj(input: Tensor) -> bool:
-    """False: conjugation and negation are never deferred."""
-    return False

@@ -24,7 +24,7 @@ def svd_lowrank(
     for _ in range(2 if niter is None else niter):
         basis = qr(a @ qr(a.mH @ basis).Q).Q
     u, values, vh = svd(basis.mH @ a, full_matrices=False)
-    return basis @ u, values, vh.mH
+    return basis @ u, values, vh.mT.conj_physical()
 
 
 @function

@@ -161,7 +161,7 @@ def _svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     """`linalg.svd` with `V` in place of `Vh`; without `compute_uv`, both factors are zeros."""
     if compute_uv:
         u, values, vh = svd(input, not some)
-        return _SvdWithV((u, values, vh.mH))
+        return _SvdWithV((u, values, vh.mT.conj_physical()))
     values = svdvals(input)
     u, v = (input.new_zeros(*input.shape[:-2], size, size) for size in input.shape[-2:])
     return _SvdWithV((u, values, v))

@@ -11,6 +11,7 @@ from rushlight import backends
 from rushlight.autograd.recording import is_recorded
 from rushlight.backends.arrays import from_array
 from rushlight.core import devices, dtypes
+from rushlight.core.conjugated import underlying
 from rushlight.core.devices import CPU, as_device, strided
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.shapes import Shape, as_shape
@@ -304,7 +305,7 @@ def storage_type(dtype: dtypes.dtype) -> StorageType:
 def _memory(name: str, input: Tensor) -> Storage:
     if input._spec.layout is not strided:
         raise NotImplementedError(f"{name}: a sparse tensor has no single storage")
-    return input._storage
+    return underlying(input._storage)
 
 
 @method

@@ -63,7 +63,7 @@ def _named(obj: Any, format: str, nests: bool, path: str = "obj") -> dict[str, A
         elif value.layout is not strided or value.is_meta:
             raise ValueError(f"save: {format} can't hold {where}, a sparse or meta tensor")
         else:
-            named[key] = alias(value)
+            named[key] = alias(value).resolve_conj().resolve_neg()
     return named
 
 

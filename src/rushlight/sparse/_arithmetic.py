@@ -255,12 +255,13 @@ def _of_values(name: str) -> Function:
 
 
 _KEEPING_ZERO = """
-    abs asin asinh atan atanh ceil conj conj_physical deg2rad erf erfinv expm1 floor frac imag isinf
+    abs asin asinh atan atanh ceil conj_physical deg2rad erf erfinv expm1 floor frac imag isinf
     isnan isneginf isposinf log1p nan_to_num rad2deg real relu round sgn sign signbit sin sinh sqrt
     square tan tanh trunc
 """
 _FORMS = {name: _of_values(name) for name in _KEEPING_ZERO.split()}
 _FORMS |= {"div": div, "true_divide": div, "floor_divide": floor_divide, "neg": neg, "pow": power}
+_FORMS["conj"] = _FORMS["conj_physical"]
 for _name, _form in _FORMS.items():
     handles(_name)(_form)
     if f"{_name}_" in METHODS:

@@ -89,7 +89,7 @@ def _backward(
     if needs[1]:
         given = grad.conj() if conjugates else grad
         grad_dense = _times_dense(sparse, given, not flipped, masked)
-        grad_dense = grad_dense.conj() if conjugates else grad_dense
+        grad_dense = grad_dense.conj_physical() if conjugates else grad_dense
     return grad_sparse, grad_dense
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.backends.arrays import from_array, quietly, to_array
+from rushlight.backends.conjugated import resolved
 from rushlight.backends.cpu import native
 from rushlight.backends.cpu.lookup import Planner, layout
 from rushlight.core import dtypes
@@ -35,11 +36,16 @@ def _numpy_functions() -> tuple[int, int]:
     return functions[_NEW_FROM_DESCR], functions[_SET_BASE_OBJECT]
 
 
+class _Viewer(native.Table):
+    def __call__(self, tensor: Tensor) -> Any:
+        return to_array(resolved(tensor))
+
+
 def viewer(spec: Spec) -> Launch:
     descriptor, itemsize = dtypes.to_numpy(spec.dtype), spec.dtype.itemsize
     objects = (np.ndarray, descriptor, spec, READ_ONLY)
     sizes = (itemsize, spec.ndim, *spec.shape, *(stride * itemsize for stride in spec.strides))
-    words = native.table([*_numpy_functions(), *map(id, objects), *sizes], objects)
+    words = native.table([*_numpy_functions(), *map(id, objects), *sizes], objects, _Viewer)
     return native.builtin(words, arrays.array_of)
 
 

@@ -116,6 +116,7 @@ def listed(call: Call, rows: int, count: int) -> Launch:
     """For any number of contiguous tensors, with a plan that doesn't depend on each one's size.
 
     The launch takes them as a tuple, and a list of the specs that were checked, which it uses up.
+    It returns None if one is a conjugated view.
     """
     (result,) = call.results
     spec = Spec(dtypes.int64, [3 * count + 1])
@@ -123,9 +124,10 @@ def listed(call: Call, rows: int, count: int) -> Launch:
     join = _bound(Call(call.name, call.results, [spec]), rows, count, None)
     sizes = result.dtype.itemsize, _words(result), rows
 
-    def launch(tensors: tuple[Tensor, ...], specs: list[Spec]) -> Tensor:
+    def launch(tensors: tuple[Tensor, ...], specs: list[Spec]) -> Tensor | None:
         table = new_table()
-        survey(tensors, specs, address_of(table), *sizes)
+        if survey(tensors, specs, address_of(table), *sizes) is not None:
+            return None
         joined: Tensor = join(table)
         return joined
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from rushlight.backends import Call, empty
+from rushlight.backends.conjugated import run_resolved
 from rushlight.backends.cpu import buffers, native, threads
 from rushlight.compiler import jit
 from rushlight.core import storage
@@ -50,6 +51,9 @@ class _Table(native.Table):
                 return _snapshot(operand) if meets else operand
 
             return native.builtin(self, launcher.launch)(*targets, *map(apart, operands))
+        if problem == launcher.CONJUGATED:
+            written = len(call.results) * call.in_place
+            return run_resolved(native.builtin(self, launcher.launch), written, *arguments)
         if problem == launcher.PROTECTED:
             raise storage.read_only_error()
         if problem == task.REFUSED:

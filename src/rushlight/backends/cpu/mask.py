@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 from rushlight.backends import Call, allocator
+from rushlight.backends.conjugated import resolved
 from rushlight.backends.cpu.launch import bind
 from rushlight.compiler.types import UNSIGNED
 from rushlight.core import dtypes
@@ -101,6 +102,7 @@ def unpack(call: Call) -> Launch:
     def run(
         whole: Tensor, mask: Tensor, counts: Any, hits: int, values: Tensor, repeats: bool
     ) -> Tensor:
+        values = resolved(values)
         owner = values._storage.owner  # another thread may move the storage meanwhile
         address = address_of(values)
         if -values._spec.nbytes < address - address_of(whole) < whole._spec.nbytes:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.backends import Call, plan
+from rushlight.backends.conjugated import resolving
 from rushlight.backends.cuda import memory, runtime
 from rushlight.core import dtypes
 from rushlight.core.devices import device
@@ -34,7 +35,7 @@ def _array_of(tensor: Tensor) -> Any:
 
 
 def viewer(spec: Spec) -> Launch:
-    return _array_of
+    return resolving(_array_of, 0)
 
 
 def interface(tensor: Tensor) -> dict[str, Any]:

@@ -23,13 +23,18 @@ WRITEABLE = 0x400  # in an array's flags
 
 
 def array_of(slots: Slots) -> None:
-    """`(tensor) -> ndarray`. The table ends with the shape, then the strides in bytes."""
+    """`(tensor) -> ndarray`. The table ends with the shape, then the strides in bytes.
+
+    Calls its table with a conjugated view.
+    """
     builtin = Builtin(slots)
     objects, words = builtin.objects + COMMON_WORDS, builtin.words + COMMON_WORDS
     new_array, set_base, ndarray, descriptor, spec, read_only = (objects[at] for at in range(6))
     itemsize, ndim, shape = words[6], words[7], words + 8
     tensor = builtin.arguments[0]
     builtin.expect(builtin.read(tensor, slots.spec) == spec)
+    with when(builtin.is_conjugated(tensor)):
+        finish(call("PyObject_CallOneArg", ADDRESS, builtin.self, tensor))
     owner = retain(builtin.memory(tensor, slots.owner))
     flags = select(builtin.memory(tensor, slots.access) == read_only, 0, constant(I32, WRITEABLE))
     data = builtin.first_element(tensor, itemsize).to(ADDRESS)

@@ -150,6 +150,7 @@ def survey(slots: Slots, numel_slot: int) -> None:
     It takes the tensors, a list of their specs, the table's address, and then the bytes in an
     element, the words in an element and the number of rows. Each spec in the list is replaced by
     the owner of that tensor's memory, which then outlives the copy whatever other threads do.
+    It returns None, or gives up at a conjugated view and returns that.
     """
     self = Builtin(slots)
     tensors, specs = self.arguments[0], self.arguments[1]
@@ -167,6 +168,8 @@ def survey(slots: Slots, numel_slot: int) -> None:
             self.expect(call("PyType_IsSubtype", I32, cls, self.objects[TENSOR]) != 0)
         spec = self.read(tensor, slots.spec)
         self.expect(spec == call("PyList_GetItem", ADDRESS, specs, at))
+        with when(self.is_conjugated(tensor)):
+            finish(retain(tensor))
         width = Variable(as_integer(self.read(spec, numel_slot)) * words)
         with when(rows > 1):
             width.value //= rows

@@ -48,7 +48,7 @@ SPEC, ITEMSIZE, LOW, HIGH, NBYTES, ENTRY_WORDS = range(6)
 FLOAT, INTEGER, TRUTH = 1, 2, 3  # in place of a spec: a Python number
 
 # With these, or a kernel's own status, the table is called as `table(problem, *arguments)`.
-MISMATCH, PROTECTED, OVERLAP = -1, -2, -3
+MISMATCH, PROTECTED, OVERLAP, CONJUGATED = -1, -2, -3, -4
 
 
 class _Launcher(Builtin):
@@ -112,6 +112,7 @@ class _Launcher(Builtin):
             self.hand_over_if(call("PyType_IsSubtype", I32, cls, tensor) == 0, MISMATCH)
         spec = self.read(argument, self.slots.spec)
         self.hand_over_if(spec != entry.cast(ADDRESS)[SPEC], MISMATCH)
+        self.hand_over_if(self.is_conjugated(argument), CONJUGATED)
         return self.first_element(argument, entry[ITEMSIZE])
 
     def read_number(self, argument: Value, kind: Value, into: Pointer) -> None:

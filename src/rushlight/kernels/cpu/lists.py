@@ -259,6 +259,7 @@ class _Filler(_Walker):
             elif source.form == "array":
                 self.copy_array(leaf, source.type, out)
             else:
+                self.decline_if(self.is_conjugated(leaf))
                 first = self.first_element(leaf, index(source.type.bytes))
                 self.copy(Pointer(source.type, first.to(ADDRESS)), out)
 

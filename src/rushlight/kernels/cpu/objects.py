@@ -105,6 +105,11 @@ class Builtin:
     def read(self, owner: Value, offset: int) -> Value:
         return field(owner, offset).load()
 
+    def is_conjugated(self, tensor: Value) -> Value:
+        """To be asked before `memory`. Only such a storage has no record of writes of its own."""
+        empty: Value = self.read(self.read(tensor, self.slots.storage), self.slots.version) == 0
+        return empty
+
     def memory(self, tensor: Value, offset: int) -> Value:
         """A field of the origin of a tensor's storage."""
         storage = Variable(self.read(tensor, self.slots.storage))

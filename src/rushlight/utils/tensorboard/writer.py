@@ -17,7 +17,7 @@ __all__ = ["FileWriter", "SummaryWriter"]
 
 
 def _array(tensor: Tensor) -> Any:
-    return tensor.detach().to("cpu", dtypes.widened(tensor.dtype)).numpy()
+    return tensor.detach().to("cpu", dtypes.widened(tensor.dtype)).numpy(force=True)
 
 
 def _taking_tensors(method: Any) -> Any:
