@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rushlight.autograd.recording import flat
 from rushlight.core.shapes import Dims, wrap_dims
 from rushlight.core.tensor import Number, Tensor
 from rushlight.ops.fourier import transform
@@ -47,7 +48,7 @@ def stft(
         input = constant_pad_nd(input, margins)
     elif center:
         rows = input.unsqueeze(0)
-        input = plan_edges(rows._spec, margins, pad_mode)(rows).squeeze(0)
+        input = flat(plan_edges(rows._spec, margins, pad_mode)(rows)).squeeze(0)
     taper = _centred(window, n_fft)
     kind = "fft" if is_complex or onesided is False else "rfft"
     frames = input.unfold(-1, n_fft, hop) * taper
