@@ -104,11 +104,27 @@ def test_blocks_nest_and_decorate():
     assert agree(program)
 
 
-def test_ops_are_their_own_again_afterwards():
-    code = rushlight.nn.functional.linear.__code__
-    with rushlight.autocast("cpu"):
-        assert rushlight.nn.functional.linear.__code__ is not code
-    assert rushlight.nn.functional.linear.__code__ is code
+def test_an_op_that_is_passed_as_a_function_is_cast():
+    def program(t):
+        with t.autocast("cpu"):
+            return t.autograd.functional.vjp(t.mm, (t.ones(2, 2), t.ones(2, 2)), t.ones(2, 2))[0]
+
+    assert agree(program)
+
+
+def test_a_functions_backward_is_cast_only_inside_the_block():
+    def program(t):
+        class Seen(t.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x.clone())
+            backward = staticmethod(lambda ctx, g: seen.append(str((g @ g).dtype)) or g)
+
+        seen, x = [], t.ones(2, 2, requires_grad=True)
+        with t.autocast("cpu"):
+            Seen.apply(x).sum().backward()
+        Seen.apply(x).sum().backward()
+        return seen
+
+    assert program(rushlight) == ["torch.bfloat16", "torch.float32"]
 
 
 def test_a_cast_weight_follows_writes_and_grad_mode():

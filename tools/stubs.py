@@ -88,8 +88,7 @@ def methods_stub():
 
 def package_stub():
     lines = []
-    lazy = {name: getattr(rushlight, name) for name in rushlight._LOADED_LATER}
-    for name, value in sorted((vars(rushlight) | lazy).items()):
+    for name, value in sorted(vars(rushlight).items()):
         if name.startswith("_") or name == "Tensor" or inspect.ismodule(value):
             continue
         home = getattr(value, "__module__", None)

@@ -1,8 +1,6 @@
 """PyTorch's tensor system in Python: `import rushlight as torch`."""
 
-from importlib import import_module as _import_module
 from math import e, inf, nan, pi
-from typing import Any as _Any
 
 from rushlight import autograd, backends, compiler, ops
 from rushlight import exports as _exports
@@ -77,9 +75,9 @@ from rushlight.tensor_types import (
 from rushlight.torch_version import __version__
 
 newaxis = None
-_LOADED_LATER = {
-    name: home
-    for home, names in {
+_exports.load_lazily(
+    __name__,
+    {
         "amp": "GradScaler autocast",
         "amp.autocast_mode": (
             "clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype "
@@ -91,6 +89,9 @@ _LOADED_LATER = {
         ),
         "cuda": "OutOfMemoryError",
         "func": "vmap",
+        "nn.functional": (
+            "bilinear celu_ cosine_similarity pairwise_distance pdist prelu rrelu_ selu_ threshold_"
+        ),
         "preferences": (
             "_assert _check _check_tensor_all _check_tensor_all_with _check_with "
             "are_deterministic_algorithms_enabled get_device_module get_float32_matmul_precision "
@@ -99,19 +100,11 @@ _LOADED_LATER = {
             "use_deterministic_algorithms"
         ),
         "serialization": "describe load save",
-    }.items()
-    for name in names.split()
-}
+    },
+    "accelerator amp cpu cuda distributed distributions fft func functional library linalg "
+    "multiprocessing nn optim return_types serialization sparse special testing types utils version",
+)
 _exports.serve_probed_names(backends, compiler)
-
-
-def __getattr__(name: str) -> _Any:
-    """Subpackages such as `nn` load when they are first named."""
-    if name in _LOADED_LATER:
-        home = _import_module(f"{__name__}.{_LOADED_LATER[name]}")
-        return globals().setdefault(name, getattr(home, name))
-    return _exports.look_up(__name__, name)
-
 
 # Last, because some of these names hide builtins. `__init__.pyi` lists them for type checkers.
 globals().update(_dtypes.BY_NAME | _dtypes.ALIASES | _FUNCTIONS)

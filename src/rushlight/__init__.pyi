@@ -15,11 +15,14 @@ from rushlight.storage import TypedStorage as TypedStorage
 from rushlight.storage import UntypedStorage as UntypedStorage
 from rushlight.preferences import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
 from rushlight.amp.autocast_mode import autocast as autocast
+from rushlight.nn.functional import bilinear as bilinear
 from rushlight.core.promotion import can_cast as can_cast
+from rushlight.nn.functional import celu_ as celu_
 from rushlight.core.devices import channels_last as channels_last
 from rushlight.core.devices import channels_last_3d as channels_last_3d
 from rushlight.amp.autocast_mode import clear_autocast_cache as clear_autocast_cache
 from rushlight.core.devices import contiguous_format as contiguous_format
+from rushlight.nn.functional import cosine_similarity as cosine_similarity
 from rushlight.ops.generators import default_generator as default_generator
 from rushlight.serialization.describing import describe as describe
 from rushlight.core.devices import device as device
@@ -51,10 +54,15 @@ from rushlight.serialization.loading import load as load
 from rushlight.random import manual_seed as manual_seed
 from rushlight.core.devices import memory_format as memory_format
 from rushlight.autograd.grad_mode import no_grad as no_grad
+from rushlight.nn.functional import pairwise_distance as pairwise_distance
+from rushlight.nn.functional import pdist as pdist
+from rushlight.nn.functional import prelu as prelu
 from rushlight.core.devices import preserve_format as preserve_format
 from rushlight.core.promotion import promote_types as promote_types
+from rushlight.nn.functional import rrelu_ as rrelu_
 from rushlight.serialization.saving import save as save
 from rushlight.random import seed as seed
+from rushlight.nn.functional import selu_ as selu_
 from rushlight.autograd.anomaly_mode import set_anomaly_enabled as set_anomaly_enabled
 from rushlight.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
 from rushlight.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
@@ -72,6 +80,7 @@ from rushlight.core.devices import sparse_coo as sparse_coo
 from rushlight.core.devices import sparse_csc as sparse_csc
 from rushlight.core.devices import sparse_csr as sparse_csr
 from rushlight.core.devices import strided as strided
+from rushlight.nn.functional import threshold_ as threshold_
 from rushlight.preferences import use_deterministic_algorithms as use_deterministic_algorithms
 from rushlight.func import vmap as vmap
 BFloat16Storage: _Any
@@ -239,8 +248,6 @@ def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, runnin
 def bernoulli(input: Tensor, p: _b.float | None = ..., *, generator: _Any = ..., out: _Any = ...) -> Tensor:
     """Ones with the probabilities in `input` (or with probability `p`), and zeros otherwise."""
 bfloat16: _dtypes.dtype
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
-    """See `nn.functional.bilinear`."""
 def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = ..., pos_weight: Tensor | None = ..., reduction: _b.int = ...) -> Tensor:
     """See `nn.functional.binary_cross_entropy_with_logits`."""
 def bincount(input: Tensor, weights: Tensor | None = ..., minlength: _b.int = ...) -> Tensor:
@@ -297,8 +304,6 @@ def ceil_(input: Tensor | _Number) -> Tensor:
     """Each element rounded up."""
 def celu(input: Tensor, alpha: _b.float = ...) -> Tensor:
     """See `nn.functional.celu`."""
-def celu_(input: Tensor, alpha: _b.float = ...) -> Tensor:
-    """See `nn.functional.celu_`."""
 cfloat: _dtypes.dtype
 def chain_matmul(*matrices: Tensor, out: _Any = ...) -> Tensor:
     """The product of the matrices. See `linalg.multi_dot`."""
@@ -380,8 +385,6 @@ def cosh_(input: Tensor | _Number) -> Tensor:
     """The hyperbolic cosine of each element."""
 def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: _b.float = ..., reduction: _b.int = ...) -> Tensor:
     """See `nn.functional.cosine_embedding_loss`."""
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: _b.int = ..., eps: _b.float = ...) -> Tensor:
-    """See `nn.functional.cosine_similarity`."""
 def count_nonzero(input: Tensor, dim: _shapes.Dims = ...) -> Tensor:
     """How many elements are nonzero, over the given dimensions or over all."""
 def cov(input: Tensor, *, correction: _b.int = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...) -> Tensor:
@@ -899,12 +902,8 @@ def ones_like(input: Tensor, **options: _Any) -> Tensor:
     """Ones with the shape, dtype, device and memory order of `input`."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of every product of an element of one vector with one of another."""
-def pairwise_distance(x1: Tensor, x2: Tensor, p: _b.float = ..., eps: _b.float = ..., keepdim: _b.bool = ...) -> Tensor:
-    """See `nn.functional.pairwise_distance`."""
 def pca_lowrank(A: Tensor, q: _b.int | None = ..., center: _b.bool = ..., niter: _b.int = ...) -> _b.tuple[Tensor, Tensor, Tensor]:
     """`svd_lowrank` of rows of samples, less their mean. `V` holds the principal directions."""
-def pdist(input: Tensor, p: _b.float = ...) -> Tensor:
-    """See `nn.functional.pdist`."""
 def permute(input: Tensor, *order: _Any, dims: _Any = ...) -> Tensor:
     """A view with the dimensions in another order."""
 pi: _Any
@@ -928,8 +927,6 @@ def pow(input: Tensor | _Number, exponent: Tensor | _Number, *, out: _Any = ...)
     """Each element raised to the exponent."""
 def pow_(input: Tensor | _Number, exponent: Tensor | _Number) -> Tensor:
     """Each element raised to the exponent."""
-def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """See `nn.functional.prelu`."""
 def prod(input: Tensor, dim: _b.int | None = ..., keepdim: _b.bool = ..., *, dtype: _Any = ..., out: _Any = ...) -> Tensor:
     """The product along `dim`, or of all elements. Integers and bools multiply as int64."""
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: _b.bool = ...) -> Tensor:
@@ -1006,8 +1003,6 @@ def row_stack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Te
     """Rows or matrices, one below the other."""
 def rrelu(input: Tensor, lower: _b.float = ..., upper: _b.float = ..., training: _b.bool = ..., generator: _Any = ...) -> Tensor:
     """See `nn.functional.rrelu`."""
-def rrelu_(input: Tensor, lower: _b.float = ..., upper: _b.float = ..., training: _b.bool = ..., generator: _Any = ...) -> Tensor:
-    """See `nn.functional.rrelu_`."""
 def rsqrt(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """One over the square root of each element."""
 def rsqrt_(input: Tensor | _Number) -> Tensor:
@@ -1030,8 +1025,6 @@ def select_scatter(input: Tensor, src: Tensor, dim: _b.int, index: _b.int) -> Te
     """A copy with `src` in place of `select(dim, index)`."""
 def selu(input: Tensor) -> Tensor:
     """See `nn.functional.selu`."""
-def selu_(input: Tensor) -> Tensor:
-    """See `nn.functional.selu_`."""
 def set_default_tensor_type(t: _Any, /) -> None:
     """Choose the default dtype by a tensor type, such as `DoubleTensor`, or by its name."""
 def set_printoptions(precision: _b.int | None = ..., threshold: _b.float | None = ..., edgeitems: _b.int | None = ..., linewidth: _b.int | None = ..., profile: _b.str | None = ..., sci_mode: _b.bool | None = ...) -> None:
@@ -1145,8 +1138,6 @@ def tensordot(a: Tensor, b: Tensor, dims: _Any = ..., *, out: _Any = ...) -> Ten
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
 def threshold(input: Tensor, threshold: _b.float, value: _b.float, *, out: _Any = ...) -> Tensor:
     """See `nn.functional.threshold`."""
-def threshold_(input: Tensor, threshold: _b.float, value: _b.float) -> Tensor:
-    """See `nn.functional.threshold_`."""
 def tile(input: Tensor, *counts: _Any, dims: _Any = ...) -> Tensor:
     """As `repeat`, but leading dimensions may go without a count."""
 def to_dlpack(tensor: Tensor) -> _Any:

@@ -9,31 +9,39 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+_HOMES: dict[str, dict[str, str]] = {}  # for each package, the file of each name that loads late
+_namespace = vars(ModuleType)["__dict__"].__get__
 
-class _Shadowing(ModuleType):
-    """A package with a function named like its file, which importing the file must not replace."""
+
+class _LazyPackage(ModuleType):
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """Libraries walk `vars(package)`, so that loads everything."""
+        for name in _HOMES[self.__name__]:
+            getattr(self, name)
+        return _namespace(self)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*_namespace(self), *_HOMES[self.__name__]})
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not (isinstance(value, ModuleType) and name in self.__all__):
+        """Importing a file must not replace a function that is named like it."""
+        if not (isinstance(value, ModuleType) and _HOMES[self.__name__].get(name) == name):
             super().__setattr__(name, value)
 
 
-def export_lazily(namespace: dict[str, Any], names_by_module: dict[str, str]) -> None:
-    """Give a package's `globals()` the listed names of its modules, and the modules themselves."""
-    package = namespace["__name__"]
-    homes = {name: home for home, names in names_by_module.items() for name in names.split()}
+def load_lazily(package: str, names_by_file: dict[str, str], submodules: str = "") -> list[str]:
+    """Give a package the listed names of its files, and its submodules. Returns those names."""
+    homes = {name: home for home, names in names_by_file.items() for name in names.split()}
+    _HOMES[package] = dict.fromkeys(submodules.split(), "") | homes
+    extend(package)
+    sys.modules[package].__class__ = _LazyPackage
+    return sorted(homes)
 
-    def __getattr__(name: str) -> Any:
-        if name in homes:
-            namespace[name] = getattr(import_module(f"{package}.{homes[name]}"), name)
-            return namespace[name]
-        return look_up(package, name)
 
-    namespace["__getattr__"] = __getattr__
-    namespace["__dir__"] = lambda: sorted({*namespace, *homes})
-    namespace["__all__"] = sorted(homes)
-    if any(name == home for name, home in homes.items()):
-        sys.modules[package].__class__ = _Shadowing
+def export_lazily(namespace: dict[str, Any], names_by_file: dict[str, str], more: str = "") -> None:
+    """`load_lazily` for a package's `globals()`, with the names as its `__all__`."""
+    namespace["__all__"] = load_lazily(namespace["__name__"], names_by_file, more)
 
 
 def _entry(module: str) -> dict[str, Any] | None:
@@ -41,18 +49,21 @@ def _entry(module: str) -> dict[str, Any] | None:
 
 
 def look_up(module: str, name: str) -> Any:
-    """A module's `__getattr__`: a submodule, or else a name from the table."""
+    """A module's `__getattr__`: a name of one of its files, a submodule, or one from the table."""
+    own = _namespace(sys.modules[module])
+    if home := _HOMES.get(module, {}).get(name):
+        return own.setdefault(name, getattr(import_module(f"{module}.{home}"), name))
     if name.isidentifier() and not name.startswith("__"):
-        if hasattr(sys.modules[module], "__path__") and find_spec(f"{module}.{name}"):
+        if "__path__" in own and find_spec(f"{module}.{name}"):
             return import_module(f"{module}.{name}")
         if name in (names := _entry(module) or {}):
-            return vars(sys.modules[module]).setdefault(name, names[name])
+            return own.setdefault(name, names[name])
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
 def extend(module: str) -> None:
     """Let a module answer for its submodules and its names in the table."""
-    vars(sys.modules[module])["__getattr__"] = lambda name: look_up(module, name)
+    _namespace(sys.modules[module])["__getattr__"] = lambda name: look_up(module, name)
 
 
 class ProbedFinder:

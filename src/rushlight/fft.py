@@ -15,7 +15,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.ops import fourier, old_spellings
 from rushlight.ops.registry import FUNCTIONS, Function, public_in
 
-_published = public_in(__name__)
+_published = public_in("fft")
 
 
 def _family(name: str, what: str, transform: Callable[..., Tensor]) -> list[Function]:

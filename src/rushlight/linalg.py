@@ -19,7 +19,7 @@ from rushlight.ops.lapack import as_scale, check_matrices
 from rushlight.ops.reducing import hashable
 from rushlight.ops.registry import FUNCTIONS, public_in
 
-_published = public_in(__name__)
+_published = public_in("linalg")
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 _LAST_TWO = (-2, -1)
 
@@ -36,7 +36,7 @@ lstsq = _published(spectra.lstsq)
 lu = _published(pivoting.lu)
 lu_factor = _published(pivoting.lu_factor)
 lu_solve = _published(pivoting.lu_solve)
-matmul = FUNCTIONS["matmul"]
+matmul = _published(FUNCTIONS["matmul"])
 matrix_exp = _published(solving.matrix_exp)
 matrix_power = _published(solving.matrix_power)
 matrix_rank = _published(spectra.matrix_rank)

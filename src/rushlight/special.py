@@ -14,26 +14,29 @@ from rushlight.kernels.maths import where
 from rushlight.ops.elementwise import Elementwise
 from rushlight.ops.exponentials import REAL_FUNCTION, times_logarithm
 from rushlight.ops.pointwise import Choice, choice, pointwise
+from rushlight.ops.registry import public_in
 
-digamma = psi = rushlight.digamma
-erf = rushlight.erf
-erfc = rushlight.erfc
-erfinv = rushlight.erfinv
-exp2 = rushlight.exp2
-expit = rushlight.sigmoid
-expm1 = rushlight.expm1
-gammaln = rushlight.lgamma
-log1p = rushlight.log1p
-log_softmax = rushlight.log_softmax
-logit = rushlight.logit
-logsumexp = rushlight.logsumexp
-polygamma = rushlight.polygamma
-round = rushlight.round
-sinc = rushlight.sinc
-softmax = rushlight.softmax
-xlogy = rushlight.xlogy
+_published = public_in("special")
+digamma = _published(rushlight.digamma)
+psi = _published(rushlight.digamma, "psi")
+erf = _published(rushlight.erf)
+erfc = _published(rushlight.erfc)
+erfinv = _published(rushlight.erfinv)
+exp2 = _published(rushlight.exp2)
+expit = _published(rushlight.sigmoid, "expit")
+expm1 = _published(rushlight.expm1)
+gammaln = _published(rushlight.lgamma, "gammaln")
+log1p = _published(rushlight.log1p)
+log_softmax = _published(rushlight.log_softmax)
+logit = _published(rushlight.logit)
+logsumexp = _published(rushlight.logsumexp)
+polygamma = _published(rushlight.polygamma)
+round = _published(rushlight.round)
+sinc = _published(rushlight.sinc)
+softmax = _published(rushlight.softmax)
+xlogy = _published(rushlight.xlogy)
 
-_OWN: dict[str, Any] = REAL_FUNCTION | {"in_place": False, "namespace": {}}
+_OWN: dict[str, Any] = REAL_FUNCTION | {"in_place": False, "homes": ["special."]}
 _ROOT_HALF, _ROOT_TAU = math.sqrt(0.5), math.sqrt(math.tau)
 
 
@@ -68,7 +71,7 @@ _NDTR = Elementwise(
 )
 
 
-@choice(in_place=False, namespace=_OWN["namespace"])
+@choice(in_place=False, homes=_OWN["homes"])
 def ndtr(input: Tensor) -> Choice:
     """The probability that a standard normal variable is below each element."""
     return _NDTR, *snapshots(input)

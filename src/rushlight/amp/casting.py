@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections.abc import Iterator
-from functools import cache, partial
-from types import FunctionType
 from typing import Any
 
-import rushlight
-from rushlight.amp.diverting import Diversion
 from rushlight.amp.policies import CONDITIONS, FLOAT32, LOWER, POLICIES
 from rushlight.autograd.grad_mode import mode
 from rushlight.autograd.nodes import AccumulateGrad
 from rushlight.core import dtypes
 from rushlight.core.devices import strided
 from rushlight.core.tensor import Tensor
+from rushlight.engine.interception import layers
+from rushlight.engine.interception.records import OPS, Entry
 from rushlight.ops.copying import convert
 
-# An op that is built from other ops keeps its precision, as one with a kernel of its own does.
-_INTERNAL = ("rushlight.ops.", "rushlight.linalg", "rushlight.sparse", "rushlight.autograd.")
 _CASTABLE = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 
 
@@ -34,8 +28,10 @@ class _State(threading.local):
 
 
 state = _State()
-_lock = threading.Lock()
-_casting: dict[int, frozenset[str]] = {}  # the enabled device types of each thread that has any
+for _kind, _table in POLICIES.items():
+    for _policy, _names in _table.items():
+        for _name in _names.split():
+            OPS[_name].autocast[_kind] = _policy
 
 
 def lower_dtype(kind: str) -> dtypes.dtype:
@@ -43,47 +39,11 @@ def lower_dtype(kind: str) -> dtypes.dtype:
 
 
 def set_enabled(kind: str, enabled: bool) -> None:
-    """Ops are diverted only while some thread has autocast on for a device that casts them."""
     state.enabled = state.enabled | {kind} if enabled else state.enabled - {kind}
-    with _lock:
-        before = any(kind in kinds for kinds in _casting.values())
-        _casting[threading.get_ident()] = state.enabled
-        active = frozenset().union(*_casting.values())
-        if not state.enabled:
-            del _casting[threading.get_ident()]
-        if before != (kind in active) and kind in POLICIES:
-            for policies, diversion in _diversions(kind):
-                diversion.turn(not active.isdisjoint(policies))
-
-
-def _functions(name: str) -> Iterator[FunctionType]:
-    package, _, name = name.rpartition(".")
-    homes = (
-        [getattr(rushlight, package)] if package else [rushlight, rushlight.nn.functional, Tensor]
-    )
-    for home in homes:
-        if isinstance(found := getattr(home, name, None), FunctionType):
-            yield found
-
-
-@cache
-def _diversion(function: FunctionType) -> tuple[dict[str, str], Diversion]:
-    """With its policy for each type of device, which `_diversions` fills in."""
-    policies: dict[str, str] = {}
-    return policies, Diversion(function, partial(_call, policies))
-
-
-@cache
-def _diversions(kind: str) -> list[tuple[dict[str, str], Diversion]]:
-    found = {
-        function: policy
-        for policy, names in POLICIES[kind].items()
-        for name in names.split()
-        for function in _functions(name)
-    }
-    for function, policy in found.items():
-        _diversion(function)[0][kind] = policy
-    return [*map(_diversion, found)]
+    if state.enabled:
+        layers.push(layers.TRANSFORMS, _casting)
+    else:
+        layers.pop(_casting)
 
 
 def _cast_weight(weight: Tensor, dtype: dtypes.dtype) -> Tensor:
@@ -119,28 +79,24 @@ def cast(value: Any, kind: str, dtype: dtypes.dtype) -> Any:
     return convert(value, dtype)
 
 
-def _target(policy: str, kind: str, operands: tuple[Any, ...]) -> dtypes.dtype:
+def _target(policy: Any, kind: str, operands: tuple[Any, ...]) -> dtypes.dtype:
+    if isinstance(policy, dtypes.dtype):
+        return policy
     if policy == LOWER:
         return lower_dtype(kind)
-    present = {each.dtype for each in operands if _is_eligible(each, kind)}
+    present = {each._spec.dtype for each in operands if _is_eligible(each, kind)}
     return dtypes.float32 if policy == FLOAT32 or len(present) != 1 else present.pop()
 
 
-def _call(
-    policies: dict[str, str], function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    enabled = state.enabled
-    if not enabled or kwargs.get("out") is not None:
-        return function(*args, **kwargs)
-    caller = sys._getframe(3).f_globals.get("__name__", "")  # past the diversion's two frames
-    condition = CONDITIONS.get(function.__name__)
-    if caller.startswith(_INTERNAL) or (condition and not condition(*args, **kwargs)):
-        return function(*args, **kwargs)
-    for kind in enabled & policies.keys():
-        dtype = _target(policies[kind], kind, (*args, *kwargs.values()))
-        args, kwargs = cast(args, kind, dtype), kwargs and cast(kwargs, kind, dtype)
-    state.enabled = frozenset()
-    try:
-        return function(*args, **kwargs)
-    finally:
-        state.enabled = enabled
+def _casting(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The layer. An op that is built from others keeps one precision, as if it were one kernel."""
+    op = entry.op
+    kinds = op.autocast and state.enabled.intersection(op.autocast)
+    if not kinds:
+        return layers.DECLINED if op.is_composite else layers.proceed(entry, args, kwargs)
+    condition = CONDITIONS.get(op.name)
+    if kwargs.get("out") is None and (not condition or condition(*args, **kwargs)):
+        for kind in kinds:
+            dtype = _target(op.autocast[kind], kind, (*args, *kwargs.values()))
+            args, kwargs = cast(args, kind, dtype), kwargs and cast(kwargs, kind, dtype)
+    return layers.proceed(entry, args, kwargs)

@@ -1,7 +1,4 @@
-"""Which ops autocast casts, and to what. A name that rushlight lacks is passed over.
-
-A name stands for the function of that name in `rushlight`, in `nn.functional` and on Tensor.
-"""
+"""Which ops autocast casts, and to what. Each policy becomes a rule of the op's record."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +7,9 @@ LOWER, FLOAT32, WIDEST = "lower", "float32", "widest"
 
 _PRODUCTS = (
     "__matmul__ __rmatmul__ addbmm addmm baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc "
-    "conv_transpose1d conv_transpose2d conv_transpose3d einsum linalg.matmul linalg.multi_dot "
-    "linalg.vecdot linear matmul mm prelu scaled_dot_product_attention tensordot"
+    "conv_transpose1d conv_transpose2d conv_transpose3d einsum inner linalg.matmul linalg.multi_dot "
+    "linalg.vecdot linear matmul mm prelu rnn_relu_cell rnn_tanh_cell "
+    "scaled_dot_product_attention tensordot"
 )
 _LOSSES = (
     "binary_cross_entropy_with_logits cosine_embedding_loss cross_entropy ctc_loss "
@@ -43,9 +41,9 @@ POLICIES: dict[str, dict[str, str]] = {
         WIDEST: "index_copy",  # `cat` and `stack` promote anyway
     },
     "cuda": {
-        LOWER: f"{_PRODUCTS} addmv addr gru_cell lstm_cell mv rnn_relu_cell rnn_tanh_cell",
+        LOWER: f"{_PRODUCTS} addmv addr gru_cell lstm_cell mv",
         FLOAT32: (
-            f"{_LOSSES} __pow__ __rpow__ __rtruediv__ acos asin cdist cosh cosine_similarity cumprod "
+            f"{_LOSSES} __rpow__ __rtruediv__ acos asin cdist cosh cosine_similarity cumprod "
             "cumsum dist erfinv exp expm1 group_norm interpolate layer_norm linalg.matrix_norm "
             "linalg.norm linalg.vector_norm log log10 log1p log2 log_softmax logsumexp norm normalize "
             "pdist pow prod reciprocal renorm rsqrt sinh softmax softmin softplus sum tan"

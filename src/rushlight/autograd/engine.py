@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 from math import inf
@@ -27,10 +25,12 @@ from rushlight.autograd.nodes import rule as labelled
 from rushlight.autograd.recording import node_of
 from rushlight.backends import Call, LayoutError, empty, plan
 from rushlight.core.devices import strided
+from rushlight.core.forking import new_lock
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, clock
 from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.interception import layers
 
 Tensors = Tensor | Iterable[Any]
 
@@ -46,13 +46,7 @@ _SCALINGS = frozenset({"MulBackward0", "DivBackward0"})
 # The pointwise rules that count as `recording.flat`.
 _FLAT = r"(Leaky)?Relu|Rrelu|Threshold|Hardtanh|(Soft|Hard)shrink"
 _WORTH_REUSING = 4096  # elements; a smaller sum is allocated faster than its owners are counted
-_accumulating = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_accumulating.acquire,
-        after_in_parent=_accumulating.release,
-        after_in_child=_accumulating.release,
-    )
+_accumulating = new_lock()
 
 
 def _conformed(grad: Tensor, spec: Spec) -> Tensor:
@@ -277,6 +271,19 @@ def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
     return leading
 
 
+@layers.step_of_engine
+def _node(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
+    return supervisor(node, grad, needs, saved) if supervisor else node.rule(grad, needs, *saved)
+
+
+_custom_node = layers.register("engine.custom_node", _node, "custom_node")
+
+
+def _supervised(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
+    """Run a node where layers can see it. Unpacking its saved values may run a program's own code."""
+    return (_custom_node if node.is_custom else _node)(node, grad, needs, tuple(saved))
+
+
 def _propagate(
     pending: dict[Node, Any], retain: bool, targets: set[Node] | None, accumulate: bool
 ) -> None:
@@ -293,7 +300,8 @@ def _propagate(
         if node.rule is not None:
             heappush(ready, (-node.order, node))
     queue = _queue_leaves(ready, pending) if len(ready) < len(pending) else None
-    differentiable, supervise = mode.enabled, supervisor
+    differentiable = mode.enabled
+    supervise = _supervised if supervisor or layers.state.are_up else None
     while ready:
         node = heappop(ready)[-1]
         if queue is None and (node.hooks is not None or node.is_custom):
@@ -328,7 +336,7 @@ def _propagate(
             if (arrived := pending.get(edges[0])) and saved[0] not in arrived:
                 arrived[saved[0]] = grad
                 continue
-        elif rule in ADDING_FORMS and edges[0] in pending and not supervise:
+        elif rule in ADDING_FORMS and edges[0] in pending and not supervisor:
             source = edges[0]
             if _is_private(pending, source) and ADDING_FORMS[rule](pending[source], grad, *saved):
                 continue
@@ -524,3 +532,7 @@ def grad(
                 "get None for it"
             )
     return tuple(grads) if names is None else dict(zip(names, grads, strict=True))
+
+
+layers.register("autograd.backward", backward)
+layers.register("autograd.grad", grad, "autograd.grad")

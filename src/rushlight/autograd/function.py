@@ -25,6 +25,7 @@ from rushlight.backends import empty
 from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.interception.overrides import overriders
 
 
 class _Unread(Held):
@@ -174,11 +175,19 @@ def _whole_view(tensor: Tensor) -> Tensor:
     return recording.view(tensor, tensor._spec, tensor._offset, None)
 
 
+def _in_class_of(output: Tensor, stand_in: Tensor) -> Tensor:
+    """An output that overrides ops keeps its class."""
+    if overriders([output]):
+        stand_in.__class__ = type(output)
+    return stand_in
+
+
 def _constant(output: Tensor, args: Sequence[Any], dirty: bool) -> Tensor:
     """An output that gets no gradient."""
     if node_of(output) is not None or output.is_sparse:
         return alias(output)
-    return _whole_view(output) if not dirty and _among(output, args) else output
+    is_input = not dirty and _among(output, args)
+    return _in_class_of(output, _whole_view(output)) if is_input else output
 
 
 def _with_history(
@@ -195,9 +204,9 @@ def _with_history(
         for each in (*args, *outputs)
     )
     if sharers > 1 or (output if base is None else base)._node is not None:
-        output = _whole_view(output)
+        output = _in_class_of(output, _whole_view(output))
     elif base is not None:
-        output = alias(output)
+        output = _in_class_of(output, alias(output))
     output._node = node
     return output
 

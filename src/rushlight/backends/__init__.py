@@ -10,31 +10,19 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 from rushlight.core.devices import CPU, META, device, strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
+from rushlight.engine.runtime.program import Call as Call
+from rushlight.engine.runtime.tracing import is_data, library
 
 
 class LayoutError(NotImplementedError):
     """An op met a tensor that is not strided."""
-
-
-class Call(NamedTuple):
-    """What a launch takes and gives. `float`, `int` and `bool` stand for Python numbers.
-
-    The launch takes the operands and returns the new result, or a tuple of several; a result that
-    is a Python number stands alone. With `in_place` it takes the results first, and returns the
-    first. Operands are always read as they were before the launch, even if it writes over them.
-    """
-
-    name: str
-    results: Sequence[Any]
-    operands: Sequence[Any] = ()
-    in_place: bool = False
 
 
 def device_of(name: str, operands: Sequence[Any]) -> device:
@@ -96,15 +84,20 @@ def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     if where is META:
         return _pretend(call)
     launch: Launch = routine(where.type, path)(call, *options, **named)
-    return launch if where is CPU else _resolving(launch, len(call.results) * call.in_place)
+    if launch is None or is_data(launch):
+        return launch
+    written = len(call.results) * call.in_place
+    return library(call, launch if where is CPU else _resolving(launch, written))
 
 
 def plan_copy(name: str, target: Spec, source: Spec) -> Launch:
     """`map.copy` in place, also from one device to another."""
+    call = Call(name, [target], [source], in_place=True)
     if target.device is source.device or (source.device is CPU and not source.ndim):
-        return plan("map.copy", Call(name, [target], [source], in_place=True))
+        return plan("map.copy", call)
     kinds = {device_of(name, [spec]).type for spec in (target, source)}
-    return _resolving(routine(max(kinds - {"cpu"}), "transfers.copy")(target, source), 1)
+    transfer = routine(max(kinds - {"cpu"}), "transfers.copy")(target, source)
+    return library(call, _resolving(transfer, 1))
 
 
 def _resolving(launch: Launch, written: int) -> Launch:

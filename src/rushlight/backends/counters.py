@@ -21,7 +21,13 @@ class Counter:
         raise RuntimeError(f"a generator on {self.device} can't fill a tensor on the CPU")
 
 
-class DefaultState(int):
+class State(int):
+    """The address of a CPU generator's state, which it keeps alive for programs that hold it."""
+
+    memory: object
+
+
+class DefaultState(State):
     """The address of the CPU's default generator. To a GPU it means its own default."""
 
 

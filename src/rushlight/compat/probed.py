@@ -102,10 +102,6 @@ TABLE: dict[str, dict[str, Maker]] = {
         "_get_tracing_state _log_api_usage_once": nothing,
     },
     "_C._nn": {"_parse_to": constant(parse_to)},
-    "overrides": {
-        "has_torch_function has_torch_function_unary has_torch_function_variadic": no,
-        "TorchFunctionMode handle_torch_function": missing,
-    },
     "profiler": {
         "kineto_available": no,
         "record_function": block,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
@@ -17,28 +16,27 @@ from rushlight.compiler import symbols
 from rushlight.compiler.builder import ENTRY, trace
 from rushlight.compiler.natives import immortal
 from rushlight.compiler.target import Target
+from rushlight.core import events
+from rushlight.core.forking import new_lock
 
 Recipe = tuple[Any, ...]  # a function to trace, then its parameters
 
 _AVX2 = ("haswell", "+avx2,+fma,+f16c")
 _OPTIMISATION = 2
 
-_lock = threading.RLock()
+_lock = new_lock()
 loaded: dict[Recipe, int] = {}
 _addresses: dict[str, int] = {}  # different recipes often trace to the same text
-
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 @cache
 def host() -> Target:
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    with _lock:  # around every call of llvmlite, whose own lock a forked child would inherit
+        triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        cpu = llvm.get_host_cpu_name()
     limit = os.environ.get("RUSHLIGHT_ISA")
     if not limit:
-        return Target(triple, llvm.get_host_cpu_name(), features.flatten())
+        return Target(triple, cpu, features.flatten())
     if limit != "avx2" or not features.get("avx2"):
         raise RuntimeError(f"RUSHLIGHT_ISA={limit}: the one choice is avx2, on a CPU that has it")
     return Target(triple, *_AVX2)
@@ -70,8 +68,8 @@ def _toolchain() -> bytes:
 
 def machine_code(text: str, target: Target) -> bytes:
     """An object file for `target`, from LLVM IR."""
-    machine = _machine(target)
-    with llvm.parse_assembly(text) as module:
+    with _lock, llvm.parse_assembly(text) as module:
+        machine = _machine(target)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()
@@ -107,6 +105,6 @@ def address_of(*recipe: Any) -> int:
     """The address of the machine code for `function(*parameters)`, compiled at most once."""
     address = loaded.get(recipe)
     if address is None:
-        with _lock:
+        with _lock, events.announced("compiling", recipe[0].__name__):
             address = loaded[recipe] = _load(*recipe)
     return address

@@ -144,7 +144,6 @@ class Methods:
         """How `kernels.maths` reaches the op that has one of its functions' names."""
     def _indices(self) -> Tensor:
         """A sparse tensor's indices as they are stored."""
-    _is_param: _Any
     def _nnz(self) -> _b.int:
         """The number of entries that a sparse tensor stores."""
     def _values(self) -> Tensor:
@@ -643,25 +642,32 @@ class Methods:
         """Whether the dtype is a real floating-point type."""
     def is_inference(self) -> _b.bool:
         """Whether the tensor's memory was made under `inference_mode`."""
-    is_ipu: _Any
+    @property
+    def is_ipu(self) -> _Any: ...
     @property
     def is_leaf(self) -> _b.bool:
         """Whether the tensor has no recorded history."""
-    is_maia: _Any
+    @property
+    def is_maia(self) -> _Any: ...
     @property
     def is_meta(self) -> _b.bool:
         """Whether the tensor has a shape and a dtype, but no elements."""
-    is_mkldnn: _Any
-    is_mps: _Any
-    is_mtia: _Any
+    @property
+    def is_mkldnn(self) -> _Any: ...
+    @property
+    def is_mps(self) -> _Any: ...
+    @property
+    def is_mtia(self) -> _Any: ...
     def is_neg(self) -> _b.bool:
         """Whether this is a view that negates its memory, as `conj().imag` does."""
-    is_nested: _Any
+    @property
+    def is_nested(self) -> _Any: ...
     def is_nonzero(self) -> _b.bool:
         """Whether the one element is not zero."""
     def is_pinned(self, device: _Any = ...) -> _b.bool:
         """Whether the memory is page-locked for an accelerator."""
-    is_quantized: _Any
+    @property
+    def is_quantized(self) -> _Any: ...
     def is_same_size(self, other: Tensor) -> _b.bool:
         """Whether two tensors have one shape."""
     def is_set_to(self, tensor: Tensor) -> _b.bool:
@@ -676,9 +682,12 @@ class Methods:
     @property
     def is_sparse_csr(self) -> _b.bool:
         """False, since there is no such layout here."""
-    is_vulkan: _Any
-    is_xla: _Any
-    is_xpu: _Any
+    @property
+    def is_vulkan(self) -> _Any: ...
+    @property
+    def is_xla(self) -> _Any: ...
+    @property
+    def is_xpu(self) -> _Any: ...
     def isclose(self, other: Tensor, rtol: _b.float = ..., atol: _b.float = ..., equal_nan: _b.bool = ...) -> Tensor:
         """Whether `|input - other| <= atol + rtol * |other|`, for each pair of elements."""
     def isfinite(self) -> Tensor:

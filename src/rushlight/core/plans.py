@@ -13,6 +13,8 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, TypeVar, cast
 
+from rushlight.core import events
+
 Launch = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -33,7 +35,10 @@ def planner(function: _Function, typed: bool = False) -> _Function:
             if type(each) is tuple:
                 items += len(each)
         charge(_PLAN_BYTES + _ITEM_BYTES * items)
-        return function(*arguments, **named)
+        if not events.observers:
+            return function(*arguments, **named)
+        with events.announced("planning", getattr(function, "__name__", "")):
+            return function(*arguments, **named)
 
     remembering = lru_cache(_PLANS_PER_OP, typed)(plan)
     _planners.append(remembering)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,19 @@ Number = bool | int | float | complex
 
 def _of_spec(name: str, doc: str) -> Any:
     return property(attrgetter(f"_spec.{name}"), doc=doc)
+
+
+on_subclass: list[Callable[[type], None]] = []  # each is told before a tensor gets such a class
+
+
+def _announced(cls: type[Tensor]) -> type[Tensor]:
+    for tell in on_subclass:
+        tell(cls)
+    return cls
+
+
+def _set_class(tensor: Tensor, cls: type[Tensor]) -> None:
+    vars(object)["__class__"].__set__(tensor, _announced(cls))
 
 
 class Tensor(Methods):
@@ -53,7 +67,9 @@ class Tensor(Methods):
         device = _of_spec("device", "Where the elements are.")
         layout = _of_spec("layout", "How the elements are stored.")
         ndim = _of_spec("ndim", "The number of dimensions.")
+        __class__ = property(type, _set_class)
 
+    _is_param = False  # a Parameter prints and deep-copies differently from other subclasses
     __array_priority__ = 1000  # NumPy's operators defer to ours
     __hash__ = object.__hash__
 
@@ -63,7 +79,7 @@ blank_tensor = blanks_of(Tensor)
 
 def make(spec: Spec, storage: Storage, offset: int = 0, cls: type[Tensor] = Tensor) -> Tensor:
     """A tensor with no history. The caller answers for `spec` staying inside the storage."""
-    tensor = blank_tensor() if cls is Tensor else object.__new__(cls)
+    tensor = blank_tensor() if cls is Tensor else object.__new__(_announced(cls))
     tensor._spec = spec
     tensor._storage = storage
     tensor._offset = offset

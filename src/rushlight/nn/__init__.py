@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 export_lazily(
     globals(),
     {
-        "modules": " ".join(vars(modules)["__all__"]),
+        "modules": " ".join(modules.__all__),
         "parameter": "Buffer Parameter UninitializedBuffer UninitializedParameter",
         "parallel": "DataParallel",
     },
+    "attention functional init parallel parameter utils",
 )

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import rushlight
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine.interception.overrides import disabled, overriders
 from rushlight.ops.registry import METHODS
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter"]
@@ -17,15 +18,29 @@ def _source(name: str, data: Tensor | None) -> Tensor:
     return rushlight.empty(0) if data is None else data
 
 
-class Parameter(Tensor):
+class _ByMark(type):
+    """A tensor of any other class can be marked as a Parameter or as a Buffer."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        mark = "_is_param" if cls is Parameter else "_is_buffer" if cls is Buffer else ""
+        marked = isinstance(instance, Tensor) and getattr(instance, mark, False)
+        return marked or super().__instancecheck__(instance)
+
+
+class Parameter(Tensor, metaclass=_ByMark):
     """A leaf over the memory of `data`, which a module lists among its `parameters()`."""
 
     _is_param = True
+    __torch_function__ = disabled
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         data = _source("Parameter", data)
         if data.is_sparse:
             return data._as_class(cls).requires_grad_(requires_grad)  # type: ignore[attr-defined]
+        if cls is Parameter and overriders([data]):  # it keeps its class, and so its overrides
+            leaf = data.detach().requires_grad_(requires_grad)
+            leaf._is_param = True
+            return leaf
         return make(data._spec, data._storage, data._offset, cls).requires_grad_(requires_grad)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -35,12 +50,6 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{super().__repr__()}"
 
 
-class _ByMark(type):
-    def __instancecheck__(cls, instance: Any) -> bool:
-        marked = isinstance(instance, Tensor) and getattr(instance, "_is_buffer", False)
-        return (cls is Buffer and marked) or super().__instancecheck__(instance)
-
-
 class Buffer(Tensor, metaclass=_ByMark):
     """Marks a plain tensor, so that assigning it to a module does what `register_buffer` does."""
 
@@ -48,7 +57,7 @@ class Buffer(Tensor, metaclass=_ByMark):
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
         data = _source("Buffer", data)
-        tensor = alias(data).requires_grad_(data.requires_grad)
+        tensor = data.detach().requires_grad_(data.requires_grad)
         vars(tensor).update(persistent=persistent, _is_buffer=True)
         return tensor
 
@@ -65,8 +74,11 @@ class UninitializedTensorMixin:
     """A placeholder that has a dtype and a device, and gets its shape from `materialize`."""
 
     cls_to_become: type[Tensor]
+    __torch_function__ = disabled
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+
         def refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
             raise ValueError(f"{self!r} has no values yet; call its module once first")
 

@@ -10,8 +10,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from rushlight.backends import LayoutError
+from rushlight.core.tensor import Tensor
+from rushlight.engine.interception.layers import entry_of
+from rushlight.engine.interception.overrides import overriders
+
 Function = Callable[..., Any]
 
+FAILURES = (AttributeError, LayoutError)  # of an op that was given no tensor, or a sparse one
 _MISSING = object()
 _TAKES_ARGS = 0x04  # in a code object's flags
 _MOST_PARAMETERS = 7  # each count is compiled once, at import
@@ -29,23 +35,34 @@ def wrap(function, name, translated, deliver, build, unusual):
                     return deliver(name, function({parameters}{inherited}), out)
                 if translated.isdisjoint(named):
                     return function({parameters}, **named)
-        except FAILURES as error:
+        except Exception as error:
+            if not is_recoverable(error, ({parameters},), named):
+                raise
             return unusual(({parameters},), named, error)
         return unusual(({parameters},), named, None)
     return call
 """
 
 
+def _is_recoverable(error: Exception, args: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    return isinstance(error, FAILURES) or bool(overriders((*args, *named.values())))
+
+
 @cache
-def _factory(count: int, inherits: str, failures: Any) -> Function:
+def _factory(count: int, inherits: str, tensors: tuple[bool, ...]) -> Function:
     names = [f"_{at}" for at in range(count)]
-    complete = " and ".join(f"{name} is not MISSING" for name in names)
+    # An object that overrides ops must be noticed here, and not first by some op inside this one.
+    tests = [
+        f"isinstance({name}, Tensor)" if is_tensor else f"{name} is not MISSING"
+        for name, is_tensor in zip(names, tensors, strict=False)
+    ] or ["args and isinstance(args[0], Tensor)"] * tensors[0]
     source = _TEMPLATE.format(
         parameters=", ".join(names) or "*args",
-        complete=complete or True,
+        complete=" and ".join(tests) or True,
         inherited=inherits and f", {inherits}=getattr(out, {inherits!r}, None)",
     )
-    scope: dict[str, Any] = {"MISSING": _MISSING, "FAILURES": failures, "__name__": __name__}
+    scope: dict[str, Any] = {"MISSING": _MISSING, "__name__": __name__}
+    scope |= {"Tensor": Tensor, "is_recoverable": _is_recoverable}
     exec(compile(source, "<rushlight>", "exec"), scope)
     return scope["wrap"]
 
@@ -57,21 +74,23 @@ def forwarder(
     deliver: Function | None,
     build: Function | None,
     inherits: str,
-    failures: tuple[Any, ...],
     general: Function,
 ) -> Function:
     """Calls `function`, and gives its result to `deliver` if the one further keyword is `out`.
 
     In that case `function` also gets `out`'s attribute named by `inherits`, if any, as a keyword.
     Before that, `build(out, args, kwargs)` may write the result there itself, and say so.
-    Any other call with a `translated` keyword, one that lacks an argument, and one that raises one
-    of `failures` become `general(args, kwargs, error)`.
+    Any other call with a `translated` keyword, one that lacks an argument, and one whose failure
+    may be recoverable become `general(args, kwargs, error)`.
     """
     code = function.__code__
     count = code.co_argcount
     if code.co_flags & _TAKES_ARGS or code.co_posonlyargcount or count > _MOST_PARAMETERS:
         count = 0
     names = code.co_varnames[:count]
+    hints, first = function.__annotations__, code.co_varnames[: min(code.co_argcount, 1)]
+    tensors = tuple([hints.get(each) == "Tensor" for each in names or first]) or (False,)
+    tensors = (True,) if not count and entry_of(function) else tensors
     defaults = ((_MISSING,) * count + (function.__defaults__ or ()))[-count:] if count else ()
 
     def unusual(values: tuple[Any, ...], named: dict[str, Any], error: Exception | None) -> Any:
@@ -86,7 +105,7 @@ def forwarder(
             at += 1  # noqa: SIM113 - enumerate would double this loop's cost
         return general(values[:given] if defaults else values, named, error)
 
-    call: Function = _factory(count, inherits, failures)(
+    call: Function = _factory(count, inherits, tensors)(
         function, name, translated, deliver, build, unusual
     )
     # Its own code object also gives each op its own inline caches.

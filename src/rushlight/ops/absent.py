@@ -16,4 +16,4 @@ for _kind in (
     "xla",
     "xpu",
 ):
-    attach(f"is_{_kind}", False)
+    attach(f"is_{_kind}", property(lambda input: False, doc="Always false."))

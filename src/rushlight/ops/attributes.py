@@ -14,8 +14,12 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import agreed_order, has_format, suggested_order
 from rushlight.core.tensor import Tensor, address_of, number_kind
+from rushlight.engine.interception.layers import register
 from rushlight.ops.copying import convert
 from rushlight.ops.registry import attribute, function, method, op, sparse_form
+
+for _name in ("shape", "dtype", "device", "layout", "ndim"):
+    register(f"Tensor.{_name}", vars(Tensor)[_name])
 
 
 def _entry(name: str, values: tuple[int, ...], dim: int) -> int:

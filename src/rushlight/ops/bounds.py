@@ -12,13 +12,15 @@ from rushlight.core.limits import finfo
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
+from rushlight.engine.interception.layers import DECLINED
+from rushlight.engine.interception.overrides import overridden
 from rushlight.kernels import maths
 from rushlight.kernels.maths import where as pick
 from rushlight.kernels.pairs import Pair
 from rushlight.ops._fitting import Check, fitting
 from rushlight.ops.elementwise import INTEGRAL, REALS
 from rushlight.ops.pointwise import Choice, choice, elementwise, pointwise
-from rushlight.ops.registry import FUNCTIONS, method
+from rushlight.ops.registry import export, method
 
 
 def _numbers_fit(name: str, computed: dtype, *operands: Any) -> Check | None:
@@ -49,7 +51,7 @@ def _where(condition: Value, x: Value, other: Value) -> Value:
     return pick(condition, x, other)
 
 
-@choice(name="where", in_place=False, namespace={})
+@choice(name="where", in_place=False, homes=())
 def _select(condition: Tensor, input: Tensor | Number, other: Tensor | Number) -> Choice:
     if condition._spec.dtype is dtypes.uint8:
         condition = condition.bool()
@@ -64,18 +66,16 @@ def where(
     out: Tensor | None = None,
 ) -> Any:
     """`input` where the condition holds, else `other`. Given neither, the indices where it holds."""
-    if out is not None:
-        return _select(condition, input, other, out=out)
-    if input is None and other is None and isinstance(condition, Tensor):
+    if out is None and input is None and other is None and isinstance(condition, Tensor):
         return condition.nonzero(as_tuple=True)
     try:
-        return _where.run((condition, input, other))
+        return _where.run((condition, input, other), out)
     except (TypeError, RuntimeError):
-        pass
-    return _select(condition, input, other)
+        result = overridden("where", (condition, input, other), {} if out is None else {"out": out})
+    return _select(condition, input, other, out=out) if result is DECLINED else result
 
 
-FUNCTIONS["where"] = where
+export("where", where)
 
 
 @method(name="where")

@@ -20,11 +20,13 @@ from rushlight.core.shapes import Shape, as_shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import like, order_of
 from rushlight.core.tensor import Number, Tensor, number_kind, refuse_tensors
+from rushlight.engine.interception.layers import DECLINED
+from rushlight.engine.interception.overrides import overridden
 from rushlight.ops.registry import (
-    FUNCTIONS,
     attach,
     check_result,
     dressed,
+    export,
     prepare_out,
     sparse_form,
 )
@@ -94,7 +96,7 @@ def factory(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
         except LayoutError:
             return sparse_form(prepare.__name__)(*args, **options)
 
-    FUNCTIONS[prepare.__name__] = dressed(call, prepare, prepare.__name__)
+    export(prepare.__name__, dressed(call, prepare, prepare.__name__))
     return call
 
 
@@ -108,6 +110,8 @@ def modelled(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
         except (AttributeError, TypeError, LayoutError):
             make = None
         if make is None and not isinstance(input, Tensor):
+            if (result := overridden(name, (input, *args), options)) is not DECLINED:
+                return result
             raise TypeError(f"{name}: expected a tensor, but got {type(input).__name__}")
         try:
             return (make or maker_for((input._spec, *args), options))()
@@ -115,9 +119,7 @@ def modelled(prepare: Callable[..., Maker]) -> Callable[..., Tensor]:
             return sparse_form(name)(input, *args, **options)
 
     prepare.__annotations__["input"] = "Tensor"
-    (attach if name.startswith("new_") else FUNCTIONS.__setitem__)(
-        name, dressed(call, prepare, name)
-    )
+    (attach if name.startswith("new_") else export)(name, dressed(call, prepare, name))
     return call
 
 

@@ -11,7 +11,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.ops.layouts import sparse_coo_tensor
-from rushlight.ops.registry import function, public
+from rushlight.ops.registry import function, functional
 from rushlight.ops.selection import Selection, check_index, read, reader, scalar_for, sums, write
 from rushlight.ops.slicing import zeros_for
 
@@ -87,7 +87,7 @@ def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type
     return input
 
 
-@public
+@functional
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -115,7 +115,7 @@ def _classes(labels: Spec, count: int) -> Selection:
     return Selection("one_hot", table, labels.shape, axes, [labels.ndim], error=RuntimeError)
 
 
-@public
+@functional
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension with a 1 at each label. By default the largest label sets its size."""
     spec, count = input._spec, as_int(num_classes)

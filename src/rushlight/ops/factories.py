@@ -30,7 +30,7 @@ from rushlight.ops.creating import (
     read_size,
     remembering,
 )
-from rushlight.ops.registry import FUNCTIONS, method, recover
+from rushlight.ops.registry import export, method, recover
 
 _DTYPE_OF = {bool: dtypes.bool_, int: dtypes.int64, float: None}
 
@@ -114,10 +114,12 @@ def full_like(input: Tensor, fill_value: Tensor | Number, **options: Any) -> Ten
     try:
         return _full_like((type(value), input._spec), options)(value)
     except (AttributeError, LayoutError) as error:
-        return recover("full_like", error, (input, value), options)
+        return recover("full_like", error, (input, value), options, "full_like")
 
 
-FUNCTIONS.update(full=full, scalar_tensor=scalar_tensor, full_like=full_like)  # with no wrapper
+export("full", full)
+export("scalar_tensor", scalar_tensor)
+export("full_like", full_like)
 
 
 @modelled

@@ -13,7 +13,7 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
 from rushlight.ops.interop import from_dlpack, frombuffer
-from rushlight.ops.registry import FUNCTIONS, method
+from rushlight.ops.registry import export, method
 from rushlight.ops.sequences import as_list, is_sequence, read_sequence, unwrapped
 from rushlight.ops.storages import StorageBase
 
@@ -151,7 +151,9 @@ def asarray(
 
 
 # Unwrapped: on small data the wrapper would cost as much as the conversion.
-FUNCTIONS.update(tensor=tensor, as_tensor=as_tensor, asarray=asarray)
+export("tensor", tensor)
+export("as_tensor", as_tensor)
+export("asarray", asarray)
 
 
 @method

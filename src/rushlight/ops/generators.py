@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import struct
-from _thread import RLock
 from array import array
 from operator import index
 from typing import Any
@@ -13,6 +12,7 @@ from rushlight import backends
 from rushlight.backends import Call, counters
 from rushlight.backends.arrays import from_array, to_array
 from rushlight.core import devices, dtypes
+from rushlight.core.forking import new_lock
 from rushlight.core.plans import Launch, planner
 from rushlight.core.storage import OWNED
 from rushlight.core.tensor import Tensor
@@ -20,13 +20,7 @@ from rushlight.kernels.random_state import HAS_SPARE, LENGTH, NEXT, ONLY_SEEDED,
 from rushlight.lazy import np
 
 # Held while any state is read or changed. Plan first: compiling takes a lock of its own.
-lock = RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a draw that is half done
-    os.register_at_fork(
-        before=lock.acquire,
-        after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+lock = new_lock()
 
 _UNSEEDED = 67280421310721
 _ALIGNMENT = 64
@@ -67,7 +61,8 @@ class Generator:
         memory = array("I", bytes(4 * LENGTH + _ALIGNMENT))
         skipped = -memory.buffer_info()[0] % _ALIGNMENT
         self._state = memoryview(memory)[skipped // 4 :]
-        self._address = memory.buffer_info()[0] + skipped
+        self._address = address = counters.State(memory.buffer_info()[0] + skipped)
+        address.memory = memory
         return self.manual_seed(_UNSEEDED)
 
     def __init__(self, device: Any = "cpu") -> None:

@@ -18,7 +18,7 @@ from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.lazy import np
 from rushlight.ops.copying import clone, convert
-from rushlight.ops.registry import FUNCTIONS, function, method
+from rushlight.ops.registry import export, function, method
 from rushlight.ops.reinterpreting import check_resolved
 
 _DLPACK_KINDS = {"cpu": 1, "cuda": 2}
@@ -34,7 +34,7 @@ def from_numpy(ndarray: Any) -> Tensor:
     return from_array(ndarray)
 
 
-FUNCTIONS["from_numpy"] = from_numpy  # unwrapped, since it takes no tensor
+export("from_numpy", from_numpy)  # unwrapped, since it takes no tensor
 
 
 @planner

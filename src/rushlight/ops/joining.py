@@ -20,7 +20,7 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor, alias
-from rushlight.ops.registry import FUNCTIONS, deliver, recover
+from rushlight.ops.registry import deliver, export, recover
 
 Tensors = Sequence[Tensor]
 
@@ -239,7 +239,7 @@ def _joiner(name: str, backward: Rule, doc: str) -> Callable[..., Tensor]:
                     return launch(out, *tensors)
                 result = _plan(name, dim, *specs)(*tensors)
         except (AttributeError, LayoutError) as error:
-            result, tracked = recover(name, error, (tensors, dim), {}), False
+            result, tracked = recover(name, error, (tensors, dim), {}, name), False
         if tracked:
             record(result, backward, tensors, dim, specs)
         return result if out is None else deliver(name, result, out)
@@ -257,4 +257,7 @@ cat = _joiner(
 stack = _joiner(
     "stack", _stack_backward, "Tensors of one shape, side by side along a new dimension."
 )
-FUNCTIONS.update(cat=cat, concat=cat, concatenate=cat, stack=stack)
+export("cat", cat)
+export("concat", cat)
+export("concatenate", cat)
+export("stack", stack)

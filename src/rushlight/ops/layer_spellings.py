@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from rushlight.core.tensor import Tensor
-from rushlight.ops.registry import function, op
+from rushlight.ops.registry import function, method, op
 
 
 @cache
@@ -32,21 +32,9 @@ def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
 
 
 @function
-def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """See `nn.functional.celu_`."""
-    return _functional("activations").celu_(input, alpha)
-
-
-@function
 def selu(input: Tensor) -> Tensor:
     """See `nn.functional.selu`."""
     return _functional("activations").selu(input)
-
-
-@function
-def selu_(input: Tensor) -> Tensor:
-    """See `nn.functional.selu_`."""
-    return _functional("activations").selu_(input)
 
 
 @function(out=True)
@@ -55,19 +43,13 @@ def threshold(input: Tensor, threshold: float, value: float) -> Tensor:
     return _functional("activations").threshold(input, threshold, value)
 
 
-@function
-def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
-    """See `nn.functional.threshold_`."""
-    return _functional("activations").threshold_(input, threshold, value)
-
-
 @op(out=True)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """See `nn.functional.hardshrink`."""
     return _functional("activations").hardshrink(input, lambd)
 
 
-@op
+@method
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """See `nn.functional.prelu`."""
     return _functional("activations").prelu(input, weight)
@@ -83,18 +65,6 @@ def rrelu(
 ) -> Tensor:
     """See `nn.functional.rrelu`."""
     return _functional("activations")._rrelu(input, lower, upper, training, False, generator)
-
-
-@function
-def rrelu_(
-    input: Tensor,
-    lower: float = 1 / 8,
-    upper: float = 1 / 3,
-    training: bool = False,
-    generator: Any = None,
-) -> Tensor:
-    """See `nn.functional.rrelu_`."""
-    return _functional("activations").rrelu_(input, lower, upper, training, generator)
 
 
 @function
@@ -168,32 +138,6 @@ def instance_norm(
     return _functional("normalising").instance_norm(
         input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
     )
-
-
-@function
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """See `nn.functional.bilinear`."""
-    return _functional("similarities").bilinear(input1, input2, weight, bias)
-
-
-@function
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """See `nn.functional.cosine_similarity`."""
-    return _functional("similarities").cosine_similarity(x1, x2, dim, eps)
-
-
-@function
-def pairwise_distance(
-    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
-) -> Tensor:
-    """See `nn.functional.pairwise_distance`."""
-    return _functional("similarities").pairwise_distance(x1, x2, p, eps, keepdim)
-
-
-@function
-def pdist(input: Tensor, p: float = 2.0) -> Tensor:
-    """See `nn.functional.pdist`."""
-    return _functional("similarities").pdist(input, p)
 
 
 @function

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from rushlight.core.tensor import Tensor
-from rushlight.ops.registry import FUNCTIONS, attach, attribute, function, method, sparse_form
+from rushlight.ops.registry import (
+    attach,
+    attribute,
+    export,
+    function,
+    method,
+    sparse_form,
+)
 
 
 @function
@@ -146,5 +153,5 @@ def _refusing(layout: str) -> Any:
 
 
 for _layout in ("sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"):
-    FUNCTIONS[f"{_layout}_tensor"] = _refusing(_layout)
+    export(f"{_layout}_tensor", _refusing(_layout))
     attach(f"to_{_layout}", _refusing(_layout))

@@ -18,9 +18,11 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED
 from rushlight.core.tensor import Tensor, make
+from rushlight.engine.interception.layers import DECLINED
+from rushlight.engine.interception.overrides import overridden
 from rushlight.lazy import np
 from rushlight.ops.copying import convert, filler
-from rushlight.ops.registry import deliver, method, op, recover
+from rushlight.ops.registry import deliver, functional, method, op, recover
 from rushlight.ops.sums import total
 
 Keeper = Callable[[Tensor], Tensor]
@@ -284,7 +286,8 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
 @method(direct=True)
 def __matmul__(input: Tensor, other: Any) -> Any:
     if not isinstance(other, Tensor):
-        return NotImplemented
+        result = overridden("Tensor.__matmul__", (input, other), {})
+        return NotImplemented if result is DECLINED else result
     try:
         return _multiply("matmul", input, other)
     except backends.LayoutError:
@@ -352,7 +355,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             product = matmul(input, weight.t())
             return product if bias is None else product + bias
     except (AttributeError, backends.LayoutError) as error:
-        return recover("linear", error, (input, weight, bias), {})
+        return recover("linear", error, (input, weight, bias), {}, "nn.functional.linear")
     result: Tensor = launch(input, weight) if bias is None else launch(input, weight, bias)
     if mode.enabled:
         backward = _LINEAR_RULES[(bias is not None) + 2 * (input._spec.ndim != 2)]
@@ -362,3 +365,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         saved = rows, input._node and node_of(input) and pinned(weight)
         result._node = new_node(result._spec, backward, (input, weight, bias), saved)
     return result
+
+
+functional(linear, direct=True)

@@ -11,10 +11,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.ops.copying import clone
-from rushlight.ops.registry import attach, method
-
-# Set by Parameter, whose instances print and deep-copy differently from other subclasses.
-attach("_is_param", False)
+from rushlight.ops.registry import method
 
 
 @method(direct=True)

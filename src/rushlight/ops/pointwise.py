@@ -11,9 +11,11 @@ from rushlight.backends import LayoutError
 from rushlight.backends.arrays import from_array
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor, key_of, number_kind
+from rushlight.engine.interception.layers import DECLINED, register
+from rushlight.engine.interception.overrides import overridden
 from rushlight.lazy import np
 from rushlight.ops.elementwise import Elementwise, Formula, OperandError
-from rushlight.ops.registry import FUNCTIONS, Function, attach, dressed, public
+from rushlight.ops.registry import Function, attach, dressed, export, public
 
 Choice = tuple[Any, ...]  # an Elementwise, then its operands
 Dispatch = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -70,7 +72,7 @@ def _declining(general: Function) -> Function:
 
 
 def _dispatcher(
-    name: str, choose: Callable[..., Choice], in_place: bool, declines: bool
+    name: str, path: str, choose: Callable[..., Choice], in_place: bool, declines: bool
 ) -> Dispatch:
     """Runs a call that starts with a tensor. It builds the general form only when one needs it."""
     general: Function | None = None
@@ -85,6 +87,8 @@ def _dispatcher(
             except _WRONG:
                 if out is not None:
                     options["out"] = out
+        if (result := overridden(path, args, options)) is not DECLINED:
+            return result
         if general is None:
             plain = _general(name, choose, in_place)
             general = _declining(plain) if declines else plain
@@ -297,11 +301,12 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     else:
         op, spelling, described = vars(declared)["elementwise"], declared.__name__, declared
     choose = (lambda *operands: (op, *operands)) if op else vars(declared)["choose"]
-    name, dispatch = f"__{name}__", _dispatcher(spelling + "_" * in_place, choose, in_place, True)
+    name, spelling = f"__{name}__", spelling + "_" * in_place
+    dispatch = _dispatcher(spelling, f"Tensor.{name}", choose, in_place, True)
     if op or in_place:
-        attach(name, _form(name, op, choose, dispatch, described, in_place))
+        attach(name, _form(name, op, choose, dispatch, described, in_place), spelling)
     else:
-        attach(name, dressed(_choosing_operator(choose, dispatch), described, name))
+        attach(name, dressed(_choosing_operator(choose, dispatch), described, name), spelling)
 
 
 def operators(name: str, declared: Function) -> None:
@@ -320,7 +325,8 @@ def reflect(name: str, forward: Function) -> None:
             chosen = choose(other, input)
             return chosen[0].run(chosen[1:])
         except _WRONG:
-            return general(other, input)
+            result = overridden(f"Tensor.__r{name}__", (input, other), {})
+            return general(other, input) if result is DECLINED else result
 
     attach(f"__r{name}__", dressed(swapped, forward, f"__r{name}__"))
 
@@ -332,19 +338,23 @@ def _publish(
     name: str,
     aliases: str,
     in_place: bool,
-    namespace: dict[str, Any] | None,
+    homes: Sequence[str],
 ) -> Function:
-    forms = {}
-    for ending in ("", "_")[: 1 + in_place]:
-        dispatch = _dispatcher(name + ending, choose, bool(ending), False)
-        forms[ending] = _form(name + ending, plain, choose, dispatch, declared, bool(ending))
-    for ending, form in forms.items():
-        for spelling in (name, *aliases.split()):
-            (FUNCTIONS if namespace is None else namespace)[spelling + ending] = form
-            if namespace is None:
-                attach(spelling + ending, form)
-    vars(forms[""]).update(elementwise=plain, choose=choose)
-    return forms[""]
+    forms = []
+    for home in homes or [None]:
+        for ending in ("", "_")[: 1 + in_place]:
+            own, path = name + ending, f"{home}{name}{ending}"
+            dispatch = _dispatcher(own, path, choose, bool(ending), False)
+            forms.append(form := _form(own, plain, choose, dispatch, declared, bool(ending)))
+            for spelling in (name, *aliases.split()):
+                if home == "Tensor.":
+                    attach(spelling + ending, form, own)
+                elif home == "":
+                    export(spelling + ending, form, own)
+                elif home:
+                    register(path, form, path)
+    vars(forms[0]).update(elementwise=plain, choose=choose)
+    return forms[0]
 
 
 def choice(
@@ -353,18 +363,16 @@ def choice(
     name: str = "",
     aliases: str = "",
     in_place: bool = True,
-    namespace: dict[str, Any] | None = None,
+    homes: Sequence[str] = ("", "Tensor."),
 ) -> Callable[[Callable[..., Choice]], Callable[..., Tensor]]:
     """Publish a function that reads an op's arguments and returns an Elementwise and its operands.
 
     plain: what it would choose for a call with only that Elementwise's one or two operands.
-    namespace: where the functions go, if not to `rushlight` and Tensor.
+    homes: what comes before its name in each place where it is published.
     """
 
     def declare(choose: Callable[..., Choice]) -> Function:
-        return _publish(
-            choose, choose, plain, name or choose.__name__, aliases, in_place, namespace
-        )
+        return _publish(choose, choose, plain, name or choose.__name__, aliases, in_place, homes)
 
     return declare
 
@@ -373,7 +381,7 @@ def pointwise(
     *,
     aliases: str = "",
     in_place: bool = True,
-    namespace: dict[str, Any] | None = None,
+    homes: Sequence[str] = ("", "Tensor."),
     **options: Any,
 ) -> Callable[[Formula], Callable[..., Tensor]]:
     """Publish a formula as function, method, in-place and `out=` forms.
@@ -390,7 +398,7 @@ def pointwise(
             complete = not kwargs and len(args) == count
             return (op,) + args if complete else (op, *_bound(op, args, kwargs))
 
-        return _publish(choose, formula, op, op.name, aliases, in_place, namespace)
+        return _publish(choose, formula, op, op.name, aliases, in_place, homes)
 
     return declare
 

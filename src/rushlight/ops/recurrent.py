@@ -21,6 +21,7 @@ from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine.interception.layers import step_of_engine
 from rushlight.kernels.cells import CELLS, Cell, Course
 from rushlight.ops.copying import filler
 from rushlight.ops.joining import cat
@@ -299,6 +300,7 @@ def _sequence_backward(grads: Gradients, needs: Needs, plan: _Sequence, *saved: 
 _SEQUENCE_RULES = relabelled(_sequence_backward, "StackBackward0", "MkldnnRnnLayerBackward0")
 
 
+@step_of_engine
 def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) -> list[Any]:
     """Every step's state, then the last state and memory. Step `t` has the next `counts[t]` rows."""
     keeps = mode.enabled and is_recorded(*inputs)

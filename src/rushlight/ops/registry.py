@@ -14,8 +14,11 @@ from rushlight.core.devices import strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.interception.layers import DECLINED, entry_of, register
+from rushlight.engine.interception.overrides import or_override, overridden
+from rushlight.engine.interception.records import OPS
 from rushlight.ops._fitting import can_receive
-from rushlight.ops._forwarding import forwarder
+from rushlight.ops._forwarding import FAILURES, forwarder
 
 Function = Callable[..., Any]
 Out = bool | str | Function
@@ -23,7 +26,6 @@ _Function = TypeVar("_Function", bound=Function)
 
 FUNCTIONS: dict[str, Function] = {}  # these become `rushlight.<name>`
 METHODS: dict[str, Any] = {}
-SPARSE: dict[str, Function] = {}  # by an op's name: what to call instead if an operand is sparse
 
 _SYNONYMS = {
     "axis": "dim",
@@ -36,7 +38,6 @@ _SYNONYMS = {
 _TRANSLATED = frozenset({"out", *_SYNONYMS})
 _PAIRED = {"max": "max(dim)", "min": "min(dim)"}  # stricter about `out=` than their other forms
 _LARGE_OUT = 1 << 15  # elements; copying fewer costs less than seeing that it can be avoided
-_FAILURES = (AttributeError, LayoutError)  # of an op that was given no tensor, or a sparse one
 
 
 def check_result(name: str, result: Spec, target: Spec) -> None:
@@ -98,8 +99,14 @@ def deliver(name: str, result: Any, out: Any) -> Any:
     return out.copy_(result)
 
 
-def recover(name: str, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def recover(
+    name: str, error: Exception, args: Sequence[Any], kwargs: dict[str, Any], path: str = ""
+) -> Any:
     """Explain an op's failure on an operand that is no strided tensor, or reroute the op."""
+    if (result := overridden(path, (*args,), kwargs)) is not DECLINED:
+        return result
+    if not isinstance(error, FAILURES):
+        raise error
     culprit = getattr(error, "obj", None)
     if isinstance(error, AttributeError):
         if not hasattr(Tensor, error.name or ""):
@@ -115,9 +122,9 @@ def recover(name: str, error: Exception, args: Sequence[Any], kwargs: dict[str, 
 def sparse_form(name: str) -> Function:
     """What an op does with sparse operands."""
     import_module("rushlight.sparse")
-    if name not in SPARSE:
+    if name not in OPS or not (form := OPS[name].sparse):
         raise LayoutError(f"{name} does not support sparse tensors") from None
-    return SPARSE[name]
+    return form
 
 
 def dressed(wrapper: _Function, function: Function, name: str) -> _Function:
@@ -148,8 +155,11 @@ def _built(build: Function, out: Any, args: Sequence[Any], kwargs: dict[str, Any
     return fits and build(out, *args, **kwargs) is not None
 
 
-def public(function: Function, name: str = "", out: Out = False) -> Function:
-    """The function as users call it: with NumPy's keywords, `out=`, and clear type errors."""
+def public(function: Function, name: str = "", out: Out = False, path: str = "") -> Function:
+    """The function as users call it: with NumPy's keywords, `out=`, and clear type errors.
+
+    path: that of the entry which it will be, for arguments that override ops.
+    """
     name, code = name or function.__name__, function.__code__
     own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     translated = _TRANSLATED if _TRANSLATED.isdisjoint(own) else _TRANSLATED.difference(own)
@@ -157,7 +167,9 @@ def public(function: Function, name: str = "", out: Out = False) -> Function:
 
     def general(args: Sequence[Any], given: dict[str, Any], error: Exception | None) -> Any:
         if error is not None:
-            return recover(name, error, args, given)
+            return recover(name, error, args, given, path)
+        if (result := overridden(path, (*args,), given)) is not DECLINED:
+            return result
         kwargs = given.copy()
         target = kwargs.pop("out", None) if out else None
         for key in given:
@@ -170,26 +182,33 @@ def public(function: Function, name: str = "", out: Out = False) -> Function:
                 return target
             result = function(*args, **kwargs)
             return result if target is None else deliver(name, result, target)
-        except _FAILURES as failure:
-            return recover(name, failure, args, given)
+        except Exception as failure:
+            return recover(name, failure, args, given, path)
 
     inherits = out if isinstance(out, str) else ""
-    call = forwarder(
-        function, name, translated, deliver if out else None, build, inherits, _FAILURES, general
-    )
+    call = forwarder(function, name, translated, deliver if out else None, build, inherits, general)
     call.takes_out = bool(out)  # type: ignore[attr-defined]
     return dressed(call, function, name)
 
 
-def public_in(module: str) -> Callable[..., Function]:
-    """`public`, with `out=`, for the functions of a subpackage."""
+def public_in(package: str, out: bool = True) -> Callable[..., Any]:
+    """A decorator that publishes a subpackage's functions."""
 
-    def publish(function: Function, name: str = "") -> Function:
-        form = public(function, name, out=True)
-        form.__module__ = module
-        return form
+    def publish(function: Function, name: str = "", direct: bool = False) -> Function:
+        name = name or function.__name__
+        path = f"{package}.{name}"
+        if not direct:
+            function = public(function, name, out and not entry_of(function), path)
+        return register(path, function, name if package == "nn.functional" else path)
 
     return publish
+
+
+def functional(
+    function: _Function, name: str = "", direct: bool = False, out: bool = False
+) -> _Function:
+    """Publish a function of `nn.functional`. It shares its rules with a namesake elsewhere."""
+    return public_in("nn.functional", out)(function, name, direct)
 
 
 def in_place_form(function: Function, name: str) -> Function:
@@ -201,7 +220,10 @@ def in_place_form(function: Function, name: str) -> Function:
         for each in operands:
             if getattr(each, "_node", None) is not None and check_write(name, *operands):
                 return write_recorded(input, args[1:], kwargs)
-        result = compute(*args, **kwargs) if kwargs else compute(*args)
+        try:
+            result = compute(*args, **kwargs) if kwargs else compute(*args)
+        except Exception:
+            return or_override(f"Tensor.{name}", args, kwargs)
         if copy := _delivery(name, result._spec, input._spec):
             return copy(input, result)
         check_result(name, result._spec, input._spec)
@@ -223,9 +245,15 @@ def in_place_form(function: Function, name: str) -> Function:
     return dressed(write, function, name)
 
 
-def attach(name: str, member: Any) -> None:
-    METHODS[name] = member
-    setattr(Tensor, name, member)
+def attach(name: str, member: Any, op: str = "") -> None:
+    """Publish a method or a property as it is. `op` is its op's name, if that is another."""
+    METHODS[name] = register(f"Tensor.{name}", member, op)
+    setattr(Tensor, name, METHODS[name])
+
+
+def export(name: str, function: Function, op: str = "") -> None:
+    """Publish a function as it is."""
+    FUNCTIONS[name] = register(name, function, op)
 
 
 class _Declare:
@@ -261,16 +289,19 @@ class _Declare:
         direct: bool = False,
     ) -> _Function:
         name = name or function.__name__
-        form = public(function, name, out)
+        form = self.as_function and public(function, name, out, name)
+        bound = self.as_method and (
+            function if direct else public(function, name, out, f"Tensor.{name}")
+        )
         writer = in_place_form(function, f"{name}_") if in_place else None
         for spelling in (name, *aliases.split()):
             is_operator = spelling.startswith("__")
-            if self.as_function and not is_operator:
-                FUNCTIONS[spelling] = form
-            if self.as_method:
-                attach(spelling, function if direct else form)
+            if form and not is_operator:
+                export(spelling, form, name)
+            if bound:
+                attach(spelling, bound, name)
             if writer and not is_operator:
-                attach(f"{spelling}_", writer)
+                attach(f"{spelling}_", writer, f"{name}_")
         return function
 
 

@@ -192,7 +192,7 @@ def unbind(input: Tensor, dim: int = 0) -> Pieces:
 def __iter__(input: Tensor) -> Iterator[Tensor]:
     if not input._spec.ndim:
         raise TypeError("iteration over a 0-d tensor")
-    return iter(unbind(input))
+    return iter(input.unbind())
 
 
 @planner

@@ -12,7 +12,6 @@ from rushlight.kernels.maths import sqrt, where
 from rushlight.kernels.pairs import Pair
 from rushlight.ops.elementwise import FLOATS, TO_FLOAT, Promotion, same_dtypes, to_float
 from rushlight.ops.pointwise import pointwise
-from rushlight.ops.registry import FUNCTIONS
 
 _SMOOTH: dict[str, Any] = {"promote": TO_FLOAT, "cost": 3}
 
@@ -175,7 +174,7 @@ _FROM_COORDINATES: dict[str, Any] = {
     "guard": _coordinates,
     "holomorphic": False,
     "in_place": False,
-    "namespace": FUNCTIONS,
+    "homes": [""],
 }
 
 

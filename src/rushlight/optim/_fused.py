@@ -18,6 +18,8 @@ from rushlight.core.devices import strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.engine.interception.layers import step_of_engine
+from rushlight.engine.runtime import tracing
 from rushlight.ops.registry import check_result
 from rushlight.optim._stored import update_stored
 from rushlight.optim.optimizer import Group, Optimizer, ParamsT
@@ -126,6 +128,11 @@ def check_options(name: str, options: Group) -> None:
         raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
 
 
+@step_of_engine
+def _optimizer_step(optimizer: FusedOptimizer, group: Group) -> None:
+    optimizer._step_group(group)
+
+
 class FusedOptimizer(Optimizer):
     """A subclass gives `_formula` and `_numbers`; `maximize` and weight decay are applied here.
 
@@ -180,11 +187,17 @@ class FusedOptimizer(Optimizer):
             with enable_grad():
                 loss = closure()
         for group in self.param_groups:
-            self._step_group(group)
+            _optimizer_step(self, group)
         return loss
 
     def _step_group(self, group: Group) -> None:
         self._update(group, group["params"], *self._formula(group))
+
+    def _numbers_after(self, group: Group, steps: Any) -> Sequence[float]:
+        """The weight decay's two numbers, and then the formula's."""
+        decay, is_decoupled = group["weight_decay"], group.get("decoupled_weight_decay")
+        shared = (0.0, 1 - group["lr"] * decay) if is_decoupled else (decay, 1.0)
+        return shared + self._numbers(group, float(steps) + 1)
 
     def _update(
         self, group: Group, params: Sequence[Tensor], formula: Formula, keys: Sequence[str]
@@ -194,8 +207,7 @@ class FusedOptimizer(Optimizer):
             check_options(name, group)
         decay = group["weight_decay"]
         update = _complete(formula, len(keys) + 1, group["maximize"], bool(decay != 0))
-        is_decoupled = group.get("decoupled_weight_decay")
-        shared = (0.0, 1 - group["lr"] * decay) if is_decoupled else (decay, 1.0)
+        is_traced = tracing.thread.tracer is not None
         numbered, step = None, 1.0  # the parameters of a group are nearly always at one step
         for param in params:
             grad = param._grad
@@ -215,9 +227,11 @@ class FusedOptimizer(Optimizer):
             if counts:
                 count = state["step"]
                 advance, read = _counter(count._spec)
-                step = read(count) + 1
-            if step != numbered:
-                numbered, numbers = step, (*shared, *self._numbers(group, step))
+                step = step if is_traced else read(count) + 1
+            if is_traced:  # a program asks for them anew each time that it runs
+                numbers = tracing.host(self._numbers_after, group, count if counts else 0)
+            elif step != numbered:
+                numbered, numbers = step, self._numbers_after(group, step - 1)
             if specs[0].layout is strided:
                 _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
             else:

@@ -8,15 +8,16 @@ from typing import Any
 from rushlight.core import dtypes as _dtypes
 from rushlight.core.devices import sparse_coo as _sparse_coo
 from rushlight.core.tensor import Tensor
-from rushlight.ops.registry import public as _public
+from rushlight.ops.registry import public_in as _public_in
 from rushlight.ops.typed import TensorType as _TensorType
 from rushlight.sparse import _arithmetic, _conversions, _members, _products, _reductions, _shaping
 
-addmm = _public(_products.addmm, "sparse.addmm")
-mm = _public(_products.mm, "sparse.mm")
-sum = _public(_reductions.total, "sparse.sum")
-softmax = _public(_reductions.softmax, "sparse.softmax")
-log_softmax = _public(_reductions.log_softmax, "sparse.log_softmax")
+_public = _public_in("sparse", out=False)
+addmm = _public(_products.addmm, "addmm")
+mm = _public(_products.mm, "mm")
+sum = _public(_reductions.total, "sum")
+softmax = _public(_reductions.softmax, "softmax")
+log_softmax = _public(_reductions.log_softmax, "log_softmax")
 
 
 class check_sparse_tensor_invariants(_ContextDecorator):

@@ -14,9 +14,10 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape, Size, as_shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine.interception.records import OPS
 from rushlight.ops.copying import filler
 from rushlight.ops.creating import read_size
-from rushlight.ops.registry import FUNCTIONS, SPARSE
+from rushlight.ops.registry import FUNCTIONS
 from rushlight.sparse._entries import build, coalesce, reads_stored_only, sparse_mask
 from rushlight.sparse._patterns import is_increasing, keys_of
 from rushlight.sparse._tensor import SparseTensor, assemble, handles, unsupported
@@ -74,7 +75,7 @@ def construct(
     return build(alias(coords), own, shape, coalesced, shares=True)
 
 
-SPARSE["construct"] = construct
+OPS["construct"].sparse = construct
 
 
 def legacy(name: str, dtype: dtypes.dtype, *args: Any, size: Any = None) -> SparseTensor:
@@ -151,7 +152,7 @@ def _to_sparse(
     return result if input._node is None else record(result, _to_sparse_backward, (input,))
 
 
-SPARSE["to_sparse"] = _to_sparse
+OPS["to_sparse"].sparse = _to_sparse
 
 
 @rule("ToDenseBackward0")

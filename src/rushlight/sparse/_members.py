@@ -10,8 +10,8 @@ from rushlight.autograd.nodes import AccumulateGrad
 from rushlight.autograd.recording import record
 from rushlight.core import devices, dtypes
 from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.interception.records import OPS
 from rushlight.ops import _formatting
-from rushlight.ops.registry import SPARSE
 from rushlight.sparse._entries import labelled, parts, passed_on
 from rushlight.sparse._tensor import (
     SparseTensor,
@@ -126,7 +126,7 @@ def _convert(input: SparseTensor, dtype: Any, device: Any, memory_format: Any) -
     return _copied(input, dtype, device, memory_format, "ToCopyBackward0")
 
 
-SPARSE["convert"] = _convert
+OPS["convert"].sparse = _convert
 
 
 def _public_class(input: SparseTensor) -> type[Tensor]:

@@ -13,8 +13,8 @@ from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, make
+from rushlight.engine.interception.records import OPS
 from rushlight.ops.matmul import check_ranks
-from rushlight.ops.registry import SPARSE
 from rushlight.sparse._entries import build, coalesce, labelled, parts, reads_stored_only
 from rushlight.sparse._patterns import keys_of, packed_rows, pairings
 from rushlight.sparse._tensor import SparseTensor, handles, override, unsupported
@@ -227,7 +227,9 @@ def _addmm(
     return _added("addmm", input, _product("addmm", mat1, mat2), beta, alpha)
 
 
-SPARSE["addmm_"] = SPARSE["addmm"]  # the in-place form of a strided tensor copies this result in
+OPS["addmm_"].sparse = OPS[
+    "addmm"
+].sparse  # the in-place form of a strided tensor copies this result in
 
 
 def mm(mat1: Tensor, mat2: Tensor, reduce: str | None = None) -> Tensor:

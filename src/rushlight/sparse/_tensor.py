@@ -15,14 +15,16 @@ from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, alias
-from rushlight.ops.registry import METHODS, SPARSE, Function, check_result, dressed, public
+from rushlight.engine.interception.overrides import disabled
+from rushlight.engine.interception.records import ENTRIES, OPS
+from rushlight.ops.registry import METHODS, Function, check_result, dressed, public
 from rushlight.sparse._patterns import same
 
 _Function = TypeVar("_Function", bound=Function)
 
 # The members that read nothing but a tensor's spec and its history. All others are overridden.
 _SHARED = """
-    __len__ __new__ __format__ _evaluate _is_param backward cuda detach_ dim element_size
+    __len__ __new__ __format__ _evaluate backward cuda detach_ dim element_size
     get_device grad grad_fn is_complex is_cpu is_cuda is_floating_point is_leaf is_meta
     is_ipu is_maia is_mkldnn is_mps is_mtia is_nested is_pinned is_quantized is_vulkan is_xla is_xpu
     is_same_size is_signed is_sparse is_sparse_csr itemsize ndimension nelement new_tensor numel
@@ -40,6 +42,7 @@ class SparseTensor(Tensor):
     """
 
     __slots__ = ("_changed_at", "_coalesced", "_coords", "_entries")
+    __torch_function__ = disabled
 
     _coords: Tensor
     _entries: Tensor
@@ -119,13 +122,14 @@ def override(name: str, member: Any) -> None:
     """Replace a method, under each of its names, or a property."""
     if isinstance(METHODS.get(name), property) and not isinstance(member, property):
         member = property(member)
-    for spelling in _SPELLINGS.get(id(METHODS.get(name)), (name,)):
-        setattr(SparseTensor, spelling, member)
+    entry = ENTRIES.get(f"Tensor.{name}")
+    for other in entry.op.entries if entry and name[0] != "_" else ():
+        home, _, spelling = other.path.partition(".")
+        if home == "Tensor" and spelling[0] != "_":
+            setattr(SparseTensor, spelling, member)
+    setattr(SparseTensor, name, member)
 
 
-_SPELLINGS: dict[int, list[str]] = {}
-for _name, _member in METHODS.items():
-    _SPELLINGS.setdefault(id(_member), []).append(_name)
 for _name, _member in METHODS.items():
     if _name not in _SHARED.split():
         _refuse = _refusing(_name)
@@ -143,7 +147,7 @@ def handles(names: str, mixed: bool = False) -> Callable[[_Function], _Function]
     def declare(function: _Function) -> _Function:
         for name in names.split():
             form = public(function, f"sparse {name}", out=True)
-            SPARSE[name] = form if mixed else _for_sparse_input(name, form)
+            OPS[name].sparse = form if mixed else _for_sparse_input(name, form)
             if name in METHODS or name.startswith("__"):
                 override(name, form)
         return function

@@ -15,6 +15,7 @@ from rushlight.core import storage
 from rushlight.core.plans import Launch, charge
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of, make, span_of
+from rushlight.engine.runtime.program import Action, Recipe
 from rushlight.kernels.cpu import launcher, task
 
 MAX_OPERANDS = 4096  # their addresses go on the stack
@@ -38,6 +39,10 @@ class _Table(native.Table):
     call: Call
     refused: Callable[..., NoReturn]
     lengths: Sequence[int]
+    recipe: Recipe
+
+    def action(self) -> Action:
+        return Action("kernel", self.launch(), self.call, self.recipe)
 
     def __call__(self, problem: int, *arguments: Any) -> Any:
         call = self.call
@@ -50,10 +55,10 @@ class _Table(native.Table):
                 meets = any(own.start < span.stop and span.start < own.stop for span in spans)
                 return _snapshot(operand) if meets else operand
 
-            return native.builtin(self, launcher.launch)(*targets, *map(apart, operands))
+            return self.launch()(*targets, *map(apart, operands))
         if problem == launcher.CONJUGATED:
             written = len(call.results) * call.in_place
-            return run_resolved(native.builtin(self, launcher.launch), written, *arguments)
+            return run_resolved(self.launch(), written, *arguments)
         if problem == launcher.PROTECTED:
             raise storage.read_only_error()
         if problem == task.REFUSED:
@@ -70,7 +75,7 @@ def _changed_meanwhile(*arguments: Any) -> NoReturn:
 
 def bind(
     call: Call,
-    kernel: tuple[Any, ...],
+    kernel: Recipe,
     sizes: Iterable[int] = (),
     *,
     items: int = 1,
@@ -117,6 +122,7 @@ def bind(
     charge(8 * len(words))
     table = native.table(words, (everything, kept), _Table)
     table.call, table.refused, table.lengths = call, refused, lengths if items == 1 else ()
+    table.recipe = kernel
     return native.builtin(table, launcher.launch)
 
 
@@ -138,7 +144,7 @@ def resized(model: Launch, run: Spec) -> Launch | None:
         words[at + place] = run.numel
     table, count = _Table(words), len(results)
     table.call = Call(name, everything[:count], everything[count:], in_place)
-    table.refused, table.lengths = old.refused, old.lengths
+    table.refused, table.lengths, table.recipe = old.refused, old.lengths, old.recipe
     return native.builtin(table, launcher.launch)
 
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ctypes
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from rushlight.compiler import jit
-from rushlight.compiler.natives import FASTCALL, definition, new_builtin
+from rushlight.compiler.natives import FASTCALL, definition, immortal, new_builtin
 from rushlight.core.plans import Launch
 from rushlight.core.storage import Storage, Twin, first_version
 from rushlight.core.tensor import Tensor
+from rushlight.engine.runtime.program import Action, Call, Program
 from rushlight.kernels.cpu.objects import BYTES_HEADER, Slots
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -52,9 +53,37 @@ class Table(bytes):
     """The words that a builtin reads; it keeps alive the objects whose addresses they hold."""
 
     kept: object
+    definition: int  # of its builtin
+    program: Program | None = None  # for the builtin that runs one
+
+    def launch(self) -> Launch:
+        made: Launch = new_builtin(self.definition, self, None)
+        return made
+
+    def action(self) -> Action:
+        """The builtin as a step of a program."""
+        launch = self.launch()
+        return Action("library", launch, Call(launch.__name__, ()))
 
 
-_COMMON = (id(Tensor), id(Storage), id(None), id(0), id(first_version))
+_watcher = immortal(ctypes.c_size_t(0))
+_watching: list[object] = []
+_COMMON = (
+    *map(id, (Tensor, Storage, None, 0, first_version, NotImplemented)),
+    ctypes.addressof(_watcher),
+)
+
+
+@contextmanager
+def watched(watcher: Callable[..., Any]) -> Iterator[None]:
+    """Meanwhile each builtin returns `watcher(table, *arguments)`, unless that is NotImplemented."""
+    _watching.append(watcher)
+    _watcher.value = address = id(watcher)
+    try:
+        yield
+    finally:
+        _watching.pop()
+        _watcher.value = address if _watching else 0  # no call lets another thread in between
 
 
 def table(words: Iterable[int], kept: object, cls: type[Table] = Table) -> Any:
@@ -65,10 +94,12 @@ def table(words: Iterable[int], kept: object, cls: type[Table] = Table) -> Any:
 
 @cache
 def _definition(function: Callable[..., None], *parameters: Any) -> int:
+    from rushlight.compiler import jit  # LLVM takes longer to load than all of rushlight
+
     return definition(function.__name__, jit.address_of(function, slots(), *parameters), FASTCALL)
 
 
 def builtin(words: Table, function: Callable[..., None], *parameters: Any) -> Launch:
     """`function(slots, *parameters)`, which starts by making a `Builtin`, as a Python callable."""
-    made: Launch = new_builtin(_definition(function, *parameters), words, None)
-    return made
+    words.definition = _definition(function, *parameters)
+    return words.launch()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from rushlight.backends import Call, device_of
+from rushlight.backends.conjugated import resolving
 from rushlight.backends.cuda import memory, runtime, transfers
 from rushlight.backends.loops import Dim
 from rushlight.compiler import ptx
@@ -20,14 +21,14 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import READ_ONLY, read_only_error
 from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
+from rushlight.engine.runtime.program import Action, Recipe
+from rushlight.engine.runtime.tracing import in_python
 from rushlight.kernels.cuda.thread import WARP, entry
 
 BLOCK = 256  # threads; even a kernel that takes every register that it can fits this many
 MOST_BLOCKS = 1 << 16
 BUSY = 1 << 17  # threads that keep a large GPU busy; fixed, so that sums don't vary with the GPU
 _MOST_WORDS = 500  # a kernel's parameters hold 4 KiB
-
-Recipe = tuple[Any, ...]  # a function of a Thread, then its parameters
 
 
 def grid(dims: Sequence[Dim]) -> list[int]:
@@ -193,7 +194,9 @@ def bind(
     elementwise: whether the kernel reads each element only just before writing the same one.
     refused: raises the error behind `Thread.refuse_if`, given the launch's arguments.
     """
-    return _Launch(call, kernel, sizes, items, team, elementwise, refused, wide)
+    run = _Launch(call, kernel, sizes, items, team, elementwise, refused, wide)
+    written = len(call.results) * call.in_place
+    return in_python(Action("kernel", resolving(run, written), call, kernel))
 
 
 def nothing(call: Call) -> Launch:

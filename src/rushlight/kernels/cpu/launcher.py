@@ -14,7 +14,6 @@ from rushlight.kernels.cpu.objects import (
     COMMON_WORDS,
     NONE,
     NULL,
-    TENSOR,
     ZERO,
     Builtin,
     Slots,
@@ -67,12 +66,8 @@ class _Launcher(Builtin):
     def hand_over_if(self, condition: Value, problem: int | Value) -> None:
         with when(condition):
             release(self.result.value)
-            arguments = self.owners
-            code = arguments[0] = new_integer(index(problem))  # small, so it can't fail
-            for at in loop(self.count):
-                arguments[at + 1] = self.arguments[at]
-            count = self.count + 1
-            answer = call("PyObject_Vectorcall", ADDRESS, self.self, arguments.address, count, NULL)
+            code = new_integer(index(problem))  # small, so it can't fail
+            answer = self.ask(self.self, code)
             release(code)
             finish(answer)
 
@@ -107,9 +102,7 @@ class _Launcher(Builtin):
                         self.result.value = tensor
 
     def read_tensor(self, argument: Value, entry: Pointer) -> Value:
-        cls, tensor = self.read(argument, self.slots.cls), self.objects[TENSOR]
-        with when((cls != tensor) & (self.read(cls, self.slots.parent) != tensor)):
-            self.hand_over_if(call("PyType_IsSubtype", I32, cls, tensor) == 0, MISMATCH)
+        self.hand_over_if(~self.is_tensor(argument), MISMATCH)
         spec = self.read(argument, self.slots.spec)
         self.hand_over_if(spec != entry.cast(ADDRESS)[SPEC], MISMATCH)
         self.hand_over_if(self.is_conjugated(argument), CONJUGATED)

@@ -6,7 +6,7 @@ import sys
 from typing import NamedTuple
 
 from rushlight.compiler.builder import target
-from rushlight.compiler.control import call, define, finish, when
+from rushlight.compiler.control import call, define, finish, loop, when
 from rushlight.compiler.memory import Pointer, Variable, stack
 from rushlight.compiler.types import ADDRESS, I32, I64, U8
 from rushlight.compiler.values import Value, constant, index, select
@@ -15,8 +15,8 @@ NULL = constant(ADDRESS, 0)
 BYTES_HEADER = bytes.__basicsize__ - 1
 _STARTS_WITH_COUNT = object.__basicsize__ == 16 and sys.byteorder == "little"
 
-# Every builtin's table starts with the addresses of these objects.
-TENSOR, STORAGE, NONE, ZERO, FIRST_VERSION, COMMON_WORDS = range(6)
+# Every builtin's table starts with the addresses of these objects, and of a word that may hold one.
+TENSOR, STORAGE, NONE, ZERO, FIRST_VERSION, NOT_IMPLEMENTED, WATCHER, COMMON_WORDS = range(8)
 
 
 class Slots(NamedTuple):
@@ -87,6 +87,27 @@ class Builtin:
         self.arguments = Pointer(ADDRESS, arguments)
         self.words = contents(self.self)
         self.objects = self.words.cast(ADDRESS)
+        watcher = Pointer(ADDRESS, self.objects[WATCHER]).load()
+        with when(watcher != 0):
+            answer = self.ask(watcher, self.self)
+            with when(answer != self.objects[NOT_IMPLEMENTED]):
+                finish(answer)
+            release(answer)
+
+    def ask(self, function: Value, first: Value) -> Value:
+        """`function(first, *arguments)`."""
+        arguments = stack(ADDRESS, self.count + 1)
+        arguments[0] = first
+        for at in loop(self.count):
+            arguments[at + 1] = self.arguments[at]
+        count = self.count + 1
+        return call("PyObject_Vectorcall", ADDRESS, function, arguments.address, count, NULL)
+
+    def is_tensor(self, thing: Value) -> Value:
+        cls, tensor, found = self.read(thing, self.slots.cls), self.objects[TENSOR], Variable(1)
+        with when((cls != tensor) & (self.read(cls, self.slots.parent) != tensor)):
+            found.value = call("PyType_IsSubtype", I32, cls, tensor).to(I64)
+        return found.value != 0
 
     def checked(self, made: Value, *held: Value) -> Value:
         """Pass on the exception if `made` is null, after dropping the `held` references."""

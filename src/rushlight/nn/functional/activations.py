@@ -18,11 +18,13 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec
 from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine.interception.layers import DECLINED
+from rushlight.engine.interception.overrides import overridden
 from rushlight.nn import _curves as curves
 from rushlight.ops import activations
 from rushlight.ops import softmax as softmaxes
 from rushlight.ops.elementwise import Elementwise, OperandError
-from rushlight.ops.registry import FUNCTIONS, deliver, public, recover
+from rushlight.ops.registry import FUNCTIONS, deliver, functional, recover
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _plan_relu = vars(activations.relu)["elementwise"].plan
@@ -71,34 +73,47 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
             return _plan_relu(input._spec)(input)
         except LayoutError:
             pass
+    if not isinstance(input, Tensor):
+        result = overridden("nn.functional.relu", (input, inplace), {})
+        if result is not DECLINED:
+            return result
     return relu_(input) if inplace else activations.relu(input)
 
 
+functional(relu, direct=True)
+
+
+@functional
 def relu_(input: Tensor) -> Tensor:
     """`relu` in place."""
     return FUNCTIONS["relu_"](input)
 
 
+@functional
 def sigmoid(input: Tensor) -> Tensor:
     """The logistic function of each element."""
     return activations.sigmoid(input)
 
 
+@functional
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent of each element."""
     return activations.tanh(input)
 
 
+@functional
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """Each element above `threshold`, and `value` in place of the others."""
     return _apply(curves.threshold, input, inplace, threshold, value)
 
 
+@functional
 def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
     """`threshold` in place."""
     return _apply(curves.threshold, input, True, threshold, value)
 
 
+@functional
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
@@ -110,26 +125,31 @@ def hardtanh(
     return _apply(curves.hardtanh, input, inplace, min_val, max_val)
 
 
+@functional
 def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`hardtanh` in place."""
     return hardtanh(input, min_val, max_val, True)
 
 
+@functional
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """Each element, clamped to between 0 and 6."""
     return _apply(curves.hardtanh, input, inplace, 0, 6)
 
 
+@functional
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """A straight ramp from 0 at -3 to 1 at 3."""
     return _apply(curves.hardsigmoid, input, inplace)
 
 
+@functional
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
     return _apply(curves.hardswish, input, inplace)
 
 
+@functional
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Each element, times `negative_slope` where it is negative."""
     flips = inplace and negative_slope < 0
@@ -138,6 +158,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     )
 
 
+@functional
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`leaky_relu` in place."""
     return leaky_relu(input, negative_slope, True)
@@ -160,7 +181,7 @@ def _plan_prelu(spec: Spec, slopes: Spec) -> tuple[Launch, Spec]:
     return curves.prelu.plan(spec, slopes), slopes
 
 
-@public
+@functional
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with one learnt slope, or one for each channel."""
     launch, slopes = _plan_prelu(input._spec, weight._spec)
@@ -188,6 +209,7 @@ def _rrelu(
     return curves.rrelu(*snapshots(input), slopes)
 
 
+@functional
 def rrelu(
     input: Tensor,
     lower: float = 1 / 8,
@@ -199,6 +221,7 @@ def rrelu(
     return _rrelu(input, lower, upper, training, inplace, None)
 
 
+@functional
 def rrelu_(
     input: Tensor,
     lower: float = 1 / 8,
@@ -210,27 +233,32 @@ def rrelu_(
     return _rrelu(input, lower, upper, training, True, generator)
 
 
+@functional
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Each positive element, and `alpha * (exp(x) - 1)` of the others."""
     flips = inplace and alpha < 0
     return _apply(curves.flipping_elu if flips else curves.elu, input, inplace, alpha, 1.0, 1.0)
 
 
+@functional
 def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     """`elu` in place."""
     return elu(input, alpha, True)
 
 
+@functional
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     return _apply(curves.elu, input, inplace, _SELU_ALPHA * _SELU_SCALE, _SELU_SCALE, 1.0)
 
 
+@functional
 def selu_(input: Tensor) -> Tensor:
     """`selu` in place."""
     return selu(input, True)
 
 
+@functional
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Each positive element, and `alpha * (exp(x / alpha) - 1)` of the others."""
     if alpha == 0:
@@ -238,11 +266,13 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _apply(curves.celu, input, inplace, alpha, 1.0, 1 / alpha)
 
 
+@functional
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     """`celu` in place."""
     return celu(input, alpha, True)
 
 
+@functional
 def gelu(input: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Tensor:
     """Each element times the normal distribution function of it, or a fit to that by `tanh`."""
     if out is not None:
@@ -254,11 +284,13 @@ def gelu(input: Tensor, *, approximate: str = "none", out: Tensor | None = None)
     return _apply(curves.tanh_gelu, input, False)
 
 
+@functional
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
     return _apply(curves.silu, input, inplace)
 
 
+@functional
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
     return _apply(curves.mish, input, inplace)
@@ -308,7 +340,7 @@ def _glu_backward(grad: Tensor, needs: Needs, input: Tensor, dim: int) -> tuple[
     return (_plan_glu_backward(grad._spec, input._spec, dim)(grad, input),)
 
 
-@public
+@functional
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     dim = index(dim)
@@ -317,6 +349,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return result if input._node is None else record(result, _glu_backward, (input,), input, dim)
 
 
+@functional
 def softplus(
     input: Tensor, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None
 ) -> Tensor:
@@ -325,12 +358,14 @@ def softplus(
     return result if out is None else deliver("softplus", result, out)
 
 
+@functional
 def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of `sigmoid`, accurate where that underflows."""
     result = _apply(curves.logsigmoid, input, False)
     return result if out is None else deliver("logsigmoid", result, out)
 
 
+@functional
 def softsign(input: Tensor) -> Tensor:
     """`x / (1 + |x|)`."""
     if isinstance(input, Tensor) and input._spec.dtype.is_complex:
@@ -338,6 +373,7 @@ def softsign(input: Tensor) -> Tensor:
     return _apply(curves.softsign, input, False)
 
 
+@functional
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""
     return _apply(curves.tanhshrink, snapshots(input)[0], False)
@@ -349,6 +385,7 @@ def _shrink(op: Elementwise, input: Tensor, lambd: float, out: Tensor | None) ->
     return op.run((input, float(lambd)), out)
 
 
+@functional
 def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Each element moved `lambd` towards zero, and no further."""
     if not 0 <= lambd < math.inf:
@@ -356,6 +393,7 @@ def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) 
     return _shrink(curves.softshrink, input, lambd, out)
 
 
+@functional
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Each element, or zero where it is within `lambd` of zero."""
     return _shrink(curves.hardshrink, input, lambd, out)
@@ -368,6 +406,7 @@ def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
     return dim
 
 
+@functional
 def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
@@ -380,6 +419,7 @@ def softmax(
         return recover("softmax", error, (input, dim, dtype), {})
 
 
+@functional
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
@@ -392,6 +432,7 @@ def log_softmax(
         return recover("log_softmax", error, (input, dim, dtype), {})
 
 
+@functional
 def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
@@ -401,6 +442,7 @@ def softmin(
     return softmax(-input, dim, dtype=dtype)
 
 
+@functional
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:

@@ -14,6 +14,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.nn._fusing import plan_fused, through_ops
 from rushlight.nn.functional.padding import pad
+from rushlight.ops.registry import functional
 
 __all__ = ["ctc_loss"]
 
@@ -92,6 +93,7 @@ def _log_likelihoods(scores: Tensor, *rest: Tensor) -> Tensor:
     return record(result, _backward, (scores,), slopes, scores, *(each.clone() for each in rest))
 
 
+@functional
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

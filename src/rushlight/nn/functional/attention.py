@@ -13,13 +13,13 @@ from rushlight.ops import attention
 from rushlight.ops.dropout import drop
 from rushlight.ops.joining import cat
 from rushlight.ops.matmul import linear
-from rushlight.ops.registry import public
+from rushlight.ops.registry import functional
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 
 _NAME = "multi-head attention"
 
-scaled_dot_product_attention = public(attention.scaled_dot_product_attention)
+scaled_dot_product_attention = functional(attention.scaled_dot_product_attention)
 
 
 def additive(mask: Tensor | None, dtype: dtypes.dtype) -> Tensor | None:
@@ -206,6 +206,7 @@ def join_heads(
     return output if is_batched else output.squeeze(1), weights
 
 
+@functional
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,

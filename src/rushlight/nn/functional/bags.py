@@ -17,6 +17,7 @@ from rushlight.core.tensor import Tensor, alias, key_of
 from rushlight.nn._fusing import labelled, plan_fused
 from rushlight.nn._losses import require_tensors
 from rushlight.ops.embedding import embedding, embedding_renorm_
+from rushlight.ops.registry import functional
 from rushlight.ops.selection import check_index
 
 _NAME, _LABEL = "embedding_bag", "EmbeddingBagBackward0"
@@ -139,6 +140,7 @@ def _largest(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     return rushlight.cat([rows, rows.new_zeros(1, width)]).gather(0, first)
 
 
+@functional
 def embedding_bag(
     input: Tensor,
     weight: Tensor,

@@ -17,7 +17,7 @@ from rushlight.core.tensor import Tensor, key_of
 from rushlight.nn._fusing import labelled, plan_fused
 from rushlight.nn._losses import Loss
 from rushlight.nn._reduction import chosen, get_enum
-from rushlight.ops.registry import recover
+from rushlight.ops.registry import functional, recover
 
 
 def _check_indexed(name: str, input: Spec, target: Spec) -> None:
@@ -176,6 +176,7 @@ def _indexed(
     return loss.apply(input, target, weight, ignored, smoothing)
 
 
+@functional
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -230,6 +231,7 @@ def _against_probabilities(
     return labelled(total / (spec.numel // (classes or 1)), "DivBackward1")
 
 
+@functional
 def cross_entropy(
     input: Tensor,
     target: Tensor,

@@ -1,7 +1,7 @@
 """Convolutions and sliding windows."""
 
 from rushlight.ops import patches
-from rushlight.ops.registry import FUNCTIONS, public
+from rushlight.ops.registry import FUNCTIONS, functional
 
 __all__ = [
     "conv1d",
@@ -14,7 +14,10 @@ __all__ = [
     "unfold",
 ]
 
-conv1d, conv_transpose1d = FUNCTIONS["conv1d"], FUNCTIONS["conv_transpose1d"]
-conv2d, conv_transpose2d = FUNCTIONS["conv2d"], FUNCTIONS["conv_transpose2d"]
-conv3d, conv_transpose3d = FUNCTIONS["conv3d"], FUNCTIONS["conv_transpose3d"]
-fold, unfold = public(patches.fold), public(patches.unfold)
+conv1d = FUNCTIONS["conv1d"]
+conv2d = FUNCTIONS["conv2d"]
+conv3d = FUNCTIONS["conv3d"]
+conv_transpose1d = FUNCTIONS["conv_transpose1d"]
+conv_transpose2d = FUNCTIONS["conv_transpose2d"]
+conv_transpose3d = FUNCTIONS["conv_transpose3d"]
+fold, unfold = functional(patches.fold), functional(patches.unfold)

@@ -21,6 +21,7 @@ from rushlight.kernels.reductions import MEAN, SUM
 from rushlight.nn._reduction import chosen, get_enum, reduced
 from rushlight.ops.elementwise import Elementwise
 from rushlight.ops.reducing import plan_reduction
+from rushlight.ops.registry import functional
 
 __all__ = ["huber_loss", "l1_loss", "mse_loss", "smooth_l1_loss"]
 
@@ -134,6 +135,7 @@ def _per_unit_weight(losses: Tensor, weight: Tensor, reduction: str) -> Tensor:
     return reduced(losses, reduction)
 
 
+@functional
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -159,6 +161,7 @@ def _l1(input: Tensor, target: Tensor, reduction: str) -> Tensor:
     return reduced((input - target).abs(), reduction)
 
 
+@functional
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -176,6 +179,7 @@ def l1_loss(
     return _per_unit_weight(losses, weight, reduction)
 
 
+@functional
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -194,6 +198,7 @@ def smooth_l1_loss(
     return _SMOOTH_L1.apply(input, target, reduction, float(beta))
 
 
+@functional
 def huber_loss(
     input: Tensor,
     target: Tensor,

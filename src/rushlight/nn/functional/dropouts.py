@@ -6,6 +6,7 @@ import warnings
 
 from rushlight.core.tensor import Tensor
 from rushlight.ops.dropout import drop
+from rushlight.ops.registry import functional
 
 
 def _check(name: str, input: Tensor, p: float) -> None:
@@ -15,6 +16,7 @@ def _check(name: str, input: Tensor, p: float) -> None:
         raise TypeError(f"{name}: expected a tensor, but got {type(input).__name__}")
 
 
+@functional
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the rest to keep the mean."""
     if not (0 <= p <= 1 and isinstance(input, Tensor)):
@@ -30,6 +32,7 @@ def _channels(
     return input if inplace else result if batched else result.squeeze(0)
 
 
+@functional
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -40,6 +43,7 @@ def dropout1d(
     return _channels("dropout1d", input, p, training, inplace, input.ndim == 3)
 
 
+@functional
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -51,6 +55,7 @@ def dropout2d(
     return _channels("dropout2d", input, p, training, inplace, True)
 
 
+@functional
 def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -61,6 +66,7 @@ def dropout3d(
     return _channels("dropout3d", input, p, training, inplace, input.ndim == 5)
 
 
+@functional
 def alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
@@ -69,6 +75,7 @@ def alpha_dropout(
     return drop("alpha_dropout", input, p, training, alpha=True, in_place=inplace)
 
 
+@functional
 def feature_alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:

@@ -24,7 +24,7 @@ from rushlight.nn._fusing import plan_fused, through_ops
 from rushlight.ops.copying import convert
 from rushlight.ops.padding import constant_pad_nd
 from rushlight.ops.products import plan_packing
-from rushlight.ops.registry import public
+from rushlight.ops.registry import functional
 
 
 def _corners(name: str, align_corners: bool | None) -> bool:
@@ -33,7 +33,7 @@ def _corners(name: str, align_corners: bool | None) -> bool:
     return bool(align_corners)
 
 
-@public
+@functional
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """For `grid_sample`: each pixel of a batch of shape `size`, moved by its matrix in `theta`."""
     corners, rank = _corners("affine_grid", align_corners), len(size) - 2
@@ -125,7 +125,7 @@ def _plan(spec: Spec, grid: Spec, mode: str, padding_mode: str, corners: bool) -
     return sample
 
 
-@public
+@functional
 def grid_sample(
     input: Tensor,
     grid: Tensor,

@@ -15,6 +15,7 @@ from rushlight.nn._curves import soft_excess
 from rushlight.nn._fusing import labelled
 from rushlight.nn._losses import Loss, require_tensors
 from rushlight.nn._reduction import chosen, reduced
+from rushlight.ops.registry import functional
 
 _LOG_FLOOR, _SPREAD_FLOOR = -100, 1e-12
 
@@ -71,6 +72,7 @@ _BINARY = Loss(
 )
 
 
+@functional
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -127,6 +129,7 @@ _WITH_LOGITS = Loss(
 )
 
 
+@functional
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -143,6 +146,7 @@ def binary_cross_entropy_with_logits(
     return _WITH_LOGITS.apply(chosen(size_average, reduce, reduction), input, target, *weights)
 
 
+@functional
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -171,6 +175,7 @@ _SOFT_MARGIN = Loss(
 )
 
 
+@functional
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -220,6 +225,7 @@ def _divergence(input: Tensor, target: Tensor, reduction: str, log_target: bool)
     return total / input._spec.shape[0] if input._spec.ndim else total
 
 
+@functional
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -258,6 +264,7 @@ def _poisson(log_input: bool, full: bool) -> Loss:
     )
 
 
+@functional
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -300,6 +307,7 @@ _GAUSSIAN = Loss(
 )
 
 
+@functional
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,

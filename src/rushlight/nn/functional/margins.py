@@ -18,7 +18,7 @@ from rushlight.nn._fusing import labelled, plan_fused
 from rushlight.nn._losses import Loss, require_tensors
 from rushlight.nn._reduction import chosen, get_enum, reduced
 from rushlight.nn.functional.similarities import pairwise_distance
-from rushlight.ops.registry import recover
+from rushlight.ops.registry import functional, recover
 
 _COSINE_EPS = 1e-12
 
@@ -54,6 +54,7 @@ _RANKING = Loss(
 )
 
 
+@functional
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -85,6 +86,7 @@ _EMBEDDING = Loss(
 )
 
 
+@functional
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -115,6 +117,7 @@ _COSINE = Loss(
 )
 
 
+@functional
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -210,6 +213,7 @@ def _plan_margins(loss: _MultiMargin, result: Spec, *grad: Spec) -> Launch | Non
     return plan_fused("pairs.margins", call, [], loss.refuse, loss.p == 2, loss.reduces)
 
 
+@functional
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -274,6 +278,7 @@ def _multilabel_composed(input: Tensor, target: Tensor) -> Tensor:
     return losses.reshape(input.shape[:-1]) / classes
 
 
+@functional
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -296,6 +301,7 @@ def multilabel_margin_loss(
     return labelled(result, "MultilabelMarginLossBackward0")
 
 
+@functional
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -318,6 +324,7 @@ def triplet_margin_with_distance_loss(
     return _RANKING.apply(reduction, far, near, 1.0, float(margin))
 
 
+@functional
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -20,7 +20,7 @@ from rushlight.core.strides import has_format
 from rushlight.core.tensor import Tensor, make
 from rushlight.nn._fusing import labelled
 from rushlight.nn._norms import Grouping, Norm
-from rushlight.ops.registry import FUNCTIONS, recover
+from rushlight.ops.registry import FUNCTIONS, functional, recover
 
 _UNUSUAL = (AttributeError, LayoutError)
 _FEW_ELEMENTS = 2048
@@ -79,6 +79,7 @@ def _plan_layer(input: Spec, shape: Shape, weight: Any, bias: Any) -> Norm:
     return Norm(name, "NativeLayerNormBackward0", grouping, input.fresh(), input, weight, bias)
 
 
+@functional
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -117,6 +118,7 @@ def _plan_rms(input: Spec, shape: Shape, weight: Any) -> tuple[Norm, float, Spec
     return norm, finfo(wide).eps, _channels_last(input) if _is_channels_last(input) else None
 
 
+@functional
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -165,6 +167,7 @@ def _plan_group(input: Spec, groups: int, weight: Any, bias: Any) -> Norm:
     return Norm(name, label, grouping, _keeping_format(input), input, weight, bias)
 
 
+@functional
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -281,6 +284,7 @@ def _tracked(
     return result
 
 
+@functional
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -299,6 +303,7 @@ def batch_norm(
     )
 
 
+@functional
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -323,6 +328,7 @@ def instance_norm(
     )
 
 
+@functional
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
@@ -342,6 +348,7 @@ def local_response_norm(
     return input / (energy * (alpha / size) + k) ** beta
 
 
+@functional
 def normalize(
     input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:

@@ -8,10 +8,10 @@ from operator import index
 from rushlight.autograd.recording import flat
 from rushlight.core.tensor import Tensor
 from rushlight.ops.padding import constant_pad_nd, plan_edges
-from rushlight.ops.registry import public
+from rushlight.ops.registry import functional
 
 
-@public
+@functional
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:

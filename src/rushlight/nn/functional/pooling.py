@@ -15,7 +15,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.ops import pooling
-from rushlight.ops.registry import public
+from rushlight.ops.registry import functional
 from rushlight.ops.resampling import Sizes, as_key, check_images, laid_out, per_dim
 
 
@@ -100,7 +100,7 @@ def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
 
 
 def _by_rank(name: str, build: Callable[[int], Any], out: bool = False) -> list[Callable[..., Any]]:
-    return [public(build(rank), name.format(rank), out) for rank in (1, 2, 3)]
+    return [functional(build(rank), name.format(rank), out=out) for rank in (1, 2, 3)]
 
 
 max_pool1d, max_pool2d, max_pool3d = _by_rank("max_pool{}d", pooling.max_pool_of)

@@ -18,7 +18,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.kernels.taps import PICK, SUM
 from rushlight.lazy import np
 from rushlight.ops.pooling import adaptive_avg_pool_of
-from rushlight.ops.registry import FUNCTIONS, public
+from rushlight.ops.registry import FUNCTIONS, functional
 from rushlight.ops.resampling import Resampling, laid_out, unsupported
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -180,7 +180,7 @@ def _as_key(given: Any) -> Any:
     return _as_key(given.tolist()) if hasattr(given, "tolist") else given
 
 
-@public
+@functional
 def interpolate(
     input: Tensor,
     size: Any = None,
@@ -200,6 +200,7 @@ def _superseded(name: str, *arguments: Any) -> Tensor:
     return interpolate(*arguments)
 
 
+@functional
 def upsample(
     input: Tensor,
     size: Any = None,
@@ -211,15 +212,19 @@ def upsample(
     return _superseded("upsample", input, size, scale_factor, mode, align_corners)
 
 
+@functional
 def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
     """The former name of `interpolate` with its default mode."""
     return _superseded("upsample_nearest", input, size, scale_factor)
 
 
+@functional
 def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
     """The former name of bilinear `interpolate` with aligned corners."""
     return _superseded("upsample_bilinear", input, size, scale_factor, "bilinear", True)
 
 
-pixel_shuffle, pixel_unshuffle = FUNCTIONS["pixel_shuffle"], FUNCTIONS["pixel_unshuffle"]
-channel_shuffle = native_channel_shuffle = FUNCTIONS["channel_shuffle"]
+pixel_shuffle = FUNCTIONS["pixel_shuffle"]
+pixel_unshuffle = FUNCTIONS["pixel_unshuffle"]
+channel_shuffle = FUNCTIONS["channel_shuffle"]
+native_channel_shuffle = FUNCTIONS["native_channel_shuffle"]

@@ -28,7 +28,7 @@ from rushlight.ops.elementwise import PASS, TO_FLOAT, Elementwise
 from rushlight.ops.matmul import matmul
 from rushlight.ops.norms import vector_norm
 from rushlight.ops.reducing import fused, one_dim, plan_reduction, reduced_dims, reduced_shape
-from rushlight.ops.registry import FUNCTIONS, public
+from rushlight.ops.registry import FUNCTIONS, functional
 
 _nudged = Elementwise(
     lambda x, other, eps: x - other + eps,
@@ -108,7 +108,7 @@ def _cosine_backward(
     ]
 
 
-@public
+@functional
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, each taken as at least `eps` long."""
     if eps < 0:
@@ -119,7 +119,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return record(finish(*parts, eps), _cosine_backward, (x1, x2), *saved, dims, eps, *parts)
 
 
-@public
+@functional
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -172,6 +172,7 @@ def _pdist_backward(grad: Tensor, needs: Needs, input: Tensor, result: Tensor, p
     return (((square + square.t())[:, :, None] * (input[:, None] - input)).sum(1),)
 
 
+@functional
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm distance between each row and each later row."""
     require_tensors("pdist", input)
@@ -188,7 +189,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     return result
 
 
-@public
+@functional
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output k, over the last dimensions."""
     a, b, w = input1._spec, input2._spec, weight._spec

@@ -1,0 +1,15 @@
+"""The names in PyTorch's native module that libraries use. `compat/probed.py` has the inert ones."""
+
+from functools import partial
+
+from rushlight.engine.interception import overrides as _overrides
+from rushlight.engine.interception.layers import MODES, OVERRIDES
+from rushlight.exports import extend
+
+DisableTorchFunctionSubclass = partial(_overrides.Disabled, OVERRIDES)
+DisableTorchFunction = partial(_overrides.Disabled, MODES, OVERRIDES)
+_disabled_torch_function_impl = _overrides.disabled
+_is_torch_function_enabled = _overrides.are_enabled
+
+__path__: list[str] = []  # the table has its submodules
+extend(__name__)

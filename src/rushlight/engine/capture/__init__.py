@@ -1,0 +1,1 @@
+"""Turns the launches of whole calls into programs."""

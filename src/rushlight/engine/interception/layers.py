@@ -1,0 +1,172 @@
+"""Each thread's stack of layers, through which calls of public ops pass.
+
+A layer is `layer(entry, args, kwargs)`. It returns the call's result, for which it may `proceed`, or
+DECLINED. It does not see the calls that are made while it runs.
+"""
+
+from __future__ import annotations
+
+from threading import get_ident, local
+from types import FunctionType
+from typing import Any, TypeVar
+
+from rushlight.core.forking import new_lock
+from rushlight.engine.interception import guards
+from rushlight.engine.interception.guards import Guard, Handler
+from rushlight.engine.interception.records import ENTRIES, OPS, Entry, Function
+
+_Function = TypeVar("_Function", bound=Function)
+Layer = Handler
+Stack = tuple[tuple[int, Layer], ...]  # with their ranks; the first sees a call first
+
+MODES, OVERRIDES, TRANSFORMS, OBSERVERS = range(4)  # ranks; within one, the latest is first
+DECLINED: Any = object()
+
+# Raising the guards takes as long as this many intercepted calls, so they stay up for so many more.
+_LINGER = 500
+
+
+class _Thread(local):
+    stack: Stack = ()
+
+
+class _Guards:
+    """They are up while some thread has a layer, and for good once an argument may override."""
+
+    are_up = are_permanent = False
+    countdown = 0
+
+
+thread, state = _Thread(), _Guards()
+_pushed: set[tuple[int, Layer]] = set()  # by thread
+_registered: dict[Function, Entry] = {}
+plain: set[type] = set()  # classes whose instances never override an op
+_lock = new_lock()
+
+
+def register(path: str, member: Any, op: str = "") -> Any:
+    """Make a function or a Tensor's property an entry of `op`, by default the one of its own name.
+
+    Returns what to publish: a function that already is an entry is copied, to tell the two apart.
+    """
+    name = path.rpartition(".")[2]
+    if isinstance(member, property):
+        for role, accessor in (("__get__", member.fget), ("__set__", member.fset)):
+            if accessor:
+                _add(Entry(OPS[name], f"{path}.{role}", getattr(member, role), accessor))
+        return member
+    if known := _registered.get(member):
+        op, original = op or known.op.name, member
+        member = guards.copy_of(original, known.code, known.defaults)
+        member.__doc__, member.__wrapped__ = original.__doc__, known.implementation
+        vars(member).update(vars(original))
+    assert isinstance(member, FunctionType), path
+    if not path.startswith("engine."):  # pickle finds a function by these
+        home = path.removesuffix(name).removesuffix("Tensor.")
+        member.__module__ = f"rushlight.{home}".removesuffix(".")
+        member.__name__, member.__qualname__ = name, path.removeprefix(home)
+    _add(Entry(OPS[op or name], path, member, member))
+    return member
+
+
+def step_of_engine(function: _Function) -> _Function:
+    """Show layers a piece of work that has no public name."""
+    return register(f"engine.{function.__name__.lstrip('_')}", function)
+
+
+def _add(entry: Entry) -> None:
+    ENTRIES[entry.path] = _registered[entry.function] = entry
+    entry.op.entries.append(entry)
+    if state.are_up:
+        _guard(entry, True)
+
+
+def entry_of(function: Any) -> Entry | None:
+    return _registered.get(function)
+
+
+def proceed(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Pass a call to the first layer that takes it, or else to the op."""
+    stack = thread.stack
+    if stack:
+        try:
+            for at, (_, layer) in enumerate(stack):
+                thread.stack = stack[:at] + stack[at + 1 :]
+                if (result := layer(entry, args, kwargs)) is not DECLINED:
+                    return result
+        finally:
+            thread.stack = stack
+    return entry.implementation(*args, **kwargs)
+
+
+def _intercept(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Takes every call that a guard has stopped."""
+    if passing := guards.passing:
+        for each in (*args, *kwargs.values()) if kwargs else args:
+            kind = type(each)
+            if kind not in passing and not (
+                (kind is tuple or kind is list) and passing.issuperset(map(type, each))
+            ):
+                break
+        else:
+            return entry.implementation(*args, **kwargs)
+    elif not _pushed:
+        state.countdown -= 1
+        if state.countdown < 0:
+            _settle()
+    return proceed(entry, args, kwargs)
+
+
+def _guard(entry: Entry, up: bool) -> None:
+    entry.guard = entry.guard or Guard(entry, _intercept)
+    entry.guard.turn(up)
+
+
+def _settle() -> None:
+    """Bring the guards into line with what is wanted of them."""
+    with _lock:
+        guards.passing.clear()
+        if state.are_permanent and not _pushed:
+            guards.passing.update(plain)
+        wanted = bool(state.are_permanent or _pushed)
+        if wanted != state.are_up:
+            state.are_up = wanted
+            for entry in [*ENTRIES.values()]:
+                _guard(entry, wanted)
+
+
+def with_layer(stack: Stack, rank: int, layer: Layer) -> Stack:
+    at = sum(other < rank for other, _ in stack)
+    return (*stack[:at], (rank, layer), *stack[at:])
+
+
+def push(rank: int, layer: Layer) -> None:
+    """From now on, this thread's calls pass through the layer."""
+    _pushed.add((get_ident(), layer))
+    state.countdown = _LINGER
+    _settle()
+    if (rank, layer) not in thread.stack:
+        thread.stack = with_layer(thread.stack, rank, layer)
+
+
+def pop(layer: Layer) -> None:
+    thread.stack = tuple(each for each in thread.stack if each[1] != layer)
+    _pushed.discard((get_ident(), layer))
+
+
+def watch_arguments(layer: Layer) -> None:
+    """Give every thread a layer that acts only on arguments of classes that are not plain."""
+    _Thread.stack = ((OVERRIDES, layer),)
+
+
+def expect_overrides() -> None:
+    """An object that overrides ops now exists, so arguments must be looked at from now on."""
+    if not state.are_permanent:
+        state.are_permanent = True
+    _settle()
+
+
+def mark_plain(*classes: type) -> None:
+    """No instance of these overrides an op."""
+    plain.update(classes)
+    _settle()

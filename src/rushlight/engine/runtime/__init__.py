@@ -1,0 +1,1 @@
+"""The plan seam: programs, and the native code that launches them."""

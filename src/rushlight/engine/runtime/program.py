@@ -1,0 +1,80 @@
+"""Plans as data. A Program is a list of steps that pass values to each other through numbered places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from rushlight.core.spec import Spec
+
+Operand = Spec | type  # `float`, `int` and `bool` stand for Python numbers
+Places = tuple[int, ...]
+Recipe = tuple[Any, ...]  # a kernel, then its parameters, such as a formula
+
+
+class Call(NamedTuple):
+    """What a launch takes and gives.
+
+    The launch takes the operands and returns the new result, or a tuple of several; a result that
+    is a Python number stands alone. With `in_place` it takes the results first, and returns the
+    first. Operands are always read as they were before the launch, even if it writes over them.
+    """
+
+    name: str
+    results: Sequence[Any]
+    operands: Sequence[Any] = ()
+    in_place: bool = False
+
+    @property
+    def arguments(self) -> Sequence[Any]:
+        return (*self.results, *self.operands) if self.in_place else self.operands
+
+
+class Action(NamedTuple):
+    """What a step does: `run(*operands)`.
+
+    kernel: compiled code, made from `recipe`.
+    view: gives its operand's memory another spec.
+    library: Python that makes tensors from tensors, usually by calling NumPy or CuPy.
+    host: Python that gives numbers, such as an optimizer's rates for its next step.
+    """
+
+    kind: Literal["kernel", "view", "library", "host"]
+    run: Callable[..., Any]
+    call: Call
+    recipe: Recipe = ()
+
+
+class Step(NamedTuple):
+    action: Action
+    operands: Places
+    results: int | Places  # a tuple is spread over several places; `()` drops what was returned
+
+
+class Program(NamedTuple):
+    """The first places hold the inputs. Any that holds no input or constant is a step's result."""
+
+    inputs: Sequence[Operand]
+    constants: dict[int, Any]
+    steps: Sequence[Step]
+    outputs: int | Places
+
+    def __str__(self) -> str:
+        lines = [f"takes {', '.join(f'%{at}: {_named(x)}' for at, x in enumerate(self.inputs))}"]
+        for (kind, _, call, _), operands, results in self.steps:
+            shown = ", ".join(map(_named, call.results))
+            made = f"{_listed(results)} = " if results != () else ""
+            lines.append(f"{made}{kind} {call.name}({_listed(operands)}): {shown}")
+        return "\n".join([*lines, f"gives {_listed(self.outputs)}"])
+
+
+def spread(places: int | Places) -> Places:
+    return (places,) if isinstance(places, int) else places
+
+
+def _listed(places: int | Places) -> str:
+    return ", ".join(f"%{at}" for at in spread(places))
+
+
+def _named(operand: Operand) -> str:
+    return operand.__name__ if isinstance(operand, type) else repr(operand)

@@ -1,0 +1,217 @@
+"""Makes Programs by watching which launches a function makes, and on which memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from threading import local
+from typing import Any
+
+from rushlight.backends.cpu import native
+from rushlight.core import events
+from rushlight.core.conjugated import Conjugated
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.core.storage import Storage
+from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
+from rushlight.engine.runtime import runner
+from rushlight.engine.runtime.program import Action, Call, Operand, Places, Program, Step, spread
+
+
+class NotRepeatable(RuntimeError):
+    """A function did something that its program could not do again."""
+
+
+class _Thread(local):
+    tracer: Tracer | None = None
+
+
+thread = _Thread()
+_PACK = Action("host", lambda *parts: parts, Call("tuple", ()))
+
+
+class Tracer:
+    """Lists the launches of one function. It keeps every value alive, so that ids stay unique."""
+
+    def __init__(self, inputs: Sequence[Any], pretends: bool) -> None:
+        self.pretends = pretends  # whether the launches are only listed, on tensors without memory
+        self.constants: dict[int, Any] = {}
+        self.steps: list[Step] = []
+        self._values: list[Any] = []
+        self._places: dict[int, int] = {}  # by a value's id
+        self._over: dict[int, list[tuple[int, Tensor]]] = {}  # by the id of their memory's owner
+        for each in inputs:
+            self._hold(each)
+
+    def _hold(self, value: Any) -> int:
+        place = len(self._values)
+        self._values.append(value)
+        if isinstance(value, Tensor):
+            as_now = make(value._spec, value._storage.untracked(), value._offset)
+            self._over.setdefault(id(as_now._storage.owner), []).append((place, as_now))
+        else:
+            self._places[id(value)] = place
+        return place
+
+    def place_of(self, value: Any) -> int:
+        """A tensor is found by its memory, as views are made without a launch."""
+        if id(value) in self._places:
+            return self._places[id(value)]
+        if isinstance(value, Tensor):
+            if type(value._storage) is Conjugated:
+                raise NotRepeatable(
+                    "a program can't take a conj() view; call resolve_conj() outside"
+                )
+            known, span = self._over.get(id(value._storage.owner), ()), span_of(value)
+            for place, other in known:
+                if other._spec is value._spec and address_of(other) == address_of(value):
+                    return place
+            for place, other in known:
+                if span_of(other).start <= span.start and span.stop <= span_of(other).stop:
+                    shift = address_of(value) - address_of(other)
+                    action = runner.view(other._spec, value._spec, shift)
+                    self.steps.append(Step(action, (place,), self._hold(value)))
+                    return len(self._values) - 1
+            value = make(value._spec, value._storage, value._offset)
+        elif isinstance(value, (tuple, list)) and any(map(_is_tensor, value)):
+            self.steps.append(Step(_PACK, tuple(map(self.place_of, value)), self._hold(value)))
+            return len(self._values) - 1
+        place = len(self._values)
+        self.constants[place] = value.copy() if type(value) is list else value
+        self._values.append(value)
+        return place
+
+    def step(self, action: Action, arguments: Sequence[Any]) -> Any:
+        """List one action, and return what it returns."""
+        call, operands = action.call, tuple(map(self.place_of, arguments))
+        if not self.pretends:
+            with paused():
+                made = action.run(*arguments)
+        elif call.in_place:
+            made = arguments[0]
+        else:
+            several = tuple(map(_pretended, call.results))
+            made = several[0] if len(several) == 1 else several
+        if action.kind == "host":  # each number gets an identity of its own
+            made = tuple([float.fromhex(float(each).hex()) for each in made])
+        results: int | Places = ()
+        if made is not None and not call.in_place:
+            parts = made if isinstance(made, tuple) else (made,)
+            if not (self.pretends or action.kind == "host" or all(map(_is_tensor, parts))):
+                raise NotRepeatable(f"{call.name} shows a tensor's values to Python")
+            results = tuple(map(self._hold, parts)) if parts is made else self._hold(made)
+        self.steps.append(Step(action, operands, results))
+        return made
+
+    def run(self, program: Program, arguments: Sequence[Any]) -> Any:
+        """Join a program's steps to these."""
+        values = dict(enumerate(arguments)) | program.constants
+        for action, operands, results in program.steps:
+            given = [values[at] for at in operands]
+            if action.kind == "view" or action is _PACK:  # listed when some step takes it
+                with paused():
+                    made = action.run(*given)
+            else:
+                made = self.step(action, given)
+            if results != ():
+                values.update(
+                    zip(spread(results), [made] if type(results) is int else made, strict=True)
+                )
+        outputs = program.outputs
+        return values[outputs] if isinstance(outputs, int) else tuple(values[at] for at in outputs)
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor)
+
+
+_addresses = count(1 << 20, 1 << 20)
+
+
+def _pretended(operand: Operand) -> Any:
+    """No arithmetic works on a number's stand-in, so none can be lost."""
+    if not isinstance(operand, Spec):
+        return object()
+    return make(operand, Storage(object(), next(_addresses), operand.nbytes), -operand.first)
+
+
+def _on_launch(table: native.Table, *arguments: Any) -> Any:
+    """Every native launch asks this first, while some thread traces."""
+    if (tracer := thread.tracer) is None:
+        return NotImplemented
+    if table.program:
+        return tracer.run(table.program, arguments)
+    return tracer.step(table.action(), arguments)
+
+
+@contextmanager
+def paused(*event: str) -> Iterator[None]:
+    tracer, thread.tracer = thread.tracer, None
+    try:
+        yield
+    finally:
+        thread.tracer = tracer
+
+
+def trace(
+    function: Callable[..., Any], inputs: Sequence[Any], pretends: bool
+) -> tuple[Any, Program]:
+    """What the function returns, and the program of its launches. Planning is no part of that."""
+    with paused(), native.watched(_on_launch), events.observed(paused):
+        tracer = thread.tracer = Tracer(inputs, pretends)
+        result = function(*inputs)
+    place = tracer.place_of
+    outputs = tuple(map(place, result)) if isinstance(result, tuple) else place(result)
+    return result, Program([*map(key_of, inputs)], tracer.constants, tracer.steps, outputs)
+
+
+def joined(operands: Sequence[Operand], function: Callable[..., Any]) -> Launch:
+    """One launch for a function that only makes other launches, and views, of such operands."""
+    program = trace(function, [*map(_pretended, operands)], pretends=True)[1]
+    return runner.bind(program._replace(inputs=operands))
+
+
+def _alone(action: Action) -> Program:
+    call = action.call
+    count = len(call.arguments)
+    made: int | Places = tuple(range(count, count + len(call.results)))
+    made = () if call.in_place else count if len(call.results) == 1 else made
+    step = Step(action, tuple(range(count)), made)
+    return Program(call.arguments, {}, [step], 0 if call.in_place else made)
+
+
+def in_python(action: Action) -> Launch:
+    """The launch of an action that is not native. To a tracer it is one step, whatever it does."""
+    run = action.run
+
+    def launch(*arguments: Any) -> Any:
+        if events.observers and thread.tracer:
+            return thread.tracer.step(action, arguments)
+        return run(*arguments)
+
+    vars(launch)["action"] = action
+    return launch
+
+
+def library(call: Call, function: Callable[..., Any]) -> Launch:
+    """For a function that looks at values or addresses, or that calls an array library."""
+    return in_python(Action("library", function, call))
+
+
+def host(function: Callable[..., Sequence[float]], *arguments: Any) -> Sequence[float]:
+    """Numbers for later launches, which a program asks `function` for each time that it runs."""
+    return in_python(Action("host", function, Call(function.__name__, ())))(*arguments)
+
+
+def is_data(launch: Launch) -> bool:
+    """Whether `program_of` can read it."""
+    return hasattr(launch, "action") or isinstance(getattr(launch, "__self__", 0), native.Table)
+
+
+def program_of(launch: Launch) -> Program:
+    """Any launch as data."""
+    if hasattr(launch, "action"):
+        return _alone(launch.action)
+    table: native.Table = launch.__self__  # type: ignore[attr-defined]
+    return table.program or _alone(table.action())
