@@ -23,10 +23,10 @@ test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n auto
 
 # Windows' Python and PyTorch, under Wine. tools/windows.py says what to install first.
-WINDOWS_TESTS := table platforms cli interop list_reader storage_aliases \
-	data spawned_workers detection_batches files files_in_use untrusted_files describe
+WINDOWS_TESTS := test_table.py test_platforms.py cli utils serialization \
+	engine/cpu/test_list_reader.py engine/ops/test_interop.py engine/ops/test_storage_aliases.py
 test-windows:
-	$(PYTHON) tools/windows.py -m pytest -q --disable-warnings $(WINDOWS_TESTS:%=tests/test_%.py)
+	$(PYTHON) tools/windows.py -m pytest -q --disable-warnings $(WINDOWS_TESTS:%=tests/%)
 	$(PYTHON) tools/windows.py -m rushlight run examples/dqn.py
 
 bench: .venv/installed

@@ -5,14 +5,14 @@ import math
 import timeit
 
 import rushlight
-from rushlight.backends import Call
-from rushlight.backends.cpu.launch import bind
-from rushlight.compiler.builder import target
-from rushlight.compiler.control import loop
-from rushlight.compiler.jit import host
-from rushlight.compiler.memory import Variable
-from rushlight.compiler.types import U32
-from rushlight.compiler.values import fma, fold
+from rushlight.core.element_types import U32
+from rushlight.engine.backend import Call
+from rushlight.engine.cpu.launch import bind
+from rushlight.engine.language.builder import target
+from rushlight.engine.language.control import loop
+from rushlight.engine.language.jit import host
+from rushlight.engine.language.memory import Variable
+from rushlight.engine.language.values import fma, fold
 
 WORKING_SETS = [1 << power for power in range(19, 29)]
 _CHAINS, _TURNS, _ITEMS = 12, 20_000, 64  # enough chains to hide a multiply-add's latency

@@ -85,7 +85,7 @@ def measure(row, torch, seconds):
         names |= row.setup(torch)
     else:
         exec(row.setup, names)
-    if buffers := sys.modules.get("rushlight.backends.cpu.buffers"):
+    if buffers := sys.modules.get("rushlight.engine.runtime.buffers"):
         buffers.idle.trim(0)  # a block left idle by the set-up would hide what the statement needs
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import rushlight
-from rushlight.compiler import builder, jit, symbols
-from rushlight.compiler.control import call, define, finish
-from rushlight.compiler.target import Target
-from rushlight.compiler.types import F32, I64, U128
+from rushlight.core.element_types import F32, I64, U128
 from rushlight.distributed import launchers
+from rushlight.engine.language import builder, jit, symbols
+from rushlight.engine.language.control import call, define, finish
+from rushlight.engine.language.target import Target
 
 
 def python(*args):
@@ -65,8 +65,8 @@ def test_a_missing_function_raises_also_from_the_cache():
 
 
 WITHOUT_F16C = """
-from rushlight.compiler import jit, symbols
-from rushlight.compiler.target import Target
+from rushlight.engine.language import jit, symbols
+from rushlight.engine.language.target import Target
 old, needed, resolve = Target(jit.host().triple, "nehalem", ""), set(), symbols.resolve
 jit.host = lambda: old
 symbols.resolve = lambda code: needed.update(symbols.undefined(code)) or resolve(code)

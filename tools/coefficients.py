@@ -1,4 +1,4 @@
-"""Fits the polynomials of the vectorised maths, and rewrites `kernels/coefficients.py`.
+"""Fits the polynomials of the vectorised maths, and rewrites `engine/formulas/coefficients.py`.
 
 Each is the shortest weighted least-squares fit on Chebyshev nodes that meets its tolerance.
 """
@@ -9,7 +9,7 @@ import mpmath as mp
 
 mp.mp.dps = 50
 NODES = 80
-TARGET = Path(__file__).parents[1] / "src/rushlight/kernels/coefficients.py"
+TARGET = Path(__file__).parents[1] / "src/rushlight/engine/formulas/coefficients.py"
 
 
 def fit(function, low, high, weight, tolerance):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import rushlight
 from rushlight.core import dtypes
-from rushlight.ops.registry import FUNCTIONS, METHODS
+from rushlight.engine.dispatch.registry import FUNCTIONS, METHODS
 
 PACKAGE = Path(rushlight.__file__).parent
 HEADER = """\

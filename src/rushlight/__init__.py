@@ -2,16 +2,8 @@
 
 from math import e, inf, nan, pi
 
-from rushlight import autograd, backends, compiler, ops
+from rushlight import autograd
 from rushlight import exports as _exports
-from rushlight.autograd.grad_mode import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
 from rushlight.compat.alias import install_as_torch
 from rushlight.core import dtypes as _dtypes
 from rushlight.core.devices import (
@@ -34,8 +26,17 @@ from rushlight.core.limits import finfo, iinfo
 from rushlight.core.promotion import can_cast, promote_types
 from rushlight.core.shapes import Size
 from rushlight.core.tensor import Tensor
-from rushlight.ops.generators import Generator, default_generator
-from rushlight.ops.registry import FUNCTIONS as _FUNCTIONS
+from rushlight.engine.dispatch.registry import FUNCTIONS as _FUNCTIONS
+from rushlight.engine.graph.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from rushlight.engine.ops import publish as _publish
+from rushlight.engine.ops.random.generators import Generator, default_generator
 from rushlight.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from rushlight.settings import (
     get_default_device,
@@ -101,10 +102,11 @@ _exports.load_lazily(
         ),
         "serialization": "describe load save",
     },
-    "accelerator amp cpu cuda distributed distributions fft func functional library linalg "
-    "multiprocessing nn optim return_types serialization sparse special testing types utils version",
+    "accelerator amp backends compiler cpu cuda distributed distributions fft func functional "
+    "library linalg multiprocessing nn ops optim return_types serialization sparse special testing "
+    "types utils version",
 )
-_exports.serve_probed_names(backends, compiler)
+_exports.serve_probed_names()
 
 # Last, because some of these names hide builtins. `__init__.pyi` lists them for type checkers.
 globals().update(_dtypes.BY_NAME | _dtypes.ALIASES | _FUNCTIONS)

@@ -7,9 +7,9 @@ from typing import Any as _Any
 from rushlight.core import devices as _devices, dtypes as _dtypes, shapes as _shapes
 from rushlight.core.tensor import Number as _Number, Tensor as Tensor
 
-from rushlight.ops.generators import Generator as Generator
+from rushlight.engine.ops.random.generators import Generator as Generator
 from rushlight.amp.grad_scaler import GradScaler as GradScaler
-from rushlight.backends.cuda.runtime import OutOfMemoryError as OutOfMemoryError
+from rushlight.engine.cuda.runtime import OutOfMemoryError as OutOfMemoryError
 from rushlight.core.shapes import Size as Size
 from rushlight.storage import TypedStorage as TypedStorage
 from rushlight.storage import UntypedStorage as UntypedStorage
@@ -23,11 +23,11 @@ from rushlight.core.devices import channels_last_3d as channels_last_3d
 from rushlight.amp.autocast_mode import clear_autocast_cache as clear_autocast_cache
 from rushlight.core.devices import contiguous_format as contiguous_format
 from rushlight.nn.functional import cosine_similarity as cosine_similarity
-from rushlight.ops.generators import default_generator as default_generator
+from rushlight.engine.ops.random.generators import default_generator as default_generator
 from rushlight.serialization.describing import describe as describe
 from rushlight.core.devices import device as device
 from rushlight.core.dtypes import dtype as dtype
-from rushlight.autograd.grad_mode import enable_grad as enable_grad
+from rushlight.engine.graph.grad_mode import enable_grad as enable_grad
 from rushlight.core.limits import finfo as finfo
 from rushlight.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
 from rushlight.settings import get_default_device as get_default_device
@@ -38,7 +38,7 @@ from rushlight.preferences import get_num_interop_threads as get_num_interop_thr
 from rushlight.settings import get_num_threads as get_num_threads
 from rushlight.random import get_rng_state as get_rng_state
 from rushlight.core.limits import iinfo as iinfo
-from rushlight.autograd.grad_mode import inference_mode as inference_mode
+from rushlight.engine.graph.grad_mode import inference_mode as inference_mode
 from rushlight.random import initial_seed as initial_seed
 from rushlight.compat.alias import install_as_torch as install_as_torch
 from rushlight.autograd.anomaly_mode import is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled
@@ -46,14 +46,14 @@ from rushlight.autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_ena
 from rushlight.amp.autocast_mode import is_autocast_cache_enabled as is_autocast_cache_enabled
 from rushlight.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
 from rushlight.preferences import is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled
-from rushlight.autograd.grad_mode import is_grad_enabled as is_grad_enabled
-from rushlight.autograd.grad_mode import is_inference_mode_enabled as is_inference_mode_enabled
+from rushlight.engine.graph.grad_mode import is_grad_enabled as is_grad_enabled
+from rushlight.engine.graph.grad_mode import is_inference_mode_enabled as is_inference_mode_enabled
 from rushlight.storage import is_storage as is_storage
 from rushlight.core.devices import layout as layout
 from rushlight.serialization.loading import load as load
 from rushlight.random import manual_seed as manual_seed
 from rushlight.core.devices import memory_format as memory_format
-from rushlight.autograd.grad_mode import no_grad as no_grad
+from rushlight.engine.graph.grad_mode import no_grad as no_grad
 from rushlight.nn.functional import pairwise_distance as pairwise_distance
 from rushlight.nn.functional import pdist as pdist
 from rushlight.nn.functional import prelu as prelu
@@ -70,7 +70,7 @@ from rushlight.settings import set_default_device as set_default_device
 from rushlight.core.dtypes import set_default_dtype as set_default_dtype
 from rushlight.preferences import set_float32_matmul_precision as set_float32_matmul_precision
 from rushlight.preferences import set_flush_denormal as set_flush_denormal
-from rushlight.autograd.grad_mode import set_grad_enabled as set_grad_enabled
+from rushlight.engine.graph.grad_mode import set_grad_enabled as set_grad_enabled
 from rushlight.preferences import set_num_interop_threads as set_num_interop_threads
 from rushlight.settings import set_num_threads as set_num_threads
 from rushlight.random import set_rng_state as set_rng_state

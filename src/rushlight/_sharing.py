@@ -9,13 +9,13 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from rushlight.backends.cpu.segments import Segment, allocate
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import Tensor, make
-from rushlight.ops.storages import StorageBase, TypedStorage, UntypedStorage
+from rushlight.engine.cpu.shared_memory import Segment, allocate
+from rushlight.engine.ops.tensor.storages import StorageBase, TypedStorage, UntypedStorage
 
 _READ_AND_WRITE = 6  # rights to a mapping, on Windows
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from rushlight import backends
-from rushlight.backends.arrays import to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import META, as_device, sparse_coo
 from rushlight.core.spec import MAX_DIMS, Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
+from rushlight.engine import backend
+from rushlight.engine.backend.arrays import to_array
+from rushlight.engine.dispatch.registry import sparse_form
+from rushlight.engine.ops.creation import from_data
+from rushlight.engine.ops.tensor.storages import StorageBase
 from rushlight.lazy import np
-from rushlight.ops import from_data
-from rushlight.ops.registry import sparse_form
-from rushlight.ops.storages import StorageBase
 
 
 def rebuild_tensor(
@@ -37,11 +37,11 @@ def rebuild_tensor(
     spec = Spec(dtypes.named(dtype), shape, strides, as_device(device))
     line = Spec(dtypes.uint8, [spec.nbytes])
     if spec.device.type == "meta":
-        memory = backends.empty(Spec(line.dtype, line.shape, None, spec.device))
+        memory = backend.empty(Spec(line.dtype, line.shape, None, spec.device))
     elif data is None or len(data) != spec.nbytes:
         raise RuntimeError(f"rebuild_tensor: the data of {spec} is not {spec.nbytes} bytes long")
     else:
-        memory = backends.empty(line)
+        memory = backend.empty(line)
         to_array(memory)[:] = np.frombuffer(data, np.uint8)
     tensor = make(spec, memory.to(spec.device)._storage, -spec.first, cls or Tensor)
     return tensor.requires_grad_(requires_grad)

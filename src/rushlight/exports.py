@@ -31,7 +31,10 @@ class _LazyPackage(ModuleType):
 
 
 def load_lazily(package: str, names_by_file: dict[str, str], submodules: str = "") -> list[str]:
-    """Give a package the listed names of its files, and its submodules. Returns those names."""
+    """Give a package the listed names of its files, and its submodules. Returns those names.
+
+    A file is named from the package, or from the top if it is the engine's.
+    """
     homes = {name: home for home, names in names_by_file.items() for name in names.split()}
     _HOMES[package] = dict.fromkeys(submodules.split(), "") | homes
     extend(package)
@@ -52,7 +55,8 @@ def look_up(module: str, name: str) -> Any:
     """A module's `__getattr__`: a name of one of its files, a submodule, or one from the table."""
     own = _namespace(sys.modules[module])
     if home := _HOMES.get(module, {}).get(name):
-        return own.setdefault(name, getattr(import_module(f"{module}.{home}"), name))
+        file = f"rushlight.{home}" if home.startswith("engine.") else f"{module}.{home}"
+        return own.setdefault(name, getattr(import_module(file), name))
     if name.isidentifier() and not name.startswith("__"):
         if "__path__" in own and find_spec(f"{module}.{name}"):
             return import_module(f"{module}.{name}")
@@ -82,8 +86,6 @@ class ProbedFinder:
         extend(module.__name__)
 
 
-def serve_probed_names(*real_modules: ModuleType) -> None:
-    """Make the table's modules importable, and extend the given ones."""
+def serve_probed_names() -> None:
+    """Make the table's modules importable."""
     sys.meta_path.append(ProbedFinder())
-    for module in real_modules:
-        extend(module.__name__)

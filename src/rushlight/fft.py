@@ -12,8 +12,9 @@ from typing import Any
 from rushlight.core import dtypes
 from rushlight.core.shapes import Dims, wrap_dims
 from rushlight.core.tensor import Tensor
-from rushlight.ops import fourier, old_spellings
-from rushlight.ops.registry import FUNCTIONS, Function, public_in
+from rushlight.engine.dispatch.registry import FUNCTIONS, Function, public_in
+from rushlight.engine.ops.signal import fft as fourier
+from rushlight.engine.ops.tensor import old_spellings
 
 _published = public_in("fft")
 

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 import rushlight
-from rushlight.autograd import engine
-from rushlight.autograd.grad_mode import inference_mode, is_grad_enabled
-from rushlight.autograd.recording import node_of
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph import backward
+from rushlight.engine.graph.grad_mode import inference_mode, is_grad_enabled
+from rushlight.engine.graph.recording import node_of
 from rushlight.nn.modules.module import Module
 from rushlight.nn.utils import stateless
 from rushlight.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
@@ -98,7 +98,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
         grads: Sequence[Any] = [None] * len(variables)
         if live:
             roots, seeds = map(list, zip(*live, strict=True))
-            grads = engine.grad(
+            grads = backward.grad(
                 roots, variables, seeds, retain_graph, create_graph, allow_unused=True
             )
         pairs = zip(variables, grads, strict=True)

@@ -8,45 +8,47 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from rushlight.autograd.recording import pinned
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Dims, Shape, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.ops import factoring, norms, pivoting, products, solving, spectra
-from rushlight.ops.lapack import LinAlgError as LinAlgError
-from rushlight.ops.lapack import as_scale, check_matrices
-from rushlight.ops.reducing import hashable
-from rushlight.ops.registry import FUNCTIONS, public_in
+from rushlight.engine.dispatch.reducing import hashable
+from rushlight.engine.dispatch.registry import FUNCTIONS, public_in
+from rushlight.engine.graph.recording import pinned
+from rushlight.engine.ops.linalg import cholesky_qr, eig_svd, products, solving
+from rushlight.engine.ops.linalg import lu as pivoting
+from rushlight.engine.ops.linalg.lapack import LinAlgError as LinAlgError
+from rushlight.engine.ops.linalg.lapack import as_scale, check_matrices
+from rushlight.engine.ops.reductions import norms
 
 _published = public_in("linalg")
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 _LAST_TWO = (-2, -1)
 
-cholesky = _published(factoring.cholesky)
-cholesky_ex = _published(factoring.cholesky_ex)
+cholesky = _published(cholesky_qr.cholesky)
+cholesky_ex = _published(cholesky_qr.cholesky_ex)
 det = _published(solving.det)
-eig = _published(spectra.eig)
-eigh = _published(spectra.eigh)
-eigvals = _published(spectra.eigvals)
-eigvalsh = _published(spectra.eigvalsh)
+eig = _published(eig_svd.eig)
+eigh = _published(eig_svd.eigh)
+eigvals = _published(eig_svd.eigvals)
+eigvalsh = _published(eig_svd.eigvalsh)
 inv = _published(solving.inverse, "inv")
-inv_ex = _published(factoring.inv_ex)
-lstsq = _published(spectra.lstsq)
+inv_ex = _published(cholesky_qr.inv_ex)
+lstsq = _published(eig_svd.lstsq)
 lu = _published(pivoting.lu)
 lu_factor = _published(pivoting.lu_factor)
 lu_solve = _published(pivoting.lu_solve)
 matmul = _published(FUNCTIONS["matmul"])
 matrix_exp = _published(solving.matrix_exp)
 matrix_power = _published(solving.matrix_power)
-matrix_rank = _published(spectra.matrix_rank)
-pinv = _published(spectra.pinv)
-qr = _published(factoring.qr)
+matrix_rank = _published(eig_svd.matrix_rank)
+pinv = _published(eig_svd.pinv)
+qr = _published(cholesky_qr.qr)
 slogdet = _published(solving.slogdet)
 solve = _published(solving.solve)
 solve_triangular = _published(solving.solve_triangular)
-svd = _published(spectra.svd)
-svdvals = _published(spectra.svdvals)
+svd = _published(eig_svd.svd)
+svdvals = _published(eig_svd.svdvals)
 
 
 @_published
@@ -84,7 +86,7 @@ def matrix_norm(
         return norms.vector_norm(input, 2, dims, keepdim, dtype)
     matrices = input.to(dtype=dtype).movedim(dims, (-2, -1))
     if ord in ("nuc", 2, -2):
-        values = spectra.svdvals(matrices)
+        values = eig_svd.svdvals(matrices)
     else:
         values = norms.vector_norm(matrices, 1, -2 if abs(ord) == 1 else -1)
     if ord == "nuc" or (ord > 0 and not values.size(-1)):
@@ -111,12 +113,12 @@ def norm(
 def cond(input: Tensor, p: Any = None) -> Tensor:
     """The condition number of each matrix in the norm `p`, by default the 2-norm."""
     if p in (None, 2, -2):
-        values = spectra.svdvals(input)
+        values = eig_svd.svdvals(input)
         if not values.size(-1):
             return values.sum(-1)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     check_matrices("linalg.cond", input, square=True)
-    inverse, status = factoring.inv_ex(input)
+    inverse, status = cholesky_qr.inv_ex(input)
     sizes = matrix_norm(input, p) * matrix_norm(inverse.masked_fill(as_scale(status > 0), 0), p)
     return sizes.masked_fill(status > 0, math.inf)
 

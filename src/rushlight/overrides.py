@@ -133,7 +133,7 @@ def is_tensor_method_or_property(func: Function) -> bool:
 def resolve_name(f: Any) -> str | None:
     """An op's public name, such as "torch.Tensor.add"."""
     entry = layers.entry_of(f)
-    return entry and f"torch.{entry.path}"
+    return f"torch.{entry.path}" if entry else None
 
 
 @cache

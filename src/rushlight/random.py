@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rushlight.backends import counters, routine
 from rushlight.core.devices import as_device
 from rushlight.core.tensor import Tensor
-from rushlight.ops.generators import Generator, default_generator
+from rushlight.engine.backend import routine
+from rushlight.engine.ops.random.generators import Generator, default_generator
+from rushlight.engine.planning import counters
 
 
 def manual_seed(seed: Any) -> Generator:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from operator import index
 from typing import Any
 
-from rushlight.backends import routine
 from rushlight.core import devices
+from rushlight.engine.backend import routine
 
 
 def get_num_threads() -> int:

@@ -6,15 +6,15 @@ import math
 from typing import Any
 
 import rushlight
-from rushlight.autograd.recording import snapshots
-from rushlight.compiler.values import Value
 from rushlight.core.tensor import Tensor
-from rushlight.kernels import maths, special
-from rushlight.kernels.maths import where
-from rushlight.ops.elementwise import Elementwise
-from rushlight.ops.exponentials import REAL_FUNCTION, times_logarithm
-from rushlight.ops.pointwise import Choice, choice, pointwise
-from rushlight.ops.registry import public_in
+from rushlight.engine.dispatch.elementwise import Elementwise
+from rushlight.engine.dispatch.pointwise import Choice, choice, pointwise
+from rushlight.engine.dispatch.registry import public_in
+from rushlight.engine.formulas import maths, special
+from rushlight.engine.formulas.maths import where
+from rushlight.engine.graph.recording import snapshots
+from rushlight.engine.language.values import Value
+from rushlight.engine.ops.pointwise.exponentials import REAL_FUNCTION, times_logarithm
 
 _published = public_in("special")
 digamma = _published(rushlight.digamma)

@@ -1,8 +1,8 @@
 """The memory under tensors. The typed classes are kept for older programs and files."""
 
 from rushlight.core import dtypes as _dtypes
-from rushlight.ops.storages import TypedStorage, UntypedStorage
-from rushlight.ops.storages import storage_type as _storage_type
+from rushlight.engine.ops.tensor.storages import TypedStorage, UntypedStorage
+from rushlight.engine.ops.tensor.storages import storage_type as _storage_type
 
 __all__ = [
     "BFloat16Storage",

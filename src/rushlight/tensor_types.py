@@ -1,7 +1,7 @@
 """`FloatTensor` and its kin."""
 
 from rushlight.core import dtypes as _dtypes
-from rushlight.ops.typed import tensor_type as _tensor_type
+from rushlight.engine.ops.creation.constructors import tensor_type as _tensor_type
 
 DoubleTensor = _tensor_type(_dtypes.float64)
 FloatTensor = _tensor_type(_dtypes.float32)

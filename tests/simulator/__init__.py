@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
-from rushlight.backends.cuda import launch, runtime
-from rushlight.compiler import ptx
 from rushlight.core.devices import defaults
 from rushlight.core.plans import forget_plans
+from rushlight.engine.cuda import launch, runtime
+from rushlight.engine.language import ptx
 from simulator import arrays
 
 

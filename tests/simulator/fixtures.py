@@ -10,7 +10,7 @@ from functools import cache
 import pytest
 
 import rushlight
-from rushlight.compiler import ptx
+from rushlight.engine.language import ptx
 from simulator import simulated_gpus
 
 SAMPLED = 40  # one kernel in so many also goes through ptxas

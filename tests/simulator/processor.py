@@ -13,12 +13,12 @@ from functools import cache
 import llvmlite.binding as llvm
 import numpy as np
 
-from rushlight.compiler import jit
-from rushlight.compiler.builder import ENTRY
-from rushlight.compiler.control import call, cases, define, finish, loop, repeat, when
-from rushlight.compiler.memory import Pointer
-from rushlight.compiler.types import ADDRESS, I32, I64, U32
-from rushlight.compiler.values import constant, index, select
+from rushlight.core.element_types import ADDRESS, I32, I64, U32
+from rushlight.engine.language import jit
+from rushlight.engine.language.builder import ENTRY
+from rushlight.engine.language.control import call, cases, define, finish, loop, repeat, when
+from rushlight.engine.language.memory import Pointer
+from rushlight.engine.language.values import constant, index, select
 
 DEVICES, CAPACITY, ORIGIN = 2, 1 << 27, 1 << 60
 WARP, CONTEXT_BYTES, STACK_BYTES = 32, 8192, 1 << 16

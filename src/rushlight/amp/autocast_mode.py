@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any
 
-from rushlight.amp import casting
-from rushlight.amp.casting import state
 from rushlight.core import dtypes
 from rushlight.core.devices import device
 from rushlight.cuda.devices import is_available
+from rushlight.engine.transforms import autocast as casting
+from rushlight.engine.transforms.autocast import state
 
 
 def is_autocast_available(device_type: str) -> bool:

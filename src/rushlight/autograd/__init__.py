@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from rushlight.autograd.engine import backward, grad
-from rushlight.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from rushlight.engine.graph.backward import backward, grad
+from rushlight.engine.graph.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from rushlight.exports import export_lazily
 
 if TYPE_CHECKING:

@@ -7,16 +7,16 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.autograd import engine
-from rushlight.autograd.nodes import Gradients, Needs, Node, observers
 from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.graph import backward
+from rushlight.engine.graph.nodes import Gradients, Needs, Node, observers
 
 _check_nan = True
 
 
 def is_anomaly_enabled() -> bool:
     """Whether anomaly detection is on."""
-    return engine.supervisor is not None
+    return backward.supervisor is not None
 
 
 def is_anomaly_check_nan_enabled() -> bool:
@@ -32,7 +32,7 @@ def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
         observers.append(_note_origin)
     elif not enabled and is_anomaly_enabled():
         observers.remove(_note_origin)
-    engine.supervisor = _supervised if enabled else None
+    backward.supervisor = _supervised if enabled else None
 
 
 def _note_origin(node: Node) -> None:
@@ -40,7 +40,7 @@ def _note_origin(node: Node) -> None:
         (frame, line)
         for frame, line in traceback.walk_stack(None)
         if not frame.f_globals.get("__name__", "").startswith(
-            ("rushlight.autograd", "rushlight.ops")
+            ("rushlight.autograd", "rushlight.engine")
         )
     ]
     node.metadata["traceback_"] = traceback.StackSummary.extract(reversed(frames)).format()

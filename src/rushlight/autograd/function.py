@@ -7,10 +7,14 @@ from functools import wraps
 from typing import Any, NoReturn
 from weakref import ref
 
-from rushlight.autograd import recording
-from rushlight.autograd.engine import check_unchanged, freed_error
-from rushlight.autograd.grad_mode import mode, no_grad
-from rushlight.autograd.nodes import (
+from rushlight.core.spec import Spec
+from rushlight.core.storage import clock
+from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.backend import empty
+from rushlight.engine.graph import recording
+from rushlight.engine.graph.backward import check_unchanged, freed_error
+from rushlight.engine.graph.grad_mode import mode, no_grad
+from rushlight.engine.graph.nodes import (
     Gradients,
     Held,
     Needs,
@@ -20,11 +24,7 @@ from rushlight.autograd.nodes import (
     outlet,
     saved_result,
 )
-from rushlight.autograd.recording import node_of
-from rushlight.backends import empty
-from rushlight.core.spec import Spec
-from rushlight.core.storage import clock
-from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.graph.recording import node_of
 from rushlight.engine.interception.overrides import overriders
 
 

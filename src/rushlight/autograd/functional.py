@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight.autograd.engine import grad, stacked
-from rushlight.autograd.grad_mode import inference_mode
-from rushlight.backends import empty
 from rushlight.core.tensor import Tensor
+from rushlight.engine.backend import empty
+from rushlight.engine.graph.backward import grad, stacked
+from rushlight.engine.graph.grad_mode import inference_mode
 
 Function = Callable[..., Any]
 Tensors = Sequence[Tensor]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.autograd.engine import grad
-from rushlight.autograd.grad_mode import enable_grad
-from rushlight.backends.arrays import from_array
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
+from rushlight.engine.backend.arrays import from_array
+from rushlight.engine.graph.backward import grad
+from rushlight.engine.graph.grad_mode import enable_grad
 
 Array = np.ndarray[Any, Any]
 

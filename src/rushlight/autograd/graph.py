@@ -7,10 +7,10 @@ from abc import ABCMeta
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from rushlight.autograd import nodes, recording
 from rushlight.autograd.function import FunctionCtx
-from rushlight.autograd.grad_mode import no_grad
 from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.graph import nodes, recording
+from rushlight.engine.graph.grad_mode import no_grad
 
 Pack = Callable[[Tensor], Any]
 Unpack = Callable[[Any], Tensor]

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from rushlight.core import dtypes
-from rushlight.ops import copying
+from rushlight.engine.ops.shape import copying
 
 Maker = Callable[[str], Any]  # from an object's full name, such as "torch.fx.Proxy"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from rushlight.compiler import types
+from rushlight.core import element_types
 from rushlight.core.plans import forget_plans
 from rushlight.lazy import np
 
@@ -18,7 +18,7 @@ class dtype:
     `element` is the kernel language's type; for a complex dtype, that of one component.
     """
 
-    def __init__(self, name: str, kind: str, element: types.Type) -> None:
+    def __init__(self, name: str, kind: str, element: element_types.Type) -> None:
         self.name = name
         self.kind = kind
         self.element = element
@@ -42,28 +42,28 @@ class dtype:
     def to_complex(self) -> dtype:
         if not self.differentiable:
             raise RuntimeError(f"{self} has no complex counterpart")
-        return complex128 if self.element is types.F64 else complex64
+        return complex128 if self.element is element_types.F64 else complex64
 
 
 def named(name: str) -> dtype:
     return BY_NAME[name]
 
 
-bool_ = dtype("bool", "b", types.BOOL)
-uint8 = dtype("uint8", "u", types.U8)
-uint16 = dtype("uint16", "u", types.U16)
-uint32 = dtype("uint32", "u", types.U32)
-uint64 = dtype("uint64", "u", types.U64)
-int8 = dtype("int8", "i", types.I8)
-int16 = dtype("int16", "i", types.I16)
-int32 = dtype("int32", "i", types.I32)
-int64 = dtype("int64", "i", types.I64)
-float16 = dtype("float16", "f", types.F16)
-bfloat16 = dtype("bfloat16", "f", types.BF16)
-float32 = dtype("float32", "f", types.F32)
-float64 = dtype("float64", "f", types.F64)
-complex64 = dtype("complex64", "c", types.F32)
-complex128 = dtype("complex128", "c", types.F64)
+bool_ = dtype("bool", "b", element_types.BOOL)
+uint8 = dtype("uint8", "u", element_types.U8)
+uint16 = dtype("uint16", "u", element_types.U16)
+uint32 = dtype("uint32", "u", element_types.U32)
+uint64 = dtype("uint64", "u", element_types.U64)
+int8 = dtype("int8", "i", element_types.I8)
+int16 = dtype("int16", "i", element_types.I16)
+int32 = dtype("int32", "i", element_types.I32)
+int64 = dtype("int64", "i", element_types.I64)
+float16 = dtype("float16", "f", element_types.F16)
+bfloat16 = dtype("bfloat16", "f", element_types.BF16)
+float32 = dtype("float32", "f", element_types.F32)
+float64 = dtype("float64", "f", element_types.F64)
+complex64 = dtype("complex64", "c", element_types.F32)
+complex128 = dtype("complex128", "c", element_types.F64)
 
 BY_ELEMENT = {each.element: each for each in BY_NAME.values() if not each.is_complex}
 ALIASES = {

@@ -7,7 +7,7 @@ from itertools import count
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from rushlight.compiler.natives import blanks_of
+from rushlight.core.natives import blanks_of
 
 # One clock orders writes and graph nodes, so a node knows that a saved tensor was written after it.
 clock = count(1)

@@ -1,4 +1,4 @@
-"""The Tensor class. Its methods are attached by `rushlight.ops`."""
+"""The Tensor class. Its methods are attached by `engine.ops`."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from rushlight.compiler.natives import blanks_of
+from rushlight.core.natives import blanks_of
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.lazy import np
 
 if TYPE_CHECKING:
-    from rushlight.autograd.nodes import Node
     from rushlight.core.methods import Methods
+    from rushlight.engine.graph.nodes import Node
 else:
     Methods = object
 

@@ -2,15 +2,15 @@
 
 from typing import Any, NoReturn
 
-from rushlight.backends.cuda.runtime import OutOfMemoryError as OutOfMemoryError
-from rushlight.backends.cuda.runtime import device_count as device_count
 from rushlight.core import dtypes as _dtypes
 from rushlight.cuda.devices import *  # noqa: F403
 from rushlight.cuda.memory import *  # noqa: F403
 from rushlight.cuda.random import *  # noqa: F403
 from rushlight.cuda.streams import *  # noqa: F403
+from rushlight.engine.cuda.runtime import OutOfMemoryError as OutOfMemoryError
+from rushlight.engine.cuda.runtime import device_count as device_count
+from rushlight.engine.ops.creation.constructors import tensor_type as _tensor_type
 from rushlight.exports import extend
-from rushlight.ops.typed import tensor_type as _tensor_type
 
 DoubleTensor = _tensor_type(_dtypes.float64, "cuda")
 FloatTensor = _tensor_type(_dtypes.float32, "cuda")

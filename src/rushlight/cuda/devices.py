@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from rushlight.backends.cuda import runtime
 from rushlight.core import devices
 from rushlight.core.devices import as_device, defaults
+from rushlight.engine.cuda import runtime
 
 __all__ = [
     "current_device",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.backends.cuda import memory, runtime
 from rushlight.core import devices
 from rushlight.cuda.devices import chosen
+from rushlight.engine.cuda import memory, runtime
 
 __all__ = [
     "empty_cache",

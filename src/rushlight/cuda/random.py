@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from rushlight.backends import counters
-from rushlight.backends.cuda.runtime import device_count
 from rushlight.core.devices import defaults
 from rushlight.core.tensor import Tensor
 from rushlight.cuda.devices import chosen
-from rushlight.ops.generators import CountingGenerator, Generator
+from rushlight.engine.cuda.runtime import device_count
+from rushlight.engine.ops.random.generators import CountingGenerator, Generator
+from rushlight.engine.planning import counters
 
 __all__ = [
     "get_rng_state",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.backends.cuda import runtime
 from rushlight.core import devices
 from rushlight.cuda.devices import chosen, set_device
+from rushlight.engine.cuda import runtime
 
 __all__ = [
     "Event",

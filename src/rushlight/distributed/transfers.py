@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
-from rushlight.backends import empty
-from rushlight.backends.arrays import to_array
 from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import CPU, META, strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import READ_ONLY, read_only_error
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.distributed.work import DistError, Steps, Transfer
+from rushlight.engine.backend import empty
+from rushlight.engine.backend.arrays import to_array
 
 if TYPE_CHECKING:
     from rushlight.distributed.groups import ProcessGroup

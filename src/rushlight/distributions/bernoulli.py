@@ -18,10 +18,10 @@ from rushlight.distributions.utils import (
     logits_to_probs,
     probs_to_logits,
 )
-from rushlight.kernels.maths import exp, log1p, sigmoid, where
-from rushlight.ops.elementwise import TO_FLOAT
-from rushlight.ops.pointwise import elementwise
-from rushlight.ops.sampling import bernoulli
+from rushlight.engine.dispatch.elementwise import TO_FLOAT
+from rushlight.engine.dispatch.pointwise import elementwise
+from rushlight.engine.formulas.maths import exp, log1p, sigmoid, where
+from rushlight.engine.ops.random.sampling import bernoulli
 
 
 @elementwise(

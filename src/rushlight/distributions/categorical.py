@@ -15,13 +15,13 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.distributions import constraints
 from rushlight.distributions.distribution import SCALAR, Distribution
 from rushlight.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
-from rushlight.kernels.maths import where
-from rushlight.ops.elementwise import to_float
-from rushlight.ops.pointwise import elementwise
-from rushlight.ops.sampling import multinomial
-from rushlight.ops.selection import Selection, read, read_rule
-from rushlight.ops.softmax import log_softmax
-from rushlight.ops.sums import total
+from rushlight.engine.dispatch.elementwise import to_float
+from rushlight.engine.dispatch.pointwise import elementwise
+from rushlight.engine.formulas.maths import where
+from rushlight.engine.ops.indexing.selection import Selection, read, read_rule
+from rushlight.engine.ops.random.sampling import multinomial
+from rushlight.engine.ops.reductions.softmax import log_softmax
+from rushlight.engine.ops.reductions.sums import total
 
 _pick_backward = read_rule("SqueezeBackward1")
 

@@ -11,9 +11,9 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of, number_kind
-from rushlight.kernels.maths import floor
-from rushlight.kernels.reductions import ALL
-from rushlight.ops.reducing import plan_reduction
+from rushlight.engine.dispatch.reducing import plan_reduction
+from rushlight.engine.formulas.maths import floor
+from rushlight.engine.formulas.reductions import ALL
 
 _TOLERANCE = 1e-6
 

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import rushlight
-from rushlight.autograd.nodes import Needs, rule, saved_result
-from rushlight.autograd.recording import record
 from rushlight.core.dtypes import float64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
@@ -16,10 +14,12 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.distributions import constraints
 from rushlight.distributions.distribution import SCALAR
 from rushlight.distributions.exp_family import ExponentialFamily
-from rushlight.kernels.maths import exp, log1p, where
-from rushlight.kernels.reductions import SUM
-from rushlight.ops.reducing import no_backward, plan_reduction
-from rushlight.ops.sampling import _sample_dirichlet
+from rushlight.engine.dispatch.reducing import no_backward, plan_reduction
+from rushlight.engine.formulas.maths import exp, log1p, where
+from rushlight.engine.formulas.reductions import SUM
+from rushlight.engine.graph.nodes import Needs, rule, saved_result
+from rushlight.engine.graph.recording import record
+from rushlight.engine.ops.random.sampling import _sample_dirichlet
 
 _NODES, _SPACING = 64, 0.1
 

@@ -13,7 +13,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.distributions.constraints import Constraint, _Dependent
 from rushlight.distributions.utils import broadcast_all, lazy_property
-from rushlight.ops.random_fills import NORMAL, draw
+from rushlight.engine.ops.random.random_fills import NORMAL, draw
 
 SCALAR = Size()
 

@@ -9,7 +9,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.distribution import SCALAR
 from rushlight.distributions.exp_family import ExponentialFamily
-from rushlight.ops.sampling import _standard_gamma
+from rushlight.engine.ops.random.sampling import _standard_gamma
 
 
 class Gamma(ExponentialFamily):

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import rushlight
-from rushlight.autograd.recording import snapshots
 from rushlight.core.tensor import Tensor
 from rushlight.distributions.bernoulli import Bernoulli
 from rushlight.distributions.beta import Beta
@@ -35,10 +34,11 @@ from rushlight.distributions.poisson import Poisson
 from rushlight.distributions.transformed_distribution import TransformedDistribution
 from rushlight.distributions.uniform import Uniform
 from rushlight.distributions.utils import _sum_rightmost, euler_constant
-from rushlight.kernels.maths import log
+from rushlight.engine.dispatch.elementwise import TO_FLOAT
+from rushlight.engine.dispatch.pointwise import elementwise
+from rushlight.engine.formulas.maths import log
+from rushlight.engine.graph.recording import snapshots
 from rushlight.nn.functional import logsigmoid
-from rushlight.ops.elementwise import TO_FLOAT
-from rushlight.ops.pointwise import elementwise
 
 Divergence = Callable[[Any, Any], Tensor]
 _KL_REGISTRY: dict[tuple[type, type], Divergence] = {}

@@ -11,9 +11,9 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions._location_scale import LocationScale
 from rushlight.distributions.distribution import SCALAR
 from rushlight.distributions.exp_family import ExponentialFamily
-from rushlight.kernels.maths import log
-from rushlight.ops.elementwise import PASS, TO_FLOAT
-from rushlight.ops.pointwise import elementwise
+from rushlight.engine.dispatch.elementwise import PASS, TO_FLOAT
+from rushlight.engine.dispatch.pointwise import elementwise
+from rushlight.engine.formulas.maths import log
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
 

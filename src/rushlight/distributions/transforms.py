@@ -15,10 +15,10 @@ from rushlight.distributions._transform import Sizes, reinterpreted
 from rushlight.distributions._transform import Transform as Transform
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.utils import _sum_rightmost, broadcast_all
-from rushlight.kernels.maths import exp, log1p, tanh
+from rushlight.engine.dispatch.elementwise import TO_FLOAT
+from rushlight.engine.dispatch.pointwise import elementwise
+from rushlight.engine.formulas.maths import exp, log1p, tanh
 from rushlight.nn.functional import logsigmoid, softplus
-from rushlight.ops.elementwise import TO_FLOAT
-from rushlight.ops.pointwise import elementwise
 
 identity_transform = ComposeTransform([])
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import rushlight
-from rushlight.autograd.grad_mode import enable_grad, mode
 from rushlight.core.dtypes import dtype
 from rushlight.core.tensor import Tensor, number_kind
-from rushlight.ops.assembling import broadcast_tensors
-from rushlight.ops.softmax import softmax
+from rushlight.engine.graph.grad_mode import enable_grad, mode
+from rushlight.engine.ops.reductions.softmax import softmax
+from rushlight.engine.ops.shape.assembling import broadcast_tensors
 
 euler_constant = 0.5772156649015329
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 export_lazily(
     globals(),
     {
-        "modules": " ".join(modules.__all__),
+        "modules": " ".join(modules.__all__),  # type: ignore[attr-defined]
         "parameter": "Buffer Parameter UninitializedBuffer UninitializedParameter",
         "parallel": "DataParallel",
     },

@@ -8,8 +8,8 @@ from typing import Any
 from rushlight.core.sliding import Sliding, frozen
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.ops.convolution import INPUT, WEIGHT, Sizes, plan_output, product
-from rushlight.ops.registry import public
+from rushlight.engine.dispatch.registry import public
+from rushlight.engine.ops.layers.convolution import INPUT, WEIGHT, Sizes, plan_output, product
 
 
 def _checked(

@@ -9,9 +9,9 @@ from functools import wraps
 from typing import Any
 
 import rushlight
-from rushlight.autograd.grad_mode import no_grad
 from rushlight.core.tensor import Tensor
-from rushlight.ops.generators import Generator
+from rushlight.engine.graph.grad_mode import no_grad
+from rushlight.engine.ops.random.generators import Generator
 
 _LINEAR = "linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d sigmoid"
 _GAINS = dict.fromkeys(_LINEAR.split(), 1) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}

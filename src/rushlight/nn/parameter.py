@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import rushlight
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine.dispatch.registry import METHODS
 from rushlight.engine.interception.overrides import disabled, overriders
-from rushlight.ops.registry import METHODS
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter"]
 

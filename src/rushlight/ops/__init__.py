@@ -1,8 +1,1 @@
-"""Every tensor op, a file a family. Importing a family publishes its functions and methods."""
-
-import os
-from importlib import import_module
-
-for _file in sorted(os.listdir(__path__[0])):
-    if _file.endswith(".py") and not _file.startswith(("_", ".")):
-        import_module(f"{__name__}.{_file.removesuffix('.py')}")
+"""The namespaces of operators that `library` defines."""

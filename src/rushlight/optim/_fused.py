@@ -8,19 +8,19 @@ from functools import cache, partial
 from typing import Any
 
 import rushlight
-from rushlight import backends
-from rushlight.autograd.grad_mode import enable_grad
-from rushlight.backends import Call
-from rushlight.compiler.types import F64
-from rushlight.compiler.values import Value, fma, select
 from rushlight.core import dtypes
 from rushlight.core.devices import strided
+from rushlight.core.element_types import F64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.engine import backend
+from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.registry import check_result
+from rushlight.engine.graph.grad_mode import enable_grad
 from rushlight.engine.interception.layers import step_of_engine
+from rushlight.engine.language.values import Value, fma, select
 from rushlight.engine.runtime import tracing
-from rushlight.ops.registry import check_result
 from rushlight.optim._stored import update_stored
 from rushlight.optim.optimizer import Group, Optimizer, ParamsT
 
@@ -85,7 +85,7 @@ def _plan(name: str, update: Formula, numbers: int, grad: Spec, *written: Spec) 
         return by_components
     call = Call(name, written, [*written, grad, *[float] * numbers], in_place=True)
     computed = [dtypes.widened(param.dtype)] * len(call.operands)
-    return backends.plan("map.elementwise", call, update, computed, 1.5)
+    return backend.plan("map.elementwise", call, update, computed, 1.5)
 
 
 def _launch(name: str, update: Formula, numbers: Sequence[float], *tensors: Tensor) -> None:
@@ -102,15 +102,15 @@ def _next(count: Value) -> Value:
 def _counter(spec: Spec) -> tuple[Launch, Launch]:
     """The launches that advance and read a count of steps."""
     call = Call("step", [spec], [spec], in_place=True)
-    advance = backends.plan("map.elementwise", call, _next, [spec.dtype])
+    advance = backend.plan("map.elementwise", call, _next, [spec.dtype])
     number = float if spec.dtype.is_floating_point else int
-    return advance, backends.plan("map.item", Call("step", [number], [spec]))
+    return advance, backend.plan("map.item", Call("step", [number], [spec]))
 
 
 def scalar(value: float) -> Tensor:
     """A number in the form in which state holds it."""
     is_double = dtypes.get_default_dtype() is dtypes.float64
-    return backends.empty(Spec(dtypes.float64 if is_double else dtypes.float32, ())).fill_(value)
+    return backend.empty(Spec(dtypes.float64 if is_double else dtypes.float32, ())).fill_(value)
 
 
 def check_options(name: str, options: Group) -> None:

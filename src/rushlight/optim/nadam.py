@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from rushlight.compiler.values import Value, fma
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.maths import sqrt
+from rushlight.engine.formulas.maths import sqrt
+from rushlight.engine.language.values import Value, fma
 from rushlight.optim._fused import FusedOptimizer, scalar
 from rushlight.optim.adam import moment_rates, moments
 from rushlight.optim.optimizer import Group, ParamsT

@@ -9,9 +9,9 @@ from copy import deepcopy
 from functools import wraps
 from typing import Any
 
-from rushlight.autograd.leaves import clear_grads
-from rushlight.autograd.nodes import RemovableHandle
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.leaves import clear_grads
+from rushlight.engine.graph.nodes import RemovableHandle
 
 Group = dict[str, Any]
 StateDict = dict[str, Any]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from rushlight.compiler.values import Value, select
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.maths import sqrt
+from rushlight.engine.formulas.maths import sqrt
+from rushlight.engine.language.values import Value, select
 from rushlight.optim._fused import Formula, FusedOptimizer
 from rushlight.optim.adam import moment_rates, moments
 from rushlight.optim.optimizer import Group, ParamsT

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from rushlight.compiler.values import Value, fma
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.maths import sqrt
+from rushlight.engine.formulas.maths import sqrt
+from rushlight.engine.language.values import Value, fma
 from rushlight.optim._fused import Formula, FusedOptimizer, blend, flushed
 from rushlight.optim.optimizer import Group, ParamsT
 

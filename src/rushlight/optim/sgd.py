@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from rushlight.compiler.values import Value, fma
 from rushlight.core.tensor import Tensor
+from rushlight.engine.language.values import Value, fma
 from rushlight.optim._fused import Formula, FusedOptimizer, flushed
 from rushlight.optim.optimizer import Group, ParamsT
 

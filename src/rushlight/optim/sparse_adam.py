@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 import rushlight
-from rushlight.autograd.grad_mode import enable_grad
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.grad_mode import enable_grad
 from rushlight.optim._fused import check_options
 from rushlight.optim._stored import update_stored
 from rushlight.optim.optimizer import Group, Optimizer, ParamsT

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from threading import Thread
 from typing import Any
 
-from rushlight.kernels.cpu.crc import BLOCK, fold
+from rushlight.engine.cpu.crc import BLOCK, fold
 from rushlight.lazy import np
 
 SHARED_BYTES = 1 << 20  # less than this does not repay starting a thread
@@ -53,7 +53,7 @@ def joined(first: int, second: int, length: int) -> int:
 
 @cache
 def _folder() -> Any:
-    from rushlight.compiler import jit
+    from rushlight.engine.language import jit
 
     if not jit.host().carryless_bytes:
         return None

@@ -11,13 +11,13 @@ from importlib import import_module
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from rushlight import backends
-from rushlight.backends.arrays import to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
-from rushlight.ops.storages import UntypedStorage
+from rushlight.engine import backend
+from rushlight.engine.backend.arrays import to_array
+from rushlight.engine.ops.tensor.storages import UntypedStorage
 from rushlight.serialization.atomic import replacing, writer
 from rushlight.serialization.errors import DamagedFile, Refused
 from rushlight.serialization.locations import Restore
@@ -138,7 +138,7 @@ def _load_safetensors(source: Source, restore: Restore) -> Any:
                 f"load: the file needs the dtype {code}, which rushlight lacks"
             )
         spec = Spec(_CODES[code], shape)
-        memory = backends.empty(Spec(dtypes.uint8, [spec.nbytes]))
+        memory = backend.empty(Spec(dtypes.uint8, [spec.nbytes]))
         source.read_into([(offset, to_array(memory).data)], summed=False)
         return _placed(make(spec, memory._storage), restore)
 
@@ -240,7 +240,7 @@ def _load_hdf5(source: Source, restore: Restore) -> Any:
             return text.tolist() if dataset.shape else text
         if dtype is None:
             return dataset[()]
-        tensor = backends.empty(Spec(dtype, dataset.shape))
+        tensor = backend.empty(Spec(dtype, dataset.shape))
         if tensor.numel():
             array = to_array(tensor)
             array.fill(0)  # HDF5 may leave unwritten chunks as they are

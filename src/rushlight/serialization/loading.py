@@ -7,14 +7,15 @@ import mmap as memory_maps
 import os
 from typing import Any
 
-from rushlight import _utils, backends
-from rushlight.backends.arrays import from_array, to_array
+from rushlight import _utils
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, META
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
+from rushlight.engine import backend
+from rushlight.engine.backend.arrays import from_array, to_array
+from rushlight.engine.ops.tensor.storages import StorageType, TypedStorage, UntypedStorage
 from rushlight.lazy import np
-from rushlight.ops.storages import StorageType, TypedStorage, UntypedStorage
 from rushlight.serialization import unpicklers
 from rushlight.serialization.containers import OPENERS, Checkpoint, format_of
 from rushlight.serialization.errors import DamagedFile
@@ -107,7 +108,7 @@ class _Storages:
         targets = []
         for key, record in batch.items():
             self.unread.pop(key, None)
-            memory = backends.empty(Spec(dtypes.uint8, (record.size,), (1,)))
+            memory = backend.empty(Spec(dtypes.uint8, (record.size,), (1,)))
             self.ready[key] = memory._storage
             targets.append((record, to_array(memory).data))
         read_records(self.source, targets)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.core.devices import META, as_device, device
-from rushlight.ops.storages import StorageBase, UntypedStorage
+from rushlight.engine.ops.tensor.storages import StorageBase, UntypedStorage
 
 Restore = Callable[[UntypedStorage, str], StorageBase]
 

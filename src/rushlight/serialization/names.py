@@ -35,7 +35,7 @@ _LAYER_FILES = {
     "pixelshuffle": "Pixel",
     "activation": "LU Attention Hard Mish Sigmoid Soft Tanh Threshold",
 }
-_INTERNAL = ("", "core", "ops", "sparse")  # their files have no counterparts in PyTorch
+_INTERNAL = ("", "core", "engine", "sparse")  # their files have no counterparts in PyTorch
 _PUBLIC = ("", ".linalg", ".fft", ".special", ".sparse", ".nn.init")
 _PATHS = {
     "Generator": ("torch._C", "Generator"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
-from rushlight.ops.storages import TYPE_NAMES
+from rushlight.engine.ops.tensor.storages import TYPE_NAMES
 from rushlight.serialization.errors import Refused
 from rushlight.serialization.guarded import Guarded
 from rushlight.serialization.plain import PLAIN, expect, sizes

@@ -11,15 +11,15 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from rushlight import _utils
-from rushlight.backends.arrays import to_array
 from rushlight.core import devices, dtypes
 from rushlight.core.shapes import Size
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine.backend.arrays import to_array
+from rushlight.engine.ops.random.generators import Generator
+from rushlight.engine.ops.tensor.storages import TYPE_NAMES, StorageBase, TypedStorage
 from rushlight.nn.parameter import Parameter
-from rushlight.ops.generators import Generator
-from rushlight.ops.storages import TYPE_NAMES, StorageBase, TypedStorage
 from rushlight.serialization.names import _get_layout, is_ours, path_of
 
 _Pickler: Any = pickle._Pickler

@@ -12,13 +12,13 @@ from typing import Any
 from rushlight import _utils
 from rushlight.core import devices, dtypes
 from rushlight.core.tensor import Tensor
+from rushlight.engine.ops.sparse.tensor import SparseTensor
+from rushlight.engine.ops.tensor.storages import TYPE_NAMES
 from rushlight.nn.parameter import Parameter
-from rushlight.ops.storages import TYPE_NAMES
 from rushlight.serialization import allowed, names
 from rushlight.serialization.errors import Refused
 from rushlight.serialization.guarded import Guarded
 from rushlight.serialization.plain import PLAIN, expect
-from rushlight.sparse._tensor import SparseTensor
 
 _ADVICE = (
     "load: {}. By default (weights_only=True) no code from a file is run. If you trust the file, "

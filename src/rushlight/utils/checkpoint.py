@@ -10,13 +10,13 @@ from typing import Any
 
 from rushlight import cuda, random
 from rushlight.amp import autocast_mode
-from rushlight.autograd import engine
 from rushlight.autograd.function import Function
-from rushlight.autograd.grad_mode import enable_grad, mode
 from rushlight.autograd.graph import saved_tensors_hooks
-from rushlight.backends import counters
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph import backward as engine
+from rushlight.engine.graph.grad_mode import enable_grad, mode
+from rushlight.engine.planning import counters
 from rushlight.utils._pytree import tree_leaves
 
 Block = AbstractContextManager[Any]

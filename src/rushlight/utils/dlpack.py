@@ -1,5 +1,5 @@
 """Sharing memory with other array libraries."""
 
-from rushlight.ops.interop import from_dlpack, to_dlpack
+from rushlight.engine.ops.tensor.interop import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]

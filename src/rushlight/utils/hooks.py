@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight.autograd import nodes
+from rushlight.engine.graph import nodes
 
 
 class RemovableHandle(nodes.RemovableHandle):

@@ -13,7 +13,8 @@ from rushlight.engine.interception import layers
 from rushlight.engine.interception.layers import DECLINED, OVERRIDES, proceed, thread
 from rushlight.engine.interception.records import ENTRIES, Entry, Function
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 # As in PyTorch, no override is shown these ops, and only modes are shown the next.
 UNSEEN = frozenset(
@@ -47,17 +48,10 @@ _DECLINING = {
     for prefix in ("", "r", "i")
 }
 # PyTorch writes these in C++. The rest of `nn.functional` names its optional arguments to overrides.
-_POSITIONAL = (
-    *(
-        "avg_pool",
-        "adaptive_avg_pool1d",
-        "bilinear",
-        "channel_shuffle",
-        "conv",
-        "cosine_similarity",
-    ),
-    *("gelu", "hardshrink", "linear", "logsigmoid", "one_hot", "pairwise_distance", "pdist"),
-    *("pixel_", "prelu", "scaled_dot_product_attention", "softplus", "softshrink"),
+_POSITIONAL = tuple(
+    "avg_pool adaptive_avg_pool1d bilinear channel_shuffle conv cosine_similarity gelu hardshrink "
+    "linear logsigmoid one_hot pairwise_distance pdist pixel_ prelu scaled_dot_product_attention "
+    "softplus softshrink".split()
 )
 
 
@@ -221,7 +215,7 @@ def _note_class(cls: type) -> None:
         layers.expect_overrides()
 
 
-def _init_subclass(cls: type, **options: Any) -> None:
+def _init_subclass(cls: type, /, **options: Any) -> None:
     super(Tensor, cls).__init_subclass__(**options)  # type: ignore[misc]
     if _handler(cls) is None:
         layers.mark_plain(cls)

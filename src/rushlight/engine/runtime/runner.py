@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from rushlight.backends.cpu import native
-from rushlight.compiler.control import call, cases, finish, loop, when
-from rushlight.compiler.memory import Pointer, Variable, stack
-from rushlight.compiler.types import ADDRESS, I32, I64
-from rushlight.compiler.values import Value, index
+from rushlight.core.element_types import ADDRESS, I32, I64
 from rushlight.core.plans import Launch, charge
 from rushlight.core.spec import Spec
-from rushlight.engine.runtime.program import Action, Call, Places, Program, spread
-from rushlight.kernels.cpu.objects import (
+from rushlight.engine.language.control import call, cases, finish, loop, when
+from rushlight.engine.language.memory import Pointer, Variable, stack
+from rushlight.engine.language.values import Value, index
+from rushlight.engine.runtime import native
+from rushlight.engine.runtime.objects import (
     COMMON_WORDS,
     NULL,
     Builtin,
@@ -20,6 +19,7 @@ from rushlight.kernels.cpu.objects import (
     release,
     retain,
 )
+from rushlight.engine.runtime.program import Action, Call, Places, Program, spread
 
 _ALONE = -1  # in place of the length of a list of places: one value, and not a tuple
 

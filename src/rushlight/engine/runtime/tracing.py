@@ -8,14 +8,13 @@ from itertools import count
 from threading import local
 from typing import Any
 
-from rushlight.backends.cpu import native
 from rushlight.core import events
 from rushlight.core.conjugated import Conjugated
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
-from rushlight.engine.runtime import runner
+from rushlight.engine.runtime import native, runner
 from rushlight.engine.runtime.program import Action, Call, Operand, Places, Program, Step, spread
 
 

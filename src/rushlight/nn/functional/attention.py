@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.autograd.recording import copied, is_recorded, pinned
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
-from rushlight.ops import attention
-from rushlight.ops.dropout import drop
-from rushlight.ops.joining import cat
-from rushlight.ops.matmul import linear
-from rushlight.ops.registry import functional
+from rushlight.engine.dispatch.registry import functional
+from rushlight.engine.graph.recording import copied, is_recorded, pinned
+from rushlight.engine.ops.layers import attention
+from rushlight.engine.ops.layers.dropout import drop
+from rushlight.engine.ops.linalg.matmul import linear
+from rushlight.engine.ops.shape.joining import cat
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 

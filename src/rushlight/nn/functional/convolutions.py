@@ -1,7 +1,7 @@
 """Convolutions and sliding windows."""
 
-from rushlight.ops import patches
-from rushlight.ops.registry import FUNCTIONS, functional
+from rushlight.engine.dispatch.registry import FUNCTIONS, functional
+from rushlight.engine.ops.layers import fold as patches
 
 __all__ = [
     "conv1d",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 
 from rushlight.core.tensor import Tensor
-from rushlight.ops.dropout import drop
-from rushlight.ops.registry import functional
+from rushlight.engine.dispatch.registry import functional
+from rushlight.engine.ops.layers.dropout import drop
 
 
 def _check(name: str, input: Tensor, p: float) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import index
 
-from rushlight.autograd.recording import flat
 from rushlight.core.tensor import Tensor
-from rushlight.ops.padding import constant_pad_nd, plan_edges
-from rushlight.ops.registry import functional
+from rushlight.engine.dispatch.registry import functional
+from rushlight.engine.graph.recording import flat
+from rushlight.engine.ops.layers.padding import constant_pad_nd, plan_edges
 
 
 @functional

@@ -6,17 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight import backends
-from rushlight.autograd.nodes import rule
-from rushlight.autograd.recording import record
 from rushlight.core import dtypes
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor, alias, make
-from rushlight.ops import pooling
-from rushlight.ops.registry import functional
-from rushlight.ops.resampling import Sizes, as_key, check_images, laid_out, per_dim
+from rushlight.engine import backend
+from rushlight.engine.dispatch.registry import functional
+from rushlight.engine.graph.nodes import rule
+from rushlight.engine.graph.recording import record
+from rushlight.engine.ops.layers import pooling
+from rushlight.engine.ops.layers.resampling import Sizes, as_key, check_images, laid_out, per_dim
 
 
 def _lp_pool_of(rank: int) -> Callable[..., Tensor]:
@@ -91,7 +91,7 @@ def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
         """Put each maximum back where `indices` says it was found, among zeros."""
         sizes = output_size, kernel_size, kernel_size if stride is None else stride, padding
         spec, rows = _plan_unpool(rank, input._spec, indices._spec, *map(as_key, sizes))
-        result = backends.empty(spec).zero_()
+        result = backend.empty(spec).zero_()
         values = input if input._node is None else alias(input)
         make(rows, result._storage).scatter_(-1, indices.flatten(-rank), values.flatten(-rank))
         return result if input._node is None else record(result, backward, (input,), indices)

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from rushlight.autograd.function import Function
-from rushlight.autograd.nodes import RemovableHandle
-from rushlight.autograd.recording import is_recorded
-from rushlight.backends import empty
 from rushlight.core.tensor import Tensor
+from rushlight.engine.backend import empty
+from rushlight.engine.graph.nodes import RemovableHandle
+from rushlight.engine.graph.recording import is_recorded
 from rushlight.nn.modules._members import REGISTRATION_HOOKS, Members
 
 Hook = Callable[..., Any]

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from weakref import ref
 
-from rushlight.autograd.grad_mode import no_grad
-from rushlight.autograd.nodes import RemovableHandle
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.grad_mode import no_grad
+from rushlight.engine.graph.nodes import RemovableHandle
 from rushlight.nn.modules._calling import Hook, Hooks
 from rushlight.nn.modules._members import Members
 from rushlight.nn.parameter import Parameter, is_lazy

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import rushlight
-from rushlight.autograd.recording import is_recorded
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.recording import is_recorded
 from rushlight.nn import init
 from rushlight.nn.functional.attention import attend_heads, each_once, join_heads
 from rushlight.nn.modules.linear import NonDynamicallyQuantizableLinear

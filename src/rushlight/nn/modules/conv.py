@@ -9,12 +9,12 @@ from typing import Any
 import rushlight
 from rushlight.core.shapes import Shape
 from rushlight.core.tensor import Tensor
+from rushlight.engine.ops.layers.convolution import Sizes
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.nn.modules.utils import _ntuple, _reverse_repeat_tuple
 from rushlight.nn.parameter import Parameter
-from rushlight.ops.convolution import Sizes
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from rushlight.core.tensor import Tensor
+from rushlight.engine.ops.layers.convolution import Sizes
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
-from rushlight.ops.convolution import Sizes
 
 __all__ = ["Fold", "Unfold"]
 

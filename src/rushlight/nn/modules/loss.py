@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core.tensor import Tensor
+from rushlight.engine.ops.losses.reduction import chosen
 from rushlight.nn import functional as F
-from rushlight.nn._reduction import chosen
 from rushlight.nn.modules.distance import PairwiseDistance
 from rushlight.nn.modules.module import Module
 

@@ -8,9 +8,10 @@ from operator import methodcaller
 from typing import Any, Self
 
 import rushlight
-from rushlight.autograd.grad_mode import no_grad
-from rushlight.autograd.leaves import clear_grads
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.grad_mode import no_grad
+from rushlight.engine.graph.leaves import clear_grads
+from rushlight.engine.ops.shape.copying import parse_to
 from rushlight.nn.modules._calling import (
     Calling,
     _forward_unimplemented,
@@ -33,7 +34,6 @@ from rushlight.nn.modules._saving import (
     _IncompatibleKeys,
     _WrappedHook,
 )
-from rushlight.ops.copying import parse_to
 
 __all__ = [
     "_EXTRA_STATE_KEY_SUFFIX",

@@ -10,14 +10,14 @@ from typing import Any
 
 import rushlight
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.cells import CELLS
+from rushlight.engine.formulas.cells import CELLS
+from rushlight.engine.ops.layers import recurrent
+from rushlight.engine.ops.layers.dropout import drop
+from rushlight.engine.ops.shape.joining import cat, stack
 from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.nn.utils.rnn import PackedSequence
-from rushlight.ops import recurrent
-from rushlight.ops.dropout import drop
-from rushlight.ops.joining import cat, stack
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import rushlight
-from rushlight.autograd.recording import is_recorded
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.recording import is_recorded
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.functional.attention import additive

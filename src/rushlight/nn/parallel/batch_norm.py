@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import rushlight
-from rushlight.autograd.nodes import Needs, rule
-from rushlight.autograd.recording import record
 from rushlight.core.dtypes import widened
 from rushlight.core.tensor import Tensor
 from rushlight.distributed import all_reduce
+from rushlight.engine.graph.nodes import Needs, rule
+from rushlight.engine.graph.recording import record
 
 
 def _summed(tensor: Tensor, group: Any) -> Tensor:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any
 
-from rushlight.autograd.grad_mode import mode
 from rushlight.core.devices import CPU
 from rushlight.core.tensor import Tensor
 from rushlight.distributed.groups import ProcessGroup, joined
@@ -22,6 +21,7 @@ from rushlight.distributed.transfers import (
     spread,
 )
 from rushlight.distributed.work import Steps, Work
+from rushlight.engine.graph.grad_mode import mode
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parallel.gradients import Averager, summary
 from rushlight.utils._pytree import tree_map_only

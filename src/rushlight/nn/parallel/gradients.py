@@ -7,9 +7,6 @@ from typing import Any
 from weakref import WeakMethod
 from zlib import crc32
 
-from rushlight.autograd import engine
-from rushlight.autograd.grad_mode import mode
-from rushlight.backends import empty
 from rushlight.core.devices import strided
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
@@ -18,6 +15,9 @@ from rushlight.distributed.groups import ProcessGroup
 from rushlight.distributed.reductions import ReduceOp, reduce_block, sparse_sum
 from rushlight.distributed.transfers import deliver, outgoing, share_bytes
 from rushlight.distributed.work import Steps, Work
+from rushlight.engine.backend import empty
+from rushlight.engine.graph import backward
+from rushlight.engine.graph.grad_mode import mode
 
 _ALONE = (
     1 << 16
@@ -37,7 +37,7 @@ class _Bucket:
 
     def __init__(self, parameters: list[Tensor], as_views: bool) -> None:
         self.parameters, self.as_views = parameters, as_views
-        self.specs = [engine._grad_spec(each._spec) for each in parameters]
+        self.specs = [backward._grad_spec(each._spec) for each in parameters]
         self.flat_spec = self.specs[0].fresh(shape=[sum(spec.numel for spec in self.specs)])
         self.flat: Tensor | None = None
         self.slots: list[Tensor] = []
@@ -101,7 +101,7 @@ def _buckets(
 
 
 def _forget(watcher: Any) -> None:
-    engine.watchers[:] = [each for each in engine.watchers if each is not watcher]
+    backward.watchers[:] = [each for each in backward.watchers if each is not watcher]
 
 
 class Averager:
@@ -127,7 +127,7 @@ class Averager:
         """A pass through one of `outputs` counts even if it reaches no parameter."""
         self.rest()
         self.output_hooks = [each.register_hook(self._note_output) for each in outputs]
-        engine.watchers.append(self.watcher)
+        backward.watchers.append(self.watcher)
 
     def rest(self) -> None:
         _forget(self.watcher)

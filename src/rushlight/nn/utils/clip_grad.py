@@ -9,18 +9,18 @@ from functools import reduce
 from types import GeneratorType
 
 import rushlight
-from rushlight import backends
-from rushlight.autograd.grad_mode import no_grad
-from rushlight.backends import Call
-from rushlight.compiler.values import Value
 from rushlight.core import dtypes
 from rushlight.core.devices import META, strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.kernels.statistics import SUM_OF_SQUARES
-from rushlight.ops.reducing import plan_reduction
+from rushlight.engine import backend
+from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.reducing import plan_reduction
+from rushlight.engine.formulas.statistics import SUM_OF_SQUARES
+from rushlight.engine.graph.grad_mode import no_grad
+from rushlight.engine.language.values import Value
 
 __all__ = [
     "clip_grad_norm",
@@ -50,10 +50,10 @@ def _euclidean_norm(*specs: Spec) -> Launch | None:
         )
         for spec in specs
     ]
-    backends.device_of("get_total_norm", specs)
-    read = backends.plan("map.item", Call("item", [float], [specs[0].fresh(wide, ())]))
+    backend.device_of("get_total_norm", specs)
+    read = backend.plan("map.item", Call("item", [float], [specs[0].fresh(wide, ())]))
     result = specs[0].fresh(reduce(promote_types, [spec.dtype for spec in specs]), ())
-    wrap = backends.plan("map.copy", Call("norm", [result], [float]))
+    wrap = backend.plan("map.copy", Call("norm", [result], [float]))
 
     def launch(tensors: list[Tensor]) -> tuple[float, Tensor]:
         total = 0.0
@@ -86,7 +86,7 @@ def _scaler(spec: Spec) -> Launch:
     if spec.layout is not strided:
         return no_grad()(lambda target, source, factor: target.mul_(factor))
     call = Call("clip_grad_norm_", [spec], [spec, float], in_place=True)
-    return backends.plan("map.elementwise", call, _scaled, [dtypes.widened(spec.dtype)] * 2)
+    return backend.plan("map.elementwise", call, _scaled, [dtypes.widened(spec.dtype)] * 2)
 
 
 def _shrink(grads: list[Tensor], max_norm: float, norm: float) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.tensor import Tensor
+from rushlight.engine.ops.layers.weight_norm import _weight_norm, norm_except_dim
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 from rushlight.nn.utils.parametrize import register_parametrization
@@ -18,7 +19,6 @@ from rushlight.nn.utils.spectral_norm import (
     refine,
     singular_value,
 )
-from rushlight.ops.weight_norms import _weight_norm, norm_except_dim
 
 _Module = TypeVar("_Module", bound=Module)
 _FIRST_STEPS = 15

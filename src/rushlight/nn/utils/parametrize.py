@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, NoReturn, TypeVar
 
-from rushlight.autograd.grad_mode import no_grad
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.grad_mode import no_grad
 from rushlight.nn.modules.container import ModuleDict, ModuleList
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter

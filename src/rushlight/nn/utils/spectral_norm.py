@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from rushlight.autograd.grad_mode import no_grad
 from rushlight.core.tensor import Tensor
+from rushlight.engine.graph.grad_mode import no_grad
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter

@@ -6,9 +6,9 @@ import warnings
 from typing import Any, TypeVar
 
 from rushlight.core.tensor import Tensor
+from rushlight.engine.ops.layers.weight_norm import _weight_norm, norm_except_dim
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter, is_lazy
-from rushlight.ops.weight_norms import _weight_norm, norm_except_dim
 
 __all__ = ["WeightNorm", "remove_weight_norm", "weight_norm"]
 _Module = TypeVar("_Module", bound=Module)

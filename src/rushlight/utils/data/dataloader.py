@@ -12,7 +12,7 @@ from itertools import count, cycle, repeat
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import rushlight
-from rushlight.ops.generators import Generator
+from rushlight.engine.ops.random.generators import Generator
 from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data._utils.fetch import fetcher
 from rushlight.utils.data._utils.pin_memory import pin_memory

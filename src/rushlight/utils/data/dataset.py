@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import rushlight
 from rushlight.core.tensor import Tensor
-from rushlight.ops.generators import Generator, default_generator
+from rushlight.engine.ops.random.generators import Generator, default_generator
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)

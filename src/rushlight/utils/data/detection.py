@@ -15,7 +15,7 @@ from rushlight import distributed
 from rushlight.core.devices import CPU
 from rushlight.core.tensor import Tensor
 from rushlight.distributed import launchers
-from rushlight.ops.generators import Generator
+from rushlight.engine.ops.random.generators import Generator
 from rushlight.utils.data.containers import collate
 from rushlight.utils.data.dataloader import DataLoader
 from rushlight.utils.data.dataset import IterableDataset

@@ -9,7 +9,7 @@ import rushlight
 from rushlight import distributed
 from rushlight.core.devices import CPU
 from rushlight.core.tensor import Tensor
-from rushlight.ops.generators import Generator
+from rushlight.engine.ops.random.generators import Generator
 from rushlight.utils.data.sampler import Sampler, count_batches, permutation
 
 _T_co = TypeVar("_T_co", covariant=True)

@@ -14,7 +14,7 @@ import rushlight
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU
 from rushlight.core.tensor import Tensor
-from rushlight.ops.generators import Generator
+from rushlight.engine.ops.random.generators import Generator
 
 _T_co = TypeVar("_T_co", covariant=True)
 _DRAWS_AT_ONCE = 32  # from a caller's generator, as in PyTorch

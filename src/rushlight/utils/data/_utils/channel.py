@@ -22,14 +22,15 @@ from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from rushlight import _sharing, backends
-from rushlight.backends.arrays import from_array, to_array
-from rushlight.backends.cpu.segments import Mapped, close_handle, new_handle
+from rushlight import _sharing
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, READ_ONLY
 from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine import backend
+from rushlight.engine.backend.arrays import from_array, to_array
+from rushlight.engine.cpu.shared_memory import Mapped, close_handle, new_handle
 
 _LARGE = 1 << 15  # bytes; anything smaller goes through the socket
 _IDLE_BATCHES = 8  # a slab that this many batches had no use for is given up
@@ -207,7 +208,7 @@ class WorkerEnd(_End):
     def empty(self, spec: Spec) -> Tensor:
         """A new tensor that can be sent without being copied."""
         if spec.nbytes < _LARGE or os.getpid() != self._pid:
-            return backends.empty(spec)
+            return backend.empty(spec)
         with self._lock:
             lease = self._lease(spec.nbytes)
             self._unsent[lease.slab.address] = lease

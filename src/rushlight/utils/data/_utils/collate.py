@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from rushlight import backends
-from rushlight.backends.arrays import from_array, to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED
 from rushlight.core.tensor import Tensor
-from rushlight.ops.from_data import as_tensor, tensor
-from rushlight.ops.joining import stack
+from rushlight.engine import backend
+from rushlight.engine.backend.arrays import from_array, to_array
+from rushlight.engine.ops.creation.from_data import as_tensor, tensor
+from rushlight.engine.ops.shape.joining import stack
 
 Collators = dict[Any, Callable[..., Any]]
 
@@ -37,7 +37,7 @@ new_batch: Callable[[Spec], Tensor] | None = None
 
 
 def empty_batch(spec: Spec) -> Tensor:
-    return new_batch(spec) if new_batch and spec.device is CPU else backends.empty(spec)
+    return new_batch(spec) if new_batch and spec.device is CPU else backend.empty(spec)
 
 
 def collate_tensor_fn(batch: Any, *, collate_fn_map: Collators | None = None) -> Tensor:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.backends.arrays import list_reader, to_array
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, make
-from rushlight.ops.from_data import as_tensor
-from rushlight.ops.gathering import index_select
-from rushlight.ops.joining import cat
+from rushlight.engine.backend.arrays import list_reader, to_array
+from rushlight.engine.ops.creation.from_data import as_tensor
+from rushlight.engine.ops.indexing.gathering import index_select
+from rushlight.engine.ops.shape.joining import cat
 from rushlight.utils.data import sampler as samplers
 from rushlight.utils.data._utils import collate
 from rushlight.utils.data.dataset import Subset, TensorDataset

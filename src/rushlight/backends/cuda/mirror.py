@@ -1,5 +1,0 @@
-"""Copies out of a flipped view, which need no loop of their own on a GPU."""
-
-from rushlight.backends.cuda.map import copy
-
-__all__ = ["copy"]

@@ -1,0 +1,526 @@
+"""Attention, a block of queries against a block of keys at a time.
+
+Scores are held transposed, a key a row and a query a lane. So softmax needs no sums across lanes,
+and keys and values are only ever left operands of the register tile, which reads them in place.
+
+Plans attention.
+
+A call's operands end with the query, key and value, a mask and dropout's coins where `Problem` has
+them, and two floats: the scale, and what dropout multiplies by. No size is zero. Features are
+adjacent in memory, except that the tiled kernels take keys and values of any strides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rushlight.core.element_types import BOOL, I32, U8, Type
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.matmul.tiles import (
+    FROM_ANYWHERE,
+    FROM_COLUMNS,
+    FROM_ROWS,
+    Matrix,
+    Tile,
+    counts,
+    multiply,
+    pack_panel,
+)
+from rushlight.engine.cpu.task import Task
+from rushlight.engine.formulas.attention import Problem
+from rushlight.engine.formulas.exponentials import decay
+from rushlight.engine.formulas.lanes import any_lane
+from rushlight.engine.language import jit
+from rushlight.engine.language.builder import target
+from rushlight.engine.language.control import loop, vectors, when
+from rushlight.engine.language.memory import Index, Pointer, Variable, first_lanes
+from rushlight.engine.language.values import (
+    Value,
+    constant,
+    fma,
+    fold,
+    index,
+    iota,
+    larger,
+    select,
+    shuffle,
+    smaller,
+    transpose,
+)
+from rushlight.engine.planning.loops import Dim, grid
+from rushlight.engine.runtime.program import Call
+
+BY_KEY = "by key"  # a mask that is the same for every query
+
+
+class Form(NamedTuple):
+    """What a kernel is specialised on."""
+
+    type: Type
+    tile: Tile
+    mask: Type | None
+    mask_layout: str
+    causal: bool
+    drops: bool
+
+    @property
+    def operands(self) -> list[Type]:
+        """Query, key, value; then the mask and dropout's coins, where there are any."""
+        mask = [] if self.mask is None else [U8 if self.mask is BOOL else self.mask]
+        return [self.type] * 3 + mask + [U8] * self.drops
+
+
+def _flipped(matrix: Matrix) -> Matrix:
+    return Matrix(matrix.start, matrix.along, matrix.down)
+
+
+def _finite(peak: Value) -> Value:
+    """What to subtract from scores. A query that sees nothing has no peak."""
+    return select(peak == -math.inf, 0, peak)
+
+
+def _inverse(total: Value) -> Value:
+    return select(total == 0, 0, 1 / total)
+
+
+class _Panel:
+    """Scratch rows, each as wide as a tile. There are spare rows for whole tiles and transposes."""
+
+    def __init__(self, task: Task, type: Type, tile: Tile, rows: Value) -> None:
+        self.tile = tile
+        self.start = task.scratch(type, (rows + tile.lanes + tile.rows) * tile.columns)
+        self.matrix = Matrix(self.start, index(tile.columns), index(1))
+
+    def _places(self, row: Index) -> list[Pointer]:
+        line = self.matrix.row(row)
+        return [line + vector * self.tile.lanes for vector in range(self.tile.vectors)]
+
+    def __getitem__(self, row: Index) -> list[Value]:
+        return [place.load(self.tile.lanes) for place in self._places(row)]
+
+    def __setitem__(self, row: Index, values: list[Value]) -> None:
+        for place, value in zip(self._places(row), values, strict=True):
+            place.store(value)
+
+    def fill(self, row: Index, value: Value) -> None:
+        self[row] = [value.broadcast(self.tile.lanes)] * self.tile.vectors
+
+    def clear(self, rows: Value) -> None:
+        for row in loop(rows):
+            self.fill(row, constant(self.start.type, 0))
+
+    def scale(self, rows: Value, factor: Value) -> None:
+        for row in loop(rows):
+            self[row] = [each * factor for each in self[row]]
+
+    def read(self, source: Matrix, rows: Value, queries: Value, how: str = FROM_COLUMNS) -> None:
+        """Become the transpose of `source`, which has a query a row."""
+        pack_panel(how, self.tile, self.start, _flipped(source), rows, queries)
+
+    def write(self, result: Matrix, rows: Value, queries: Value) -> None:
+        """The reverse of `read`."""
+        lanes = self.tile.lanes
+        for first in loop(0, queries, lanes):
+            for top in loop(0, rows, lanes):
+                block = [self.matrix.at(top + at, first).start.load(lanes) for at in range(lanes)]
+                lines = transpose(block)
+                for (count,) in counts(rows - top, self.tile._replace(vectors=1)):
+                    for lane in reversed(range(lanes)):  # spare lanes land on the last query first
+                        line = result.row(smaller(first + lane, queries - 1))
+                        (line + top).store(lines[lane], count)
+
+    def times(self, left: Matrix, rows: Value, depth: Value) -> Iterator[tuple[Value, list[Value]]]:
+        """Each row of `left @ self`, with its number. Spare rows repeat the last."""
+        for top in loop(0, rows, self.tile.rows):
+            sums = multiply(self.tile, left.at(top, 0), self.matrix, rows - top, depth)
+            for row, values in enumerate(sums):
+                yield top + row, values
+
+
+class _Job:
+    """The tensors, which are stacks of matrices, and the sizes."""
+
+    def __init__(self, task: Task, types: list[Type]) -> None:
+        self.task = task
+        starts = [task.pointer(type) for type in types]
+        self.scale, self.boost = (task.number(float).to(types[0].widened) for _ in range(2))
+        self._matrices = [Matrix(start, *task.sizes(2)) for start in starts]
+        self.queries, self.keys, self.depth, self.width, self.block, self.parts = task.sizes(6)
+        self._heads = task.grid(len(types) + 1)
+
+    def items(self) -> Iterator[tuple[list[Matrix], Value]]:
+        """One head's matrices, and which part of its queries to work on."""
+        for item in self.task.items():
+            *offsets, part = self._heads.offsets(item)
+            pairs = zip(self._matrices, offsets, strict=True)
+            yield [matrix._replace(start=matrix.start + offset) for matrix, offset in pairs], part
+
+
+class _Scores:
+    """Computes masked scores, for both passes."""
+
+    def __init__(self, job: _Job, form: Form) -> None:
+        self.job, self.form = job, form
+        self._query = self.panel(job.depth)
+        self._mask = self.panel(job.block) if form.mask else self._query
+        self._coins = self.panel(job.block) if form.drops else self._query
+
+    def panel(self, rows: Value) -> _Panel:
+        return _Panel(self.job.task, self.form.type, self.form.tile, rows)
+
+    def begin(self, operands: list[Matrix], first: Value) -> Value:
+        """Take up the block of queries from `first`, and return how many it has."""
+        job = self.job
+        self._operands, self._first = operands, first
+        self._count = smaller(job.queries - first, self.form.tile.columns)
+        self._query.read(operands[0].at(first, 0), job.depth, self._count)
+        self._query.scale(job.depth, job.scale)
+        return self._count
+
+    def _read_mask(self, top: Value, keys: Value) -> Value:
+        """Fill the panel with what is added to the scores. Returns whether any key is seen."""
+        form, mask = self.form, self._operands[3].at(self._first, top)
+        if form.mask_layout != BY_KEY:
+            self._mask.read(mask, keys, self._count, form.mask_layout)
+        highest = [Variable(self.vector(-math.inf)) for _ in range(form.tile.vectors)]
+        for key in loop(keys):
+            if form.mask_layout == BY_KEY:
+                self._mask.fill(key, mask.at(0, key).start.load())
+            if form.mask is BOOL:
+                hidden = self.vector(-math.inf)
+                self._mask[key] = [select(each == 0, hidden, 0) for each in self._mask[key]]
+            for seen, each in zip(highest, self._mask[key], strict=True):
+                seen.value = select(each != -math.inf, each, seen.value)
+        return any_lane(sum((seen.value != -math.inf for seen in highest), constant(BOOL, 0)))
+
+    def vector(self, number: float) -> Value:
+        return constant(self.form.type, number, self.form.tile.lanes)
+
+    def blocks(self, skips: bool = True) -> Iterator[tuple[Value, Value]]:
+        """The first key and the length of each block that any of the queries sees."""
+        job, form = self.job, self.form
+        end = smaller(job.keys, self._first + self._count) if form.causal and skips else job.keys
+        for top in loop(0, end, job.block):
+            keys = smaller(end - top, job.block)
+            seen = self._read_mask(top, keys) if form.mask else constant(BOOL, 1)
+            with when(seen | (not skips)):
+                if form.drops:
+                    self._coins.read(self._operands[-1].at(self._first, top), keys, self._count)
+                yield top, keys
+
+    def rows(self, top: Value, keys: Value) -> Iterator[tuple[Value, list[Value]]]:
+        """Each key's scores. Rows past the block's end repeat its last."""
+        form, lanes = self.form, self.form.tile.lanes
+        for row, scores in self._query.times(self._operands[1].at(top, 0), keys, self.job.depth):
+            key = smaller(row, keys - 1)
+            if form.mask:
+                scores = [a + b for a, b in zip(scores, self._mask[key], strict=True)]
+            if form.causal:
+                ahead = (top + key - self._first).to(I32)
+                scores = [
+                    select(iota(I32, lanes) + vector * lanes < ahead, -math.inf, each)
+                    for vector, each in enumerate(scores)
+                ]
+            yield row, scores
+
+    def dropped(self, row: Value, values: list[Value]) -> list[Value]:
+        if not self.form.drops:
+            return values
+        return [a * (b * self.job.boost) for a, b in zip(values, self._coins[row], strict=True)]
+
+
+def _statistics(
+    table: Matrix, tile: Tile, first: Value, count: Value, which: int
+) -> Iterator[tuple[Pointer, Value]]:
+    """Where a block's peaks (0) or inverse sums (1) are kept, a vector at a time."""
+    for at in range(0, tile.columns, tile.lanes):
+        yield table.row(which) + (first + at), count - at
+
+
+def forward_kernel(task: Task, form: Form) -> None:
+    """An item is a block of queries. It gives the result, and the statistics of its softmax."""
+    job, tile = _Job(task, [form.type] * 2 + form.operands), form.tile
+    scores = _Scores(job, form)
+    weights, mixed = scores.panel(job.block), scores.panel(job.width)
+    for (result, table, *operands), part in job.items():
+        # Long and short blocks alternate, so that causal chunks are about equal.
+        first = select(part % 2 == 0, part // 2, job.parts - 1 - part // 2) * tile.columns
+        count = scores.begin(operands, first)
+        peaks = [Variable(scores.vector(-math.inf)) for _ in range(tile.vectors)]
+        totals = [Variable(scores.vector(0)) for _ in peaks]
+        mixed.clear(job.width)
+        for top, keys in scores.blocks():
+            earlier = [peak.value for peak in peaks]
+            for row, values in scores.rows(top, keys):
+                weights[row] = values
+                for peak, each in zip(peaks, values, strict=True):
+                    peak.value = larger(each, peak.value)
+            levels = [_finite(peak.value) for peak in peaks]
+            fades = [decay(a - b) for a, b in zip(earlier, levels, strict=True)]
+            sums = [Variable(scores.vector(0)) for _ in peaks]
+            for row in loop(keys):
+                values = [decay(a - b) for a, b in zip(weights[row], levels, strict=True)]
+                weights[row] = scores.dropped(row, values)
+                for total, each in zip(sums, values, strict=True):
+                    total.value += each
+            for total, fade, added in zip(totals, fades, sums, strict=True):
+                total.value = fma(total.value, fade, added.value)
+            for row, values in weights.times(_flipped(operands[2].at(top, 0)), job.width, keys):
+                mixed[row] = list(map(fma, mixed[row], fades, values))
+        inverses = [_inverse(total.value) for total in totals]
+        for row in loop(job.width):
+            mixed[row] = [a * b for a, b in zip(mixed[row], inverses, strict=True)]
+        mixed.write(result.at(first, 0), job.width, count)
+        for which, values in enumerate([[_finite(peak.value) for peak in peaks], inverses]):
+            places = _statistics(table, tile, first, count, which)
+            for (place, left), each in zip(places, values, strict=True):
+                place.store(each, left)
+
+
+class _Gatherer:
+    """Adds up a gradient that has a key a row: weights times a block of rows, a query each."""
+
+    def __init__(self, task: Task, form: Form, tile: Tile, width: Value) -> None:
+        self._tile, self._width, self._height = tile, width, form.tile.columns
+        self._panels = task.scratch(form.type, (width + tile.columns) * self._height)
+
+    def clear(self, result: Matrix, keys: Value) -> None:
+        for key in loop(keys):
+            for at, count in vectors(self._width, self._tile.lanes):
+                (result.row(key) + at).store(
+                    constant(self._panels.type, 0, self._tile.lanes), count
+                )
+
+    def begin(self, source: Matrix, queries: Value) -> None:
+        self._queries = queries
+        for column in loop(0, self._width, self._tile.columns):
+            panel, rest = self._panels + column * self._height, self._width - column
+            pack_panel(FROM_ROWS, self._tile, panel, source.at(0, column), queries, rest)
+
+    def add(self, result: Matrix, weights: _Panel, keys: Value, factor: Value) -> None:
+        tile = self._tile
+        for top in loop(0, keys, tile.rows):
+            for column in loop(0, self._width, tile.columns):
+                right = Matrix(self._panels + column * self._height, index(tile.columns), index(1))
+                left = weights.matrix.at(top, 0)  # its spare rows exist, so none need repeat
+                sums = multiply(tile, left, right, index(tile.rows), self._queries)
+                for limits in counts(self._width - column, tile):
+                    for row, values in enumerate(sums):
+                        with when(top + row < keys):
+                            for vector, (each, count) in enumerate(
+                                zip(values, limits, strict=True)
+                            ):
+                                place = result.row(top + row) + (column + vector * tile.lanes)
+                                place.store(fma(each, factor, place.load(tile.lanes, count)), count)
+
+
+def backward_kernel(
+    task: Task, form: Form, key_tile: Tile, value_tile: Tile, to_mask: bool
+) -> None:
+    """An item is every so many blocks of a head's queries, with key and value gradients of its own."""
+    results = 3 + to_mask
+    job, tile = _Job(task, [form.type] * (results + 3) + form.operands), form.tile
+    scores = _Scores(job, form)
+    weights, slopes = scores.panel(job.block), scores.panel(job.block)
+    arriving, mixed, leaving = (scores.panel(rows) for rows in (job.width, job.width, job.depth))
+    to_keys = _Gatherer(task, form, key_tile, job.depth)
+    to_values = _Gatherer(task, form, value_tile, job.width)
+    for matrices, part in job.items():
+        query_grad, key_grad, value_grad = matrices[:3]
+        grad, result, table, *operands = matrices[results:]
+        query, key, value = operands[:3]
+        to_keys.clear(key_grad, job.keys)
+        to_values.clear(value_grad, job.keys)
+        for first in loop(part * tile.columns, job.queries, job.parts * tile.columns):
+            count = scores.begin(operands, first)
+            arriving.read(grad.at(first, 0), job.width, count)
+            mixed.read(result.at(first, 0), job.width, count)
+            to_keys.begin(query.at(first, 0), count)
+            to_values.begin(grad.at(first, 0), count)
+            leaving.clear(job.depth)
+            # Spare lanes read zeros. A huge score there may become NaN, but reaches no result.
+            levels, inverses = (
+                [at.load(tile.lanes, n) for at, n in _statistics(table, tile, first, count, which)]
+                for which in (0, 1)
+            )
+            means = [Variable(scores.vector(0)) for _ in levels]
+            for row in loop(job.width):
+                for mean, a, b in zip(means, arriving[row], mixed[row], strict=True):
+                    mean.value = fma(a, b, mean.value)
+            for top, keys in scores.blocks(skips=not to_mask):
+                for row, values in scores.rows(top, keys):
+                    weights[row] = values
+                for row, values in arriving.times(value.at(top, 0), keys, job.width):
+                    slopes[row] = values
+                for row in loop(keys):
+                    parts = zip(weights[row], levels, inverses, strict=True)
+                    shares = [decay(each - level) * inverse for each, level, inverse in parts]
+                    changes = zip(shares, scores.dropped(row, slopes[row]), means, strict=True)
+                    slopes[row] = [share * (each - mean.value) for share, each, mean in changes]
+                    weights[row] = scores.dropped(row, shares)
+                to_values.add(value_grad.at(top, 0), weights, keys, job.scale.like(1))
+                to_keys.add(key_grad.at(top, 0), slopes, keys, job.scale)
+                for row, values in slopes.times(_flipped(key.at(top, 0)), job.depth, keys):
+                    leaving[row] = [
+                        fma(a, job.scale, b) for a, b in zip(values, leaving[row], strict=True)
+                    ]
+                if to_mask:
+                    slopes.write(matrices[3].at(first, top), keys, count)
+            leaving.write(query_grad.at(first, 0), job.depth, count)
+
+
+def _sums(partial: list[Value]) -> Value:
+    """The vector of each of a square block's rows' sums."""
+    while len(partial) > 1:
+        lanes, half = partial[0].lanes, len(partial) // 2
+        low = [lanes + lane - half if lane & half else lane for lane in range(lanes)]
+        high = [lanes + lane if lane & half else lane + half for lane in range(lanes)]
+        pairs = zip(partial[:half], partial[half:], strict=True)
+        partial = [shuffle(a, low, b) + shuffle(a, high, b) for a, b in pairs]
+    return partial[0]
+
+
+def _score_one(job: _Job, form: Form, scores: Pointer, operands: list[Matrix], row: Value) -> Value:
+    """One query's scores, padded with -inf to whole vectors. Returns their peak."""
+    type, lanes = scores.type, form.tile.lanes
+    query, key = operands[0].row(row), operands[1]
+    peak = Variable(constant(type, -math.inf, lanes))
+    for top in loop(0, job.keys, lanes):
+        lines = [key.row(smaller(top + lane, job.keys - 1)) for lane in range(lanes)]
+        dots = [Variable(constant(type, 0, lanes)) for _ in lines]
+        for at, count in vectors(job.depth, lanes):
+            factor = (query + at).load(lanes, count).widen()
+            for line, dot in zip(lines, dots, strict=True):
+                dot.value = fma(factor, (line + at).load(lanes, count).widen(), dot.value)
+        values, rest = _sums([dot.value for dot in dots]) * job.scale, job.keys - top
+        if form.mask:
+            mask = (operands[3].row(row) + top).load(lanes, rest)
+            hidden = values.like(-math.inf)
+            values += select(mask == 0, hidden, 0) if form.mask is BOOL else mask.to(type)
+        values = select(first_lanes(rest, lanes), values, -math.inf)
+        (scores + top).store(values)
+        peak.value = larger(values, peak.value)
+    return fold(peak.value, larger)
+
+
+def decode_kernel(task: Task, form: Form) -> None:
+    """An item is one query, with lanes along the features. Nothing is kept for a gradient."""
+    job, tile, type = _Job(task, [form.type, *form.operands]), form.tile, form.type.widened
+    lanes = target().lanes(type)
+    weights = task.scratch(type, job.keys + lanes)
+    for (result, *operands), row in job.items():
+        level = _finite(_score_one(job, form, weights, operands, row))
+        total = Variable(constant(type, 0, lanes))
+        for at in loop(0, job.keys, lanes):
+            shares = decay((weights + at).load(lanes) - level)
+            (weights + at).store(shares)
+            total.value += shares
+        inverse = _inverse(fold(total.value, Value.__add__))
+        for column in loop(0, job.width, tile.columns):
+            for limits in counts(job.width - column, tile):
+                sums = [Variable(constant(type, 0, lanes)) for _ in limits]
+                for key in loop(job.keys):
+                    line, weight = operands[2].row(key) + column, weights[key]
+                    for vector, (each, count) in enumerate(zip(sums, limits, strict=True)):
+                        features = (line + vector * lanes).load(lanes, count).widen()
+                        each.value = fma(weight, features, each.value)
+                for vector, (each, count) in enumerate(zip(sums, limits, strict=True)):
+                    (result.row(row) + (column + vector * lanes)).store(each.value * inverse, count)
+
+
+_FORWARD_KEYS, _BACKWARD_KEYS = 128, 64  # in a block; its panels stay in the L1 cache
+_NANOSECONDS_PER_BYTE = 0.005  # of a multiply-add's operand
+
+
+def _tile(type: Type, columns: int) -> Tile:
+    """The tile that wastes least on this many columns, and then the widest."""
+    machine = jit.host()
+    lanes = machine.lanes(type)
+    shapes = (
+        [(4, 4), (8, 3), (8, 2), (8, 1)] if machine.registers >= 32 else [(4, 3), (6, 2), (8, 1)]
+    )
+    tiles = [Tile(*shape, lanes) for shape in shapes]
+    return min(tiles, key=lambda t: -(-columns // t.columns) * max(t.vectors, 1.3))
+
+
+def _form(call: Call, problem: Problem, tile: Tile) -> Form:
+    mask, layout = call.operands[-3 - problem.drops] if problem.masked else None, ""
+    if mask:
+        down, along = mask.strides_for(problem.scores)[-2:]
+        adjacent = FROM_COLUMNS if along == 1 or problem.keys == 1 else FROM_ANYWHERE
+        layout = BY_KEY if not down or problem.queries == 1 else adjacent
+    type = call.results[0].dtype.element
+    return Form(type, tile, mask and mask.dtype.element, layout, problem.causal, problem.drops)
+
+
+def _bind(
+    call: Call,
+    problem: Problem,
+    kernel: tuple[object, ...],
+    block: int,
+    parts: int,
+    cost: float,
+    apart: Sequence[int] = (),
+) -> Launch:
+    """Each head is `parts` items. The results `apart` have a first dimension for the parts."""
+    specs: list[Spec] = [*call.results, *call.operands[:-2]]
+    key = len(specs) - 2 - problem.masked - problem.drops
+    rank = len(problem.batch) + 2
+    table = [
+        [0] * (rank - spec.ndim)
+        + [s * (n > 1) for n, s in zip(spec.shape, spec.strides, strict=True)]
+        for spec in specs
+    ]
+    part_strides = [row.pop(0) if at in apart and parts > 1 else 0 for at, row in enumerate(table)]
+    dims = [Dim(size, (*(row[dim] for row in table), 0)) for dim, size in enumerate(problem.batch)]
+    if (group := problem.group) > 1:  # so many adjacent heads share a key and a value
+        heads = dims.pop()
+        strides = [*enumerate(heads.strides)]
+        shared = (key, key + 1)
+        dims.append(
+            Dim(heads.size // group, tuple(s if at in shared else s * group for at, s in strides))
+        )
+        dims.append(Dim(group, tuple(0 if at in shared else s for at, s in strides)))
+    dims.append(Dim(parts, (*part_strides, 1)))
+    sizes = [stride for row in table for stride in row[-2:]]
+    sizes += [problem.queries, problem.keys, problem.depth, problem.width, block, parts]
+    work = (
+        math.prod(problem.scores) * (problem.depth + problem.width + 24) * specs[0].dtype.itemsize
+    )
+    items = math.prod(dim.size for dim in dims)
+    nanoseconds = cost * (work * _NANOSECONDS_PER_BYTE + 150 * items)
+    return bind(call, kernel, [*sizes, *grid(dims)], items=items, nanoseconds=nanoseconds)
+
+
+def forward(call: Call, problem: Problem) -> Launch:
+    """Gives the result, and a table `[*batch, 2, queries]` for `backward`."""
+    tile = _tile(call.results[0].dtype.element, problem.queries)
+    kernel = (forward_kernel, _form(call, problem, tile))
+    parts = -(-problem.queries // tile.columns)
+    return _bind(
+        call, problem, kernel, _FORWARD_KEYS, parts, parts * tile.columns / problem.queries
+    )
+
+
+def decode(call: Call, problem: Problem) -> Launch:
+    """Gives the result alone, for few queries without causality or dropout, in any float dtype."""
+    lanes = jit.host().lanes(call.results[0].dtype.element)
+    vectors = min(1 << ((problem.width - 1) // lanes).bit_length(), 8)
+    form = _form(call, problem, Tile(1, vectors, lanes))
+    return _bind(call, problem, (decode_kernel, form), 0, problem.queries, 5)
+
+
+def backward(call: Call, problem: Problem, parts: int) -> Launch:
+    """From the gradient, the result and the table: the gradients of query, key, value and mask.
+
+    Each has the whole batch; the key's and the value's are to be summed over `parts` as well.
+    """
+    type = call.results[0].dtype.element
+    form = _form(call, problem, _tile(type, problem.queries))
+    tiles = _tile(type, problem.depth), _tile(type, problem.width)
+    kernel = (backward_kernel, form, *tiles, len(call.results) > 3)
+    return _bind(call, problem, kernel, _BACKWARD_KEYS, parts, 3, apart=(1, 2))

@@ -1,0 +1,335 @@
+"""Binds the three products of a convolution to their kernels."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import product
+from typing import Any, NamedTuple
+
+from rushlight.core import dtypes
+from rushlight.core.element_types import BF16_PAIR
+from rushlight.core.natives import immortal
+from rushlight.core.plans import Launch
+from rushlight.core.sliding import Sliding
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.tensor import Tensor, alias, make
+from rushlight.engine.backend import empty
+from rushlight.engine.cpu import task, threads
+from rushlight.engine.cpu.conv import cost_model, depthwise, kernels, planes, subroutines
+from rushlight.engine.cpu.conv.blocks import Problem, evenly, offsets, pieces, table
+from rushlight.engine.cpu.conv.cost_model import Cut, Planes
+from rushlight.engine.cpu.conv.kernels import Layout, Phase, Sizes
+from rushlight.engine.cpu.conv.regrouping import (
+    as_product,
+    by_overlapping,
+    in_pairs,
+    overlapping_wait,
+)
+from rushlight.engine.cpu.conv.tapwise import Tapwise
+from rushlight.engine.cpu.launch import bind
+from rushlight.engine.language import jit
+from rushlight.engine.planning.loops import Dim, grid
+from rushlight.engine.runtime.program import Call
+
+_CYCLES_A_NANOSECOND = 4
+_MARGIN = 1.1
+_STAGED_BYTES = 8 << 20
+_CACHED_BYTES = 1 << 20  # of a weight that stays in the L2 caches
+
+
+@cache
+def _links(*recipe: Any) -> int:
+    """See `subroutines`."""
+    is_kernel = recipe[0] is subroutines.linked
+    code = jit.address_of(task.entry, *recipe) if is_kernel else jit.address_of(*recipe)
+    words = [code, *(_links(*callee) for callee in subroutines.callees[recipe])]
+    return ctypes.addressof(immortal((ctypes.c_size_t * len(words))(*words)))
+
+
+def _loops(*sizes_and_steps: tuple[int, int]) -> list[Dim]:
+    """Nested loops, each of which moves an operand of its own."""
+    count = len(sizes_and_steps)
+    return [
+        Dim(pieces(size, step), tuple(step * (at == own) for at in range(count)))
+        for own, (size, step) in enumerate(sizes_and_steps)
+    ]
+
+
+def _bind(
+    call: Call, kernel: tuple[Any, ...], words: list[int], loops: Sequence[Dim], cycles: float
+) -> Launch:
+    kernel = (subroutines.linked, *kernel)
+    return bind(
+        call,
+        kernel,
+        [_links(*kernel), *words, *grid(loops)],
+        items=math.prod(dim.size for dim in loops),
+        nanoseconds=cycles / _CYCLES_A_NANOSECOND,
+    )
+
+
+def _pairs(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [word for pair in zip(first, second, strict=True) for word in pair]
+
+
+def _steps(taps: Sequence[tuple[int, int]], channels: int, pitch: int, *strides: int) -> list[int]:
+    """For each tap of each channel: its offset in the source, and in the filters by `strides`."""
+    own = [(at, tap * strides[1]) for tap, at in taps]
+    starts = [(channel * pitch, channel * strides[0]) for channel in range(channels)]
+    return [word for a, b in starts for at, tap in own for word in (a + at, b + tap)]
+
+
+def _times(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [a * b for a, b in zip(first, second, strict=True)]
+
+
+def _words(cut: Cut, of_weight: bool) -> tuple[list[int], Layout]:
+    """What `Direct` reads, and what it is specialised on."""
+    problem, lanes, width = cut.problem, cut.tile.lanes, cut.tile.columns
+    turned = cut.method.turns_source
+    source = problem.source_box(cut.block, lanes if turned else cut.slab, turned, lanes)
+    result = problem.result_box(cut.block, width, lanes)
+    if cut.method is kernels.Unstaged:
+        result = result.unstaged()
+        if not (problem.source.planar or any(axis.is_padded for axis in problem.axes)):
+            source = source.unstaged()
+    filters, turned_filters = problem.filters(cut.slab, width, lanes)
+
+    periods, row = [axis.period for axis in problem.axes], problem.taps * width
+    in_source = offsets(cut.block, _times([axis.step for axis in problem.axes], source.pitches))
+    in_result = offsets(cut.block, _times(periods, result.pitches))
+    steps: list[int] = []
+    phases: list[int] = []
+    starts = offsets(periods, result.pitches)
+    for start, taps in zip(starts, problem.phase_taps(source.pitches), strict=True):
+        phases += Phase(start, len(steps), len(taps))
+        steps += _steps(taps, cut.slab, source.sizes.channel_pitch, row, width)
+
+    right, sums = (cut.slab + lanes) * row, result.sizes.space
+    if of_weight:
+        right, sums = sums, right
+    kept = of_weight or cut.slab < problem.channels
+    spaces = source.sizes.space, right, sums * (cut.block_columns // width if kept else 1)
+    counts = problem.channels, problem.columns, cut.slab, cut.block_columns
+    words = [*Sizes(*counts, *spaces, sums * kept, problem.phases)]
+    words += (*table(source.words), *table(result.words), *table(filters), *problem.walk(cut.block))
+    words += (*table(_pairs(in_source, in_result)), *table(steps), *table(phases))
+    planar = problem.source.planar, problem.result.planar
+    return words, Layout(problem.weight.dtype.element, cut.tile, *planar, turned_filters)
+
+
+def _by_columns(call: Call, cut: Cut) -> Launch:
+    problem = cut.problem
+    fills_vectors = not (problem.result.planar or problem.columns % cut.tile.columns)
+    pairs = call.results[0].dtype is dtypes.bfloat16
+    if cut.method is kernels.Direct and fills_vectors and problem.phases == 1 and not pairs:
+        cut = cut._replace(method=kernels.Unstaged)
+    words, layout = _words(cut, False)
+    blocks, columns = problem.block_count(cut.block), (problem.columns, cut.block_columns)
+    loops = _loops((blocks, 1), (problem.groups, 1), columns)
+    if problem.weight.numel > call.operands[0].numel:  # each thread then keeps to its own filters
+        loops.reverse()
+    fetches = problem.weight.nbytes > _CACHED_BYTES
+    layout = layout._replace(type=BF16_PAIR if pairs else layout.type, fetches=fetches)
+    kernel = (kernels.correlate, cut.method, layout)
+    return _bind(call, kernel, words, loops, cut.cycles)
+
+
+def _by_planes(call: Call, way: Planes) -> Launch:
+    problem, patch, block, groups = way[:4]
+    axes, (height, width), lanes = problem.axes, problem.axes[2:], patch.lanes
+    box = problem.source_box(block, groups * problem.channels, False, lanes)
+    group_stride, filter_stride, *strides = problem.weight_strides()
+    tap_stride, sliding = 0, problem
+    if patch.taps > 1:  # the steps leave out the taps that a patch takes together
+        first, second = (tap for tap, _ in sorted(height.phases[0], key=lambda pair: pair[1])[:2])
+        tap_stride = (second - first) * width.kernel * strides[1]
+        sliding = problem._replace(axes=[*axes[:2], height._replace(phases=[[(first, 0)]]), width])
+    steps: list[int] = []
+    phases: list[int] = []
+    starts = product(*(range(axis.period) for axis in axes[1:]))
+    for (layer, row, pixel), taps in zip(starts, sliding.phase_taps(box.pitches), strict=True):
+        phases += planes.Phase(layer, row, pixel, len(steps), len(taps) * problem.channels)
+        steps += _steps(taps, problem.channels, box.sizes.channel_pitch, *strides)
+
+    limits = [axis.result for axis in axes]
+    batch, plane, *inner = dense_strides((limits[0], problem.result.channels, *limits[1:]))
+    row_pitch = box.pitches[2] * height.step
+    if height.periods > 1:
+        line_pitch, arrangement = row_pitch // patch.line_step, (1, 0, patch.vectors, lanes)
+    else:
+        line_pitch, arrangement = lanes * width.step, (0, lanes, 1, patch.vectors * lanes)
+    in_result = plane, inner[1] * height.period, width.period
+    spacing = line_pitch, row_pitch, tap_stride, filter_stride, *in_result, *arrangement
+    blocks = problem.block_count(block)
+    counts = problem.groups, groups, problem.channels, problem.columns, group_stride
+    spare = patch.lines * line_pitch + lanes * width.step
+    words = [*planes.Sizes(*counts, blocks // limits[0], problem.phases, spare), *table(box.words)]
+    words += (*table(planes.Spacing(*spacing)), *table(steps), *table(phases))
+    words += (*limits, batch, *inner, *(axis.period for axis in axes), *problem.walk(block))
+    kernel = (planes.correlate, problem.weight.dtype.element, patch)
+    return _bind(call, kernel, words, _loops((blocks, 1), (problem.groups, groups)), way.cycles)
+
+
+def _correlate(call: Call, problem: Problem, way: Cut | Planes) -> Launch:
+    (result,), (source, *others) = call.results, call.operands
+    way = cost_model.for_team(way, threads.count())
+    if isinstance(way, Cut):
+        return _by_columns(call, way)
+    if problem.source.planar and problem.result.planar:
+        return _by_planes(call, way)
+    # A few images at a time, so that their copies stay in the cache.
+    count = evenly(
+        source.shape[0], source.shape[0] * _STAGED_BYTES // (source.nbytes + result.nbytes)
+    )
+
+    @cache
+    def launch_for(images: int) -> Launch:
+        taken, made = (each.fresh(shape=(images, *each.shape[1:])) for each in (source, result))
+        part = cost_model.for_batch(way, images, threads.count())
+        launch = _by_planes(Call(call.name, [made], [taken, *others]), part)
+        return lambda source, *others: launch(empty(taken).copy_(source), *others)
+
+    def by_copies(source: Tensor, *others: Tensor) -> Tensor:
+        whole = empty(result)
+        for part, into in zip(alias(source).split(count), whole.split(count), strict=True):
+            into.copy_(launch_for(len(part))(part, *others))
+        return whole
+
+    return by_copies
+
+
+class _Way(NamedTuple):
+    wait: float  # in cycles
+    plan: Callable[[], Launch]
+
+
+def _best(plain: _Way, *stand_ins: _Way) -> _Way:
+    """A stand-in must win by a margin, as its estimate is rougher."""
+    others = [way._replace(wait=_MARGIN * way.wait) for way in stand_ins if way.wait < math.inf]
+    return cost_model.cheapest([plain, *others])
+
+
+def _for_images(call: Call, sliding: Sliding, transposed: bool) -> _Way:
+    (result,), (source, weight, *_) = call.results, call.operands
+    problem = Problem.of(source, weight, result, sliding, transposed)
+    way = cost_model.for_images(problem)
+    ways = [_Way(way.wait, lambda: _correlate(call, problem, way))]
+    input, output = (result, source) if transposed else (source, result)
+    tapwise = Tapwise(input, weight, output, sliding)
+    ways.append(_Way(tapwise.wait, partial(tapwise.images, call, transposed)))
+    if transposed:
+        wait = overlapping_wait(source, weight, result, sliding)
+        ways.append(_Way(wait, partial(by_overlapping, call, sliding)))
+    return _best(*ways)
+
+
+def _images(call: Call, sliding: Sliding, transposed: bool) -> Launch:
+    if launch := as_product(call, sliding, transposed):
+        return launch
+    problem = Problem.of(call.operands[0], call.operands[1], call.results[0], sliding, transposed)
+    if depthwise.suits(problem):
+        return depthwise.correlate(call, problem)
+    return _for_images(call, sliding, transposed).plan()
+
+
+def _sparing_edges(call: Call, sliding: Sliding, launch: Launch) -> Launch:
+    """A transposed convolution's kernels frame the source with zeros that belong to no window.
+
+    An inf or NaN weight must not meet those, so then each tap gets a product of its own.
+    """
+    (result,), (source, weight, *_) = call.results, call.operands
+    axes = Problem.of(source, weight, result, sliding, True).axes
+    if not (weight.dtype.is_floating_point and any(axis.is_padded for axis in axes)):
+        return launch
+    by_taps = cache(lambda: Tapwise(result, weight, source, sliding).images(call, True))
+
+    def checked(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
+        found = launch(source, weight, *bias)
+        suspects = (found, weight) if result.numel < weight._spec.numel else (weight, found)
+        if any(math.isfinite(alias(each).sum().item()) for each in suspects):
+            return found
+        return by_taps()(source, weight, *bias)
+
+    return checked
+
+
+def forward(call: Call, sliding: Sliding) -> Launch:
+    """The output, from the input, the weight and perhaps a bias."""
+    return _images(call, sliding, False)
+
+
+def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
+    """`forward` or `input_gradient`, two channels at a time. None if float32 would be faster."""
+    (result,), (source, weight, *bias) = call.results, call.operands
+    if not jit.host().multiplies_pairs:
+        return None
+    if (launch := as_product(call, sliding, transposed)) or source.shape[1] // sliding.groups % 2:
+        return launch
+    sources, pair_source = in_pairs(call.name, source, 1)
+    weights, pair_weight = in_pairs(call.name, weight, int(not transposed))
+    problem = Problem.of(sources, weights, result, sliding, transposed).by_groups()
+    wide = [Spec(dtypes.float32, each.shape, each.strides) for each in (result, *call.operands)]
+    widened = _for_images(Call(call.name, wide[:1], wide[1:]), sliding, transposed)
+    converting = 6000 + 0.1 * (source.numel + weight.numel + result.numel)
+    cut = cost_model.directly(problem)
+    ways: list[_Way | Cut] = [widened._replace(wait=widened.wait + converting), cut]
+    if cost_model.cheapest(ways) is not cut:
+        return None
+    operands = [sources if pair_source else source, weights if pair_weight else weight, *bias]
+    cut = cost_model.with_best_blocks(cut, threads.count())
+    if cut.tile.vectors == 1:  # these products take longer, so more must be under way
+        cut = cut._replace(tile=cut.tile._replace(rows=12))
+    launch = _by_columns(call._replace(operands=operands), cut)
+
+    def by_pairs(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
+        source = pair_source(source) if pair_source else source
+        return launch(source, pair_weight(weight) if pair_weight else weight, *bias)
+
+    return _sparing_edges(call, sliding, by_pairs) if transposed else by_pairs
+
+
+def input_gradient(call: Call, sliding: Sliding) -> Launch:
+    """A tensor like the input, from one like the output, the weight and perhaps a bias."""
+    return _sparing_edges(call, sliding, _images(call, sliding, True))
+
+
+def weight_gradient(call: Call, sliding: Sliding) -> Launch:
+    """Tensors like the weight and the bias, from the input and one like the output.
+
+    The bias is empty if it isn't wanted.
+    """
+    source, gradient = call.operands
+    problem = Problem.of(source, call.results[0], gradient, sliding, False)
+    if depthwise.suits(problem):
+        return depthwise.weight_gradient(call, problem)
+    cut, tapwise = (
+        cost_model.for_weight(problem),
+        Tapwise(source, call.results[0], gradient, sliding),
+    )
+    direct = _Way(cut.wait, partial(_in_shares, call, cut))
+    return _best(direct, _Way(tapwise.wait, partial(tapwise.weight_gradient, call))).plan()
+
+
+def _in_shares(call: Call, cut: Cut) -> Launch:
+    weight, bias = call.results
+    problem, (words, layout) = cut.problem, _words(cut, True)
+    columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
+    loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)
+    words += (problem.block_count(cut.block), cut.shares, weight.numel, bias.numel)
+    if cut.shares > 1:
+        shared = [each.fresh(shape=(cut.shares, each.numel)) for each in call.results]
+        call = call._replace(results=shared)
+    kernel = (kernels.weight_gradient, cut.method, layout)
+    launch = _bind(call, kernel, words, loops, cut.cycles)
+    if cut.shares == 1:
+        return launch
+
+    def summed(*operands: Tensor) -> tuple[Tensor, Tensor]:
+        weights, biases = launch(*operands)
+        return make(weight, weights.sum(0)._storage), biases.sum(0) if bias.numel else biases
+
+    return summed

@@ -1,0 +1,165 @@
+"""Pairs up the channels of a bfloat16 convolution's operands.
+
+Cheaper stand-ins for some convolutions, and their operands.
+"""
+
+from __future__ import annotations
+
+import math
+from operator import mul
+
+from rushlight.core import dtypes
+from rushlight.core.element_types import F32, U16, U32
+from rushlight.core.plans import Launch
+from rushlight.core.sliding import Sliding
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.tensor import Tensor, make
+from rushlight.engine.cpu import fold as patches
+from rushlight.engine.cpu.conv.blocks import Image, pieces, rounded
+from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.map import plan as maps
+from rushlight.engine.cpu.matmul import plan as matmul
+from rushlight.engine.cpu.task import Task
+from rushlight.engine.language import jit
+from rushlight.engine.language.builder import target
+from rushlight.engine.language.control import loop, vectors
+from rushlight.engine.language.values import smaller
+from rushlight.engine.runtime.program import Call
+
+
+def pair_up(task: Task) -> None:
+    """Interleave 16-bit runs two by two. An item is a stretch of such pairs of runs."""
+    pairs, source, lanes = task.pointer(U32), task.pointer(U16), target().lanes(F32)
+    length, total, stretch = task.sizes(3)
+    for item in task.items():
+        for number in loop(item * stretch, smaller((item + 1) * stretch, total)):
+            low = source + 2 * number * length
+            for at, count in vectors(length, lanes):
+                a, b = ((run + at).load(lanes, count).to(U32) for run in (low, low + length))
+                (pairs + (number * length + at)).store(a | b << 16, count)
+
+
+_MOST_COLUMNS = 1 << 21  # elements of all the patches of a transposed convolution
+_STRETCH = 4096  # elements
+
+
+def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
+    """Filters of one pixel make a matrix product, which needs no staging."""
+    (result,), (source, weight, *bias) = call.results, call.operands
+    images, made, *sizes = result.shape
+    taken, pixels, planar = source.shape[1], math.prod(sizes), Image.of(source).planar
+    if math.prod(weight.shape[2:]) > 1 or sliding.groups > 1 or any(sliding.padding):
+        return None
+    if Image.of(result).planar != planar:
+        return None
+    lanes = jit.host().lanes(source.dtype.element, F32)
+    if planar and 0.85 * rounded(pixels, lanes) > pixels:
+        return None
+    if tuple(sizes) != source.shape[2:]:
+        if transposed:
+            return None
+        steps = map(mul, source.strides[2:], sliding.stride)
+        sampled = source.viewed((images, taken, *sizes), (*source.strides[:2], *steps))
+        dense = sampled.viewed(sampled.shape, dense_strides(sampled.shape, source.memory_order()))
+        sample = maps.copy(Call(call.name, [dense], [sampled]))
+        inner = as_product(call._replace(operands=[dense, weight, *bias]), sliding, False)
+        return inner and (
+            lambda x, *others: inner(sample(make(sampled, x._storage, x._offset)), *others)
+        )
+    down, along = (1, made) if transposed else (taken, 1)
+    if not planar:
+        rows = images * pixels
+        views = source.viewed((rows, taken)), weight.viewed((taken, made), (along, down))
+        return matmul.product(call, *views, *(each.viewed((rows, made), (0, 1)) for each in bias))
+    launch = matmul.product(
+        call._replace(operands=[weight, source, *bias]),
+        weight.viewed((images, made, taken), (0, down, along)),
+        source.viewed((images, taken, pixels)),
+        *(each.viewed((images, made, pixels), (0, 1, 0)) for each in bias),
+    )
+    return lambda source, weight, *bias: launch(weight, source, *bias)
+
+
+def _is_patch(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> bool:
+    """Whether each image of the result is one pixel's patch, laid out as a filter is."""
+    is_plain = sliding.groups == max(sliding.dilation) == 1 and not any(sliding.padding)
+    is_alike = weight.shape[1:] == result.shape[1:] and weight.contiguous == result.contiguous
+    return is_plain and is_alike and math.prod(source.shape[2:]) == 1
+
+
+def overlapping_wait(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> float:
+    """The cycles that `by_overlapping` takes, if it can do this transposed convolution."""
+    sizes, kernel, pixels = source.shape[2:], weight.shape[2:], math.prod(source.shape[2:])
+    columns = source.shape[0] * result.shape[1] * math.prod(kernel) * pixels
+    if _is_patch(source, weight, result, sliding):
+        return 10_000 + 0.02 * (source.shape[0] + 10) * weight.numel
+    is_planar = source.contiguous and weight.contiguous and result.contiguous
+    if not (is_planar and source.ndim <= 4 and source.dtype.is_floating_point):
+        return math.inf
+    if columns > _MOST_COLUMNS or tuple(sliding.positions(result.shape[2:], kernel)) != sizes:
+        return math.inf
+    lanes = jit.host().lanes(source.dtype.element, F32)
+    vectors = 1 / lanes if pixels == sliding.groups == 1 else pieces(pixels, lanes) / pixels
+    adding = 2.5 * columns / min(result.shape[0] * result.shape[1], 2)
+    return 10_000 + 0.3 * vectors * columns * (source.shape[1] // sliding.groups + 8) + adding
+
+
+def by_overlapping(call: Call, sliding: Sliding) -> Launch:
+    """A transposed convolution as each pixel's patch, by a matrix product, and then their sum.
+
+    No product is spent on padding, and the vectors need no channels of the result to fill them.
+    """
+    (result,), (source, weight, *_) = call.results, call.operands
+    (images, channels, *sizes), kernel, groups = source.shape, weight.shape[2:], sliding.groups
+    pixels, depth, patch = math.prod(sizes), channels // groups, weight.numel // channels
+    columns = result.fresh(shape=(images, groups * patch, pixels))
+    is_flat = pixels == groups == 1
+    if is_flat:
+        views = source.viewed((images, depth)), weight.viewed((depth, patch))
+    else:
+        filters = weight.viewed((images, groups, patch, depth), (0, depth * patch, 1, patch))
+        views = filters, source.viewed((images, groups, depth, pixels))
+    factors = [source, weight] if is_flat else [weight, source]
+    multiply = matmul.product(Call(call.name, [columns], factors), *views)
+    one = (1,) * (4 - source.ndim)
+    planes = result.fresh(shape=(*result.shape[:2], *one, *result.shape[2:]))
+    window = Sliding(
+        one + sliding.stride, (0,) * len(one) + sliding.padding, one + sliding.dilation, 1
+    )
+    is_patch = _is_patch(source, weight, result, sliding)
+    fold = (
+        None
+        if is_patch
+        else patches.fold(Call(call.name, [planes], [columns]), one + kernel, window)
+    )
+    by_channel = [each.viewed((*each.shape, *[1] * len(sizes))) for each in call.operands[2:]]
+
+    def launch(source: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        found = multiply(source, weight) if is_flat else multiply(weight, source)
+        out = make(result, (fold(found) if fold else found)._storage)
+        if bias is not None:
+            out.add_(make(by_channel[0], bias._storage, bias._offset))
+        return out
+
+    return launch
+
+
+def in_pairs(name: str, spec: Spec, dim: int) -> tuple[Spec, Launch | None]:
+    """A dense bfloat16 tensor as one of words, each holding two neighbours along `dim`.
+
+    There is no launch if it can be read so as it is.
+    """
+    shape = tuple(size // 2 if at == dim else size for at, size in enumerate(spec.shape))
+    order = None if spec.contiguous else (0, *range(2, spec.ndim), 1)
+    paired = Spec(dtypes.float32, shape, dense_strides(shape, order))
+    length = spec.strides[dim]
+    if length == 1:
+        return paired, None
+    total, stretch = paired.numel // length, pieces(_STRETCH, length)
+    return paired, bind(
+        Call(name, [paired], [spec]),
+        (pair_up,),
+        [length, total, stretch],
+        items=pieces(total, stretch),
+        nanoseconds=0.04 * paired.numel + total,
+    )

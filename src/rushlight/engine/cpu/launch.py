@@ -1,0 +1,153 @@
+"""Binds a kernel to a Call, giving the builtin that an op invokes."""
+
+from __future__ import annotations
+
+import ctypes
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from rushlight.core import storage
+from rushlight.core.plans import Launch, charge
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, key_of, make, span_of
+from rushlight.engine.backend import empty
+from rushlight.engine.cpu import task, threads
+from rushlight.engine.language import jit
+from rushlight.engine.planning.conjugated import run_resolved
+from rushlight.engine.runtime import buffers, launcher, native
+from rushlight.engine.runtime.program import Action, Call, Recipe
+
+MAX_OPERANDS = 4096  # their addresses go on the stack
+_SHARED_NANOSECONDS = 7000  # less work than this does not repay calling a worker
+_CHUNK_NANOSECONDS = 2500
+_NUMBERS = {float: launcher.FLOAT, int: launcher.INTEGER, bool: launcher.TRUTH}
+_SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffers.LARGE)
+
+
+def _snapshot(tensor: Tensor) -> Tensor:
+    """A copy of the same spec, whatever its strides."""
+    spec, span = tensor._spec, span_of(tensor)
+    copy = empty(spec.fresh(shape=[spec.last - spec.first + 1]))._storage
+    ctypes.memmove(copy.address, span.start, len(span))
+    return make(spec, copy, -spec.first)
+
+
+class _Table(native.Table):
+    """The launcher calls its table with whatever it can't settle itself."""
+
+    call: Call
+    refused: Callable[..., NoReturn]
+    lengths: Sequence[int]
+    recipe: Recipe
+
+    def action(self) -> Action:
+        return Action("kernel", self.launch(), self.call, self.recipe)
+
+    def __call__(self, problem: int, *arguments: Any) -> Any:
+        call = self.call
+        if problem == launcher.OVERLAP:
+            targets, operands = arguments[: len(call.results)], arguments[len(call.results) :]
+            spans = [span_of(target) for target in targets]
+
+            def apart(operand: Any) -> Any:
+                own = span_of(operand) if isinstance(operand, Tensor) else range(0)
+                meets = any(own.start < span.stop and span.start < own.stop for span in spans)
+                return _snapshot(operand) if meets else operand
+
+            return self.launch()(*targets, *map(apart, operands))
+        if problem == launcher.CONJUGATED:
+            written = len(call.results) * call.in_place
+            return run_resolved(self.launch(), written, *arguments)
+        if problem == launcher.PROTECTED:
+            raise storage.read_only_error()
+        if problem == task.REFUSED:
+            self.refused(*arguments)
+        if problem == task.OUT_OF_MEMORY:
+            raise RuntimeError(f"{call.name}: not enough memory for its work space")
+        found = [key_of(argument) for argument in arguments]
+        raise RuntimeError(f"{call.name}: planned for {call.operands}, but launched with {found}")
+
+
+def _changed_meanwhile(*arguments: Any) -> NoReturn:
+    raise RuntimeError("a kernel met a value that is out of range")
+
+
+def bind(
+    call: Call,
+    kernel: Recipe,
+    sizes: Iterable[int] = (),
+    *,
+    items: int = 1,
+    nanoseconds: float = 0,
+    elementwise: bool = False,
+    refused: Callable[..., NoReturn] = _changed_meanwhile,
+    lengths: Sequence[int] = (),
+    kept: object = None,
+) -> Launch:
+    """The launch of `kernel`, which is a function of a Task followed by its parameters.
+
+    sizes: the integers that the kernel reads from its task.
+    nanoseconds: a guess at the time that all the items take on one thread.
+    elementwise: whether the kernel reads each element only just before writing the same one.
+    refused: raises the error behind `Task.refuse_if`, given the launch's arguments.
+    lengths: where the tensors are short runs, which of the sizes are their length; see `resized`.
+    kept: what must live as long as the launch, because the sizes hold addresses in it.
+    """
+    everything = (*call.results, *call.operands)
+    if len(everything) > MAX_OPERANDS:
+        raise RuntimeError(f"{call.name}: one launch takes at most {MAX_OPERANDS} tensors")
+    long = nanoseconds >= _SHARED_NANOSECONDS
+    written = len(call.results) if call.in_place else 0
+    words = [
+        *_SHARED,
+        threads.STATE,
+        threads.share_code() if long else 0,
+        min(items, int(nanoseconds // _CHUNK_NANOSECONDS)),
+        jit.address_of(task.entry, *kernel) if items else 0,
+        items,
+        len(call.results) - written,
+        written,
+        written + len(call.operands),
+        elementwise,
+    ]
+    for each in everything:
+        if isinstance(each, Spec):
+            itemsize = each.dtype.itemsize
+            low = each.first * itemsize
+            words += (id(each), itemsize, low, low + each.nbytes, id(each.nbytes))
+        else:
+            words += (_NUMBERS[each], 0, 0, 0, 0)
+    words += sizes
+    charge(8 * len(words))
+    table = native.table(words, (everything, kept), _Table)
+    table.call, table.refused, table.lengths = call, refused, lengths if items == 1 else ()
+    table.recipe = kernel
+    return native.builtin(table, launcher.launch)
+
+
+def resized(model: Launch, run: Spec) -> Launch | None:
+    """A launch over contiguous tensors of one shape, for those of `run`'s shape instead."""
+    old = getattr(model, "__self__", None)
+    if not isinstance(old, _Table) or not old.lengths:
+        return None
+    name, results, operands, in_place = old.call
+    words, at, everything = array("q", old), launcher.HEADER_WORDS, []
+    for each in (*results, *operands):
+        if isinstance(each, Spec) and each.ndim:
+            each = run if each.dtype is run.dtype else run.fresh(each.dtype)
+            words[at + launcher.SPEC], words[at + launcher.NBYTES] = id(each), id(each.nbytes)
+            words[at + launcher.HIGH] = each.nbytes
+        everything.append(each)
+        at += launcher.ENTRY_WORDS
+    for place in old.lengths:
+        words[at + place] = run.numel
+    table, count = _Table(words), len(results)
+    table.call = Call(name, everything[:count], everything[count:], in_place)
+    table.refused, table.lengths, table.recipe = old.refused, old.lengths, old.recipe
+    return native.builtin(table, launcher.launch)
+
+
+def nothing(call: Call) -> Launch:
+    """Allocates the results and leaves them as they are."""
+    return bind(call, (), items=0)

@@ -1,0 +1,265 @@
+"""Plans matrix products. Each element is summed in an order that depends on the shapes alone."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.core.dtypes import widened
+from rushlight.core.element_types import BF16, BF16_PAIR, F32, Type
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.tensor import make
+from rushlight.engine.cpu import threads
+from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.map import plan as maps
+from rushlight.engine.cpu.matmul import kernels
+from rushlight.engine.cpu.matmul.factors import COMPLEX
+from rushlight.engine.cpu.matmul.tiles import (
+    FROM_ANYWHERE,
+    FROM_COLUMNS,
+    FROM_ROWS,
+    IN_PLACE,
+    TURNS_A_FETCH,
+    Tile,
+    tile_for,
+)
+from rushlight.engine.cpu.reduce.plan import reduce
+from rushlight.engine.formulas.reductions import SUM
+from rushlight.engine.language import jit
+from rushlight.engine.planning.loops import Dim, grid, merged
+from rushlight.engine.runtime.program import Call
+
+_SLAB = 384  # the most of the depth that a tile sums at once
+_PANELS_BYTES = 32 << 10  # of the right operand, for the L1 cache
+_IN_PLACE_BYTES = 64 << 10
+_STREAMED_BYTES = 2 << 20
+_THIN = 4
+_SHALLOW_SLAB = 32  # rows of a right operand that is read once: so many streams can be prefetched
+_BLOCK_ROWS = 768  # a slab of so many stays in the L2 cache
+_BLOCK_ELEMENTS = 1 << 19  # of the result, which is met again for each slab
+_PACKING_ROWS, _READING_COLUMNS = 10, 24  # a block costs as if it had so many more
+_SMALL_RESULT, _SHORTEST_PART = 1 << 14, 1024  # such a product is shared out along its depth
+_SMALL_PRODUCT, _MANY_MATRICES = 1024, 32
+_LONG_NANOSECONDS = 15_000  # shorter products don't repay compiling a kernel of their own
+_NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
+_MATRIX_NANOSECONDS, _PART_NANOSECONDS = 25, 3500
+_THREAD_NANOSECONDS = 8000  # less does not repay moving the operands between distant cores
+_LATENESS = 0.05  # of a thread, in items
+
+
+def _evenly(size: int, most: int, unit: int) -> int:
+    """The length of the fewest equal pieces no longer than `most`, in whole units."""
+    pieces = max(-(-size // most), 1)
+    return max(-(-size // (pieces * unit)), 1) * unit
+
+
+def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
+    """The height and width with which the last thread finishes first, given so many like cuts."""
+    rows, columns = max(loops.rows.size, 1), max(loops.columns.size, 1)
+    room = _BLOCK_ELEMENTS >> 2 * (loops.type.kind == "h")
+    downs = -(-rows // (_BLOCK_ROWS * max(128 // max(loops.depth.size, 16), 1)))
+    alongs = -(-columns * rows // (downs * room))
+    team = max(min(threads.count(), int(loops.nanoseconds // _THREAD_NANOSECONDS)), 1)
+    if team == downs == alongs == 1:
+        return rows, -(-columns // tile.columns) * tile.columns
+
+    def cut(down: int, along: int) -> tuple[float, int, int]:
+        height = -(-rows // (down * tile.rows)) * tile.rows
+        width = -(-columns // (along * tile.columns)) * tile.columns
+        items = copies * -(-rows // height) * -(-columns // width)
+        turns = -(-items // team) + _LATENESS * (team > 1)
+        cost = (min(height, rows) + _PACKING_ROWS) * (min(width, columns) + _READING_COLUMNS)
+        return turns * cost, height, width
+
+    ways = [(downs, alongs)]
+    for wanted in (-(-team // copies), -(-2 * team // copies)) if team > 1 else ():
+        for down in range(downs, downs + wanted):
+            along = max(alongs, -(-wanted // down))
+            ways += (down, along), (down, along + 1)
+    return min(cut(*way) for way in ways)[1:]
+
+
+def _type_of(spec: Spec) -> Type:
+    return COMPLEX[spec.dtype.element] if spec.dtype.is_complex else spec.dtype.element
+
+
+class _Loops:
+    """The loops of a product, with the strides of the result, both operands and the bias."""
+
+    def __init__(self, left: Spec, right: Spec, bias: Spec | None) -> None:
+        *batch, height, depth = left.shape
+        shape = (*batch, height, right.shape[-1])
+        bias_strides = bias.strides if bias else (0,) * len(shape)
+        table = [*zip(dense_strides(shape), left.strides, right.strides, bias_strides, strict=True)]
+        rows = Dim(height, (table[-2][0], table[-2][1], 0, table[-2][3]))
+        self.stacks = merged([*map(Dim, batch, table), rows])  # rows with one right operand join up
+        joins = self.stacks and (height > 1 or not self.stacks[-1].strides[2])
+        self.rows = self.stacks.pop() if joins else rows
+        self.columns = Dim(shape[-1], (1, 0, right.strides[-1], bias_strides[-1]))
+        self.row_bias = bool(bias) and shape[-1] > 1 and not bias_strides[-1]
+        steps = (1, 1) if depth == 1 else (left.strides[-1], right.strides[-2])
+        self.depth = Dim(depth, (0, *steps, 0))
+        self.type, self.elements = _type_of(left), math.prod(shape)
+        self.matrices = math.prod(dim.size for dim in self.stacks)
+        self.lanes = lanes = jit.host().lanes(self.type, F32)
+        is_dots = steps == (1, 1) and depth >= lanes and shape[-1] <= _THIN
+        width = shape[-1] if is_dots else -(-shape[-1] // lanes) * lanes  # with the idle lanes
+        terms = self.matrices * self.rows.size * width * (depth + 2)
+        terms += 4 * (right.numel + left.numel)
+        self.nanoseconds = terms * self.type.widened.bytes * _NANOSECONDS_PER_BYTE
+        self.nanoseconds += self.matrices * _MATRIX_NANOSECONDS
+
+    def sizes(self) -> list[int]:
+        """Each matrix's two strides, then the product's three sizes."""
+        down, along, deep = self.rows.strides, self.columns.strides, self.depth.strides
+        strides = [down[0], 1, down[1], deep[1], deep[2], along[2], down[3], along[3]]
+        return [*strides, self.rows.size, self.columns.size, self.depth.size]
+
+
+def _small(call: Call, loops: _Loops) -> Launch:
+    *outer, stack = loops.stacks
+    width, run = loops.columns.size, 128
+    lanes = 1 << (width - 1).bit_length()
+    items = [*(dim.padded(after=1) for dim in outer), stack.blocks(run, 1)]
+    return bind(
+        call,
+        (kernels.small, loops.type, lanes, width > 1 and loops.columns.strides[2] != 1),
+        [*loops.sizes(), stack.size, run, *stack.strides, *grid(items)],
+        items=math.prod(dim.size for dim in items),
+        nanoseconds=loops.matrices * (10 + loops.rows.size * loops.depth.size),
+    )
+
+
+def _tile(loops: _Loops) -> tuple[Tile, int]:
+    """The tile, and the vectors of a narrower one for the last columns if that repays compiling."""
+    rows, columns = loops.rows.size, loops.columns.size
+    tile = tile_for(jit.host(), loops.type, rows, columns)
+    if loops.nanoseconds < _LONG_NANOSECONDS:
+        return tile, 0
+    if (tile[:2] == (6, 4) and 10 * (-rows % 6 - -rows % 4) > rows) or rows <= 4 < tile.rows:
+        tile = tile._replace(rows=4)
+    spare = -columns % tile.columns // tile.lanes
+    return tile, tile.vectors - spare if 12 * spare * tile.lanes > columns else 0
+
+
+def _tiling(loops: _Loops, depth: int) -> tuple[kernels.Tiling, int]:
+    """How `tiled` goes about a product of this depth, and its slab."""
+    rows, columns, type = loops.rows, loops.columns, loops.type
+    _, left_step, right_step, _ = loops.depth.strides
+    tile, edge = _tile(loops)
+    converts, read_once = type.kind == "h", rows.size <= tile.rows
+    if columns.strides[2] == 1 or columns.size == 1:
+        cached = depth * abs(right_step) * type.bytes <= _IN_PLACE_BYTES
+        how = IN_PLACE if read_once or (cached and not converts) else FROM_ROWS
+    else:
+        how = FROM_COLUMNS if right_step == 1 else FROM_ANYWHERE
+    pairs = type is BF16 and how != IN_PLACE and jit.host().multiplies_pairs
+    packed = BF16_PAIR if pairs else type.widened
+    if not converts or (pairs and left_step == 1 and not loops.depth.size % 2):
+        left_how = IN_PLACE
+    elif left_step == 1:
+        left_how = FROM_ROWS
+    else:
+        left_how = FROM_COLUMNS if rows.strides[1] == 1 else FROM_ANYWHERE
+    slab = min(_PANELS_BYTES // (tile.columns * packed.bytes), _SLAB) << pairs
+    if how == IN_PLACE:
+        streams = depth * columns.size * type.bytes > _STREAMED_BYTES
+        slab = _SHALLOW_SLAB if streams and columns.size > 4 * tile.columns else _SLAB
+    fetches = how != IN_PLACE and depth * columns.size * type.bytes > _IN_PLACE_BYTES
+    fetches = fetches and loops.nanoseconds > _LONG_NANOSECONDS
+    tiling = kernels.Tiling(packed, tile, edge, how, left_how, fetches, loops.row_bias)
+    return tiling, _evenly(depth, slab, 16)
+
+
+def _tile_sizes(tiling: kernels.Tiling, slab: int, height: int, width: int) -> list[int]:
+    tile, pairs = tiling.tile, tiling.packed is BF16_PAIR
+    panels = max(_PANELS_BYTES // ((slab >> pairs) * tile.columns * tiling.packed.bytes), 1)
+    span = width if tiling.how == IN_PLACE else min(panels * tile.columns, width)
+    return [slab, span, -(-(TURNS_A_FETCH << pairs) * tile.rows // height)]
+
+
+def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
+    """The result has a further first dimension if `part` is less than the depth."""
+    rows, columns, depth = loops.rows, loops.columns, loops.depth
+    parts = depth.blocks(part, 0, 0, 1)
+    parts = Dim(parts.size, (loops.elements, *parts.strides[1:]))
+    copies = max(loops.matrices * parts.size, 1)
+    types = loops.type, loops.type if loops.type.kind == "c" else call.results[0].dtype.element
+    thin, long = sorted((rows.size, columns.size))
+    shallow = depth.size == 1 or (depth.size < 16 and thin > 1 and long > 64)
+    extra: list[int] = []
+    paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
+    is_thin = thin <= (3 * _THIN if paired and depth.size >= 128 else _THIN)
+    if depth.strides[1:3] == (1, 1) and is_thin and not (shallow or loops.row_bias):
+        shape = rows.size > columns.size, 1 + paired, thin == 1
+        kernel: tuple[Any, ...] = (kernels.dots, *types, *shape)
+        kernel = (kernels.dot, *types) if long == 1 else kernel
+        block = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies)
+    elif rows.size == 1 and columns.strides[2] == 1 and not loops.row_bias:
+        kernel = (kernels.scaled_rows, *types)
+        block = _blocks(loops, Tile(1, 1, 32), copies)
+    else:
+        tiling, slab = _tiling(loops, part)
+        kernel, block = (kernels.tiled, *types, tiling), _blocks(loops, tiling.tile, copies)
+        extra = _tile_sizes(tiling, slab, *block)
+    items = [parts, *(dim.padded(after=3) for dim in loops.stacks)]
+    # Rows go outermost, so that a thread has those that it has in pointwise ops before and after.
+    items += [rows.blocks(block[0], 1, 0, 0), columns.blocks(block[1], 0, 1, 0)]
+    return bind(
+        call,
+        kernel,
+        [*loops.sizes(), *block, part, *grid(items), *extra],
+        items=math.prod(dim.size for dim in items),
+        nanoseconds=loops.nanoseconds,
+    )
+
+
+def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> Launch:
+    """`left @ right + bias`, for any dtype but bool.
+
+    The three specs say how to read the operands: as stacks of matrices with the same leading
+    sizes. The depth is not zero, and a bias's columns are adjacent or all one. The result is
+    contiguous.
+    """
+    height, depth = left.shape[-2:]
+    is_column = right.shape[-1] == 1 < height and left.strides[-2] == 1 and max(height, depth) > 16
+    if is_column and (bias is None or bias.strides[-2] == 1):
+        # The transposed product runs its vectors down the left operand's columns.
+        a, b, *c = call.operands
+        views = [each.flipped() for each in (right, left, bias) if each]
+        launch = product(call._replace(operands=[b, a, *c]), *views)
+        if call.in_place:
+            return lambda out, a, b, *c: launch(out, b, a, *c)
+        return lambda a, b, *c: launch(b, a, *c)
+    loops = _Loops(left, right, bias)
+    rows, columns = loops.rows.size, loops.columns.size
+    narrow = 0 < columns <= loops.lanes and depth <= 16 and not loops.row_bias
+    if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
+        return _small(call, loops)
+    # The parts decide the order of the sums, so their number is not the threads'.
+    wanted = min(int(loops.nanoseconds // _PART_NANOSECONDS), 8 if loops.nanoseconds < 2e7 else 64)
+    parts = min(wanted // max(loops.matrices, 1), depth // _SHORTEST_PART)
+    if parts < 4 or not 0 < loops.elements <= _SMALL_RESULT:
+        return _in_blocks(call, loops, depth)
+    launch = _in_parts(call._replace(in_place=False), loops, parts & -2)
+    if not call.in_place:
+        return launch
+    copy = maps.copy(call._replace(operands=call.results))
+    return lambda out, *operands: copy(out, launch(*operands))
+
+
+def _in_parts(call: Call, loops: _Loops, parts: int) -> Launch:
+    """Cut along the depth, and added up afterwards."""
+    (result,), depth = call.results, loops.depth.size
+    part, dtype = _evenly(depth, -(-depth // parts), 16), widened(result.dtype)
+    if not dtype.is_complex:
+        sums = Spec(dtype, (-(-depth // part), loops.elements))
+        first = _in_blocks(call._replace(results=[sums]), loops, part)
+        last = reduce(call._replace(operands=[sums]), SUM, sums.shape, (0,), [dtype])
+        return lambda *operands: last(first(*operands))
+    sums = Spec(dtype.to_real(), (-(-depth // part), 2 * loops.elements))
+    first = _in_blocks(call._replace(results=[sums]), loops, part)
+    adding = Call(call.name, [sums.fresh(shape=sums.shape[1:])], [sums])
+    last = reduce(adding, SUM, sums.shape, (0,), [sums.dtype])
+    return lambda *operands: make(result, last(first(*operands))._storage)

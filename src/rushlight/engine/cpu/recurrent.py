@@ -1,0 +1,416 @@
+"""Recurrent layers: a cell's step alone, and whole sequences with their weights packed once.
+
+Every tensor is contiguous. One that a cell has no use for is never touched.
+
+Plans recurrent layers. However the work is cut, each element is summed in the same order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from rushlight.core.element_types import Type
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.engine.cpu import threads
+from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.matmul.tiles import LINE_BYTES, Matrix, Tile, counts, multiply
+from rushlight.engine.cpu.task import Task
+from rushlight.engine.formulas.cells import Cell, Course
+from rushlight.engine.language import jit
+from rushlight.engine.language.builder import target
+from rushlight.engine.language.control import loop, when
+from rushlight.engine.language.memory import Pointer
+from rushlight.engine.language.values import Value, index, larger, select, smaller, transpose
+from rushlight.engine.runtime.program import Call
+
+
+class _Lanes:
+    """The same vector of units in any row. A row of gates has one such vector for each."""
+
+    def __init__(self, at: Value, count: Value | None, lanes: int, units: Value) -> None:
+        self.at, self._count, self._lanes, self._units = at, count, lanes, units
+
+    def load(self, row: Pointer) -> Value:
+        return (row + self.at).load(self._lanes, self._count).widen()
+
+    def store(self, row: Pointer, value: Value) -> None:
+        (row + self.at).store(value, self._count)
+
+    def load_gates(self, row: Pointer, gates: int) -> list[Value]:
+        return [self.load(row + self._units * gate) for gate in range(gates)]
+
+    def store_gates(self, row: Pointer, values: list[Value]) -> None:
+        for gate, value in enumerate(values):
+            self.store(row + self._units * gate, value)
+
+
+def _across(type: Type, first: Value, last: Value, units: Value) -> Iterator[_Lanes]:
+    lanes = target().lanes(type)
+    for at in loop(first, last, lanes):
+        for (count,) in counts(last - at, Tile(1, 1, lanes)):
+            yield _Lanes(at, count, lanes, units)
+
+
+def _rows(task: Task, type: Type, widths: list[int]) -> Iterator[tuple[list[Pointer], _Lanes]]:
+    """An item is a row of each tensor, which is so many times as wide as there are units."""
+    starts, units = [task.pointer(type) for _ in widths], task.size()
+    for row in task.items():
+        lines = [start + row * units * width for start, width in zip(starts, widths, strict=True)]
+        for unit in _across(type, index(0), units, units):
+            yield lines, unit
+
+
+def step_kernel(task: Task, type: Type, cell: Cell) -> None:
+    gates, keeps = cell.gates, cell.gates + cell.has_bypass
+    for (state, memory, kept, xs, hs, h, c), unit in _rows(
+        task, type, [1, 1, keeps, gates, gates, 1, 1]
+    ):
+        shares = unit.load_gates(xs, gates), unit.load_gates(hs, gates)
+        new, remembered, values = cell.advance(*shares, unit.load(h), unit.load(c))
+        unit.store(state, new)
+        unit.store_gates(kept, values)
+        if cell.has_memory:
+            unit.store(memory, remembered)
+
+
+def step_back(task: Task, type: Type, cell: Cell) -> None:
+    gates, keeps = cell.gates, cell.gates + cell.has_bypass
+    for (dxs, dhs, bypass, kept, h, dh, dc), unit in _rows(
+        task, type, [gates, gates, 1, keeps, 1, 1, 1]
+    ):
+        arriving = unit.load(dh)
+        carried = unit.load(dc) if cell.has_memory else arriving.like(0)
+        to_xs, to_hs, onward = cell.retreat(
+            unit.load_gates(kept, keeps), unit.load(h), arriving, carried
+        )
+        unit.store_gates(dxs, to_xs)
+        if not cell.adds_shares:
+            unit.store_gates(dhs, to_hs)
+        if cell.has_bypass:
+            unit.store(bypass, onward)
+
+
+def pack(task: Task, type: Type, vectors: int, transposes: bool) -> None:
+    """An item is a panel of a product's right operand, which is the weight or its transpose.
+
+    The gates take turns a vector at a time, so that a run of panels completes some units.
+    """
+    packed, weight = task.pointer(type), task.pointer(type)
+    depth, units, gates = task.sizes(3)
+    lanes = target().lanes(type)
+    single, columns = Tile(1, 1, lanes), vectors * lanes
+    for item in task.items():
+        panel = packed + item * _padded(depth, lanes) * columns
+        if not transposes:
+            for limits in counts(units - item * columns, Tile(1, vectors, lanes)):
+                for row in loop(depth):
+                    for at, count in zip(range(0, columns, lanes), limits, strict=True):
+                        line = (weight + (row * units + item * columns + at)).load(lanes, count)
+                        (panel + (row * columns + at)).store(line)
+            continue
+        for vector in loop(vectors):
+            number = item * vectors + vector
+            first, gate = number // gates * lanes, weight + number % gates * units * depth
+            lines = [gate + smaller(first + lane, units - 1) * depth for lane in range(lanes)]
+            for top in loop(0, depth, lanes):
+                for (count,) in counts(depth - top, single):
+                    block = transpose([(line + top).load(lanes, count) for line in lines])
+                    for lane, values in enumerate(block):
+                        (panel + ((top + lane) * columns + vector * lanes)).store(values)
+
+
+def _padded(depth: Value, lanes: int) -> Value:
+    return (depth + (lanes - 1)) & -lanes
+
+
+class _Step(NamedTuple):
+    start: Value  # its first row among those of all steps
+    rows: Value
+    slot: Value  # its first row in the tensors that hold all steps only for a backward pass
+
+
+def _either(condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
+    return Pointer(chosen.type, select(condition, chosen.address, otherwise.address))
+
+
+class _Job:
+    """An item is a block of rows and of units, taken through the steps from `first` to `last`.
+
+    Rows are independent. Blocks of units are not, so with several a launch takes one step.
+    """
+
+    def __init__(self, task: Task, type: Type, tile: Tile, cell: Cell, tensors: int) -> None:
+        self.task, self.type, self.tile = task, type, tile
+        self.tensors = [task.pointer(type) for _ in range(tensors)]
+        self._first, self._last = task.number(int), task.number(int)
+        self.units, self.width, self.keeps, self._batch, self._height, self._span = task.sizes(6)
+        self._steps = task.table(0)
+        self._pitch = self._span * cell.gates + tile.columns * (cell.gates + 1)
+        self._products = task.scratch(type, self._pitch * (self._height + tile.rows))
+
+    def steps(self) -> Iterator[list[_Step]]:
+        """Each step between its neighbours. Those at the table's ends have no rows."""
+        stacks = (self._batch + self._height - 1) // self._height
+        for item in self.task.items():
+            self.top, self._left = item % stacks * self._height, item // stacks * self._span
+            self._bottom = smaller(self.top + self._height, self._batch)
+            for number in loop(self._first, self._last):
+                self._is_odd = number & 1 == 1
+                table = self._steps + number * 3
+                yield [_Step(*(table[at + field] for field in range(3))) for at in (-3, 0, 3)]
+
+    def rows(self, stop: Value, start: Value | None = None) -> Iterator[Value]:
+        """This item's share of a range of rows."""
+        return loop(
+            self.top if start is None else larger(start, self.top), smaller(stop, self._bottom)
+        )
+
+    def across(self, size: Value) -> Iterator[_Lanes]:
+        """This item's share of a row."""
+        return _across(self.type, self._left, smaller(self._left + self._span, size), size)
+
+    def copy(self, into: Pointer, source: Pointer, size: Value) -> None:
+        for unit in self.across(size):
+            unit.store(into, unit.load(source))
+
+    def multiply(
+        self,
+        left: Pointer,
+        rows: Value,
+        depth: Value,
+        packed: Pointer,
+        size: Value,
+        gates: int = 1,
+        needed: Sequence[tuple[Pointer, int]] = (),
+    ) -> None:
+        """Compute this item's share of a product, whose rows have `gates` times `size` columns.
+
+        needed: matrices, so many times `size` wide, to fetch meanwhile from another core's cache.
+        """
+        tile, height = self.tile, smaller(rows, self._bottom) - self.top
+        columns = _padded(smaller(self._span, size - self._left), tile.lanes) * gates
+        factor = Matrix(left, depth, index(1)).at(self.top, 0)
+        # Every other step goes backward, starting on the panels that the last left in the cache.
+        final = (columns - 1) // tile.columns * tile.columns
+        for turn in loop(0, columns, tile.columns):
+            column = select(self._is_odd, final - turn, turn)
+            start = packed + (self._left * gates + column) * _padded(depth, tile.lanes)
+            panel = Matrix(start, index(tile.columns), index(1))
+            for top in loop(0, height, tile.rows):
+                for matrix, times in needed:
+                    for row in self.rows(smaller(self.top + top + tile.rows, rows), self.top + top):
+                        line = matrix + (row * size + self._left + column // gates) * times
+                        for at in range(
+                            0, tile.columns * times // gates, LINE_BYTES // self.type.bytes
+                        ):
+                            (line + at).prefetch()
+                block = multiply(tile, factor.at(top, 0), panel, height - top, depth)
+                for down, sums in enumerate(block):
+                    line = self._products + ((top + down) * self._pitch + column)
+                    for vector, values in enumerate(sums):
+                        (line + vector * tile.lanes).store(values)
+
+    def product(self, row: Value, gates: int = 1) -> Pointer:
+        """A row of the latest product, placed as if it had all its columns."""
+        return self._products + ((row - self.top) * self._pitch - self._left * gates)
+
+
+def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> None:
+    """`gates` comes with the inputs' shares. It leaves, with `extra`, as what the cell keeps.
+
+    `before` gets each row's earlier state, and `inner` its new one ahead of the projection.
+    """
+    job = _Job(task, type, tile, cell, 12)
+    gates, extra, before, inner, output, last, memory, h0, c0, bias, weight, projection = (
+        job.tensors
+    )
+    units, width = job.units, job.width
+    for earlier, now, later in job.steps():
+
+        def onward(row: Value, later: _Step = later) -> Pointer:
+            return _either(row < later.rows, before + later.slot * width, last) + row * width
+
+        needed = [(gates + now.start * units * cell.gates, cell.gates)]
+        needed += [] if projects else [(output + now.start * units, 1)]
+        job.multiply(before + now.slot * width, now.rows, width, weight, units, cell.gates, needed)
+        for row in job.rows(now.rows):
+            line, slot = gates + (now.start + row) * units * cell.gates, now.slot + row
+            carried = _either(row < earlier.rows, memory, c0) + row * units
+            for unit in job.across(units):
+                sums = job.product(row, cell.gates) + unit.at * cell.gates
+                hs = [
+                    (sums + gate * tile.lanes).load(tile.lanes) + shift
+                    for gate, shift in enumerate(unit.load_gates(bias, cell.gates))
+                ]
+                h = None if projects else unit.load(before + slot * units)
+                c = unit.load(carried) if cell.has_memory else None
+                state, remembered, kept = cell.advance(unit.load_gates(line, cell.gates), hs, h, c)
+                if cell.has_memory:
+                    unit.store(memory + row * units, remembered)
+                if projects:
+                    unit.store(inner + slot * units, state)
+                else:
+                    unit.store(output + (now.start + row) * units, state)
+                    unit.store(onward(row), state)
+                with when(job.keeps != 0):
+                    unit.store_gates(line, kept[: cell.gates])
+                    if cell.has_bypass:
+                        unit.store(extra + slot * units, kept[-1])
+        if projects:
+            job.multiply(inner + now.slot * units, now.rows, units, projection, width)
+            for row in job.rows(now.rows):
+                job.copy(output + (now.start + row) * width, job.product(row), width)
+                job.copy(onward(row), job.product(row), width)
+        for row in job.rows(later.rows, now.rows):  # these sequences begin at the next step
+            job.copy(onward(row), h0 + row * width, width)
+
+
+def backward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> None:
+    """The steps come in the opposite order. `dprojected` gets each row's state's whole gradient."""
+    job = _Job(task, type, tile, cell, 13)
+    dxs, dhs, dprojected, dh0, bypass, gates, extra, before, *operands = job.tensors
+    doutput, dlast, dmemory, weight, projection = operands
+    units, width, depth = job.units, job.width, job.units * cell.gates
+    dhs = dxs if cell.adds_shares else dhs
+    for earlier, now, _ in job.steps():
+
+        def arriving(row: Value, unit: _Lanes, earlier: _Step = earlier, now: _Step = now) -> Value:
+            recurrent = _either(row < earlier.rows, job.product(row), dlast + row * width)
+            return unit.load(recurrent) + unit.load(doutput + (now.start + row) * width)
+
+        needed = (
+            [] if projects else [(each + now.start * depth, cell.gates) for each in (gates, dxs)]
+        )
+        job.multiply(dhs + earlier.start * depth, earlier.rows, depth, weight, width, 1, needed)
+        for row in job.rows(earlier.rows, now.rows):  # these sequences have no further step
+            job.copy(dh0 + row * width, job.product(row), width)
+        if projects:
+            for row in job.rows(now.rows):
+                for unit in job.across(width):
+                    unit.store(dprojected + (now.start + row) * width, arriving(row, unit))
+            job.multiply(dprojected + now.start * width, now.rows, width, projection, units)
+        for row in job.rows(now.rows):
+            at = now.start + row
+            carried = _either(row < earlier.rows, bypass, dmemory) + row * units
+            for unit in job.across(units):
+                kept = unit.load_gates(gates + at * depth, cell.gates)
+                kept += [unit.load(extra + at * units)] if cell.has_bypass else []
+                h = None if projects else unit.load(before + at * units)
+                dh = unit.load(job.product(row)) if projects else arriving(row, unit)
+                to_xs, to_hs, onward = cell.retreat(kept, h, dh, unit.load(carried))
+                unit.store_gates(dxs + at * depth, to_xs)
+                if not cell.adds_shares:
+                    unit.store_gates(dhs + at * depth, to_hs)
+                if cell.has_bypass:
+                    unit.store(bypass + row * units, onward)
+
+
+_CACHED_BYTES = 16 << 20  # of a weight that stays in the last cache
+_FEW_ROWS = 4
+_NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
+_SHARED_STEP_NANOSECONDS = 5000
+_BLOCK_ROWS = 48
+
+
+def step(call: Call, cell: Cell, back: bool) -> Launch:
+    """One step of a cell, or of its gradient. The last operand has the state's shape."""
+    state = call.operands[-1]
+    kernel = (step_back if back else step_kernel, state.dtype.element, cell)
+    nanoseconds = state.numel * cell.gates * 0.3
+    return bind(call, kernel, state.shape[1:], items=state.shape[0], nanoseconds=nanoseconds)
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _tile(rows: int, lanes: int) -> Tile:
+    roomy = jit.host().registers >= 32
+    if rows <= 2:
+        return Tile(rows, 8 if roomy else 4, lanes)
+    height = min((6, 5, 4), key=lambda height: _round_up(rows, height))
+    return Tile(height, 4 if roomy else 3 if height == 4 else 2, lanes)
+
+
+def _packer(
+    name: str, weight: Spec, tile: Tile, transposes: bool, gates: int
+) -> tuple[Launch, Spec]:
+    depth, columns = weight.shape[::-1] if transposes else weight.shape
+    units = columns // gates
+    panels = -(-_round_up(units, tile.lanes) * gates // tile.columns)
+    packed = weight.fresh(shape=(panels, _round_up(depth, tile.lanes), tile.columns))
+    kernel = (pack, weight.dtype.element, tile.vectors, transposes)
+    call, sizes = Call(name, [packed], [weight]), (depth, units, gates)
+    return bind(call, kernel, sizes, items=panels, nanoseconds=packed.nbytes / 30), packed
+
+
+def _table(course: Course, back: bool, keeps: bool) -> list[int]:
+    """Each step's start, rows and slot, in the order of work, with two empty steps at each end."""
+    counts = course.counts
+    steps = [
+        (start, rows, start if keeps else number % 2 * counts[0])
+        for number, (start, rows) in enumerate(
+            zip(accumulate(counts, initial=0), counts, strict=False)
+        )
+    ]
+    ordered = reversed(steps) if course.reverse != back else steps
+    return [*[0] * 6, *(word for each in ordered for word in each), *[0] * 6]
+
+
+def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
+    """All steps, in place. The last operands are the recurrent weight and the projection's."""
+    *others, weight, projection = call.operands
+    cell, batch, units, team = course.cell, course.counts[0], course.units, threads.count()
+    type, projects = weight.dtype.element, bool(course.projection)
+    lanes = jit.host().lanes(type)
+    # Few rows leave the multipliers waiting for the weight.
+    step_time = (
+        weight.nbytes * (batch + 2) * _NANOSECONDS_PER_BYTE + batch * units * cell.gates * 0.3
+    )
+    # Threads that share the units must meet after every step, so they share rows if they can.
+    few_rows = batch < team * (_FEW_ROWS if weight.nbytes < _CACHED_BYTES else 3 * _FEW_ROWS)
+    splits = team > 1 and few_rows and step_time > _SHARED_STEP_NANOSECONDS and not projects
+    stacks = _round_up(-(-batch // _BLOCK_ROWS), 1 if splits else team)
+    height = -(-batch // stacks)
+    tile = _tile(height, lanes)
+    whole_panels = tile.columns // math.gcd(tile.vectors, 1 if back else cell.gates)  # in units
+    span = _round_up(-(-units // team), whole_panels) if splits else _round_up(units, lanes)
+    items = -(-batch // height) * -(-units // span)
+
+    pack, packed = _packer(call.name, weight, tile, not back, 1 if back else cell.gates)
+    pack_projection, packed_projection = (
+        _packer(call.name, projection, tile, not back, 1) if projects else (None, projection)
+    )
+    # The first step forward, and the last one back, has no rows: it moves the initial state.
+    steps = range(1 + back, len(course.counts) + 2 + back)
+    run = bind(
+        call._replace(operands=[*others, packed, packed_projection, int, int]),
+        (backward if back else forward, type, tile, cell, projects),
+        [
+            units,
+            course.projection or units,
+            keeps,
+            batch,
+            height,
+            span,
+            *_table(course, back, keeps),
+        ],
+        items=items,
+        nanoseconds=max(step_time, 8000) if splits else step_time * len(course.counts),
+    )
+
+    def launch(*tensors: Tensor) -> Any:
+        *others, weight, projection = tensors
+        others += pack(weight), pack_projection(projection) if pack_projection else projection
+        if not splits:
+            return run(*others, steps.start, steps.stop)
+        for number in steps:
+            run(*others, number, number + 1)
+        return others[0]
+
+    return launch

@@ -1,0 +1,280 @@
+"""Kernels over the entries of sparse tensors. Users can write to indices, so each is checked.
+
+Work on the entries of sparse tensors. Operands are contiguous unless a routine says not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import add
+from typing import Any, NoReturn
+
+from rushlight.core.element_types import BOOL, I64, U64, Type
+from rushlight.core.plans import Launch
+from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec
+from rushlight.engine.cpu import threads
+from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.task import Task
+from rushlight.engine.language import jit
+from rushlight.engine.language.control import loop, repeat, vectors, when
+from rushlight.engine.language.memory import Pointer, Variable, stack
+from rushlight.engine.language.values import (
+    Value,
+    constant,
+    fma,
+    fold,
+    index,
+    larger,
+    select,
+    smaller,
+)
+from rushlight.engine.runtime.program import Call
+
+_BLOCK = 2048  # entries that are sifted at a time
+_AHEAD = 32  # how many entries early a row is asked for
+_PREFETCHED_BYTES = 256  # of each row; the processor follows longer ones by itself
+
+
+def _outside(position: Value, size: Value) -> Value:
+    return position.to(U64) >= size.to(U64)
+
+
+def _prefetch(row: Pointer, lines: int) -> None:
+    for line in range(lines):
+        (row + line * 64 // row.type.bytes).prefetch()
+
+
+def lines_of(row_bytes: int) -> int:
+    """How many cache lines of a row to prefetch."""
+    return -(-min(row_bytes, _PREFETCHED_BYTES) // 64)
+
+
+def _first_reaching(rows: Pointer, count: Value, row: Value) -> Value:
+    """Bisection. Even if `rows` is out of order, a later row never gives an earlier answer."""
+    low, high = Variable(0), Variable(count)
+    with repeat() as leave_if:
+        leave_if(low.value >= high.value)
+        middle = (low.value + high.value) >> 1
+        before = rows[middle] < row
+        low.value = select(before, middle + 1, low.value)
+        high.value = select(before, high.value, middle)
+    return low.value
+
+
+def product_kernel(task: Task, type: Type, lanes: int, lines: int, ordered: bool) -> None:
+    """A sparse matrix times a dense one. An item is a band of the result's rows.
+
+    Each row sums its entries in their stored order, so the bands don't affect the result.
+    """
+    out, rows, columns = task.pointer(type), task.pointer(I64), task.pointer(I64)
+    values, dense = task.pointer(type), task.pointer(type)
+    count, height, depth, width, band = task.sizes(5)
+    kept = stack(I64, _BLOCK + 1)
+
+    def accumulate(entry: Value, coming: Value, top: Value, bottom: Value) -> None:
+        _prefetch(dense + columns[coming] * width, lines)
+        if not ordered:
+            _prefetch(out + rows[coming] * width, lines)
+        row, column, value = rows[entry], columns[entry], values[entry]
+        task.refuse_if(_outside(row - top, bottom - top) | _outside(column, depth))
+        target, source = out + row * width, dense + column * width
+        for at, part in vectors(width, lanes):
+            total = fma(value, (source + at).load(lanes, part), (target + at).load(lanes, part))
+            (target + at).store(total, part)
+
+    for item in task.items():
+        top = item * band
+        bottom = smaller(top + band, height)
+        for at, part in vectors((bottom - top) * width, lanes):
+            (out + top * width + at).store(constant(type, 0, lanes), part)
+        if ordered:
+            start = select(top == 0, 0, _first_reaching(rows, count, top))
+            stop = select(bottom == height, count, _first_reaching(rows, count, bottom))
+            for entry in loop(start, stop):
+                accumulate(entry, smaller(entry + _AHEAD, stop - 1), top, bottom)
+            continue
+        for start in loop(0, count, _BLOCK):
+            # Sifting without a branch, which would be mispredicted half of the time.
+            found, stray = Variable(0), Variable(constant(BOOL, 0))
+            for entry in loop(start, smaller(start + _BLOCK, count)):
+                row = rows[entry]
+                kept[found.value] = entry
+                found.value += (~_outside(row - top, bottom - top)).to(I64)
+                stray.value |= _outside(row, height)
+            task.refuse_if(stray.value)
+            for at in loop(found.value):
+                accumulate(kept[at], kept[smaller(at + _AHEAD, found.value - 1)], top, bottom)
+
+
+def sampled_product_kernel(task: Task, type: Type, lanes: int, lines: int) -> None:
+    """For each entry, the inner product of a row of `left` and a row of `right`."""
+    out, rows, columns = task.pointer(type), task.pointer(I64), task.pointer(I64)
+    left, right = task.pointer(type), task.pointer(type)
+    count, height, depth, width = task.sizes(4)
+    for entry in task.items():
+        coming = smaller(entry + _AHEAD, count - 1)
+        _prefetch(left + rows[coming] * width, lines)
+        _prefetch(right + columns[coming] * width, lines)
+        row, column = rows[entry], columns[entry]
+        task.refuse_if(_outside(row, height) | _outside(column, depth))
+        total = Variable(constant(type, 0, lanes))
+        for at, part in vectors(width, lanes):
+            a, b = left + row * width + at, right + column * width + at
+            total.value = fma(a.load(lanes, part), b.load(lanes, part), total.value)
+        out[entry] = fold(total.value, add)
+
+
+def positions_kernel(task: Task, rank: int) -> None:
+    """Each entry's place in row-major order."""
+    out, coords = task.pointer(I64), task.pointer(I64)
+    between_dims, between_entries, *sizes = task.sizes(2 + rank)
+    for entry in task.items():
+        place = index(0)
+        for dim, size in enumerate(sizes):
+            at = coords[dim * between_dims + entry * between_entries]
+            task.refuse_if(_outside(at, size))
+            place = place * size + at
+        out[entry] = place
+
+
+def merge_kernel(task: Task, rank: int, summed: Type | None) -> None:
+    """Zip two lists of indices together, smaller heads first. Equal heads share a place.
+
+    The results are the merged list, with room for both; the number of places; and where each list's
+    entries went. If the entries are `summed` numbers, they follow the lists and give the last result.
+    """
+    merged, total = task.pointer(I64), task.pointer(I64)
+    notes = [task.pointer(summed)] if summed else [task.pointer(I64), task.pointer(I64)]
+    left, right = task.pointer(I64), task.pointer(I64)
+    entries = [task.pointer(summed), task.pointer(summed)] if summed else []
+    left_count, right_count, left_step, right_step = task.sizes(4)
+    room = left_count + right_count
+    i, j, place = Variable(0), Variable(0), Variable(0)
+    with when((left_count > 0) & (right_count > 0)), repeat() as leave_if:
+        heads = [
+            (left[dim * left_step + i.value], right[dim * right_step + j.value])
+            for dim in range(rank)
+        ]
+        takes_left = takes_right = constant(BOOL, 1)
+        for a, b in reversed(heads):
+            takes_left = (a < b) | ((a == b) & takes_left)
+            takes_right = (b < a) | ((a == b) & takes_right)
+        for dim, (a, b) in enumerate(heads):
+            merged[dim * room + place.value] = select(takes_left, a, b)
+        if summed:
+            a, b = entries[0][i.value].widen(), entries[1][j.value].widen()
+            notes[0][place.value] = select(takes_left, select(takes_right, a + b, a), b)
+        else:
+            notes[0][i.value] = notes[1][j.value] = place.value
+        i.value += takes_left.to(I64)
+        j.value += takes_right.to(I64)
+        place.value += 1
+        leave_if((i.value == left_count) | (j.value == right_count))
+    for side, coords, step, start, stop in (
+        (0, left, left_step, i.value, left_count),
+        (1, right, right_step, j.value, right_count),
+    ):
+        for at in loop(start, stop):
+            for dim in range(rank):
+                merged[dim * room + place.value] = coords[dim * step + at]
+            if summed:
+                notes[0][place.value] = entries[side][at]
+            else:
+                notes[side][at] = place.value
+            place.value += 1
+    total[0] = place.value
+
+
+def runs_kernel(task: Task) -> None:
+    """From sorted keys and their entries: each run's first entry, each entry's run, and how many."""
+    leaders, ranks, total, keys, order = (task.pointer(I64) for _ in range(5))
+    count = task.size()
+    found = Variable(0)
+    for at in loop(count):
+        entry = order[at]
+        task.refuse_if(_outside(entry, count))
+        leaders[found.value] = entry
+        found.value += ((at == 0) | (keys[at] != keys[larger(at - 1, 0)])).to(I64)
+        ranks[at] = found.value - 1
+    total[0] = found.value
+
+
+_BAND_BYTES = 1 << 16  # a band is zeroed, and should still be in the cache when it is added to
+
+
+def _refuse(*arguments: Any) -> NoReturn:
+    raise RuntimeError(
+        "sparse matrix product: an index is out of range, or out of order in a coalesced tensor"
+    )
+
+
+def _row_layout(matrix: Spec) -> tuple[Any, ...]:
+    element, width = matrix.dtype.element, matrix.shape[1]
+    lanes = min(jit.host().lanes(element), 1 << (width - 1).bit_length())
+    return element, lanes, lines_of(width * element.bytes)
+
+
+def product(call: Call, ordered: bool) -> Launch:
+    """From rows, columns, values and a dense matrix. `ordered` says that the rows never fall."""
+    (result,), (rows, _, _, dense) = call.results, call.operands
+    height, width = result.shape
+    nanoseconds = rows.numel * (3 + width / 8) + result.numel / 16
+
+    def banded(band: int) -> Launch:
+        return bind(
+            call,
+            (product_kernel, *_row_layout(dense), ordered),
+            (rows.numel, height, *dense.shape, band),
+            items=-(-height // band),
+            nanoseconds=nanoseconds,
+            refused=_refuse,
+        )
+
+    if ordered:
+        band = min(_BAND_BYTES // (width * result.dtype.itemsize), height * 2048 // rows.numel)
+        return banded(max(band, 1))
+    # Every band reads all the rows' indices, so there are only as many as there are threads.
+    launches: dict[int, Launch] = {}
+
+    def launch(*operands: Any) -> Any:
+        bands = threads.count() if nanoseconds > 30_000 else 1
+        if bands not in launches:
+            launches[bands] = banded(-(-height // bands))
+        return launches[bands](*operands)
+
+    return launch
+
+
+def sampled_product(call: Call) -> Launch:
+    """From rows, columns and two matrices of one width."""
+    rows, _, left, right = call.operands
+    return bind(
+        call,
+        (sampled_product_kernel, *_row_layout(left)),
+        (rows.numel, left.shape[0], *right.shape),
+        items=rows.numel,
+        nanoseconds=rows.numel * (3 + left.shape[1] / 8),
+        refused=_refuse,
+    )
+
+
+def positions(call: Call, shape: Shape, refused: Callable[..., NoReturn]) -> Launch:
+    """From indices, of any strides, into a shape."""
+    (coords,), count = call.operands, call.results[0].numel
+    kernel, sizes = (positions_kernel, len(shape)), (*coords.strides, *shape)
+    return bind(call, kernel, sizes, items=count, nanoseconds=count, refused=refused)
+
+
+def merge(call: Call) -> Launch:
+    """From two lists of indices, whose rows are contiguous, and perhaps their entries."""
+    left, right, *entries = call.operands
+    kernel = merge_kernel, left.shape[0], entries[0].dtype.element if entries else None
+    sizes = left.shape[1], right.shape[1], left.strides[0], right.strides[0]
+    return bind(call, kernel, sizes, nanoseconds=call.results[0].numel)
+
+
+def runs(call: Call) -> Launch:
+    """From sorted keys and the entries that they belong to."""
+    count = call.operands[0].numel
+    return bind(call, (runs_kernel,), (count,), nanoseconds=count)

@@ -1,0 +1,196 @@
+"""Reads and writes through indices and masks. Every index is checked before it is used.
+
+Plans reads and writes through index tensors. Each waits to hear that its indices were in range.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from rushlight.core.dtypes import int64
+from rushlight.core.element_types import BOOL, I64, Type
+from rushlight.core.plans import Launch
+from rushlight.core.tensor import Tensor
+from rushlight.engine.cuda.arrays import sorting_order
+from rushlight.engine.cuda.launch import bind, grid, nothing
+from rushlight.engine.cuda.thread import Thread, divided
+from rushlight.engine.formulas import complex_numbers
+from rushlight.engine.language.control import repeat, when
+from rushlight.engine.language.memory import Variable
+from rushlight.engine.language.values import Value, index, select
+from rushlight.engine.planning.loops import Dim, by_stride, merged
+from rushlight.engine.planning.pointwise import word_of
+from rushlight.engine.runtime.program import Call
+
+
+def _chooser(thread: Thread, types: Sequence[Type], wraps: bool) -> Callable[..., Value]:
+    """From the offsets of the next operands, which are indices, to an offset in the table."""
+    indices = [(thread.pointer(type), thread.size(), thread.size()) for type in types]
+
+    def choose(*offsets: Value) -> Value:
+        total = index(0)
+        for (pointer, size, stride), offset in zip(indices, offsets, strict=True):
+            chosen = pointer[offset].to(I64)
+            chosen = select(chosen < 0, chosen + size, chosen) if wraps else chosen
+            thread.refuse_if((chosen < 0) | (chosen >= size))
+            total += chosen * stride
+        return total
+
+    return choose
+
+
+def gather_kernel(
+    thread: Thread, word: Type, types: tuple[Type, ...], wraps: bool, rank: int
+) -> None:
+    values, table = thread.pointer(word), thread.pointer(word)
+    choose, grid = _chooser(thread, types, wraps), thread.grid(len(types) + 2, rank)
+    for item in thread.items():
+        written, read, *offsets = grid.offsets(item)
+        values[written] = table[read + choose(*offsets)]
+
+
+def destinations(thread: Thread, types: tuple[Type, ...], wraps: bool, rank: int) -> None:
+    """The offset in the table for each position in the grid."""
+    places = thread.pointer(I64)
+    choose, grid = _chooser(thread, types, wraps), thread.grid(len(types) + 2, rank)
+    for item in thread.items():
+        _, walked, *offsets = grid.offsets(item)
+        places[item] = walked + choose(*offsets)
+
+
+def scatter_kernel(thread: Thread, element: Type, combine: Any, ranks: tuple[int, int]) -> None:
+    """`order` sorts the destinations stably, so the values for one place follow each other.
+
+    An item is a rank in that order and a column. The first rank of each place does all its work.
+    """
+    table, values = thread.pointer(element), thread.pointer(element)
+    places, order = thread.pointer(I64), thread.pointer(I64)
+    count, width = thread.sizes(2)
+    rows, columns = thread.grid(1, ranks[0]), thread.grid(2, ranks[1])
+    for item in thread.items():
+        first, column = divided(item, width)
+        place, (read, written) = places[order[first]], columns.offsets(column)
+        with when((first == 0) | (places[order[select(first > 0, first - 1, 0)]] != place)):
+            held, rank = Variable(table[place + written]), Variable(first)
+            with repeat() as leave_if:
+                new = values[rows.offsets(order[rank.value])[0] + read]
+                held.value = (
+                    combine(held.value.widen(), new.widen()).to(element) if combine else new
+                )
+                rank.value += 1
+                leave_if(rank.value == count)
+                leave_if(places[order[rank.value]] != place)
+            table[place + written] = held.value
+
+
+def move(thread: Thread, word: Type, packs: bool) -> None:
+    """Between the rows that a mask selects, and adjacent ones. `counts` is the mask's running sum."""
+    target, source = thread.pointer(word), thread.pointer(word)
+    mask, counts = thread.pointer(BOOL), thread.pointer(I64)
+    width, stride, hits = thread.sizes(3)
+    for item in thread.items():
+        row, column = divided(item, width)
+        hit = counts[row] - 1
+        with when(mask[row] & (hit >= 0) & (hit < hits)):  # the mask may have changed meanwhile
+            packed = hit * stride + column
+            target[packed if packs else item] = source[item if packs else packed]
+
+
+def coordinates(thread: Thread, rank: int) -> None:
+    result, mask, counts = thread.pointer(I64), thread.pointer(BOOL), thread.pointer(I64)
+    hits, *shape = thread.sizes(rank + 1)
+    for item in thread.items():
+        hit, rest = counts[item] - 1, item
+        with when(mask[item] & (hit >= 0) & (hit < hits)):
+            for dim in reversed(range(rank)):
+                rest, result[hits * dim + hit] = divided(rest, shape[dim])
+
+
+def first_where(length: Value, reached: Callable[[Value], Value]) -> Value:
+    """A binary search for the first position from which `reached` holds, or else `length`."""
+    low, high = Variable(0), Variable(length)
+    with repeat() as leave_if:
+        leave_if(low.value >= high.value)
+        middle = (low.value + high.value) >> 1
+        found = reached(middle)
+        low.value, high.value = (
+            select(found, low.value, middle + 1),
+            select(found, middle, high.value),
+        )
+    return low.value
+
+
+Refused = Callable[..., NoReturn]
+Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that an index chooses in
+
+
+def _count(dims: Sequence[Dim]) -> int:
+    return math.prod(dim.size for dim in dims)
+
+
+def gather(call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Refused) -> Launch:
+    """The result is the values; the operands are the table and the indices.
+
+    `dims` has the strides of the values, of the table, then of each index.
+    """
+    loops, types = merged(by_stride(dims)), tuple(each.dtype.element for each in call.operands[1:])
+    return bind(
+        call,
+        (gather_kernel, word_of(call.results[0]), types, wraps, len(loops)),
+        [*(word for bound in bounds for word in bound), *grid(loops)],
+        items=_count(dims),
+        refused=refused,
+    )
+
+
+def scatter(
+    call: Call,
+    dims: list[Dim],
+    bounds: Bounds,
+    wraps: bool,
+    refused: Refused,
+    combine: Any,
+    guarded: bool,
+) -> Launch:
+    """The result is the table; the operands are the values and the indices.
+
+    Each place receives its values in row-major order, as on a CPU. Atomic operations would be
+    quicker than the sort that this takes, but their order varies from run to run. Every index
+    is checked before the first write, `guarded` or not.
+    """
+    (table,), (values, *indices) = call.results, call.operands
+    if not _count(dims):
+        return nothing(call)
+
+    def is_column(dim: Dim) -> bool:  # it moves through the table, and no index moves with it
+        return bool(dim.strides[1]) and not any(dim.strides[2:])
+
+    rows = merged(dim for dim in dims if not is_column(dim))
+    columns = merged(by_stride(Dim(dim.size, dim.strides[:2]) for dim in dims if is_column(dim)))
+    places, types = table.fresh(int64, [_count(rows)]), tuple(i.dtype.element for i in indices)
+    locate = bind(
+        Call(call.name, [places], indices),
+        (destinations, types, wraps, len(rows)),
+        [*(word for bound in bounds for word in bound), *grid(rows)],
+        items=places.numel,
+        refused=refused,
+    )
+    element = table.dtype.element if combine and not table.dtype.is_complex else word_of(table)
+    if combine and table.dtype.is_complex:
+        takes = (complex_numbers.Reading("word", table.dtype.element),) * 2
+        combine = complex_numbers.on_words(combine, takes, (element,))
+    sources = merged(Dim(size, strides[:1]) for size, strides in rows)
+    write = bind(
+        Call(call.name, [table], [values, places, places], in_place=True),
+        (scatter_kernel, element, combine, (len(sources), len(columns))),
+        [places.numel, _count(columns), *grid(sources), *grid(columns)],
+        items=_count(dims),
+    )
+
+    def launch(table: Tensor, values: Tensor, *indices: Tensor) -> Any:
+        places = locate(*indices)
+        return write(table, values, places, sorting_order(places))
+
+    return launch

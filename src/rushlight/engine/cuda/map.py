@@ -1,0 +1,173 @@
+"""The loops in which each element of the result is found on its own.
+
+Plans pointwise formulas and copies.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rushlight.core.dtypes import dtype
+from rushlight.core.element_types import BOOL, U8, Type
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.engine.backend import empty, plan
+from rushlight.engine.cuda import transfers
+from rushlight.engine.cuda.launch import Wide, bind, grid
+from rushlight.engine.cuda.thread import Held, Thread, as_tuple, divided
+from rushlight.engine.formulas.reductions import unchanged
+from rushlight.engine.language.builder import current
+from rushlight.engine.language.memory import Pointer
+from rushlight.engine.language.values import Value, ir_type, pack, select
+from rushlight.engine.planning import pointwise as formulas
+from rushlight.engine.planning.loops import Dim, by_stride, merged
+from rushlight.engine.runtime.program import Call
+
+
+class Access(NamedTuple):
+    """How a kernel reaches one operand or result."""
+
+    stored: Held
+    computed: Type  # what its values are converted to, before any widening
+    wide: bool = False  # whether neighbours lie side by side, aligned for a single access
+
+
+def _load_wide(place: Pointer, lanes: int) -> list[Value]:
+    stored = U8 if place.type is BOOL else place.type
+    text = f"load {ir_type(stored.ir, lanes)}, {place.address}, align {stored.bytes * lanes}"
+    vector = Value(stored, lanes, current().assign(text))
+    return [vector[lane].to(place.type) for lane in range(lanes)]
+
+
+def _store_wide(place: Pointer, values: tuple[Value, ...]) -> None:
+    stored = U8 if place.type is BOOL else place.type
+    vector = pack([value.to(place.type).to(stored) for value in values])
+    current().emit(f"store {vector}, {place.address}, align {stored.bytes * len(values)}")
+
+
+def apply(
+    thread: Thread,
+    formula: Callable[..., Any],
+    results: tuple[Access, ...],
+    operands: tuple[Access, ...],
+    rank: int,
+    lanes: int,
+) -> None:
+    """An item is `lanes` neighbours in one row, along which what is not `wide` stands still.
+
+    The elements that are left over after the last item are taken one by one.
+    """
+    targets = [thread.pointer(stored) for stored, _, _ in results if isinstance(stored, Type)]
+    sources = [
+        thread.pointer(stored) if isinstance(stored, Type) else thread.number(stored)
+        for stored, _, _ in operands
+    ]
+    total, grid = thread.size(), thread.grid(len(results) + len(operands), rank)
+
+    def read(source: Pointer | Value, access: Access, offset: Value, count: int) -> list[Value]:
+        if isinstance(source, Pointer) and access.wide and count > 1:
+            values = _load_wide(source + offset, count)
+            return [value.to(access.computed).widen() for value in values]
+        value = source[offset] if isinstance(source, Pointer) else source
+        return [value.to(access.computed).widen()] * count
+
+    def compute(position: Value, count: int) -> None:
+        offsets = grid.offsets(position)
+        places = zip(sources, operands, offsets[len(results) :], strict=True)
+        elements = zip(*[read(*place, count) for place in places], strict=True)
+        found = zip(*[as_tuple(formula(*each)) for each in elements], strict=True)
+        for target, offset, values in zip(targets, offsets[: len(results)], found, strict=True):
+            if count > 1:
+                _store_wide(target + offset, values)
+            else:
+                target[offset] = values[0]
+
+    whole = divided(total, total.like(lanes))[0]
+    for item in thread.items(whole):
+        compute(item * lanes, lanes)
+    if lanes > 1:
+        for item in thread.items(total - whole * lanes):
+            compute(whole * lanes + item, 1)
+
+
+def generate(
+    thread: Thread, formula: Callable[..., Value], stored: Type, kinds: tuple[type, ...]
+) -> None:
+    result, numbers = thread.pointer(stored), [thread.number(kind) for kind in kinds]
+    for at in thread.items():
+        result[at] = formula(at, *numbers)
+
+
+def triangle(thread: Thread, word: Type, in_place: bool, lower: bool, rank: int) -> None:
+    """The grid's third offset is an element's column less its row."""
+    result = thread.pointer(word)
+    source = result if in_place else thread.pointer(word)
+    diagonal, grid = thread.size(), thread.grid(3, rank)
+    for item in thread.items():
+        written, read, above = grid.offsets(item)
+        kept = above <= diagonal if lower else above >= diagonal
+        result[written] = select(kept, source[read], 0)
+
+
+_WIDE_BYTES, _MOST_LANES = 16, 8
+_MANY = 1 << 14  # elements; fewer do not repay compiling wide accesses
+
+
+def _lanes(loops: list[Dim], types: formulas.Types, results: int) -> int:
+    """How many neighbours one access can take, if the tensors start at aligned addresses."""
+    widest = max(stored.bytes for stored, _ in types if isinstance(stored, Type))
+    lanes, (*outer, row) = min(_WIDE_BYTES // widest, _MOST_LANES), loops
+    if {*row.strides} - {0, 1} or 0 in row.strides[:results] or (outer and row.size % lanes):
+        return 1
+    moving = [at for at, stride in enumerate(row.strides) if stride]
+    return 1 if any(dim.strides[at] % lanes for dim in outer for at in moving) else lanes
+
+
+def _mapped(
+    call: Call, formula: Any, dims: list[Dim], types: formulas.Types, cost: float
+) -> Launch:
+    loops, count = merged(by_stride(dims)), len(call.results)
+    total = math.prod(dim.size for dim in dims)
+
+    def kernel(lanes: int, moving: Sequence[int]) -> tuple[Any, ...]:
+        accesses = tuple(
+            Access(*pair, bool(each)) for pair, each in zip(types, moving, strict=True)
+        )
+        return apply, formula, accesses[:count], accesses[count:], len(loops), lanes
+
+    wide = None
+    if total >= _MANY and (lanes := _lanes(loops, types, count)) > 1:
+        moving = loops[-1].strides
+        alignments = [
+            stored.bytes * lanes if stride else 1
+            for (stored, _), stride in zip(types, moving, strict=True)
+        ]
+        wide = Wide(kernel(lanes, moving), -(-total // lanes), alignments)
+    narrow = kernel(1, [0] * len(types))
+    return bind(call, narrow, [total, *grid(loops)], items=total, elementwise=True, wide=wide)
+
+
+def elementwise(
+    call: Call, formula: Callable[..., Any], computed: Sequence[dtype], cost: float = 1
+) -> Launch:
+    """`formula` of the operands, each converted to its dtype in `computed`."""
+    return formulas.as_kernel(_mapped, call, formula, computed, cost)
+
+
+def copy(call: Call) -> Launch:
+    """The one operand, a tensor or a number, broadcast and converted into the one result."""
+    launch = formulas.as_plain_copy(_mapped, call)
+    return launch or elementwise(call, unchanged, [call.results[0].dtype])
+
+
+def item(call: Call) -> Launch:
+    """The one element of a real tensor, as a Python number. It waits for the GPU."""
+    (source,) = call.operands
+    on_host = Spec(source.dtype, source.shape)
+    fetch, read = (
+        transfers.copy(on_host, source),
+        plan("map.item", call._replace(operands=[on_host])),
+    )
+    return lambda tensor: read(fetch(empty(on_host), tensor))

@@ -1,0 +1,184 @@
+"""Plans matrix products for cuBLAS.
+
+`cupy.matmul` is of no use here: with batches it copies its operands, ignores TF32, and leaves the
+tensor cores idle for 16-bit types.
+"""
+
+from __future__ import annotations
+
+import math
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from rushlight.backends.cuda import matmul as settings
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor, address_of, make
+from rushlight.engine.backend import empty
+from rushlight.engine.cuda import map as maps
+from rushlight.engine.cuda import runtime
+from rushlight.engine.cuda.reduce import reduce
+from rushlight.engine.formulas.reductions import SUM
+from rushlight.engine.planning.loops import Dim, innermost, merged
+from rushlight.engine.runtime.program import Call
+
+_DATA_TYPES = {
+    dtypes.float16: "CUDA_R_16F",
+    dtypes.bfloat16: "CUDA_R_16BF",
+    dtypes.float32: "CUDA_R_32F",
+    dtypes.float64: "CUDA_R_64F",
+}
+_LIMIT = 1 << 31  # cuBLAS counts in 32 bits
+_FULL_PRECISION_REDUCTIONS = 16  # a math mode that CuPy has no name for
+_DOT = SUM._replace(term=mul)
+_ZERO_AND_ONE = {wide: np.array([0, 1], "f8" if wide else "f4") for wide in (False, True)}
+
+
+def as_view(spec: Spec, tensor: Tensor) -> Tensor:
+    return make(spec, tensor._storage, tensor._offset)
+
+
+def _layout(spec: Spec) -> tuple[bool, int] | None:
+    """Whether the matrices lie by columns, and their pitch; None if cuBLAS can't read them."""
+    (rows, columns), (down, along) = spec.shape[-2:], spec.strides[-2:]
+    if (along == 1 or columns == 1) and (rows == 1 or columns <= down < _LIMIT):
+        return False, columns if rows == 1 else down
+    if (down == 1 or rows == 1) and (columns == 1 or rows <= along < _LIMIT):
+        return True, rows if columns == 1 else along
+    return None
+
+
+def _stacks(left: Spec, right: Spec) -> list[Dim]:
+    return merged(map(Dim, left.shape[:-2], zip(left.strides, right.strides, strict=True)))
+
+
+def _is_regular(spec: Spec) -> bool:
+    """Whether one stride leads from each matrix to the next."""
+    stacks = _stacks(spec, spec)
+    return len(stacks) <= 1 and all(dim.strides[0] >= 0 for dim in stacks)
+
+
+def _readied(name: str, spec: Spec) -> tuple[Spec, Launch]:
+    """A spec that cuBLAS can read, and the way to it from an operand that is read as `spec`."""
+    if _layout(spec) and _is_regular(spec):
+        return spec, lambda tensor: tensor
+    shared = not any(dim.strides[0] for dim in _stacks(spec, spec))
+    source = spec.viewed(spec.shape[-2:], spec.strides[-2:]) if shared else spec
+    copy, dense = maps.copy(Call(name, [source.fresh()], [source])), source.fresh()
+    ready = dense.viewed(spec.shape, dense.strides_for(spec.shape))
+    return ready, lambda tensor: copy(as_view(source, tensor))
+
+
+def _settings_for(dtype: dtypes.dtype) -> tuple[str, bool]:
+    """cuBLAS's name for the arithmetic, and whether parts of a sum may be rounded to 16 bits."""
+    if dtype is dtypes.float64:
+        return "CUBLAS_COMPUTE_64F", True
+    if dtype is dtypes.float32:
+        is_rough = settings.allow_tf32 or settings.fp32_precision == "tf32"
+        return "CUBLAS_COMPUTE_32F_FAST_TF32" if is_rough else "CUBLAS_COMPUTE_32F", True
+    if dtype is dtypes.float16:
+        return "CUBLAS_COMPUTE_32F", settings.allow_fp16_reduced_precision_reduction
+    return "CUBLAS_COMPUTE_32F", settings.allow_bf16_reduced_precision_reduction
+
+
+def _gemm(left: Spec, right: Spec, adds: bool) -> Launch:
+    """A function of the contiguous result and both operands. With `adds` it adds to the result."""
+    dtype, (height, depth), width = left.dtype, left.shape[-2:], right.shape[-1]
+    (left_flips, left_pitch), (right_flips, right_pitch) = _layout(left), _layout(right)  # type: ignore[misc]
+    count, (left_step, right_step) = innermost(_stacks(left, right), 2)
+    if not (right_step or left_flips) and left_step == height * left_pitch:  # one tall matrix
+        count, height = 1, count * height
+    scalars = _ZERO_AND_ONE[dtype is dtypes.float64]
+    zero, one = scalars.ctypes.data, scalars.ctypes.data + scalars.itemsize
+
+    def run(out: Tensor, a: Tensor, b: Tensor) -> None:
+        if any(address_of(each) % dtype.itemsize for each in (a, b)):
+            raise RuntimeError("matmul: the memory of an operand is misaligned")
+        cuda = runtime.use(left.device).cuda
+        cublas, handle = cuda.cublas, cuda.get_cublas_handle()
+        type, (compute, may_round) = getattr(cuda.runtime, _DATA_TYPES[dtype]), _settings_for(dtype)
+        flips = cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T
+        if not may_round:
+            cublas.setMathMode(handle, _FULL_PRECISION_REDUCTIONS)
+        try:
+            # cuBLAS reads by columns, and so sees each matrix transposed: (A B)ᵀ = Bᵀ Aᵀ.
+            cublas.gemmStridedBatchedEx(
+                *(handle, flips[right_flips], flips[left_flips], width, height, depth, one),
+                *(address_of(b), type, right_pitch, right_step),
+                *(address_of(a), type, left_pitch, left_step),
+                *(one if adds else zero, address_of(out), type, width, height * width),
+                *(count, getattr(cublas, compute), cublas.CUBLAS_GEMM_DEFAULT),
+            )
+        finally:
+            if not may_round:
+                cublas.setMathMode(handle, cublas.CUBLAS_DEFAULT_MATH)
+
+    return run
+
+
+def _by_reduction(name: str, result: Spec, left: Spec, right: Spec, bias: Spec | None) -> Launch:
+    """For integers, and for what else cuBLAS doesn't take."""
+    *batch, height, depth = left.shape
+    shape = (*batch, height, depth, right.shape[-1])
+    rows = left.viewed(shape, (*left.strides, 0))
+    columns = right.viewed(shape, (*right.strides[:-2], 0, *right.strides[-2:]))
+    wide = dtypes.widened(result.dtype)
+    out = result.fresh(wide if bias else None, (*batch, height, shape[-1]))
+    multiply = reduce(
+        Call(name, [out], [rows, columns]), _DOT, shape, (len(shape) - 2,), [wide] * 2
+    )
+    add = bias and maps.elementwise(
+        Call(name, [out.fresh(result.dtype)], [out, bias]), SUM.combine, [wide] * 2
+    )
+
+    def launch(a: Tensor, b: Tensor, *c: Tensor) -> Tensor:
+        product = multiply(as_view(rows, a), as_view(columns, b))
+        return as_view(result, add(product, as_view(bias, *c)) if add and bias else product)
+
+    return launch
+
+
+def _suits(left: Spec, right: Spec) -> bool:
+    if (
+        left.dtype not in _DATA_TYPES
+        or max(math.prod(left.shape[:-1]), *right.shape[-2:]) >= _LIMIT
+    ):
+        return False
+    if left.dtype is not dtypes.bfloat16:
+        return True
+    return int(runtime.use(left.device).cuda.Device(left.device.index).compute_capability) >= 80
+
+
+def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> Launch:
+    """`left @ right + bias`, for real dtypes.
+
+    The three specs say how to read the operands: as stacks of matrices with the same leading
+    sizes. The depth is not zero. The result is contiguous.
+    """
+    (result,), name = call.results, call.name
+    if any(each.device is not result.device for each in call.operands):
+        raise RuntimeError(
+            f"{name}: expected all tensors on {result.device}, but one is on the CPU"
+        )
+    if not result.numel or not _suits(left, right):
+        multiply = _by_reduction(name, result, left, right, bias)
+    else:
+        stacked = result.viewed((*left.shape[:-1], right.shape[-1]))
+        (left, ready_left), (right, ready_right) = _readied(name, left), _readied(name, right)
+        start = bias and maps.copy(Call(name, [stacked], [bias]))
+        gemm = _gemm(left, right, bias is not None)
+
+        def multiply(a: Tensor, b: Tensor, *c: Tensor) -> Any:
+            out = start(as_view(bias, *c)) if start and bias else empty(stacked)
+            gemm(out, ready_left(a), ready_right(b))
+            return as_view(result, out)
+
+    def launch(*operands: Tensor) -> Any:
+        if [each._spec for each in operands] != [*call.operands]:
+            raise RuntimeError(f"{name}: planned for {call.operands}, but launched with others")
+        return multiply(*operands)
+
+    return launch

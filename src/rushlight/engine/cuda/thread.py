@@ -1,0 +1,153 @@
+"""The frame of every GPU kernel.
+
+A kernel is a function `kernel(thread, *parameters)`. As on a CPU, it reads its results, then its
+operands, then its sizes, each in the order in which they were bound, and works on `thread.items()`.
+An item belongs to one thread or to one warp. Threads meet only in `across_warp`: there is no shared
+memory and no barrier, and none may read or write memory that another writes in the same launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rushlight.core.element_types import ADDRESS, BOOL, F64, I32, I64, U32, U64, UNSIGNED, Type
+from rushlight.engine.cuda.c_library import LIBRARY
+from rushlight.engine.language.builder import current
+from rushlight.engine.language.control import call, define, finish, loop, when
+from rushlight.engine.language.memory import Pointer
+from rushlight.engine.language.values import Value, constant, index
+
+WARP = 32
+_ALL_LANES = -1
+
+Held = Type | type  # how an operand is stored; `float` or `int` for a Python number
+State = Sequence[Value]
+
+
+def as_tuple(values: Any) -> tuple[Value, ...]:
+    return values if isinstance(values, tuple) else (values,)
+
+
+def divided(dividend: Value, divisor: Value) -> tuple[Value, Value]:
+    """The quotient and the remainder of numbers that are not negative."""
+    quotient = (dividend.to(U64) // divisor.to(U64)).to(I64)
+    return quotient, dividend - quotient * divisor
+
+
+class Grid:
+    """Nested loops, outermost first; `backends.cuda.launch.grid` gives their sizes."""
+
+    def __init__(self, dims: Sequence[Sequence[Value]], operands: int) -> None:
+        self._dims, self._operands = dims, operands
+
+    def offsets(self, position: Value) -> list[Value]:
+        """Each operand's offset at a position in row-major order."""
+        totals = [index(0)] * self._operands
+        for level, (size, *strides) in reversed([*enumerate(self._dims)]):
+            position, step = divided(position, size) if level else (position, position)
+            totals = [total + step * stride for total, stride in zip(totals, strides, strict=True)]
+        return totals
+
+
+def _register(name: str) -> Value:
+    return call(f"llvm.nvvm.read.ptx.sreg.{name}.x", U32).to(I64)
+
+
+class Thread:
+    """team: how many threads share an item, 1 or WARP. `lane` is this one's number among them."""
+
+    def __init__(self, arguments: Sequence[Type], sizes: int, team: int) -> None:
+        values = define(None, *arguments, ADDRESS, I64, *[I64] * sizes)
+        builder = current()
+        builder.signature, builder.library = f"ptx_kernel {builder.signature}", LIBRARY
+        self._arguments = values[: len(arguments)]
+        self._status, self.count, *self._sizes = values[len(arguments) :]
+        self.team, width = team, _register("ntid")
+        self._number, self.lane = divided(
+            _register("ctaid") * width + _register("tid"), index(team)
+        )
+        self._teams = divided(_register("nctaid") * width, index(team))[0]
+
+    def _next(self, type: Type) -> Value:
+        value = self._arguments.pop(0)
+        assert value.type is type, f"a kernel read its {value.type} argument as {type}"
+        return value
+
+    def pointer(self, type: Type) -> Pointer:
+        """The next tensor's element [0, …, 0]."""
+        return Pointer(type, self._next(ADDRESS))
+
+    def number(self, kind: type) -> Value:
+        """The next Python number: a float as f64, an int or a bool as i64."""
+        return self._next(F64 if kind is float else I64)
+
+    def reader(self, held: Held, computed: Type) -> Callable[[Value], Value]:
+        """From an offset to the next operand's element, converted and widened."""
+        if isinstance(held, Type):
+            pointer = self.pointer(held)
+            return lambda offset: pointer[offset].to(computed).widen()
+        number = self.number(held).to(computed).widen()
+        return lambda offset: number
+
+    def size(self) -> Value:
+        return self._sizes.pop(0)
+
+    def sizes(self, count: int) -> list[Value]:
+        return [self.size() for _ in range(count)]
+
+    def grid(self, operands: int, rank: int) -> Grid:
+        return Grid([self.sizes(operands + 1) for _ in range(rank)], operands)
+
+    def items(self, count: Value | None = None) -> Iterator[Value]:
+        """This team's share of the launch's items, or of `count` others."""
+        return loop(self._number, self.count if count is None else count, self._teams)
+
+    def share(self, start: Value | int, stop: Value) -> Iterator[Value]:
+        """This thread's share of a range that its team walks."""
+        return loop(self.lane + start, stop, self.team)
+
+    def across_warp(self, state: State, combine: Callable[..., Any]) -> State:
+        """The team's states combined, in a fixed order. All its threads must call this together."""
+        distance = self.team // 2
+        while distance:
+            state = as_tuple(combine(*state, *(_exchanged(each, distance) for each in state)))
+            distance //= 2
+        return state
+
+    def refuse_if(self, condition: Value) -> None:
+        """End this thread, and have the launch call its `refused` handler. A team must agree."""
+        with when(condition):
+            add_atomically(Pointer(I64, self._status), constant(I64, 1))
+            finish()
+
+    def leave(self) -> None:
+        assert not (self._arguments or self._sizes), "a kernel did not read all that was bound"
+        finish()
+
+
+def add_atomically(place: Pointer, value: Value) -> None:
+    operation = "fadd" if value.type.kind == "f" else "add"
+    value.derive(f"atomicrmw {operation} {place.address}, {value} monotonic")
+
+
+def _exchanged(value: Value, distance: int) -> Value:
+    """The value of the lane whose number differs from this one's by the bit `distance`."""
+    type = value.type
+    if type is BOOL:
+        return _exchanged(value.to(U32), distance).to(BOOL)
+    word = value.bits_as(UNSIGNED[type.bytes])
+    lanes, bit, last = (constant(I32, each) for each in (_ALL_LANES, distance, WARP - 1))
+    received = word.like(0)
+    for shift in range(0, type.bits, 32):
+        part = call("llvm.nvvm.shfl.sync.bfly.i32", U32, lanes, (word >> shift).to(U32), bit, last)
+        received |= part.to(word.type) << shift
+    return received.bits_as(type)
+
+
+def entry(
+    arguments: Sequence[Type], sizes: int, team: int, kernel: Callable[..., None], *parameters: Any
+) -> None:
+    thread = Thread(arguments, sizes, team)
+    kernel(thread, *parameters)
+    thread.leave()

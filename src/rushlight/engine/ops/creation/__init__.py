@@ -1,0 +1,1 @@
+"""Ops that make tensors from sizes or from data."""

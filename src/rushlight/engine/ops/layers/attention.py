@@ -1,0 +1,290 @@
+"""Scaled dot-product attention: tiled kernels, and a twin composed of other ops."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from rushlight.core import dtypes, shapes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.strides import like
+from rushlight.core.tensor import Tensor, make
+from rushlight.engine import backend
+from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.twins import differentiate
+from rushlight.engine.graph.grad_mode import mode
+from rushlight.engine.graph.nodes import Needs, relabelled, saved_result
+from rushlight.engine.graph.recording import copied, is_recorded, record
+from rushlight.engine.ops.random.random_fills import COIN, draw
+
+if TYPE_CHECKING:
+    from rushlight.engine.formulas.attention import Problem
+
+_NAME = "scaled_dot_product_attention"
+_FEW_QUERIES = 4
+_PARTS, _PART_QUERIES = 8, 128  # with fewer heads than parts, a backward pass splits the queries
+
+
+def _weights(scores: Tensor) -> Tensor:
+    """The softmax of the last dimension, but zeros where all of it is -inf."""
+    blind = (scores == -math.inf).all(-1, True)
+    return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+
+
+def composed(
+    problem: Problem, scale: float, boost: float, coins: Tensor | None, *inputs: Any
+) -> Tensor:
+    """Attention from other ops, with all the scores in memory. `coins` are dropout's mask."""
+    query, key, value, mask = inputs
+    if problem.group > 1:
+        key, value = (each.repeat_interleave(problem.group, -3) for each in (key, value))
+    scores = query * scale @ key.mT
+    if mask is not None:
+        is_bool = mask.dtype is dtypes.bool_
+        scores = scores.masked_fill(~mask, -math.inf) if is_bool else scores + mask.to(scores.dtype)
+    if problem.causal:
+        ahead = scores.new_ones(problem.scores[-2:], dtype=dtypes.bool_).triu(1)
+        scores = scores.masked_fill(ahead, -math.inf)
+    weights = _weights(scores)
+    return (weights if coins is None else weights * coins * boost) @ value
+
+
+def _adjacent(spec: Spec) -> bool:
+    return not spec.ndim or spec.strides[-1] == 1 or spec.shape[-1] == 1
+
+
+def _check_kinds(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> None:
+    operands, dtype = f"query {query}, key {key} and value {value}", query.dtype
+    if dtype.kind != "f" or key.dtype is not dtype or value.dtype is not dtype:
+        raise RuntimeError(f"{_NAME}: expected one floating-point dtype, but got {operands}")
+    if mask and mask.dtype not in (dtypes.bool_, dtypes.float32, dtype):
+        raise RuntimeError(
+            f"{_NAME}: the mask must be bool, float32 or {dtype.name}, but is {mask}"
+        )
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise RuntimeError(f"{_NAME}: expected two dimensions or more, but got {operands}")
+    if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
+        raise RuntimeError(
+            f"{_NAME}: a key must be as wide as a query, and have a value, but got {operands}"
+        )
+
+
+def _group(query: Spec, other: Spec) -> int:
+    """How many of the query's heads share each of `other`'s."""
+    heads, fewer = (spec.shape[shapes.wrap_dim(_NAME, -3, spec.ndim)] for spec in (query, other))
+    if heads != fewer and (not fewer or heads % fewer):
+        raise RuntimeError(f"{_NAME}: the heads of {other} must divide those of the query, {query}")
+    return heads // fewer if fewer else 1
+
+
+def _laid_out(model: Spec, shape: shapes.Shape) -> Spec:
+    """A new tensor with adjacent features, whose other dimensions lie as `model`'s do."""
+    if model.shape[:-1] != shape[:-1]:
+        return model.fresh(shape=shape)
+    order = [dim for dim in like(model).memory_order() if dim != len(shape) - 1]
+    return model.viewed(shape, dense_strides(shape, [*order, len(shape) - 1]))
+
+
+class _Plan:
+    """A checked call, and which kernels take its operands as they are."""
+
+    def __init__(
+        self,
+        query: Spec,
+        key: Spec,
+        value: Spec,
+        mask: Spec | None,
+        causal: bool,
+        drops: bool,
+        grouped: bool,
+        learned: bool,
+    ) -> None:
+        from rushlight.engine.formulas.attention import Problem
+
+        specs = [query, key, value, mask] if mask else [query, key, value]
+        _check_kinds(query, key, value, mask)
+        device = backend.device_of(_NAME, specs)
+        self.groups = (_group(query, key), _group(query, value)) if grouped else (1, 1)
+        stacks = [
+            s.shape[:-3] + query.shape[-3:-2] if grouped else s.shape[:-2] for s in (key, value)
+        ]
+        (queries, depth), (keys, width) = query.shape[-2:], value.shape[-2:]
+        scores = (*shapes.broadcast(_NAME, query.shape[:-2], stacks[0]), queries, keys)
+        if mask and shapes.broadcast(_NAME, mask.shape, scores) != scores:
+            raise RuntimeError(
+                f"{_NAME}: the mask {mask} does not fit scores of shape {list(scores)}"
+            )
+        batch = shapes.broadcast(_NAME, scores[:-2], stacks[1])
+        self.problem = Problem(
+            batch, queries, keys, depth, width, self.groups[0], bool(mask), causal, drops
+        )
+        self.scale = max(depth, 1) ** -0.5
+        self.coins = Spec(dtypes.bool_, scores, None, device)
+        self.operands: list[Any] = [*specs, *[self.coins] * drops, float, float]
+        # Where PyTorch has a fused kernel, the result is laid out as the query is.
+        self.keeps_layout = (
+            query.ndim == 4
+            and not (drops or learned)
+            and width == depth
+            and (key.shape[:-2] == value.shape[:-2] and stacks[0] == query.shape[:-2])
+            and (not mask or mask.ndim in (2, 4))
+            and all(map(_adjacent, specs[:3]))
+        )
+        shape = (*batch, queries, width)
+        self.result = _laid_out(query, shape) if self.keeps_layout else query.fresh(shape=shape)
+        self.table = query.fresh(shape=(*batch, 2, queries))
+        self.is_empty = not (self.result.numel and keys and depth)
+        self.decodes = queries <= _FEW_QUERIES and not (causal or drops or self.is_empty)
+        self.decodes &= all(map(_adjacent, specs)) and (not mask or mask.shape[-1:] == (keys,))
+        self.is_ready = query.dtype is dtypes.widened(query.dtype) and _adjacent(query)
+        if self.groups[0] != self.groups[1]:
+            self.decodes = self.is_ready = False
+
+
+_plan = planner(_Plan)
+
+
+@planner
+def _forward(plan: _Plan, decodes: bool) -> Launch | None:
+    """None if the device has no kernel for this call."""
+    if plan.is_empty:
+        return None
+    call = Call(_NAME, [plan.result] if decodes else [plan.result, plan.table], plan.operands)
+    try:
+        return backend.plan(f"attention.{'decode' if decodes else 'forward'}", call, plan.problem)
+    except NotImplementedError:
+        return None
+
+
+@planner
+def _plan_backward(plan: _Plan, to_mask: bool, grad: Spec) -> tuple[Launch, int]:
+    problem = plan.problem
+    parts = max(min(_PARTS // math.prod(problem.batch), problem.queries // _PART_QUERIES), 1)
+    results = [
+        _laid_out(spec, (parts,) * (at > 0 and parts > 1) + problem.batch + spec.shape[-2:])
+        for at, spec in enumerate(plan.operands[:3])
+    ]
+    results += [grad.fresh(shape=problem.scores)] * to_mask
+    call = Call(_NAME, results, [grad, plan.result, plan.table, *plan.operands])
+    return backend.plan("attention.backward", call, problem, parts), parts
+
+
+def _as_planned(saved: Tensor, spec: Spec) -> Tensor:
+    """A hook may hand a saved tensor back with other strides."""
+    if saved._spec is spec or saved._spec.shape != spec.shape:
+        return saved
+    stored = [slice(None if stride else 1) for stride in spec.strides]
+    copy = make(
+        spec, backend.empty(spec.fresh(shape=[spec.last - spec.first + 1]))._storage, -spec.first
+    )
+    copy[(*stored,)] = saved[(*stored,)]
+    return copy
+
+
+def _backward(grad: Tensor, needs: Needs, plan: _Plan, *saved: Any) -> list[Tensor | None]:
+    result, table, query, key, value, mask, coins, scale, boost = saved
+    if mode.enabled:
+        return differentiate(
+            lambda *inputs: [composed(plan.problem, scale, boost, coins, *inputs)],
+            (query, key, value, mask),
+            needs,
+            {0: grad},
+        )
+    if not _adjacent(grad._spec):
+        grad = grad.contiguous()
+    launch, parts = _plan_backward(plan, bool(needs[3]), grad._spec)
+    extras = [each for each in (mask, coins) if each is not None]
+    operands = map(_as_planned, (query, key, value, *extras), plan.operands)
+    grads: list[Any] = [*launch(grad, result, table, *operands, scale, boost), None][:4]
+    for at in (1, 2):
+        if parts > 1:
+            grads[at] = grads[at].sum(0)
+        if plan.problem.group > 1:
+            grads[at] = grads[at].unflatten(-3, (-1, plan.problem.group)).sum(-3)
+    return grads
+
+
+_RULES = relabelled(
+    _backward, "UnsafeViewBackward0", "ScaledDotProductFlashAttentionForCpuBackward0"
+)
+
+
+def _readied(plan: _Plan, *inputs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The same query, key, value and mask, as the tiled kernels take them."""
+    wide = dtypes.widened(plan.result.dtype)
+    query, key, value, mask = (
+        each if each is None or each.dtype is dtypes.bool_ else each.to(wide) for each in inputs
+    )
+    if plan.groups[0] != plan.groups[1]:
+        key, value = (
+            x.repeat_interleave(n, -3) for x, n in zip((key, value), plan.groups, strict=True)
+        )
+    return query if _adjacent(query._spec) else query.contiguous(), key, value, mask
+
+
+def _tossed(spec: Spec, keep: float) -> tuple[Tensor, float]:
+    """Dropout's mask, and what it multiplies the rest by."""
+    if not keep:
+        return backend.empty(spec).zero_(), 0.0
+    return draw(_NAME, COIN, spec, None, keep), 1 / keep
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`. A bool mask is True where allowed."""
+    if not 0 <= dropout_p <= 1:
+        raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, but is {dropout_p}")
+    inputs = query, key, value, attn_mask
+    operands, mask, learned = [query, key, value], None, False
+    if attn_mask is not None:
+        operands.append(attn_mask)
+        mask, learned = attn_mask._spec, attn_mask.requires_grad
+    options = bool(is_causal), bool(dropout_p), enable_gqa, learned
+    plan = _plan(query._spec, key._spec, value._spec, mask, *options)
+    scale = plan.scale if scale is None else float(scale)
+    recorded = mode.enabled and is_recorded(*inputs)
+    if plan.decodes and not recorded and (launch := _forward(plan, True)):
+        return launch(*operands, scale, 1.0)
+    if not plan.is_ready:
+        return scaled_dot_product_attention(
+            *_readied(plan, *inputs), dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        ).to(query._spec.dtype)
+
+    coins, boost = None, 1.0
+    if dropout_p:
+        coins, boost = _tossed(plan.coins, 1 - float(dropout_p))
+        operands.append(coins)
+    launch = _forward(plan, False)
+    if launch is None:
+        return composed(plan.problem, scale, boost, coins, *inputs)
+    result: Tensor
+    result, table = launch(*operands, scale, boost)
+    if recorded:
+        # Only PyTorch's fused kernel saves its result and inputs themselves, a bool mask aside.
+        kept = saved_result(result) if plan.keeps_layout else result.clone()
+        saved = list(inputs if plan.keeps_layout else map(copied, inputs))
+        if plan.keeps_layout and mask and mask.dtype is dtypes.bool_:
+            saved[3] = copied(attn_mask)
+        record(
+            result,
+            _RULES[plan.keeps_layout],
+            inputs,
+            plan,
+            kept,
+            table,
+            *saved,
+            coins,
+            scale,
+            boost,
+        )
+    return result

@@ -1,0 +1,138 @@
+"""Dropout. The graph keeps only the mask, at a byte an element."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any
+
+from rushlight.core import dtypes
+from rushlight.core.plans import planner
+from rushlight.core.spec import Spec
+from rushlight.core.strides import like
+from rushlight.core.tensor import Tensor
+from rushlight.engine.dispatch.elementwise import FLOATS, Elementwise
+from rushlight.engine.dispatch.registry import function
+from rushlight.engine.formulas.maths import where, zeros_like
+from rushlight.engine.ops.random.random_fills import COIN, draw, require_kind
+
+_SELU_FLOOR = 1.7580993408473766  # SELU tends to minus this
+
+
+def _gated(grad: Any, mask: Any, scale: Any) -> Any:
+    return grad * where(mask, scale, zeros_like(scale))
+
+
+def _alpha_gated(x: Any, mask: Any, scale: Any, kept: Any, dropped: Any) -> Any:
+    return _gated(x, mask, scale) + where(mask, kept, dropped)
+
+
+_plain = Elementwise(
+    lambda x, mask, scale: _gated(x, mask, scale),
+    name="dropout",
+    accepts=FLOATS,
+    masks=["mask"],
+    gradient=[_gated, None, None],
+    label="MulBackward0",
+)
+_alpha = Elementwise(
+    _alpha_gated,
+    name="alpha_dropout",
+    accepts=FLOATS,
+    masks=["mask"],
+    gradient=[_gated, None, None, None, None],
+    label="AddBackward0",
+)
+
+
+@planner
+def _mask_for(name: str, spec: Spec, by_channel: bool) -> Spec:
+    require_kind(name, spec.dtype, "f")
+    if not by_channel:
+        return like(spec, dtypes.bool_)
+    if spec.ndim < 2:
+        raise RuntimeError(f"{name}: expected a batch and a channel dimension, but got {spec}")
+    return spec.fresh(dtypes.bool_, spec.shape[:2] + (1,) * (spec.ndim - 2))
+
+
+def _scale(dtype: dtypes.dtype, keep: float) -> float:
+    """1 / keep, rounded as PyTorch rounds it."""
+    return 1 / (keep if dtype is dtypes.float64 else array("f", [keep])[0])
+
+
+def drop(
+    name: str,
+    input: Tensor,
+    p: float,
+    train: bool,
+    *,
+    by_channel: bool = False,
+    alpha: bool = False,
+    in_place: bool = False,
+) -> Tensor:
+    """Every kind of dropout. `by_channel` drops whole slices `[n, c]`; `alpha` is for SELU."""
+    if not 0 <= p <= 1:
+        raise RuntimeError(f"{name}: the probability must be between 0 and 1, but is {p}")
+    spec = input._spec
+    if not (train and p and spec.numel):
+        return input
+    if p == 1:
+        return input.mul_(0) if in_place else input * 0
+    p = float(p)
+    mask = draw(name, COIN, _mask_for(name, spec, by_channel), None, 1 - p)
+    if alpha:
+        scale = ((_SELU_FLOOR**2 * p + 1) * (1 - p)) ** -0.5
+        step = _SELU_FLOOR * scale
+        op, numbers = _alpha, [scale, step * p, step * (p - 1)]
+    else:
+        op, numbers = _plain, [_scale(spec.dtype, 1 - p)]
+    return op.in_place(input, mask, *numbers) if in_place else op(input, mask, *numbers)
+
+
+@function
+def dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """Zero each element with probability `p`, and scale the rest to keep the mean."""
+    return drop("dropout", input, p, train)
+
+
+@function
+def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`dropout` in place."""
+    return drop("dropout_", input, p, train, in_place=True)
+
+
+@function
+def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`dropout` of whole channels, which are the slices `[n, c]`."""
+    return drop("feature_dropout", input, p, train, by_channel=True)
+
+
+@function
+def feature_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`feature_dropout` in place."""
+    return drop("feature_dropout_", input, p, train, by_channel=True, in_place=True)
+
+
+@function
+def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """Dropout that keeps the mean and variance of SELU's outputs."""
+    return drop("alpha_dropout", input, p, train, alpha=True)
+
+
+@function
+def alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`alpha_dropout` in place."""
+    return drop("alpha_dropout_", input, p, train, alpha=True, in_place=True)
+
+
+@function
+def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`alpha_dropout` of whole channels."""
+    return drop("feature_alpha_dropout", input, p, train, by_channel=True, alpha=True)
+
+
+@function
+def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`feature_alpha_dropout` in place."""
+    return drop(
+        "feature_alpha_dropout_", input, p, train, by_channel=True, alpha=True, in_place=True
+    )

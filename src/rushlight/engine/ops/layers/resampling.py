@@ -1,0 +1,195 @@
+"""What pooling, padding and resizing share.
+
+Each output draws on a few inputs, its taps, and each dimension has taps of its own. The gradient of
+such a map is another one, with the taps transposed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+from rushlight.core import dtypes
+from rushlight.core.devices import contiguous_format
+from rushlight.core.plans import Launch, charge, planner
+from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.tensor import Tensor
+from rushlight.engine import backend
+from rushlight.engine.backend import Call
+from rushlight.engine.formulas.resampling import ARGMAX, CODED, FETCH, MAX, MEAN, ROUTE, SUM
+from rushlight.engine.graph.nodes import Needs, relabelled
+from rushlight.engine.graph.recording import record
+from rushlight.engine.planning.resampling import Taps, unchanged
+from rushlight.lazy import np
+
+_REMEMBERED_LENGTH = 2048
+_MANY_CHANNELS = 16
+_WIDE = {MAX: 7, ARGMAX: 7, MEAN: 80}  # inputs to an output, from which transposing them pays
+Sizes = int | Sequence[int]
+Recipe = (
+    tuple[Any, ...] | None
+)  # a function that gives Taps, then its arguments; None for no change
+
+
+def as_key(sizes: Any) -> Any:
+    """An argument that is a number or a sequence of them, as a planner can take it."""
+    if type(sizes) is int or sizes is None:
+        return sizes
+    if isinstance(sizes, (tuple, list)) or getattr(sizes, "ndim", None):
+        return tuple([size if size is None else index(size) for size in sizes])
+    return index(sizes)
+
+
+def per_dim(name: str, what: str, sizes: Any, rank: int) -> Shape:
+    """One size for each of `rank` dimensions, from one for all or one for each."""
+    listed = sizes if isinstance(sizes, tuple) else (sizes,)
+    if len(listed) not in (1, rank):
+        raise RuntimeError(f"{name}: {what} must be one integer or {rank}, not {sizes}")
+    return tuple(map(index, listed * (rank // len(listed))))
+
+
+def check_images(name: str, spec: Spec, rank: int) -> None:
+    """Raise unless this is channels of `rank` dimensions, or a batch of those, perhaps empty."""
+    backend.device_of(name, [spec])
+    if spec.ndim - rank not in (1, 2) or 0 in spec.shape[-rank - 1 :]:
+        raise RuntimeError(
+            f"{name}: expected {rank + 1} non-empty dimensions, or a batch of such, but got {spec}"
+        )
+
+
+def unsupported(name: str, spec: Spec) -> NotImplementedError:
+    return NotImplementedError(f"{name} is not implemented for {spec.dtype}")
+
+
+def laid_out(spec: Spec, shape: Shape, channels_last: bool, dtype: Any = None) -> Spec:
+    order = (0, *range(2, len(shape)), 1) if channels_last else None
+    return Spec(dtype or spec.dtype, shape, dense_strides(shape, order), spec.device)
+
+
+def _backward(
+    grad: Tensor, needs: Needs, resampling: Resampling, forward: bool, *codes: Tensor
+) -> tuple[Tensor]:
+    how = SUM if not codes else FETCH if forward else ROUTE
+    result: Tensor = _launch(resampling, how, grad._spec, forward)(grad, *codes)
+    if grad._node is not None:
+        record(result, resampling.rule, (grad,), resampling, not forward, *codes)
+    return (result,)
+
+
+@planner
+def _rule(label: str) -> Any:
+    return relabelled(_backward, label)[0]
+
+
+class Resampling:
+    """A planned map from the last dimensions of `source` to `lengths`.
+
+    `run` gives the result, and with ARGMAX the codes too. Codes of int64 are positions in the
+    source's plane; narrower ones number the taps of a window.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        label: str,
+        how: str,
+        source: Spec,
+        lengths: Sequence[int],
+        recipes: Sequence[Recipe],
+        channels_last: bool,
+        *,
+        codes: dtypes.dtype | None = None,
+    ) -> None:
+        self.name, self.rule, self.recipes = name, _rule(label), recipes
+        self.how, self.channels_last, self.codes = how, channels_last, codes
+        self.shapes = source.shape, (*source.shape[: source.ndim - len(lengths)], *lengths)
+        self.run = _planned(self, how, source, True)
+
+    def __call__(self, input: Tensor) -> Tensor:
+        result: Tensor = self.run(input)
+        return result if input._node is None else record(result, self.rule, (input,), self, False)
+
+    def with_codes(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        result, codes = self.run(input)
+        if input._node is not None:
+            record(result, self.rule, (input,), self, False, codes)
+        return result, codes
+
+
+def _with_codes(dims: Sequence[Taps], positions: bool) -> list[Taps]:
+    """Taps whose marks add up, over the dimensions, to a code."""
+    coded, scale = [], 1
+    for taps in reversed(dims):
+        places = np.arange(len(taps.inputs)) - taps.outputs.searchsorted(taps.outputs)
+        marks = (taps.inputs if positions else places) * scale
+        coded.append(taps._replace(marks=marks, divisors=np.ones(taps.length)))
+        scale *= taps.size if positions else places.max(initial=0) + 1
+    return coded[::-1]
+
+
+@planner
+def _remembered(build: Any, *arguments: Any) -> Taps:
+    """Images of ever new sizes still repeat their widths and their heights."""
+    taps: Taps = build(*arguments)
+    charge(sum(array.nbytes for array in taps[2:]))
+    return taps
+
+
+def _taps_for(recipe: Recipe, size: int, length: int) -> Taps:
+    build, *arguments = recipe or (unchanged, size)
+    is_short = size + length <= _REMEMBERED_LENGTH
+    return _remembered(build, *arguments) if is_short else build(*arguments)
+
+
+def _contiguously(launch: Launch) -> Launch:
+    def run(tensor: Tensor) -> Any:
+        found = launch(tensor)
+        return [*map(_packed, found)] if type(found) is tuple else _packed(found)
+
+    return run
+
+
+def _packed(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=contiguous_format)
+
+
+def _planned(plan: Resampling, how: str, given: Spec, forward: bool) -> Launch:
+    shape, recipes = plan.shapes[0], plan.recipes
+    moving = [at - len(recipes) for at, recipe in enumerate(recipes) if recipe] or [-1]
+    moved = range(moving[0], moving[-1] + 1)
+    dims = [_taps_for(recipes[dim], shape[dim], plan.shapes[1][dim]) for dim in moved]
+    # Along a signal, wide windows would leave most lanes idle: a vector takes channels instead.
+    is_signal = how in _WIDE and len(recipes) == 1 and len(shape) == 3
+    across = is_signal and shape[1] >= _MANY_CHANNELS and shape[2] >= _WIDE[how] * dims[0].length
+    last = plan.channels_last or across
+    planes = math.prod(shape[: moving[0]])
+    channels = math.prod(shape[len(shape) + moving[-1] + 1 :])
+    if last:
+        planes, channels = shape[0] * math.prod(shape[2 : moving[0]]), channels * shape[1]
+    if how in CODED:
+        dims = _with_codes(dims, plan.codes is dtypes.int64)
+    if not forward:
+        dims = [taps.transposed() for taps in dims]
+    elif how == SUM and plan.how == MEAN:
+        dims = [taps.transposed().transposed() for taps in dims]  # divisors become weights
+    source = laid_out(given, given.shape, last)
+    in_order = given is source or given.follows(source.memory_order())
+    results = [laid_out(given, plan.shapes[forward], last)]
+    operands = [given if in_order else source]
+    if how in CODED:
+        codes = laid_out(given, plan.shapes[1], last, plan.codes)
+        (results if how == ARGMAX else operands).append(codes)
+    call = Call(plan.name, results, operands)
+    launch = backend.plan("resampling.resample", call, how, planes, dims, channels)
+    if last != plan.channels_last:
+        launch = _contiguously(launch)
+    if in_order:
+        return launch
+    copy = backend.plan("map.copy", Call(plan.name, [source], [given]))
+    return lambda tensor, *codes: launch(copy(tensor), *codes)
+
+
+_launch = planner(_planned)

@@ -1,0 +1,223 @@
+"""The layers' functions that are also at the top level, some with their arguments in another order.
+
+`nn.functional` does the work, and loads when one of these is first called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from rushlight.core.tensor import Tensor
+from rushlight.engine.dispatch.registry import function, method, op
+
+
+@cache
+def _functional(family: str) -> Any:
+    return import_module(f"rushlight.engine.ops.{family}")
+
+
+def _reduction(code: int) -> str:
+    if code not in range(3):
+        raise RuntimeError(f"reduction must be 0 for none, 1 for mean or 2 for sum, not {code!r}")
+    return ("none", "mean", "sum")[code]
+
+
+@function
+def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """See `nn.functional.celu`."""
+    return _functional("layers.activations").celu(input, alpha)
+
+
+@function
+def selu(input: Tensor) -> Tensor:
+    """See `nn.functional.selu`."""
+    return _functional("layers.activations").selu(input)
+
+
+@function(out=True)
+def threshold(input: Tensor, threshold: float, value: float) -> Tensor:
+    """See `nn.functional.threshold`."""
+    return _functional("layers.activations").threshold(input, threshold, value)
+
+
+@op(out=True)
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """See `nn.functional.hardshrink`."""
+    return _functional("layers.activations").hardshrink(input, lambd)
+
+
+@method
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """See `nn.functional.prelu`."""
+    return _functional("layers.activations").prelu(input, weight)
+
+
+@function
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Any = None,
+) -> Tensor:
+    """See `nn.functional.rrelu`."""
+    return _functional("layers.activations")._rrelu(input, lower, upper, training, False, generator)
+
+
+@function
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Tensor:
+    """See `nn.functional.layer_norm`."""
+    return _functional("layers.normalization").layer_norm(
+        input, normalized_shape, weight, bias, eps
+    )
+
+
+@function
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """See `nn.functional.rms_norm`."""
+    return _functional("layers.normalization").rms_norm(input, normalized_shape, weight, eps)
+
+
+@function
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    """See `nn.functional.group_norm`."""
+    return _functional("layers.normalization").group_norm(input, num_groups, weight, bias, eps)
+
+
+@function
+def batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """See `nn.functional.batch_norm`."""
+    return _functional("layers.normalization").batch_norm(
+        input, running_mean, running_var, weight, bias, training, momentum, eps
+    )
+
+
+@function
+def instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """See `nn.functional.instance_norm`."""
+    return _functional("layers.normalization").instance_norm(
+        input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
+    )
+
+
+@function
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: int = 0,
+) -> Tensor:
+    """See `nn.functional.binary_cross_entropy_with_logits`."""
+    return _functional("losses.likelihoods").binary_cross_entropy_with_logits(
+        input, target, weight, pos_weight=pos_weight, reduction=_reduction(reduction)
+    )
+
+
+@function
+def kl_div(
+    input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
+) -> Tensor:
+    """See `nn.functional.kl_div`."""
+    return _functional("losses.likelihoods")._divergence(
+        input, target, _reduction(reduction), log_target
+    )
+
+
+@function
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
+) -> Tensor:
+    """See `nn.functional.poisson_nll_loss`."""
+    return _functional("losses.likelihoods").poisson_nll_loss(
+        input, target, log_input, full, eps=eps, reduction=_reduction(reduction)
+    )
+
+
+@function
+def hinge_embedding_loss(
+    input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
+) -> Tensor:
+    """See `nn.functional.hinge_embedding_loss`."""
+    return _functional("losses.margins").hinge_embedding_loss(
+        input, target, margin, reduction=_reduction(reduction)
+    )
+
+
+@function
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
+) -> Tensor:
+    """See `nn.functional.margin_ranking_loss`."""
+    return _functional("losses.margins").margin_ranking_loss(
+        input1, input2, target, margin, reduction=_reduction(reduction)
+    )
+
+
+@function
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
+) -> Tensor:
+    """See `nn.functional.cosine_embedding_loss`."""
+    return _functional("losses.margins").cosine_embedding_loss(
+        input1, input2, target, margin, reduction=_reduction(reduction)
+    )
+
+
+@function
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-6,
+    swap: bool = False,
+    reduction: int = 0,
+) -> Tensor:
+    """See `nn.functional.triplet_margin_loss`."""
+    return _functional("losses.margins").triplet_margin_loss(
+        anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction)
+    )

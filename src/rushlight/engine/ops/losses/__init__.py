@@ -1,0 +1,1 @@
+"""The losses of `nn.functional`."""

@@ -1,0 +1,349 @@
+"""Losses that vanish once the right answer leads by a margin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.engine.backend import Call, LayoutError
+from rushlight.engine.dispatch.fusing import labelled, plan_fused
+from rushlight.engine.dispatch.registry import functional, recover
+from rushlight.engine.formulas.maths import where
+from rushlight.engine.graph.grad_mode import mode
+from rushlight.engine.graph.nodes import Needs, relabelled, rule
+from rushlight.engine.graph.recording import is_recorded, record
+from rushlight.engine.ops.layers.similarities import pairwise_distance
+from rushlight.engine.ops.losses.pointwise import Loss, require_tensors
+from rushlight.engine.ops.losses.reduction import chosen, get_enum, reduced
+
+_COSINE_EPS = 1e-12
+
+
+def _hinge(shortfall: Any) -> Any:
+    return where(shortfall < 0, 0, shortfall)
+
+
+def _same_rank(name: str, *operands: Tensor) -> None:
+    require_tensors(name, *operands)
+    if len({each._spec.ndim for each in operands}) > 1:
+        listed = ", ".join(str(each._spec) for each in operands)
+        raise RuntimeError(f"{name}: expected one number of dimensions, but got {listed}")
+
+
+def _if_short(grad: Any, x: Any, other: Any, target: Any, margin: Any) -> Any:
+    return where(target * (other - x) + margin >= 0, grad, 0)
+
+
+_RANKING = Loss(
+    "margin_ranking_loss",
+    lambda x, other, target, margin: _hinge(target * (other - x) + margin),
+    [
+        lambda grad, x, other, target, margin: _if_short(-grad * target, x, other, target, margin),
+        lambda grad, x, other, target, margin: _if_short(grad * target, x, other, target, margin),
+        lambda grad, x, other, target, margin: _if_short(
+            grad * (other - x), x, other, target, margin
+        ),
+        None,
+    ],
+    "ClampMinBackward0",
+    copies=True,
+)
+
+
+@functional
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far `input1` is from leading `input2` by `margin`, or the reverse where `target` is -1."""
+    _same_rank("margin_ranking_loss", input1, input2, target)
+    reduction = chosen(size_average, reduce, reduction)
+    return _RANKING.apply(reduction, input1, input2, target, float(margin))
+
+
+_EMBEDDING = Loss(
+    "hinge_embedding_loss",
+    lambda x, target, margin: where(target == 1, 0, _hinge(margin - x)) + where(target == -1, 0, x),
+    [
+        lambda grad, x, target, margin: (
+            where(target == -1, 0, grad) - where((target != 1) & (margin - x >= 0), grad, 0)
+        ),
+        None,
+        None,
+    ],
+    "AddBackward0",
+    weak=["target", "margin"],
+    copies=True,
+)
+
+
+@functional
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Each distance whose target is 1; where that is -1, how far it falls short of `margin`."""
+    require_tensors("hinge_embedding_loss", input, target)
+    labels = target if target._node is None else target.detach()
+    return _EMBEDDING.apply(chosen(size_average, reduce, reduction), input, labels, float(margin))
+
+
+_COSINE = Loss(
+    "cosine_embedding_loss",
+    lambda x, target, margin: where(target == 1, 1 - x, where(target == -1, _hinge(x - margin), 0)),
+    [
+        lambda grad, x, target, margin: where(
+            target == 1, -grad, where((target == -1) & (x >= margin), grad, 0)
+        ),
+        None,
+        None,
+    ],
+    "AddBackward0",
+    weak=["target", "margin"],
+    copies=True,
+)
+
+
+@functional
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """One less the cosine of each pair whose target is 1; where that is -1, its excess over `margin`."""
+    name = "cosine_embedding_loss"
+    require_tensors(name, input1, input2, target)
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        listed = f"{input1._spec}, {input2._spec} and {target._spec}"
+        raise RuntimeError(
+            f"{name}: expected vectors and one target for each pair, but got {listed}"
+        )
+    first, second = ((each * each).sum(-1) + _COSINE_EPS for each in (input1, input2))
+    cosines = (input1 * input2).sum(-1) / (first * second).sqrt()
+    reduction = chosen(size_average, reduce, reduction)
+    return _COSINE.apply(reduction, cosines, target.detach(), float(margin))
+
+
+def _matrix(name: str, input: Spec, target: Spec) -> tuple[int, int]:
+    """The numbers of samples and of classes."""
+    if input.ndim > 2 or 0 in input.shape[-1:]:
+        raise RuntimeError(f"{name}: expected [N, C] or [C] with some classes, not {input}")
+    if not input.dtype.is_floating_point or target.dtype is not dtypes.int64:
+        raise RuntimeError(f"{name}: expected floats and int64, not {input} and {target}")
+    return (input.shape[0], input.shape[1]) if input.ndim == 2 else (1, input.numel)
+
+
+def _check_classes(name: str, target: Tensor, lowest: int, count: int) -> None:
+    if not target.is_meta and len(strays := target[(target < lowest) | (target >= count)]):
+        raise RuntimeError(f"{name}: target {strays[0]} is out of range for {count} classes")
+
+
+class _MultiMargin:
+    """For operands of one set of specs. No weight is passed as 1.0."""
+
+    name, label = "multi_margin_loss", "MultiMarginLossBackward0"
+
+    def __init__(self, input: Spec, target: Spec, weight: Any, p: int, reduction: str) -> None:
+        if p not in (1, 2) or (weight is not float and weight.ndim != 1):
+            raise ValueError(f"{self.name}: p must be 1 or 2, and the weight a vector")
+        self.p, self.reduces, self.averages = p, get_enum(reduction) > 0, reduction == "mean"
+        self.shape = samples, classes = _matrix(self.name, input, target)
+        unfit = weight is not float and (weight.numel, weight.dtype) != (classes, input.dtype)
+        if target.ndim > 1 or target.numel != samples or unfit:
+            wanted = f"{samples} targets, and {classes} weights of its dtype"
+            raise RuntimeError(f"{self.name}: the input, {input}, takes {wanted}")
+        self.share = 1 / (classes * (samples if self.averages and samples else 1))
+        self.operands = [input, target, weight, float, float]
+        (self.rule,) = relabelled(self._backward, self.label)
+        loss = input.fresh(shape=() if self.reduces else target.shape)
+        self.launch = _plan_margins(self, loss) if samples else None
+
+    def refuse(self, input: Tensor, target: Tensor, *rest: Any) -> None:
+        _check_classes(self.name, target, 0, self.shape[1])
+        raise RuntimeError(f"{self.name}: the target changed while it was being read")
+
+    def _shortfalls(
+        self, input: Tensor, target: Tensor, weight: Any, margin: float
+    ) -> tuple[Any, ...]:
+        scores, column = input.reshape(self.shape), target.reshape(-1, 1)
+        shortfalls = (scores - (scores.gather(1, column) - margin)).scatter(1, column, 0).relu()
+        return shortfalls, column, weight[column] if isinstance(weight, Tensor) else weight
+
+    def composed(self, input: Tensor, target: Tensor, weight: Any, margin: float) -> Tensor:
+        _check_classes(self.name, target, 0, self.shape[1])
+        shortfalls, _, weights = self._shortfalls(input, target, weight, margin)
+        losses = (shortfalls**self.p * weights).mean(1).reshape(target.shape)
+        result = (
+            losses.mean() if self.averages else losses.sum() if self.reduces else losses.clone()
+        )
+        return labelled(result, self.label)
+
+    def _backward(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
+        if not mode.enabled and (launch := _plan_margins(self, saved[0]._spec.fresh(), grad._spec)):
+            return (launch(*saved, self.share, grad),)
+        shortfalls, column, weights = self._shortfalls(*saved)
+        slopes = 2 * shortfalls if self.p == 2 else shortfalls.sign()
+        pulls = slopes * weights * (grad.reshape(-1, 1) * self.share)
+        return (pulls.scatter(1, column, -pulls.sum(1, True)).reshape(saved[0].shape),)
+
+
+_plan_multi_margin = planner(_MultiMargin)
+
+
+@planner
+def _plan_margins(loss: _MultiMargin, result: Spec, *grad: Spec) -> Launch | None:
+    call = Call(loss.name, [result], [*loss.operands, *grad])
+    return plan_fused("distances.margins", call, [], loss.refuse, loss.p == 2, loss.reduces)
+
+
+@functional
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far the target's score is from leading each other class by `margin`, to the power `p`."""
+    try:
+        key = float if weight is None else weight._spec
+        reduction = chosen(size_average, reduce, reduction)
+        power = p.item() if isinstance(p, Tensor) else p
+        loss = _plan_multi_margin(input._spec, target._spec, key, power, reduction)
+    except (AttributeError, LayoutError) as error:
+        return recover("multi_margin_loss", error, (input, target), {})
+    if weight is not None and is_recorded(weight):
+        raise RuntimeError("multi_margin_loss has no gradient for its weight; detach it")
+    weights = 1.0 if weight is None else weight
+    if loss.launch is None:
+        return loss.composed(input, target, weights, margin)
+    result: Tensor = loss.launch(input, target, weights, margin, loss.share)
+    if input._node is not None:
+        record(result, loss.rule, (input,), input, target, weights, margin)
+    return result
+
+
+_MULTILABEL = "multilabel_margin_loss"
+
+
+def _refuse_labels(input: Tensor, target: Tensor) -> None:
+    _check_classes(_MULTILABEL, target, -1, (1, *input.shape)[-1])
+    raise RuntimeError(f"{_MULTILABEL}: the target changed while it was being read")
+
+
+@planner
+def _plan_multilabel(input: Spec, target: Spec, with_slopes: bool) -> Launch | None:
+    samples, _ = _matrix(_MULTILABEL, input, target)
+    if target.numel != input.numel or (input.ndim == 2 and target.shape != input.shape):
+        raise RuntimeError(f"{_MULTILABEL}: the input is {input}, but the target is {target}")
+    results = [input.fresh(shape=input.shape[:-1]), input.fresh()][: 1 + with_slopes]
+    call = Call(_MULTILABEL, results, [input, target])
+    return plan_fused("distances.label_margins", call, [], _refuse_labels) if samples else None
+
+
+@rule("MultilabelMarginLossBackward0")
+def _multilabel_backward(grad: Tensor, needs: Needs, slopes: Tensor) -> tuple[Tensor]:
+    return (slopes * (grad.unsqueeze(1) if grad._spec.ndim else grad),)
+
+
+def _multilabel_composed(input: Tensor, target: Tensor) -> Tensor:
+    scores = input.reshape(_matrix(_MULTILABEL, input._spec, target._spec))
+    classes, target = scores.shape[1], target.reshape(scores.shape)
+    _check_classes(_MULTILABEL, target, -1, classes)
+    listed = (target >= 0).cumprod(1)
+    labels = target * listed
+    wrong = labels.new_zeros(labels.shape).scatter_add_(1, labels, listed) == 0
+    shortfalls = (1 - scores.gather(1, labels)[:, :, None] + scores[:, None, :]).relu()
+    losses = shortfalls.where(listed.bool()[:, :, None] & wrong[:, None, :], 0).sum((1, 2))
+    return losses.reshape(input.shape[:-1]) / classes
+
+
+@functional
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """As `multi_margin_loss`, for a list of right classes that ends at the first -1."""
+    require_tensors(_MULTILABEL, input, target)
+    recorded = is_recorded(input)
+    launch = _plan_multilabel(input._spec, target._spec, recorded)
+    if launch is None:
+        losses = _multilabel_composed(input, target)
+    elif recorded:
+        losses, slopes = launch(input, target)
+        record(losses, _multilabel_backward, (input,), slopes)
+    else:
+        losses = launch(input, target)
+    result = reduced(losses, chosen(size_average, reduce, reduction))
+    return labelled(result, "MultilabelMarginLossBackward0")
+
+
+@functional
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
+    get_enum(reduction)
+    if margin <= 0:
+        raise ValueError(f"triplet_margin_loss: margin must be positive, but is {margin}")
+    _same_rank("triplet_margin_loss", anchor, positive, negative)
+    distance = pairwise_distance if distance_function is None else distance_function
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    return _RANKING.apply(reduction, far, near, 1.0, float(margin))
+
+
+@functional
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_with_distance_loss` by the `p`-norm."""
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=chosen(size_average, reduce, reduction),
+    )

@@ -1,0 +1,26 @@
+"""Imports the families of ops that the top level and Tensor offer, which publishes them.
+
+The other layers, the losses, sparse tensors, and files that start with `_` load on first use.
+"""
+
+import os
+from importlib import import_module
+
+from rushlight.engine.ops.layers import (  # noqa: F401
+    attention,
+    convolution,
+    dropout,
+    embedding,
+    fold,
+    padding,
+    pixel_shuffle,
+    pooling,
+    recurrent,
+    top_level,
+    weight_norm,
+)
+
+for _family in "creation indexing linalg pointwise random reductions shape signal tensor".split():
+    for _file in sorted(os.listdir(os.path.join(os.path.dirname(__file__), _family))):
+        if _file.endswith(".py") and not _file.startswith(("_", ".")):
+            import_module(f"{__package__}.{_family}.{_file.removesuffix('.py')}")

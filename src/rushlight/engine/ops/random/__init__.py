@@ -1,0 +1,1 @@
+"""Generators, and the ops that draw from them."""

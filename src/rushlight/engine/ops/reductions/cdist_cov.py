@@ -1,0 +1,167 @@
+"""Statistics between every pair of rows."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+from rushlight.core import dtypes
+from rushlight.core.plans import Launch, planner
+from rushlight.core.shapes import broadcast
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.engine import backend
+from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.elementwise import to_float
+from rushlight.engine.dispatch.registry import function, op
+from rushlight.engine.graph import backward
+from rushlight.engine.graph.grad_mode import mode
+from rushlight.engine.graph.nodes import Needs, rule, saved_result
+from rushlight.engine.graph.recording import record, snapshots
+from rushlight.engine.ops.reductions.norms import vector_norm
+from rushlight.engine.ops.shape.joining import cat
+
+_FEW_ROWS = 25
+_DIFFERENCES_AT_ONCE = 1 << 17  # few enough to stay in the cache
+_USES_MATMUL = {
+    "use_mm_for_euclid_dist_if_necessary": None,
+    "use_mm_for_euclid_dist": True,
+    "donot_use_mm_for_euclid_dist": False,
+}
+
+
+def _checked_weights(name: str, weights: Tensor, observations: int, integral: bool) -> Tensor:
+    if weights._spec.ndim > 1 or weights._spec.numel != observations:
+        raise RuntimeError(f"cov: {name} needs {observations} elements, but is {weights._spec}")
+    if weights.dtype.kind not in ("iu" if integral else "f"):
+        raise RuntimeError(f"cov: {name} can't have dtype {weights.dtype}")
+    if (weights < 0).any():
+        raise RuntimeError(f"cov: {name} can't be negative")
+    return weights
+
+
+@op
+def cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """The covariance matrix of the rows, which are variables."""
+    if input._spec.ndim > 2 or input.dtype is dtypes.bool_:
+        raise RuntimeError(f"cov: expected a vector or a matrix of numbers, but got {input._spec}")
+    rows = (input if input.ndim == 2 else input.reshape(1, input.numel())).to(to_float(input.dtype))
+    count = rows.size(1)
+    if fweights is None:
+        weights = rows.new_ones((), dtype=dtypes.int64).expand(count)
+    else:
+        weights = _checked_weights("fweights", fweights, count, True).long()
+    if aweights is not None:
+        weights = weights * _checked_weights("aweights", aweights, count, False)
+    total = weights.sum()
+    total = total if aweights is not None else total.to(rows.dtype.to_real())
+    if count and total == 0:
+        raise RuntimeError("cov: the weights sum to zero")
+    freedom = total - (
+        correction if aweights is None else correction * (weights * aweights).sum() / total
+    )
+    if freedom <= 0:
+        warnings.warn("cov: there are no degrees of freedom", stacklevel=3)
+        freedom = freedom.detach().zero_()
+    if fweights is None and aweights is None:
+        centred = rows - rows.mean(1, True)
+        return (centred @ centred.mH / freedom).squeeze()
+    if aweights is None:  # once, rather than in each product
+        weights = weights.to(rows.dtype.to_real())
+    centred = rows - (rows * weights).sum(1, True) / total
+    return (centred @ (centred * weights).mH / freedom).squeeze()
+
+
+@op
+def corrcoef(input: Tensor) -> Tensor:
+    """The Pearson correlation matrix of the rows, which are variables."""
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = covariance.diagonal().real.sqrt()
+    scaled = covariance / deviation.unsqueeze(1) / deviation
+    if scaled.is_complex():
+        return scaled.real.clamp(-1, 1) + scaled.imag.clamp(-1, 1) * 1j
+    return scaled.clamp(-1, 1)
+
+
+def _euclidean_by_matmul(a: Tensor, b: Tensor) -> Tensor:
+    a_squares, b_squares = ((each * each).sum(-1, True) for each in snapshots(a, b))
+    left = cat([a * -2, a_squares, a_squares.new_ones(a_squares.shape)], -1)
+    right = cat([b, b_squares.new_ones(b_squares.shape), b_squares], -1)
+    return (left @ right.mT).relu_().sqrt()
+
+
+def _by_differences(a: Tensor, b: Tensor, p: float) -> Tensor:
+    per_row = math.prod(broadcast("cdist", a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
+    pieces = a.unsqueeze(-2).split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -3)
+    return cat([vector_norm(piece - b.unsqueeze(-3), p, -1) for piece in pieces], -2)
+
+
+@planner
+def _plan_between(order: float | None, a: Spec, b: Spec, *pairs: Spec) -> Launch:
+    """The distances or, given their gradient and themselves, the gradient of `a`."""
+    batch = broadcast("cdist", a.shape[:-2], b.shape[:-2])
+    result = a.fresh(shape=(*batch, a.shape[-2], b.shape[-1 if pairs else -2]))
+    return backend.plan("distances.between", Call("cdist", [result], [a, b, *pairs, float]), order)
+
+
+def _between(p: float, a: Tensor, b: Tensor, *pairs: Tensor) -> Tensor:
+    a, b, order = a.contiguous(), b.contiguous(), p if p in (2, 1, 0, math.inf) else None
+    launch = _plan_between(order, a._spec, b._spec, *[each._spec for each in pairs])
+    return launch(a, b, *pairs, p)
+
+
+@rule("CdistBackward0")
+def _cdist_backward(
+    grad: Tensor, needs: Needs, a: Tensor, b: Tensor, lengths: Tensor, p: float
+) -> tuple[Any, Any]:
+    if mode.enabled and p:
+        gaps = a.unsqueeze(-2) - b.unsqueeze(-3)
+        (pulls,) = backward.grad(vector_norm(gaps, p, -1), gaps, grad, create_graph=True)
+        return pulls.sum(-2), -pulls.sum(-3)
+    return (
+        needs[0] and _between(p, a, b, grad, lengths),
+        needs[1] and _between(p, b, a, grad.mT, lengths.mT),
+    )
+
+
+@function
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The `p`-norm distance between each row of `x1` and each row of `x2`."""
+    a, b = x1._spec, x2._spec
+    if compute_mode not in _USES_MATMUL:
+        raise ValueError(
+            f"cdist: compute_mode is one of {list(_USES_MATMUL)}, not {compute_mode!r}"
+        )
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
+        raise RuntimeError(f"cdist: {a} and {b} must be matrices with equally long rows")
+    if not a.dtype.is_floating_point or a.dtype is not b.dtype or p < 0:
+        raise RuntimeError(
+            f"cdist: needs one floating-point dtype and p >= 0, not {a}, {b} and {p}"
+        )
+    if not a.shape[-1]:
+        return x1 @ x2.mT
+    uses_matmul = _USES_MATMUL[compute_mode]
+    if p == 2 and (
+        max(a.shape[-2], b.shape[-2]) > _FEW_ROWS if uses_matmul is None else uses_matmul
+    ):
+        return _euclidean_by_matmul(x1, x2)
+    if not backend.offers(a.device, "distances.between"):
+        return _by_differences(x1, x2, p)
+    result = _between(float(p), x1, x2)
+    if x1._node is not None or x2._node is not None:
+        record(result, _cdist_backward, (x1, x2), x1, x2, saved_result(result), float(p))
+    return result

@@ -1,0 +1,1 @@
+"""Views, copies, and the ops that cut and join tensors."""

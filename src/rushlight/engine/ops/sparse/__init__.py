@@ -1,0 +1,1 @@
+"""Sparse tensors in the coordinate layout, and the forms that ops take on them."""

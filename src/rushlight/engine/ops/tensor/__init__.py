@@ -1,0 +1,1 @@
+"""The members of Tensor that compute nothing: attributes, conversions, text and pickles."""

@@ -1,0 +1,105 @@
+"""Makes Python builtins out of traced functions."""
+
+from __future__ import annotations
+
+import ctypes
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from rushlight.core.natives import FASTCALL, definition, immortal, new_builtin
+from rushlight.core.plans import Launch
+from rushlight.core.storage import Storage, Twin, first_version
+from rushlight.core.tensor import Tensor
+from rushlight.engine.runtime.objects import BYTES_HEADER, Slots
+from rushlight.engine.runtime.program import Action, Call, Program
+
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+
+
+def offset_of(owner: object, word: int) -> int:
+    """Where in the object's own memory a 64-bit word lies. This is how layouts are verified."""
+    words = (ctypes.c_size_t * (type(owner).__basicsize__ // _WORD)).from_address(id(owner))
+    if word not in words:
+        raise RuntimeError(f"this Python lays out {type(owner).__name__} in an unsupported way")
+    return list(words).index(word) * _WORD
+
+
+def slot_of(cls: type, name: str) -> int:
+    instance: object = object.__new__(cls)
+    marker = object()
+    setattr(instance, name, marker)
+    return offset_of(instance, id(marker))
+
+
+@cache
+def slots() -> Slots:
+    probe = b"probe"
+    if ctypes.string_at(id(probe) + BYTES_HEADER, len(probe)) != probe:
+        raise RuntimeError("this Python lays out bytes in an unsupported way")
+    offsets = (
+        slot_of(Twin if name == "origin" else Storage, name)
+        if hasattr(Storage, name)
+        else slot_of(Tensor, f"_{name}")
+        for name in Slots._fields[2:]
+    )
+    parent = offset_of(type("Probe", (Table,), {}), id(Table))
+    return Slots(offset_of(object(), id(object)), parent, *offsets)
+
+
+class Table(bytes):
+    """The words that a builtin reads; it keeps alive the objects whose addresses they hold."""
+
+    kept: object
+    definition: int  # of its builtin
+    program: Program | None = None  # for the builtin that runs one
+
+    def launch(self) -> Launch:
+        made: Launch = new_builtin(self.definition, self, None)
+        return made
+
+    def action(self) -> Action:
+        """The builtin as a step of a program."""
+        launch = self.launch()
+        return Action("library", launch, Call(launch.__name__, ()))
+
+
+_watcher = immortal(ctypes.c_size_t(0))
+_watching: list[object] = []
+_COMMON = (
+    *map(id, (Tensor, Storage, None, 0, first_version, NotImplemented)),
+    ctypes.addressof(_watcher),
+)
+
+
+@contextmanager
+def watched(watcher: Callable[..., Any]) -> Iterator[None]:
+    """Meanwhile each builtin returns `watcher(table, *arguments)`, unless that is NotImplemented."""
+    _watching.append(watcher)
+    _watcher.value = address = id(watcher)
+    try:
+        yield
+    finally:
+        _watching.pop()
+        _watcher.value = address if _watching else 0  # no call lets another thread in between
+
+
+def table(words: Iterable[int], kept: object, cls: type[Table] = Table) -> Any:
+    made = cls(array("q", (*_COMMON, *words)))
+    made.kept = kept
+    return made
+
+
+@cache
+def _definition(function: Callable[..., None], *parameters: Any) -> int:
+    from rushlight.engine.language import jit  # LLVM takes longer to load than all of rushlight
+
+    return definition(function.__name__, jit.address_of(function, slots(), *parameters), FASTCALL)
+
+
+def builtin(words: Table, function: Callable[..., None], *parameters: Any) -> Launch:
+    """`function(slots, *parameters)`, which starts by making a `Builtin`, as a Python callable."""
+    words.definition = _definition(function, *parameters)
+    return words.launch()

@@ -1,1 +1,0 @@
-"""Kernels: scalar maths that every device shares, and each device's loops."""

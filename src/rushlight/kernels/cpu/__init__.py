@@ -1,1 +1,0 @@
-"""Loops for the CPU, and the native code that launches them."""

@@ -1,1 +1,0 @@
-"""The loops of the GPU. Each kernel is a function of a Thread."""
