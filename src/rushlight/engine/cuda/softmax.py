@@ -1,25 +1,19 @@
-"""Softmax and layer norm. An item is one line of a tensor that lies as [outer, length, inner].
-
-Plans the kernels that walk along one dimension of contiguous tensors.
-"""
+"""Softmax and layer norm. An item is one line of a tensor that lies as [outer, length, inner]."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from operator import add
 from typing import Any
 
-from rushlight.core.dtypes import BY_ELEMENT
 from rushlight.core.element_types import F64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.engine.cuda import reduce as scans
-from rushlight.engine.cuda.launch import BUSY, bind
-from rushlight.engine.cuda.reduce import Running, reduce
+from rushlight.engine.cuda.launch import bind
+from rushlight.engine.cuda.reduce import Running
 from rushlight.engine.cuda.thread import WARP, Held, State, Thread, as_tuple, divided
 from rushlight.engine.formulas.maths import exp, log, sqrt
-from rushlight.engine.formulas.reductions import Reduction
 from rushlight.engine.language.control import loop, when
 from rushlight.engine.language.values import Value, constant, fma, larger, smaller
 from rushlight.engine.runtime.program import Call
@@ -143,12 +137,7 @@ def parameter_gradients(thread: Thread, stored: Type) -> None:
         of_weight[item], of_bias[item] = sums.state
 
 
-_PART = 64  # elements of a long line that one thread scans
-
-locate = reduce
-
-
-def _around(spec: Spec, dim: int) -> tuple[int, int, int]:
+def around(spec: Spec, dim: int) -> tuple[int, int, int]:
     shape = spec.shape or (1,)
     return math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
 
@@ -166,38 +155,4 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     """Of one operand; or of a gradient and the forward result, the gradient of the input."""
     (result,) = call.results
     kernel = softmax_kernel if len(call.operands) == 1 else softmax_backward
-    return by_lines(call, (kernel, result.dtype.element, logarithm), *_around(result, dim))
-
-
-def _scan(
-    call: Call, reduction: Reduction, start: scans.Start, computed: Sequence[Type], *sizes: int
-) -> Launch:
-    """A long line is cut in parts. Their totals are scanned, which gives each part its start."""
-    outer, length, inner = sizes
-    part = length if length <= 2 * _PART or outer * inner >= BUSY else _PART
-    parts = -(-length // max(part, 1))
-    pairs = zip(call.operands, computed, strict=True)
-    operands = tuple((each.dtype.element, to) for each, to in pairs)
-
-    def bound(call: Call, totals_only: bool, carries: bool) -> Launch:
-        results = tuple(each.dtype.element for each in call.results)
-        kernel = scans.scan, reduction, start, results, operands, totals_only, carries
-        return bind(call, kernel, [length, inner, part, parts], items=outer * parts * inner)
-
-    if parts <= 1:
-        return bound(call, False, False)
-    states = [call.results[0].fresh(BY_ELEMENT[type], (outer, parts, inner)) for type, _ in start]
-    total = bound(call._replace(results=states), True, False)
-    among_parts, types = reduction._replace(indexed=False), [type for type, _ in start]
-    carry = _scan(Call(call.name, states, states), among_parts, start, types, outer, parts, inner)
-    finish = bound(call._replace(operands=[*call.operands, *states]), False, True)
-    if len(states) == 1:
-        return lambda *given: finish(*given, carry(total(*given)))
-    return lambda *given: finish(*given, *carry(*total(*given)))
-
-
-def scan(call: Call, dim: int, reduction: Reduction, cost: float = 1) -> Launch:
-    """The reduction's state after each element, which is first converted to the result's dtype."""
-    type = call.results[0].dtype.element
-    start = reduction.start(type.widened)
-    return _scan(call, reduction, start, [type], *_around(call.results[0], dim))
+    return by_lines(call, (kernel, result.dtype.element, logarithm), *around(result, dim))

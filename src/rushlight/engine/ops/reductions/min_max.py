@@ -60,7 +60,7 @@ def _plan_positions(name: str, spec: Spec, dim: int | None, keepdim: bool) -> La
     require_elements(name, spec, dims)
     results = [int64] if alone else [spec.dtype, int64]
     return plan_reduction(
-        name, _POSITIONS[name], [spec], dims, keepdim, spec.dtype, results, routine="softmax.locate"
+        name, _POSITIONS[name], [spec], dims, keepdim, spec.dtype, results, routine="scans.locate"
     )
 
 

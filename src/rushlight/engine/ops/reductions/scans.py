@@ -90,11 +90,11 @@ def _plan(name: str, spec: Spec, dim: int, dtype: Any = None) -> Launch:
             return _complex(name, result, dim)
         if name == "cumsum":
             return _complex_sums(spec, dim)
-        if not backend.offers(spec.device, "softmax.complex_products"):
+        if not backend.offers(spec.device, "scans.complex_products"):
             return _complex(name, result, dim)
-        return plan_lines("softmax.complex_products", Call(name, [result], [spec]), dim)
+        return plan_lines("scans.complex_products", Call(name, [result], [spec]), dim)
     results = [result, spec.fresh(dtypes.int64)] if reduction.indexed else [result]
-    return plan_lines("softmax.scan", Call(name, results, [spec]), dim, reduction, cost)
+    return plan_lines("scans.scan", Call(name, results, [spec]), dim, reduction, cost)
 
 
 def _sums_from_the_end(values: Tensor, dim: int) -> Tensor:
