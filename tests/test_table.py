@@ -73,6 +73,21 @@ def accepted(program):
     return True
 
 
+# A sample is skipped if PyTorch refuses it, so each test also says which ops must have run.
+NEEDS_STRIDES = {"view_as_complex"}
+REFUSED_FORMS = {
+    "method": "where",  # its arguments are in another order
+    "in_place": "float_power",
+    "out": "fft.fftshift fft.ifftshift linalg.matrix_exp nn.functional.avg_pool1d",
+    "gradient": "floor_divide heaviside nn.functional.soft_margin_loss",
+    "gradient in place": "acosh asinh atanh float_power floor_divide heaviside",
+}
+
+
+def is_refused(op, form):
+    return op.name in REFUSED_FORMS[form].split()
+
+
 def compare(op, program, dtypes, layouts=("contiguous",), **options):
     """Compare wherever PyTorch accepts the sample; returns on how many it did."""
     options = {"strides": op.strides, "slack": op.slack} | options
@@ -97,8 +112,8 @@ def test_values(op):
 
     first, *others = op.dtypes.split()
     assert compare(op, program, [first]) == len(op.samples)
-    compare(op, program, [first], ["reversed", "gapped"])
-    compare(op, program, others)
+    assert compare(op, program, [first], ["reversed", "gapped"]) or op.name in NEEDS_STRIDES
+    assert compare(op, program, others) or not others
 
 
 # PyTorch's rule for these changes with the arguments, in ways that protect nothing.
@@ -158,8 +173,14 @@ def test_other_forms(op):
             targets = library.from_numpy(np.zeros(0)).to(plain.dtype)
         return function(*args, **kwargs, out=targets), targets
 
-    for program in (method, in_place, out):
-        compare(op, program, op.dtypes.split()[:1], strides=False)
+    offered = {
+        method: hasattr(torch.Tensor, op.name),
+        in_place: hasattr(torch.Tensor, f"{op.name}_"),
+        out: getattr(resolve(op.name, rushlight), "takes_out", False),
+    }
+    for program, is_offered in offered.items():
+        ran = compare(op, program, op.dtypes.split()[:1], strides=False)
+        assert ran or not is_offered or is_refused(op, program.__name__), program.__name__
 
 
 @pytest.mark.parametrize(
@@ -184,6 +205,8 @@ def test_conjugated_views_act_as_their_values(op):
         try:
             wanted = run(call, sample, dtype, False)
         except Exception:
+            if call is calls[0] and dtype == op.dtypes.split()[0]:
+                raise
             continue
         with noting(sample, dtype):
             np.testing.assert_equal(run(call, sample, dtype, True), wanted)
@@ -230,7 +253,8 @@ def test_a_result_that_pytorch_does_not_save_may_be_overwritten(op):
             leaf.requires_grad_()
         outputs = outputs_of(resolve(op.name, library)(*args, **kwargs), library)
         for output in outputs:
-            output.detach().mul_(0.5)
+            if op.name != "unfold":  # its elements overlap
+                output.detach().mul_(0.5)
         return gradients(library, outputs, leaves)
 
     compare(op, program, ["float32"], strides=False)
@@ -248,8 +272,11 @@ def test_gradients(op):
         return outputs and gradients(library, outputs, leaves)
 
     dtypes = [each for each in op.dtypes.split() if each in ("float32", "complex64")]
-    compare(op, program, dtypes, strides=False)
-    compare(op, lambda *built: program(*built, f"{op.name}_"), dtypes[:1], strides=False)
+    if dtypes:
+        assert compare(op, program, dtypes, strides=False) or is_refused(op, "gradient")
+    if dtypes and hasattr(torch.Tensor, name := f"{op.name}_"):
+        ran = compare(op, lambda *built: program(*built, name), dtypes[:1], strides=False)
+        assert ran or is_refused(op, "gradient in place")
 
 
 @pytest.mark.parametrize(

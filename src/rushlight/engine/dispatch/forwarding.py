@@ -55,7 +55,11 @@ def _factory(count: int, inherits: str, tensors: tuple[bool, ...]) -> Function:
     tests = [
         f"isinstance({name}, Tensor)" if is_tensor else f"{name} is not MISSING"
         for name, is_tensor in zip(names, tensors, strict=False)
-    ] or ["args and isinstance(args[0], Tensor)"] * tensors[0]
+    ] or [
+        f"len(args) > {at} and isinstance(args[{at}], Tensor)"
+        for at, is_tensor in enumerate(tensors)
+        if is_tensor
+    ]
     source = _TEMPLATE.format(
         parameters=", ".join(names) or "*args",
         complete=" and ".join(tests) or True,
@@ -88,9 +92,11 @@ def forwarder(
     if code.co_flags & _TAKES_ARGS or code.co_posonlyargcount or count > _MOST_PARAMETERS:
         count = 0
     names = code.co_varnames[:count]
-    hints, first = function.__annotations__, code.co_varnames[: min(code.co_argcount, 1)]
-    tensors = tuple([hints.get(each) == "Tensor" for each in names or first]) or (False,)
-    tensors = (True,) if not count and entry_of(function) else tensors
+    hints = getattr(function, "__wrapped__", function).__annotations__
+    first = code.co_varnames[: min(code.co_argcount, 3)]
+    tensors = tuple([hints.get(each) == "Tensor" for each in names or first])
+    if not count and entry_of(function):
+        tensors = (True,)
     defaults = ((_MISSING,) * count + (function.__defaults__ or ()))[-count:] if count else ()
 
     def unusual(values: tuple[Any, ...], named: dict[str, Any], error: Exception | None) -> Any:
