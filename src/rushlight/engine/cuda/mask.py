@@ -14,7 +14,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
 from rushlight.engine.cuda import index as kernels
-from rushlight.engine.cuda import softmax, transfers
+from rushlight.engine.cuda import scans, transfers
 from rushlight.engine.cuda.launch import bind
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.planning.pointwise import word_of
@@ -27,7 +27,7 @@ def _counts(mask: Spec) -> Spec:
 
 def census(call: Call) -> Launch:
     (mask,) = call.operands
-    accumulate = softmax.scan(Call(call.name, [_counts(mask)], [mask]), 0, SUM)
+    accumulate = scans.scan(Call(call.name, [_counts(mask)], [mask]), 0, SUM)
 
     def launch(tensor: Tensor) -> tuple[Tensor, Tensor, int]:
         counts = accumulate(tensor)

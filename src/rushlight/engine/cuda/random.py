@@ -19,7 +19,7 @@ from rushlight.core.element_types import F64, I64, U32, U64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.strides import like
 from rushlight.engine.cuda import map as maps
-from rushlight.engine.cuda import softmax
+from rushlight.engine.cuda import scans
 from rushlight.engine.cuda.arrays import sorting_order
 from rushlight.engine.cuda.index import first_where
 from rushlight.engine.cuda.launch import bind
@@ -215,7 +215,7 @@ def permutation(call: Call) -> Launch:
 def categories(call: Call, refusal: str) -> Launch:
     (result,), weights = call.results, call.operands[1]
     samples, totals = result.shape[-1], weights.fresh(dtypes.float64)
-    accumulate = softmax.scan(Call(call.name, [totals], [weights]), weights.ndim - 1, SUM)
+    accumulate = scans.scan(Call(call.name, [totals], [weights]), weights.ndim - 1, SUM)
     draw = _drawing(
         call._replace(operands=[*call.operands, totals]),
         (categories_kernel, weights.dtype.element),
