@@ -91,3 +91,12 @@ def test_the_public_packages_have_no_import_circle():
 def test_no_code_inspects_frames_or_the_heap():
     prying = re.compile(r"_getframe|currentframe|gc\.get_(referrers|referents|objects)")
     assert [name for name, path in FILES.items() if prying.search(path.read_text("utf-8"))] == []
+
+
+def test_no_op_asks_which_device_it_is_on():
+    """It asks `backend` for a routine or a trait. Making, moving and describing a tensor may ask."""
+    asking = re.compile(r'\bis (not )?(devices\.)?CPU\b|[!=]= "(cpu|cuda)"|\.is_cuda\b')
+    layers = ("engine.graph", "engine.dispatch", "engine.ops", "engine.capture")
+    exempt = ("rushlight.engine.ops.creation.", "rushlight.engine.ops.tensor.")
+    ops = [name for name in FILES if place(name)[1] in layers and not name.startswith(exempt)]
+    assert [name for name in ops if asking.search(FILES[name].read_text("utf-8"))] == []

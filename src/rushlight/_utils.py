@@ -11,74 +11,17 @@ from rushlight.core.devices import META, as_device, sparse_coo
 from rushlight.core.spec import MAX_DIMS, Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
-from rushlight.engine import backend
 from rushlight.engine.backend.arrays import to_array
-from rushlight.engine.dispatch.registry import sparse_form
 from rushlight.engine.ops.creation import from_data
+from rushlight.engine.ops.tensor.pickling import _set_obj_state as _set_obj_state
+from rushlight.engine.ops.tensor.pickling import rebuild_sparse_tensor as rebuild_sparse_tensor
+from rushlight.engine.ops.tensor.pickling import rebuild_tensor as rebuild_tensor
 from rushlight.engine.ops.tensor.storages import StorageBase
 from rushlight.lazy import np
 
-
-def rebuild_tensor(
-    cls: type[Tensor] | None,
-    dtype: str,
-    shape: Sequence[int],
-    strides: Sequence[int],
-    device: str,
-    data: bytes | None,
-    requires_grad: bool,
-) -> Tensor:
-    """A leaf tensor, of class Tensor if `cls` is None.
-
-    `data` is the little-endian memory that the strides span; a meta tensor has None.
-    """
-    if cls is not None and not (isinstance(cls, type) and issubclass(cls, Tensor)):
-        raise TypeError(f"rebuild_tensor: {cls!r} is not a class of tensors")
-    spec = Spec(dtypes.named(dtype), shape, strides, as_device(device))
-    line = Spec(dtypes.uint8, [spec.nbytes])
-    if spec.device.type == "meta":
-        memory = backend.empty(Spec(line.dtype, line.shape, None, spec.device))
-    elif data is None or len(data) != spec.nbytes:
-        raise RuntimeError(f"rebuild_tensor: the data of {spec} is not {spec.nbytes} bytes long")
-    else:
-        memory = backend.empty(line)
-        to_array(memory)[:] = np.frombuffer(data, np.uint8)
-    tensor = make(spec, memory.to(spec.device)._storage, -spec.first, cls or Tensor)
-    return tensor.requires_grad_(requires_grad)
-
-
-def rebuild_sparse_tensor(
-    cls: type[Tensor] | None,
-    indices: Tensor,
-    values: Tensor,
-    shape: Sequence[int],
-    is_coalesced: bool,
-    requires_grad: bool,
-) -> Tensor:
-    """A sparse leaf tensor, of class Tensor if `cls` is None. Its indices are checked."""
-    if cls is not None and not (isinstance(cls, type) and issubclass(cls, Tensor)):
-        raise TypeError(f"rebuild_sparse_tensor: {cls!r} is not a class of tensors")
-    tensor = sparse_form("construct")(indices, values, shape, is_coalesced=is_coalesced)
-    return tensor._as_class(cls or Tensor).requires_grad_(requires_grad)
-
-
-# PyTorch's files call the rest. Their arguments may come from a hostile file, so each is checked.
+# PyTorch's files call what follows. Their arguments may come from a hostile file, so each is checked.
 
 UNSWAPPED = "_is_big_endian"  # marks loaded bytes whose element size is not yet known
-
-
-def _set_obj_state(obj: Any, state: Any) -> None:
-    """Give an object the attributes that `__getstate__` gave."""
-    if state is None:
-        return
-    if hasattr(obj, "__setstate__"):
-        obj.__setstate__(state)
-        return
-    attributes, slots = state if isinstance(state, tuple) else (state, None)
-    if attributes:
-        vars(obj).update(attributes)
-    for name, value in (slots or {}).items():
-        setattr(obj, name, value)
 
 
 def swap_bytes(storage: Any, dtype: dtypes.dtype) -> None:

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
-from operator import itemgetter
 from typing import Any
 
-from rushlight.core.plans import planner
-from rushlight.core.shapes import Dims, Shape, wrap_dims
-from rushlight.core.spec import Spec
+from rushlight.core.shapes import Dims, wrap_dims
 from rushlight.core.tensor import Tensor
-from rushlight.engine.dispatch.reducing import hashable
 from rushlight.engine.dispatch.registry import FUNCTIONS, public_in
-from rushlight.engine.graph.recording import pinned
-from rushlight.engine.ops.linalg import cholesky_qr, eig_svd, products, solving
+from rushlight.engine.ops.linalg import cholesky_qr, eig_svd, matrix_norms, products, solving
 from rushlight.engine.ops.linalg import lu as pivoting
+from rushlight.engine.ops.linalg import multi_dot as chains
 from rushlight.engine.ops.linalg.lapack import LinAlgError as LinAlgError
 from rushlight.engine.ops.linalg.lapack import as_scale, check_matrices
 from rushlight.engine.ops.reductions import norms
 
 _published = public_in("linalg")
-_MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
-_LAST_TWO = (-2, -1)
 
 cholesky = _published(cholesky_qr.cholesky)
 cholesky_ex = _published(cholesky_qr.cholesky_ex)
@@ -40,8 +32,10 @@ lu_factor = _published(pivoting.lu_factor)
 lu_solve = _published(pivoting.lu_solve)
 matmul = _published(FUNCTIONS["matmul"])
 matrix_exp = _published(solving.matrix_exp)
+matrix_norm = _published(matrix_norms.matrix_norm)
 matrix_power = _published(solving.matrix_power)
 matrix_rank = _published(eig_svd.matrix_rank)
+multi_dot = _published(chains.multi_dot)
 pinv = _published(eig_svd.pinv)
 qr = _published(cholesky_qr.qr)
 slogdet = _published(solving.slogdet)
@@ -57,43 +51,6 @@ def vector_norm(
 ) -> Tensor:
     """The norm of order `ord` over the given dimensions, or over all."""
     return norms.vector_norm(x, ord, dim, keepdim, dtype)
-
-
-@planner
-def _matrix_dims(spec: Spec, dim: Dims) -> Shape:
-    if spec.ndim < 2 or not spec.dtype.differentiable:
-        raise RuntimeError(f"linalg.matrix_norm: expected floating-point matrices, not {spec}")
-    dims = wrap_dims("linalg.matrix_norm", dim, spec.ndim)
-    if len(dims) != 2:
-        raise RuntimeError(f"linalg.matrix_norm: expected two dimensions, not {dim}")
-    return dims
-
-
-@_published
-def matrix_norm(
-    input: Tensor,
-    ord: Any = "fro",
-    dim: Dims = _LAST_TWO,
-    keepdim: bool = False,
-    *,
-    dtype: Any = None,
-) -> Tensor:
-    """The norm of the matrices in two dimensions: "fro", "nuc", or of order ±1, ±2 or ±inf."""
-    if ord not in _MATRIX_ORDERS:
-        raise RuntimeError(f"linalg.matrix_norm: there is no norm of order {ord!r}")
-    dims = _matrix_dims(input._spec, dim if dim is _LAST_TWO else hashable(dim))
-    if ord == "fro":
-        return norms.vector_norm(input, 2, dims, keepdim, dtype)
-    matrices = input.to(dtype=dtype).movedim(dims, (-2, -1))
-    if ord in ("nuc", 2, -2):
-        values = eig_svd.svdvals(matrices)
-    else:
-        values = norms.vector_norm(matrices, 1, -2 if abs(ord) == 1 else -1)
-    if ord == "nuc" or (ord > 0 and not values.size(-1)):
-        result = values.sum(-1)
-    else:
-        result = values.amax(-1) if ord > 0 else values.amin(-1)
-    return as_scale(result).movedim((-2, -1), dims) if keepdim else result
 
 
 @_published
@@ -141,46 +98,3 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """A view of each matrix's diagonal."""
     return A.diagonal(offset, dim1, dim2)
-
-
-@planner
-def _plan_chain(*specs: Spec) -> Callable[[Sequence[Tensor]], Tensor]:
-    if (
-        len(specs) < 2
-        or any(spec.ndim != 2 for spec in specs[1:-1])
-        or {specs[0].ndim, specs[-1].ndim} - {1, 2}
-    ):
-        raise RuntimeError(f"linalg.multi_dot: expected two or more matrices, but got {[*specs]}")
-    sizes = [
-        math.prod(specs[0].shape[:-1]),
-        *(spec.shape[0] for spec in specs[1:]),
-        math.prod(specs[-1].shape[1:]),
-    ]
-
-    @cache
-    def cheapest(start: int, stop: int) -> tuple[int, int]:
-        costs = (
-            (
-                cheapest(start, cut)[0]
-                + cheapest(cut, stop)[0]
-                + sizes[start] * sizes[cut] * sizes[stop],
-                cut,
-            )
-            for cut in range(start + 1, stop)
-        )
-        return min(costs, default=(0, 0))
-
-    def product(start: int, stop: int) -> Callable[[Sequence[Tensor]], Tensor]:
-        cut = cheapest(start, stop)[1]
-        if not cut:
-            return itemgetter(start) if specs[start].ndim == 2 else lambda each: pinned(each[start])
-        left, right = product(start, cut), product(cut, stop)
-        return lambda tensors: left(tensors) @ right(tensors)
-
-    return product(0, len(specs))
-
-
-@_published
-def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """The product of several matrices, in the order that takes the fewest multiplications."""
-    return _plan_chain(*[each._spec for each in tensors])(tensors)

@@ -14,7 +14,7 @@ from multiprocessing import *  # noqa: F403
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from rushlight import _sharing
+from rushlight.engine.ops.tensor import _shared_memory
 from rushlight.nn.parameter import Parameter
 
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
     "start_processes",
 ]
 
-_sharing.register(Parameter)
+_shared_memory.register(Parameter)
 _GRACE_SECONDS = 30
 _strategy = "file_descriptor" if sys.platform == "linux" else "file_system"
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from operator import index
 from typing import Any
 
+import rushlight
 from rushlight.core.devices import as_device
+from rushlight.engine.cuda import matmul_settings
 
 _chosen: dict[str, Any] = {
     "deterministic": False,
@@ -42,7 +43,7 @@ def set_float32_matmul_precision(precision: str) -> None:
         warnings.warn(f"{precision!r} is not 'highest', 'high' or 'medium'; ignored", stacklevel=2)
         return
     _chosen["precision"] = precision
-    vars(import_module("rushlight.backends.cuda.matmul"))["allow_tf32"] = precision != "highest"
+    matmul_settings.allow_tf32 = precision != "highest"
 
 
 def get_float32_matmul_precision() -> str:
@@ -70,12 +71,11 @@ def set_flush_denormal(mode: bool, /) -> bool:
 def get_device_module(device: Any = None) -> Any:
     """The module, such as `cuda` or `cpu`, for a device; by default, for the best one."""
     if device is None:
-        device = import_module("rushlight.accelerator").current_accelerator() or "cpu"
+        device = rushlight.accelerator.current_accelerator() or "cpu"
     kind = as_device(device).type
-    try:
-        return import_module(f"rushlight.{kind}")
-    except ModuleNotFoundError:
-        raise RuntimeError(f"the {kind} device has no module") from None
+    if not hasattr(rushlight, kind):
+        raise RuntimeError(f"the {kind} device has no module")
+    return getattr(rushlight, kind)
 
 
 def _assert(condition: Any, message: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -20,13 +21,14 @@ class Conjugated(Storage):
     """Another storage's memory, read and written as the conjugates of its elements of `dtype`.
 
     With a real dtype they are negated, which is what the imaginary parts need. The slot of
-    `version` stays empty, and that is how native code knows not to touch the memory.
+    `version` stays empty, and that is how native code knows not to touch the memory. A launch
+    that meets one makes a plain copy with `plan`, which is `backend.plan`.
     """
 
-    __slots__ = ("dtype", "source")
+    __slots__ = ("dtype", "plan", "source")
 
-    def __init__(self, source: Storage, dtype: dtypes.dtype) -> None:
-        self.source, self.dtype = source, dtype
+    def __init__(self, source: Storage, dtype: dtypes.dtype, plan: Callable[..., Any]) -> None:
+        self.source, self.dtype, self.plan = source, dtype, plan
 
     address, nbytes, version, written_at = map(
         _of_source, ("address", "nbytes", "version", "written_at")
@@ -36,10 +38,10 @@ class Conjugated(Storage):
     access: Any = property(lambda self: max(self.source.access, BORROWED))
 
     def twin(self) -> Storage:
-        return Conjugated(self.source.twin(), self.dtype)
+        return Conjugated(self.source.twin(), self.dtype, self.plan)
 
     def untracked(self) -> Storage:
-        return Conjugated(self.source.untracked(), self.dtype)
+        return Conjugated(self.source.untracked(), self.dtype, self.plan)
 
 
 def underlying(storage: Storage) -> Storage:

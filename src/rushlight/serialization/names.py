@@ -83,7 +83,7 @@ def _torch_path(obj: Any) -> tuple[str, str]:
     is_public_function = not isinstance(obj, type) and module != "._utils"
     if is_public_function or module[1:].partition(".")[0] in _INTERNAL:
         for home in _PUBLIC if isinstance(obj, type) else (".nn.functional", *_PUBLIC):
-            members = vars(import_module(f"rushlight{home}"))
+            members = vars(reduce(getattr, home.split(".")[1:], rushlight))
             for public in (name, *members):
                 if members.get(public) is obj and (public == name or public[0] != "_"):
                     return f"torch{home}", public

@@ -1,4 +1,4 @@
-"""Sparse tensors in the coordinate layout, `sparse_coo`. Loading this gives ops their sparse forms."""
+"""Sparse tensors in the coordinate layout, `sparse_coo`."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ from rushlight.core.devices import sparse_coo as _sparse_coo
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import public_in as _public_in
 from rushlight.engine.ops.creation.constructors import TensorType as _TensorType
-from rushlight.engine.ops.sparse import arithmetic as _arithmetic
 from rushlight.engine.ops.sparse import conversions as _conversions
-from rushlight.engine.ops.sparse import members as _members
+from rushlight.engine.ops.sparse import forms as _forms
 from rushlight.engine.ops.sparse import products as _products
 from rushlight.engine.ops.sparse import reductions as _reductions
-from rushlight.engine.ops.sparse import shaping as _shaping
 
 _public = _public_in("sparse", out=False)
 addmm = _public(_products.addmm, "addmm")

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from rushlight.backends.cuda import matmul
+from rushlight.engine.cuda import matmul_settings
+
+matmul = matmul_settings
 
 _attention = dict.fromkeys(("flash", "math", "mem_efficient", "cudnn"), True)
 

@@ -1,4 +1,4 @@
-"""The only code that knows which device it is on.
+"""The door from ops to devices.
 
 An op describes a Call and asks for a routine by name. The routine `"matmul.product"` on a CPU is
 the function `product` in `engine/cpu/matmul/plan.py`; it runs once per plan and returns the launch.
@@ -17,41 +17,29 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
+from rushlight.engine.planning.conjugated import resolving
+from rushlight.engine.planning.placement import LayoutError as LayoutError
+from rushlight.engine.planning.placement import device_of as device_of
+from rushlight.engine.planning.traits import Traits
 from rushlight.engine.runtime.program import Call as Call
 from rushlight.engine.runtime.tracing import is_data, library
 
 
-class LayoutError(NotImplementedError):
-    """An op met a tensor that is not strided."""
-
-
-def device_of(name: str, operands: Sequence[Any]) -> device:
-    """The device that the operands share. A 0-dim CPU tensor may join any."""
-    found = None
-    for spec in operands:
-        if not isinstance(spec, Spec):
-            continue
-        if spec.layout is not strided:
-            raise LayoutError(f"{name} does not support tensors of layout {spec.layout}")
-        if spec.device is not found and (spec.ndim or spec.device is not CPU):
-            if found is not None:
-                listed = " and ".join(sorted(map(str, (found, spec.device))))
-                raise RuntimeError(
-                    f"{name}: expected all tensors on one device, but found {listed}"
-                )
-            found = spec.device
-    return found or CPU
+@cache
+def _find(kind: str, path: str) -> Any:
+    """None if the device lacks it. Its file is imported on first use."""
+    family, function = path.split(".")
+    name = f"rushlight.engine.{kind}.{family}"
+    if kind not in ("cpu", "cuda") or not (home := find_spec(name)):
+        return None
+    file = f"{name}.plan" if home.submodule_search_locations else name
+    return getattr(import_module(file), function, None)
 
 
 @cache
 def routine(kind: str, path: str) -> Any:
-    """A device's function, imported on first use."""
-    family, function = path.split(".")
-    name, found = f"rushlight.engine.{kind}.{family}", None
-    if kind in ("cpu", "cuda") and (home := find_spec(name)):
-        file = f"{name}.plan" if home.submodule_search_locations else name
-        found = getattr(import_module(file), function, None)
-    if found is None:
+    """A device's function."""
+    if (found := _find(kind, path)) is None:
         raise NotImplementedError(f"{path} is not available on the {kind} device")
     return found
 
@@ -59,10 +47,13 @@ def routine(kind: str, path: str) -> Any:
 @cache
 def offers(where: device, path: str) -> bool:
     """Whether a device has a routine for which other ops can stand in."""
-    try:
-        return where is META or bool(routine(where.type, path))
-    except NotImplementedError:
-        return False
+    return where is META or _find(where.type, path) is not None
+
+
+@cache
+def traits(where: device) -> Traits:
+    """How a device's routines differ from other devices'."""
+    return _find(where.type, "traits.TRAITS") or Traits()
 
 
 def _pretend(call: Call) -> Launch:
@@ -88,7 +79,7 @@ def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     if launch is None or is_data(launch):
         return launch
     written = len(call.results) * call.in_place
-    return library(call, launch if where is CPU else _resolving(launch, written))
+    return library(call, launch if where is CPU else resolving(launch, written))
 
 
 def plan_copy(name: str, target: Spec, source: Spec) -> Launch:
@@ -96,14 +87,30 @@ def plan_copy(name: str, target: Spec, source: Spec) -> Launch:
     call = Call(name, [target], [source], in_place=True)
     if target.device is source.device or (source.device is CPU and not source.ndim):
         return plan("map.copy", call)
+    return library(call, resolving(_transfer(name, target, source), 1))
+
+
+def _transfer(name: str, target: Spec, source: Spec) -> Launch:
+    """The source's device converts and packs, and the target's unpacks."""
     kinds = {device_of(name, [spec]).type for spec in (target, source)}
-    transfer = routine(max(kinds - {"cpu"}), "transfers.copy")(target, source)
-    return library(call, _resolving(transfer, 1))
+    move = routine(max(kinds - {"cpu"}), "transfers.move")
+    arrival = target if target.is_dense and not target.first else target.fresh()
+    departure = Spec(arrival.dtype, arrival.shape, arrival.strides, source.device)
+    lies_so = source.dtype is arrival.dtype and source.shape == arrival.shape and not source.first
+    lies_so = lies_so and source.follows(arrival.memory_order())
+    pack = None if lies_so else plan("map.copy", Call("copy_", [departure], [source]))
+    unpack = arrival is not target and plan("map.copy", Call("copy_", [target], [arrival], True))
 
+    def launch(into: Tensor, tensor: Tensor) -> Tensor:
+        if into._spec is not target or tensor._spec is not source:
+            raise RuntimeError(f"copy_: planned for {[target, source]}, but launched with others")
+        landing = empty(arrival) if unpack else into
+        landing._storage.note_write()
+        if target.numel:
+            move(landing, pack(tensor) if pack else tensor)
+        return unpack(into, landing) if unpack else into
 
-def _resolving(launch: Launch, written: int) -> Launch:
-    """The CPU's launcher does this natively."""
-    return import_module("rushlight.engine.planning.conjugated").resolving(launch, written)
+    return launch
 
 
 def without_waiting(function: Callable[..., Any], *arguments: Any) -> Any:

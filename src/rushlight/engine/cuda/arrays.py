@@ -14,7 +14,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, READ_ONLY, Storage
 from rushlight.core.tensor import Tensor, address_of, make
-from rushlight.engine.backend import plan
+from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import memory, runtime
 from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.runtime.program import Call
@@ -74,7 +74,7 @@ def adopt(source: Any, access: int) -> Tensor:
 def _packer(spec: Spec) -> Launch:
     if spec is spec.fresh():
         return lambda tensor: tensor
-    return plan("map.copy", Call("copy", [spec.fresh()], [spec]))
+    return maps.copy(Call("copy", [spec.fresh()], [spec]))
 
 
 def _contiguous(array: Any) -> Tensor:

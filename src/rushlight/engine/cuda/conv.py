@@ -10,12 +10,12 @@ from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
-from rushlight.engine.backend import empty
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import matmul
 from rushlight.engine.cuda import resampling as kernels
 from rushlight.engine.cuda.launch import bind
 from rushlight.engine.cuda.matmul import as_view
+from rushlight.engine.cuda.memory import new_tensor
 from rushlight.engine.cuda.reduce import reduce
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.runtime.program import Call
@@ -113,6 +113,6 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
 
     def launch(image: Tensor, output: Tensor) -> Any:
         of_weight = finish(multiply(by_channel(output), unfold(image)))
-        return of_weight, total(output) if bias.numel else empty(bias)
+        return of_weight, total(output) if bias.numel else new_tensor(bias)
 
     return launch

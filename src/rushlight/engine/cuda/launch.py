@@ -15,13 +15,13 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import READ_ONLY, read_only_error
 from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
-from rushlight.engine.backend import device_of
 from rushlight.engine.cuda import memory, runtime, transfers
 from rushlight.engine.cuda.thread import WARP, entry
 from rushlight.engine.language import ptx
 from rushlight.engine.language.builder import ENTRY, trace
 from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.planning.loops import Dim
+from rushlight.engine.planning.placement import device_of
 from rushlight.engine.runtime.program import Action, Call, Recipe
 from rushlight.engine.runtime.tracing import in_python
 

@@ -9,11 +9,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rushlight.core import dtypes
 from rushlight.core.dtypes import dtype
 from rushlight.core.element_types import BOOL, U8, Type
 from rushlight.core.plans import Launch
-from rushlight.core.spec import Spec
-from rushlight.engine.backend import empty, plan
+from rushlight.core.tensor import Tensor, address_of
 from rushlight.engine.cuda import transfers
 from rushlight.engine.cuda.launch import Wide, bind, grid
 from rushlight.engine.cuda.thread import Held, Thread, as_tuple, divided
@@ -164,10 +166,15 @@ def copy(call: Call) -> Launch:
 
 def item(call: Call) -> Launch:
     """The one element of a real tensor, as a Python number. It waits for the GPU."""
-    (source,) = call.operands
-    on_host = Spec(source.dtype, source.shape)
-    fetch, read = (
-        transfers.copy(on_host, source),
-        plan("map.item", call._replace(operands=[on_host])),
-    )
-    return lambda tensor: read(fetch(empty(on_host), tensor))
+    (number,), (source,) = call.results, call.operands
+    stored = dtypes.to_numpy(source.dtype)
+
+    def launch(tensor: Tensor) -> Any:
+        value = np.empty(1, stored)
+        end = value.ctypes.data
+        transfers.queue(source.device, end, address_of(tensor), value.nbytes).synchronize()
+        if source.dtype is dtypes.bfloat16:  # the upper half of a float32
+            value = (value.astype(np.uint32) << 16).view(np.float32)
+        return number(value.item())
+
+    return launch

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.backends.cuda import matmul as settings
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of, make
-from rushlight.engine.backend import empty
 from rushlight.engine.cuda import map as maps
+from rushlight.engine.cuda import matmul_settings as settings
 from rushlight.engine.cuda import runtime
+from rushlight.engine.cuda.memory import new_tensor
 from rushlight.engine.cuda.reduce import reduce
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.planning.loops import Dim, innermost, merged
@@ -172,7 +172,7 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
         gemm = _gemm(left, right, bias is not None)
 
         def multiply(a: Tensor, b: Tensor, *c: Tensor) -> Any:
-            out = start(as_view(bias, *c)) if start and bias else empty(stacked)
+            out = start(as_view(bias, *c)) if start and bias else new_tensor(stacked)
             gemm(out, ready_left(a), ready_right(b))
             return as_view(result, out)
 

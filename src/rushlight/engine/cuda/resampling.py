@@ -13,7 +13,6 @@ import numpy as np
 
 from rushlight.core.element_types import BOOL, F64, I32, I64, Type
 from rushlight.core.plans import Launch, charge
-from rushlight.engine.backend.arrays import from_array
 from rushlight.engine.cuda import transfers
 from rushlight.engine.cuda.launch import bind, nothing
 from rushlight.engine.cuda.thread import Thread, divided
@@ -172,7 +171,7 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
         offsets[:0] = *own, placed(reals, taps.marks[order]), placed(reals, taps.divisors)
         stride *= taps.size
     tables = [
-        transfers.uploaded(from_array(np.concatenate(arrays).astype(type)), result.device)
+        transfers.from_host(np.concatenate(arrays).astype(type), result.device)
         for arrays, type in ((integers, np.int64), (reals, np.float64))
     ]
     charge(sum(table.nbytes for table in tables))

@@ -7,13 +7,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from rushlight.core import dtypes
 from rushlight.core.devices import CPU, device
-from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
-from rushlight.engine.backend import empty, plan
 from rushlight.engine.cuda import memory, runtime
-from rushlight.engine.runtime.program import Call
 
 
 class _Patience(threading.local):
@@ -50,11 +48,18 @@ def uploaded(tensor: Tensor, where: device) -> Tensor:
     """A contiguous CPU tensor's copy on a GPU."""
     spec = tensor._spec
     result = memory.new_tensor(Spec(spec.dtype, spec.shape, None, where))
-    _move(result, tensor)
+    move(result, tensor)
     return result
 
 
-def _move(target: Tensor, source: Tensor) -> None:
+def from_host(array: Any, where: device) -> Tensor:
+    """A contiguous NumPy array's copy on a GPU."""
+    result = memory.new_tensor(Spec(dtypes.from_numpy(array.dtype), array.shape, None, where))
+    queue(where, address_of(result), array.ctypes.data, array.nbytes).synchronize()
+    return result
+
+
+def move(target: Tensor, source: Tensor) -> None:
     """Between dense tensors that lie alike."""
     to, start = target._spec.device, source._spec.device
     owners, nbytes = (target._storage.owner, source._storage.owner), target._spec.nbytes
@@ -71,24 +76,3 @@ def _move(target: Tensor, source: Tensor) -> None:
         stream.synchronize()
     else:
         memory.hold_until_done(on_host, stream)
-
-
-def copy(target: Spec, source: Spec) -> Launch:
-    """As `map.copy` in place, for tensors on two devices. The source's device converts."""
-    arrival = target if target.is_dense and not target.first else target.fresh()
-    departure = Spec(arrival.dtype, arrival.shape, arrival.strides, source.device)
-    lies_so = source.dtype is arrival.dtype and source.shape == arrival.shape and not source.first
-    lies_so = lies_so and source.follows(arrival.memory_order())
-    pack = None if lies_so else plan("map.copy", Call("copy_", [departure], [source]))
-    unpack = arrival is not target and plan("map.copy", Call("copy_", [target], [arrival], True))
-
-    def launch(into: Tensor, tensor: Tensor) -> Tensor:
-        if into._spec is not target or tensor._spec is not source:
-            raise RuntimeError(f"copy_: planned for {[target, source]}, but launched with others")
-        landing = empty(arrival) if unpack else into
-        landing._storage.note_write()
-        if target.numel:
-            _move(landing, pack(tensor) if pack else tensor)
-        return unpack(into, landing) if unpack else into
-
-    return launch

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from importlib import import_module
 from typing import Any, TypeVar, overload
 
 from rushlight.core.devices import strided
@@ -26,6 +25,7 @@ _Function = TypeVar("_Function", bound=Function)
 
 FUNCTIONS: dict[str, Function] = {}  # these become `rushlight.<name>`
 METHODS: dict[str, Any] = {}
+SPARSE_LOADERS: list[Callable[[], Any]] = []  # each gives some ops their sparse forms
 
 _SYNONYMS = {
     "axis": "dim",
@@ -121,7 +121,8 @@ def recover(
 @cache
 def sparse_form(name: str) -> Function:
     """What an op does with sparse operands."""
-    import_module("rushlight.sparse")
+    for load in SPARSE_LOADERS:
+        load()
     if name not in OPS or not (form := OPS[name].sparse):
         raise LayoutError(f"{name} does not support sparse tensors") from None
     return form

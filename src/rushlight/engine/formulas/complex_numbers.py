@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from rushlight.core.element_types import BOOL, F32, F64, U64, U128, Type
 from rushlight.engine.formulas.lanes import fenced
+from rushlight.engine.formulas.trigonometry import hypot
 from rushlight.engine.language.values import Value, fma, select, shuffle
 
 _PARTS = {U64: F32, U128: F64}
 
 
 class Pair:
-    """A complex vector. The functions in `maths` take it to their namesakes in `complexes`."""
+    """A complex vector. The functions in `maths` take it to their namesakes in `complex_functions`."""
 
     def __init__(self, real: Value, imag: Value | None = None) -> None:
         self.real, self.imag = real, real.like(0) if imag is None else imag
@@ -80,12 +80,7 @@ class Pair:
         return self.like(other) / self
 
     def __abs__(self) -> Value:
-        return self._evaluate("magnitude", self)
-
-    def _evaluate(self, name: str, *operands: Any) -> Any:
-        return getattr(import_module("rushlight.engine.formulas.complex_functions"), name)(
-            *operands
-        )
+        return hypot(self.real, self.imag)
 
 
 def _unpacked(word: Value) -> Pair:

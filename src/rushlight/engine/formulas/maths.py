@@ -8,10 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
-from rushlight.engine.formulas import integers
+from rushlight.engine.formulas import (
+    complex_functions,
+    exponentials,
+    integers,
+    special,
+    trigonometry,
+)
 from rushlight.engine.formulas.complex_numbers import Pair
 from rushlight.engine.formulas.lanes import fenced
 from rushlight.engine.language.values import (
@@ -32,20 +37,13 @@ def shared(traced: Callable[..., Value], name: str = "") -> Callable[..., Value]
 
     def function(*operands: Any) -> Any:
         for operand in operands:
+            if isinstance(operand, Pair):
+                return getattr(complex_functions, name)(*operands)
             if hasattr(operand, "_evaluate"):
                 return operand._evaluate(name, *operands)
         return traced(*operands)
 
     return function
-
-
-def _definition(module: str, name: str) -> Any:
-    return getattr(import_module(f"rushlight.engine.formulas.{module}"), name)
-
-
-def _deferred(module: str, name: str) -> Callable[..., Value]:
-    """A shared function whose module loads when it is first traced."""
-    return shared(lambda *operands: _definition(module, name)(*operands), name)
 
 
 @shared
@@ -158,38 +156,38 @@ def is_complex(x: Any) -> bool:
 
 
 def polygamma(n: int, x: Any) -> Any:
-    return _definition("special", "polygamma")(n, x) if isinstance(x, Value) else x.polygamma(n)
+    return special.polygamma(n, x) if isinstance(x, Value) else x.polygamma(n)
 
 
 sgn = shared(sign, "sgn")
 floor_divide = shared(integers.floored_quotient, "floor_divide")
 multiply_add = shared(fma, "multiply_add")
 
-exp = _deferred("exponentials", "exp")
-exp2 = _deferred("exponentials", "exp2")
-expm1 = _deferred("exponentials", "expm1")
-log = _deferred("exponentials", "log")
-log2 = _deferred("exponentials", "log2")
-log10 = _deferred("exponentials", "log10")
-log1p = _deferred("exponentials", "log1p")
-pow = _deferred("exponentials", "pow")
-sigmoid = _deferred("exponentials", "sigmoid")
-sinh = _deferred("exponentials", "sinh")
-cosh = _deferred("exponentials", "cosh")
-tanh = _deferred("exponentials", "tanh")
-asinh = _deferred("exponentials", "asinh")
-acosh = _deferred("exponentials", "acosh")
-atanh = _deferred("exponentials", "atanh")
-sin = _deferred("trigonometry", "sin")
-cos = _deferred("trigonometry", "cos")
-tan = _deferred("trigonometry", "tan")
-asin = _deferred("trigonometry", "asin")
-acos = _deferred("trigonometry", "acos")
-atan = _deferred("trigonometry", "atan")
-atan2 = _deferred("trigonometry", "atan2")
-hypot = _deferred("trigonometry", "hypot")
-erf = _deferred("special", "erf")
-erfc = _deferred("special", "erfc")
-erfinv = _deferred("special", "erfinv")
-lgamma = _deferred("special", "lgamma")
-digamma = _deferred("special", "digamma")
+exp = shared(exponentials.exp)
+exp2 = shared(exponentials.exp2)
+expm1 = shared(exponentials.expm1)
+log = shared(exponentials.log)
+log2 = shared(exponentials.log2)
+log10 = shared(exponentials.log10)
+log1p = shared(exponentials.log1p)
+pow = shared(exponentials.pow)
+sigmoid = shared(exponentials.sigmoid)
+sinh = shared(exponentials.sinh)
+cosh = shared(exponentials.cosh)
+tanh = shared(exponentials.tanh)
+asinh = shared(exponentials.asinh)
+acosh = shared(exponentials.acosh)
+atanh = shared(exponentials.atanh)
+sin = shared(trigonometry.sin)
+cos = shared(trigonometry.cos)
+tan = shared(trigonometry.tan)
+asin = shared(trigonometry.asin)
+acos = shared(trigonometry.acos)
+atan = shared(trigonometry.atan)
+atan2 = shared(trigonometry.atan2)
+hypot = shared(trigonometry.hypot)
+erf = shared(special.erf)
+erfc = shared(special.erfc)
+erfinv = shared(special.erfinv)
+lgamma = shared(special.lgamma)
+digamma = shared(special.digamma)

@@ -6,6 +6,7 @@ The other layers, the losses, sparse tensors, and files that start with `_` load
 import os
 from importlib import import_module
 
+from rushlight.engine.dispatch.registry import SPARSE_LOADERS
 from rushlight.engine.ops.layers import (  # noqa: F401
     attention,
     convolution,
@@ -24,3 +25,5 @@ for _family in "creation indexing linalg pointwise random reductions shape signa
     for _file in sorted(os.listdir(os.path.join(os.path.dirname(__file__), _family))):
         if _file.endswith(".py") and not _file.startswith(("_", ".")):
             import_module(f"{__package__}.{_family}.{_file.removesuffix('.py')}")
+
+SPARSE_LOADERS.append(lambda: import_module("rushlight.engine.ops.sparse.forms"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import neg
 from typing import Any
 
@@ -10,16 +11,19 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import READ_ONLY
 from rushlight.core.tensor import Tensor, make
-from rushlight.engine import backend
 from rushlight.engine.formulas.maths import conj
+from rushlight.engine.runtime.program import Call
 
 
 @planner
-def _conjugator(spec: Spec) -> Launch:
-    call = backend.Call("conj", [spec], [spec], in_place=True)
-    return backend.plan(
-        "map.elementwise", call, conj if spec.dtype.is_complex else neg, [spec.dtype]
-    )
+def _conjugator(plan: Callable[..., Launch], spec: Spec) -> Launch:
+    call = Call("conj", [spec], [spec], in_place=True)
+    return plan("map.elementwise", call, conj if spec.dtype.is_complex else neg, [spec.dtype])
+
+
+@planner
+def _allocator(plan: Callable[..., Launch], spec: Spec) -> Launch:
+    return plan("launch.nothing", Call("empty", [spec]))
 
 
 def _stand_in(tensor: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -33,8 +37,8 @@ def _stand_in(tensor: Any) -> tuple[Tensor, Tensor, Tensor]:
         high = -(-(offset + spec.last + 1) * itemsize // unit) if spec.numel else low
         under = make(spec.fresh(storage.dtype, [high - low]), storage.source, low)
     covered = under._spec
-    memory = backend.empty(covered.fresh(shape=[covered.nbytes // unit]))._storage
-    copy = _conjugator(covered)(make(covered, memory, -covered.first), under)
+    memory = _allocator(storage.plan, covered.fresh(shape=[covered.nbytes // unit]))()._storage
+    copy = _conjugator(storage.plan, covered)(make(covered, memory, -covered.first), under)
     offset += (copy._offset - under._offset) * unit // itemsize
     return make(spec, memory, offset), under, copy
 
@@ -53,11 +57,11 @@ def run_resolved(launch: Launch, written: int, *arguments: Any) -> Any:
     targets, pending = list(arguments[:written]), []
     for at, target in enumerate(targets):
         if type(target._storage) is Conjugated:
-            targets[at], *back = _stand_in(target)
-            pending.append(back)
+            targets[at], under, copy = _stand_in(target)
+            pending.append((_conjugator(target._storage.plan, under._spec), under, copy))
     result = launch(*targets, *map(resolved, arguments[written:]))
-    for under, copy in pending:
-        _conjugator(under._spec)(under, copy)
+    for write_back, under, copy in pending:
+        write_back(under, copy)
     return arguments[0] if written else result
 
 

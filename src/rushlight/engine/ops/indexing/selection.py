@@ -8,7 +8,6 @@ from operator import add
 from typing import Any, NoReturn
 
 from rushlight.core import dtypes
-from rushlight.core.devices import CPU
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
@@ -166,7 +165,10 @@ def _scalar_plan(like: Spec, cls: type) -> Launch:
 
 
 @planner
-def _bit(like: Spec, value: Number) -> Tensor:
+def _bit(like: Spec, value: Number) -> Tensor | None:
+    """None where it would be shared between streams, and would count as memory in use."""
+    if not backend.traits(like.device).is_synchronous:
+        return None
     bit: Tensor = _scalar_plan(like, bool)(bool(value))
     return bit
 
@@ -174,9 +176,12 @@ def _bit(like: Spec, value: Number) -> Tensor:
 def scalar_for(like: Tensor, value: Number) -> Tensor:
     """A number as a 0-dim tensor with the dtype and device of `like`, which must not be written."""
     cls = type(value)
-    # A GPU's would be shared between streams, and would count as memory in use.
-    if (cls is int or cls is bool) and value in (0, 1) and like._spec.device is CPU:
-        return _bit(like._spec, value)
+    if (
+        (cls is int or cls is bool)
+        and value in (0, 1)
+        and (bit := _bit(like._spec, value)) is not None
+    ):
+        return bit
     scalar: Tensor = _scalar_plan(like._spec, cls)(value)
     return scalar
 
@@ -252,7 +257,7 @@ def written(
 
 def into(out: Tensor, table: Tensor) -> Callable[..., Tensor] | None:
     """`written` with `out` as the copy, if that suits. A failure leaves `out` unchanged."""
-    if out._spec is not table._spec.fresh() or out._spec.device is not CPU:
+    if out._spec is not table._spec.fresh() or not backend.traits(out._spec.device).is_synchronous:
         return None
 
     def written_into(

@@ -15,8 +15,13 @@ from rushlight.engine.dispatch.registry import function, method, op
 
 
 @cache
-def _functional(family: str) -> Any:
-    return import_module(f"rushlight.engine.ops.{family}")
+def _layers(file: str) -> Any:
+    return import_module(f"rushlight.engine.ops.layers.{file}")
+
+
+@cache
+def _losses(file: str) -> Any:
+    return import_module(f"rushlight.engine.ops.losses.{file}")
 
 
 def _reduction(code: int) -> str:
@@ -28,31 +33,31 @@ def _reduction(code: int) -> str:
 @function
 def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
     """See `nn.functional.celu`."""
-    return _functional("layers.activations").celu(input, alpha)
+    return _layers("activations").celu(input, alpha)
 
 
 @function
 def selu(input: Tensor) -> Tensor:
     """See `nn.functional.selu`."""
-    return _functional("layers.activations").selu(input)
+    return _layers("activations").selu(input)
 
 
 @function(out=True)
 def threshold(input: Tensor, threshold: float, value: float) -> Tensor:
     """See `nn.functional.threshold`."""
-    return _functional("layers.activations").threshold(input, threshold, value)
+    return _layers("activations").threshold(input, threshold, value)
 
 
 @op(out=True)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """See `nn.functional.hardshrink`."""
-    return _functional("layers.activations").hardshrink(input, lambd)
+    return _layers("activations").hardshrink(input, lambd)
 
 
 @method
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """See `nn.functional.prelu`."""
-    return _functional("layers.activations").prelu(input, weight)
+    return _layers("activations").prelu(input, weight)
 
 
 @function
@@ -64,7 +69,7 @@ def rrelu(
     generator: Any = None,
 ) -> Tensor:
     """See `nn.functional.rrelu`."""
-    return _functional("layers.activations")._rrelu(input, lower, upper, training, False, generator)
+    return _layers("activations")._rrelu(input, lower, upper, training, False, generator)
 
 
 @function
@@ -77,9 +82,7 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Tensor:
     """See `nn.functional.layer_norm`."""
-    return _functional("layers.normalization").layer_norm(
-        input, normalized_shape, weight, bias, eps
-    )
+    return _layers("normalization").layer_norm(input, normalized_shape, weight, bias, eps)
 
 
 @function
@@ -90,7 +93,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """See `nn.functional.rms_norm`."""
-    return _functional("layers.normalization").rms_norm(input, normalized_shape, weight, eps)
+    return _layers("normalization").rms_norm(input, normalized_shape, weight, eps)
 
 
 @function
@@ -103,7 +106,7 @@ def group_norm(
     cudnn_enabled: bool = True,
 ) -> Tensor:
     """See `nn.functional.group_norm`."""
-    return _functional("layers.normalization").group_norm(input, num_groups, weight, bias, eps)
+    return _layers("normalization").group_norm(input, num_groups, weight, bias, eps)
 
 
 @function
@@ -119,7 +122,7 @@ def batch_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     """See `nn.functional.batch_norm`."""
-    return _functional("layers.normalization").batch_norm(
+    return _layers("normalization").batch_norm(
         input, running_mean, running_var, weight, bias, training, momentum, eps
     )
 
@@ -137,7 +140,7 @@ def instance_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     """See `nn.functional.instance_norm`."""
-    return _functional("layers.normalization").instance_norm(
+    return _layers("normalization").instance_norm(
         input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
     )
 
@@ -151,7 +154,7 @@ def binary_cross_entropy_with_logits(
     reduction: int = 0,
 ) -> Tensor:
     """See `nn.functional.binary_cross_entropy_with_logits`."""
-    return _functional("losses.likelihoods").binary_cross_entropy_with_logits(
+    return _losses("likelihoods").binary_cross_entropy_with_logits(
         input, target, weight, pos_weight=pos_weight, reduction=_reduction(reduction)
     )
 
@@ -161,9 +164,7 @@ def kl_div(
     input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
 ) -> Tensor:
     """See `nn.functional.kl_div`."""
-    return _functional("losses.likelihoods")._divergence(
-        input, target, _reduction(reduction), log_target
-    )
+    return _losses("likelihoods")._divergence(input, target, _reduction(reduction), log_target)
 
 
 @function
@@ -171,7 +172,7 @@ def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
 ) -> Tensor:
     """See `nn.functional.poisson_nll_loss`."""
-    return _functional("losses.likelihoods").poisson_nll_loss(
+    return _losses("likelihoods").poisson_nll_loss(
         input, target, log_input, full, eps=eps, reduction=_reduction(reduction)
     )
 
@@ -181,7 +182,7 @@ def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.hinge_embedding_loss`."""
-    return _functional("losses.margins").hinge_embedding_loss(
+    return _losses("margins").hinge_embedding_loss(
         input, target, margin, reduction=_reduction(reduction)
     )
 
@@ -191,7 +192,7 @@ def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.margin_ranking_loss`."""
-    return _functional("losses.margins").margin_ranking_loss(
+    return _losses("margins").margin_ranking_loss(
         input1, input2, target, margin, reduction=_reduction(reduction)
     )
 
@@ -201,7 +202,7 @@ def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.cosine_embedding_loss`."""
-    return _functional("losses.margins").cosine_embedding_loss(
+    return _losses("margins").cosine_embedding_loss(
         input1, input2, target, margin, reduction=_reduction(reduction)
     )
 
@@ -218,6 +219,6 @@ def triplet_margin_loss(
     reduction: int = 0,
 ) -> Tensor:
     """See `nn.functional.triplet_margin_loss`."""
-    return _functional("losses.margins").triplet_margin_loss(
+    return _losses("margins").triplet_margin_loss(
         anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction)
     )

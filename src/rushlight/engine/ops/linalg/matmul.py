@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.core import dtypes, shapes
-from rushlight.core.devices import CPU, META
+from rushlight.core.devices import META
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED
@@ -43,7 +43,9 @@ def _is_scattered(stack: Spec, inner: int = 1) -> bool:
 
 def _is_worth_packing(operand: Spec, left: Spec, right: Spec) -> bool:
     """Whether a product with a vector would read an operand one element at a time."""
-    if operand.contiguous or operand.device is not CPU or operand.repeats_elements:
+    if not backend.traits(operand.device).prefers_packed_vectors:
+        return False
+    if operand.contiguous or operand.repeats_elements:
         return False
     (height, depth), width = left.shape[-2:], right.shape[-1]
     dims = zip(operand.shape[-2:], operand.strides[-2:], strict=True)
@@ -69,7 +71,7 @@ def _by_parts(result: Spec, *views: Spec) -> Launch:
             out = filler(product, bool, False)(False)
         elif left.shape[-1] == 1 and not bias:
             out = (a * b).contiguous()
-        elif result.dtype.is_complex and result.device is not CPU:
+        elif result.dtype.is_complex and not backend.traits(result.device).multiplies_complex:
             values = quietly(np.matmul, to_array(a), to_array(b), order="C")
             out = from_array(values, OWNED).contiguous()
         else:  # 16-bit sums are rounded only once
@@ -110,7 +112,7 @@ def plan_product(
 
 def _suits_kernel(result: Spec, left: Spec, right: Spec, bias: Spec | None = None) -> bool:
     depth, dtype = left.shape[-1], result.dtype
-    if not depth or (dtype.is_complex and result.device is not CPU):
+    if not depth or (dtype.is_complex and not backend.traits(result.device).multiplies_complex):
         return False
     if bias:
         return right.shape[-1] <= 1 or bias.strides[-1] in (0, 1)
@@ -212,7 +214,11 @@ def _plan_into(name: str, a: Spec, b: Spec, out: Spec) -> Launch | None:
     """None unless the kernel can write there itself."""
     _plan(name, a, b)
     result, views = _as_stacks(name, a, b, None, False, False)
-    if out is not result or out.device is not CPU or not _suits_kernel(result, *views):
+    if (
+        out is not result
+        or not backend.traits(out.device).multiplies_in_place
+        or not _suits_kernel(result, *views)
+    ):
         return None
     if any(_is_worth_packing(each, *views) for each in (a, b)):
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.devices import CPU, META
+from rushlight.core.devices import META
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch
 from rushlight.core.promotion import common_dtype
@@ -183,7 +183,7 @@ def _divided_into(x: Value, other: Value) -> Value:
 
 
 def _all_nonzero(spec: Spec) -> Launch:
-    if spec.device is not CPU:
+    if not backend.traits(spec.device).reduces_to_numbers:
         return lambda tensor: tensor.all().item()
     call, dims = Call("all", [bool], [spec]), tuple(range(spec.ndim))
     return backend.plan("reduce.reduce", call, ALL, spec.shape, dims, [dtypes.bool_])

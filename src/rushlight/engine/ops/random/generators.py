@@ -44,7 +44,7 @@ def _seed_expander() -> Launch:
 
 def _fields(state: Tensor, layout: struct.Struct) -> tuple[Any, ...]:
     spec = state._spec if isinstance(state, Tensor) else None
-    if spec is None or spec.dtype is not dtypes.uint8 or spec.device is not devices.CPU:
+    if spec is None or spec.dtype is not dtypes.uint8 or not state.is_cpu:
         found = spec or type(state).__name__
         raise TypeError(f"a generator's state is a uint8 tensor on the CPU, not {found}")
     if spec.numel != layout.size or not spec.contiguous:
@@ -63,7 +63,7 @@ class Generator:
 
     def __new__(cls, *args: Any, **named: Any) -> Generator:
         where = devices.as_device(args[0] if args else named.get("device"), devices.CPU)
-        if where.type == "cuda":
+        if backend.traits(where).counts_draws:
             return CountingGenerator.over(counters.Counter(where, _UNSEEDED))
         self = super().__new__(cls)
         memory = array("I", bytes(4 * LENGTH + _ALIGNMENT))
@@ -74,7 +74,7 @@ class Generator:
         return self.manual_seed(_UNSEEDED)
 
     def __init__(self, device: Any = "cpu") -> None:
-        if devices.as_device(device, devices.CPU) is not devices.CPU:
+        if devices.as_device(device, devices.CPU) is not self.device:
             raise RuntimeError(f"there is no Generator for the {device} device")
 
     @property

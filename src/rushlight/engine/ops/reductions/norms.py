@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from importlib import import_module
 from operator import mul
 from typing import Any
 
@@ -95,21 +94,6 @@ def vector_norm(
     if input._node is not None:
         record(result, _backward, (input,), input, saved_result(result), order, dims)
     return result
-
-
-@op(out=True)
-def norm(
-    input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, dtype: Any = None
-) -> Tensor:
-    """The `p`-norm of the elements as one vector, or along `dim`; "nuc" is the nuclear norm."""
-    if type(p) is not str:
-        return vector_norm(input, 2 if p is None else p, dim, keepdim, dtype)
-    if p == "fro":
-        return vector_norm(input, 2, dim, keepdim, dtype)
-    if p != "nuc":
-        raise RuntimeError(f"norm: p must be a number, 'fro' or 'nuc', not {p!r}")
-    dims = tuple(range(input._spec.ndim)) if dim is None else dim
-    return import_module("rushlight.linalg").matrix_norm(input, p, dims, keepdim, dtype=dtype)
 
 
 @op

@@ -6,7 +6,7 @@ from operator import index
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.devices import CPU, as_device, contiguous_format, strided
+from rushlight.core.devices import as_device, contiguous_format, strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
@@ -219,12 +219,9 @@ def _positions(
         return side * (side - 1) // 2 if side > 0 else 0
 
     left = area(rows + edge) - area(edge) - area(rows + edge - columns)
-    call = Call(name, [Spec(dtype, (2, left if lower else rows * columns - left))])
-    launch, home = (
-        backend.plan("triangle.listed", call, rows, columns, edge, lower),
-        as_device(device),
-    )
-    return launch if home is CPU else lambda: convert(launch(), dtype, home)
+    listed, home = Spec(dtype, (2, left if lower else rows * columns - left)), as_device(device)
+    launch = backend.plan("triangle.listed", Call(name, [listed]), rows, columns, edge, lower)
+    return launch if home is listed.device else lambda: convert(launch(), dtype, home)
 
 
 @factory

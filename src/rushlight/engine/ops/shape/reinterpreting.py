@@ -10,6 +10,7 @@ from rushlight.core.devices import contiguous_format, strided
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, make
+from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import attribute, function, op
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import view
@@ -143,7 +144,7 @@ def imag(input: Tensor) -> Tensor:
     spec = _component("imag", input._spec)
     parts = view(input, spec, 2 * input._offset + 1, _component_backward, 1)
     if type(parts._storage) is Conjugated:
-        parts._storage = Conjugated(parts._storage.source, spec.dtype)
+        parts._storage = Conjugated(parts._storage.source, spec.dtype, backend.plan)
     return parts
 
 
@@ -170,8 +171,10 @@ def conj(input: Tensor) -> Tensor:
     if not input._spec.dtype.is_complex:
         return input
     result, storage = view(input, input._spec, input._offset, _conj_backward), input._storage
-    is_undone = type(storage) is Conjugated
-    result._storage = underlying(storage) if is_undone else Conjugated(storage, input._spec.dtype)
+    if type(storage) is Conjugated:
+        result._storage = storage.source
+    else:
+        result._storage = Conjugated(storage, input._spec.dtype, backend.plan)
     return result
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from copy import deepcopy
 from typing import Any
 
-from rushlight._utils import rebuild_sparse_tensor
 from rushlight.core import devices, dtypes
 from rushlight.core.tensor import Tensor, alias
 from rushlight.engine.graph.nodes import AccumulateGrad
@@ -20,7 +19,8 @@ from rushlight.engine.ops.sparse.tensor import (
     take_over,
     unsupported,
 )
-from rushlight.engine.ops.tensor import _formatting
+from rushlight.engine.ops.tensor import formatting
+from rushlight.engine.ops.tensor.pickling import rebuild_sparse_tensor
 
 
 def _require_coalesced(name: str, input: SparseTensor) -> None:
@@ -165,7 +165,7 @@ def _deepcopy(input: SparseTensor, memo: dict[Any, Any]) -> Tensor:
 def _part_text(name: str, part: Tensor, indent: int) -> str:
     prefix = f"{name}=tensor("
     size = f", size={part._spec.shape}" if part.is_meta or not part._spec.numel else ""
-    return f"{prefix}{_formatting.elements(part, indent + len(prefix))}{size})"
+    return f"{prefix}{formatting.elements(part, indent + len(prefix))}{size})"
 
 
 @handles("__repr__")
@@ -175,11 +175,11 @@ def _text(input: SparseTensor) -> str:
     suffixes.append(f"size={spec.shape}")
     if not input.is_meta:
         suffixes.append(f"nnz={input._nnz()}")
-    if not _formatting.is_implied(spec.dtype):
+    if not formatting.is_implied(spec.dtype):
         suffixes.append(f"dtype={spec.dtype}")
-    suffixes += [f"layout={spec.layout}", *_formatting.history_of(input)]
+    suffixes += [f"layout={spec.layout}", *formatting.history_of(input)]
     indent = len(prefix)
     indices = _part_text("indices", input._coords, indent)
     values = _part_text("values", input._entries, indent)
     text = f"{prefix}{indices},\n{' ' * indent}{values}"
-    return _formatting.closed(text, suffixes, indent, own_line=True)
+    return formatting.closed(text, suffixes, indent, own_line=True)

@@ -7,13 +7,13 @@ default steps, `dim=None`, `eye(m=None)`, and `out=` on the `_like` factories.
 from __future__ import annotations
 
 import warnings
-from importlib import import_module
 from typing import Any
 
 from rushlight.core.results import result_type
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import FUNCTIONS, attribute, function, method, op
 from rushlight.engine.ops.linalg import eig_svd
+from rushlight.engine.ops.linalg.multi_dot import multi_dot
 from rushlight.engine.ops.linalg.solving import solve_triangular
 from rushlight.engine.ops.signal.fft import transform
 
@@ -82,7 +82,7 @@ def chain_matmul(*matrices: Tensor) -> Tensor:
         raise RuntimeError(f"chain_matmul: expected matrices, not {[m._spec for m in matrices]}")
     if len(matrices) == 1:
         return matrices[0].clone()
-    return import_module("rushlight.linalg").multi_dot(matrices)
+    return multi_dot(matrices)
 
 
 @method

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import math
 from operator import index
-from types import SimpleNamespace
 
 from rushlight.core import devices
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import function, method
+from rushlight.engine.ops.tensor.formatting import DEFAULTS, options, text_of
 
-_DEFAULTS: dict[str, float] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
 _PROFILES = {
-    "default": _DEFAULTS,
-    "short": _DEFAULTS | {"precision": 2, "edgeitems": 2},
-    "full": _DEFAULTS | {"threshold": math.inf},
+    "default": DEFAULTS,
+    "short": DEFAULTS | {"precision": 2, "edgeitems": 2},
+    "full": DEFAULTS | {"threshold": math.inf},
 }
-options = SimpleNamespace(**_DEFAULTS, sci_mode=None)
 
 
 @function
@@ -33,15 +31,13 @@ def set_printoptions(
         raise ValueError(f"set_printoptions: the profiles are {list(_PROFILES)}, not {profile!r}")
     if index(precision or 0) < 0 or index(edgeitems or 0) < 0:
         raise ValueError("set_printoptions: precision and edgeitems can't be negative")
-    given = zip(_DEFAULTS, (precision, threshold, edgeitems, linewidth), strict=True)
+    given = zip(DEFAULTS, (precision, threshold, edgeitems, linewidth), strict=True)
     vars(options).update(_PROFILES[profile] if profile else {}, sci_mode=sci_mode)
     vars(options).update({name: value for name, value in given if value is not None})
 
 
 @method
 def __repr__(input: Tensor, *, tensor_contents: str | None = None) -> str:
-    from rushlight.engine.ops.tensor._formatting import text_of
-
     return text_of(input, tensor_contents)
 
 

@@ -22,7 +22,6 @@ from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
-from rushlight import _sharing
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, strided
 from rushlight.core.spec import Spec
@@ -31,6 +30,7 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend.arrays import from_array, to_array
 from rushlight.engine.cpu.shared_memory import Mapped, close_handle, new_handle
+from rushlight.engine.ops.tensor import _shared_memory
 
 _LARGE = 1 << 15  # bytes; anything smaller goes through the socket
 _IDLE_BATCHES = 8  # a slab that this many batches had no use for is given up
@@ -96,7 +96,7 @@ class _End:
         """The other side gets a copy of the handle."""
         ticket = None
         if sys.platform == "win32" and handle is not None:
-            ticket, handle = _sharing.ticket_for(handle), None
+            ticket, handle = _shared_memory.ticket_for(handle), None
         data = pickle.dumps((message, ticket), 5)
         data = _HEADER.pack(len(data)) + data
         if handle is not None:
@@ -137,7 +137,7 @@ class _Pickler(pickle.Pickler):
             return value.copy().__reduce_ex__(5)
         if not isinstance(value, Tensor):
             return NotImplemented
-        _sharing.check_sendable(value)
+        _shared_memory.check_sendable(value)
         spec = value._spec
         plain = type(value) is Tensor and spec.device is CPU and spec.layout is strided
         if not plain or min(spec.nbytes, value.nbytes) < _LARGE:

@@ -1,4 +1,4 @@
-"""What programs permit matrix products on CUDA to do."""
+"""What programs permit matrix products on a GPU to do. This is `backends.cuda.matmul`."""
 
 allow_tf32 = False
 allow_fp16_accumulation = False

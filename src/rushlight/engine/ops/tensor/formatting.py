@@ -1,15 +1,18 @@
-"""Lays out a tensor's text. The underscore keeps this file from loading before the first print."""
+"""Lays out a tensor's text."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from rushlight.core import devices, dtypes
 from rushlight.core.promotion import scalar_dtype
 from rushlight.core.tensor import Tensor, make
-from rushlight.engine.ops.tensor.printing import options
+
+DEFAULTS: dict[str, float] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
+options = SimpleNamespace(**DEFAULTS, sci_mode=None)
 
 _GAP = ...  # stands for the entries that a summary leaves out
 

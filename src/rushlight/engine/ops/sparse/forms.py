@@ -1,0 +1,10 @@
+"""Importing this gives ops their sparse forms."""
+
+from rushlight.engine.ops.sparse import (  # noqa: F401
+    arithmetic,
+    conversions,
+    members,
+    products,
+    reductions,
+    shaping,
+)

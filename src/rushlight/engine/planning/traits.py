@@ -1,0 +1,14 @@
+"""What an op may ask about a device, besides which routines it offers."""
+
+from typing import NamedTuple
+
+
+class Traits(NamedTuple):
+    """Each device has its own, as `TRAITS` in its `traits.py`."""
+
+    reduces_to_numbers: bool = False  # `reduce.reduce` can give a Python number
+    multiplies_complex: bool = False  # `matmul.product` takes complex dtypes
+    multiplies_in_place: bool = False  # `matmul.product` can write to a given tensor
+    prefers_packed_vectors: bool = False  # `matmul.product` is slow on vectors with gaps
+    is_synchronous: bool = False  # reading a value waits for nothing, and there are no streams
+    counts_draws: bool = False  # a random stream is a `Counter`, and not a Mersenne Twister
