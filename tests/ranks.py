@@ -160,7 +160,7 @@ def mistakes():
     raises(RuntimeError, "from rank 0", dist.broadcast, x, RANK)
     raises(RuntimeError, "barrier", dist.barrier if RANK else lambda: dist.all_reduce(x))
     raises(RuntimeError, "BAND", dist.all_reduce, x, Op.BAND)
-    raises(RuntimeError, "expanded", dist.all_reduce, x[:1].expand(2))
+    raises(RuntimeError, "overlaps itself", dist.all_reduce, x[:1].expand(2))
     raises(RuntimeError, "1 tensors", dist.all_gather, [x], x)
     raises(TypeError, "list", dist.all_reduce, [x])
     raises(RuntimeError, "weight float32[2, 2]", DDP, nn.Linear(1 + RANK, 2))
