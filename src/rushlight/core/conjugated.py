@@ -40,8 +40,8 @@ class Conjugated(Storage):
     def twin(self) -> Storage:
         return Conjugated(self.source.twin(), self.dtype, self.plan)
 
-    def untracked(self) -> Storage:
-        return Conjugated(self.source.untracked(), self.dtype, self.plan)
+    def current_memory(self) -> Storage:
+        return Conjugated(self.source.current_memory(), self.dtype, self.plan)
 
 
 def underlying(storage: Storage) -> Storage:

@@ -44,7 +44,7 @@ class Storage:
         twin.version, twin.written_at = 0 if self.version >= 0 else INFERENCE, 0
         return twin
 
-    def untracked(self) -> Storage:
+    def current_memory(self) -> Storage:
         """The memory that is here now. It stays valid, and in place, if this storage moves."""
         return Storage(self.owner, self.address, self.nbytes, self.access)
 

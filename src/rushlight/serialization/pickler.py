@@ -31,7 +31,7 @@ class Block:
 
     def __init__(self, key: int, storage: Storage, device: devices.device, dtype: dtypes.dtype):
         self.key, self.device = key, device
-        self.storage = storage.untracked()  # stays where it is, should the original grow
+        self.storage = storage.current_memory()  # stays where it is, should the original grow
         self.start, self.stop, self.alignment = storage.nbytes, 0, 1
         self.dtype = dtype if dtype in TYPE_NAMES else None  # None: saved as untyped bytes
 

@@ -108,7 +108,7 @@ class _Launch:
                     np.float64(float(given)) if wanted is float else np.int64(index(given))
                 )
             elif fits := fits and isinstance(given, Tensor) and given._spec is wanted:
-                found.append(make(wanted, given._storage.untracked(), given._offset))
+                found.append(make(wanted, given._storage.current_memory(), given._offset))
         if not fits:
             keys = [*map(key_of, arguments)]
             raise RuntimeError(

@@ -47,7 +47,7 @@ class Tracer:
         place = len(self._values)
         self._values.append(value)
         if isinstance(value, Tensor):
-            as_now = make(value._spec, value._storage.untracked(), value._offset)
+            as_now = make(value._spec, value._storage.current_memory(), value._offset)
             self._over.setdefault(id(as_now._storage.owner), []).append((place, as_now))
         else:
             self._places[id(value)] = place

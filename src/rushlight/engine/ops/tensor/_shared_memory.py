@@ -30,7 +30,7 @@ def share(block: StorageBase) -> None:
         raise RuntimeError(f"share_memory_: memory on the {block.device} device can't be shared")
     if is_shared(block):
         return
-    source = block._storage.untracked()
+    source = block._storage.current_memory()
     segment, address = allocate(source.nbytes)
     ctypes.memmove(address, source.address, source.nbytes)
     if not is_shared(block):  # each queue sends on a thread of its own, and one may have won

@@ -115,7 +115,7 @@ def _copied_storage(input: Tensor, memo: dict[Any, Any]) -> Storage:
     storage = input._storage
     key = (Storage, id(storage.owner), storage.address, storage.nbytes)
     if key not in memo:  # the original is kept too, so that its address is not reused
-        memo[key] = clone(_bytes_of(input, 0, storage.nbytes))._storage, storage.untracked()
+        memo[key] = clone(_bytes_of(input, 0, storage.nbytes))._storage, storage.current_memory()
     copy: Storage = memo[key][0]
     return copy
 
