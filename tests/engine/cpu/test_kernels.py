@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import rushlight
 from rushlight import from_numpy
@@ -137,3 +138,16 @@ def test_the_loops_with_the_target_held_to_avx2():
         command, env=os.environ | {"RUSHLIGHT_ISA": "avx2"}, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout[-3000:]
+
+
+@pytest.mark.parametrize(("size", "groups", "stride"), [(2, 1, 1), (9, 2, 2), (9, 4, 3)])
+@pytest.mark.parametrize("odd", [np.inf, np.nan])
+def test_a_weight_that_is_not_finite_reaches_only_its_own_results(size, groups, stride, odd):
+    draw = np.random.default_rng(0).standard_normal
+    source, weight, bias = draw((2, 4, size, size + 1)), draw((4, 8, 3, 3)), draw(8 * groups)
+    weight[3, 1, 0, 2] = odd
+    options = {"stride": stride, "padding": 1, "dilation": (1, 2), "groups": groups}
+    exact = torch.conv_transpose2d(*map(torch.tensor, (source, weight, bias)), **options)
+    for _ in range(2):  # the second call runs as a program
+        ours = rushlight.conv_transpose2d(*map(rushlight.tensor, (source, weight, bias)), **options)
+        np.testing.assert_allclose(ours.numpy(), exact.numpy(), atol=1e-12)

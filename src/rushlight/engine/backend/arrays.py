@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import Context
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from rushlight.core.devices import META
 from rushlight.core.dtypes import as_dtype
@@ -14,9 +12,9 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED, OWNED
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import device_of, routine
+from rushlight.engine.planning.numpy_warnings import quietly as quietly
 from rushlight.lazy import np
 
-_Result = TypeVar("_Result")
 Array = Any
 
 
@@ -73,22 +71,11 @@ def repeated_positions(counts: Array) -> Tensor:
 
 def computed(function: Callable[..., Any], tensors: tuple[Tensor, ...], options: Any) -> Any:
     """A NumPy function of the tensors' arrays, as a new contiguous tensor or a list of them."""
-    return _computer(tensors[0]._spec)(function, tensors, options)
+    return _computer(*[tensor._spec for tensor in tensors])(function, tensors, options)
 
 
 @planner
-def _computer(spec: Spec) -> Launch:
-    viewer(spec)  # refuses a meta tensor
-    return routine(spec.device.type, "arrays.compute")
-
-
-@cache
-def _silence() -> Context:
-    context = Context()
-    context.run(np.seterr, all="ignore")
-    return context
-
-
-def quietly(function: Callable[..., _Result], *arguments: Any, **named: Any) -> _Result:
-    """Call NumPy with its floating-point warnings off, and the caller's settings untouched."""
-    return _silence().copy().run(function, *arguments, **named)
+def _computer(*specs: Spec) -> Launch:
+    for spec in specs:
+        viewer(spec)  # refuses a meta tensor
+    return routine(device_of("an array function", specs).type, "arrays.compute")

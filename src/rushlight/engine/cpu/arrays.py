@@ -14,16 +14,16 @@ import numpy as np
 
 from rushlight.core import dtypes
 from rushlight.core.element_types import ADDRESS, I32, I64, U8
-from rushlight.core.plans import Launch
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, READ_ONLY
 from rushlight.core.tensor import Tensor
-from rushlight.engine.backend.arrays import from_array, quietly, to_array
 from rushlight.engine.cpu.lookup import Layout, Planner, array_shape, layout, recall
 from rushlight.engine.language.control import call, finish, loop, when
 from rushlight.engine.language.memory import Pointer, stack
 from rushlight.engine.language.values import constant, select
 from rushlight.engine.planning.conjugated import resolved
+from rushlight.engine.planning.numpy_warnings import quietly
 from rushlight.engine.runtime import native
 from rushlight.engine.runtime.objects import (
     COMMON_WORDS,
@@ -124,12 +124,17 @@ class _Viewer(native.Table):
         return to_array(resolved(tensor))
 
 
+@planner
 def viewer(spec: Spec) -> Launch:
     descriptor, itemsize = dtypes.to_numpy(spec.dtype), spec.dtype.itemsize
     objects = (np.ndarray, descriptor, spec, READ_ONLY)
     sizes = (itemsize, spec.ndim, *spec.shape, *(stride * itemsize for stride in spec.strides))
     words = native.table([*_numpy_functions(), *map(id, objects), *sizes], objects, _Viewer)
     return native.builtin(words, array_of)
+
+
+def to_array(tensor: Tensor) -> Any:
+    return viewer(tensor._spec)(tensor)
 
 
 class _Adopter(Planner):
@@ -154,6 +159,7 @@ class _Adopter(Planner):
         return plan
 
 
+@planner
 def adopter(access: int) -> Launch:
     table = _Adopter.starting_with([id(np.ndarray)])
     table.access = access
@@ -163,7 +169,7 @@ def adopter(access: int) -> Launch:
 def _adopted(array: Any) -> Tensor:
     if type(array) is not np.ndarray or not array.flags.carray:
         array = np.array(array, order="C")
-    return from_array(array, OWNED)
+    return adopter(OWNED)(array)
 
 
 def compute(function: Callable[..., Any], tensors: tuple[Tensor, ...], options: Any) -> Any:

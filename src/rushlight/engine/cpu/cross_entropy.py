@@ -31,6 +31,7 @@ from rushlight.engine.language.memory import Pointer, Variable, first_lanes, sta
 from rushlight.engine.language.values import Value, constant, fold, iota, larger, select, smaller
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 
 class Form(NamedTuple):
@@ -239,7 +240,7 @@ def losses(
         found = measure(*operands)
         return total(found[0], found[1]) + found[2:]
 
-    return launch
+    return composed(call, launch)
 
 
 def gradient(call: Call, refused: Callable[..., NoReturn], *options: Any) -> Launch:

@@ -9,8 +9,10 @@ from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.engine.backend import allocator, plan
-from rushlight.engine.backend.arrays import quietly, viewer
+from rushlight.engine.cpu.arrays import viewer
+from rushlight.engine.cpu.launch import allocator
+from rushlight.engine.cpu.map import plan as maps
+from rushlight.engine.planning.numpy_warnings import quietly
 from rushlight.engine.runtime.program import Call
 
 _LARGE = 1 << 12  # elements, from which converting them here beats NumPy's own conversion
@@ -40,7 +42,7 @@ def transform(call: Call, kind: str, dims: Shape, sizes: Shape, norm: str) -> La
     def convert(dtype: dtypes.dtype) -> Spec:
         if dtype is spec.dtype:
             return spec
-        steps.append(plan("map.copy", Call(call.name, [spec.fresh(dtype)], [spec])))
+        steps.append(maps.copy(Call(call.name, [spec.fresh(dtype)], [spec])))
         return spec.fresh(dtype)
 
     # NumPy works in double precision where it scales nothing, and converts slowly.

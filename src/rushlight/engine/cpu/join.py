@@ -16,8 +16,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
-from rushlight.engine.backend import allocator
-from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.launch import allocator, bind
 from rushlight.engine.cpu.map.plan import NANOSECONDS_PER_RESULT_BYTE
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
@@ -295,7 +294,7 @@ def _survey() -> Launch:
 def listed(call: Call, rows: int, count: int) -> Launch:
     """For any number of contiguous tensors, with a plan that doesn't depend on each one's size.
 
-    The launch takes them as a tuple, and a list of the specs that were checked, which it uses up.
+    The launch takes them as a tuple, and a list of the specs that were checked.
     It returns None if one is a conjugated view.
     """
     (result,) = call.results
@@ -305,10 +304,7 @@ def listed(call: Call, rows: int, count: int) -> Launch:
     sizes = result.dtype.itemsize, _words(result), rows
 
     def launch(tensors: tuple[Tensor, ...], specs: list[Spec]) -> Tensor | None:
-        table = new_table()
-        if survey(tensors, specs, address_of(table), *sizes) is not None:
-            return None
-        joined: Tensor = join(table)
-        return joined
+        table, owners = new_table(), specs.copy()
+        return join(table) if survey(tensors, owners, address_of(table), *sizes) is None else None
 
     return launch

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from rushlight.core import storage
-from rushlight.core.plans import Launch, charge
+from rushlight.core.plans import Launch, charge, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of, make, span_of
-from rushlight.engine.backend import empty
 from rushlight.engine.cpu import task, threads
 from rushlight.engine.language import jit
 from rushlight.engine.planning.conjugated import run_resolved
@@ -28,7 +27,7 @@ _SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffe
 def _snapshot(tensor: Tensor) -> Tensor:
     """A copy of the same spec, whatever its strides."""
     spec, span = tensor._spec, span_of(tensor)
-    copy = empty(spec.fresh(shape=[spec.last - spec.first + 1]))._storage
+    copy = allocator(spec.fresh(shape=[spec.last - spec.first + 1]))()._storage
     ctypes.memmove(copy.address, span.start, len(span))
     return make(spec, copy, -spec.first)
 
@@ -151,3 +150,13 @@ def resized(model: Launch, run: Spec) -> Launch | None:
 def nothing(call: Call) -> Launch:
     """Allocates the results and leaves them as they are."""
     return bind(call, (), items=0)
+
+
+@planner
+def allocator(spec: Spec) -> Launch:
+    return nothing(Call("empty", [spec]))
+
+
+def seen_as(spec: Spec, tensor: Tensor, shift: int = 0) -> Tensor:
+    """The view of that spec which starts so many elements after the tensor does."""
+    return make(spec, tensor._storage, tensor._offset + shift)

@@ -23,7 +23,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.promotion import joint_dtype, scalar_dtype
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import MAX_DIMS, Spec
-from rushlight.engine.backend import allocator
+from rushlight.engine.cpu.launch import allocator
 from rushlight.engine.cpu.lookup import Layout, Planner, array_shape, layout, recall
 from rushlight.engine.language import jit
 from rushlight.engine.language.control import call, cases, finish, loop, repeat, vectors, when

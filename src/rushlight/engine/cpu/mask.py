@@ -20,8 +20,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
-from rushlight.engine.backend import allocator
-from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.launch import allocator, bind
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import call, cases, loop, repeat, vectors, when

@@ -26,6 +26,7 @@ from rushlight.engine.language.memory import Index, Pointer, Variable, first_lan
 from rushlight.engine.language.values import Value, constant, fma, fold, larger, select, smaller
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 _LINE_BYTES = 64
 
@@ -459,7 +460,7 @@ def channels(call: Call) -> Launch:
         centre, scale, shift, means, variances = settled
         return apply(x, centre, scale, shift), means, variances
 
-    return launch
+    return composed(call, launch)
 
 
 def channels_backward(call: Call, fixed: bool) -> Launch:
@@ -476,4 +477,4 @@ def channels_backward(call: Call, fixed: bool) -> Launch:
         *factors, of_weight, of_bias = settle(grad, x, weight, means, *others, sums(grad, x, means))
         return apply(grad, x, *factors), of_weight, of_bias
 
-    return launch
+    return composed(call, launch)

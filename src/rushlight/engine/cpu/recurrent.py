@@ -27,6 +27,7 @@ from rushlight.engine.language.control import loop, when
 from rushlight.engine.language.memory import Pointer
 from rushlight.engine.language.values import Value, index, larger, select, smaller, transpose
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 
 class _Lanes:
@@ -413,4 +414,4 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
             run(*others, number, number + 1)
         return others[0]
 
-    return launch
+    return composed(call, launch)

@@ -9,9 +9,8 @@ from typing import Any
 from rushlight.core.element_types import F64, I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, make
-from rushlight.engine.cpu.launch import bind
-from rushlight.engine.cpu.map.plan import MANY, copy
+from rushlight.engine.cpu.launch import bind, seen_as
+from rushlight.engine.cpu.map.plan import MANY, copier
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.maths import exp, log
 from rushlight.engine.language.control import loop, vectors
@@ -27,6 +26,7 @@ from rushlight.engine.language.values import (
     smaller,
 )
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 Term = Callable[[Value, Value | None], Value]
 
@@ -162,16 +162,9 @@ def _turned(call: Call, dim: int, plan: Callable[[Call], Launch]) -> Launch:
     lines = result.viewed((math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])))
     across = lines.flipped()
     rows = across.fresh()
-    turn = copy(Call(call.name, [rows], [across]))
+    turn, turn_back = copier(call.name, rows, across), copier(call.name, lines, rows.flipped())
     launch = plan(Call(call.name, [rows], [rows] * len(call.operands)))
-    back = rows.flipped()
-    turn_back = copy(Call(call.name, [lines], [back]))
-
-    def run(*operands: Tensor) -> Tensor:
-        found = launch(*[turn(make(across, each._storage, each._offset)) for each in operands])
-        return make(result, turn_back(make(back, found._storage))._storage)
-
-    return run
+    return composed(call, lambda *given: seen_as(result, turn_back(launch(*map(turn, given)))))
 
 
 def softmax(call: Call, dim: int, logarithm: bool) -> Launch:

@@ -221,29 +221,18 @@ def product(call: Call, ordered: bool) -> Launch:
     height, width = result.shape
     nanoseconds = rows.numel * (3 + width / 8) + result.numel / 16
 
-    def banded(band: int) -> Launch:
-        return bind(
-            call,
-            (product_kernel, *_row_layout(dense), ordered),
-            (rows.numel, height, *dense.shape, band),
-            items=-(-height // band),
-            nanoseconds=nanoseconds,
-            refused=_refuse,
-        )
-
     if ordered:
-        band = min(_BAND_BYTES // (width * result.dtype.itemsize), height * 2048 // rows.numel)
-        return banded(max(band, 1))
-    # Every band reads all the rows' indices, so there are only as many as there are threads.
-    launches: dict[int, Launch] = {}
-
-    def launch(*operands: Any) -> Any:
-        bands = threads.count() if nanoseconds > 30_000 else 1
-        if bands not in launches:
-            launches[bands] = banded(-(-height // bands))
-        return launches[bands](*operands)
-
-    return launch
+        band = min(_BAND_BYTES // (width * result.dtype.itemsize), height * 2048 // rows.numel) or 1
+    else:  # every band reads all the rows' indices, so there are only as many as there are threads
+        band = -(-height // (threads.count() if nanoseconds > 30_000 else 1))
+    return bind(
+        call,
+        (product_kernel, *_row_layout(dense), ordered),
+        (rows.numel, height, *dense.shape, band),
+        items=-(-height // band),
+        nanoseconds=nanoseconds,
+        refused=_refuse,
+    )
 
 
 def sampled_product(call: Call) -> Launch:

@@ -8,7 +8,7 @@ Items may run in any order and on any thread, so no two may write the same memor
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from rushlight.core.element_types import ADDRESS, F64, I64, Type
 from rushlight.engine.language.control import call, define, finish, loop, when
@@ -16,10 +16,11 @@ from rushlight.engine.language.memory import Index, Pointer, Variable
 from rushlight.engine.language.values import Value, index
 
 REFUSED, OUT_OF_MEMORY = 1, 2
+_Sizes = TypeVar("_Sizes", bound=NamedTuple)
 
 
 class Grid:
-    """Nested dimensions of a rank that is known only at run time; see `backends.loops.grid`."""
+    """Nested dimensions of a rank that is known only at run time; see `planning.loops.grid`."""
 
     def __init__(self, table: Pointer, operands: int) -> None:
         self._rank = table[0]
@@ -70,6 +71,10 @@ class Task:
     def sizes(self, count: int) -> list[Value]:
         table = self.table(count)
         return [table[at] for at in range(count)]
+
+    def read(self, record: type[_Sizes]) -> _Sizes:
+        """The next sizes, as the named tuple in which the planner gave them."""
+        return record._make(self.sizes(len(record._fields)))
 
     def table(self, count: Index) -> Pointer:
         """The next `count` sizes, to be indexed at run time."""

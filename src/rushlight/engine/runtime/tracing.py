@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from threading import local
 from typing import Any
@@ -125,7 +126,7 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
-_addresses = count(1 << 20, 1 << 20)
+_addresses = count(1 << 48, 1 << 48)
 
 
 def _pretended(operand: Operand) -> Any:
@@ -171,6 +172,20 @@ def joined(operands: Sequence[Operand], function: Callable[..., Any]) -> Launch:
     return runner.bind(program._replace(inputs=operands))
 
 
+def composed(call: Call, function: Callable[..., Any]) -> Launch:
+    """`joined`, from its second use on: a shape that never comes back doesn't repay the tracing."""
+    run, is_new = function, True
+
+    def launch(*arguments: Any) -> Any:
+        nonlocal run, is_new
+        if run is function:
+            run, is_new = function if is_new else joined(call.arguments, function), False
+        return run(*arguments)
+
+    vars(launch)["join"] = partial(joined, call.arguments, function)
+    return launch
+
+
 def _alone(action: Action) -> Program:
     call = action.call
     count = len(call.arguments)
@@ -205,12 +220,15 @@ def host(function: Callable[..., Sequence[float]], *arguments: Any) -> Sequence[
 
 def is_data(launch: Launch) -> bool:
     """Whether `program_of` can read it."""
-    return hasattr(launch, "action") or isinstance(getattr(launch, "__self__", 0), native.Table)
+    is_native = isinstance(getattr(launch, "__self__", None), native.Table)
+    return is_native or hasattr(launch, "action") or hasattr(launch, "join")
 
 
 def program_of(launch: Launch) -> Program:
     """Any launch as data."""
     if hasattr(launch, "action"):
         return _alone(launch.action)
+    if hasattr(launch, "join"):
+        launch = launch.join()
     table: native.Table = launch.__self__  # type: ignore[attr-defined]
     return table.program or _alone(table.action())

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 from rushlight.core.element_types import F32, I32, I64, U32, U64, Type
 from rushlight.core.plans import Launch
-from rushlight.core.tensor import Tensor, make
-from rushlight.engine.backend import empty
+from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu.conv.blocks import Axis, Problem, pieces, rounded, table
 from rushlight.engine.cpu.conv.staging import Size, bias_at, read_sizes, read_table
 from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.map.plan import copier
 from rushlight.engine.cpu.matmul.tiles import Tile, counts
+from rushlight.engine.cpu.reduce.plan import sum_of_rows
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import cases, loop, vectors, when
@@ -26,6 +27,7 @@ from rushlight.engine.language.jit import host
 from rushlight.engine.language.memory import Pointer, Variable, stack
 from rushlight.engine.language.values import Value, constant, fma, iota, larger, select, smaller
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 Pixels = tuple[tuple[tuple[int, int], ...], ...]  # for each, its taps with their positions
 _ROWS, _VECTORS = 3, 2  # of the weight's gradient that are summed together
@@ -233,7 +235,7 @@ def correlate(call: Call, problem: Problem) -> Launch:
     source, weight, *bias = call.operands
     words, rows, nanoseconds = _describe(problem)
     by_tap = weight.viewed((problem.taps, problem.columns), (1, problem.taps))
-    call = call._replace(operands=[source, by_tap.fresh(), *bias])
+    turn = copier(call.name, by_tap.fresh(), by_tap)
     type, width = weight.dtype.element, problem.axes[3]
     lanes = host().lanes(type, F32)
     needed = lanes // 2 if 2 * problem.columns <= lanes > 4 else lanes
@@ -242,14 +244,9 @@ def correlate(call: Call, problem: Problem) -> Launch:
     if idles and width.step == width.period == 1 and width.source < 1 << 24:
         kernel = (correlate_few, type, tuple(width.phases[0]))
         words = [*words, problem.taps]
-    launch = bind(call, kernel, words, items=rows, nanoseconds=nanoseconds)
-
-    def run(source: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
-        filters = empty(call.operands[1]).copy_(make(by_tap, weight._storage, weight._offset))
-        result: Tensor = launch(source, filters, *bias)
-        return result
-
-    return run
+    turned = call._replace(operands=[source, by_tap.fresh(), *bias])
+    launch = bind(turned, kernel, words, items=rows, nanoseconds=nanoseconds)
+    return composed(call, lambda source, weight, *bias: launch(source, turn(weight), *bias))
 
 
 def weight_gradient(call: Call, problem: Problem) -> Launch:
@@ -265,9 +262,11 @@ def weight_gradient(call: Call, problem: Problem) -> Launch:
     by_tap = weight.viewed(
         weight.shape, (1, 1, *weight.fresh(shape=(*weight.shape[2:], channels)).strides[:-1])
     )
+    add_up = sum_of_rows(call.name, parts)
+    of_weight, of_bias = copier(call.name, weight, by_tap), copier(call.name, bias, bias)
 
     def run(*operands: Tensor) -> tuple[Tensor, Tensor]:
-        sums = launch(*operands).sum(0)._storage
-        return empty(weight).copy_(make(by_tap, sums)), make(bias, sums, weight.numel).clone()
+        sums = add_up(launch(*operands))
+        return of_weight(sums), of_bias(sums, weight.numel)
 
-    return run
+    return composed(call, run)

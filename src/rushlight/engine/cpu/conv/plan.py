@@ -15,12 +15,12 @@ from rushlight.core.natives import immortal
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
-from rushlight.core.tensor import Tensor, alias, make
-from rushlight.engine.backend import empty
+from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import task, threads
 from rushlight.engine.cpu.conv import cost_model, depthwise, kernels, planes, subroutines
 from rushlight.engine.cpu.conv.blocks import Problem, evenly, offsets, pieces, table
 from rushlight.engine.cpu.conv.cost_model import Cut, Planes
+from rushlight.engine.cpu.conv.edges import sparing_edges
 from rushlight.engine.cpu.conv.kernels import Layout, Phase, Sizes
 from rushlight.engine.cpu.conv.regrouping import (
     as_product,
@@ -29,10 +29,13 @@ from rushlight.engine.cpu.conv.regrouping import (
     overlapping_wait,
 )
 from rushlight.engine.cpu.conv.tapwise import Tapwise
-from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.launch import allocator, bind, seen_as
+from rushlight.engine.cpu.map import plan as maps
+from rushlight.engine.cpu.reduce.plan import sum_of_rows
 from rushlight.engine.language import jit
 from rushlight.engine.planning.loops import Dim, grid
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 _CYCLES_A_NANOSECOND = 4
 _MARGIN = 1.1
@@ -187,19 +190,27 @@ def _correlate(call: Call, problem: Problem, way: Cut | Planes) -> Launch:
     )
 
     @cache
-    def launch_for(images: int) -> Launch:
+    def mover(images: int) -> Callable[..., None]:
         taken, made = (each.fresh(shape=(images, *each.shape[1:])) for each in (source, result))
+        into = result.viewed(made.shape, result.strides)
+        read = maps.copier(call.name, taken, source.viewed(taken.shape, source.strides))
         part = cost_model.for_batch(way, images, threads.count())
         launch = _by_planes(Call(call.name, [made], [taken, *others]), part)
-        return lambda source, *others: launch(empty(taken).copy_(source), *others)
+        write = maps.copy(Call(call.name, [into], [made], in_place=True))
 
-    def by_copies(source: Tensor, *others: Tensor) -> Tensor:
-        whole = empty(result)
-        for part, into in zip(alias(source).split(count), whole.split(count), strict=True):
-            into.copy_(launch_for(len(part))(part, *others))
+        def move(first: int, whole: Tensor, given: Tensor, *others: Tensor) -> None:
+            found = launch(read(given, first * source.strides[0]), *others)
+            write(seen_as(into, whole, first * result.strides[0]), found)
+
+        return move
+
+    def by_copies(*operands: Tensor) -> Tensor:
+        whole = allocator(result)()
+        for first in range(0, source.shape[0], count):
+            mover(min(count, source.shape[0] - first))(first, whole, *operands)
         return whole
 
-    return by_copies
+    return composed(call, by_copies)
 
 
 class _Way(NamedTuple):
@@ -236,27 +247,6 @@ def _images(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     return _for_images(call, sliding, transposed).plan()
 
 
-def _sparing_edges(call: Call, sliding: Sliding, launch: Launch) -> Launch:
-    """A transposed convolution's kernels frame the source with zeros that belong to no window.
-
-    An inf or NaN weight must not meet those, so then each tap gets a product of its own.
-    """
-    (result,), (source, weight, *_) = call.results, call.operands
-    axes = Problem.of(source, weight, result, sliding, True).axes
-    if not (weight.dtype.is_floating_point and any(axis.is_padded for axis in axes)):
-        return launch
-    by_taps = cache(lambda: Tapwise(result, weight, source, sliding).images(call, True))
-
-    def checked(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
-        found = launch(source, weight, *bias)
-        suspects = (found, weight) if result.numel < weight._spec.numel else (weight, found)
-        if any(math.isfinite(alias(each).sum().item()) for each in suspects):
-            return found
-        return by_taps()(source, weight, *bias)
-
-    return checked
-
-
 def forward(call: Call, sliding: Sliding) -> Launch:
     """The output, from the input, the weight and perhaps a bias."""
     return _images(call, sliding, False)
@@ -289,12 +279,13 @@ def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None
         source = pair_source(source) if pair_source else source
         return launch(source, pair_weight(weight) if pair_weight else weight, *bias)
 
-    return _sparing_edges(call, sliding, by_pairs) if transposed else by_pairs
+    paired = composed(call, by_pairs)
+    return sparing_edges(call, sliding, paired) if transposed else paired
 
 
 def input_gradient(call: Call, sliding: Sliding) -> Launch:
     """A tensor like the input, from one like the output, the weight and perhaps a bias."""
-    return _sparing_edges(call, sliding, _images(call, sliding, True))
+    return sparing_edges(call, sliding, _images(call, sliding, True))
 
 
 def weight_gradient(call: Call, sliding: Sliding) -> Launch:
@@ -320,16 +311,15 @@ def _in_shares(call: Call, cut: Cut) -> Launch:
     columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
     loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)
     words += (problem.block_count(cut.block), cut.shares, weight.numel, bias.numel)
-    if cut.shares > 1:
-        shared = [each.fresh(shape=(cut.shares, each.numel)) for each in call.results]
-        call = call._replace(results=shared)
     kernel = (kernels.weight_gradient, cut.method, layout)
-    launch = _bind(call, kernel, words, loops, cut.cycles)
     if cut.shares == 1:
-        return launch
+        return _bind(call, kernel, words, loops, cut.cycles)
+    shared = [each.fresh(shape=(cut.shares, each.numel)) for each in call.results]
+    launch = _bind(call._replace(results=shared), kernel, words, loops, cut.cycles)
+    add_weights, add_biases = (sum_of_rows(call.name, each) for each in shared)
 
     def summed(*operands: Tensor) -> tuple[Tensor, Tensor]:
         weights, biases = launch(*operands)
-        return make(weight, weights.sum(0)._storage), biases.sum(0) if bias.numel else biases
+        return seen_as(weight, add_weights(weights)), add_biases(biases)
 
-    return summed
+    return composed(call, summed)

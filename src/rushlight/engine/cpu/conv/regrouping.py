@@ -6,17 +6,17 @@ Cheaper stand-ins for some convolutions, and their operands.
 from __future__ import annotations
 
 import math
-from operator import mul
+from operator import add, mul
 
 from rushlight.core import dtypes
 from rushlight.core.element_types import F32, U16, U32
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
-from rushlight.core.tensor import Tensor, make
+from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import fold as patches
 from rushlight.engine.cpu.conv.blocks import Image, pieces, rounded
-from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.launch import bind, seen_as
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.cpu.matmul import plan as matmul
 from rushlight.engine.cpu.task import Task
@@ -25,6 +25,7 @@ from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import loop, vectors
 from rushlight.engine.language.values import smaller
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 
 def pair_up(task: Task) -> None:
@@ -61,11 +62,9 @@ def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
         steps = map(mul, source.strides[2:], sliding.stride)
         sampled = source.viewed((images, taken, *sizes), (*source.strides[:2], *steps))
         dense = sampled.viewed(sampled.shape, dense_strides(sampled.shape, source.memory_order()))
-        sample = maps.copy(Call(call.name, [dense], [sampled]))
+        sample = maps.copier(call.name, dense, sampled)
         inner = as_product(call._replace(operands=[dense, weight, *bias]), sliding, False)
-        return inner and (
-            lambda x, *others: inner(sample(make(sampled, x._storage, x._offset)), *others)
-        )
+        return inner and composed(call, lambda x, *others: inner(sample(x), *others))
     down, along = (1, made) if transposed else (taken, 1)
     if not planar:
         rows = images * pixels
@@ -77,7 +76,7 @@ def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
         source.viewed((images, taken, pixels)),
         *(each.viewed((images, made, pixels), (0, 1, 0)) for each in bias),
     )
-    return lambda source, weight, *bias: launch(weight, source, *bias)
+    return composed(call, lambda source, weight, *bias: launch(weight, source, *bias))
 
 
 def _is_patch(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> bool:
@@ -132,16 +131,16 @@ def by_overlapping(call: Call, sliding: Sliding) -> Launch:
         if is_patch
         else patches.fold(Call(call.name, [planes], [columns]), one + kernel, window)
     )
-    by_channel = [each.viewed((*each.shape, *[1] * len(sizes))) for each in call.operands[2:]]
+    by_channel = result.fresh(shape=(result.shape[1], *[1] * len(sizes)))
+    adding = Call(call.name, [result], [result, by_channel], in_place=True)
+    add_bias = maps.elementwise(adding, add, [result.dtype] * 2) if call.operands[2:] else None
 
-    def launch(source: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    def launch(source: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
         found = multiply(source, weight) if is_flat else multiply(weight, source)
-        out = make(result, (fold(found) if fold else found)._storage)
-        if bias is not None:
-            out.add_(make(by_channel[0], bias._storage, bias._offset))
-        return out
+        out = seen_as(result, fold(found) if fold else found)
+        return add_bias(out, out, seen_as(by_channel, bias[0])) if add_bias else out
 
-    return launch
+    return composed(call, launch)
 
 
 def in_pairs(name: str, spec: Spec, dim: int) -> tuple[Spec, Launch | None]:

@@ -52,7 +52,7 @@ def _copy_rows(into: Matrix, source: Matrix, rows: Value, length: Value, lanes: 
             (into.row(row) + at).store((source.row(row) + at).load(lanes, count), count)
 
 
-def bias_at(bias: Pointer, first: Value, count: Value, lanes: int) -> Value:
+def bias_at(bias: Pointer, first: Value, count: Value | None, lanes: int) -> Value:
     """Zeros, if the pointer is null."""
     added = Variable(constant(bias.type.widened, 0, lanes))
     with when(bias.address != 0):

@@ -275,8 +275,8 @@ def _check_run(
 
 
 def check(task: Task, type: Type, strided: bool) -> None:
-    """Refuses unless every index lies in [low, low + span)."""
-    indices = task.pointer(type)
+    """Refuses unless every index lies in [low, low + span). The first size says which operand has them."""
+    indices = Pointer(type, task.remaining_pointers()[task.size()])
     low, span, columns, tile_columns, stride = task.sizes(5)
     tiles = task.grid(2)
     for item in task.items():

@@ -21,6 +21,7 @@ from rushlight.engine.language.jit import host
 from rushlight.engine.language.values import Value, shuffle
 from rushlight.engine.planning.loops import Dim, by_stride, dims_of, grid, innermost, merged
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 Refused = Callable[..., NoReturn]
 Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that an index chooses in
@@ -201,43 +202,29 @@ def _is_run(index: Spec) -> bool:
 def _guarded(launch: Launch, call: Call, bounds: Bounds, wraps: bool, refused: Refused) -> Launch:
     """`launch`, after a pass over each index that sees whether it is in range."""
 
-    def guard(index: Spec, size: int) -> Launch:
+    def guard(at: int, size: int) -> Launch:
+        index = call.arguments[at]
         loops, low = _distinct_loops(index), -size if wraps else 0
         columns = innermost(loops, 1)
         tiles = [*(dim.padded(after=1) for dim in loops), columns.blocks(_TILE_ELEMENTS, 1)]
         return bind(
-            Call(call.name, [], [index]),
+            Call(call.name, [], call.arguments),  # all of which `refused` needs
             (kernels.check, index.dtype.element, columns.strides[0] not in (0, 1)),
-            [low, size - low, columns.size, _TILE_ELEMENTS, columns.strides[0], *grid(tiles)],
+            [at, low, size - low, columns.size, _TILE_ELEMENTS, columns.strides[0], *grid(tiles)],
             items=math.prod(dim.size for dim in tiles),
             nanoseconds=columns.size * math.prod(dim.size for dim in loops) * 0.1,
-            refused=_raise_out_of_range,
+            refused=refused,
         )
 
-    first = -len(bounds)
-    guards = [
-        guard(index, size) for index, (size, _) in zip(call.operands[first:], bounds, strict=True)
-    ]
+    first = len(call.arguments) - len(bounds)
+    guards = [guard(at, size) for at, (size, _) in enumerate(bounds, first)]
 
     def run(*arguments: Any) -> Any:
-        try:
-            for at, check in enumerate(guards, first):
-                check(arguments[at])
-        except _OutOfRange:
-            pass
-        else:
-            return launch(*arguments)
-        refused(*arguments)
+        for check in guards:
+            check(*arguments)
+        return launch(*arguments)
 
-    return run
-
-
-class _OutOfRange(Exception):
-    """Only the op's own handler, which is given every index, can say what went wrong."""
-
-
-def _raise_out_of_range(index: Any) -> NoReturn:
-    raise _OutOfRange
+    return composed(call, run)
 
 
 def gather(

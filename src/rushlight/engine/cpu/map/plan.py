@@ -9,7 +9,9 @@ from typing import Any
 from rushlight.core.dtypes import dtype, widened
 from rushlight.core.element_types import F64, I64
 from rushlight.core.plans import Launch
-from rushlight.engine.cpu.launch import bind
+from rushlight.core.spec import Spec
+from rushlight.core.tensor import Tensor
+from rushlight.engine.cpu.launch import bind, seen_as
 from rushlight.engine.cpu.map import kernels, short_rows
 from rushlight.engine.cpu.map.kernels import CONSTANT, CONTIGUOUS, STRIDED, Access
 from rushlight.engine.formulas.reductions import unchanged
@@ -260,6 +262,12 @@ def copy(call: Call) -> Launch:
     """The one operand, a tensor or a number, broadcast and converted into the one result."""
     launch = formulas.as_plain_copy(_tiled, call)
     return launch or elementwise(call, unchanged, [widened(call.results[0].dtype)])
+
+
+def copier(name: str, result: Spec, view: Spec) -> Callable[..., Tensor]:
+    """From a tensor, and perhaps a shift, to a copy of what `seen_as` shows there."""
+    launch = copy(Call(name, [result], [view]))
+    return lambda tensor, shift=0: launch(seen_as(view, tensor, shift))
 
 
 def item(call: Call) -> Launch:

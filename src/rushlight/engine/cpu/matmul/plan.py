@@ -9,9 +9,8 @@ from rushlight.core.dtypes import widened
 from rushlight.core.element_types import BF16, BF16_PAIR, F32, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec, dense_strides
-from rushlight.core.tensor import make
 from rushlight.engine.cpu import threads
-from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.launch import bind, seen_as
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.cpu.matmul import kernels
 from rushlight.engine.cpu.matmul.factors import COMPLEX
@@ -24,11 +23,12 @@ from rushlight.engine.cpu.matmul.tiles import (
     Tile,
     tile_for,
 )
-from rushlight.engine.cpu.reduce.plan import reduce
+from rushlight.engine.cpu.reduce.plan import reduce, sum_of_rows
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.language import jit
 from rushlight.engine.planning.loops import Dim, grid, merged
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 _SLAB = 384  # the most of the depth that a tile sums at once
 _PANELS_BYTES = 32 << 10  # of the right operand, for the L1 cache
@@ -230,8 +230,8 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
         views = [each.flipped() for each in (right, left, bias) if each]
         launch = product(call._replace(operands=[b, a, *c]), *views)
         if call.in_place:
-            return lambda out, a, b, *c: launch(out, b, a, *c)
-        return lambda a, b, *c: launch(b, a, *c)
+            return composed(call, lambda out, a, b, *c: launch(out, b, a, *c))
+        return composed(call, lambda a, b, *c: launch(b, a, *c))
     loops = _Loops(left, right, bias)
     rows, columns = loops.rows.size, loops.columns.size
     narrow = 0 < columns <= loops.lanes and depth <= 16 and not loops.row_bias
@@ -246,7 +246,7 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     if not call.in_place:
         return launch
     copy = maps.copy(call._replace(operands=call.results))
-    return lambda out, *operands: copy(out, launch(*operands))
+    return composed(call, lambda out, *operands: copy(out, launch(*operands)))
 
 
 def _in_parts(call: Call, loops: _Loops, parts: int) -> Launch:
@@ -257,9 +257,8 @@ def _in_parts(call: Call, loops: _Loops, parts: int) -> Launch:
         sums = Spec(dtype, (-(-depth // part), loops.elements))
         first = _in_blocks(call._replace(results=[sums]), loops, part)
         last = reduce(call._replace(operands=[sums]), SUM, sums.shape, (0,), [dtype])
-        return lambda *operands: last(first(*operands))
+        return composed(call, lambda *operands: last(first(*operands)))
     sums = Spec(dtype.to_real(), (-(-depth // part), 2 * loops.elements))
     first = _in_blocks(call._replace(results=[sums]), loops, part)
-    adding = Call(call.name, [sums.fresh(shape=sums.shape[1:])], [sums])
-    last = reduce(adding, SUM, sums.shape, (0,), [sums.dtype])
-    return lambda *operands: make(result, last(first(*operands))._storage)
+    last = sum_of_rows(call.name, sums)
+    return composed(call, lambda *operands: seen_as(result, last(first(*operands))))

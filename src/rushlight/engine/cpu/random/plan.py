@@ -19,6 +19,7 @@ from rushlight.engine.formulas import distributions
 from rushlight.engine.formulas.distributions import NORMAL_BLOCK
 from rushlight.engine.language import jit
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 Formula = Callable[..., Any]
 _WIDE_SHUFFLE = (2**32 - 1) // 20  # from here on, 32-bit words would be visibly biased
@@ -43,7 +44,7 @@ def _drawing(
         dense = like(target)
         draw = _drawing(call._replace(results=[dense], in_place=False), kernel, sizes, refusal)
         copy = maps.copy(Call(call.name, [target], [dense], in_place=True))
-        return lambda into, *operands: copy(into, draw(*operands))
+        return composed(call, lambda into, *operands: copy(into, draw(*operands)))
     work = sum(each.numel for each in (*call.results, *call.operands) if isinstance(each, Spec))
     # Letting go of the GIL needs the pool's code, which a model's first weights needn't wait for.
     nanoseconds = work if work > 1 << 20 else 0

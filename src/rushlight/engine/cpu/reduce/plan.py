@@ -15,7 +15,7 @@ from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.map.kernels import CONTIGUOUS, STRIDED, Access
 from rushlight.engine.cpu.map.plan import MANY, operand_step, step_of
 from rushlight.engine.cpu.reduce import kernels
-from rushlight.engine.formulas.reductions import ALL_EQUAL, Reduction, state_itself, unchanged
+from rushlight.engine.formulas.reductions import ALL_EQUAL, SUM, Reduction, state_itself, unchanged
 from rushlight.engine.planning.loops import (
     Dim,
     as_pairs,
@@ -27,6 +27,7 @@ from rushlight.engine.planning.loops import (
 )
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 _ITEM_ELEMENTS = 8192
 _ENOUGH_ITEMS = 64
@@ -232,9 +233,10 @@ def _stages(
     closing = reduction._replace(term=unchanged, indexed=False)
     states = [partial.dtype for partial in partials]
     last = _bind(last_call, last_loops, last_loops.total, closing, start, states, count, 1)
+    whole = call._replace(operands=given) if given else call
     if len(partials) == 1:
-        return lambda *operands: last(first(*operands))
-    return lambda *operands: last(*first(*operands))
+        return composed(whole, lambda *operands: last(first(*operands)))
+    return composed(whole, lambda *operands: last(*first(*operands)))
 
 
 def reduce(
@@ -252,6 +254,11 @@ def reduce(
     start, count = reduction.start(computed[0].element.widened), math.prod(shape[d] for d in dims)
     cost *= len(start) * len(call.operands)
     return _stages(call, reduction, start, shape, dims, computed, count, cost)
+
+
+def sum_of_rows(name: str, rows: Spec) -> Launch:
+    call = Call(name, [rows.fresh(shape=rows.shape[1:])], [rows])
+    return reduce(call, SUM, rows.shape, (0,), [rows.dtype])
 
 
 def equal(call: Call, common: dtype) -> Launch:

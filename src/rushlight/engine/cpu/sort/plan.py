@@ -11,7 +11,7 @@ from rushlight.core.dtypes import uint64
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
-from rushlight.engine.backend.arrays import to_array
+from rushlight.engine.cpu.arrays import to_array
 from rushlight.engine.cpu.launch import bind, nothing
 from rushlight.engine.cpu.sort import kernels, topk
 from rushlight.engine.formulas import ordering

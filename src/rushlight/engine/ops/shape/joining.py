@@ -182,7 +182,7 @@ def _join_many(name: str, tensors: tuple[Tensor, ...], dim: int, specs: list[Spe
     joined: Tensor | None = None
     plain = plain and result.numel > 0 and result.contiguous
     if plain and (launch := _plan_listed(name, result, dim, len(specs))):
-        joined = launch(tensors, specs.copy())
+        joined = launch(tensors, specs)
     return _one_by_one(name, result, dim, specs)(*tensors) if joined is None else joined
 
 
