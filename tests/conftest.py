@@ -14,3 +14,18 @@ def unguarded():
     if layers.state.are_up:
         lower_guards()
     return lower_guards
+
+
+@pytest.fixture
+def drop_kernels(monkeypatch):
+    """A function after which the layers run as on a device without their kernels."""
+
+    from rushlight.core.plans import forget_plans
+    from rushlight.engine import backend
+
+    def drop():
+        monkeypatch.setattr(backend, "offers", lambda device, path: False)
+        forget_plans()
+
+    yield drop
+    forget_plans()

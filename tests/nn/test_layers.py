@@ -10,9 +10,6 @@ from support import agree, assert_same
 
 import rushlight
 from rushlight import nn
-from rushlight.core.plans import forget_plans
-from rushlight.engine.ops.layers import norm_groups
-from rushlight.engine.ops.losses import cross_entropy
 from rushlight.nn import functional as F
 
 pytestmark = pytest.mark.filterwarnings("ignore:reduction")
@@ -144,19 +141,6 @@ def test_norms_take_16_bit_inputs_with_float32_parameters(source, shape):
     (exact, wanted), _ = normalised(torch, source, shape, True)
     assert [each.dtype for each in grads] == [rushlight.bfloat16, *[rushlight.float32] * 2]
     assert_same((out, grads[0]), (exact.bfloat16(), wanted[0].bfloat16()), strides=False, slack=2)
-
-
-@pytest.fixture
-def drop_kernels(monkeypatch):
-    """A function after which the layers run as on a device without their kernels."""
-
-    def drop():
-        for module in (norm_groups, cross_entropy):
-            monkeypatch.setattr(module, "plan_fused", lambda *args: None)
-        forget_plans()
-
-    yield drop
-    forget_plans()
 
 
 @pytest.mark.parametrize(("source", "shape"), NORMS)

@@ -7,7 +7,6 @@ import pytest
 from support import agree
 
 import rushlight
-from rushlight.engine.ops.layers import attention
 
 CASES = {
     "plain": {},
@@ -73,13 +72,13 @@ def test_kernels_agree_with_pytorch(case):
 
 
 @pytest.mark.parametrize("case", ["causal dropout", "padding", "learned mask", "grouped"])
-def test_kernels_agree_with_the_twin(case, monkeypatch):
+def test_kernels_agree_with_the_twin(case, drop_kernels):
     def run():
         plain, result, grads = attend(rushlight, dtype="float32", **CASES[case])
         return np.concatenate([each.detach().numpy().ravel() for each in (plain, result, *grads)])
 
     fused = run()
-    monkeypatch.setattr(attention, "_forward", lambda plan, decodes: None)
+    drop_kernels()
     np.testing.assert_allclose(fused, run(), 1e-4, 1e-5)
 
 

@@ -113,24 +113,6 @@ def _plan(
     )
 
 
-def plan_lines(path: str, call: Call, dim: int, *options: Any) -> Launch:
-    """A routine that walks along `dim` of contiguous operands; any others are copied first."""
-    backend.device_of(call.name, call.operands)
-    if all(spec.contiguous for spec in call.operands):
-        return backend.plan(path, call, dim, *options)
-    dense = [spec if spec.contiguous else spec.fresh() for spec in call.operands]
-    launch = backend.plan(path, call._replace(operands=dense), dim, *options)
-    copies = [
-        alias if own is to else backend.plan("map.copy", Call(call.name, [to], [own]))
-        for own, to in zip(call.operands, dense, strict=True)
-    ]
-    if len(copies) == 1:
-        return lambda operand: launch(copies[0](operand))
-    return lambda *operands: launch(
-        *[copy(each) for copy, each in zip(copies, operands, strict=True)]
-    )
-
-
 @planner
 def _spread(grad: Spec, shape: Shape, dims: Shape) -> Spec:
     kept = [dim for dim in range(len(shape)) if grad.ndim == len(shape) or dim not in dims]

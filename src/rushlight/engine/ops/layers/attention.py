@@ -12,14 +12,14 @@ from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.dispatch.twins import differentiate
+from rushlight.engine.dispatch.fused import Fused
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Needs, relabelled, saved_result
+from rushlight.engine.graph.nodes import Needs, saved_result
 from rushlight.engine.graph.recording import copied, is_recorded, record
 from rushlight.engine.ops.random.random_fills import COIN, draw
 
 if TYPE_CHECKING:
-    from rushlight.engine.formulas.attention import Problem
+    pass
 
 _NAME = "scaled_dot_product_attention"
 _FEW_QUERIES = 4
@@ -30,24 +30,6 @@ def _weights(scores: Tensor) -> Tensor:
     """The softmax of the last dimension, but zeros where all of it is -inf."""
     blind = (scores == -math.inf).all(-1, True)
     return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
-
-
-def composed(
-    problem: Problem, scale: float, boost: float, coins: Tensor | None, *inputs: Any
-) -> Tensor:
-    """Attention from other ops, with all the scores in memory. `coins` are dropout's mask."""
-    query, key, value, mask = inputs
-    if problem.group > 1:
-        key, value = (each.repeat_interleave(problem.group, -3) for each in (key, value))
-    scores = query * scale @ key.mT
-    if mask is not None:
-        is_bool = mask.dtype is dtypes.bool_
-        scores = scores.masked_fill(~mask, -math.inf) if is_bool else scores + mask.to(scores.dtype)
-    if problem.causal:
-        ahead = scores.new_ones(problem.scores[-2:], dtype=dtypes.bool_).triu(1)
-        scores = scores.masked_fill(ahead, -math.inf)
-    weights = _weights(scores)
-    return (weights if coins is None else weights * coins * boost) @ value
 
 
 def _adjacent(spec: Spec) -> bool:
@@ -86,8 +68,14 @@ def _laid_out(model: Spec, shape: shapes.Shape) -> Spec:
     return model.viewed(shape, dense_strides(shape, [*order, len(shape) - 1]))
 
 
-class _Plan:
-    """A checked call, and which kernels take its operands as they are."""
+@planner
+class _Attention(Fused):
+    """A checked call, and which kernels take its operands as they are.
+
+    Those are the query, key, value and mask, dropout's mask, the scale, and dropout's factor.
+    """
+
+    inputs, extras = slice(4), 2
 
     def __init__(
         self,
@@ -140,34 +128,69 @@ class _Plan:
         self.is_ready = query.dtype is dtypes.widened(query.dtype) and _adjacent(query)
         if self.groups[0] != self.groups[1]:
             self.decodes = self.is_ready = False
+        flash = "ScaledDotProductFlashAttentionForCpuBackward0"
+        self.label = flash if self.keeps_layout else "UnsafeViewBackward0"
 
+    @planner
+    def plan_forward(self, decodes: bool) -> Launch | None:
+        """None if the device has no kernel for this call."""
+        path = "attention.decode" if decodes else "attention.forward"
+        if self.is_empty or not backend.offers(self.result.device, path):
+            return None
+        call = Call(_NAME, [self.result] if decodes else [self.result, self.table], self.operands)
+        return backend.plan(path, call, self.problem)
 
-_plan = planner(_Plan)
+    def composed(self, *operands: Any) -> Tensor:
+        """With all the scores in memory."""
+        (query, key, value, mask, coins, scale, boost), problem = operands, self.problem
+        if problem.group > 1:
+            key, value = (each.repeat_interleave(problem.group, -3) for each in (key, value))
+        scores = query * scale @ key.mT
+        if mask is not None:
+            is_bool = mask.dtype is dtypes.bool_
+            scores = (
+                scores.masked_fill(~mask, -math.inf) if is_bool else scores + mask.to(scores.dtype)
+            )
+        if problem.causal:
+            ahead = scores.new_ones(problem.scores[-2:], dtype=dtypes.bool_).triu(1)
+            scores = scores.masked_fill(ahead, -math.inf)
+        weights = _weights(scores)
+        return (weights if coins is None else weights * coins * boost) @ value
 
+    def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
+        """Only PyTorch's fused kernel saves its result and inputs themselves, a bool mask aside."""
+        query, key, value, mask, *rest = values
+        if not self.keeps_layout:
+            return *map(copied, (query, key, value, mask)), *rest, result.clone()
+        is_bool = mask is not None and mask._spec.dtype is dtypes.bool_
+        return query, key, value, copied(mask) if is_bool else mask, *rest, saved_result(result)
 
-@planner
-def _forward(plan: _Plan, decodes: bool) -> Launch | None:
-    """None if the device has no kernel for this call."""
-    if plan.is_empty:
-        return None
-    call = Call(_NAME, [plan.result] if decodes else [plan.result, plan.table], plan.operands)
-    try:
-        return backend.plan(f"attention.{'decode' if decodes else 'forward'}", call, plan.problem)
-    except NotImplementedError:
-        return None
+    @planner
+    def _plan_backward(self, to_mask: bool, grad: Spec) -> tuple[Launch, int]:
+        problem = self.problem
+        parts = max(min(_PARTS // math.prod(problem.batch), problem.queries // _PART_QUERIES), 1)
+        results = [
+            _laid_out(spec, (parts,) * (at > 0 and parts > 1) + problem.batch + spec.shape[-2:])
+            for at, spec in enumerate(self.operands[:3])
+        ]
+        results += [grad.fresh(shape=problem.scores)] * to_mask
+        call = Call(_NAME, results, [grad, self.result, self.table, *self.operands])
+        return backend.plan("attention.backward", call, problem, parts), parts
 
-
-@planner
-def _plan_backward(plan: _Plan, to_mask: bool, grad: Spec) -> tuple[Launch, int]:
-    problem = plan.problem
-    parts = max(min(_PARTS // math.prod(problem.batch), problem.queries // _PART_QUERIES), 1)
-    results = [
-        _laid_out(spec, (parts,) * (at > 0 and parts > 1) + problem.batch + spec.shape[-2:])
-        for at, spec in enumerate(plan.operands[:3])
-    ]
-    results += [grad.fresh(shape=problem.scores)] * to_mask
-    call = Call(_NAME, results, [grad, plan.result, plan.table, *plan.operands])
-    return backend.plan("attention.backward", call, problem, parts), parts
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> list[Tensor | None]:
+        query, key, value, mask, coins, scale, boost, table, result = saved
+        if not _adjacent(grad._spec):
+            grad = grad.contiguous()
+        launch, parts = self._plan_backward(bool(needs[3]), grad._spec)
+        extras = [each for each in (mask, coins) if each is not None]
+        operands = map(_as_planned, (query, key, value, *extras), self.operands)
+        grads: list[Any] = [*launch(grad, result, table, *operands, scale, boost), None][:4]
+        for at in (1, 2):
+            if parts > 1:
+                grads[at] = grads[at].sum(0)
+            if self.problem.group > 1:
+                grads[at] = grads[at].unflatten(-3, (-1, self.problem.group)).sum(-3)
+        return grads
 
 
 def _as_planned(saved: Tensor, spec: Spec) -> Tensor:
@@ -182,35 +205,7 @@ def _as_planned(saved: Tensor, spec: Spec) -> Tensor:
     return copy
 
 
-def _backward(grad: Tensor, needs: Needs, plan: _Plan, *saved: Any) -> list[Tensor | None]:
-    result, table, query, key, value, mask, coins, scale, boost = saved
-    if mode.enabled:
-        return differentiate(
-            lambda *inputs: [composed(plan.problem, scale, boost, coins, *inputs)],
-            (query, key, value, mask),
-            needs,
-            {0: grad},
-        )
-    if not _adjacent(grad._spec):
-        grad = grad.contiguous()
-    launch, parts = _plan_backward(plan, bool(needs[3]), grad._spec)
-    extras = [each for each in (mask, coins) if each is not None]
-    operands = map(_as_planned, (query, key, value, *extras), plan.operands)
-    grads: list[Any] = [*launch(grad, result, table, *operands, scale, boost), None][:4]
-    for at in (1, 2):
-        if parts > 1:
-            grads[at] = grads[at].sum(0)
-        if plan.problem.group > 1:
-            grads[at] = grads[at].unflatten(-3, (-1, plan.problem.group)).sum(-3)
-    return grads
-
-
-_RULES = relabelled(
-    _backward, "UnsafeViewBackward0", "ScaledDotProductFlashAttentionForCpuBackward0"
-)
-
-
-def _readied(plan: _Plan, *inputs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+def _readied(plan: _Attention, *inputs: Any) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """The same query, key, value and mask, as the tiled kernels take them."""
     wide = dtypes.widened(plan.result.dtype)
     query, key, value, mask = (
@@ -250,10 +245,10 @@ def scaled_dot_product_attention(
         operands.append(attn_mask)
         mask, learned = attn_mask._spec, attn_mask.requires_grad
     options = bool(is_causal), bool(dropout_p), enable_gqa, learned
-    plan = _plan(query._spec, key._spec, value._spec, mask, *options)
+    plan = _Attention(query._spec, key._spec, value._spec, mask, *options)
     scale = plan.scale if scale is None else float(scale)
     recorded = mode.enabled and is_recorded(*inputs)
-    if plan.decodes and not recorded and (launch := _forward(plan, True)):
+    if plan.decodes and not recorded and (launch := plan.plan_forward(True)):
         return launch(*operands, scale, 1.0)
     if not plan.is_ready:
         return scaled_dot_product_attention(
@@ -264,27 +259,11 @@ def scaled_dot_product_attention(
     if dropout_p:
         coins, boost = _tossed(plan.coins, 1 - float(dropout_p))
         operands.append(coins)
-    launch = _forward(plan, False)
+    launch = plan.plan_forward(False)
     if launch is None:
-        return composed(plan.problem, scale, boost, coins, *inputs)
+        return plan.composed(*inputs, coins, scale, boost)
     result: Tensor
     result, table = launch(*operands, scale, boost)
     if recorded:
-        # Only PyTorch's fused kernel saves its result and inputs themselves, a bool mask aside.
-        kept = saved_result(result) if plan.keeps_layout else result.clone()
-        saved = list(inputs if plan.keeps_layout else map(copied, inputs))
-        if plan.keeps_layout and mask and mask.dtype is dtypes.bool_:
-            saved[3] = copied(attn_mask)
-        record(
-            result,
-            _RULES[plan.keeps_layout],
-            inputs,
-            plan,
-            kept,
-            table,
-            *saved,
-            coins,
-            scale,
-            boost,
-        )
+        record(result, plan.rule, inputs, *plan.saved(result, *inputs, coins, scale, boost, table))
     return result

@@ -6,21 +6,24 @@ import math
 from collections.abc import Sized
 from typing import Any, NoReturn
 
-import rushlight
 from rushlight.core import dtypes
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, key_of
 from rushlight.engine.backend import Call, offers
-from rushlight.engine.dispatch.fusing import labelled, plan_fused
-from rushlight.engine.dispatch.registry import functional
-from rushlight.engine.graph.nodes import Needs, rule
-from rushlight.engine.graph.recording import copied, is_recorded, pinned, record
+from rushlight.engine.dispatch.fused import Fused, plan_fused
+from rushlight.engine.dispatch.registry import FUNCTIONS, functional
+from rushlight.engine.graph.nodes import Needs
+from rushlight.engine.graph.recording import copied, is_recorded, pinned
+from rushlight.engine.ops.creation.ranges import arange
 from rushlight.engine.ops.indexing.selection import check_index
 from rushlight.engine.ops.layers.embedding import embedding, embedding_renorm_
 from rushlight.engine.ops.losses.pointwise import require_tensors
+from rushlight.engine.ops.shape.joining import cat, stack
+from rushlight.engine.ops.sparse.products import mm as sparse_mm
+from rushlight.engine.ops.tensor.layouts import sparse_coo_tensor
 
-_NAME, _LABEL = "embedding_bag", "EmbeddingBagBackward0"
+_NAME = "embedding_bag"
 _FEW_ELEMENTS = 1 << 16
 
 
@@ -64,34 +67,18 @@ def _refuse(weight: Sized, input: Tensor, offsets: Any, *rest: Any) -> NoReturn:
     raise RuntimeError(f"{_NAME}: offsets must rise from 0 to at most {input.numel()}: {offsets}")
 
 
-@planner
-def _plan(
-    input: Spec, weight: Spec, offsets: Any, scales: Any, mode: str, exotic: bool, closed: bool
-) -> tuple[Launch | None, int]:
-    count = _check(input, weight, offsets, scales, mode, exotic, closed)
-    if mode == "max" or exotic or not weight.numel:
-        return None, count
-    call = Call(
-        _NAME, [weight.fresh(shape=(count, weight.shape[1]))], [weight, input, offsets, scales, int]
-    )
-    wide = [each.fresh(dtypes.int64) for each in (input, offsets) if isinstance(each, Spec)]
-    return plan_fused(
-        "embedding_bag.pool", call, [weight.fresh(), *wide], _refuse, mode == "mean"
-    ), count
-
-
 def _members(
     count: int, weight: Sized, input: Tensor, offsets: Any, padding: int
 ) -> tuple[Tensor, Tensor, Any]:
     """The indices that count, the bag of each, and a key that picks them from the flat input."""
     flat = input.reshape(-1).long()
     if isinstance(offsets, Tensor):
-        sizes = rushlight.cat([offsets, offsets.new_full((1,), len(flat))]).long().diff()
+        sizes = cat([offsets, offsets.new_full((1,), len(flat))]).long().diff()
         if len(sizes) and (offsets[0].item() or sizes.min().item() < 0):
             _refuse(weight, input, offsets)
     else:
         sizes = flat.new_full((count,), offsets)
-    bags = rushlight.repeat_interleave(sizes[:count])
+    bags = FUNCTIONS["repeat_interleave"](sizes[:count])
     key: Any = slice(len(bags))
     if len(bags) and not all(0 <= end.item() < len(weight) for end in flat[key].aminmax()):
         _refuse(weight, input, offsets)
@@ -109,26 +96,7 @@ def _spread(grad: Tensor, bags: Tensor, scales: Tensor, indices: Tensor, entries
     count, width = grad.shape
     if len(bags) * width <= _FEW_ELEMENTS or not offers(grad.device, "sparse.product"):
         return grad.new_zeros(entries, width).index_add_(0, indices, grad[bags] * scales[:, None])
-    choice = rushlight.sparse_coo_tensor(rushlight.stack([indices, bags]), scales, (entries, count))
-    return rushlight.sparse.mm(choice, grad)
-
-
-@rule(_LABEL)
-def _backward(
-    grad: Tensor, needs: Needs, mode: str, table: Any, scales: Any, *where: Any
-) -> tuple[Any, Any]:
-    indices, bags, key = _members(len(grad), table, *where)
-    grad = grad.to(dtypes.widened(grad.dtype))
-    grad = _averaged(grad, bags) if mode == "mean" else grad
-    of_table = of_scales = None
-    if needs[0]:
-        given = isinstance(scales, Tensor)
-        values = scales.reshape(-1)[key].to(grad.dtype) if given else grad.new_ones(len(bags))
-        of_table = _spread(grad, bags, values, indices, len(table))
-    if needs[1]:
-        of_scales = grad.new_zeros(scales.shape)
-        of_scales.view(-1)[key] = (embedding(indices, table) * grad[bags]).sum(1)
-    return of_table, of_scales
+    return sparse_mm(sparse_coo_tensor(stack([indices, bags]), scales, (entries, count)), grad)
 
 
 def _largest(rows: Tensor, bags: Tensor, count: int) -> Tensor:
@@ -136,10 +104,66 @@ def _largest(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     values, (length, width) = alias(rows), rows.shape
     owners = bags[:, None].expand(length, width)
     peaks = values.new_full((count, width), -math.inf).scatter_reduce_(0, owners, values, "amax")
-    places = rushlight.arange(length, device=bags.device)[:, None]
+    places = arange(length, device=bags.device)[:, None]
     places = places.where((values == peaks[bags]) | values.isnan(), length)
     first = bags.new_full((count, width), length).scatter_reduce_(0, owners, places, "amin")
-    return rushlight.cat([rows, rows.new_zeros(1, width)]).gather(0, first)
+    return cat([rows, rows.new_zeros(1, width)]).gather(0, first)
+
+
+@planner
+class _Bags(Fused):
+    """The operands are the table, the indices, the offsets or a bag's size, scales and padding."""
+
+    label, inputs = "EmbeddingBagBackward0", slice(0, 4, 3)
+
+    def __init__(self, weight: Spec, input: Spec, offsets: Any, scales: Any, *options: Any) -> None:
+        self.mode, self.by_frequency, self.sparse, closed = options
+        exotic = self.sparse or self.by_frequency
+        self.count = _check(input, weight, offsets, scales, self.mode, exotic, closed)
+        if self.mode == "max" or exotic or not weight.numel:
+            return
+        pooled = weight.fresh(shape=(self.count, weight.shape[1]))
+        call = Call(_NAME, [pooled], [weight, input, offsets, scales, int])
+        wide = [each.fresh(dtypes.int64) for each in (input, offsets) if isinstance(each, Spec)]
+        layouts, averages = [weight.fresh(), *wide], self.mode == "mean"
+        self.launch = plan_fused("embedding_bag.pool", call, _refuse, averages, layouts=layouts)
+
+    def composed(
+        self, weight: Tensor, input: Tensor, offsets: Any, scales: Any, padding: int
+    ) -> Tensor:
+        indices, bags, key = _members(self.count, weight, input, offsets, padding)
+        rows = embedding(indices, weight, None, None, 2, self.by_frequency, self.sparse)
+        if self.mode == "max":
+            return _largest(rows, bags, self.count)
+        rows = rows.to(dtypes.widened(rows.dtype))
+        rows = rows * scales.reshape(-1)[key][:, None] if isinstance(scales, Tensor) else rows
+        totals = rows.new_zeros(self.count, weight.shape[1]).index_add_(0, bags, rows)
+        return (_averaged(totals, bags) if self.mode == "mean" else totals).to(weight.dtype)
+
+    def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
+        weight, input, offsets, scales, padding = values
+        # Only the scales' gradient reads the table, which may otherwise change before backward.
+        table = weight if is_recorded(scales) else range(weight._spec.shape[0])
+        if not isinstance(offsets, Tensor):  # PyTorch flattens these
+            input, scales = map(pinned if input._spec.contiguous else copied, (input, scales))
+        return table, scales, input, offsets, padding
+
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any, Any]:
+        table, scales, *where = saved
+        indices, bags, key = _members(len(grad), table, *where)
+        grad = grad.to(dtypes.widened(grad.dtype))
+        grad = _averaged(grad, bags) if self.mode == "mean" else grad
+        of_table = of_scales = None
+        if needs[0]:
+            given = isinstance(scales, Tensor)
+            values = scales.reshape(-1)[key].to(grad.dtype) if given else grad.new_ones(len(bags))
+            of_table = _spread(grad, bags, values, indices, len(table))
+        if needs[1]:
+            of_scales = grad.new_zeros(scales.shape)
+            of_scales.view(-1)[key] = (embedding(indices, table) * grad[bags]).sum(1)
+        return of_table, of_scales
+
+    differentiable_gradients = gradients
 
 
 @functional
@@ -165,28 +189,12 @@ def embedding_bag(
     bounds: Any = (input._spec.shape or (0,))[-1] if offsets is None else offsets
     if offsets is not None:
         require_tensors(_NAME, offsets)
-    keys = input._spec, weight._spec, key_of(bounds), key_of(scales)
-    launch, count = _plan(*keys, mode, sparse or scale_grad_by_freq, bool(include_last_offset))
-    entries, width = weight._spec.shape
+    options = mode, scale_grad_by_freq, sparse, bool(include_last_offset)
+    layer = _Bags(weight._spec, input._spec, key_of(bounds), key_of(scales), *options)
+    entries = weight._spec.shape[0]
     if padding_idx is not None and not -entries <= padding_idx < entries:
         raise RuntimeError(f"{_NAME}: padding_idx {padding_idx} is outside {entries} rows")
-    where = input, bounds, -1 if padding_idx is None else padding_idx % entries
+    padding = -1 if padding_idx is None else padding_idx % entries
     if max_norm is not None:
         embedding_renorm_(weight, input, max_norm, norm_type)
-    if launch is not None:
-        result = launch(weight, input, bounds, scales, where[2])
-        # Only the scales' gradient reads the table, which may otherwise change before backward.
-        table = weight if is_recorded(scales) else range(entries)
-        saved = [scales, *where]
-        if offsets is None and is_recorded(weight, scales):  # PyTorch flattens these
-            saved[:2] = map(pinned if input._spec.contiguous else copied, saved[:2])
-        return record(result, _backward, (weight, scales), mode, table, *saved)
-    indices, bags, key = _members(count, weight, *where)
-    rows = embedding(indices, weight, None, None, 2, scale_grad_by_freq, sparse)
-    if mode == "max":
-        return labelled(_largest(rows, bags, count), _LABEL)
-    rows = rows.to(dtypes.widened(rows.dtype))
-    rows = rows if per_sample_weights is None else rows * scales.reshape(-1)[key][:, None]
-    totals = rows.new_zeros(count, width).index_add_(0, bags, rows)
-    result = _averaged(totals, bags) if mode == "mean" else totals
-    return labelled(result.to(weight.dtype), _LABEL)
+    return layer.apply(weight, input, bounds, scales, padding)

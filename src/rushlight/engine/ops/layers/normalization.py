@@ -1,4 +1,4 @@
-"""Normalisation."""
+"""Normalisation. One fused layer serves every grouping of the elements."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from operator import index
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight.core import devices, dtypes
 from rushlight.core.limits import finfo
@@ -14,16 +14,159 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import has_format
-from rushlight.core.tensor import Tensor, make
+from rushlight.core.tensor import Tensor, alias, key_of, make
 from rushlight.engine import backend
-from rushlight.engine.backend import Call, LayoutError
-from rushlight.engine.dispatch.fusing import labelled
-from rushlight.engine.dispatch.registry import FUNCTIONS, functional, recover
-from rushlight.engine.graph.recording import is_recorded
-from rushlight.engine.ops.layers.norm_groups import Grouping, Norm
+from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.registry import FUNCTIONS, functional
+from rushlight.engine.graph.grad_mode import mode
+from rushlight.engine.graph.nodes import Needs
+from rushlight.engine.graph.recording import copied, is_recorded, pinned, record
 
-_UNUSUAL = (AttributeError, LayoutError)
 _FEW_ELEMENTS = 2048
+_ROWS_PER_SHARE = range(16, 257)  # of a parameter's gradient, summed in single precision
+_SHARES = 8
+
+
+class Grouping(NamedTuple):
+    """The input is seen as [batches, depth, groups, width, area].
+
+    Each group of each batch has its own statistics. Parameters run along the channels, which are
+    groups × width; or if `by_rows`, along the area.
+    """
+
+    batches: int
+    depth: int
+    groups: int
+    width: int
+    area: int
+    by_rows: bool = False
+    centred: bool = True
+
+    @property
+    def parameters(self) -> Shape:
+        return (self.area,) if self.by_rows else (self.groups, self.width, 1)
+
+
+_WITHIN = (1, 3, 4)
+
+
+class Norm(Fused):
+    """One layer on inputs of one spec. An absent weight or bias has the spec `float`.
+
+    operands: the input, the weight, the bias, and then a mean and a variance if those are fixed.
+    """
+
+    def __init__(
+        self, name: str, label: str, grouping: Grouping, out: Spec, *operands: Any
+    ) -> None:
+        self.name, self.label, self.grouping, self.out = name, label, grouping, out
+        self.fixed = len(operands) > 3
+        self.statistics = out.fresh(dtypes.float64, (grouping.batches, grouping.groups))
+        # What PyTorch saves of the input and the weight, if not those tensors themselves.
+        is_laid_out = operands[0].follows(out.memory_order())
+        self.keepers = None
+        if name == "instance_norm" or (name == "group_norm" and not is_laid_out):
+            self.keepers = pinned if is_laid_out else copied, copied
+        if out.numel and out.dtype.is_floating_point:
+            call = Call(name, [out, self.statistics, self.statistics], [*operands, float])
+            path, *options = ("rows", grouping.centred) if grouping.by_rows else ("channels",)
+            self.launch = plan_fused(f"normalization.{path}", call, *options, layouts=[out])
+
+    def apply(self, *operands: Any, then: Launch | None = None) -> tuple[Tensor, Any, Any]:
+        """The result, and the mean and variance of each group. The last operand is eps.
+
+        then: is given those statistics before they are saved, at which a checkpoint's rerun may end.
+        """
+        input, weight, bias = inputs = operands[:3]
+        weight, bias = 1.0 if weight is None else weight, 0.0 if bias is None else bias
+        results: tuple[Tensor, Any, Any]
+        results = (self.launch or self.composed)(input, weight, bias, *operands[3:])
+        result, means, variances = results
+        if then:
+            then(means, variances)
+        if mode.enabled and self.launch:
+            if self.keepers and is_recorded(*inputs):
+                input, weight = self.keepers[0](input), self.keepers[1](weight)
+            saved = input, weight, key_of(bias), means, variances, operands[-1]
+            record(result, self.rule, inputs, *saved)
+        return results
+
+    def _wide(self, tensor: Any, shape: Shape) -> Any:
+        if not isinstance(tensor, Tensor):
+            return tensor
+        return tensor.to(dtypes.widened(self.out.dtype)).reshape(shape)
+
+    def _standardised(self, input: Tensor, eps: float, *given: Tensor) -> tuple[Tensor, ...]:
+        """The input with zero mean and unit variance, the scale that gave it, and the statistics."""
+        grouping = self.grouping
+        x = self._wide(input, grouping[:5])
+        if given:
+            mean, variance = (self._wide(each, (grouping.groups, 1, 1)) for each in given)
+            x = x - mean
+        else:
+            mean = x.mean(_WITHIN, True)
+            if grouping.centred:
+                x = x - mean
+                x = x - x.mean(_WITHIN, True)  # what rounding the mean left over
+            variance = (x * x).mean(_WITHIN, True)
+        scale = (variance + eps).rsqrt()
+        return x * scale, scale, mean, variance
+
+    def composed(
+        self, input: Tensor, weight: Any, bias: Any, *rest: Any
+    ) -> tuple[Tensor, Any, Any]:
+        unit, _, *moments = self._standardised(input, rest[-1], *rest[:-1])
+        shape = self.grouping.parameters
+        values = (unit * self._wide(weight, shape) + self._wide(bias, shape)).reshape(input.shape)
+        result = input.new_empty_strided(self.out.shape, self.out.strides).copy_(values)
+        mean, variance = (alias(each).double().reshape(self.statistics.shape) for each in moments)
+        return labelled(result, self.label), mean, variance
+
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> list[Any]:
+        input, weight, bias, *rest = saved
+        key = key_of(weight)
+        launch = self._plan_backward(grad._spec, input._spec, key, bias)
+        return _fitted(needs, launch(grad, input, weight, *rest), key, bias)
+
+    def differentiable_gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> list[Any]:
+        input, weight, bias, mean, variance, eps = saved
+        grouping = self.grouping
+        unit, scale, _, _ = self._standardised(input, eps, *(mean, variance)[: 2 * self.fixed])
+        grad = self._wide(grad, grouping[:5])
+        pull = grad * self._wide(weight, grouping.parameters)
+        if not self.fixed:
+            along = unit * (pull * unit).mean(_WITHIN, True)
+            pull = (pull - pull.mean(_WITHIN, True) if grouping.centred else pull) - along
+        others = (0, 1, 2, 3) if grouping.by_rows else (0, 1, 4)
+        of_weight, of_bias = (each.sum(others).reshape(-1) for each in (grad * unit, grad))
+        grads = (pull * scale).reshape(input.shape), of_weight, of_bias
+        return _fitted(needs, grads, key_of(weight), bias)
+
+    @planner
+    def _plan_backward(self, grad: Spec, input: Spec, weight: Any, bias: Any) -> Launch:
+        grouping, out = self.grouping, self.out
+        count = grouping.batches
+        if grouping.by_rows:
+            fewest = _ROWS_PER_SHARE.start if grouping.area < 4096 else 4
+            count = -(-count // min(max(count // _SHARES, fewest), _ROWS_PER_SHARE[-1]))
+        shapes = [each.shape for each in (weight, bias) if isinstance(each, Spec) and each.ndim]
+        shape = shapes[0] if shapes else (math.prod(grouping.parameters),)
+        shares = out.fresh(dtypes.widened(out.dtype), (count, *shape) if count > 1 else shape)
+        operands = [grad, input, weight, self.statistics, self.statistics, float]
+        call = Call(f"{self.name} backward", [out, shares, shares], operands)
+        path, option = ("rows", grouping.centred) if grouping.by_rows else ("channels", self.fixed)
+        return plan_copying(f"normalization.{path}_backward", call, option, layouts=[out, out])
+
+
+def _fitted(needs: Needs, grads: Sequence[Tensor], *parameters: Any) -> list[Any]:
+    """A parameter's gradient comes in shares, which the engine adds up if they end in its shape."""
+    result = [needs[0] and grads[0], None, None]
+    for at, spec in enumerate(parameters, 1):
+        if needs[at]:
+            fits = grads[at]._spec.shape[-spec.ndim :] == spec.shape
+            result[at] = grads[at] if fits else grads[at].reshape(-1, *spec.shape)
+    return result
 
 
 def _check_dtypes(name: str, input: Spec, *others: Any) -> None:
@@ -64,6 +207,10 @@ def _rows(name: str, input: Spec, shape: Shape, centred: bool, **parameters: Any
     return Grouping(math.prod(input.shape[: -len(shape)]), 1, 1, 1, math.prod(shape), True, centred)
 
 
+def _key(parameter: Tensor | None) -> Any:
+    return float if parameter is None else parameter._spec
+
+
 def _sizes(given: Sequence[int]) -> Shape:
     """As a planner can take them."""
     if type(given) is tuple and len(given) == 1 and type(given[0]) is int:
@@ -88,18 +235,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Zero mean and unit variance over the last dimensions, then a scale and a shift."""
-    try:
-        norm = _plan_layer(
-            input._spec,
-            _sizes(normalized_shape),
-            float if weight is None else weight._spec,
-            float if bias is None else bias._spec,
-        )
-    except _UNUSUAL as error:
-        return recover("layer_norm", error, (input, normalized_shape, weight, bias, eps), {})
-    return norm.apply(input, 1.0 if weight is None else weight, 0.0 if bias is None else bias, eps)[
-        0
-    ]
+    norm = _plan_layer(input._spec, _sizes(normalized_shape), _key(weight), _key(bias))
+    return norm.apply(input, weight, bias, eps)[0]
 
 
 @planner
@@ -126,13 +263,8 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """A root mean square of one over the last dimensions, then a scale."""
-    try:
-        key = float if weight is None else weight._spec
-        norm, usual, layout = _plan_rms(input._spec, _sizes(normalized_shape), key)
-    except _UNUSUAL as error:
-        return recover("rms_norm", error, (input, normalized_shape, weight, eps), {})
-    scale = 1.0 if weight is None else weight
-    result = norm.apply(input, scale, 0.0, usual if eps is None else eps)[0]
+    norm, usual, layout = _plan_rms(input._spec, _sizes(normalized_shape), _key(weight))
+    result = norm.apply(input, weight, None, usual if eps is None else eps)[0]
     return result if layout is None else labelled(backend.empty(layout).copy_(result), norm.label)
 
 
@@ -176,22 +308,12 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Zero mean and unit variance over each group of channels, then a scale and a shift."""
-    try:
-        norm = _plan_group(
-            input._spec,
-            index(num_groups),
-            float if weight is None else weight._spec,
-            float if bias is None else bias._spec,
-        )
-    except _UNUSUAL as error:
-        return recover("group_norm", error, (input, num_groups, weight, bias, eps), {})
-    if norm.grouping.by_rows:
-        result = norm.apply(input, 1.0, 0.0, eps)[0]
-        result = result if weight is None else result * weight.reshape(-1)
-        return labelled(result if bias is None else result + bias.reshape(-1), norm.label)
-    return norm.apply(input, 1.0 if weight is None else weight, 0.0 if bias is None else bias, eps)[
-        0
-    ]
+    norm = _plan_group(input._spec, index(num_groups), _key(weight), _key(bias))
+    if not norm.grouping.by_rows:
+        return norm.apply(input, weight, bias, eps)[0]
+    result = norm.apply(input, None, None, eps)[0]
+    result = result if weight is None else result * weight.reshape(-1)
+    return labelled(result if bias is None else result + bias.reshape(-1), norm.label)
 
 
 def _blended(
@@ -245,33 +367,14 @@ def _plan_tracked(
     return norm, _plan_update(name, grouping, mean, variance) if updates else None
 
 
-def _tracked(
-    name: str,
-    input: Tensor,
-    mean: Any,
-    variance: Any,
-    weight: Any,
-    bias: Any,
-    measures: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor:
-    try:
-        norm, update = _plan_tracked(
-            name,
-            input._spec,
-            measures,
-            float if weight is None else weight._spec,
-            float if bias is None else bias._spec,
-            None if mean is None else mean._spec,
-            None if variance is None else variance._spec,
-        )
-    except _UNUSUAL as error:
-        return recover(name, error, (input,), {})
+def _tracked(name: str, input: Tensor, *arguments: Any) -> Tensor:
+    """What `batch_norm` and `instance_norm` share. It takes their arguments."""
+    mean, variance, weight, bias, measures, momentum, eps = arguments
+    running = None if mean is None else mean._spec, None if variance is None else variance._spec
+    norm, update = _plan_tracked(name, input._spec, measures, _key(weight), _key(bias), *running)
     tracked = mean is not None and (mean._node is not None or variance._node is not None)
     if tracked and is_recorded(mean, variance):
         raise RuntimeError(f"{name} has no gradient for its running statistics; detach them")
-    weight, bias = 1.0 if weight is None else weight, 0.0 if bias is None else bias
     if not measures:
         return norm.apply(input, weight, bias, mean, variance, eps)[0]
     if update is None:
@@ -315,17 +418,8 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As `batch_norm`, with each sample measured apart."""
-    return _tracked(
-        "instance_norm",
-        input,
-        running_mean,
-        running_var,
-        weight,
-        bias,
-        use_input_stats,
-        momentum,
-        eps,
-    )
+    tensors = input, running_mean, running_var, weight, bias
+    return _tracked("instance_norm", *tensors, use_input_stats, momentum, eps)
 
 
 @functional

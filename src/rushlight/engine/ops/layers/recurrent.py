@@ -17,11 +17,11 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call, empty
+from rushlight.engine.dispatch.fused import Fused, plan_fused
 from rushlight.engine.dispatch.registry import function
-from rushlight.engine.dispatch.twins import differentiate
 from rushlight.engine.formulas.cells import CELLS, Cell, Course
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Gradients, Needs, relabelled
+from rushlight.engine.graph.nodes import Gradients, Needs
 from rushlight.engine.graph.recording import is_recorded, pinned, record_several
 from rushlight.engine.interception.layers import step_of_engine
 from rushlight.engine.ops.linalg.matmul import linear, plan_product
@@ -30,6 +30,9 @@ from rushlight.engine.ops.shape.copying import filler
 from rushlight.engine.ops.shape.joining import cat
 
 _ROLES = "input", "state", "memory", "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
+_STEP_LABELS = dict(
+    zip(CELLS, (f"{op}Backward0" for op in ("Mul", "Add", "Tanh", "Relu")), strict=True)
+)
 
 
 def _check(kind: str, batch: int, specs: Sequence[Any]) -> None:
@@ -56,27 +59,13 @@ def _specs(inputs: Sequence[Tensor | None]) -> list[Spec | None]:
     return [None if each is None else each._spec for each in inputs]
 
 
-def _planned(path: str, call: Call, *options: Any) -> Launch | None:
-    """None where the composed twin must do the work."""
-    if not call.results[0].dtype.is_floating_point or not call.results[0].numel:
-        return None
-    try:
-        return backend.plan(path, call, *options)
-    except NotImplementedError:
-        return None
-
-
-def _dense(tensor: Tensor) -> Tensor:
-    return tensor if tensor._spec.contiguous else alias(tensor).contiguous()
-
-
 def _as(spec: Spec, tensor: Tensor) -> Tensor:
     """The tensor's elements in a contiguous spec, without history."""
     if tensor._spec.numel != spec.numel or tensor._spec.dtype is not spec.dtype:
         raise RuntimeError(
             f"a recurrent layer saved {spec} for its gradient, which is now {tensor._spec}"
         )
-    tensor = _dense(tensor)
+    tensor = tensor if tensor._spec.contiguous else alias(tensor).contiguous()
     return make(spec, tensor._storage, tensor._offset)
 
 
@@ -123,78 +112,67 @@ def _composed_step(kind: str, *inputs: Any) -> tuple[Tensor, Any]:
     return cell.advance(gates.chunk(cell.gates, 1) if cell.gates > 1 else [gates], [], h, c)[:2]
 
 
-@planner
-def _plan_step(kind: str, *specs: Any) -> Launch | None:
-    cell, input = CELLS[kind], specs[0]
-    if input.ndim != 2:
-        raise RuntimeError(f"{kind}: a cell takes a matrix, but the input is {input}")
-    _check(kind, input.shape[0], (*specs, None))
-    state, (rows, units) = specs[1].fresh(), specs[1].shape
-    shares = state.fresh(shape=(rows, units * cell.gates))
-    kept = state.fresh(shape=(rows, units * (cell.gates + cell.has_bypass)))
-    results = [state, state if cell.has_memory else state.fresh(shape=(0,)), kept]
-    operands = [
-        shares,
-        shares,
-        *(s if s.contiguous else state for s in (specs[1], specs[2] or specs[1])),
-    ]
-    return _planned("recurrent.step", Call(kind, results, operands), cell, False)
-
-
-@planner
-def _plan_step_back(cell: Cell, kept: Spec) -> tuple[Launch, Spec]:
-    rows, units = kept.shape[0], kept.shape[1] // (cell.gates + cell.has_bypass)
-    state, nothing = kept.fresh(shape=(rows, units)), kept.fresh(shape=(0,))
-    shares = state.fresh(shape=(rows, units * cell.gates))
-    results = [shares, nothing if cell.adds_shares else shares, state]
-    call = Call("cell", results, [kept.fresh(), state, state, state])
-    return backend.plan("recurrent.step", call, cell, True), state
-
-
-def _step_backward(grads: Gradients, needs: Needs, kind: str, kept: Tensor, *inputs: Any) -> Any:
-    if mode.enabled:
-        return differentiate(partial(_composed_step, kind), inputs, needs, grads)
-    cell, (input, h, _, weight_ih, weight_hh) = CELLS[kind], inputs[:5]
-    launch, state = _plan_step_back(cell, kept._spec)
-    dh = _arrived(grads, 0, state)
-    dc = _arrived(grads, 1, state) if cell.has_memory else dh
-    dxs, dhs, bypass = launch(kept, _as(state, h), dh, dc)
-    dhs = dxs if cell.adds_shares else dhs
-    return (
-        _product(dxs, weight_ih) if needs[0] else None,
-        *_state_grads(cell, _product(dhs, weight_hh) if needs[1] else None, bypass),
-        *_weight_grads(needs, dxs, dhs, input, h),
-    )
-
-
 def _state_grads(cell: Cell, recurrent: Tensor | None, bypass: Tensor) -> tuple[Any, Any]:
     if cell.has_memory:
         return recurrent, bypass
     return (recurrent + bypass if cell.has_bypass and recurrent is not None else recurrent), None
 
 
-_STEP_RULES = dict(
-    zip(
-        CELLS,
-        relabelled(_step_backward, *(f"{op}Backward0" for op in ("Mul", "Add", "Tanh", "Relu"))),
-        strict=True,
-    )
-)
+@planner
+class _Step(Fused):
+    inputs, extras = slice(7), 1
+
+    def __init__(self, kind: str, *specs: Any) -> None:
+        cell, input = CELLS[kind], specs[0]
+        if input.ndim != 2:
+            raise RuntimeError(f"{kind}: a cell takes a matrix, but the input is {input}")
+        _check(kind, input.shape[0], (*specs, None))
+        self.cell, self.label = cell, _STEP_LABELS[kind]
+        self.composed = partial(_composed_step, kind)
+        self.state, (rows, units) = specs[1].fresh(), specs[1].shape
+        self.shares, self.nothing = (
+            input.fresh(shape=(rows, units * cell.gates)),
+            input.fresh(shape=(0,)),
+        )
+        self.kept = input.fresh(shape=(rows, units * (cell.gates + cell.has_bypass)))
+        results = [self.state, self.state if cell.has_memory else self.nothing, self.kept]
+        call = Call(kind, results, [self.shares, self.shares, specs[1], specs[2] or specs[1]])
+        if input.dtype.is_floating_point and self.state.numel:
+            self.launch = plan_fused("recurrent.step", call, cell, False)
+
+    def apply(self, *inputs: Any) -> Any:
+        if self.launch is None:
+            return self.composed(*inputs)
+        input, h, c, weight_ih, weight_hh, bias_ih, bias_hh = inputs
+        shares = _affine(input, weight_ih, bias_ih), _affine(h, weight_hh, bias_hh)
+        state, memory, kept = self.launch(*shares, h, h if c is None else c)
+        if mode.enabled:
+            saved = input, h, c, pinned(weight_ih), pinned(weight_hh), bias_ih, bias_hh, kept
+            record_several((state,) if c is None else (state, memory), self.rule, inputs, *saved)
+        return state, None if c is None else memory
+
+    @planner
+    def _plan_backward(self) -> Launch:
+        results = [self.shares, self.nothing if self.cell.adds_shares else self.shares, self.state]
+        call = Call("cell", results, [self.kept, *[self.state] * 3])
+        return backend.plan("recurrent.step", call, self.cell, True)
+
+    def gradients(self, grads: Gradients, needs: Needs, *saved: Any) -> Any:
+        input, h, _, weight_ih, weight_hh, _, _, kept = saved
+        dh = _arrived(grads, 0, self.state)
+        dc = _arrived(grads, 1, self.state) if self.cell.has_memory else dh
+        dxs, dhs, bypass = self._plan_backward()(kept, _as(self.state, h), dh, dc)
+        dhs = dxs if self.cell.adds_shares else dhs
+        return (
+            _product(dxs, weight_ih) if needs[0] else None,
+            *_state_grads(self.cell, _product(dhs, weight_hh) if needs[1] else None, bypass),
+            *_weight_grads(needs, dxs, dhs, input, h),
+        )
 
 
 def step(kind: str, *inputs: Any) -> tuple[Tensor, Any]:
     """The new state and memory. There is no projection among the `inputs`."""
-    input, h, c, weight_ih, weight_hh, bias_ih, bias_hh = inputs
-    launch = _plan_step(kind, *_specs(inputs))
-    if launch is None:
-        return _composed_step(kind, *inputs)
-    shares = _affine(input, weight_ih, bias_ih), _affine(h, weight_hh, bias_hh)
-    state, memory, kept = launch(*shares, _dense(h), _dense(h if c is None else c))
-    if mode.enabled:
-        results = (state,) if c is None else (state, memory)
-        saved = input, h, c, pinned(weight_ih), pinned(weight_hh), bias_ih, bias_hh
-        record_several(results, _STEP_RULES[kind], inputs, kind, kept, *saved)
-    return state, None if c is None else memory
+    return _Step(kind, *_specs(inputs)).apply(*inputs)
 
 
 def _stepwise(advance: Callable[..., Any], kind: str, course: Course, *inputs: Any) -> list[Any]:
@@ -216,8 +194,11 @@ def _stepwise(advance: Callable[..., Any], kind: str, course: Course, *inputs: A
     return [output.view(*input._spec.shape[:-1], output._spec.shape[1]), *state]
 
 
-class _Sequence:
+@planner
+class _Sequence(Fused):
     """A checked call of `sequence`: the specs of its buffers, and its launches."""
+
+    inputs, extras = slice(8), 5
 
     def __init__(
         self, kind: str, counts: tuple[int, ...], reverse: bool, keeps: bool, *specs: Any
@@ -238,6 +219,8 @@ class _Sequence:
         units, width = specs[4].shape[0] // cell.gates, specs[4].shape[1]
         self.kind, projects = kind, specs[7] is not None
         self.course = Course(cell, counts, reverse, units, width * projects)
+        self.composed = partial(_stepwise, _composed_step, kind, self.course)
+        self.label = "MkldnnRnnLayerBackward0" if specs[2] else "StackBackward0"
 
         def matrix(*shape: int) -> Spec:
             return input.fresh(shape=shape)
@@ -246,73 +229,57 @@ class _Sequence:
         self.rows, self.bias = matrix(rows, input.shape[-1]), matrix(units * cell.gates)
         self.gates, self.output = matrix(rows, units * cell.gates), matrix(*input.shape[:-1], width)
         self.state, self.memory = matrix(batch, width), matrix(batch, units)
-        extra, inner = (
-            matrix(rows * keeps * cell.has_bypass, units),
-            matrix(slots * projects, units),
-        )
+        extra = matrix(rows * keeps * cell.has_bypass, units)
+        inner = matrix(slots * projects, units)
         self.buffers = [extra, matrix(slots, width), inner, self.output, self.state, self.memory]
         self.weights = [specs[4].fresh(), (specs[7] or specs[4]).fresh()]
         operands = [self.state, self.memory, self.bias, *self.weights]
         call = Call(kind, [self.gates, *self.buffers], operands, in_place=True)
-        self.launch = None
-        if width and input.dtype is dtypes.widened(input.dtype):
-            self.launch = _planned("recurrent.sequence", call, self.course, False, keeps)
+        usable = input.dtype in (dtypes.float32, dtypes.float64) and width and self.gates.numel
+        if usable and backend.offers(input.device, "recurrent.sequence"):
+            self.launch = backend.plan("recurrent.sequence", call, self.course, False, keeps)
 
+    def recurrent_weights(self, inputs: Sequence[Any]) -> list[Tensor]:
+        weight = _as(self.weights[0], inputs[4])
+        return [weight, weight if inputs[7] is None else _as(self.weights[1], inputs[7])]
 
-_plan_sequence = planner(_Sequence)
+    @planner
+    def _plan_backward(self) -> tuple[Launch, list[Spec]]:
+        course, nothing = self.course, self.gates.fresh(shape=(0,))
+        extra, before = self.buffers[:2]
+        results = [self.gates, nothing if course.cell.adds_shares else self.gates]
+        results += [before if course.projection else nothing, self.state, self.memory]
+        operands = [self.gates, extra, before, self.output, self.state, self.memory, *self.weights]
+        call = Call(self.kind, results, operands, in_place=True)
+        return backend.plan("recurrent.sequence", call, course, True, True), results
 
-
-@planner
-def _plan_sequence_back(plan: _Sequence) -> tuple[Launch, list[Spec]]:
-    course, nothing = plan.course, plan.gates.fresh(shape=(0,))
-    extra, before = plan.buffers[:2]
-    results = [plan.gates, nothing if course.cell.adds_shares else plan.gates]
-    results += [before if course.projection else nothing, plan.state, plan.memory]
-    operands = [plan.gates, extra, before, plan.output, plan.state, plan.memory, *plan.weights]
-    call = Call(plan.kind, results, operands, in_place=True)
-    return backend.plan("recurrent.sequence", call, course, True, True), results
-
-
-def _recurrent_weights(plan: _Sequence, inputs: Sequence[Any]) -> list[Tensor]:
-    weight = _as(plan.weights[0], inputs[4])
-    return [weight, weight if inputs[7] is None else _as(plan.weights[1], inputs[7])]
-
-
-def _sequence_backward(grads: Gradients, needs: Needs, plan: _Sequence, *saved: Any) -> Any:
-    rows, gates, extra, before, inner, *inputs = saved
-    if mode.enabled:
-        twin = partial(_stepwise, _composed_step, plan.kind, plan.course)
-        return differentiate(twin, inputs, needs, grads)
-    launch, specs = _plan_sequence_back(plan)
-    dxs, dhs, dprojected, dh0, bypass = results = [empty(spec) for spec in specs]
-    wanted = enumerate((plan.output, plan.state, plan.memory))
-    arrived = [_arrived(grads, at, spec) for at, spec in wanted]
-    launch(*results, gates, extra, before, *arrived, *_recurrent_weights(plan, inputs))
-    dhs = dxs if plan.course.cell.adds_shares else dhs
-    return (
-        _product(dxs, inputs[3]).view(inputs[0]._spec.shape) if needs[0] else None,
-        *_state_grads(plan.course.cell, dh0 if needs[1] else None, bypass),
-        *_weight_grads(needs, dxs, dhs, rows, before),
-        _product(dprojected, inner, True) if needs[7] else None,
-    )
-
-
-_SEQUENCE_RULES = relabelled(_sequence_backward, "StackBackward0", "MkldnnRnnLayerBackward0")
+    def gradients(self, grads: Gradients, needs: Needs, *saved: Any) -> Any:
+        *inputs, rows, gates, extra, before, inner = saved
+        launch, specs = self._plan_backward()
+        dxs, dhs, dprojected, dh0, bypass = results = [empty(spec) for spec in specs]
+        wanted = enumerate((self.output, self.state, self.memory))
+        arrived = [_arrived(grads, at, spec) for at, spec in wanted]
+        launch(*results, gates, extra, before, *arrived, *self.recurrent_weights(inputs))
+        dhs = dxs if self.course.cell.adds_shares else dhs
+        return (
+            _product(dxs, inputs[3]).view(inputs[0]._spec.shape) if needs[0] else None,
+            *_state_grads(self.course.cell, dh0 if needs[1] else None, bypass),
+            *_weight_grads(needs, dxs, dhs, rows, before),
+            _product(dprojected, inner, True) if needs[7] else None,
+        )
 
 
 @step_of_engine
 def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) -> list[Any]:
     """Every step's state, then the last state and memory. Step `t` has the next `counts[t]` rows."""
     keeps = mode.enabled and is_recorded(*inputs)
-    plan = _plan_sequence(kind, counts, reverse, keeps, *_specs(inputs))
+    plan = _Sequence(kind, counts, reverse, keeps, *_specs(inputs))
     input, h, c, weight_ih, _, bias_ih, bias_hh, _ = inputs
     dtype = input._spec.dtype
     if dtype is not dtypes.widened(dtype):
         wide = [None if each is None else each.to(dtypes.widened(dtype)) for each in inputs]
-        return [
-            None if each is None else each.to(dtype)
-            for each in sequence(kind, counts, reverse, *wide)
-        ]
+        found = sequence(kind, counts, reverse, *wide)
+        return [None if each is None else each.to(dtype) for each in found]
     if plan.launch is None or len(counts) == 1:  # one step would not repay packing the weight
         advance = _composed_step if plan.course.projection else step
         return _stepwise(advance, kind, plan.course, *inputs)
@@ -321,11 +288,11 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
     extra, before, inner, output, state, memory = buffers = [empty(spec) for spec in plan.buffers]
     initial = _as(plan.state, h), _as(plan.memory, h if c is None else c)
     bias = _zeros(plan.bias) if bias_hh is None else _as(plan.bias, bias_hh)
-    plan.launch(gates, *buffers, *initial, bias, *_recurrent_weights(plan, inputs))
+    plan.launch(gates, *buffers, *initial, bias, *plan.recurrent_weights(inputs))
     if keeps:
         results = (output, state) if c is None else (output, state, memory)
-        saved = rows, gates, extra, before, inner, *map(pinned, inputs)
-        record_several(results, _SEQUENCE_RULES[c is not None], inputs, plan, *saved)
+        saved = *map(pinned, inputs), rows, gates, extra, before, inner
+        record_several(results, plan.rule, inputs, *saved)
     return [output, state, None if c is None else memory]
 
 

@@ -16,7 +16,7 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import PASS, TO_FLOAT, Elementwise
-from rushlight.engine.dispatch.fusing import labelled, plan_fused, through_ops
+from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
 from rushlight.engine.dispatch.reducing import (
     fused,
     one_dim,
@@ -34,6 +34,7 @@ from rushlight.engine.graph.recording import pinned, record, snapshots
 from rushlight.engine.language.values import Value
 from rushlight.engine.ops.linalg.matmul import matmul
 from rushlight.engine.ops.losses.pointwise import require_tensors
+from rushlight.engine.ops.reductions.cdist_cov import cdist, special_order
 from rushlight.engine.ops.reductions.norms import vector_norm
 
 _nudged = Elementwise(
@@ -135,23 +136,6 @@ def pairwise_distance(
     return labelled(vector_norm(gaps, p, -1, keepdim), "NormBackward1")
 
 
-@planner
-def _plan_pairs(input: Spec, order: float | None) -> Launch | None:
-    pairs = input.fresh(shape=[math.comb(input.shape[0], 2)])
-    return plan_fused("distances.distances", Call("pdist", [pairs], [input, float]), [], order)
-
-
-@planner
-def _plan_pairs_backward(input: Spec, ratios: Spec, pairs: Spec, order: float | None) -> Any:
-    call = Call("pdist", [input.fresh()], [input, ratios, pairs, float])
-    return plan_fused("distances.distances", call, [], order)
-
-
-def _order(p: float) -> float | None:
-    """`p`, if it has a formula of its own."""
-    return p if p in (2, 1, 0, math.inf) else None
-
-
 def _above_diagonal(input: Tensor) -> Tensor:
     return alias(input).new_ones((len(input),) * 2, dtype=dtypes.bool_).triu_(1)
 
@@ -161,21 +145,41 @@ _over_distance = fused(
 )
 
 
-def _pdist_composed(input: Tensor, p: float) -> Tensor:
-    square = FUNCTIONS["cdist"](input, input, p, "donot_use_mm_for_euclid_dist")
-    return labelled(square.masked_select(_above_diagonal(input)), "PdistBackward0")
+@planner
+class _Pairs(Fused):
+    label, extras = "PdistBackward0", 1
 
+    def __init__(self, input: Spec, order: float | None) -> None:
+        self.order, pairs = order, input.fresh(shape=[math.comb(input.shape[0], 2)])
+        self.launch = plan_fused(
+            "distances.distances", Call("pdist", [pairs], [input, float]), order
+        )
 
-@rule("PdistBackward0")
-def _pdist_backward(grad: Tensor, needs: Needs, input: Tensor, result: Tensor, p: float) -> Any:
-    ratios = _over_distance(grad, result) if p == 2 else grad
-    if not mode.enabled:
-        launch = _plan_pairs_backward(input._spec, ratios._spec, result._spec, _order(p))
+    def composed(self, input: Tensor, p: float) -> Tensor:
+        square = cdist(input, input, p, "donot_use_mm_for_euclid_dist")
+        return square.masked_select(_above_diagonal(input))
+
+    def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
+        return *values, saved_result(result)
+
+    @planner
+    def _plan_backward(self, input: Spec, ratios: Spec, pairs: Spec) -> Launch:
+        call = Call("pdist", [input.fresh()], [input, ratios, pairs, float])
+        return plan_copying("distances.distances", call, self.order)
+
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
+        input, p, result = saved
+        ratios = _over_distance(grad, result) if p == 2 else grad
+        launch = self._plan_backward(input._spec, ratios._spec, result._spec)
         return (launch(input, ratios, result, p),)
-    if p != 2:
-        return through_ops(lambda rows: _pdist_composed(rows, p), grad, needs, input)
-    square = ratios.new_zeros((len(input),) * 2).masked_scatter(_above_diagonal(input), ratios)
-    return (((square + square.t())[:, :, None] * (input[:, None] - input)).sum(1),)
+
+    def differentiable_gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> Any:
+        input, p, result = saved
+        if p != 2:
+            return super().differentiable_gradients(grad, needs, *saved)
+        ratios = _over_distance(grad, result)
+        square = ratios.new_zeros((len(input),) * 2).masked_scatter(_above_diagonal(input), ratios)
+        return (((square + square.t())[:, :, None] * (input[:, None] - input)).sum(1),)
 
 
 @functional
@@ -186,13 +190,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     if spec.ndim != 2 or not spec.dtype.is_floating_point or p < 0:
         raise RuntimeError(f"pdist: expected a matrix of floats and p >= 0, not {spec} and {p}")
     p, input = float(p), input.contiguous()
-    launch = _plan_pairs(input._spec, _order(p))
-    if launch is None:
-        return _pdist_composed(input, p)
-    result: Tensor = launch(input, p)
-    if input._node is not None:
-        record(result, _pdist_backward, (input,), input, saved_result(result), p)
-    return result
+    return _Pairs(input._spec, special_order(p)).apply(input, p)
 
 
 @functional

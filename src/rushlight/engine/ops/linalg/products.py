@@ -189,13 +189,10 @@ def _plan_cross(a: Spec, b: Spec, dim: int | None) -> tuple[int, Launch | None]:
     if a.dtype is not b.dtype:
         raise RuntimeError(f"cross: {a} and {b} must have the same dtype")
     dtype, device = widened(a.dtype), backend.device_of("cross", [a, b])
-    if (
-        dtype.kind not in "fic"
-        or dtype.itemsize < 4
-        or not backend.offers(device, "distances.cross")
-    ):
-        return dim, None
+    suits = dtype.kind in "fic" and dtype.itemsize >= 4
     packed = a.fresh(dtype, broadcast("cross", a.shape, b.shape))
+    if not (suits and backend.offers(device, "distances.cross")):
+        return dim, None
     launch = backend.plan("distances.cross", Call("cross", [packed], [packed, packed]), dim)
     if a is b is packed:
         return dim, launch

@@ -10,14 +10,13 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine import backend
-from rushlight.engine.backend import Call, LayoutError
-from rushlight.engine.dispatch.fusing import labelled, plan_fused
-from rushlight.engine.dispatch.registry import functional, recover
-from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Needs, relabelled
-from rushlight.engine.graph.recording import copied, flat, is_recorded, record
+from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.registry import functional
+from rushlight.engine.graph.nodes import Needs
+from rushlight.engine.graph.recording import copied, flat, is_recorded
 from rushlight.engine.ops.losses.pointwise import Loss
-from rushlight.engine.ops.losses.reduction import chosen, get_enum
+from rushlight.engine.ops.losses.reduction import chosen, get_enum, reduced
 
 
 def _check_indexed(name: str, input: Spec, target: Spec) -> None:
@@ -43,7 +42,7 @@ def _check_weight(name: str, input: Spec, weight: Any) -> None:
         raise RuntimeError(f"{name}: {input} has {classes} classes, but the weight is {weight}")
 
 
-class _Indexed:
+class _Indexed(Fused):
     """A loss against class indices, for operands of one set of specs. No weight is passed as 1.0."""
 
     def __init__(
@@ -61,21 +60,20 @@ class _Indexed:
         self.shape = target.shape if self.dim else ()
         self.label = "NllLoss2DBackward0" if input.ndim > 2 else "NllLossBackward0"
         self.label = "AddBackward0" if smooths else self.label
-        (self.rule,) = relabelled(self._backward, self.label)
         classes_last = input.ndim > 2 and input.follows([0, *range(2, input.ndim), 1])
-        self.leading = [input if classes_last else input.fresh(), target.fresh(dtypes.int64)]
+        self.layouts = [input if classes_last else input.fresh(), target.fresh(dtypes.int64)]
         inner = 1 if classes_last else math.prod(input.shape[2:])
         self.options = self._refuse, inner, reduction, self.logits, smooths
-        self.operands = [input, target, weight, int, float]
         wide = dtypes.widened(input.dtype)
         results = [input.fresh(shape=self.shape)]
         if reduction != "none":
             results = [input.fresh(shape=()), input.fresh(wide, ())]
         results += [input.fresh(wide, self.shape)] * (2 * self.logits)
-        self.launch: Launch | None = None
         if input.numel:
-            call = Call(name, results, self.operands)
-            self.launch = plan_fused("cross_entropy.losses", call, self.leading, *self.options)
+            call = Call(name, results, [input, target, weight, int, float])
+            self.launch = plan_fused(
+                "cross_entropy.losses", call, *self.options, layouts=self.layouts
+            )
 
     def _strays(self, target: Tensor, ignored: int) -> Tensor:
         target = target.long()
@@ -87,21 +85,13 @@ class _Indexed:
         found = ", ".join(map(str, self._strays(target, ignored)[:1].tolist()))
         raise IndexError(f"{self.name}: target {found} is out of bounds for {self.classes} classes")
 
-    def apply(
-        self, input: Tensor, target: Tensor, weight: Any, ignored: int, smoothing: float
-    ) -> Tensor:
-        if self.launch is None:
-            return self.composed(input, target, weight, ignored, smoothing)
-        found = self.launch(input, target, weight, ignored, smoothing)
-        result, *kept = found if type(found) is tuple else (found,)
-        if input._node is not None and mode.enabled:
-            if self.reduction != "mean":
-                kept = [1.0, *kept[self.reduction == "sum" :]]
-            scores = copied(input) if self.logits else input
-            if input._spec.ndim > 2:  # PyTorch reshapes it
-                target = copied(target)
-            record(result, self.rule, (input,), scores, target, weight, ignored, smoothing, *kept)
-        return result if self.logits else flat(result)
+    def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
+        input, target, weight, ignored, smoothing, *kept = values
+        if self.reduction != "mean":
+            kept = [1.0, *kept[self.reduction == "sum" :]]
+        if input._spec.ndim > 2:  # PyTorch reshapes it
+            target = copied(target)
+        return copied(input) if self.logits else input, target, weight, ignored, smoothing, *kept
 
     def _shares(
         self, input: Tensor, target: Tensor, weight: Any, ignored: int, smoothing: float
@@ -117,63 +107,45 @@ class _Indexed:
         return hits * (1 - smoothing) + spread, hits.sum(self.dim)
 
     def composed(self, input: Tensor, target: Tensor, *others: Any) -> Tensor:
-        """`apply`, op by op."""
         if not input.is_meta and len(self._strays(target, others[1])):
             self._refuse(input, target, *others)
         shares, weights = self._shares(input, target, *others)
         logs = input.log_softmax(self.dim) if self.logits else input
         losses = (logs.masked_fill(shares == 0, 0) * -shares).sum(self.dim)
-        if self.reduction != "none":
-            losses = losses.sum() / weights.sum() if self.reduction == "mean" else losses.sum()
-        return labelled(losses, self.label)
+        if self.reduction == "mean":
+            return losses.sum() / weights.sum()
+        return reduced(losses, self.reduction)
 
-    def _backward(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
-        operands, kept = saved[:5], saved[5:]
-        if not mode.enabled:
-            launch = _plan_gradient(
-                self, saved[0]._spec, saved[1]._spec, grad._spec, *map(key_of, kept)
-            )
-            return (launch(*operands, grad, *kept),)
-        input, (shares, _) = saved[0], self._shares(*operands)
-        grad = (grad / kept[0]).expand(self.shape).unsqueeze(self.dim)
+    @planner
+    def _plan_backward(self, *keys: Any) -> Launch:
+        call = Call(f"{self.name} backward", self.layouts[:1], [*keys[:3], int, float, *keys[3:]])
+        return plan_copying("cross_entropy.gradient", call, *self.options, layouts=self.layouts)
+
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
+        input, target, weight, ignored, smoothing, *kept = saved
+        keys = input._spec, target._spec, key_of(weight), grad._spec, *map(key_of, kept)
+        return (self._plan_backward(*keys)(input, target, weight, ignored, smoothing, grad, *kept),)
+
+    def differentiable_gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
+        input, (shares, _), divisor = saved[0], self._shares(*saved[:5]), saved[5]
+        grad = (grad / divisor).expand(self.shape).unsqueeze(self.dim)
         pull = (grad * shares).masked_fill(shares == 0, 0)
-        return (
-            input.softmax(self.dim) * pull.sum(self.dim, True) - pull if self.logits else -pull,
-        )
+        if not self.logits:
+            return (-pull,)
+        return (input.softmax(self.dim) * pull.sum(self.dim, True) - pull,)
 
 
 _plan = planner(_Indexed)
 
 
-@planner
-def _plan_gradient(loss: _Indexed, input: Spec, target: Spec, *others: Any) -> Launch:
-    call = Call(
-        f"{loss.name} backward", loss.leading[:1], [input, target, *loss.operands[2:], *others]
-    )
-    launch = plan_fused("cross_entropy.gradient", call, loss.leading, *loss.options)
-    assert launch is not None
-    return launch
-
-
-def _indexed(
-    name: str,
-    input: Tensor,
-    target: Tensor,
-    weight: Any,
-    ignored: int,
-    reduction: str,
-    smoothing: float,
-) -> Tensor:
-    try:
-        key = float if weight is None else weight._spec
-        loss = _plan(name, input._spec, target._spec, key, reduction, smoothing > 0)
-    except (AttributeError, LayoutError) as error:
-        return recover(name, error, (input, target, weight), {})
-    if weight is None:
-        weight = 1.0
-    elif is_recorded(weight):
+def _indexed(name: str, reduction: str, *operands: Any) -> Tensor:
+    input, target, weight, ignored, smoothing = operands
+    key = float if weight is None else weight._spec
+    loss = _plan(name, input._spec, target._spec, key, reduction, smoothing > 0)
+    if weight is not None and is_recorded(weight):
         raise RuntimeError(f"{name} has no gradient for its weight; detach it")
-    return loss.apply(input, target, weight, ignored, smoothing)
+    result = loss.apply(input, target, 1.0 if weight is None else weight, ignored, smoothing)
+    return result if loss.logits or not loss.launch else flat(result)
 
 
 @functional
@@ -188,7 +160,7 @@ def nll_loss(
 ) -> Tensor:
     """Minus the log-probability of each target class. A mean divides by the targets' weights."""
     reduction = chosen(size_average, reduce, reduction)
-    return _indexed("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
+    return _indexed("nll_loss", reduction, input, target, weight, ignore_index, 0.0)
 
 
 _SOFT = Loss(
@@ -250,4 +222,4 @@ def cross_entropy(
     both = isinstance(input, Tensor) and isinstance(target, Tensor)
     if both and input._spec.shape == target._spec.shape and input._spec.ndim:
         return _against_probabilities(input, target, weight, ignore_index, reduction, smoothing)
-    return _indexed("cross_entropy", input, target, weight, ignore_index, reduction, smoothing)
+    return _indexed("cross_entropy", reduction, input, target, weight, ignore_index, smoothing)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight.core import shapes
 from rushlight.core.tensor import Tensor, alias
-from rushlight.engine.dispatch.fusing import labelled
+from rushlight.engine.dispatch.fused import labelled
 from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.formulas.maths import exp, log, log1p, sigmoid, where, zeros_like
 from rushlight.engine.graph.recording import is_recorded, pinned

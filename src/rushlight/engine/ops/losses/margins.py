@@ -8,14 +8,13 @@ from typing import Any
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
-from rushlight.engine.backend import Call, LayoutError
-from rushlight.engine.dispatch.fusing import labelled, plan_fused
-from rushlight.engine.dispatch.registry import functional, recover
+from rushlight.core.tensor import Tensor, key_of
+from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.formulas.maths import where
-from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Needs, relabelled, rule
-from rushlight.engine.graph.recording import is_recorded, record
+from rushlight.engine.graph.nodes import Needs
+from rushlight.engine.graph.recording import is_recorded
 from rushlight.engine.ops.layers.similarities import pairwise_distance
 from rushlight.engine.ops.losses.pointwise import Loss, require_tensors
 from rushlight.engine.ops.losses.reduction import chosen, get_enum, reduced
@@ -155,7 +154,8 @@ def _check_classes(name: str, target: Tensor, lowest: int, count: int) -> None:
         raise RuntimeError(f"{name}: target {strays[0]} is out of range for {count} classes")
 
 
-class _MultiMargin:
+@planner
+class _MultiMargin(Fused):
     """For operands of one set of specs. No weight is passed as 1.0."""
 
     name, label = "multi_margin_loss", "MultiMarginLossBackward0"
@@ -163,54 +163,47 @@ class _MultiMargin:
     def __init__(self, input: Spec, target: Spec, weight: Any, p: int, reduction: str) -> None:
         if p not in (1, 2) or (weight is not float and weight.ndim != 1):
             raise ValueError(f"{self.name}: p must be 1 or 2, and the weight a vector")
-        self.p, self.reduces, self.averages = p, get_enum(reduction) > 0, reduction == "mean"
+        self.p, self.reduction = p, reduction
+        self.options = self.refuse, p == 2, get_enum(reduction) > 0
         self.shape = samples, classes = _matrix(self.name, input, target)
         unfit = weight is not float and (weight.numel, weight.dtype) != (classes, input.dtype)
         if target.ndim > 1 or target.numel != samples or unfit:
             wanted = f"{samples} targets, and {classes} weights of its dtype"
             raise RuntimeError(f"{self.name}: the input, {input}, takes {wanted}")
-        self.share = 1 / (classes * (samples if self.averages and samples else 1))
-        self.operands = [input, target, weight, float, float]
-        (self.rule,) = relabelled(self._backward, self.label)
-        loss = input.fresh(shape=() if self.reduces else target.shape)
-        self.launch = _plan_margins(self, loss) if samples else None
+        self.share = 1 / (classes * (samples if reduction == "mean" and samples else 1))
+        loss = input.fresh(shape=target.shape if reduction == "none" else ())
+        call = Call(self.name, [loss], [input, target, weight, float, float])
+        self.launch = plan_fused("distances.margins", call, *self.options) if samples else None
 
     def refuse(self, input: Tensor, target: Tensor, *rest: Any) -> None:
         _check_classes(self.name, target, 0, self.shape[1])
         raise RuntimeError(f"{self.name}: the target changed while it was being read")
 
-    def _shortfalls(
-        self, input: Tensor, target: Tensor, weight: Any, margin: float
-    ) -> tuple[Any, ...]:
+    def _shortfalls(self, *operands: Any) -> tuple[Any, ...]:
+        input, target, weight, margin, _ = operands
         scores, column = input.reshape(self.shape), target.reshape(-1, 1)
         shortfalls = (scores - (scores.gather(1, column) - margin)).scatter(1, column, 0).relu()
         return shortfalls, column, weight[column] if isinstance(weight, Tensor) else weight
 
-    def composed(self, input: Tensor, target: Tensor, weight: Any, margin: float) -> Tensor:
+    def composed(self, input: Tensor, target: Tensor, *others: Any) -> Tensor:
         _check_classes(self.name, target, 0, self.shape[1])
-        shortfalls, _, weights = self._shortfalls(input, target, weight, margin)
+        shortfalls, _, weights = self._shortfalls(input, target, *others)
         losses = (shortfalls**self.p * weights).mean(1).reshape(target.shape)
-        result = (
-            losses.mean() if self.averages else losses.sum() if self.reduces else losses.clone()
-        )
-        return labelled(result, self.label)
+        return losses.clone() if self.reduction == "none" else reduced(losses, self.reduction)
 
-    def _backward(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
-        if not mode.enabled and (launch := _plan_margins(self, saved[0]._spec.fresh(), grad._spec)):
-            return (launch(*saved, self.share, grad),)
+    @planner
+    def _plan_backward(self, grad: Spec, input: Any, target: Any, weight: Any) -> Launch:
+        call = Call(self.name, [input.fresh()], [input, target, weight, float, float, grad])
+        return plan_copying("distances.margins", call, *self.options)
+
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
+        return (self._plan_backward(grad._spec, *map(key_of, saved[:3]))(*saved, grad),)
+
+    def differentiable_gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
         shortfalls, column, weights = self._shortfalls(*saved)
         slopes = 2 * shortfalls if self.p == 2 else shortfalls.sign()
         pulls = slopes * weights * (grad.reshape(-1, 1) * self.share)
         return (pulls.scatter(1, column, -pulls.sum(1, True)).reshape(saved[0].shape),)
-
-
-_plan_multi_margin = planner(_MultiMargin)
-
-
-@planner
-def _plan_margins(loss: _MultiMargin, result: Spec, *grad: Spec) -> Launch | None:
-    call = Call(loss.name, [result], [*loss.operands, *grad])
-    return plan_fused("distances.margins", call, [], loss.refuse, loss.p == 2, loss.reduces)
 
 
 @functional
@@ -225,57 +218,54 @@ def multi_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far the target's score is from leading each other class by `margin`, to the power `p`."""
-    try:
-        key = float if weight is None else weight._spec
-        reduction = chosen(size_average, reduce, reduction)
-        power = p.item() if isinstance(p, Tensor) else p
-        loss = _plan_multi_margin(input._spec, target._spec, key, power, reduction)
-    except (AttributeError, LayoutError) as error:
-        return recover("multi_margin_loss", error, (input, target), {})
+    key, power = float if weight is None else weight._spec, p.item() if isinstance(p, Tensor) else p
+    reduction = chosen(size_average, reduce, reduction)
+    loss = _MultiMargin(input._spec, target._spec, key, power, reduction)
     if weight is not None and is_recorded(weight):
         raise RuntimeError("multi_margin_loss has no gradient for its weight; detach it")
-    weights = 1.0 if weight is None else weight
-    if loss.launch is None:
-        return loss.composed(input, target, weights, margin)
-    result: Tensor = loss.launch(input, target, weights, margin, loss.share)
-    if input._node is not None:
-        record(result, loss.rule, (input,), input, target, weights, margin)
-    return result
-
-
-_MULTILABEL = "multilabel_margin_loss"
-
-
-def _refuse_labels(input: Tensor, target: Tensor) -> None:
-    _check_classes(_MULTILABEL, target, -1, (1, *input.shape)[-1])
-    raise RuntimeError(f"{_MULTILABEL}: the target changed while it was being read")
+    return loss.apply(input, target, 1.0 if weight is None else weight, margin, loss.share)
 
 
 @planner
-def _plan_multilabel(input: Spec, target: Spec, with_slopes: bool) -> Launch | None:
-    samples, _ = _matrix(_MULTILABEL, input, target)
-    if target.numel != input.numel or (input.ndim == 2 and target.shape != input.shape):
-        raise RuntimeError(f"{_MULTILABEL}: the input is {input}, but the target is {target}")
-    results = [input.fresh(shape=input.shape[:-1]), input.fresh()][: 1 + with_slopes]
-    call = Call(_MULTILABEL, results, [input, target])
-    return plan_fused("distances.label_margins", call, [], _refuse_labels) if samples else None
+class _Multilabel(Fused):
+    """The forward routine also finds the slopes, if they will be wanted."""
 
+    name, label = "multilabel_margin_loss", "MultilabelMarginLossBackward0"
 
-@rule("MultilabelMarginLossBackward0")
-def _multilabel_backward(grad: Tensor, needs: Needs, slopes: Tensor) -> tuple[Tensor]:
-    return (slopes * (grad.unsqueeze(1) if grad._spec.ndim else grad),)
+    def __init__(self, input: Spec, target: Spec, with_slopes: bool) -> None:
+        self.shape = _matrix(self.name, input, target)
+        if target.numel != input.numel or (input.ndim == 2 and target.shape != input.shape):
+            raise RuntimeError(f"{self.name}: the input is {input}, but the target is {target}")
+        results = [input.fresh(shape=input.shape[:-1]), input.fresh()][: 1 + with_slopes]
+        call = Call(self.name, results, [input, target])
+        if input.numel:
+            self.launch = plan_fused("distances.label_margins", call, self.refuse)
 
+    def refuse(self, input: Tensor, target: Tensor) -> None:
+        _check_classes(self.name, target, -1, self.shape[1])
+        raise RuntimeError(f"{self.name}: the target changed while it was being read")
 
-def _multilabel_composed(input: Tensor, target: Tensor) -> Tensor:
-    scores = input.reshape(_matrix(_MULTILABEL, input._spec, target._spec))
-    classes, target = scores.shape[1], target.reshape(scores.shape)
-    _check_classes(_MULTILABEL, target, -1, classes)
-    listed = (target >= 0).cumprod(1)
-    labels = target * listed
-    wrong = labels.new_zeros(labels.shape).scatter_add_(1, labels, listed) == 0
-    shortfalls = (1 - scores.gather(1, labels)[:, :, None] + scores[:, None, :]).relu()
-    losses = shortfalls.where(listed.bool()[:, :, None] & wrong[:, None, :], 0).sum((1, 2))
-    return losses.reshape(input.shape[:-1]) / classes
+    def composed(self, input: Tensor, target: Tensor) -> Tensor:
+        scores, target, classes = (
+            input.reshape(self.shape),
+            target.reshape(self.shape),
+            self.shape[1],
+        )
+        _check_classes(self.name, target, -1, classes)
+        listed = (target >= 0).cumprod(1)
+        labels = target * listed
+        wrong = labels.new_zeros(labels.shape).scatter_add_(1, labels, listed) == 0
+        shortfalls = (1 - scores.gather(1, labels)[:, :, None] + scores[:, None, :]).relu()
+        losses = shortfalls.where(listed.bool()[:, :, None] & wrong[:, None, :], 0).sum((1, 2))
+        return losses.reshape(input.shape[:-1]) / classes
+
+    def saved(self, result: Tensor, *values: Any) -> tuple[Tensor]:
+        return (values[-1],)
+
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
+        return (saved[0] * (grad.unsqueeze(1) if grad._spec.ndim else grad),)
+
+    differentiable_gradients = gradients
 
 
 @functional
@@ -287,18 +277,9 @@ def multilabel_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """As `multi_margin_loss`, for a list of right classes that ends at the first -1."""
-    require_tensors(_MULTILABEL, input, target)
-    recorded = is_recorded(input)
-    launch = _plan_multilabel(input._spec, target._spec, recorded)
-    if launch is None:
-        losses = _multilabel_composed(input, target)
-    elif recorded:
-        losses, slopes = launch(input, target)
-        record(losses, _multilabel_backward, (input,), slopes)
-    else:
-        losses = launch(input, target)
-    result = reduced(losses, chosen(size_average, reduce, reduction))
-    return labelled(result, "MultilabelMarginLossBackward0")
+    loss = _Multilabel(input._spec, target._spec, is_recorded(input))
+    result = reduced(loss.apply(input, target), chosen(size_average, reduce, reduction))
+    return labelled(result, loss.label)
 
 
 @functional

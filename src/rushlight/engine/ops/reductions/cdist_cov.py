@@ -11,14 +11,13 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import broadcast
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import to_float
+from rushlight.engine.dispatch.fused import Fused, plan_copying, plan_fused
 from rushlight.engine.dispatch.registry import function, op
 from rushlight.engine.graph import backward
-from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Needs, rule, saved_result
-from rushlight.engine.graph.recording import record, snapshots
+from rushlight.engine.graph.nodes import Needs, saved_result
+from rushlight.engine.graph.recording import snapshots
 from rushlight.engine.ops.reductions.norms import vector_norm
 from rushlight.engine.ops.shape.joining import cat
 
@@ -99,38 +98,51 @@ def _euclidean_by_matmul(a: Tensor, b: Tensor) -> Tensor:
     return (left @ right.mT).relu_().sqrt()
 
 
-def _by_differences(a: Tensor, b: Tensor, p: float) -> Tensor:
-    per_row = math.prod(broadcast("cdist", a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
-    pieces = a.unsqueeze(-2).split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -3)
-    return cat([vector_norm(piece - b.unsqueeze(-3), p, -1) for piece in pieces], -2)
+def special_order(p: float) -> float | None:
+    """`p`, if its norm has a formula of its own."""
+    return p if p in (2, 1, 0, math.inf) else None
 
 
 @planner
-def _plan_between(order: float | None, a: Spec, b: Spec, *pairs: Spec) -> Launch:
-    """The distances or, given their gradient and themselves, the gradient of `a`."""
-    batch = broadcast("cdist", a.shape[:-2], b.shape[:-2])
-    result = a.fresh(shape=(*batch, a.shape[-2], b.shape[-1 if pairs else -2]))
-    return backend.plan("distances.between", Call("cdist", [result], [a, b, *pairs, float]), order)
+class _Between(Fused):
+    label, inputs = "CdistBackward0", slice(2)
 
+    def __init__(self, a: Spec, b: Spec, order: float | None) -> None:
+        self.order, self.batch = order, broadcast("cdist", a.shape[:-2], b.shape[:-2])
+        result = a.fresh(shape=(*self.batch, a.shape[-2], b.shape[-2]))
+        self.launch = plan_fused("distances.between", Call("cdist", [result], [a, b, float]), order)
 
-def _between(p: float, a: Tensor, b: Tensor, *pairs: Tensor) -> Tensor:
-    a, b, order = a.contiguous(), b.contiguous(), p if p in (2, 1, 0, math.inf) else None
-    launch = _plan_between(order, a._spec, b._spec, *[each._spec for each in pairs])
-    return launch(a, b, *pairs, p)
+    def composed(self, a: Tensor, b: Tensor, p: float) -> Tensor:
+        per_row = math.prod(self.batch + b.shape[-2:])
+        pieces = a.unsqueeze(-2).split(max(_DIFFERENCES_AT_ONCE // max(per_row, 1), 1), -3)
+        return cat([vector_norm(piece - b.unsqueeze(-3), p, -1) for piece in pieces], -2)
 
+    def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
+        return *values, saved_result(result)
 
-@rule("CdistBackward0")
-def _cdist_backward(
-    grad: Tensor, needs: Needs, a: Tensor, b: Tensor, lengths: Tensor, p: float
-) -> tuple[Any, Any]:
-    if mode.enabled and p:
+    @planner
+    def _plan_backward(self, a: Spec, b: Spec, *pairs: Spec) -> Launch:
+        """The gradient of `a`, given that of the distances and themselves."""
+        call = Call("cdist", [a.fresh(shape=self.batch + a.shape[-2:])], [a, b, *pairs, float])
+        layouts = a.fresh(), b.fresh(), *pairs
+        return plan_copying("distances.between", call, self.order, layouts=layouts)
+
+    def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any, Any]:
+        a, b, p, lengths = saved
+
+        def of_first(*tensors: Tensor) -> Tensor:
+            return self._plan_backward(*[each._spec for each in tensors])(*tensors, p)
+
+        of_a = needs[0] and of_first(a, b, grad, lengths)
+        return of_a, needs[1] and of_first(b, a, grad.mT, lengths.mT)
+
+    def differentiable_gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Any, Any]:
+        a, b, p, _ = saved
+        if not p:
+            return self.gradients(grad, needs, *saved)
         gaps = a.unsqueeze(-2) - b.unsqueeze(-3)
         (pulls,) = backward.grad(vector_norm(gaps, p, -1), gaps, grad, create_graph=True)
         return pulls.sum(-2), -pulls.sum(-3)
-    return (
-        needs[0] and _between(p, a, b, grad, lengths),
-        needs[1] and _between(p, b, a, grad.mT, lengths.mT),
-    )
 
 
 @function
@@ -159,9 +171,4 @@ def cdist(
         max(a.shape[-2], b.shape[-2]) > _FEW_ROWS if uses_matmul is None else uses_matmul
     ):
         return _euclidean_by_matmul(x1, x2)
-    if not backend.offers(a.device, "distances.between"):
-        return _by_differences(x1, x2, p)
-    result = _between(float(p), x1, x2)
-    if x1._node is not None or x2._node is not None:
-        record(result, _cdist_backward, (x1, x2), x1, x2, saved_result(result), float(p))
-    return result
+    return _Between(a, b, special_order(float(p))).apply(x1, x2, float(p))

@@ -17,11 +17,11 @@ from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.backend.arrays import from_array, quietly, to_array
 from rushlight.engine.dispatch.elementwise import FLOATS, NUMBERS, REALS
+from rushlight.engine.dispatch.fused import plan_copying
 from rushlight.engine.dispatch.reducing import (
     fused,
     hashable,
     one_dim,
-    plan_lines,
     plan_reduction,
     reduced_dims,
     reduced_shape,
@@ -92,9 +92,9 @@ def _plan(name: str, spec: Spec, dim: int, dtype: Any = None) -> Launch:
             return _complex_sums(spec, dim)
         if not backend.offers(spec.device, "scans.complex_products"):
             return _complex(name, result, dim)
-        return plan_lines("scans.complex_products", Call(name, [result], [spec]), dim)
+        return plan_copying("scans.complex_products", Call(name, [result], [spec]), dim)
     results = [result, spec.fresh(dtypes.int64)] if reduction.indexed else [result]
-    return plan_lines("scans.scan", Call(name, results, [spec]), dim, reduction, cost)
+    return plan_copying("scans.scan", Call(name, results, [spec]), dim, reduction, cost)
 
 
 def _sums_from_the_end(values: Tensor, dim: int) -> Tensor:

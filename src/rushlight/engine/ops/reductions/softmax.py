@@ -11,11 +11,11 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import FLOATS, to_float
+from rushlight.engine.dispatch.fused import plan_copying
 from rushlight.engine.dispatch.reducing import (
     fused,
     hashable,
     one_dim,
-    plan_lines,
     plan_reduction,
     reduced_dims,
     reduced_shape,
@@ -37,7 +37,7 @@ def _plan(logarithm: bool, dim: int, *operands: Spec) -> Launch:
     name, spec = "log_softmax" if logarithm else "softmax", operands[-1]
     require_kind(name, spec, FLOATS)
     call = Call(name, [spec.fresh()], operands)
-    return plan_lines("softmax.softmax", call, one_dim(name, dim, spec.ndim), logarithm)
+    return plan_copying("softmax.softmax", call, one_dim(name, dim, spec.ndim), logarithm)
 
 
 def _backward(
