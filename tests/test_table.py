@@ -117,7 +117,7 @@ def test_values(op):
 
 
 # PyTorch's rule for these changes with the arguments, in ways that protect nothing.
-LENIENT_OUT = "diff fft.ifft linalg.lstsq mean nanmean nansum"
+LENIENT_OUT = "fft.ifft linalg.lstsq nanmean nansum"
 
 
 @pytest.mark.parametrize("op", [each for each in OPS if has_function(each.values[0].name)])

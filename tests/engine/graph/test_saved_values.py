@@ -69,6 +69,10 @@ KEPT = [
     ("torch.linalg.solve(a, b) * a.det() * a.logdet()", same((1, 1), (1, 2)), "a", ""),
     ("F.cosine_similarity(a, b)", same((2, 1, 3), (2, 3)), "", "ab"),
     ("F.prelu(a - 1, b)", same((2, 3), (1,)), "", "b"),
+    ("2 / a", same((3,)), "a", ""),
+    ("torch.einsum('ijb,kjb', a, b)", same((2, 3, 4), (2, 3, 4)), "ab", ""),
+    ("F.mse_loss(a, b)", same((3, 2), (2,)), "", "b"),
+    ("F.multilabel_soft_margin_loss(a, b)", same((3, 2), (3, 2)), "a", ""),
     ("F.pdist(a)", flipped((3, 4)), "a", ""),
 ]
 

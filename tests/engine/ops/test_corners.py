@@ -39,6 +39,46 @@ def test_a_number_must_not_wrap_around(call):
     assert not check_fill(call, "int8", 300, False)
 
 
+SCALED = "x.addcdiv(x, x, value=v); x.lerp(x, v); x[None].baddbmm(x[None], x[None], alpha=v)"
+ENDS = "torch.linspace(0, v, 3, dtype=x.dtype); torch.logspace(v, 0, 3, dtype=x.dtype)"
+
+
+@pytest.mark.parametrize("call", f"{FACTORS}; {SCALED}; {ENDS}".split("; "))
+def test_a_number_must_not_overflow_a_float(call):
+    assert check_fill(call, "float32", 2.0, False)
+    for dtype, value in [("float32", 1e39), ("float16", 1e39), ("float32", 1j)]:
+        assert not check_fill(call, dtype, value, False)
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype", "value", "fits"),
+    [
+        ("x.add(x, alpha=v)", "float16", 1e5, False),
+        ("x.addcmul(x / 8, x, value=v)", "float16", 1e5, True),
+        ("x ** v", "int8", 300, False),
+        ("torch.linspace(0, v, 3, dtype=x.dtype)", "uint8", -1, True),
+        ("torch.nn.functional.pad(x, (1, 1), value=v)", "uint8", -1, False),
+        ("torch.nn.utils.rnn.pad_sequence([x, x[:1]], padding_value=v)", "uint8", -1, False),
+    ],
+)
+def test_numbers_beyond_a_narrow_dtype(call, dtype, value, fits):
+    assert check_fill(call, dtype, value, False) == fits
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "nansum", "prod", "cumsum", "cumprod"])
+def test_dtype_and_out_must_agree(name):
+    def program(torch, dtype):
+        return getattr(torch, name)(torch.ones(2, 2), 0, dtype=dtype, out=torch.empty(0).double())
+
+    assert agree(lambda torch: program(torch, torch.float64))
+    assert not agree(lambda torch: program(torch, torch.float32))
+
+
+@pytest.mark.parametrize("value", [1, 1j])
+def test_an_out_does_not_choose_what_mean_converts(value):
+    assert not agree(lambda torch: torch.mean(torch.tensor([[value]]), 0, out=torch.empty(1)))
+
+
 def test_a_refused_out_keeps_its_shape():
     out = rushlight.zeros(5, dtype=rushlight.float64)
     with pytest.raises(RuntimeError, match="float64"):

@@ -20,7 +20,7 @@ Check = Callable[[Launch], Launch]
 _EXACT = """
     addbmm addmm addmv all amax amin aminmax any argmax argmin argsort avg_pool2d avg_pool3d baddbmm
     bitwise_not bmm bucketize chain_matmul cholesky cholesky_ex complex conj_physical ceil cross cummax cummin
-    det diag dot eigh eigvalsh float_power floor frac gather gelu hardshrink heaviside histc
+    det diag diff dot eigh eigvalsh float_power floor frac gather gelu hardshrink heaviside histc
     histogram ihfft index_add index_copy index_reduce index_select inner inv inv_ex inverse isin
     isneginf isposinf kthvalue log_softmax logcumsumexp logsigmoid lu lu_factor lu_solve lu_unpack
     masked_select matmul matrix_norm matrix_power max(dim) median min(dim) mm mode msort multi_dot
@@ -95,4 +95,11 @@ def fitting(name: str, dtype: dtype, *operands: Any, tensors: bool = False) -> C
 
         return checked
 
+    def guarded_last(launch: Launch) -> Launch:
+        """The usual case, a real factor, at half the cost."""
+        (_, _, low, high), checked = places[0], guarded(launch)
+        return lambda *args: launch(*args) if low <= args[-1] <= high else checked(*args)
+
+    if [place[:2] for place in places] == [(-1, True)]:
+        return guarded_last
     return guarded if places else None

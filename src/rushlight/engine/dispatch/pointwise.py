@@ -260,7 +260,7 @@ def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Fun
 
     def apply(x: Any, y: Any, /) -> Any:
         try:
-            op = choose(x, y)[0]
+            op, x, y = choose(x, y)
             is_tensor = isinstance(y, Tensor)
             result = op.plan(x._spec, y._spec if is_tensor else type(y))(x, y)
             if x._node is not None or is_tensor:

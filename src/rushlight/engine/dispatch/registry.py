@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, TypeVar, overload
 
 from rushlight.core.devices import strided
+from rushlight.core.dtypes import as_dtype, dtype
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
@@ -66,6 +67,14 @@ def prepare_out(name: str, out: Any, result: Spec, *operands: Any) -> None:
     if out._spec.shape != result.shape and can_receive(name, result.dtype, out._spec.dtype):
         out.resize_(result.shape)
     check_result(name, result, out._spec)
+
+
+def dtype_for_out(name: str, given: Any, out: Tensor) -> dtype:
+    """For an op that computes in the dtype of `out=`, with which a `dtype=` must agree."""
+    own = out._spec.dtype
+    if as_dtype(given, own) is not own:
+        raise RuntimeError(f"{name}: dtype is {given}, but out is {own}")
+    return own
 
 
 @planner
@@ -176,8 +185,8 @@ def public(function: Function, name: str = "", out: Out = False, path: str = "")
         for key in given:
             if key in translated and key != "out" and _SYNONYMS[key] not in kwargs:
                 kwargs[_SYNONYMS[key]] = kwargs.pop(key)
-        if out == "dtype" and isinstance(target, Tensor) and kwargs.get("dtype") is None:
-            kwargs["dtype"] = target._spec.dtype
+        if out == "dtype" and isinstance(target, Tensor):
+            kwargs["dtype"] = dtype_for_out(name, kwargs.get("dtype"), target)
         try:
             if build and build(target, args, kwargs):
                 return target

@@ -168,7 +168,7 @@ def pad_sequence(
     lengths = [each.size(0) for each in tensors]
     steps = max(lengths)
     sizes = (len(tensors), steps) if batch_first else (steps, len(tensors))
-    padded = tensors[0].new_full((*sizes, *tensors[0].shape[1:]), padding_value)
+    padded = tensors[0].new_full((*sizes, *tensors[0].shape[1:]), float(padding_value))
     for number, (each, length) in enumerate(zip(tensors, lengths, strict=True)):
         start = steps - length if padding_side == "left" else 0
         part = padded[number] if batch_first else padded.select(1, number)

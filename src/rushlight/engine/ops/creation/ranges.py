@@ -15,6 +15,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.fitting import check_fits
 from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas import sequences
 from rushlight.engine.ops.creation.creating import (
@@ -112,7 +113,14 @@ def _read_span(
     spec = describe(name, (index(steps),), options, common_dtype([complex]) if is_complex else None)
     if is_complex and not spec.dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends need a complex dtype, not {spec.dtype}")
+    for each in (first, last):
+        check_fits(name, each, spec.dtype)
     return spec, first, last
+
+
+def _whole(end: float, dtype: dtypes.dtype) -> int:
+    """An end as an element of an integer dtype: a negative one wraps into an unsigned dtype."""
+    return int(end) % (dtype.element.highest + 1) if dtype.kind == "u" else int(end)
 
 
 def _spaced(spec: Spec, start: Any, end: Any, options: Options) -> Maker:
@@ -123,10 +131,7 @@ def _spaced(spec: Spec, start: Any, end: Any, options: Options) -> Maker:
         imaginary = _spaced(part, start.imag, end.imag, {})
         return finishing(lambda: real() + imaginary() * 1j, options)
     if not dtype.is_floating_point:
-        low, high = dtype.element.lowest, dtype.element.highest
-        if not all(min(low, -high) <= each <= high for each in (start, end)):
-            raise RuntimeError(f"linspace: {start} to {end} does not fit in {dtype}")
-        start, end = int(start), int(end)
+        start, end = _whole(start, dtype), _whole(end, dtype)
     formula = sequences.spaced_single if dtype is dtypes.float32 else sequences.spaced
     return _generated("linspace", spec, formula, options, float(start), float(end), spec.numel)
 
@@ -149,7 +154,7 @@ def logspace(
         return finishing(lambda: (base ** exponents()).to(spec.dtype), options)
     formula: Any = sequences.powers
     if not spec.dtype.is_floating_point:
-        first, last = int(first), int(last)
+        first, last = _whole(first, spec.dtype), _whole(last, spec.dtype)
     elif spec.dtype is not dtypes.float64 and 0 < base < math.inf:
         formula, base = sequences.exponentials, math.log(base)
     numbers = float(first), float(last), spec.numel, float(base)

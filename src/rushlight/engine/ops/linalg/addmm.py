@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import shapes
+from rushlight.core.devices import META
+from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
@@ -142,10 +144,12 @@ def _plan(
         launch = _plan_outer(addend, a, b, factor, in_place)
     else:
         return None
-    if launch is None or factor is float or plain:
+    if launch is None or plain:
         return launch
     whole: Launch = lambda input, a, b, beta, alpha: launch(input, a, b, int(beta), int(alpha))  # noqa: E731
-    return guard(whole) if (guard := fitting(name, dtype, int, int)) else whole
+    scaled = launch if factor is float else whole
+    guard = fitting(name, widened(dtype), factor, factor)
+    return guard(scaled) if guard else scaled
 
 
 def _composed(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -154,9 +158,10 @@ def _composed(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: 
         a, b = a.transpose(0, 1).flatten(1), b.flatten(0, 1)
     product = outer(a, b) if name == "addr" else matmul(a, b)
     _check_addend(name, input._spec, product._spec.shape)
+    for factor in (beta, alpha):
+        if not (isinstance(factor, Tensor) and factor._spec.device is META):
+            check_fits(name, factor, widened(product._spec.dtype))
     if not product._spec.dtype.differentiable:
-        for factor in (beta, alpha):
-            check_fits(name, factor, product._spec.dtype)
         beta, alpha = (type(product.new_ones(()).item())(each.real) for each in (beta, alpha))
     if beta == 0:
         input = input.masked_fill(input.new_ones((), dtype=bool), 0)

@@ -12,7 +12,7 @@ from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import function
-from rushlight.engine.graph.recording import pinned
+from rushlight.engine.graph.recording import copied, pinned, snapshots
 from rushlight.engine.ops.linalg.matmul import matmul
 from rushlight.engine.ops.shape.views import permute, reshape
 
@@ -101,10 +101,12 @@ def _contraction(
     right = _arrangement(b, [*stacks, depth, columns], sizes)
     multiply = matmul if depth else Tensor.__mul__
     shape = [sizes[label] for label in batch + rows + columns]
+    # PyTorch joins the summed dimensions in alphabetical order, which otherwise takes a copy.
+    keep = pinned if depth == sorted(depth) else copied
 
     def contract(x: Tensor, y: Tensor) -> Tensor:
         if x._node is not None or y._node is not None:
-            x, y = pinned(x), pinned(y)
+            x, y = snapshots(x, y, keep=keep)
         product = multiply(left(x), right(y))
         return product if len(rows) == len(columns) == 1 else product.reshape(shape)
 

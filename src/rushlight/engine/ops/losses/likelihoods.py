@@ -12,7 +12,7 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine.dispatch.fused import labelled
 from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.formulas.maths import exp, log, log1p, sigmoid, where, zeros_like
-from rushlight.engine.graph.recording import is_recorded, pinned
+from rushlight.engine.graph.recording import is_recorded, pinned, snapshots
 from rushlight.engine.ops.layers.activation_formulas import soft_excess
 from rushlight.engine.ops.losses.pointwise import Loss, require_tensors
 from rushlight.engine.ops.losses.reduction import chosen, reduced
@@ -157,6 +157,7 @@ def multilabel_soft_margin_loss(
 ) -> Tensor:
     """The binary cross-entropy of logits, averaged over the last dimension."""
     require_tensors("multilabel_soft_margin_loss", input, target)
+    input, target = snapshots(input, target)
     losses = _WITH_LOGITS.apply("none", input, target, 1.0 if weight is None else weight, 1.0)
     per_sample = losses.sum(input.ndim - 1) / input.size(-1)
     return reduced(per_sample, chosen(size_average, reduce, reduction))

@@ -19,7 +19,7 @@ from rushlight.engine.formulas.maths import sign, where
 from rushlight.engine.formulas.reductions import MEAN, SUM
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, Rule, relabelled
-from rushlight.engine.graph.recording import record, snapshots
+from rushlight.engine.graph.recording import pinned, record, snapshots
 from rushlight.engine.language.values import Value
 from rushlight.engine.ops.losses.reduction import chosen, get_enum, reduced
 
@@ -75,6 +75,8 @@ class _Distance:
         launch, rule, share = self.plan(input._spec, target._spec, reduction)
         result: Tensor = launch(input, target, width)
         if input._node is not None or target._node is not None:
+            if input._spec.shape != target._spec.shape:  # PyTorch saves them broadcast
+                input, target = pinned(input), pinned(target)
             record(result, rule, (input, target), input, target, width, share)
         return result
 

@@ -33,8 +33,8 @@ from rushlight.engine.dispatch.pointwise import (
 from rushlight.engine.dispatch.registry import attach, function, op
 from rushlight.engine.formulas import integers, maths
 from rushlight.engine.formulas.reductions import ALL
+from rushlight.engine.graph.recording import snapshots
 from rushlight.engine.language.values import Value
-from rushlight.engine.planning.pointwise import is_complex
 
 
 def _is_bool(operand: Spec | type) -> bool:
@@ -47,14 +47,12 @@ def _no_bools(name: str, computed: dtype, x: Any, other: Any, *factor: Any) -> C
             f"{name}: can't subtract with a bool operand; use ~mask to invert a mask, "
             "or a ^ b for where two masks differ"
         )
-    return _factor_fits(name, computed, *factor) if factor else None
+    return _factor_fits(name, computed, x, other, *factor) if factor else None
 
 
-def _no_wrapping(name: str, computed: dtype, *operands: Any) -> Check | None:
-    """The factor, which comes last, must not wrap around or lose an imaginary part."""
-    factor = operands[-1]
-    is_safe = computed.differentiable and not is_complex(factor)
-    return None if is_safe else fitting(name, computed, factor, tensors=True)
+def _no_overflow(name: str, computed: dtype, *operands: Any) -> Check | None:
+    """The factor, which comes last, must fit the dtype in which the sum is worked out."""
+    return fitting(name, dtypes.widened(computed), operands[-1], tensors=True)
 
 
 def _factor_fits(name: str, computed: dtype, *operands: Any) -> Check | None:
@@ -65,7 +63,10 @@ def _factor_fits(name: str, computed: dtype, *operands: Any) -> Check | None:
             raise OperandError(f"{name}: the factor must be a number, not {factor}")
     elif computed.category < {float: 2, complex: 3}.get(factor, 0):
         raise RuntimeError(f"{name}: a {factor.__name__} can't scale operands of dtype {computed}")
-    return _no_wrapping(name, computed, factor)
+    # On a CPU, PyTorch rounds this factor to 16 bits with the operands.
+    if any(isinstance(each, Spec) and each.device is not CPU for each in operands):
+        computed = dtypes.widened(computed)
+    return fitting(name, computed, factor, tensors=True)
 
 
 @elementwise(gradient=(PASS, PASS))
@@ -182,6 +183,14 @@ def _divided_into(x: Value, other: Value) -> Value:
     return other / x
 
 
+@choice(name="div", in_place=False, homes=())
+def _reflected_div(input: Tensor, other: Any) -> Choice:
+    """`other / input`."""
+    if input._node is not None:  # PyTorch saves only the reciprocal
+        (input,) = snapshots(input)
+    return _divided_into, input, other
+
+
 def _all_nonzero(spec: Spec) -> Launch:
     if not backend.traits(spec.device).reduces_to_numbers:
         return lambda tensor: tensor.all().item()
@@ -282,7 +291,7 @@ def reciprocal(x: Value) -> Value:
 @elementwise(
     accepts=NUMBERS,
     weak=("value",),
-    guard=_no_wrapping,
+    guard=_no_overflow,
     gradient=(
         PASS,
         lambda grad, tensor2, value: grad * (tensor2 * value),
@@ -304,9 +313,12 @@ def addcmul(
     return _addcmul, input, tensor1, tensor2, value
 
 
-def _inexact_quotient(name: str, computed: dtype, x: Any, top: Any, bottom: Any, _: Any) -> None:
+def _inexact_quotient(
+    name: str, computed: dtype, x: Any, top: Any, bottom: Any, value: Any
+) -> Check | None:
     if not common_dtype((top, bottom)).differentiable:
         raise RuntimeError(f"{name}: can't divide the integers {top} and {bottom}; convert one")
+    return _no_overflow(name, computed, value)
 
 
 @elementwise(
@@ -334,13 +346,14 @@ def addcdiv(
     return _addcdiv, input, tensor1, tensor2, value
 
 
-def _one_dtype(name: str, computed: dtype, x: Any, end: Any, weight: Any) -> None:
+def _one_dtype(name: str, computed: dtype, x: Any, end: Any, weight: Any) -> Check | None:
     if not (isinstance(x, Spec) and isinstance(end, Spec)):
         raise OperandError(f"{name}: input and end must be tensors")
     if end.dtype is not x.dtype or (
         isinstance(weight, Spec) and weight.ndim and weight.dtype is not x.dtype
     ):
         raise RuntimeError(f"{name}: expected one dtype, but got {x}, {end} and {weight}")
+    return fitting(name, dtypes.widened(computed), weight)
 
 
 @pointwise(
@@ -379,7 +392,7 @@ for _name, _op in (("add", _add), ("sub", _sub), ("mul", mul), ("truediv", _div)
 operator("radd", _add)
 operator("rsub", _subtracted_from)
 operator("rmul", mul)
-operator("rtruediv", _divided_into)
+operator("rtruediv", _reflected_div)
 operator("neg", neg)
 operators("floordiv", floor_divide)
 operators("mod", remainder)

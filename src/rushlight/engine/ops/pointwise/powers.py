@@ -7,6 +7,7 @@ from typing import Any
 from rushlight.core import dtypes
 from rushlight.core.tensor import Number, Tensor, number_kind
 from rushlight.engine.dispatch.elementwise import TO_FLOAT, Elementwise, Formula, Promotion
+from rushlight.engine.dispatch.fitting import Check, fitting
 from rushlight.engine.dispatch.pointwise import Choice, choice, operators, pointwise
 from rushlight.engine.formulas import integers, maths
 from rushlight.engine.formulas.maths import where
@@ -50,9 +51,15 @@ def _exponent_gradient(grad: Value, x: Value, exponent: Value, out: Value) -> Va
     return grad * where((x == 0) & (maths.real(exponent) >= 0), 0, out * maths.log(x))
 
 
+def _exponent_fits(name: str, computed: dtypes.dtype, x: Any, exponent: Any) -> Check | None:
+    """Wider floats take any exponent, as in PyTorch."""
+    is_narrow = not computed.differentiable or dtypes.widened(computed) is not computed
+    return fitting(name, computed, exponent) if is_narrow else None
+
+
 _POWER: dict[str, Any] = {"gradient": (_base_gradient, _exponent_gradient), "cost": 10}
 _of_tensors = Elementwise(_power, name="pow", label="PowBackward1", **_POWER)
-_to_number = _of_tensors.variant(label="PowBackward0")
+_to_number = _of_tensors.variant(label="PowBackward0", guard=_exponent_fits)
 _of_number = _of_tensors.variant(label="PowBackward2")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from rushlight.core import dtypes, shapes
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.plans import Launch, planner
+from rushlight.core.promotion import can_cast
 from rushlight.core.shapes import Dims, Shape, as_shape
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
@@ -18,7 +19,7 @@ from rushlight.engine.dispatch.reducing import (
     reduced_shape,
     spread,
 )
-from rushlight.engine.dispatch.registry import method, op
+from rushlight.engine.dispatch.registry import deliver, dtype_for_out, method, op
 from rushlight.engine.formulas.reductions import MEAN, SUM
 from rushlight.engine.formulas.statistics import SUM_OF_NUMBERS
 from rushlight.engine.graph.nodes import Needs, relabelled, rule
@@ -92,9 +93,21 @@ def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any 
     return result
 
 
-@op(out="dtype")
-def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+@op
+def mean(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """The average over the given dimensions, or over all."""
+    if out is not None:
+        own, wanted = input._spec.dtype, dtype_for_out("mean", dtype, out)
+        if dtype is None and not (own.differentiable and can_cast(own, wanted)):
+            raise RuntimeError(f"mean: pass dtype= to average {own} into a tensor of {wanted}")
+        return deliver("mean", mean(input, dim, keepdim, dtype=wanted), out)
     launch, dims = plan_sum(
         "mean", input._spec, dim if dim is None else hashable(dim), keepdim, dtype
     )
