@@ -76,7 +76,12 @@ def test_dtype_and_out_must_agree(name):
 
 @pytest.mark.parametrize("value", [1, 1j])
 def test_an_out_does_not_choose_what_mean_converts(value):
-    assert not agree(lambda torch: torch.mean(torch.tensor([[value]]), 0, out=torch.empty(1)))
+    assert not agree(lambda torch: torch.mean(torch.tensor([value]), out=torch.empty(())))
+
+
+@pytest.mark.parametrize("equation", ["ij,kl->", "ij,kl->ik", "ij,kj->ik"])
+def test_einsum_widens_integers_that_it_sums_alone(equation):
+    assert agree(lambda torch: torch.einsum(equation, *[torch.full((2, 3), 100).char()] * 2))
 
 
 def test_a_refused_out_keeps_its_shape():

@@ -124,6 +124,7 @@ def _plan(equation: str, *shapes: Shape) -> Callable[..., Tensor]:
     def needed_besides(*skipped: int) -> set[str]:
         return set(output).union(*(term for at, term in enumerate(terms) if at not in skipped))
 
+    sums_alone = any(set(term) - needed_besides(at) for at, term in enumerate(terms))
     preparations = []
     for at, (labels, shape) in enumerate(zip(inputs, shapes, strict=True)):
         steps, terms[at] = _simplify(labels, shape, needed_besides(at))
@@ -148,8 +149,8 @@ def _plan(equation: str, *shapes: Shape) -> Callable[..., Tensor]:
         for at, steps in enumerate(preparations):
             for step in steps:
                 tensors[at] = step(tensors[at])
-                if len(operands) > 1:  # integers were summed as int64
-                    tensors[at] = tensors[at].to(operands[at]._spec.dtype)
+        if sums_alone and not any(each._spec.dtype.differentiable for each in operands):
+            tensors = [each.long() for each in tensors]  # as those that were summed already are
         for i, j, contract in contractions:
             tensors[i] = contract(tensors[i], tensors.pop(j))
         result = finish(tensors[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.devices import META
+from rushlight.core.devices import CPU, META
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch
 from rushlight.core.promotion import common_dtype
