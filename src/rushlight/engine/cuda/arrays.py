@@ -18,6 +18,7 @@ from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import memory, runtime
 from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import library
 
 
 def _array_of(tensor: Tensor) -> Any:
@@ -83,10 +84,14 @@ def _contiguous(array: Any) -> Tensor:
     return packed
 
 
-def sorting_order(keys: Tensor) -> Tensor:
-    """The positions in a stable sort of the last dimension."""
-    with runtime.calling_cupy(keys._spec.device) as cupy:
-        return _contiguous(cupy.argsort(_array_of(keys), -1))
+def sorter(keys: Spec) -> Launch:
+    """From keys to their positions in a stable sort of the last dimension."""
+
+    def argsort(tensor: Tensor) -> Tensor:
+        with runtime.calling_cupy(keys.device) as cupy:
+            return _contiguous(cupy.argsort(_array_of(tensor), -1))
+
+    return library(Call("argsort", [keys.fresh(dtypes.int64)], [keys]), argsort)
 
 
 def _solve(cupy: Any, a: Any, b: Any) -> Any:

@@ -1,28 +1,103 @@
-"""Plans convolutions as one matrix product a group, with the windows laid out as columns."""
+"""Convolutions as one matrix product a group, with the windows laid out as columns."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
+from rushlight.core.element_types import BOOL, Type
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import matmul
-from rushlight.engine.cuda import resampling as kernels
-from rushlight.engine.cuda.launch import bind
+from rushlight.engine.cuda.launch import bind, nothing
 from rushlight.engine.cuda.matmul import as_view
-from rushlight.engine.cuda.memory import new_tensor
 from rushlight.engine.cuda.reduce import reduce
+from rushlight.engine.cuda.thread import Size, Thread, digits, divided
 from rushlight.engine.formulas.reductions import SUM
+from rushlight.engine.language.control import loop, when
+from rushlight.engine.language.memory import Variable
+from rushlight.engine.language.values import Value, constant
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import joined
 
 
-def _flipped(spec: Spec) -> Spec:
-    return spec.permuted([0, 2, 1])
+class _Images(NamedTuple):
+    """The columns of [batch, channels, *sizes] lie as [channels, *taps, batch, *windows]."""
+
+    batch: Size
+    channels: Size
+    batch_stride: Size
+    channel_stride: Size
+
+
+class _Axis(NamedTuple):
+    """One dimension along which the windows slide."""
+
+    size: Size
+    stride: Size
+    taps: Size
+    windows: Size
+    step: Size
+    padding: Size
+    gap: Size
+
+
+def _offset(
+    images: _Images, axes: Sequence[_Axis], image: Value, channel: Value, places: Sequence[Value]
+) -> Value:
+    steps = (place * axis.stride for place, axis in zip(places, axes, strict=True))
+    return sum(steps, image * images.batch_stride + channel * images.channel_stride)
+
+
+def unfold_kernel(thread: Thread, stored: Type, rank: int) -> None:
+    """An item is an element of the columns."""
+    columns, source = thread.pointer(stored), thread.pointer(stored)
+    images, axes = thread.named(_Images), [thread.named(_Axis) for _ in range(rank)]
+    shape = [*(axis.taps for axis in axes), images.batch, *(axis.windows for axis in axes)]
+    for item in thread.items():
+        channel, *others = digits(item, shape)
+        taps, image, windows = others[:rank], others[rank], others[rank + 1 :]
+        places, inside = [], constant(BOOL, True)
+        for axis, tap, window in zip(axes, taps, windows, strict=True):
+            place = window * axis.step - axis.padding + tap * axis.gap
+            inside &= (place >= 0) & (place < axis.size)
+            places.append(place)
+        value = Variable(constant(stored, 0))
+        with when(inside):
+            value.value = source[_offset(images, axes, image, channel, places)]
+        columns[item] = value.value
+
+
+def fold_kernel(thread: Thread, stored: Type, rank: int) -> None:
+    """An item is an element of the image: the sum of its copies in the columns."""
+    result, columns = thread.pointer(stored), thread.pointer(stored)
+    images, axes = thread.named(_Images), [thread.named(_Axis) for _ in range(rank)]
+    width = math.prod((axis.windows for axis in axes), start=images.batch)
+
+    def copies(places: Sequence[Value], row: Value, column: Value, dim: int) -> Iterator[Value]:
+        if dim == rank:
+            yield row * width + column
+            return
+        axis = axes[dim]
+        for tap in loop(axis.taps):
+            start = places[dim] + axis.padding - tap * axis.gap
+            with when(start >= 0):
+                window, rest = divided(start, axis.step)
+                with when((rest == 0) & (window < axis.windows)):
+                    inner = row * axis.taps + tap, column * axis.windows + window
+                    yield from copies(places, *inner, dim + 1)
+
+    for item in thread.items():
+        image, channel, *places = digits(item, [images.channels, *(axis.size for axis in axes)])
+        total = Variable(constant(stored, 0))
+        for at in copies(places, channel, image, 0):
+            total.value += columns[at]
+        result[_offset(images, axes, image, channel, places)] = total.value
 
 
 class _Matrices:
@@ -41,16 +116,17 @@ class _Matrices:
         # The memory of `outputs`, in the output's shape.
         order = 1, 0, *range(2, output.ndim)
         self.by_channel = output.viewed(output.shape, dense_strides(output.shape, order))
-        self.sizes = [*image.shape[:2], *image.strides[:2], *image.shape[2:], *image.strides[2:]]
-        self.sizes += *weight.shape[2:], *output.shape[2:]
-        self.sizes += *sliding.stride, *sliding.padding, *sliding.dilation
+        lengths = image.shape[2:], image.strides[2:], weight.shape[2:], output.shape[2:]
+        self.sizes = [*_Images(*image.shape[:2], *image.strides[:2])]
+        for axis in map(_Axis, *lengths, sliding.stride, sliding.padding, sliding.dilation):
+            self.sizes += axis
 
     def slide(self, kernel: Any, result: Spec, operand: Spec) -> Launch:
         recipe = kernel, result.dtype.element, self.rank
         return bind(Call(self.name, [result], [operand]), recipe, self.sizes, items=result.numel)
 
     def unfolder(self) -> Launch:
-        return self.slide(kernels.unfold, self.columns, self.image)
+        return self.slide(unfold_kernel, self.columns, self.image)
 
     def arranger(self, wanted: Spec, given: Spec) -> Launch:
         if wanted is given:
@@ -81,7 +157,11 @@ def forward(call: Call, sliding: Sliding) -> Launch:
     unfold, arrange = plan.unfolder(), plan.arranger(weight.fresh(), weight)
     multiply = plan.multiplier(plan.outputs, plan.weights, plan.columns)
     finish = plan.finisher(output, plan.by_channel, *bias)
-    return lambda image, weight, *bias: finish(multiply(arrange(weight), unfold(image)), *bias)
+
+    def launch(image: Tensor, weight: Tensor, *bias: Tensor) -> Any:
+        return finish(multiply(arrange(weight), unfold(image)), *bias)
+
+    return joined(call.operands, launch)
 
 
 def input_gradient(call: Call, sliding: Sliding) -> Launch:
@@ -90,13 +170,13 @@ def input_gradient(call: Call, sliding: Sliding) -> Launch:
     plan = _Matrices(call.name, image, weight, output, sliding)
     by_channel = plan.arranger(plan.by_channel, output)
     arrange = plan.arranger(weight.fresh(), weight)
-    multiply = plan.multiplier(plan.columns, _flipped(plan.weights), plan.outputs)
-    fold, finish = plan.slide(kernels.fold, image, plan.columns), plan.finisher(image, image, *bias)
+    multiply = plan.multiplier(plan.columns, plan.weights.flipped(), plan.outputs)
+    fold, finish = plan.slide(fold_kernel, image, plan.columns), plan.finisher(image, image, *bias)
 
     def launch(output: Tensor, weight: Tensor, *bias: Tensor) -> Any:
         return finish(fold(multiply(arrange(weight), by_channel(output))), *bias)
 
-    return launch
+    return joined(call.operands, launch)
 
 
 def weight_gradient(call: Call, sliding: Sliding) -> Launch:
@@ -107,12 +187,13 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
     (weight, bias), (image, output) = call.results, call.operands
     plan = _Matrices(call.name, image, weight, output, sliding)
     unfold, by_channel = plan.unfolder(), plan.arranger(plan.by_channel, output)
-    multiply = plan.multiplier(plan.weights, plan.outputs, _flipped(plan.columns))
+    multiply = plan.multiplier(plan.weights, plan.outputs, plan.columns.flipped())
     finish, others = plan.finisher(weight, weight.fresh()), (0, *range(2, output.ndim))
     total = reduce(Call(call.name, [bias], [output]), SUM, output.shape, others, [bias.dtype])
+    no_bias = nothing(Call(call.name, [bias]))
 
     def launch(image: Tensor, output: Tensor) -> Any:
         of_weight = finish(multiply(by_channel(output), unfold(image)))
-        return of_weight, total(output) if bias.numel else new_tensor(bias)
+        return of_weight, total(output) if bias.numel else no_bias()
 
-    return launch
+    return joined(call.operands, launch)

@@ -1,16 +1,17 @@
-"""Losses against class indices. An item is a sample, whose scores are one line.
+"""Losses against class indices.
 
-Plans losses against class indices. The scores lie as [samples, classes, inner].
+The scores lie as [samples, classes, inner]. An item is a sample, whose scores are one line.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from rushlight.core.dtypes import float64
 from rushlight.core.element_types import F64, I64, Type
 from rushlight.core.plans import Launch
+from rushlight.engine.cuda.launch import Refused
 from rushlight.engine.cuda.reduce import reduce
 from rushlight.engine.cuda.softmax import Lines, by_lines
 from rushlight.engine.cuda.thread import Held, Thread
@@ -20,6 +21,7 @@ from rushlight.engine.language.control import when
 from rushlight.engine.language.values import Value, larger, select
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import joined
 
 
 class Form(NamedTuple):
@@ -106,9 +108,6 @@ def gradient_kernel(thread: Thread, form: Form, divisor: Held) -> None:
             out[at] = value
 
 
-Refused = Callable[..., NoReturn]
-
-
 def _bind(
     call: Call, kernel: tuple[Any, ...], refused: Refused, inner: int, reduction: str, *flags: bool
 ) -> Launch:
@@ -133,7 +132,7 @@ def losses(call: Call, refused: Refused, inner: int, reduction: str, *flags: boo
         found = measure(*operands)
         return total(*found[:2]) + found[2:]
 
-    return launch
+    return joined(call.operands, launch)
 
 
 def gradient(call: Call, refused: Refused, *options: Any) -> Launch:

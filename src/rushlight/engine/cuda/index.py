@@ -1,20 +1,20 @@
-"""Reads and writes through indices and masks. Every index is checked before it is used.
+"""Reads and writes through index tensors.
 
-Plans reads and writes through index tensors. Each waits to hear that its indices were in range.
+Every index is checked before it is used, and each launch waits to hear that all were in range.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from rushlight.core.dtypes import int64
-from rushlight.core.element_types import BOOL, I64, Type
+from rushlight.core.element_types import I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor
-from rushlight.engine.cuda.arrays import sorting_order
-from rushlight.engine.cuda.launch import bind, grid, nothing
+from rushlight.engine.cuda.arrays import sorter
+from rushlight.engine.cuda.launch import Refused, bind, grid, nothing
 from rushlight.engine.cuda.thread import Thread, divided
 from rushlight.engine.formulas import complex_numbers
 from rushlight.engine.language.control import repeat, when
@@ -23,6 +23,9 @@ from rushlight.engine.language.values import Value, index, select
 from rushlight.engine.planning.loops import Dim, by_stride, merged
 from rushlight.engine.planning.pointwise import word_of
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import joined
+
+Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that an index chooses in
 
 
 def _chooser(thread: Thread, types: Sequence[Type], wraps: bool) -> Callable[..., Value]:
@@ -51,7 +54,7 @@ def gather_kernel(
         values[written] = table[read + choose(*offsets)]
 
 
-def destinations(thread: Thread, types: tuple[Type, ...], wraps: bool, rank: int) -> None:
+def destinations_kernel(thread: Thread, types: tuple[Type, ...], wraps: bool, rank: int) -> None:
     """The offset in the table for each position in the grid."""
     places = thread.pointer(I64)
     choose, grid = _chooser(thread, types, wraps), thread.grid(len(types) + 2, rank)
@@ -85,29 +88,6 @@ def scatter_kernel(thread: Thread, element: Type, combine: Any, ranks: tuple[int
             table[place + written] = held.value
 
 
-def move(thread: Thread, word: Type, packs: bool) -> None:
-    """Between the rows that a mask selects, and adjacent ones. `counts` is the mask's running sum."""
-    target, source = thread.pointer(word), thread.pointer(word)
-    mask, counts = thread.pointer(BOOL), thread.pointer(I64)
-    width, stride, hits = thread.sizes(3)
-    for item in thread.items():
-        row, column = divided(item, width)
-        hit = counts[row] - 1
-        with when(mask[row] & (hit >= 0) & (hit < hits)):  # the mask may have changed meanwhile
-            packed = hit * stride + column
-            target[packed if packs else item] = source[item if packs else packed]
-
-
-def coordinates(thread: Thread, rank: int) -> None:
-    result, mask, counts = thread.pointer(I64), thread.pointer(BOOL), thread.pointer(I64)
-    hits, *shape = thread.sizes(rank + 1)
-    for item in thread.items():
-        hit, rest = counts[item] - 1, item
-        with when(mask[item] & (hit >= 0) & (hit < hits)):
-            for dim in reversed(range(rank)):
-                rest, result[hits * dim + hit] = divided(rest, shape[dim])
-
-
 def first_where(length: Value, reached: Callable[[Value], Value]) -> Value:
     """A binary search for the first position from which `reached` holds, or else `length`."""
     low, high = Variable(0), Variable(length)
@@ -120,10 +100,6 @@ def first_where(length: Value, reached: Callable[[Value], Value]) -> Value:
             select(found, middle, high.value),
         )
     return low.value
-
-
-Refused = Callable[..., NoReturn]
-Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that an index chooses in
 
 
 def _count(dims: Sequence[Dim]) -> int:
@@ -172,7 +148,7 @@ def scatter(
     places, types = table.fresh(int64, [_count(rows)]), tuple(i.dtype.element for i in indices)
     locate = bind(
         Call(call.name, [places], indices),
-        (destinations, types, wraps, len(rows)),
+        (destinations_kernel, types, wraps, len(rows)),
         [*(word for bound in bounds for word in bound), *grid(rows)],
         items=places.numel,
         refused=refused,
@@ -188,9 +164,10 @@ def scatter(
         [places.numel, _count(columns), *grid(sources), *grid(columns)],
         items=_count(dims),
     )
+    order = sorter(places)
 
     def launch(table: Tensor, values: Tensor, *indices: Tensor) -> Any:
         places = locate(*indices)
-        return write(table, values, places, sorting_order(places))
+        return write(table, values, places, order(places))
 
-    return launch
+    return joined([table, *call.operands], launch)

@@ -30,6 +30,8 @@ MOST_BLOCKS = 1 << 16
 BUSY = 1 << 17  # threads that keep a large GPU busy; fixed, so that sums don't vary with the GPU
 _MOST_WORDS = 500  # a kernel's parameters hold 4 KiB
 
+Refused = Callable[..., NoReturn]
+
 
 def grid(dims: Sequence[Dim]) -> list[int]:
     """The sizes that `Thread.grid` reads, for loops given outermost first."""
@@ -75,7 +77,7 @@ class _Launch:
         items: int,
         team: int,
         elementwise: bool,
-        refused: Callable[..., NoReturn] | None,
+        refused: Refused | None,
         wide: Wide | None,
     ) -> None:
         self.call, self.kernel, self.items, self.team = call, kernel, items, team
@@ -184,7 +186,7 @@ def bind(
     items: int,
     team: int = 1,
     elementwise: bool = False,
-    refused: Callable[..., NoReturn] | None = None,
+    refused: Refused | None = None,
     wide: Wide | None = None,
 ) -> Launch:
     """The launch of `kernel`. Given a `wide` one too, each is compiled when it first runs.

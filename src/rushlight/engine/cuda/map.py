@@ -1,7 +1,4 @@
-"""The loops in which each element of the result is found on its own.
-
-Plans pointwise formulas and copies.
-"""
+"""Pointwise formulas and copies: each element of the result is found on its own."""
 
 from __future__ import annotations
 
@@ -22,10 +19,13 @@ from rushlight.engine.cuda.thread import Held, Thread, as_tuple, divided
 from rushlight.engine.formulas.reductions import unchanged
 from rushlight.engine.language.builder import current
 from rushlight.engine.language.memory import Pointer
-from rushlight.engine.language.values import Value, ir_type, pack, select
+from rushlight.engine.language.values import Value, ir_type, pack
 from rushlight.engine.planning import pointwise as formulas
 from rushlight.engine.planning.loops import Dim, by_stride, merged
 from rushlight.engine.runtime.program import Call
+
+_WIDE_BYTES, _MOST_LANES = 16, 8
+_MANY = 1 << 14  # elements; fewer do not repay compiling wide accesses
 
 
 class Access(NamedTuple):
@@ -92,29 +92,6 @@ def apply(
     if lanes > 1:
         for item in thread.items(total - whole * lanes):
             compute(whole * lanes + item, 1)
-
-
-def generate(
-    thread: Thread, formula: Callable[..., Value], stored: Type, kinds: tuple[type, ...]
-) -> None:
-    result, numbers = thread.pointer(stored), [thread.number(kind) for kind in kinds]
-    for at in thread.items():
-        result[at] = formula(at, *numbers)
-
-
-def triangle(thread: Thread, word: Type, in_place: bool, lower: bool, rank: int) -> None:
-    """The grid's third offset is an element's column less its row."""
-    result = thread.pointer(word)
-    source = result if in_place else thread.pointer(word)
-    diagonal, grid = thread.size(), thread.grid(3, rank)
-    for item in thread.items():
-        written, read, above = grid.offsets(item)
-        kept = above <= diagonal if lower else above >= diagonal
-        result[written] = select(kept, source[read], 0)
-
-
-_WIDE_BYTES, _MOST_LANES = 16, 8
-_MANY = 1 << 14  # elements; fewer do not repay compiling wide accesses
 
 
 def _lanes(loops: list[Dim], types: formulas.Types, results: int) -> int:

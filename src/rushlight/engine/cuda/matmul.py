@@ -1,4 +1,4 @@
-"""Plans matrix products for cuBLAS.
+"""Matrix products, by cuBLAS.
 
 `cupy.matmul` is of no use here: with batches it copies its operands, ignores TF32, and leaves the
 tensor cores idle for 16-bit types.
@@ -7,8 +7,8 @@ tensor cores idle for 16-bit types.
 from __future__ import annotations
 
 import math
+from functools import partial
 from operator import mul
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from rushlight.core.tensor import Tensor, address_of, make
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import matmul_settings as settings
 from rushlight.engine.cuda import runtime
-from rushlight.engine.cuda.memory import new_tensor
+from rushlight.engine.cuda.launch import nothing
 from rushlight.engine.cuda.reduce import reduce
 from rushlight.engine.formulas.reductions import SUM
+from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.planning.loops import Dim, innermost, merged
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import joined, library
 
 _DATA_TYPES = {
     dtypes.float16: "CUDA_R_16F",
@@ -64,12 +66,12 @@ def _is_regular(spec: Spec) -> bool:
 def _readied(name: str, spec: Spec) -> tuple[Spec, Launch]:
     """A spec that cuBLAS can read, and the way to it from an operand that is read as `spec`."""
     if _layout(spec) and _is_regular(spec):
-        return spec, lambda tensor: tensor
+        return spec, partial(as_view, spec)
     shared = not any(dim.strides[0] for dim in _stacks(spec, spec))
     source = spec.viewed(spec.shape[-2:], spec.strides[-2:]) if shared else spec
     copy, dense = maps.copy(Call(name, [source.fresh()], [source])), source.fresh()
     ready = dense.viewed(spec.shape, dense.strides_for(spec.shape))
-    return ready, lambda tensor: copy(as_view(source, tensor))
+    return ready, lambda tensor: as_view(ready, copy(as_view(source, tensor)))
 
 
 def _settings_for(dtype: dtypes.dtype) -> tuple[str, bool]:
@@ -84,8 +86,9 @@ def _settings_for(dtype: dtypes.dtype) -> tuple[str, bool]:
     return "CUBLAS_COMPUTE_32F", settings.allow_bf16_reduced_precision_reduction
 
 
-def _gemm(left: Spec, right: Spec, adds: bool) -> Launch:
-    """A function of the contiguous result and both operands. With `adds` it adds to the result."""
+def _gemm(call: Call, adds: bool) -> Launch:
+    """In place, into a contiguous result. With `adds` it adds to what is there."""
+    left, right = call.operands
     dtype, (height, depth), width = left.dtype, left.shape[-2:], right.shape[-1]
     (left_flips, left_pitch), (right_flips, right_pitch) = _layout(left), _layout(right)  # type: ignore[misc]
     count, (left_step, right_step) = innermost(_stacks(left, right), 2)
@@ -94,7 +97,11 @@ def _gemm(left: Spec, right: Spec, adds: bool) -> Launch:
     scalars = _ZERO_AND_ONE[dtype is dtypes.float64]
     zero, one = scalars.ctypes.data, scalars.ctypes.data + scalars.itemsize
 
-    def run(out: Tensor, a: Tensor, b: Tensor) -> None:
+    def run(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if (out._spec, a._spec, b._spec) != call.arguments:
+            raise RuntimeError(
+                f"{call.name}: planned for {call.operands}, but launched with others"
+            )
         if any(address_of(each) % dtype.itemsize for each in (a, b)):
             raise RuntimeError("matmul: the memory of an operand is misaligned")
         cuda = runtime.use(left.device).cuda
@@ -115,8 +122,9 @@ def _gemm(left: Spec, right: Spec, adds: bool) -> Launch:
         finally:
             if not may_round:
                 cublas.setMathMode(handle, cublas.CUBLAS_DEFAULT_MATH)
+        return out
 
-    return run
+    return library(call, resolving(run, 1))
 
 
 def _by_reduction(name: str, result: Spec, left: Spec, right: Spec, bias: Spec | None) -> Launch:
@@ -164,21 +172,14 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
             f"{name}: expected all tensors on {result.device}, but one is on the CPU"
         )
     if not result.numel or not _suits(left, right):
-        multiply = _by_reduction(name, result, left, right, bias)
-    else:
-        stacked = result.viewed((*left.shape[:-1], right.shape[-1]))
-        (left, ready_left), (right, ready_right) = _readied(name, left), _readied(name, right)
-        start = bias and maps.copy(Call(name, [stacked], [bias]))
-        gemm = _gemm(left, right, bias is not None)
+        return joined(call.operands, _by_reduction(name, result, left, right, bias))
+    stacked = result.viewed((*left.shape[:-1], right.shape[-1]))
+    (left, ready_left), (right, ready_right) = _readied(name, left), _readied(name, right)
+    start = maps.copy(Call(name, [stacked], [bias])) if bias else nothing(Call(name, [stacked]))
+    gemm = _gemm(Call(name, [stacked], [left, right], in_place=True), bias is not None)
 
-        def multiply(a: Tensor, b: Tensor, *c: Tensor) -> Any:
-            out = start(as_view(bias, *c)) if start and bias else new_tensor(stacked)
-            gemm(out, ready_left(a), ready_right(b))
-            return as_view(result, out)
+    def launch(a: Tensor, b: Tensor, *c: Tensor) -> Tensor:
+        out = start(as_view(bias, *c)) if bias else start()
+        return as_view(result, gemm(out, ready_left(a), ready_right(b)))
 
-    def launch(*operands: Tensor) -> Any:
-        if [each._spec for each in operands] != [*call.operands]:
-            raise RuntimeError(f"{name}: planned for {call.operands}, but launched with others")
-        return multiply(*operands)
-
-    return launch
+    return joined(call.operands, launch)

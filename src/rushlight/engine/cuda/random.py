@@ -3,16 +3,15 @@
 The key is the seed. The counter holds the launch's number, the element's place in memory, and how
 many draws that element has had, so no value depends on which thread finds it.
 
-Plans random fills. Every call's first operand says which stream to draw from.
-
-Results are filled in memory order. Tensor operands must be laid out as the result is.
+Every call's first operand says which stream to draw from. Results are filled in memory order, and
+tensor operands must be laid out as the result is.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rushlight.core import dtypes
 from rushlight.core.element_types import F64, I64, U32, U64, Type
@@ -20,10 +19,10 @@ from rushlight.core.plans import Launch
 from rushlight.core.strides import like
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import scans
-from rushlight.engine.cuda.arrays import sorting_order
+from rushlight.engine.cuda.arrays import sorter
 from rushlight.engine.cuda.index import first_where
 from rushlight.engine.cuda.launch import bind
-from rushlight.engine.cuda.thread import Thread, divided
+from rushlight.engine.cuda.thread import Size, Thread, divided
 from rushlight.engine.formulas.distributions import coin, normal_pair, unit
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.language.memory import Variable
@@ -31,7 +30,7 @@ from rushlight.engine.language.values import Value, smaller
 from rushlight.engine.planning.counters import Counter, DefaultState, default_counter
 from rushlight.engine.runtime.program import Call
 
-FormulaKernel = Callable[..., Value]
+Formula = Callable[..., Value]
 _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
 _DRAWS_BITS = 20  # of the counter's upper half; the other 44 are the element's
 
@@ -77,7 +76,7 @@ class _Stream:
 
 
 def fill_kernel(
-    thread: Thread, formula: FormulaKernel, stored: Type, word: Type, kinds: tuple[type, ...]
+    thread: Thread, formula: Formula, stored: Type, word: Type, kinds: tuple[type, ...]
 ) -> None:
     result, stream = thread.pointer(stored), _Stream(thread)
     parameters = [thread.number(kind) for kind in kinds]
@@ -85,7 +84,7 @@ def fill_kernel(
         result[at] = formula(stored, stream.start(at).words(word)[0], *parameters)
 
 
-def normal_kernel(thread: Thread, transform: FormulaKernel, stored: Type) -> None:
+def normal_kernel(thread: Thread, transform: Formula, stored: Type) -> None:
     result, stream = thread.pointer(stored), _Stream(thread)
     parameters = [thread.number(float).to(stored.widened) for _ in range(2)]
     for at in thread.items():
@@ -101,9 +100,7 @@ def coins_kernel(thread: Thread, stored: Type, given: Type) -> None:
         result[at] = coin(stored, stream.start(at).words(U64)[0], chance)
 
 
-def each_kernel(
-    thread: Thread, sampler: FormulaKernel, stored: Type, given: Type, checked: bool
-) -> None:
+def each_kernel(thread: Thread, sampler: Formula, stored: Type, given: Type, checked: bool) -> None:
     """A sample for each parameter. With `checked`, one that is negative or NaN is refused."""
     result, stream, parameters = thread.pointer(stored), _Stream(thread), thread.reader(given, F64)
     for at in thread.items():
@@ -113,11 +110,17 @@ def each_kernel(
         result[at] = sampler(stream.start(at), parameter)
 
 
+class _Categories(NamedTuple):
+    rows: Size
+    size: Size  # the categories in a row
+    samples: Size  # from each row
+
+
 def categories_kernel(thread: Thread, stored: Type) -> None:
     """Samples of each row's indices, given its weights and their running sums."""
     result, stream = thread.pointer(I64), _Stream(thread)
     weights, totals = thread.reader(stored, F64), thread.pointer(F64)
-    rows, size, samples = thread.sizes(3)
+    rows, size, samples = thread.named(_Categories)
     for at in thread.items(rows * size):
         thread.refuse_if(~(weights(at) >= 0))
     for at in thread.items(rows * samples):
@@ -126,9 +129,6 @@ def categories_kernel(thread: Thread, stored: Type) -> None:
         thread.refuse_if(~((whole > 0) & (whole < math.inf)))
         sought = stream.start(at).uniform() * whole
         result[at] = smaller(first_where(size, lambda place: row[place] > sought), size - 1)  # noqa: B023
-
-
-Formula = Callable[..., Any]
 
 
 def _signed(word: int) -> int:
@@ -209,7 +209,8 @@ def permutation(call: Call) -> Launch:
     (result,) = call.results
     draw = fill(Call(call.name, [result.fresh(dtypes.uint64)], [int]), _word_itself, True)
     deliver = maps.copy(call._replace(operands=[result.fresh(dtypes.int64)]))
-    return lambda *arguments: deliver(*arguments[:-1], sorting_order(draw(arguments[-1])))
+    order = sorter(result.fresh(dtypes.uint64))
+    return lambda *arguments: deliver(*arguments[:-1], order(draw(arguments[-1])))
 
 
 def categories(call: Call, refusal: str) -> Launch:
@@ -220,6 +221,6 @@ def categories(call: Call, refusal: str) -> Launch:
         call._replace(operands=[*call.operands, totals]),
         (categories_kernel, weights.dtype.element),
         refusal,
-        [result.numel // samples, weights.shape[-1], samples],
+        _Categories(result.numel // samples, weights.shape[-1], samples),
     )
     return lambda state, weights: draw(state, weights, accumulate(weights))

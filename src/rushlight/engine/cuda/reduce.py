@@ -1,13 +1,10 @@
-"""Reductions and scans. The order of their steps depends on shapes and strides alone.
-
-Plans reductions. How the work is cut depends on shapes and strides alone.
-"""
+"""Reductions. How the work is cut, and so the order of its steps, depends on shapes and strides alone."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight.core.dtypes import BY_ELEMENT, dtype
 from rushlight.core.element_types import Type
@@ -15,16 +12,18 @@ from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import dense_strides
 from rushlight.engine.cuda.launch import BUSY, bind, grid
-from rushlight.engine.cuda.thread import WARP, Held, State, Thread, as_tuple, divided
+from rushlight.engine.cuda.thread import WARP, Held, Size, State, Thread, as_tuple, divided
 from rushlight.engine.formulas.reductions import Reduction, state_itself, unchanged
-from rushlight.engine.language.control import loop, when
+from rushlight.engine.language.control import when
 from rushlight.engine.language.memory import Variable
 from rushlight.engine.language.values import Value, constant, smaller
 from rushlight.engine.planning.loops import Dim, by_stride, dims_of, merged
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import joined
 
 Start = tuple[tuple[Type, float], ...]
+_SHORTEST_SHARE = 16  # elements of one thread, below which cutting a result in parts gains nothing
 
 
 class Running:
@@ -49,6 +48,13 @@ class Running:
         self.state = as_tuple(self._combine(*state, *typed))
 
 
+class _Cut(NamedTuple):
+    behind: Size  # the elements behind one result, for `finish`
+    outputs: Size
+    total: Size  # the elements that this stage reduces to one result
+    part: Size
+
+
 def reduce_kernel(
     thread: Thread,
     reduction: Reduction,
@@ -60,7 +66,7 @@ def reduce_kernel(
     """An item is one result over `part` of its `total` elements. Each part has results of its own."""
     targets = [thread.pointer(type) for type in results]
     readers = [thread.reader(*each) for each in operands]
-    count, outputs, total, part = thread.sizes(4)
+    behind, outputs, total, part = thread.named(_Cut)
     kept, reduced = thread.grid(len(operands) + 1, ranks[0]), thread.grid(len(operands), ranks[1])
     for item in thread.items():
         number, output = divided(item, outputs)
@@ -73,48 +79,9 @@ def reduce_kernel(
         state = thread.across_warp(running.state, reduction.combine)
         with when(thread.lane == 0):
             for target, value in zip(
-                targets, as_tuple(reduction.finish(count, *state)), strict=True
+                targets, as_tuple(reduction.finish(behind, *state)), strict=True
             ):
                 target[number * outputs + place] = value
-
-
-def scan(
-    thread: Thread,
-    reduction: Reduction,
-    start: Start,
-    results: tuple[Type, ...],
-    operands: tuple[tuple[Type, Type], ...],
-    totals_only: bool,
-    carries: bool,
-) -> None:
-    """An item is one part of a line, in tensors that lie as [outer, length, inner].
-
-    totals_only: whether it stores just the state at its end, in [outer, parts, inner].
-    carries: whether further operands of that shape hold the running state at each part's end.
-    """
-    targets = [thread.pointer(type) for type in results]
-    readers = [thread.reader(*each) for each in operands]
-    earlier = [thread.pointer(type) for type, _ in start if carries]
-    length, inner, part, parts = thread.sizes(4)
-    for item in thread.items():
-        rest, column = divided(item, inner)
-        outer, number = divided(rest, parts)
-        running = Running(start, reduction.combine)
-        if carries:
-            with when(number > 0):
-                running.state = [each[item - inner] for each in earlier]
-        for at in loop(number * part, smaller((number + 1) * part, length)):
-            offset = (outer * length + at) * inner + column
-            running.absorb(*(read(offset) for read in readers), *[at] * reduction.indexed)
-            if not totals_only:
-                for target, value in zip(targets, running.state, strict=True):
-                    target[offset] = value
-        if totals_only:
-            for target, value in zip(targets, running.state, strict=True):
-                target[item] = value
-
-
-_SHORTEST_SHARE = 16  # elements of one thread, below which cutting a result in parts gains nothing
 
 
 def _stages(
@@ -146,6 +113,7 @@ def _stages(
     parts = min(BUSY // max(outputs * team, 1), total // (team * _SHORTEST_SHARE))
     part = max(-(-total // (max(parts, 1) * team)) * team, 1)
     parts = max(-(-total // part), 1)
+    behind = total if count is None else count
 
     def bound(call: Call, reduction: Reduction) -> Launch:
         results = tuple(each.dtype.element for each in call.results)
@@ -154,7 +122,7 @@ def _stages(
         return bind(
             call,
             (reduce_kernel, reduction, start, results, operands, (len(kept), len(reduced))),
-            [total if count is None else count, outputs, total, part, *grid(kept), *grid(reduced)],
+            [*_Cut(behind, outputs, total, part), *grid(kept), *grid(reduced)],
             items=parts * outputs,
             team=team,
         )
@@ -170,11 +138,9 @@ def _stages(
         (parts, outputs),
         (0,),
         [each.dtype for each in partials],
-        total if count is None else count,
+        behind,
     )
-    if len(partials) == 1:
-        return lambda *operands: last(first(*operands))
-    return lambda *operands: last(*first(*operands))
+    return joined(call.operands, lambda *operands: last(*as_tuple(first(*operands))))
 
 
 def reduce(

@@ -1,83 +1,70 @@
-"""The steps around a sort, and searches and histograms.
-
-Plans sorting and selection. CuPy's stable sort orders the keys that a kernel makes.
-"""
+"""Sorting and selection. CuPy's stable sort orders the keys that a kernel makes."""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from rushlight.core.dtypes import BY_ELEMENT, int64
 from rushlight.core.element_types import I64, Type
 from rushlight.core.plans import Launch
-from rushlight.engine.cuda.arrays import sorting_order
+from rushlight.engine.cuda.arrays import sorter
 from rushlight.engine.cuda.index import first_where
 from rushlight.engine.cuda.launch import bind, grid, nothing
-from rushlight.engine.cuda.thread import Thread, add_atomically, divided
+from rushlight.engine.cuda.thread import Size, Thread, divided
 from rushlight.engine.formulas import ordering
-from rushlight.engine.formulas.ordering import bin_of, key_type, order_key
+from rushlight.engine.formulas.ordering import key_type, order_key
 from rushlight.engine.language.control import when
 from rushlight.engine.language.memory import Variable
-from rushlight.engine.language.values import Value, constant
+from rushlight.engine.language.values import Value
 from rushlight.engine.planning.loops import Dim, merged
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import joined
+
+
+class _Keys(NamedTuple):
+    length: Size
+    stride: Size
+    flip: Size  # all ones for a descending sort, and otherwise 0
+
+
+class _Ranks(NamedTuple):
+    length: Size
+    first: Size
+    taken: Size  # the ranks that each row gives
+    stride: Size
+    result_stride: Size
 
 
 def keys_kernel(thread: Thread, stored: Type, rank: int) -> None:
     """Adjacent rows of unsigned integers that order as the elements are to."""
     result, source = thread.pointer(key_type(stored)), thread.pointer(stored)
-    (length, stride, flip), rows = thread.sizes(3), thread.grid(2, rank)
+    sizes, rows = thread.named(_Keys), thread.grid(2, rank)
     for item in thread.items():
-        row, at = divided(item, length)
-        result[item] = order_key(source[rows.offsets(row)[0] + at * stride]) ^ flip.to(result.type)
+        row, at = divided(item, sizes.length)
+        key = order_key(source[rows.offsets(row)[0] + at * sizes.stride])
+        result[item] = key ^ sizes.flip.to(result.type)
 
 
-def take_ranks(thread: Thread, stored: Type, nan_wins: bool, rank: int) -> None:
-    """An item is one of `count` ranks of a row. `order` holds each row's sorted positions."""
+def ranks_kernel(thread: Thread, stored: Type, nan_wins: bool, rank: int) -> None:
+    """An item is one of the ranks that a row gives. `order` holds each row's sorted positions."""
     values, indices = thread.pointer(stored), thread.pointer(I64)
     source, order = thread.pointer(stored), thread.pointer(I64)
-    length, first, count, stride, result_stride = thread.sizes(5)
-    rows = thread.grid(2, rank)
+    sizes, rows = thread.named(_Ranks), thread.grid(2, rank)
     for item in thread.items():
-        row, at = divided(item, count)
-        (read, written), ranked = rows.offsets(row), order + row * length
-        chosen = Variable(first + at)
+        row, at = divided(item, sizes.taken)
+        (read, written), ranked = rows.offsets(row), order + row * sizes.length
+        chosen = Variable(sizes.first + at)
 
         def element(rank: Value) -> Value:
-            return source[read + ranked[rank] * stride]  # noqa: B023
+            return source[read + ranked[rank] * sizes.stride]  # noqa: B023
 
         if nan_wins:
-            numbers = first_where(length, lambda rank: (x := element(rank).widen()) != x)
-            with when(numbers < length):
+            numbers = first_where(sizes.length, lambda rank: (x := element(rank).widen()) != x)
+            with when(numbers < sizes.length):
                 chosen.value = numbers
-        written += at * result_stride
+        written += at * sizes.result_stride
         values[written], indices[written] = element(chosen.value), ranked[chosen.value]
-
-
-def search(thread: Thread, result: Type, stored: Type, right: bool) -> None:
-    places = thread.pointer(result)
-    sequences, values = thread.reader(stored, stored), thread.reader(stored, stored)
-    length, width = thread.sizes(2)
-    for item in thread.items():
-        origin, value = divided(item, width)[0] * length, values(item)
-
-        def reached(at: Value, origin: Value = origin, value: Value = value) -> Value:
-            return sequences(origin + at) > value if right else sequences(origin + at) >= value
-
-        places[item] = first_where(length, reached)
-
-
-def tally(thread: Thread, total: Type, stored: Type, weight: Type | None) -> None:
-    """Adds to histograms of zeros, one for each `part` of the elements. Strays are skipped."""
-    histograms, values = thread.pointer(total), thread.pointer(stored)
-    weights = thread.pointer(weight) if weight else None
-    ends = [thread.number(float) for _ in range(2)] if stored.kind in "fh" else []
-    part, bins = thread.sizes(2)
-    for item in thread.items():
-        place = bin_of(values[item], bins, *ends) if ends else values[item].to(I64)
-        with when((place >= 0) & (place < bins)):
-            amount = weights[item].to(total) if weights else constant(total, 1)
-            add_atomically(histograms + (divided(item, part)[0] * bins + place), amount)
 
 
 def ranked(
@@ -101,16 +88,17 @@ def ranked(
     make_keys = bind(
         call._replace(results=[keys]),
         (keys_kernel, stored, len(loops)),
-        [length, steps[0], -descending, *grid(loops)],
+        [*_Keys(length, steps[0], -descending), *grid(loops)],
         items=keys.numel,
     )
     take = bind(
         call._replace(operands=[source, keys.fresh(int64)]),
-        (take_ranks, stored, nan_wins and source.dtype.is_floating_point, len(loops)),
-        [length, first, count, *steps, *grid(loops)],
+        (ranks_kernel, stored, nan_wins and source.dtype.is_floating_point, len(loops)),
+        [*_Ranks(length, first, count, *steps), *grid(loops)],
         items=rows * count,
     )
-    return lambda input: take(input, sorting_order(make_keys(input)))
+    order = sorter(keys)
+    return joined([source], lambda input: take(input, order(make_keys(input))))
 
 
 def pick(call: Call, mode: bool) -> Launch:

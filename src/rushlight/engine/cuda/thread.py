@@ -9,7 +9,7 @@ memory and no barrier, and none may read or write memory that another writes in 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from rushlight.core.element_types import ADDRESS, BOOL, F64, I32, I64, U32, U64, UNSIGNED, Type
 from rushlight.engine.cuda.c_library import LIBRARY
@@ -23,6 +23,8 @@ _ALL_LANES = -1
 
 Held = Type | type  # how an operand is stored; `float` or `int` for a Python number
 State = Sequence[Value]
+Size = Any  # an int to a planner, and a Value to its kernel
+_Sizes = TypeVar("_Sizes", bound=tuple[Size, ...])
 
 
 def as_tuple(values: Any) -> tuple[Value, ...]:
@@ -35,8 +37,17 @@ def divided(dividend: Value, divisor: Value) -> tuple[Value, Value]:
     return quotient, dividend - quotient * divisor
 
 
+def digits(position: Value, sizes: Sequence[Value]) -> list[Value]:
+    """What is left over for an outermost dimension, then the place in each of `sizes`."""
+    found = []
+    for size in reversed(sizes):
+        position, digit = divided(position, size)
+        found.append(digit)
+    return [position, *reversed(found)]
+
+
 class Grid:
-    """Nested loops, outermost first; `backends.cuda.launch.grid` gives their sizes."""
+    """Nested loops, outermost first; `launch.grid` gives their sizes."""
 
     def __init__(self, dims: Sequence[Sequence[Value]], operands: int) -> None:
         self._dims, self._operands = dims, operands
@@ -95,6 +106,10 @@ class Thread:
 
     def sizes(self, count: int) -> list[Value]:
         return [self.size() for _ in range(count)]
+
+    def named(self, cls: type[_Sizes]) -> _Sizes:
+        """The next sizes, which the planner gave as a NamedTuple of this class."""
+        return cls(*self.sizes(len(cls._fields)))  # type: ignore[attr-defined]
 
     def grid(self, operands: int, rank: int) -> Grid:
         return Grid([self.sizes(operands + 1) for _ in range(rank)], operands)
