@@ -21,7 +21,7 @@ import torch
 from support import EVERY, assert_same
 
 import rushlight
-from rushlight.serialization import checksums, names, saving, zips
+from rushlight.serialization import atomic, checksums, names, saving, zips
 from rushlight.serialization.loading import outline
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -455,6 +455,20 @@ def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch, nameless):
     with pytest.raises(OSError, match="No space"):
         rushlight.save(rushlight.ones(9), tmp_path / "empty")
     assert (tmp_path / "empty").read_bytes() == b""
+
+
+@posix_only
+def test_a_save_removes_what_killed_saves_left(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    with atomic.replacing(str(tmp_path / "stalled")):
+        for name in (".killed.rushlight-tmp", ".foreign.tmp"):
+            (tmp_path / name).write_bytes(b"half")
+        for each in tmp_path.iterdir():
+            os.utime(each, (0, 0))
+        (tmp_path / ".recent.rushlight-tmp").touch()
+        atomic._remove_abandoned.cache_clear()  # as in a new process
+        rushlight.save(1, tmp_path / "file")
+    assert set(os.listdir(tmp_path)) == {".foreign.tmp", ".recent.rushlight-tmp", "file", "stalled"}
 
 
 @posix_only

@@ -8,9 +8,10 @@ import io
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from rushlight.serialization.errors import WriteError
@@ -19,7 +20,12 @@ if sys.platform == "win32":
     from rushlight.serialization.win32 import opener as opener
     from rushlight.serialization.win32 import replace, set_doomed
 else:
+    import fcntl
+
     opener, replace = None, os.replace
+
+_UNFINISHED = ".rushlight-tmp"
+_IDLE_SECONDS = 60
 
 
 def writer(file: Any) -> Callable[[Any], Any]:
@@ -40,6 +46,24 @@ def _nameless(folder: str) -> Any:
         with suppress(OSError):
             return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
     return None
+
+
+def _claim(file: Any) -> None:
+    """Lock an unfinished file for as long as it is open. Raises OSError if another holds it."""
+    if sys.platform != "win32":
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@lru_cache(64)  # listing a large folder would slow each save
+def _remove_abandoned(folder: str) -> None:
+    """Delete what killed saves left. Some mounts don't share locks, so a file must be idle too."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith(_UNFINISHED) and entry.is_file(follow_symlinks=False):
+                with suppress(OSError), open(entry, "r+b") as file:
+                    if time.time() - entry.stat().st_mtime > _IDLE_SECONDS:
+                        _claim(file)
+                        os.unlink(entry)
 
 
 def reserve(file: Any, nbytes: int) -> None:
@@ -75,13 +99,17 @@ def _inherit(path: str, status: os.stat_result) -> None:
 @contextmanager
 def _beside(target: str, previous: os.stat_result | None) -> Iterator[Any]:
     folder, name = os.path.split(target)
-    temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.tmp")
+    temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}{_UNFINISHED}")
     nameless = _nameless(folder)
+    if not nameless and sys.platform != "win32":
+        _remove_abandoned(folder)
     try:
         with nameless or open(temporary, "x+b", opener=opener) as file:
             status = previous or os.fstat(file.fileno())
             if not nameless:
                 _inherit(temporary, status)  # a private file is never readable by others
+                with suppress(OSError):  # some file systems have no locks
+                    _claim(file)
             if sys.platform == "win32":
                 set_doomed(file, True)
             yield file
