@@ -15,6 +15,7 @@ from support import agree, values_of
 
 import rushlight
 from rushlight.core.conjugated import Conjugated
+from rushlight.engine import backend
 
 OPS = [
     pytest.param(op, id=f"{path.stem}-{op.name}")
@@ -193,7 +194,7 @@ def test_conjugated_views_act_as_their_values(op):
         args, kwargs, leaves = sample.build(rushlight, dtype)
         for leaf in leaves if lazy else ():
             leaf.conj_physical_() if leaf.is_complex() else leaf.neg_()
-            leaf._storage = Conjugated(leaf._storage, leaf.dtype)
+            leaf._storage = Conjugated(leaf._storage, leaf.dtype, backend.plan)
         rushlight.manual_seed(0)
         result = call(*args, **kwargs)
         parts = [*(result if isinstance(result, (tuple, list)) else [result]), *leaves]

@@ -814,7 +814,7 @@ def max_pool3d(input: Tensor, kernel_size: _Any, stride: _Any = ..., padding: _A
     """The maximum of each window; with `return_indices`, also its position in its channel."""
 def maximum(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """The larger of each pair of elements, or NaN if either is."""
-def mean(input: Tensor, dim: _shapes.Dims = ..., keepdim: _b.bool = ..., *, dtype: _Any = ..., out: _Any = ...) -> Tensor:
+def mean(input: Tensor, dim: _shapes.Dims = ..., keepdim: _b.bool = ..., *, dtype: _Any = ..., out: Tensor | None = ...) -> Tensor:
     """The average over the given dimensions, or over all."""
 def median(input: Tensor, dim: _b.int | None = ..., keepdim: _b.bool = ..., *, out: _Any = ...) -> _Any:
     """The lower middle element, or NaN if there is one; along `dim`, the values and indices."""

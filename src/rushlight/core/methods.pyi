@@ -108,7 +108,8 @@ class Methods:
     def __radd__(self, other: Tensor | _Number) -> Tensor: ...
     def __rand__(self, other: Tensor | _Number) -> Tensor:
         """The bits that are set in both elements of each pair."""
-    def __rdiv__(self, other: Tensor | _Number) -> Tensor: ...
+    def __rdiv__(self, other: _Any) -> Tensor:
+        """`other / input`."""
     def __reduce_ex__(self, protocol: _Any) -> _b.tuple[_Any, ...]: ...
     def __repr__(self, *, tensor_contents: _b.str | None = ...) -> _b.str: ...
     def __reversed__(self) -> Tensor: ...
@@ -130,7 +131,8 @@ class Methods:
     def __rshift__(self, other: Tensor | _Number) -> Tensor:
         """Each element shifted right, keeping its sign."""
     def __rsub__(self, other: Tensor | _Number) -> Tensor: ...
-    def __rtruediv__(self, other: Tensor | _Number) -> Tensor: ...
+    def __rtruediv__(self, other: _Any) -> Tensor:
+        """`other / input`."""
     def __rxor__(self, other: Tensor | _Number) -> Tensor:
         """The bits in which the elements of each pair differ."""
     def __setitem__(self, key: _Any, value: _Any) -> None:
@@ -827,7 +829,7 @@ class Methods:
         """The largest element; along `dim`, the values and indices; of two tensors, `maximum`."""
     def maximum(self, other: Tensor | _Number) -> Tensor:
         """The larger of each pair of elements, or NaN if either is."""
-    def mean(self, dim: _shapes.Dims = ..., keepdim: _b.bool = ..., *, dtype: _Any = ...) -> Tensor:
+    def mean(self, dim: _shapes.Dims = ..., keepdim: _b.bool = ..., *, dtype: _Any = ..., out: Tensor | None = ...) -> Tensor:
         """The average over the given dimensions, or over all."""
     def median(self, dim: _b.int | None = ..., keepdim: _b.bool = ...) -> _Any:
         """The lower middle element, or NaN if there is one; along `dim`, the values and indices."""
