@@ -2,95 +2,226 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
-from rushlight import ops
-from rushlight.autograd.function import Function
+from rushlight.core.dtypes import dtype
+from rushlight.engine.interception.records import OPS, Function
 from rushlight.exports import extend
+from rushlight.ops._gradients import Formula
+from rushlight.ops._operators import (
+    DEVICE_KEYS,
+    EXPLICIT,
+    IMPLICIT,
+    KERNELS,
+    PACKETS,
+    Builtin,
+    OpOverload,
+    OpOverloadPacket,
+    packet_of,
+)
+from rushlight.ops._schemas import Schema
+from rushlight.ops._schemas import infer_schema as infer_schema
 
-_defined: dict[str, CustomOpDef] = {}
+Devices = str | Sequence[str] | None
+
+# No tensor is ever on these, so their kernels are accepted and never called.
+_ABSENT = {each.lower(): each for each in "HPU MPS MTIA PrivateUse1 XLA XPU".split()}
+_BACKENDS = {"default": EXPLICIT, **DEVICE_KEYS, **_ABSENT}
+_KEYS = {IMPLICIT, EXPLICIT, "Autograd"} | {
+    prefix + backend
+    for prefix in ("", "Autograd", "Autocast")
+    for backend in (DEVICE_KEYS | _ABSENT).values()
+}
 
 
-class _Apply(Function):
-    @staticmethod
-    def forward(ctx: Any, operator: CustomOpDef, keywords: dict[str, Any], *args: Any) -> Any:
-        output = operator._function(*args, **keywords)
-        ctx._operator, ctx.needs_input_grad = operator, ctx.needs_input_grad[2:]
-        if operator._setup_context:
-            named = {"keyword_only_inputs": keywords} if keywords else {}
-            operator._setup_context(ctx, args, output=output, **named)
-        return output
+def _split(qualname: str) -> list[str]:
+    if len(parts := qualname.split("::")) != 2:
+        raise ValueError(f"an operator's name looks like 'namespace::name', not like {qualname!r}")
+    return parts
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        if ctx._operator._backward is None:
-            raise RuntimeError(f"{ctx._operator._name} has no gradient; call register_autograd")
-        results = ctx._operator._backward(ctx, *grads)
-        return None, None, *(results if isinstance(results, tuple) else (results,))
+
+def _qualified(op: Any) -> str:
+    if isinstance(op, Builtin):
+        return f"aten::{op.__name__}"
+    if isinstance(op, OpOverloadPacket):
+        return op._qualified_op_name
+    return op if isinstance(op, str) else getattr(op, "_opoverload", op).name()
+
+
+def _find(op: Any) -> OpOverload:
+    name, _, overload = _qualified(op).partition(".")
+    if (found := getattr(packet_of(name), overload or "default", None)) is None:
+        raise RuntimeError(f"operator {_qualified(op)} does not exist, or is rushlight's own")
+    return found
+
+
+def _keys(types: Devices) -> list[str]:
+    listed = ["default"] if types is None else [types] if isinstance(types, str) else types
+    return [_BACKENDS.get(each, each) for each in listed]
+
+
+def _set_kernel(name: str, key: str, kernel: Function) -> None:
+    if key not in _KEYS:
+        raise NotImplementedError(f"{name}: the dispatch key {key!r} is not supported")
+    if name.startswith("aten::") and not key.endswith(tuple(_ABSENT.values())):
+        raise NotImplementedError(f"{name}: the kernels of rushlight's own ops can't be replaced")
+    KERNELS[name][key] = kernel
+
+
+def _now_or_later(register: Callable[[Function], Any], function: Function | None) -> Any:
+    """Register the function, or else give a decorator that does."""
+
+    def decorate(given: Function) -> Function:
+        register(given)
+        return given
+
+    return decorate if function is None else decorate(function)
+
+
+class Library:
+    """Defines the operators of a namespace ("DEF", "FRAGMENT"), or only gives kernels ("IMPL")."""
+
+    def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
+        if kind not in ("DEF", "FRAGMENT", "IMPL"):
+            raise ValueError(f"a Library's kind is DEF, FRAGMENT or IMPL, not {kind!r}")
+        self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
+        self._defined: list[Schema] = []
+        self._kernels: list[tuple[str, str]] = []
+
+    def __repr__(self) -> str:
+        return f"Library(kind={self.kind}, ns={self.ns}, dispatch_key={self.dispatch_key})>"
+
+    def define(self, schema: str, alias_analysis: str = "", *, tags: Any = ()) -> str:
+        """Add an operator, and return its name. The other arguments are hints to compilers."""
+        parsed = Schema(self.ns, schema)
+        if self.kind == "IMPL" or self.ns == "aten":
+            raise RuntimeError(f"{self!r} can't define {parsed.key}")
+        if hasattr(PACKETS.get(parsed.name), parsed.overload_name or "default"):
+            raise RuntimeError(f"the operator {parsed.key} is already defined")
+        OpOverload(parsed)
+        self._defined.append(parsed)
+        return _split(parsed.name)[1]
+
+    def impl(
+        self, op_name: Any, fn: Function, dispatch_key: str = "", *, allow_override: bool = False
+    ) -> None:
+        """Give the operator's kernel for a dispatch key, by default this library's."""
+        name = _qualified(op_name).removesuffix(".default")
+        name = name if "::" in name else f"{self.ns}::{name}"
+        key = (dispatch_key or self.dispatch_key or IMPLICIT).removesuffix("NonFunctional")
+        if key in KERNELS[name] and not allow_override:
+            raise RuntimeError(f"{name} already has a kernel for {key}; pass allow_override=True")
+        _set_kernel(name, key, fn)
+        self._kernels.append((name, key))
+
+    def _register_fake(self, op_name: str, fn: Function, _stacklevel: int = 1) -> None:
+        self.impl(op_name, fn, "Meta", allow_override=True)
+
+    def _destroy(self) -> None:
+        """Take back all that this library registered."""
+        while self._kernels:
+            name, key = self._kernels.pop()
+            KERNELS[name].pop(key, None)
+        while self._defined:
+            schema = self._defined.pop()
+            del PACKETS[schema.name]._overloads[schema.overload_name or "default"]
+            if not PACKETS[schema.name].overloads():
+                del PACKETS[schema.name]
+
+
+def define(qualname: Any, schema: str, *, lib: Library | None = None, tags: Any = ()) -> None:
+    """Add the operator `"namespace::name"`, whose schema is like `"(Tensor x) -> Tensor"`."""
+    namespace, name = _split(qualname)
+    if not schema.lstrip().startswith("("):
+        raise ValueError(f"define: the schema must start with its arguments, but is {schema!r}")
+    (lib or Library(namespace, "FRAGMENT")).define(name + schema, tags=tags)
+
+
+def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = None) -> Any:
+    """Give an operator's kernel for some types of device, or for all with `"default"`."""
+    if isinstance(qualname, Library):  # the older form: a library, a name and a dispatch key
+        return _now_or_later(partial(qualname.impl, types, dispatch_key=func or ""), None)
+    library = lib or Library(_split(qualname)[0], "FRAGMENT")
+    return _now_or_later(lambda f: [library.impl(qualname, f, key) for key in _keys(types)], func)
+
+
+def register_kernel(op: Any, device_types: Devices, func: Any = None, /, *, lib: Any = None) -> Any:
+    """Give or replace an operator's kernel for some types of device, or for all with None."""
+    name = _find(op).name()
+    replace = partial((lib or Library(_split(name)[0], "FRAGMENT")).impl, allow_override=True)
+    return _now_or_later(lambda f: [replace(name, f, key) for key in _keys(device_types)], func)
+
+
+def register_fake(op: Any, func: Any = None, /, *, lib: Any = None, **hints: Any) -> Any:
+    """Give the function that makes an operator's results on the meta device."""
+    return register_kernel(op, "meta", func, lib=lib)
+
+
+def register_autograd(
+    op: Any, backward: Function, /, *, setup_context: Any = None, lib: Any = None
+) -> None:
+    """Give an operator's gradient, as a Function's `backward` and `setup_context` do."""
+    overload = _find(op)
+    if overload._schema.written:
+        raise RuntimeError(f"{overload.name()} mutates its arguments, so it can't have a gradient")
+    for parameter in overload._schema.signature.parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and "Tensor" in parameter.annotation:
+            raise NotImplementedError(f"the keyword-only tensor {parameter.name} gets no gradient")
+    overload.formula = Formula(backward, setup_context)
+
+
+def register_autocast(op: Any, device_type: str, cast_inputs: dtype, /, *, lib: Any = None) -> None:
+    """Under autocast, cast the operator's floating inputs, and run it with autocast off."""
+    if device_type not in ("cpu", "cuda"):
+        raise ValueError(f"register_autocast: unknown device type {device_type!r}")
+    OPS[_find(op)._schema.name].autocast[device_type] = cast_inputs
 
 
 class CustomOpDef:
-    """A function that autograd does not look into."""
+    """What `custom_op` returns: a function that autograd does not look into."""
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._name, self._function = name, function
-        self._signature = inspect.signature(function)
-        self._backward: Callable[..., Any] | None = None
-        self._setup_context: Callable[..., Any] | None = None
-        self.default = self
+    def __init__(self, schema: Schema, function: Function) -> None:
+        self._opoverload, self._init_fn = OpOverload(schema, is_opaque=True), function
+        self.__name__, self.__doc__ = self._opoverload.overloadpacket.__name__, function.__doc__
+        KERNELS[schema.key].clear()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        if any(getattr(each, "requires_grad", False) for each in _in_lists(bound.args)):
-            raise NotImplementedError(f"{self._name}: tensors inside lists can't get gradients")
-        return _Apply.apply(self, bound.kwargs, *bound.args)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._opoverload(*args, **kwargs)
 
-    def register_autograd(self, backward: Any, /, *, setup_context: Any = None) -> None:
-        """Give the gradient, as a Function's `backward` and `setup_context` do."""
-        self._backward, self._setup_context = backward, setup_context
+    def __repr__(self) -> str:
+        return f"<CustomOpDef({self._opoverload.name()})>"
 
-    def register_fake(self, fn: Any, /) -> Any:
-        """Only a compiler would call `fn`."""
-        return fn
+    register_kernel = register_kernel
+    register_fake = register_fake
+    register_autograd = register_autograd
+    register_autocast = register_autocast
 
 
-def _in_lists(args: tuple[Any, ...]) -> list[Any]:
-    return [each for given in args if isinstance(given, (list, tuple)) for each in given]
+def custom_op(
+    name: str,
+    fn: Function | None = None,
+    /,
+    *,
+    mutates_args: Iterable[str],
+    device_types: Devices = None,
+    schema: str | None = None,
+    tags: Any = None,
+) -> Any:
+    """Define the operator `"namespace::name"` by a function, whose annotations give its schema."""
+    namespace, short = _split(name)
+    written = "unknown" if mutates_args == "unknown" else set(mutates_args)
 
+    def decorate(function: Function) -> CustomOpDef:
+        parsed = Schema(namespace, short + (schema or infer_schema(function, mutates_args=written)))
+        if written not in ("unknown", set(parsed.written)):
+            raise ValueError(f"{name}: mutates_args is {written}, but the schema is {parsed}")
+        operator = CustomOpDef(parsed, function)
+        register_kernel(operator, device_types, function)
+        return operator
 
-def custom_op(name: str, fn: Any = None, /, *, mutates_args: Any, **hints: Any) -> Any:
-    """Define the operator `"namespace::name"`. The function serves every device."""
-    if fn is None:
-        return partial(custom_op, name, mutates_args=mutates_args, **hints)
-    namespace, separator, short = name.partition("::")
-    if not separator:
-        raise ValueError(f"an operator's name looks like 'namespace::name', not like {name!r}")
-    home = vars(ops).setdefault(namespace, SimpleNamespace())
-    if not isinstance(home, SimpleNamespace):
-        raise ValueError(f"the namespace {namespace!r} is rushlight's own")
-    vars(home)[short] = _defined[name] = CustomOpDef(name, fn)
-    return _defined[name]
-
-
-def _find(op: str | CustomOpDef) -> CustomOpDef:
-    if isinstance(op, str) and op not in _defined:
-        raise NotImplementedError(f"{op} was not defined by custom_op, so it can't be extended")
-    return _defined[op] if isinstance(op, str) else op
-
-
-def register_autograd(op: Any, backward: Any, /, *, setup_context: Any = None) -> None:
-    """`CustomOpDef.register_autograd`, also by the operator's name."""
-    _find(op).register_autograd(backward, setup_context=setup_context)
-
-
-def register_fake(op: Any, func: Any = None, /, **hints: Any) -> Any:
-    """Only a compiler would call `func`."""
-    return func or (lambda given: given)
+    return decorate if fn is None else decorate(fn)
 
 
 extend(__name__)

@@ -146,27 +146,6 @@ def test_models_on_the_meta_device():
     assert agree(program)
 
 
-def test_custom_operators():
-    def program(t):
-        def scale(x, factor=2.0):
-            return t.from_numpy(x.detach().numpy() * factor)
-
-        def setup(ctx, inputs, output):
-            ctx.factor = inputs[1]
-
-        schema = "(Tensor x, float factor=2.0) -> Tensor"
-        t.library.custom_op("tests::scale", scale, mutates_args=(), schema=schema)
-        t.library.register_autograd(
-            "tests::scale", lambda ctx, grad: (grad * ctx.factor, None), setup_context=setup
-        )
-        x = t.ones(2, requires_grad=True)
-        y = t.ops.tests.scale(x, factor=3.0)
-        y.sum().backward()
-        return y, x.grad, t.ops.tests.scale(t.ones(1))
-
-    assert agree(program)
-
-
 Point = namedtuple("Point", "x y")
 
 

@@ -24,6 +24,7 @@ from rushlight.compat.stand_ins import (
     unchanged,
     unless_disabled,
 )
+from rushlight.engine.graph.grad_mode import no_grad
 
 no, zero, nothing = answering(False), answering(0), answering(None)
 block, on, off = constant(Block), constant(True), constant(False)
@@ -95,10 +96,11 @@ TABLE: dict[str, dict[str, Maker]] = {
     "fx.experimental.symbolic_shapes": {"guard_or_false guard_or_true": constant(bool)},
     "export": {"Dim ExportedProgram export load save": missing},
     "onnx": {"export": missing, "is_in_onnx_export": no},
-    "library": {"Library define impl triton_op": missing},
+    "library": {"opcheck triton_op wrap_triton": missing},
     "_C": {
         "Graph ScriptModule Value": missing,
         "_TensorMeta": constant(type),
+        "_AutoDispatchBelowAutograd": constant(no_grad),
         "_get_tracing_state _log_api_usage_once": nothing,
     },
     "_C._nn": {"_parse_to": constant(parse_to)},
