@@ -120,7 +120,7 @@ def _read_span(
 
 def _whole(end: float, dtype: dtypes.dtype) -> int:
     """An end as an element of an integer dtype: a negative one wraps into an unsigned dtype."""
-    return int(end) % (dtype.element.highest + 1) if dtype.kind == "u" else int(end)
+    return int(end) % (1 << 8 * dtype.itemsize) if dtype.kind == "u" else int(end)
 
 
 def _spaced(spec: Spec, start: Any, end: Any, options: Options) -> Maker:
