@@ -93,15 +93,13 @@ def test_compilers_return_what_they_are_given():
     t, model = rushlight, rushlight.nn.ReLU()
     for decorator in (t.compile, t.compile(mode="default"), t.jit.script, t.compiler.disable()):
         assert decorator(model) is model
-    with t.profiler.record_function("step"):
-        assert t.profiler.record_function("step")(abs)(-1) == 1
 
 
 def test_a_profiler_that_is_off_is_accepted():
     with rushlight.autograd.profiler.profile(enabled=False) as profile:
         assert profile is None
-    with pytest.raises(NotImplementedError, match="profile"):
-        rushlight.autograd.profiler.profile()
+    with pytest.raises(NotImplementedError, match="emit_nvtx"):
+        rushlight.autograd.profiler.emit_nvtx()
 
 
 def test_settings_are_remembered():

@@ -104,17 +104,9 @@ TABLE: dict[str, dict[str, Maker]] = {
         "_get_tracing_state _log_api_usage_once": nothing,
     },
     "_C._nn": {"_parse_to": constant(parse_to)},
-    "profiler": {
-        "kineto_available": no,
-        "record_function": block,
-        "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler": missing,
-    },
-    "autograd.profiler": {
-        "record_function": block,
-        "emit_nvtx profile": unless_disabled,
-        "EventList": missing,
-    },
-    "utils.flop_counter": {"FlopCounterMode": missing},
+    "_C._profiler": {"_ExperimentalConfig": description},
+    "profiler": {"ExecutionTraceObserver": missing, "_ExperimentalConfig": description},
+    "autograd.profiler": {"emit_itt emit_nvtx": unless_disabled},
     "distributions.relaxed_bernoulli": {"RelaxedBernoulli": missing},
     "distributions.wishart": {"Wishart": missing},
     "nn.utils.prune": {

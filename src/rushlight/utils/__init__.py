@@ -2,4 +2,4 @@
 
 from rushlight import exports as _exports
 
-_exports.load_lazily(__name__, {}, "checkpoint data dlpack hooks")
+_exports.load_lazily(__name__, {}, "checkpoint data dlpack flop_counter hooks")

@@ -72,6 +72,22 @@ def _pretend(call: Call) -> Launch:
 
 def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     """The launch that does `call` on its tensors' device."""
+    launch = _on_device(path, call, *options, **named)
+    return wrapped(launch, path, call, *options) if wrappers and launch else launch
+
+
+# While FLOPs are counted, what stands between each new launch and its callers.
+wrappers: list[Callable[..., Launch]] = []
+
+
+def wrapped(launch: Launch, path: str, call: Call, *options: Any) -> Launch:
+    """For a launch that does a routine's work, even if by other means."""
+    for wrap in wrappers:
+        launch = wrap(launch, path, call, *options)
+    return launch
+
+
+def _on_device(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     where = device_of(call.name, (*call.results, *call.operands))
     if where is META:
         return _pretend(call)

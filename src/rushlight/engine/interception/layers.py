@@ -99,6 +99,24 @@ def proceed(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return entry.implementation(*args, **kwargs)
 
 
+def proceed_watching(
+    layer: Layer, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """`proceed`, for an observer that must also see the calls inside a composite op."""
+    if not entry.op.is_composite:
+        return proceed(entry, args, kwargs)
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        outer = thread.stack
+        thread.stack = with_layer(outer, OBSERVERS, layer)
+        try:
+            return entry.implementation(*args, **kwargs)
+        finally:
+            thread.stack = outer
+
+    return proceed(Entry(entry.op, entry.path, entry.function, watched), args, kwargs)
+
+
 def _intercept(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Takes every call that a guard has stopped."""
     if passing := guards.passing:

@@ -94,7 +94,8 @@ def plan_product(
     """`a @ b + bias`, where an operand may be read with its last two dimensions swapped."""
     result, views = _as_stacks(name, a, b, bias, flip_a, flip_b)
     if result.device is not META and not _suits_kernel(result, *views):
-        return _by_parts(result, *views)
+        call = Call(name, [result], [a, b, bias][: len(views)])
+        return backend.wrapped(_by_parts(result, *views), "matmul.product", call, *views)
     height, width = views[0].shape[-2], views[1].shape[-1]
     shares_factor = b.ndim == 2 and not flip_a and result.numel
     joins_rows = shares_factor and height < _FEW_ROWS <= 4 * width and _is_scattered(a)
