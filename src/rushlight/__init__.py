@@ -44,35 +44,8 @@ from rushlight.settings import (
     set_default_device,
     set_num_threads,
 )
-from rushlight.storage import (
-    BFloat16Storage,
-    BoolStorage,
-    ByteStorage,
-    CharStorage,
-    ComplexDoubleStorage,
-    ComplexFloatStorage,
-    DoubleStorage,
-    FloatStorage,
-    HalfStorage,
-    IntStorage,
-    LongStorage,
-    ShortStorage,
-    TypedStorage,
-    UntypedStorage,
-    is_storage,
-)
-from rushlight.tensor_types import (
-    BFloat16Tensor,
-    BoolTensor,
-    ByteTensor,
-    CharTensor,
-    DoubleTensor,
-    FloatTensor,
-    HalfTensor,
-    IntTensor,
-    LongTensor,
-    ShortTensor,
-)
+from rushlight.storage import *  # noqa: F403
+from rushlight.tensor_types import *  # noqa: F403
 from rushlight.torch_version import __version__
 
 newaxis = None

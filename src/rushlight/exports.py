@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 _HOMES: dict[str, dict[str, str]] = {}  # for each package, the file of each name that loads late
+_SPEAKING_FOR_FILES = {"rushlight.nn.modules"}  # its table is each file's `__all__` too
 _namespace = vars(ModuleType)["__dict__"].__get__
 
 
@@ -25,8 +26,11 @@ class _LazyPackage(ModuleType):
         return sorted({*_namespace(self), *_HOMES[self.__name__]})
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Importing a file must not replace a function that is named like it."""
-        if not (isinstance(value, ModuleType) and _HOMES[self.__name__].get(name) == name):
+        """Importing a file ends here. That must not replace a function that is named like it."""
+        homes, is_file = _HOMES[self.__name__], isinstance(value, ModuleType)
+        if is_file and self.__name__ in _SPEAKING_FOR_FILES and name in homes.values():
+            vars(value).setdefault("__all__", [each for each in homes if homes[each] == name])
+        if not (is_file and homes.get(name) == name):
             super().__setattr__(name, value)
 
 

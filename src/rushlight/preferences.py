@@ -71,7 +71,9 @@ def set_flush_denormal(mode: bool, /) -> bool:
 def get_device_module(device: Any = None) -> Any:
     """The module, such as `cuda` or `cpu`, for a device; by default, for the best one."""
     if device is None:
-        device = rushlight.accelerator.current_accelerator() or "cpu"
+        from rushlight import accelerator
+
+        device = accelerator.current_accelerator() or "cpu"
     kind = as_device(device).type
     if not hasattr(rushlight, kind):
         raise RuntimeError(f"the {kind} device has no module")

@@ -109,7 +109,7 @@ class Thread:
 
     def named(self, cls: type[_Sizes]) -> _Sizes:
         """The next sizes, which the planner gave as a NamedTuple of this class."""
-        return cls(*self.sizes(len(cls._fields)))  # type: ignore[attr-defined]
+        return cls(*self.sizes(len(cls._fields)))  # type: ignore[arg-type, attr-defined]
 
     def grid(self, operands: int, rank: int) -> Grid:
         return Grid([self.sizes(operands + 1) for _ in range(rank)], operands)

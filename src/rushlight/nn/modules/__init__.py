@@ -1,4 +1,4 @@
-"""The modules, a file a family. To add a class, name it in the table."""
+"""The modules, a file a family. To add a class, name it in the table, which gives each file its `__all__`."""
 
 from typing import TYPE_CHECKING
 

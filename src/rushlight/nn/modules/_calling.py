@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -302,3 +302,31 @@ class Calling(Members):
             raise RuntimeError("one module can't have both full and plain backward hooks")
         self._is_full_backward_hook = full
         return add_hook(self._backward_hooks, hook, prepend)
+
+
+_CALL = Calling.__call__  # as it is before any program has replaced it
+
+
+def call_in_turn(modules: Iterable[Any], input: Any) -> Any:
+    """Sequential's loop. Skipping `__call__` where it would add nothing saves a small MLP a tenth."""
+    watched = (
+        _global_forward_hooks
+        or _global_forward_pre_hooks
+        or _global_backward_hooks
+        or _global_backward_pre_hooks
+    )
+    plain_call = None if watched else _CALL
+    for module in modules:
+        try:
+            own = module.__dict__
+            needs_call = (
+                type(module).__call__ is not plain_call
+                or own["_forward_hooks"]
+                or own["_forward_pre_hooks"]
+                or own["_backward_hooks"]
+                or own["_backward_pre_hooks"]
+            )
+        except (AttributeError, KeyError):
+            needs_call = True
+        input = module(input) if needs_call else module.forward(input)
+    return input

@@ -12,50 +12,29 @@ from rushlight.nn.modules.attention import MultiheadAttention as MultiheadAttent
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
-__all__ = [
-    "CELU",
-    "ELU",
-    "GELU",
-    "GLU",
-    "SELU",
-    "Hardshrink",
-    "Hardsigmoid",
-    "Hardswish",
-    "Hardtanh",
-    "LeakyReLU",
-    "LogSigmoid",
-    "LogSoftmax",
-    "Mish",
-    "PReLU",
-    "RReLU",
-    "ReLU",
-    "ReLU6",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softmax2d",
-    "Softmin",
-    "Softplus",
-    "Softshrink",
-    "Softsign",
-    "Tanh",
-    "Tanhshrink",
-    "Threshold",
-]
+
+def _shown(module: Module, *names: str) -> str:
+    """The named attributes as keywords, then `inplace` if it is set."""
+    inplace = ["inplace=True"] if getattr(module, "inplace", False) else []
+    return ", ".join([*(f"{name}={getattr(module, name)}" for name in names), *inplace])
 
 
-class ReLU(Module):
-    """Each element, or zero where it is negative."""
+class _InPlace(Module):
+    """An activation whose one option is to write over its input."""
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.relu(input, self.inplace)
-
     def extra_repr(self) -> str:
         return _shown(self)
+
+
+class ReLU(_InPlace):
+    """Each element, or zero where it is negative."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu(input, self.inplace)
 
 
 class Sigmoid(Module):
@@ -70,12 +49,6 @@ class Tanh(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.tanh(input)
-
-
-def _shown(module: Module, *names: str) -> str:
-    """The named attributes as keywords, then `inplace` if it is set."""
-    inplace = ["inplace=True"] if getattr(module, "inplace", False) else []
-    return ", ".join([*(f"{name}={getattr(module, name)}" for name in names), *inplace])
 
 
 class Threshold(Module):
@@ -120,102 +93,66 @@ class LeakyReLU(Module):
         return _shown(self, "negative_slope")
 
 
-class Hardsigmoid(Module):
+class Hardsigmoid(_InPlace):
     """A straight ramp from 0 at -3 to 1 at 3."""
 
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
+    extra_repr = Module.extra_repr
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardsigmoid(input, self.inplace)
 
 
-class Hardswish(Module):
+class Hardswish(_InPlace):
     """`x * hardsigmoid(x)`."""
 
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
+    extra_repr = Module.extra_repr
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardswish(input, self.inplace)
 
 
-class SiLU(Module):
+class SiLU(_InPlace):
     """`x * sigmoid(x)`."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.silu(input, self.inplace)
 
-    def extra_repr(self) -> str:
-        return _shown(
-            self,
-        )
 
-
-class Mish(Module):
+class Mish(_InPlace):
     """`x * tanh(softplus(x))`."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.mish(input, self.inplace)
 
-    def extra_repr(self) -> str:
-        return _shown(
-            self,
-        )
 
-
-class ELU(Module):
-    """Each positive element, and `alpha * (exp(x) - 1)` of the others."""
-
+class _Exponential(Module):
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
         self.alpha, self.inplace = alpha, inplace
+
+    def extra_repr(self) -> str:
+        return _shown(self, "alpha")
+
+
+class ELU(_Exponential):
+    """Each positive element, and `alpha * (exp(x) - 1)` of the others."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
 
-    def extra_repr(self) -> str:
-        return _shown(self, "alpha")
 
-
-class CELU(Module):
+class CELU(_Exponential):
     """Each positive element, and `alpha * (exp(x / alpha) - 1)` of the others."""
-
-    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__()
-        self.alpha, self.inplace = alpha, inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.celu(input, self.alpha, self.inplace)
 
-    def extra_repr(self) -> str:
-        return _shown(self, "alpha")
 
-
-class SELU(Module):
+class SELU(_InPlace):
     """An ELU that keeps a mean of 0 and a variance of 1."""
-
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.selu(input, self.inplace)
-
-    def extra_repr(self) -> str:
-        return _shown(
-            self,
-        )
 
 
 class GLU(Module):
@@ -246,32 +183,27 @@ class GELU(Module):
         return f"approximate={self.approximate!r}"
 
 
-class Hardshrink(Module):
-    """Each element, or zero where it is within `lambd` of zero."""
-
+class _Shrink(Module):
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
         self.lambd = lambd
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
+
+
+class Hardshrink(_Shrink):
+    """Each element, or zero where it is within `lambd` of zero."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardshrink(input, self.lambd)
 
-    def extra_repr(self) -> str:
-        return str(self.lambd)
 
-
-class Softshrink(Module):
+class Softshrink(_Shrink):
     """Each element moved `lambd` towards zero, and no further."""
-
-    def __init__(self, lambd: float = 0.5) -> None:
-        super().__init__()
-        self.lambd = lambd
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softshrink(input, self.lambd)
-
-    def extra_repr(self) -> str:
-        return str(self.lambd)
 
 
 class Tanhshrink(Module):

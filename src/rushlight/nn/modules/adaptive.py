@@ -12,8 +12,6 @@ from rushlight.nn.modules.container import ModuleList, Sequential
 from rushlight.nn.modules.linear import Linear
 from rushlight.nn.modules.module import Module
 
-__all__ = ["AdaptiveLogSoftmaxWithLoss"]
-
 
 class _ASMoutput(NamedTuple):
     output: Tensor

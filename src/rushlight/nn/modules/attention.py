@@ -13,8 +13,6 @@ from rushlight.nn.modules.linear import NonDynamicallyQuantizableLinear
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
-__all__ = ["MultiheadAttention"]
-
 _SEPARATE = "q_proj_weight", "k_proj_weight", "v_proj_weight"
 
 

@@ -10,8 +10,6 @@ from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 from rushlight.nn.modules.normalization import _Affine
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
-
 
 class _NormBase(_Affine):
     """A normalisation of channels that may keep running statistics."""

@@ -6,8 +6,6 @@ from rushlight.core.tensor import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 
-__all__ = ["ChannelShuffle"]
-
 
 class ChannelShuffle(Module):
     """Interleaves the channels of equal groups."""

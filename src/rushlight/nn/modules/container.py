@@ -9,11 +9,9 @@ from operator import index as as_index
 from typing import Any, Self
 
 from rushlight.core.tensor import Tensor
-from rushlight.nn.modules._chaining import call_in_turn
+from rushlight.nn.modules._calling import call_in_turn
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
-
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
 def _position(container: Any, index: int) -> int:

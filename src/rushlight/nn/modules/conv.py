@@ -16,8 +16,6 @@ from rushlight.nn.modules.module import Module
 from rushlight.nn.modules.utils import _ntuple, _reverse_repeat_tuple
 from rushlight.nn.parameter import Parameter
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
-
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from rushlight.core.tensor import Tensor
 from rushlight.nn.modules.module import Module
 
-__all__ = ["Flatten", "Unflatten"]
-
 
 class Flatten(Module):
     """Joins a range of dimensions into one; by default all but the batch."""

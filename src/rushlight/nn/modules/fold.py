@@ -7,8 +7,6 @@ from rushlight.engine.ops.layers.convolution import Sizes
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 
-__all__ = ["Fold", "Unfold"]
-
 
 class _Windows(Module):
     def __init__(

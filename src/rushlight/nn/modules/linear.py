@@ -12,8 +12,6 @@ from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
-__all__ = ["Bilinear", "Identity", "Linear"]
-
 
 class Identity(Module):
     """Returns its input. It accepts any arguments, so that it can stand in for another layer."""

@@ -12,8 +12,6 @@ from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
-__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
-
 
 class _Affine(Module):
     """A layer that may end with a learnt scale and shift."""

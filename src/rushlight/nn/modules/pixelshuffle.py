@@ -6,8 +6,6 @@ from rushlight.core.tensor import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 
-__all__ = ["PixelShuffle", "PixelUnshuffle"]
-
 
 class PixelShuffle(Module):
     """Spreads channels over square blocks of pixels."""

@@ -11,8 +11,6 @@ from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
-__all__ = ["Embedding", "EmbeddingBag"]
-
 
 def _padding_row(padding_idx: int | None, count: int) -> int | None:
     if padding_idx and not -count <= padding_idx < count:

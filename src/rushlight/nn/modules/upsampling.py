@@ -8,8 +8,6 @@ from rushlight.core.tensor import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 
-__all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
-
 
 class Upsample(Module):
     """Resizes with `functional.interpolate`."""
