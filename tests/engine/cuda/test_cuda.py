@@ -17,6 +17,8 @@ from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as rl
 from rushlight import cuda, nn
+from rushlight.engine.capture.record import record
+from rushlight.engine.runtime import runner
 from rushlight.engine.runtime.program import Call
 from rushlight.utils.checkpoint import checkpoint
 from rushlight.utils.data import DataLoader, TensorDataset
@@ -428,3 +430,38 @@ def test_shortcuts_for_large_results_and_integers_stay_on_the_device():
         ]
 
     assert program("cuda") == program("cpu")
+
+
+@on_gpu
+def test_plans_are_programs_that_call_a_library_only_to_multiply():
+    layers = nn.Conv2d(2, 3, 3), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(12), nn.Linear(12, 4)
+    model = nn.Sequential(*layers).cuda()
+    labels = rl.tensor([1, 3], device="cuda")
+
+    def gradients(x):
+        loss = nn.functional.cross_entropy(model(x), labels)
+        return rl.autograd.grad(loss, [*model.parameters()])
+
+    _, program = record(gradients, rl.randn(2, 2, 6, 6, device="cuda"))
+    # Each of the two layers multiplies forward and for its weight; the last for its input too.
+    assert sum(step.action.kind == "library" for step in program.steps) == 5
+    x = rl.randn(2, 2, 6, 6, device="cuda")
+    for replayed, direct in zip(runner.bind(program)(x), gradients(x), strict=True):
+        assert replayed.equal(direct)
+
+
+@on_gpu
+def test_conjugated_views_are_read_and_written():
+    def results(z):
+        negated = z.conj().imag
+        found = (
+            negated @ negated,
+            negated.sum(0),
+            negated.sort().values,
+            z.conj().to("cpu", copy=True),
+        )
+        z.conj().add_(1j)
+        return [each.tolist() for each in (*found, z)], negated[1, 1].item()
+
+    z = rl.complex(numbers(2, 2), numbers(2, 2) + 1)
+    assert results(z.cuda()) == results(z)

@@ -7,5 +7,6 @@ TRAITS = Traits(
     multiplies_complex=True,
     multiplies_in_place=True,
     prefers_packed_vectors=True,
+    narrows_factors=True,
     is_synchronous=True,
 )

@@ -10,5 +10,6 @@ class Traits(NamedTuple):
     multiplies_complex: bool = False  # `matmul.product` takes complex dtypes
     multiplies_in_place: bool = False  # `matmul.product` can write to a given tensor
     prefers_packed_vectors: bool = False  # `matmul.product` is slow on vectors with gaps
+    narrows_factors: bool = False  # as in PyTorch, `alpha` must fit its 16-bit operands' dtype
     is_synchronous: bool = False  # reading a value waits for nothing, and there are no streams
     counts_draws: bool = False  # a random stream is a `Counter`, and not a Mersenne Twister

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.devices import CPU, META
+from rushlight.core.devices import META
 from rushlight.core.dtypes import dtype
 from rushlight.core.plans import Launch
 from rushlight.core.promotion import common_dtype
@@ -63,8 +63,8 @@ def _factor_fits(name: str, computed: dtype, *operands: Any) -> Check | None:
             raise OperandError(f"{name}: the factor must be a number, not {factor}")
     elif computed.category < {float: 2, complex: 3}.get(factor, 0):
         raise RuntimeError(f"{name}: a {factor.__name__} can't scale operands of dtype {computed}")
-    # On a CPU, PyTorch rounds this factor to 16 bits with the operands.
-    if any(isinstance(each, Spec) and each.device is not CPU for each in operands):
+    devices = (each.device for each in operands if isinstance(each, Spec))
+    if not all(backend.traits(each).narrows_factors for each in devices):
         computed = dtypes.widened(computed)
     return fitting(name, computed, factor, tensors=True)
 
