@@ -11,6 +11,7 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 MODULES = """
     linalg fft special sparse autograd autograd.functional nn nn.functional nn.init nn.utils
     nn.utils.rnn optim optim.lr_scheduler distributions utils.data serialization cuda distributed
+    library profiler
 """
 INTRODUCTION = """\
 # API index

@@ -57,11 +57,6 @@ def _find(op: Any) -> OpOverload:
     return found
 
 
-def _keys(types: Devices) -> list[str]:
-    listed = ["default"] if types is None else [types] if isinstance(types, str) else types
-    return [_BACKENDS.get(each, each) for each in listed]
-
-
 def _set_kernel(name: str, key: str, kernel: Function) -> None:
     if key not in _KEYS:
         raise NotImplementedError(f"{name}: the dispatch key {key!r} is not supported")
@@ -131,7 +126,13 @@ class Library:
                 del PACKETS[schema.name]
 
 
-def define(qualname: Any, schema: str, *, lib: Library | None = None, tags: Any = ()) -> None:
+def _give(name: str, types: Devices, lib: Library | None, replaces: bool, kernel: Function) -> None:
+    lib = lib or Library(_split(name)[0], "FRAGMENT")
+    for each in ["default"] if types is None else [types] if isinstance(types, str) else types:
+        lib.impl(name, kernel, _BACKENDS.get(each, each), allow_override=replaces)
+
+
+def define(qualname: str, schema: str, *, lib: Library | None = None, tags: Any = ()) -> None:
     """Add the operator `"namespace::name"`, whose schema is like `"(Tensor x) -> Tensor"`."""
     namespace, name = _split(qualname)
     if not schema.lstrip().startswith("("):
@@ -143,15 +144,12 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
     """Give an operator's kernel for some types of device, or for all with `"default"`."""
     if isinstance(qualname, Library):  # the older form: a library, a name and a dispatch key
         return _now_or_later(partial(qualname.impl, types, dispatch_key=func or ""), None)
-    library = lib or Library(_split(qualname)[0], "FRAGMENT")
-    return _now_or_later(lambda f: [library.impl(qualname, f, key) for key in _keys(types)], func)
+    return _now_or_later(partial(_give, qualname, types, lib, False), func)
 
 
 def register_kernel(op: Any, device_types: Devices, func: Any = None, /, *, lib: Any = None) -> Any:
     """Give or replace an operator's kernel for some types of device, or for all with None."""
-    name = _find(op).name()
-    replace = partial((lib or Library(_split(name)[0], "FRAGMENT")).impl, allow_override=True)
-    return _now_or_later(lambda f: [replace(name, f, key) for key in _keys(device_types)], func)
+    return _now_or_later(partial(_give, _find(op).name(), device_types, lib, True), func)
 
 
 def register_fake(op: Any, func: Any = None, /, *, lib: Any = None, **hints: Any) -> Any:

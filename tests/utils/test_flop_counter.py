@@ -27,7 +27,7 @@ F.scaled_dot_product_attention(x(2, 3, 5, 4), x(2, 3, 7, 4), x(2, 3, 7, 4), is_c
 F.scaled_dot_product_attention(x(3, 2, 4).detach(), x(3, 7, 4).detach(), x(3, 7, 6))
 nn.TransformerEncoderLayer(8, 2, 16)(x(5, 2, 8)); nn.GRUCell(4, 3)(x(2, 4))
 nn.LSTM(4, 3, 2, bidirectional=True)(x(5, 2, 4))[0]; nn.GRU(4, 3)(x(5, 2, 4), x(1, 2, 3))[0]
-nn.LSTM(4, 3, proj_size=2)(x(5, 2, 4))[0]
+F.linear(x(3, 4), x(4)); nn.LSTM(4, 3, proj_size=2)(x(5, 2, 4))[0]
 t.autograd.grad((x(3, 4) @ (w := x(4, 5))).square().sum(), w, create_graph=True)[0]
 """
 

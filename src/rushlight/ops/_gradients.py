@@ -53,7 +53,7 @@ def recorded(
         found = _several(formula.backward(ctx, *_nested(grads, outputs)))
         if len(found) > len(inputs) or (len(found) < len(inputs) and any(needs[len(found) :])):
             raise RuntimeError(f"{name}: got {len(found)} gradients for {len(inputs)} arguments")
-        spread = []
+        spread: list[Any] = []
         for at, length in enumerate(inputs):
             grad = found[at] if at < len(found) else None
             if length is not None and grad is not None and len(grad) != length:

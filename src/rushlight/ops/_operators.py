@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache, reduce
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -129,7 +129,8 @@ class OpOverload(_Callable):
                 result = self._checked(kernel)(*args, **kwargs)
         else:
             result = kernel(*args, **kwargs)
-            if own and is_tracked and not any(each.requires_grad for each in _tensors([result])):
+            is_expected = own and is_tracked and not self._schema.written  # to have a history
+            if is_expected and not any(each.requires_grad for each in _tensors([result])):
                 formula = Formula(lambda *_: self._warn(len(args)))
                 result = recorded(self.name(), lambda *_, kept=result: kept, formula, args, {})
         if self._is_opaque:  # a kernel may have written through NumPy
@@ -191,9 +192,9 @@ def _public_function(name: str) -> Function:
     elif name.startswith(("linalg_", "fft_", "special_")):
         paths = [name.replace("_", ".", 1)]
     for path in paths:
-        found: Any = reduce(
-            lambda home, part: getattr(home, part, None), path.split("."), rushlight
-        )
+        found: Any = rushlight
+        for part in path.split("."):
+            found = getattr(found, part, None)
         if layers.entry_of(found):
             return found
     raise NotImplementedError(f"ops.aten.{name}: no public function of rushlight has its arguments")

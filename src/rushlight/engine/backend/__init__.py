@@ -73,7 +73,7 @@ def _pretend(call: Call) -> Launch:
 def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     """The launch that does `call` on its tensors' device."""
     launch = _on_device(path, call, *options, **named)
-    return wrapped(launch, path, call, *options) if wrappers and launch else launch
+    return wrapped(launch, path, call, *options) if wrappers and launch is not None else launch
 
 
 # While FLOPs are counted, what stands between each new launch and its callers.

@@ -26,6 +26,7 @@ from rushlight.engine.runtime.tracing import library
 Count = tuple[str, int]  # PyTorch's name for the operator, and its operations
 # As in PyTorch, products with a vector on the right are not counted.
 _OF_VECTORS = {"mv", "dot", "vdot", "addmv", "addmv_", "addr", "outer"}
+_OF_ANY_RANK = {"matmul", "__matmul__", "linalg.matmul", "linear"}
 
 
 class Scope(NamedTuple):
@@ -42,8 +43,15 @@ def _product(scope: Scope, call: Call, left: Any, right: Any, *bias: Any) -> Cou
 
 
 def _convolution(scope: Scope, output: Any, weight: Any) -> Count:
+    """Each of its three products costs the same."""
     flops = 2 * output.shape[0] * prod(output.shape[2:]) * weight.numel
     return "convolution" if scope.needs is None else "convolution_backward", flops
+
+
+def _of_bfloat16(scope: Scope, call: Call, sliding: Any, is_gradient: bool) -> Count:
+    return _convolution(
+        scope, (call.operands if is_gradient else call.results)[0], call.operands[1]
+    )
 
 
 def _attention(scope: Scope, call: Call, problem: Any, *options: Any) -> Count:
@@ -70,9 +78,7 @@ _FORMULAS: dict[str, Callable[..., Count]] = {
     "conv.forward": lambda scope, call, *_: _convolution(scope, call.results[0], call.operands[1]),
     "conv.input_gradient": lambda scope, call, *_: _convolution(scope, *call.operands[:2]),
     "conv.weight_gradient": lambda s, call, *_: _convolution(s, call.operands[1], call.results[0]),
-    "conv.of_bfloat16": lambda scope, call, sliding, is_input: _convolution(
-        scope, call.operands[0] if is_input else call.results[0], call.operands[1]
-    ),
+    "conv.of_bfloat16": _of_bfloat16,
     "attention.forward": _attention,
     "attention.decode": _attention,
     "attention.backward": _attention_backward,
@@ -143,7 +149,7 @@ class Counter:
             at = bisect(self._history, args[0].order, key=itemgetter(0)) - 1
             self.move_to(self._history[at][1]._replace(needs=args[2]))
         else:
-            is_mv = name in ("matmul", "__matmul__") and args[1:] and _is_vector(args[1])
+            is_mv = name in _OF_ANY_RANK and args[1:] and _is_vector(args[1])
             self.move_to(Scope(outer.modules, "mv" if is_mv else name))
         self._is_muted = was_muted or name in self._formulas
         try:

@@ -20,7 +20,7 @@ from rushlight.engine.transforms.flops import Counter
 
 _PACKAGE = str(Path(__file__).parents[2])
 # These get no row, but what they run does.
-_TRANSPARENT = {"backward", "autograd.grad", "__iter__"}
+_TRANSPARENT = {"backward", "autograd.grad", "__iter__", "__bool__", "__float__", "__int__"}
 # Of the other calls that return no tensor, such as `size`, only these are work.
 _WITHOUT_TENSORS = {"item", "tolist", "equal", "allclose", "__setitem__"}
 _NAMES = {"__getitem__": "index", "__setitem__": "index_put_", "sequence": "rnn_layer"}
