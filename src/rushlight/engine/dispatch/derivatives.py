@@ -7,18 +7,24 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from rushlight.core import dtypes
-from rushlight.core.tensor import Tensor, blank_tensor
+from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
 from rushlight.engine.formulas.maths import conj
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Needs, Node, Rule, make_node, result_mark, rule
+from rushlight.engine.graph.nodes import (
+    Needs,
+    Node,
+    Rule,
+    make_node,
+    rule,
+    saved_result,
+)
 from rushlight.engine.graph.recording import node_of
 
 if TYPE_CHECKING:
     from rushlight.engine.dispatch.elementwise import Elementwise
 
 Formula = Callable[..., Any]
-_FIRST_RESULT = result_mark(0)
 
 
 def PASS(grad: Any) -> Any:
@@ -90,23 +96,20 @@ class Derivative:
             bit += bit
         if not live:
             return None
-        own = _own(result) if self.kept[live][-1] else None
+        own = saved_result(result) if self.kept[live][-1] else None
         backward = self.rules[isinstance(each, Tensor)]
         return make_node(backward, edges, self.pickers[live]((*operands, own, None)), spec)
 
-    def unary_node(self, result: Tensor, x: Tensor, numbers: tuple[Any, ...] = ()) -> Node | None:
-        """`node` for one tensor, and any numbers after it."""
+    def unary_node(self, result: Tensor, x: Tensor) -> Node | None:
+        """`node` for one tensor. This and `binary_node` are most of a small model's recording."""
         spec, edge = result._spec, x._node if x._base is None else node_of(x)
         if edge is None or not (mode.enabled and spec.dtype.differentiable):
             return None
         if not (self.rules or self.prepare()):
             return None
-        kept = self.kept[1]
-        first, own = x if kept[0] else None, _own(result) if kept[len(numbers) + 1] else None
-        if numbers:
-            edges = (edge,) + (None,) * len(numbers)
-            return make_node(self.rules[0], edges, (first, *numbers, own), spec)
-        return make_node(self.rules[0], (edge,), (first, own), spec)
+        keeps_x, keeps_own = self.kept[1]
+        saved = x if keeps_x else None, saved_result(result) if keeps_own else None
+        return make_node(self.rules[0], (edge,), saved, spec)
 
     def binary_node(self, result: Tensor, x: Tensor, y: Any, is_tensor: bool) -> Node | None:
         """`node` for a tensor, then a tensor or a number."""
@@ -122,10 +125,12 @@ class Derivative:
             keeps_x, keeps_y, keeps_own = self.kept[1]
         else:
             return None
-        saved = x if keeps_x else None, y if keeps_y else None, _own(result) if keeps_own else None
-        return make_node(
-            self.rules[1] if is_tensor else self.rules[0], (first, second), saved, spec
+        saved = (
+            x if keeps_x else None,
+            y if keeps_y else None,
+            saved_result(result) if keeps_own else None,
         )
+        return make_node(self.rules[is_tensor], (first, second), saved, spec)
 
     def spared(self, target: Tensor, operands: Sequence[Any]) -> tuple[Any, ...]:
         """The operands, with copies of those that the gradient needs and a write would destroy."""
@@ -180,15 +185,6 @@ class Derivative:
 
         vars(backward)["saves"] = ("self", *op.parameters[1:], "result")
         return backward
-
-
-def _own(result: Tensor) -> Tensor:
-    """`saved_result` of a strided tensor, in a third of the time."""
-    kept = blank_tensor()
-    kept._spec, kept._storage, kept._offset = result._spec, result._storage, result._offset
-    kept._node = _FIRST_RESULT
-    kept._base = kept._base_node = kept._grad = None
-    return kept
 
 
 def _composed(gradient: Elementwise, grad: Tensor, values: Iterable[Any]) -> Tensor:

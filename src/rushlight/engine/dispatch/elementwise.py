@@ -67,19 +67,6 @@ def same_dtypes(name: str, computed: dtype, x: Any, other: Any, *rest: Any) -> N
         raise RuntimeError(f"{name}: expected one dtype, but got {x.dtype} and {other.dtype}")
 
 
-def _keys(operands: Sequence[Any]) -> tuple[list[Any], bool]:
-    """What a planner is told about the operands, and whether any may have a history."""
-    keys: list[Any] = []
-    tracked = False
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            keys.append(operand._spec)
-            tracked = tracked or operand._node is not None
-        else:
-            keys.append(type(operand))
-    return keys, tracked
-
-
 def _flat(grad: Tensor, needs: Needs) -> tuple[Tensor]:
     """The rule of a comparison, say, that was written over a tensor with a history."""
     return (grad.new_zeros(grad._spec.shape),)
@@ -211,73 +198,29 @@ class Elementwise:
         return planner(self._plan_out)
 
     def apply(self, *operands: Any) -> Tensor:
-        if len(operands) > 1 or not isinstance(x := operands[0], Tensor):
-            return self.run(operands)
-        result: Tensor = self.plan(x._spec)(x)
-        if x._node is not None:
-            result._node = self.derivative.unary_node(result, x)
-        return result
+        return self.run(operands)
 
     __call__ = apply
 
     def run(self, operands: tuple[Any, ...], target: Any = None, in_place: bool = False) -> Tensor:
         """The result is new, or goes into an `out=` argument, or is written in place."""
-        if not 2 <= (count := len(operands)) <= 4 or not isinstance(x := operands[0], Tensor):
-            return self._run_any(operands, target, in_place)
-        # The usual counts go without loops or unpacking, at half the cost. A number's class is
-        # tested first, because `isinstance` is slow to say no.
-        y, tracked, alone = operands[1], x._node is not None, True
-        second: Any = type(y)
-        if second is not float and second is not int and isinstance(y, Tensor):
-            second, tracked, alone = y._spec, tracked or y._node is not None, False
-        if count > 2:
-            third: Any = type(z := operands[2])
-            if third is not float and third is not int and isinstance(z, Tensor):
-                third, tracked, alone = z._spec, tracked or z._node is not None, False
-        if count > 3:
-            fourth: Any = type(w := operands[3])
-            if fourth is not float and fourth is not int and isinstance(w, Tensor):
-                fourth, tracked, alone = w._spec, tracked or w._node is not None, False
-        if target is None:
-            if count == 2:
-                result: Tensor = self.plan(x._spec, second)(x, y)
-                if tracked:
-                    result._node = self.derivative.binary_node(result, x, y, not alone)
-                return result
-            if count == 3:
-                result = self.plan(x._spec, second, third)(x, y, z)
+        keys: list[Spec | type] = []
+        tracked = False
+        for each in operands:  # a number's class is tested first, as `isinstance` is slow to say no
+            if type(each) is float or not isinstance(each, Tensor):
+                keys.append(type(each))
             else:
-                result = self.plan(x._spec, second, third, fourth)(x, y, z, w)
-            if tracked and alone:
-                result._node = self.derivative.unary_node(result, x, operands[1:])
-            elif tracked:
-                result._node = self.derivative.node(result, operands)
-            return result
-        if isinstance(target, Tensor) and not (
-            (tracked or target._node is not None)
-            and mode.enabled
-            and is_recorded(target, *operands)
-        ):
-            plan = self.plan_into if in_place else self.plan_out
-            if count == 2:
-                if launch := plan(target._spec, x._spec, second):
-                    return launch(target, x, y)
-            elif count == 3:
-                if launch := plan(target._spec, x._spec, second, third):
-                    return launch(target, x, y, z)
-            elif launch := plan(target._spec, x._spec, second, third, fourth):
-                return launch(target, x, y, z, w)
-        return self._run_any(operands, target, in_place)
-
-    def _run_any(self, operands: tuple[Any, ...], target: Any, in_place: bool) -> Tensor:
-        keys, tracked = _keys(operands)
+                keys.append(each._spec)
+                tracked = tracked or each._node is not None
         if target is None:
             result: Tensor = self.plan(*keys)(*operands)
             if tracked:
                 result._node = self.derivative.node(result, operands)
             return result
         if not in_place:
-            plain = isinstance(target, Tensor) and not is_recorded(target, *operands)
+            plain = isinstance(target, Tensor)
+            if plain and (tracked or target._node is not None):
+                plain = not is_recorded(target, *operands)
             if plain and (launch := self.plan_out(target._spec, *keys)):
                 return launch(target, *operands)
             prepare_out(self.name, target, self._describe(keys)[0], *operands)
@@ -298,14 +241,7 @@ class Elementwise:
         if derivative.saved_operands[-1]:
             operands = derivative.spared(target, operands)
         launch(*everything)
-        if len(operands) == 1:
-            node = derivative.unary_node(target, operands[0])
-        elif len(operands) == 2:
-            x, y = operands
-            node = derivative.binary_node(target, x, y, isinstance(y, Tensor))
-        else:
-            node = derivative.node(target, operands)
-        set_history(target, node)
+        set_history(target, derivative.node(target, operands))
         return target
 
     def in_place(self, target: Tensor, *others: Any) -> Tensor:
@@ -320,5 +256,5 @@ class Elementwise:
 
 @method(direct=True)
 def _evaluate(input: Tensor, name: str, *operands: Any) -> Any:
-    """How `kernels.maths` reaches the op that has one of its functions' names."""
+    """How `formulas.maths` reaches the op that has one of its functions' names."""
     return FUNCTIONS["conj_physical" if name == "conj" else name](*operands)

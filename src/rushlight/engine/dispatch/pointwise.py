@@ -109,11 +109,9 @@ def _unary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                 return result
             except _UNUSUAL:
                 pass
-        elif not rest and len(options) == 1 and type(out := options.get("out")) is Tensor:
+        elif not rest and len(options) == 1 and type(options.get("out")) is type(x) is Tensor:
             try:
-                plain = out._node is x._node is None or not is_recorded(out, x)
-                if plain and (launch := op.plan_out(out._spec, x._spec)):
-                    return launch(out, x)
+                return op.run((x,), options["out"])
             except _UNUSUAL:
                 pass
         return dispatch(() if x is _MISSING else (x, *rest), options)
@@ -151,21 +149,12 @@ def _binary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
                 return result
             except _UNUSUAL:
                 pass
-        elif not rest and len(options) == 1 and type(out := options.get("out")) is Tensor:
+        elif not rest and len(options) == 1 and type(x) is Tensor:
             try:
-                key, edge = (y._spec, y._node) if isinstance(y, Tensor) else (type(y), None)
-                plain = out._node is x._node is edge is None or not is_recorded(out, x, y)
-                if plain and (launch := op.plan_out(out._spec, x._spec, key)):
-                    return launch(out, x, y)
-            except _UNUSUAL:
-                pass
-        elif scaled and not rest and len(options) == 1 and isinstance(y, Tensor):
-            try:
-                if type(alpha := options.get("alpha")) in _PLAIN_NUMBERS:
-                    result = scaled.plan(x._spec, y._spec, type(alpha))(x, y, alpha)
-                    if x._node is not None or y._node is not None:
-                        result._node = scaled.derivative.node(result, (x, y, alpha))
-                    return result
+                if type(options.get("out")) is Tensor:
+                    return op.run((x, y), options["out"])
+                if scaled and type(y) is Tensor and type(options.get("alpha")) in _PLAIN_NUMBERS:
+                    return scaled.run((x, y, options["alpha"]))
             except _UNUSUAL:
                 pass
         return dispatch((x, y) + rest, options)
@@ -217,40 +206,16 @@ def _binary_operator(op: Elementwise, dispatch: Dispatch) -> Function:
     return apply
 
 
-def _ternary(op: Elementwise, dispatch: Dispatch, in_place: bool) -> Function:
-    """The shortcut for a formula of three operands."""
+def _any_count(op: Elementwise | None, dispatch: Dispatch, in_place: bool) -> Function:
+    count = len(op.parameters) if op else -1
 
     def apply(*args: Any, **options: Any) -> Any:
-        if len(args) == 3 and not options and isinstance(x := args[0], Tensor):
+        if op and len(args) == count and not options and isinstance(args[0], Tensor):
             try:
-                return op.run(args, x if in_place else None, in_place)
+                return op.run(args, args[0] if in_place else None, in_place)
             except _UNUSUAL:
                 pass
         return dispatch(args, options)
-
-    return apply
-
-
-def _choosing(choose: Callable[..., Choice], dispatch: Dispatch, in_place: bool) -> Function:
-    """For any op: its usual counts of arguments are passed on without packing them."""
-
-    def apply(
-        x: Any = _MISSING, y: Any = _MISSING, z: Any = _MISSING, /, *rest: Any, **options: Any
-    ) -> Any:
-        if not rest and isinstance(x, Tensor):
-            out = options.pop("out") if options and "out" in options and not in_place else None
-            try:
-                if z is not _MISSING:
-                    chosen = choose(x, y, z, **options) if options else choose(x, y, z)
-                elif y is not _MISSING:
-                    chosen = choose(x, y, **options) if options else choose(x, y)
-                else:
-                    chosen = choose(x, **options) if options else choose(x)
-                return chosen[0].run(chosen[1:], x if in_place else out, in_place)
-            except _WRONG:
-                if out is not None:
-                    options["out"] = out
-        return dispatch(tuple(each for each in (x, y, z) if each is not _MISSING) + rest, options)
 
     return apply
 
@@ -273,18 +238,11 @@ def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Fun
 
 
 def _form(
-    name: str,
-    op: Elementwise | None,
-    choose: Callable[..., Choice],
-    dispatch: Dispatch,
-    declared: Function,
-    in_place: bool,
+    name: str, op: Elementwise | None, dispatch: Dispatch, declared: Function, in_place: bool
 ) -> Function:
     """`dispatch` behind a shortcut, to `op` for calls with just its operands."""
-    if op is None or len(op.parameters) > 3:
-        form = _choosing(choose, dispatch, in_place)
-    elif len(op.parameters) == 3:
-        form = _ternary(op, dispatch, in_place)
+    if op is None or len(op.parameters) > 2:
+        form = _any_count(op, dispatch, in_place)
     elif len(op.parameters) == 2 and name.startswith("__") and not in_place:
         form = _binary_operator(op, dispatch)
     else:
@@ -304,7 +262,7 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     name, spelling = f"__{name}__", spelling + "_" * in_place
     dispatch = _dispatcher(spelling, f"Tensor.{name}", choose, in_place, True)
     if op or in_place:
-        attach(name, _form(name, op, choose, dispatch, described, in_place), spelling)
+        attach(name, _form(name, op, dispatch, described, in_place), spelling)
     else:
         attach(name, dressed(_choosing_operator(choose, dispatch), described, name), spelling)
 
@@ -345,7 +303,7 @@ def _publish(
         for ending in ("", "_")[: 1 + in_place]:
             own, path = name + ending, f"{home}{name}{ending}"
             dispatch = _dispatcher(own, path, choose, bool(ending), False)
-            forms.append(form := _form(own, plain, choose, dispatch, declared, bool(ending)))
+            forms.append(form := _form(own, plain, dispatch, declared, bool(ending)))
             for spelling in (name, *aliases.split()):
                 if home == "Tensor.":
                     attach(spelling + ending, form, own)

@@ -94,10 +94,7 @@ def deliver(name: str, result: Any, out: Any) -> Any:
         if not isinstance(out, (tuple, list)) or len(out) != len(result):
             raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
         name = _PAIRED.get(name, name)
-        if len(result) == 2:  # the usual count, at two thirds of the cost
-            parts: Any = deliver(name, result[0], out[0]), deliver(name, result[1], out[1])
-        else:
-            parts = map(deliver, (name,) * len(out), result, out)
+        parts = map(deliver, (name,) * len(out), result, out)
         return tuple.__new__(type(result), parts)
     plain = isinstance(out, Tensor) and (
         out._node is result._node is None or not is_recorded(out, result)

@@ -13,7 +13,7 @@ from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, alias
 
 Rule = Callable[..., Sequence[Any]]
-Needs = Sequence[Any]  # for each input, something true if its gradient is wanted, else None
+Needs = Sequence[Any]  # for each input, its node if its gradient is wanted, else None
 _Rule = TypeVar("_Rule", bound=Rule)
 
 # For a rule that gives its one input mostly zeros: `function(total, grad, *saved)`, which instead
@@ -40,14 +40,18 @@ def relabelled(function: Rule, *labels: str) -> list[Rule]:
     return [rule(label)(partial(function)) for label in labels]
 
 
+def pass_on(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    """The rule of an op that at most broadcasts or converts its input."""
+    return (grad,)
+
+
 class RemovableHandle:
     """Registers a hook; `remove()`, or leaving its `with` block, undoes that."""
 
     def __init__(self, hooks: dict[int, Any], hook: Any, *marks: dict[int, Any]) -> None:
         """`marks` are further tables in which the caller may note things under this handle's id."""
-        self.id = max(
-            next(clock), max(hooks, default=0) + 1
-        )  # unpickled ids are from another clock
+        # Unpickled ids are from another clock.
+        self.id = max(next(clock), max(hooks, default=0) + 1)
         self._tables = (hooks, *marks)
         hooks[self.id] = hook
 

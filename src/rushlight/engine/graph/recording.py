@@ -13,12 +13,20 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, alias, blank_tensor, make
-from rushlight.engine.backend import Call, plan
-from rushlight.engine.graph import view_gradients
+from rushlight.engine.backend import Call, empty, plan
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import CUT as CUT
 from rushlight.engine.graph.nodes import PLAIN as PLAIN
-from rushlight.engine.graph.nodes import Mark, Node, Rule, make_node, outlet
+from rushlight.engine.graph.nodes import Mark, Needs, Node, Rule, make_node, outlet, rule
+from rushlight.engine.graph.view_gradients import (
+    Signs,
+    add_into,
+    discard,
+    locate,
+    room_for,
+    sharers,
+    signed,
+)
 
 
 def _custom_source(view: Tensor) -> Node | None:
@@ -40,7 +48,7 @@ def _bypass_error(source: Node, event: str) -> RuntimeError:
 
 def _dead_end(view: Tensor) -> Node:
     """For a view that says it requires gradients because its base does, but passes none."""
-    return make_node(view_gradients.discard, (), (), view._spec)
+    return make_node(discard, (), (), view._spec)
 
 
 def node_of(tensor: Tensor) -> Node | None:
@@ -61,10 +69,8 @@ def node_of(tensor: Tensor) -> Node | None:
                 raise _bypass_error(source, "its base has been modified")
             return node
         tensor._base_node = base._node
-        if base._node is not None and (window := view_gradients.locate(tensor)):
-            set_node(
-                tensor, make_node(view_gradients.read_backward, (base._node,), window, tensor._spec)
-            )
+        if base._node is not None and (window := locate(tensor)):
+            set_node(tensor, make_node(read_backward, (base._node,), window, tensor._spec))
         elif node and node.rule is not None:
             tensor._node = PLAIN
         node = tensor._node
@@ -145,9 +151,7 @@ def pinned(value: Any) -> Any:
     """For saving a tensor where PyTorch saves a view of it: `.data =` does not reach the result."""
     if not isinstance(value, Tensor):
         return value
-    kept = blank_tensor()  # `make`, without the call that every linear layer would feel
-    kept._spec, kept._storage, kept._offset = value._spec, value._storage, value._offset
-    kept._base = kept._base_node = kept._grad = None
+    kept = make(value._spec, value._storage, value._offset)
     kept._node = value._node if value._base is None else node_of(value)
     return kept
 
@@ -182,8 +186,8 @@ def snapshots(*inputs: Any, keep: Callable[[Any], Any] = copied) -> Sequence[Any
 
 
 def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any) -> Tensor:
-    """A view of `source`, with its history. Without a rule, follow with `record_several`."""
-    result = blank_tensor()
+    """A view of `source`, with its history. Without a rule, the caller gives it a node."""
+    result = blank_tensor()  # `make` would add a third to the cost of every view
     result._spec = spec
     result._storage = source._storage
     result._offset = offset
@@ -198,6 +202,32 @@ def view(source: Tensor, spec: Spec, offset: int, rule: Rule | None, *saved: Any
         elif rule is not None:
             result._node = _node_after(source, spec, rule, saved) or PLAIN
     return result
+
+
+def views(
+    source: Tensor, specs: Sequence[Spec], shifts: Sequence[int], rule: Rule, saved: Any
+) -> tuple[Tensor, ...]:
+    """Several views with one node, whose rule also gets the source's spec."""
+    storage, offset, base = source._storage, source._offset, source._base
+    base = source if base is None else base
+    node, base_node, hub = PLAIN, base._node, None
+    if base_node is not None or (base is not source and source._node is not PLAIN):
+        if not mode.enabled or source._node is CUT:
+            node = CUT
+        else:
+            hub = new_node(None, rule, (source,), (source._spec, saved))
+    pieces: list[Tensor] = []
+    for spec, shift in zip(specs, shifts):  # noqa: B905
+        piece = blank_tensor()
+        piece._spec = spec
+        piece._storage = storage
+        piece._offset = offset + shift
+        piece._base = base
+        piece._base_node = base_node
+        piece._node = node if hub is None else outlet(hub, len(pieces), spec)
+        piece._grad = None
+        pieces.append(piece)
+    return tuple(pieces)
 
 
 def _origin(view: Tensor) -> Node | None:
@@ -243,11 +273,8 @@ def set_history(target: Tensor, node: Node | None) -> None:
     """Say that `target` now holds the values that `node` stands for."""
     base = target._base
     if base is not None:
-        if window := view_gradients.locate(target):
-            set_node(
-                base,
-                make_node(view_gradients.write_backward, (base._node, node), window, base._spec),
-            )
+        if window := locate(target):
+            set_node(base, make_node(write_backward, (base._node, node), window, base._spec))
             return  # the view catches up with its base when it is next used
         target._base = None
     set_node(target, node)
@@ -255,8 +282,48 @@ def set_history(target: Tensor, node: Node | None) -> None:
 
 def set_node(tensor: Tensor, node: Node | None) -> None:
     hooks = getattr(tensor._node, "hooks", None)
-    if (
-        hooks is not None and node is not None and hooks.retainer
-    ):  # `retain_grad` follows the tensor
+    if hooks and node is not None and hooks.retainer:  # `retain_grad` follows the tensor
         node.own_hooks().retainer, hooks.retainer = hooks.retainer, None
     tensor._node = node
+
+
+def _through(whole: Tensor, part: Spec, shift: int) -> Tensor:
+    offset = (whole._offset * whole._spec.dtype.itemsize + shift) // part.dtype.itemsize
+    return view(whole, part, offset, read_backward, whole._spec, part, shift)
+
+
+@rule("AsStridedBackward0")
+def read_backward(
+    grad: Tensor, needs: Needs, base: Spec, part: Spec, shift: int, signs: Signs = (False, False)
+) -> tuple[Tensor]:
+    spread, grad = room_for(base, part, shift), signed(grad, signs[1])
+    add_into(_through(spread, part, shift), alias(grad))
+    if base.overlaps:
+        spread = spread / sharers(base)
+    return (signed(record(spread, _reread, (grad,), base, part, shift), signs[0]),)
+
+
+@rule("AsStridedBackwardBackward0")
+def _reread(grad: Tensor, needs: Needs, base: Spec, part: Spec, shift: int) -> tuple[Tensor]:
+    whole = room_for(base, part, shift)
+    add_into(whole, alias(grad) / sharers(base) if base.overlaps else alias(grad))
+    read = _through(whole, part, shift).clone()
+    return (record(read, read_backward, (grad,), base, part, shift),)
+
+
+@rule("CopySlices")
+def write_backward(
+    grad: Tensor, needs: Needs, base: Spec, part: Spec, shift: int, signs: Signs
+) -> tuple[Any, Tensor]:
+    """For a base whose view was overwritten: the gradients of the old base and of the new values."""
+    if base.overlaps:
+        raise RuntimeError("can't differentiate a write into a tensor whose elements share memory")
+    fills_its_memory = base.is_dense and base.first == 0 <= shift + part.first * part.dtype.itemsize
+    fits = shift + (part.last + 1) * part.dtype.itemsize <= base.nbytes
+    whole = empty(base) if fills_its_memory and fits else room_for(base, part, shift)
+    window = _through(whole.copy_(signed(grad, signs[0])), part, shift)
+    written = signed(window.clone(), signs[1])
+    if not needs[0]:
+        return None, written
+    window.zero_()
+    return signed(whole, signs[0]), written

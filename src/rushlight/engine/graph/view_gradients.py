@@ -1,16 +1,13 @@
-"""Gradients between a base and any view of it, from their strides alone."""
+"""Where a view lies in its base, and the steps that carry a gradient between the two."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.conjugated import Conjugated, underlying
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, alias, make
+from rushlight.core.tensor import Tensor, make
 from rushlight.engine.backend import empty
 from rushlight.engine.backend.arrays import from_array
-from rushlight.engine.graph import recording
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.lazy import np
 
@@ -33,7 +30,7 @@ def locate(view: Tensor) -> Window | None:
     return (outer, inner, shift, signs) if related else None
 
 
-def _signed(grad: Tensor, is_conjugated: bool) -> Tensor:
+def signed(grad: Tensor, is_conjugated: bool) -> Tensor:
     """Between the gradient of a tensor and that of its memory, either way."""
     if not is_conjugated:
         return grad
@@ -45,7 +42,7 @@ def discard(grad: Tensor, needs: Needs) -> tuple[()]:
     return ()
 
 
-def _blank(base: Spec, view: Spec, shift: int) -> Tensor:
+def room_for(base: Spec, view: Spec, shift: int) -> Tensor:
     """Zeros with the base's strides, in memory that has room for the view too."""
     unit, view_unit = base.dtype.itemsize, view.dtype.itemsize
     low = min(base.first, (shift + view.first * view_unit) // unit)
@@ -53,12 +50,7 @@ def _blank(base: Spec, view: Spec, shift: int) -> Tensor:
     return make(base, empty(base.fresh(shape=[max(high - low, 0)])).zero_()._storage, -low)
 
 
-def _through(whole: Tensor, view: Spec, shift: int) -> Tensor:
-    offset = (whole._offset * whole._spec.dtype.itemsize + shift) // view.dtype.itemsize
-    return recording.view(whole, view, offset, read_backward, whole._spec, view, shift)
-
-
-def _add_into(target: Tensor, values: Tensor) -> None:
+def add_into(target: Tensor, values: Tensor) -> None:
     """`target += values`, where several elements of `target` may be one place in memory."""
     spec = target._spec
     if not spec.overlaps:
@@ -74,45 +66,8 @@ def _add_into(target: Tensor, values: Tensor) -> None:
     line.index_add_(0, from_array(np.ravel(places)).to(spec.device), values.reshape(-1))
 
 
-def _sharers(base: Spec) -> Tensor:
+def sharers(base: Spec) -> Tensor:
     """For each element of a base that overlaps itself, how many share its place."""
-    counts = _blank(base, base, 0)
-    _add_into(counts, empty(base.fresh()).fill_(1))
+    counts = room_for(base, base, 0)
+    add_into(counts, empty(base.fresh()).fill_(1))
     return counts
-
-
-@rule("AsStridedBackward0")
-def read_backward(
-    grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int, signs: Signs = (False, False)
-) -> tuple[Tensor]:
-    spread, grad = _blank(base, view, shift), _signed(grad, signs[1])
-    _add_into(_through(spread, view, shift), alias(grad))
-    if base.overlaps:
-        spread = spread / _sharers(base)
-    return (_signed(recording.record(spread, _reread, (grad,), base, view, shift), signs[0]),)
-
-
-@rule("AsStridedBackwardBackward0")
-def _reread(grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int) -> tuple[Tensor]:
-    whole = _blank(base, view, shift)
-    _add_into(whole, alias(grad) / _sharers(base) if base.overlaps else alias(grad))
-    read = _through(whole, view, shift).clone()
-    return (recording.record(read, read_backward, (grad,), base, view, shift),)
-
-
-@rule("CopySlices")
-def write_backward(
-    grad: Tensor, needs: Needs, base: Spec, view: Spec, shift: int, signs: Signs
-) -> tuple[Any, Tensor]:
-    """For a base whose view was overwritten: the gradients of the old base and of the new values."""
-    if base.overlaps:
-        raise RuntimeError("can't differentiate a write into a tensor whose elements share memory")
-    fills_its_memory = base.is_dense and base.first == 0 <= shift + view.first * view.dtype.itemsize
-    fits = shift + (view.last + 1) * view.dtype.itemsize <= base.nbytes
-    whole = empty(base) if fills_its_memory and fits else _blank(base, view, shift)
-    window = _through(whole.copy_(_signed(grad, signs[0])), view, shift)
-    written = _signed(window.clone(), signs[1])
-    if not needs[0]:
-        return None, written
-    window.zero_()
-    return _signed(whole, signs[0]), written

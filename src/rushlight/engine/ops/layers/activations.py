@@ -15,7 +15,7 @@ from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call, LayoutError
-from rushlight.engine.dispatch.elementwise import Elementwise, OperandError
+from rushlight.engine.dispatch.elementwise import Elementwise
 from rushlight.engine.dispatch.registry import FUNCTIONS, deliver, functional, recover
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, rule
@@ -30,40 +30,19 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _plan_relu = vars(activations.relu)["elementwise"].plan
 
 
-@planner
-def _plan_with_floats(op: Elementwise, spec: Spec, count: int, in_place: bool) -> Launch | None:
-    """Beside floats, a launch takes any real number alike. None for other dtypes."""
-    if not spec.dtype.is_floating_point:
-        return None
-    keys = (spec, *[float] * count)
-    return op.plan_into(spec, *keys) if in_place else op.plan(*keys)
-
-
 def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tensor:
-    try:
-        if inplace:
-            untracked = input._node is None or not mode.enabled
-            if untracked and (launch := _plan_with_floats(op, input._spec, len(numbers), True)):
-                return launch(*((input, input) + numbers))
-            return curves.IN_PLACE.get(op, op).in_place(input, *numbers)
-        if not numbers:
-            result: Tensor = op.plan(input._spec)(input)
-        elif input._node is None and (
-            launch := _plan_with_floats(op, input._spec, len(numbers), False)
-        ):
-            return launch(*((input,) + numbers))
-        else:  # a node must save plain numbers, not tensors that may change
-            result = op.plan(input._spec, *map(type, numbers))(input, *numbers)
-    except (AttributeError, LayoutError) as error:
-        return recover(op.name, error, (input, *numbers), {})
-    except OperandError:
-        if not any(isinstance(each, Tensor) for each in numbers):
-            raise
-        plain = [each.item() if isinstance(each, Tensor) else each for each in numbers]
-        return _apply(op, input, inplace, *plain)
-    if input._node is not None:
-        result._node = op.derivative.unary_node(result, input, numbers)
-    return result
+    spec = input._spec
+    if not (inplace or numbers):
+        result: Tensor = op.plan(spec)(input)
+        if input._node is not None:
+            result._node = op.derivative.unary_node(result, input)
+        return result
+    for number in numbers:
+        if type(number) is not float and isinstance(number, Tensor):  # it may change once saved
+            numbers = tuple(each.item() if isinstance(each, Tensor) else each for each in numbers)
+    if inplace:
+        return curves.IN_PLACE.get(op, op).run((input,) + numbers, input, True)
+    return op.run((input,) + numbers)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -297,9 +276,8 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def _halves(whole: Tensor, half: Spec, step: int) -> tuple[Tensor, Tensor]:
-    return make(half, whole._storage, whole._offset), make(
-        half, whole._storage, whole._offset + step
-    )
+    storage, offset = whole._storage, whole._offset
+    return make(half, storage, offset), make(half, storage, offset + step)
 
 
 def _half_of(spec: Spec, dim: int) -> tuple[Spec, int]:

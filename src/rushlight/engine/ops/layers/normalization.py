@@ -73,22 +73,21 @@ class Norm(Fused):
             path, *options = ("rows", grouping.centred) if grouping.by_rows else ("channels",)
             self.launch = plan_fused(f"normalization.{path}", call, *options, layouts=[out])
 
-    def apply(self, *operands: Any, then: Launch | None = None) -> tuple[Tensor, Any, Any]:
+    def apply(self, input: Tensor, weight: Any, bias: Any, *rest: Any, then: Any = None) -> Any:  # type: ignore[override]
         """The result, and the mean and variance of each group. The last operand is eps.
 
         then: is given those statistics before they are saved, at which a checkpoint's rerun may end.
         """
-        input, weight, bias = inputs = operands[:3]
+        inputs = input, weight, bias
         weight, bias = 1.0 if weight is None else weight, 0.0 if bias is None else bias
-        results: tuple[Tensor, Any, Any]
-        results = (self.launch or self.composed)(input, weight, bias, *operands[3:])
+        results = (self.launch or self.composed)(input, weight, bias, *rest)
         result, means, variances = results
         if then:
             then(means, variances)
         if mode.enabled and self.launch:
             if self.keepers and is_recorded(*inputs):
                 input, weight = self.keepers[0](input), self.keepers[1](weight)
-            saved = input, weight, key_of(bias), means, variances, operands[-1]
+            saved = input, weight, key_of(bias), means, variances, rest[-1]
             record(result, self.rule, inputs, *saved)
         return results
 

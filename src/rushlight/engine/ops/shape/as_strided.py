@@ -13,8 +13,7 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import method, op
 from rushlight.engine.graph.nodes import Needs, rule
-from rushlight.engine.graph.recording import record, view
-from rushlight.engine.graph.view_gradients import read_backward
+from rushlight.engine.graph.recording import read_backward, record, view
 
 
 @planner

@@ -15,8 +15,7 @@ from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.registry import check_result, method, op
 from rushlight.engine.graph.nodes import Needs, Rule, relabelled, rule
-from rushlight.engine.graph.recording import check_write, record, record_write, view
-from rushlight.engine.graph.view_gradients import read_backward
+from rushlight.engine.graph.recording import check_write, read_backward, record, record_write, view
 from rushlight.engine.ops.creation.creating import Maker, factory
 from rushlight.engine.ops.shape.copying import clone, convert, fill_, filler
 

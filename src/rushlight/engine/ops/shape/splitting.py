@@ -11,12 +11,12 @@ from rushlight.core import dtypes
 from rushlight.core.plans import charge, planner
 from rushlight.core.shapes import Shape, as_shape, wrap_dim
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, blank_tensor, make
+from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import function, method, op
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Gradients, Needs, Rule, outlet, relabelled
-from rushlight.engine.graph.recording import CUT, PLAIN, new_node
+from rushlight.engine.graph.nodes import Gradients, Needs, Rule, relabelled
+from rushlight.engine.graph.recording import views
 from rushlight.engine.ops.shape.copying import copier
 from rushlight.engine.ops.shape.joining import cat, stack
 from rushlight.engine.ops.shape.slicing import zeros_for
@@ -73,26 +73,7 @@ _SPLIT, _SPLIT_WITH_SIZES, _UNBIND, _SLICE = relabelled(
 
 
 def _cut(input: Tensor, cuts: _Cuts, rule: Rule) -> Pieces:
-    storage, offset, base = input._storage, input._offset, input._base
-    base = input if base is None else base
-    node, base_node, hub = PLAIN, base._node, None
-    if base_node is not None or (base is not input and input._node is not PLAIN):
-        if not mode.enabled or input._node is CUT:
-            node = CUT
-        else:
-            hub = new_node(None, rule, (input,), (input._spec, cuts))
-    pieces: list[Tensor] = []
-    for spec, shift in zip(cuts[0], cuts[1]):  # noqa: B905
-        piece = blank_tensor()  # `recording.view`, without a call for each piece
-        piece._spec = spec
-        piece._storage = storage
-        piece._offset = offset + shift
-        piece._base = base
-        piece._base_node = base_node
-        piece._node = node if hub is None else outlet(hub, len(pieces), spec)
-        piece._grad = None
-        pieces.append(piece)
-    return tuple(pieces)
+    return views(input, cuts[0], cuts[1], rule, cuts)
 
 
 def _dim_to_cut(name: str, spec: Spec, dim: int) -> int:
