@@ -1014,7 +1014,7 @@ def scalar_tensor(s: Tensor | _Number, **options: _Any) -> Tensor:
 def scatter(input: Tensor, dim: _b.int, index: Tensor, src: Tensor | _Number | None = ..., *, value: _Number | None = ..., reduce: _b.str | None = ..., out: _Any = ...) -> Tensor:
     """As `scatter_`, on a copy."""
 def scatter_add(input: Tensor, dim: _b.int, index: Tensor, src: Tensor, *, out: _Any = ...) -> Tensor:
-    """A copy with `src` added where `gather` would read."""
+    """As `scatter_add_`, on a copy."""
 def scatter_reduce(input: Tensor, dim: _b.int, index: Tensor, src: Tensor, reduce: _b.str, *, include_self: _b.bool = ..., out: _Any = ...) -> Tensor:
     """As `scatter_reduce_`, on a copy."""
 def searchsorted(sorted_sequence: Tensor, input: Tensor | _Number, *, out_int32: _b.bool = ..., right: _b.bool = ..., side: _b.str | None = ..., sorter: Tensor | None = ..., out: _Any = ...) -> Tensor:

@@ -143,7 +143,7 @@ class Methods:
     def __xor__(self, other: Tensor | _Number) -> Tensor:
         """The bits in which the elements of each pair differ."""
     def _evaluate(self, name: _b.str, *operands: _Any) -> _Any:
-        """How `kernels.maths` reaches the op that has one of its functions' names."""
+        """How `formulas.maths` reaches the op that has one of its functions' names."""
     def _indices(self) -> Tensor:
         """A sparse tensor's indices as they are stored."""
     def _nnz(self) -> _b.int:
@@ -1032,7 +1032,7 @@ class Methods:
     def scatter_(self, dim: _b.int, index: Tensor, src: Tensor | _Number | None = ..., *, value: _Number | None = ..., reduce: _b.str | None = ...) -> Tensor:
         """Write `src`, or a number, where `gather` would read. `reduce` is 'add' or 'multiply'."""
     def scatter_add(self, dim: _b.int, index: Tensor, src: Tensor) -> Tensor:
-        """A copy with `src` added where `gather` would read."""
+        """As `scatter_add_`, on a copy."""
     def scatter_add_(self, dim: _b.int, index: Tensor, src: Tensor) -> Tensor:
         """Add `src` where `gather` would read."""
     def scatter_reduce(self, dim: _b.int, index: Tensor, src: Tensor, reduce: _b.str, *, include_self: _b.bool = ...) -> Tensor:

@@ -42,10 +42,10 @@ def one_dim(name: str, dim: Any, ndim: int) -> int:
     return wrap_dim(name, dim, ndim)
 
 
-def require_kind(name: str, spec: Spec, kinds: str) -> None:
+def require_kind(name: str, given: dtype, kinds: str) -> None:
     """Raise unless the dtype's kind is among `kinds`."""
-    if spec.dtype.kind not in kinds:
-        raise NotImplementedError(f"{name} is not implemented for {spec.dtype}")
+    if given.kind not in kinds:
+        raise NotImplementedError(f"{name} is not implemented for {given}")
 
 
 def require_elements(name: str, spec: Spec, dims: Shape, whole: bool = False) -> None:

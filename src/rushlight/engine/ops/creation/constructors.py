@@ -11,17 +11,14 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import attach, function, method
-from rushlight.engine.graph.nodes import Needs, rule
+from rushlight.engine.graph.nodes import pass_on, relabelled
 from rushlight.engine.graph.recording import view
 from rushlight.engine.ops.creation.from_data import as_tensor
 from rushlight.engine.ops.creation.sequences import is_sequence
 from rushlight.engine.ops.shape.copying import convert
 from rushlight.engine.ops.tensor.storages import TYPE_NAMES, StorageBase, set_
 
-
-@rule("AliasBackward0")
-def _alias_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    return (grad,)
+(_alias_backward,) = relabelled(pass_on, "AliasBackward0")
 
 
 @method

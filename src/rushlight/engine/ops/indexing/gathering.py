@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from operator import index as as_int
+from typing import Any
 
 from rushlight.core import dtypes, shapes
 from rushlight.core.plans import Launch, planner
@@ -10,6 +11,7 @@ from rushlight.core.shapes import wrap_dim
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import op
+from rushlight.engine.graph.nodes import Rule
 from rushlight.engine.graph.recording import is_recorded, record
 from rushlight.engine.ops.indexing.selection import (
     Selection,
@@ -62,6 +64,15 @@ def by_position(name: str, table: Spec, index: Spec) -> Selection:
     return Selection(name, table.shape, index.shape, axes, [0], wraps=True, flat=True)
 
 
+def _read(
+    plan: tuple[Selection, Launch], rule: Rule, input: Tensor, index: Tensor, out: Any
+) -> Tensor:
+    if out is not None:
+        return read_into(out, input, plan[0], index)
+    result: Tensor = plan[1](input, index)
+    return result if input._node is None else record(result, rule, (input,), plan[0], index)
+
+
 @planner
 def _gather_plan(table: Spec, dim: int, index: Spec) -> tuple[Selection, Launch]:
     selection = by_element("gather", table, dim, index)
@@ -75,13 +86,9 @@ def gather(
     """For each element of `index`, the input's at its position, with it as coordinate `dim`."""
     if sparse_grad:
         raise NotImplementedError("gather: sparse_grad=True is not supported")
-    selection, launch = _gather_plan(input._spec, as_int(dim), index._spec)
-    if out is not None:
-        return read_into(out, input, selection, index)
-    result: Tensor = launch(input, index)
-    if input._node is not None:
-        record(result, _gather_backward, (input,), selection, index)
-    return result
+    return _read(
+        _gather_plan(input._spec, as_int(dim), index._spec), _gather_backward, input, index, out
+    )
 
 
 @planner
@@ -99,13 +106,13 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
     """The slices across `dim` that `index` lists."""
     if not input._spec.ndim and index._spec.shape == (1,):
         index = reshape(index, ())
-    selection, launch = _index_select_plan(input._spec, as_int(dim), index._spec)
-    if out is not None:
-        return read_into(out, input, selection, index)
-    result: Tensor = launch(input, index)
-    if input._node is not None:
-        record(result, _index_select_backward, (input,), selection, index)
-    return result
+    return _read(
+        _index_select_plan(input._spec, as_int(dim), index._spec),
+        _index_select_backward,
+        input,
+        index,
+        out,
+    )
 
 
 @planner
@@ -117,13 +124,7 @@ def _take_plan(table: Spec, index: Spec) -> tuple[Selection, Launch]:
 @op
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at the given positions in the flattened input."""
-    selection, launch = _take_plan(input._spec, index._spec)
-    if out is not None:
-        return read_into(out, input, selection, index)
-    result: Tensor = launch(input, index)
-    if input._node is not None:
-        record(result, _take_backward, (input,), selection, index)
-    return result
+    return _read(_take_plan(input._spec, index._spec), _take_backward, input, index, out)
 
 
 @planner

@@ -54,14 +54,23 @@ _put_backward, _put_sum_backward = replace_rule("PutBackward0"), add_rule("PutBa
 Apply = Callable[..., Tensor]  # `write` in place, `written` for a copy, or what `into` gives
 
 
-def _built_by(compute: Callable[..., Tensor]) -> Callable[..., Tensor | None]:
-    """Builds an op's result in `out`. `compute` takes the op's arguments, and `how`."""
+def _with_copying_form(out: bool = False, builds: bool = False) -> Callable[..., None]:
+    """Publish the op that `form(how)` returns, both as a method in place and on a copy.
 
-    def build(out: Tensor, input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
-        how = into(out, input) if kwargs.get("reduce") is None else None
-        return how and compute(input, *args, how=how, **kwargs)
+    builds: whether a large `out=` is written directly.
+    """
 
-    return build
+    def publish(form: Callable[[Apply], Any]) -> None:
+        def build(out: Tensor, input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+            how = into(out, input) if kwargs.get("reduce") is None else None
+            return how and form(how)(input, *args, **kwargs)
+
+        copying = form(written)
+        method(name=f"{copying.__name__}_")(form(write))
+        copying.__doc__ = f"As `{copying.__name__}_`, on a copy."
+        op(out=build if builds else out)(copying)
+
+    return publish
 
 
 @planner
@@ -88,106 +97,72 @@ def _fitted(src: Tensor, index: Tensor, is_saved: bool = False) -> Tensor:
     return reshape(reshape(src, src._spec.numel)[: index._spec.numel], shape)
 
 
-def _scatter(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Any = None,
-    *,
-    value: Any = None,
-    reduce: str | None = None,
-    how: Apply,
-) -> Tensor:
-    if (src is None) == (value is None):
-        raise TypeError("scatter: expected either src or value")
-    given: Any = src if value is None else read_number("scatter", value)
-    if isinstance(given, Tensor):
+@_with_copying_form(builds=True)
+def _scatter(how: Apply) -> Callable[..., Tensor]:
+    def scatter(
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor | Number | None = None,
+        *,
+        value: Number | None = None,
+        reduce: str | None = None,
+    ) -> Tensor:
+        """Write `src`, or a number, where `gather` would read. `reduce` is "add" or "multiply"."""
+        if (src is None) == (value is None):
+            raise TypeError("scatter: expected either src or value")
+        given: Any = src if value is None else read_number("scatter", value)
+        if isinstance(given, Tensor):
+            selection = _elements(
+                "scatter", how is write, input._spec, as_int(dim), index._spec, given._spec
+            )
+            values, rule = _fitted(given, index, reduce is not None), _scatter_backward
+        else:
+            selection = _elements("scatter", how is write, input._spec, as_int(dim), index._spec)
+            values, rule = scalar_for(input, given), _scatter_value_backward
+        if reduce is None:
+            return how(input, values, selection, None, rule, index)
+        if reduce not in ("add", "multiply"):
+            raise RuntimeError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}')
+        return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward, how)
+
+    return scatter
+
+
+@_with_copying_form(builds=True)
+def _scatter_add(how: Apply) -> Callable[..., Tensor]:
+    def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+        """Add `src` where `gather` would read."""
         selection = _elements(
-            "scatter", how is write, input._spec, as_int(dim), index._spec, given._spec
+            "scatter_add", how is write, input._spec, as_int(dim), index._spec, src._spec
         )
-        values, rule = _fitted(given, index, reduce is not None), _scatter_backward
-    else:
-        selection = _elements("scatter", how is write, input._spec, as_int(dim), index._spec)
-        values, rule = scalar_for(input, given), _scatter_value_backward
-    if reduce is None:
-        return how(input, values, selection, None, rule, index)
-    if reduce not in ("add", "multiply"):
-        raise RuntimeError(f'scatter: reduce must be "add" or "multiply", not {reduce!r}')
-    return _reduce(input, values, selection, index, reduce, True, _scatter_reduce_backward, how)
+        values = _fitted(src, index)
+        return how(input, values, selection, add, _scatter_add_backward, index)
+
+    return scatter_add
 
 
-@method
-def scatter_(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Tensor | Number | None = None,
-    *,
-    value: Number | None = None,
-    reduce: str | None = None,
-) -> Tensor:
-    """Write `src`, or a number, where `gather` would read. `reduce` is "add" or "multiply"."""
-    return _scatter(input, dim, index, src, value=value, reduce=reduce, how=write)
+@_with_copying_form(out=True)
+def _scatter_reduce(how: Apply) -> Callable[..., Tensor]:
+    def scatter_reduce(
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        src: Tensor,
+        reduce: str,
+        *,
+        include_self: bool = True,
+    ) -> Tensor:
+        """Merge `src` where `gather` would read, by "sum", "prod", "mean", "amax" or "amin"."""
+        selection = _elements(
+            "scatter_reduce", how is write, input._spec, as_int(dim), index._spec, src._spec
+        )
+        values = _fitted(src, index, True)
+        return _reduce(
+            input, values, selection, index, reduce, include_self, _scatter_reduce_backward, how
+        )
 
-
-@op(out=_built_by(_scatter))
-def scatter(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Tensor | Number | None = None,
-    *,
-    value: Number | None = None,
-    reduce: str | None = None,
-) -> Tensor:
-    """As `scatter_`, on a copy."""
-    return _scatter(input, dim, index, src, value=value, reduce=reduce, how=written)
-
-
-def _add_elements(table: Tensor, dim: int, index: Tensor, src: Tensor, how: Apply) -> Tensor:
-    selection = _elements(
-        "scatter_add", how is write, table._spec, as_int(dim), index._spec, src._spec
-    )
-    values = _fitted(src, index)
-    return how(table, values, selection, add, _scatter_add_backward, index)
-
-
-@method
-def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """Add `src` where `gather` would read."""
-    return _add_elements(input, dim, index, src, write)
-
-
-@op(out=_built_by(_add_elements))
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """A copy with `src` added where `gather` would read."""
-    return _add_elements(input, dim, index, src, written)
-
-
-def _reduce_elements(
-    table: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, own: bool, how: Apply
-) -> Tensor:
-    selection = _elements(
-        "scatter_reduce", how is write, table._spec, as_int(dim), index._spec, src._spec
-    )
-    values = _fitted(src, index, True)
-    return _reduce(table, values, selection, index, reduce, own, _scatter_reduce_backward, how)
-
-
-@method
-def scatter_reduce_(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    """Merge `src` where `gather` would read, by "sum", "prod", "mean", "amax" or "amin"."""
-    return _reduce_elements(input, dim, index, src, reduce, include_self, write)
-
-
-@op(out=True)
-def scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    """As `scatter_reduce_`, on a copy."""
-    return _reduce_elements(input, dim, index, src, reduce, include_self, written)
+    return scatter_reduce
 
 
 @planner
@@ -366,93 +341,60 @@ def _scaled_adder(
     return lambda table, source, factor, index: launch(copy(table), source, factor, index)
 
 
-def _add_slices(
-    table: Tensor, dim: int, index: Tensor, source: Tensor, how: Apply, alpha: Number = 1
-) -> Tensor:
-    selection = _slices(
-        "index_add", how is write, table._spec, as_int(dim), index._spec, source._spec
-    )
-    if alpha != 1:
-        factor = scalar_for(source, read_number("index_add", alpha))
-        specs = table._spec, source._spec, index._spec
-        launch = how in (write, written) and _scaled_adder(selection, how, *specs)
-        if launch and not is_recorded(table, source):
-            return launch(table, source, factor, index)
-        source = source * factor
-    return how(table, _sliced(source, selection), selection, add, _index_add_backward, index)
+@_with_copying_form(builds=True)
+def _index_add(how: Apply) -> Callable[..., Tensor]:
+    def index_add(
+        input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+    ) -> Tensor:
+        """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
+        selection = _slices(
+            "index_add", how is write, input._spec, as_int(dim), index._spec, source._spec
+        )
+        if alpha != 1:
+            factor = scalar_for(source, read_number("index_add", alpha))
+            specs = input._spec, source._spec, index._spec
+            launch = how in (write, written) and _scaled_adder(selection, how, *specs)
+            if launch and not is_recorded(input, source):
+                return launch(input, source, factor, index)
+            source = source * factor
+        return how(input, _sliced(source, selection), selection, add, _index_add_backward, index)
+
+    return index_add
 
 
-@method
-def index_add_(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
-) -> Tensor:
-    """Add `alpha` times each slice of `source` across `dim` to the slice that `index` names."""
-    return _add_slices(input, dim, index, source, write, alpha)
+@_with_copying_form(builds=True)
+def _index_copy(how: Apply) -> Callable[..., Tensor]:
+    def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+        """Copy each slice of `source` across `dim` over the slice that `index` names."""
+        selection = _slices(
+            "index_copy", how is write, input._spec, as_int(dim), index._spec, source._spec
+        )
+        return how(input, _sliced(source, selection), selection, None, _index_copy_backward, index)
+
+    return index_copy
 
 
-@op(out=_built_by(_add_slices))
-def index_add(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
-) -> Tensor:
-    """As `index_add_`, on a copy."""
-    return _add_slices(input, dim, index, source, written, alpha)
+@_with_copying_form(out=True)
+def _index_reduce(how: Apply) -> Callable[..., Tensor]:
+    def index_reduce(
+        input: Tensor,
+        dim: int,
+        index: Tensor,
+        source: Tensor,
+        reduce: str,
+        *,
+        include_self: bool = True,
+    ) -> Tensor:
+        """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
+        selection = _slices(
+            "index_reduce", how is write, input._spec, as_int(dim), index._spec, source._spec
+        )
+        values = _sliced(source, selection)
+        return _reduce(
+            input, values, selection, index, reduce, include_self, _index_reduce_backward, how
+        )
 
-
-def _copy_slices(table: Tensor, dim: int, index: Tensor, source: Tensor, how: Apply) -> Tensor:
-    selection = _slices(
-        "index_copy", how is write, table._spec, as_int(dim), index._spec, source._spec
-    )
-    return how(table, _sliced(source, selection), selection, None, _index_copy_backward, index)
-
-
-@method
-def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """Copy each slice of `source` across `dim` over the slice that `index` names."""
-    return _copy_slices(input, dim, index, source, write)
-
-
-@op(out=_built_by(_copy_slices))
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """As `index_copy_`, on a copy."""
-    return _copy_slices(input, dim, index, source, written)
-
-
-def _reduce_slices(
-    table: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, own: bool, how: Apply
-) -> Tensor:
-    selection = _slices(
-        "index_reduce", how is write, table._spec, as_int(dim), index._spec, source._spec
-    )
-    values = _sliced(source, selection)
-    return _reduce(table, values, selection, index, reduce, own, _index_reduce_backward, how)
-
-
-@method
-def index_reduce_(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    source: Tensor,
-    reduce: str,
-    *,
-    include_self: bool = True,
-) -> Tensor:
-    """Merge the slices of `source` into those that `index` names, as `scatter_reduce` does."""
-    return _reduce_slices(input, dim, index, source, reduce, include_self, write)
-
-
-@op(out=True)
-def index_reduce(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    source: Tensor,
-    reduce: str,
-    *,
-    include_self: bool = True,
-) -> Tensor:
-    """As `index_reduce_`, on a copy."""
-    return _reduce_slices(input, dim, index, source, reduce, include_self, written)
+    return index_reduce
 
 
 @planner
@@ -464,32 +406,27 @@ def _filled_slices(table: Spec, dim: int, index: Spec) -> Selection:
     return by_slice("index_fill", table, dim, index, wraps=True)
 
 
-def _fill_slices(table: Tensor, dim: int, index: Tensor, value: Any, how: Apply) -> Tensor:
-    selection = _filled_slices(table._spec, as_int(dim), index._spec)
-    if not isinstance(value, Tensor):
-        return how(table, scalar_for(table, value), selection, None, _index_fill_backward, index)
-    if value._spec.ndim:
-        raise RuntimeError(f"index_fill: the value must be 0-dim, but is {value._spec}")
-    if value._node is not None and mode.enabled:  # a slice that is named twice counts once
-        (size,) = selection.sizes()
-        index = (index + size * ((index < 0) & (index >= -size))).unique()
-        selection = _filled_slices(table._spec, as_int(dim), index._spec)
-    if may_overflow(value._spec, table._spec.dtype):
-        check_fits("index_fill", value, table._spec.dtype)
-    value = value.to(table._spec.dtype)
-    return how(table, value, selection, None, _index_fill_tensor_backward, index)
+@_with_copying_form()
+def _index_fill(how: Apply) -> Callable[..., Tensor]:
+    def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+        """Fill the slices across `dim` that `index` names."""
+        selection = _filled_slices(input._spec, as_int(dim), index._spec)
+        if not isinstance(value, Tensor):
+            return how(
+                input, scalar_for(input, value), selection, None, _index_fill_backward, index
+            )
+        if value._spec.ndim:
+            raise RuntimeError(f"index_fill: the value must be 0-dim, but is {value._spec}")
+        if value._node is not None and mode.enabled:  # a slice that is named twice counts once
+            (size,) = selection.sizes()
+            index = (index + size * ((index < 0) & (index >= -size))).unique()
+            selection = _filled_slices(input._spec, as_int(dim), index._spec)
+        if may_overflow(value._spec, input._spec.dtype):
+            check_fits("index_fill", value, input._spec.dtype)
+        value = value.to(input._spec.dtype)
+        return how(input, value, selection, None, _index_fill_tensor_backward, index)
 
-
-@method
-def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
-    """Fill the slices across `dim` that `index` names."""
-    return _fill_slices(input, dim, index, value, write)
-
-
-@op
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
-    """As `index_fill_`, on a copy."""
-    return _fill_slices(input, dim, index, value, written)
+    return index_fill
 
 
 @planner
@@ -502,22 +439,17 @@ def _positions(how: Apply, table: Spec, index: Spec, source: Spec) -> Selection:
     return selection
 
 
-def _put(table: Tensor, index: Tensor, source: Tensor, accumulate: bool, how: Apply) -> Tensor:
-    selection = _positions(how, table._spec, index._spec, source._spec)
-    if source._spec.shape != selection.shape:
-        source = contiguous(source) if source._node is None else reshaped(source, selection.shape)
-    if accumulate:
-        return how(table, source, selection, add, _put_sum_backward, index)
-    return how(table, source, selection, None, _put_backward, index)
+@_with_copying_form()
+def _put(how: Apply) -> Callable[..., Tensor]:
+    def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+        """Write, or add, `source` at the given positions in the flattened input."""
+        selection = _positions(how, input._spec, index._spec, source._spec)
+        if source._spec.shape != selection.shape:
+            source = (
+                contiguous(source) if source._node is None else reshaped(source, selection.shape)
+            )
+        if accumulate:
+            return how(input, source, selection, add, _put_sum_backward, index)
+        return how(input, source, selection, None, _put_backward, index)
 
-
-@method
-def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """Write, or add, `source` at the given positions in the flattened input."""
-    return _put(input, index, source, accumulate, write)
-
-
-@op
-def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """As `put_`, on a copy."""
-    return _put(input, index, source, accumulate, written)
+    return put

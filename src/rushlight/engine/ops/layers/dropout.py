@@ -11,9 +11,10 @@ from rushlight.core.spec import Spec
 from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.elementwise import FLOATS, Elementwise
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas.maths import where, zeros_like
-from rushlight.engine.ops.random.random_fills import COIN, draw, require_kind
+from rushlight.engine.ops.random.random_fills import COIN, draw
 
 _SELU_FLOOR = 1.7580993408473766  # SELU tends to minus this
 
@@ -88,51 +89,21 @@ def drop(
     return op.in_place(input, mask, *numbers) if in_place else op(input, mask, *numbers)
 
 
-@function
-def dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """Zero each element with probability `p`, and scale the rest to keep the mean."""
-    return drop("dropout", input, p, train)
+def _publish(name: str, doc: str, **kind: bool) -> None:
+    def form(input: Tensor, p: float, train: bool) -> Tensor:
+        return drop(name, input, p, train, **kind)
+
+    form.__doc__ = doc
+    function(name=name)(form)
+    if "in_place" not in kind:
+        _publish(f"{name}_", f"`{name}` in place.", in_place=True, **kind)
 
 
-@function
-def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`dropout` in place."""
-    return drop("dropout_", input, p, train, in_place=True)
-
-
-@function
-def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`dropout` of whole channels, which are the slices `[n, c]`."""
-    return drop("feature_dropout", input, p, train, by_channel=True)
-
-
-@function
-def feature_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`feature_dropout` in place."""
-    return drop("feature_dropout_", input, p, train, by_channel=True, in_place=True)
-
-
-@function
-def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """Dropout that keeps the mean and variance of SELU's outputs."""
-    return drop("alpha_dropout", input, p, train, alpha=True)
-
-
-@function
-def alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`alpha_dropout` in place."""
-    return drop("alpha_dropout_", input, p, train, alpha=True, in_place=True)
-
-
-@function
-def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`alpha_dropout` of whole channels."""
-    return drop("feature_alpha_dropout", input, p, train, by_channel=True, alpha=True)
-
-
-@function
-def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`feature_alpha_dropout` in place."""
-    return drop(
-        "feature_alpha_dropout_", input, p, train, by_channel=True, alpha=True, in_place=True
-    )
+_publish("dropout", "Zero each element with probability `p`, and scale the rest to keep the mean.")
+_publish(
+    "feature_dropout",
+    "`dropout` of whole channels, which are the slices `[n, c]`.",
+    by_channel=True,
+)
+_publish("alpha_dropout", "Dropout that keeps the mean and variance of SELU's outputs.", alpha=True)
+_publish("feature_alpha_dropout", "`alpha_dropout` of whole channels.", by_channel=True, alpha=True)

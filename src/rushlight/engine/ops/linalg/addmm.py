@@ -15,7 +15,7 @@ from rushlight.engine import backend
 from rushlight.engine.dispatch.elementwise import Elementwise
 from rushlight.engine.dispatch.fitting import check_fits, fitting
 from rushlight.engine.dispatch.registry import METHODS, attach, dressed, op
-from rushlight.engine.graph.nodes import Needs, relabelled, rule
+from rushlight.engine.graph.nodes import Needs, relabelled
 from rushlight.engine.graph.recording import is_recorded, record
 from rushlight.engine.ops.linalg.matmul import (
     check_spec_ranks,
@@ -47,21 +47,15 @@ def _times(grad: Tensor | None, factor: Number) -> Tensor | None:
 def _backward(
     grad: Tensor, needs: Needs, a: Any, b: Any, beta: Number, alpha: Number, name: str
 ) -> tuple[Any, ...]:
-    of_a, of_b = product_backward(grad, needs[1:], a, b, *_RANKS[name])
-    return needs[0] and _times(grad, beta), _times(of_a, alpha), _times(of_b, alpha)
-
-
-@rule("AddrBackward0")
-def _outer_backward(
-    grad: Tensor, needs: Needs, a: Any, b: Any, beta: Number, alpha: Number, name: str
-) -> tuple[Any, ...]:
-    of_a = needs[1] and matmul(grad, convert(b, grad._spec.dtype).conj())
-    of_b = needs[2] and matmul(convert(a, grad._spec.dtype).conj(), grad)
+    if name == "addr":
+        of_a = needs[1] and matmul(grad, convert(b, grad._spec.dtype).conj())
+        of_b = needs[2] and matmul(convert(a, grad._spec.dtype).conj(), grad)
+    else:
+        of_a, of_b = product_backward(grad, needs[1:], a, b, *_RANKS[name])
     return needs[0] and _times(grad, beta), _times(of_a, alpha), _times(of_b, alpha)
 
 
 _RULES = {name: relabelled(_backward, f"{name.title()}Backward0")[0] for name in _RANKS}
-_RULES["addr"] = _outer_backward
 
 
 def _check_addend(name: str, addend: Spec, shape: shapes.Shape) -> None:
@@ -168,17 +162,21 @@ def _composed(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: 
     return (product if alpha == 1 else product * alpha) + (input if beta == 1 else input * beta)
 
 
-def _factors_in_line(add: Any, given: tuple[Any, ...], beta: Number, alpha: Number) -> Tensor:
+def _factors_in_line(name: str, given: tuple[Any, ...], beta: Number, alpha: Number) -> Tensor:
     """Reads the older orders: `addmm(beta, c, alpha, a, b)` and `c.addmm(beta, alpha, a, b)`."""
     first, second, *rest, a, b = given
     input, factor = (first, second) if isinstance(first, Tensor) else (second, first)
     factors = [factor, *rest]
     if len(factors) > 2 or (beta, alpha) != (1, 1) or any(getattr(f, "ndim", 0) for f in factors):
-        raise TypeError(f"{add.__name__}: too many positional arguments; pass beta= and alpha=")
-    return add(input, a, b, **dict(zip(("beta", "alpha"), factors, strict=False)))
+        raise TypeError(f"{name}: too many positional arguments; pass beta= and alpha=")
+    return _add(name, input, a, b, factor, rest[0] if rest else 1, ())
 
 
-def _add(name: str, input: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Tensor:
+def _add(
+    name: str, input: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any, older: Any
+) -> Tensor:
+    if older:
+        return _factors_in_line(name, (input, a, b, *older), beta, alpha)
     plain = bool(beta == 1 == alpha)
     launch = _plan(name, input._spec, a._spec, b._spec, plain, plain or bool(beta), False)
     if launch is None or not (plain or (type(beta) in _REALS and type(alpha) in _REALS)):
@@ -197,9 +195,7 @@ def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
-    if older:
-        return _factors_in_line(addmm, (input, mat1, mat2, *older), beta, alpha)
-    return _add("addmm", input, mat1, mat2, beta, alpha)
+    return _add("addmm", input, mat1, mat2, beta, alpha, older)
 
 
 @op(out=True, in_place=True)
@@ -207,9 +203,7 @@ def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
-    if older:
-        return _factors_in_line(addmv, (input, mat, vec, *older), beta, alpha)
-    return _add("addmv", input, mat, vec, beta, alpha)
+    return _add("addmv", input, mat, vec, beta, alpha, older)
 
 
 @op(out=True, in_place=True)
@@ -217,9 +211,7 @@ def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * (batch1 @ batch2)`, for two stacks of matrices."""
-    if older:
-        return _factors_in_line(baddbmm, (input, batch1, batch2, *older), beta, alpha)
-    return _add("baddbmm", input, batch1, batch2, beta, alpha)
+    return _add("baddbmm", input, batch1, batch2, beta, alpha, older)
 
 
 @op(out=True, in_place=True)
@@ -227,9 +219,7 @@ def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input`, plus `alpha` times the sum of the products of two stacks of matrices."""
-    if older:
-        return _factors_in_line(addbmm, (input, batch1, batch2, *older), beta, alpha)
-    return _add("addbmm", input, batch1, batch2, beta, alpha)
+    return _add("addbmm", input, batch1, batch2, beta, alpha, older)
 
 
 def _build_addr(
@@ -257,9 +247,7 @@ def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *older: Any, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
-    if older:
-        return _factors_in_line(addr, (input, vec1, vec2, *older), beta, alpha)
-    return _add("addr", input, vec1, vec2, beta, alpha)
+    return _add("addr", input, vec1, vec2, beta, alpha, older)
 
 
 def _write_directly(name: str) -> None:

@@ -191,15 +191,7 @@ def product_backward(
 
 
 _LABELS = {(1, 1): "Dot", (2, 1): "Mv", (2, 2): "Mm", (3, 3): "Bmm", (0, 0): "UnsafeView"}
-_RULES = dict(
-    zip(
-        _LABELS,
-        relabelled(product_backward, *(f"{each}Backward0" for each in _LABELS.values())),
-        strict=True,
-    )
-)
-
-
+_RULES = {key: relabelled(product_backward, f"{op}Backward0")[0] for key, op in _LABELS.items()}
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
 
 

@@ -12,6 +12,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.ops.creation.creating import (
     Maker,
     Options,
@@ -30,7 +31,6 @@ from rushlight.engine.ops.random.random_fills import (
     end_of,
     integer_range,
     read_std,
-    require_kind,
 )
 
 

@@ -14,6 +14,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import check_result, method
 from rushlight.engine.formulas import distributions
 from rushlight.engine.graph.grad_mode import mode
@@ -34,11 +35,6 @@ _FLOATS = {  # significant bits, and the largest value
 _DEFAULT_STATE = state_of(None)
 _WIDE_SPAN = 1 << 28
 _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
-
-
-def require_kind(name: str, dtype: dtypes.dtype, kinds: str) -> None:
-    if dtype.kind not in kinds:
-        raise NotImplementedError(f"{name} is not implemented for {dtype}")
 
 
 def _plan(

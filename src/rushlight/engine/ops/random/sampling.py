@@ -17,6 +17,7 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import FLOATS, Elementwise
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import check_result, function, method, op, prepare_out
 from rushlight.engine.formulas import rejection
 from rushlight.engine.formulas.maths import where
@@ -34,7 +35,6 @@ from rushlight.engine.ops.random.random_fills import (
     end_of,
     fill,
     read_std,
-    require_kind,
 )
 
 _MOST_CATEGORIES = 1 << 24

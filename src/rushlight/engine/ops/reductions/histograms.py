@@ -165,7 +165,7 @@ def tally(name: str, total: dtype, bins: int, *operands: Any) -> Tensor:
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, … occurs, or the sum of the weights of its occurrences."""
     spec = input._spec
-    require_kind("bincount", spec, "iu")
+    require_kind("bincount", spec.dtype, "iu")
     low, high = map(item, aminmax(input)) if spec.numel else (0, -1)
     if spec.ndim != 1 or low < 0 or minlength < 0:
         raise RuntimeError(
@@ -193,7 +193,7 @@ def _around(value: float, dtype: dtype) -> tuple[float, float]:
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """The counts in equal bins from `min` to `max`; if those are equal, over the data's range."""
     spec = input._spec
-    require_kind("histc", spec, FLOATS)
+    require_kind("histc", spec.dtype, FLOATS)
     values = _dense(input, spec.dtype)
     low, high = map(float, alias(values).aminmax() if min == max and spec.numel else (min, max))
     if low == high:
@@ -223,7 +223,7 @@ def histogram(
 ) -> Any:
     """The count or weight in each bin, and the edges. `bins` is a number of equal bins, or the edges."""
     spec = input._spec
-    require_kind("histogram", spec, FLOATS)
+    require_kind("histogram", spec.dtype, FLOATS)
     values = alias(input).reshape(-1)
     if not isinstance(bins, Tensor):
         edges = _equal_bins(values, index(bins), range)

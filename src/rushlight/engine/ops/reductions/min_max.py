@@ -45,7 +45,7 @@ _POSITIONS = {
 
 @planner
 def _plan_values(name: str, spec: Spec, dim: Dims, keepdim: bool) -> tuple[Launch, Shape]:
-    require_kind(name, spec, REALS)
+    require_kind(name, spec.dtype, REALS)
     dims = reduced_dims(name, dim, spec.ndim)
     require_elements(name, spec, dims, dim in (None, ()))
     results = [spec.dtype] * (2 if name == "aminmax" else 1)
@@ -55,7 +55,7 @@ def _plan_values(name: str, spec: Spec, dim: Dims, keepdim: bool) -> tuple[Launc
 @planner
 def _plan_positions(name: str, spec: Spec, dim: int | None, keepdim: bool) -> Launch:
     alone = name.startswith("arg")
-    require_kind(name, spec, REAL_NUMBERS if alone else REALS)
+    require_kind(name, spec.dtype, REAL_NUMBERS if alone else REALS)
     dims = reduced_dims(name, dim if dim is None else one_dim(name, dim, spec.ndim), spec.ndim)
     require_elements(name, spec, dims)
     results = [int64] if alone else [spec.dtype, int64]
@@ -76,14 +76,9 @@ def shared_backward(
     return (chosen * spread(grad / chosen.sum(dims).view(grad._spec.shape), shape, dims),)
 
 
+_LABELS = "MaxBackward1", "MinBackward1", "AmaxBackward0", "AminBackward0"
 _SHARED_RULES = dict(
-    zip(
-        ("max", "min", "amax", "amin"),
-        relabelled(
-            shared_backward, "MaxBackward1", "MinBackward1", "AmaxBackward0", "AminBackward0"
-        ),
-        strict=True,
-    )
+    zip(("max", "min", "amax", "amin"), relabelled(shared_backward, *_LABELS), strict=True)
 )
 _MAX_RULE, _MIN_RULE = relabelled(placed_backward, "MaxBackward0", "MinBackward0")
 

@@ -59,53 +59,43 @@ def _without_sorting(lines: Tensor, dim: int, q: float, interpolation: str) -> T
     return both[0].lerp(both[-1], 0.5 if interpolation == "midpoint" else rank - below)
 
 
-def _quantile(
-    name: str, input: Tensor, q: Tensor | float, dim: int | None, keepdim: bool, interpolation: str
-) -> Tensor:
-    if interpolation not in ("linear", "midpoint", *_ROUNDING):
-        raise RuntimeError(f"{name}: {interpolation!r} is not a known interpolation")
-    spec, fractions = input._spec, _fractions(name, input, q)
-    dims = reduced_dims(name, dim if dim is None else one_dim(name, dim, spec.ndim), spec.ndim)
-    shape = fractions._spec.shape + reduced_shape(spec.shape, dims, keepdim)
-    if name == "quantile" and not isinstance(q, Tensor) and not is_recorded(input):
-        lines, along = (alias(input), dims[0]) if len(dims) == 1 else (flattened(input), 0)
-        return _without_sorting(lines, along, float(q), interpolation).reshape(shape)
-    ordered = sort(input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1))[0]
-    last = ordered._spec.shape[-1] - 1
-    fractions = fractions.reshape(-1).to(float64 if last > _EXACT_IN_FLOAT32 else spec.dtype)
-    if name == "nanquantile":
-        ranks = (fractions * ((ordered == ordered).sum(-1, True) - 1)).clamp(min=0)
-    else:  # a line's NaN is its last element
-        ranks = (fractions * last).where(~ordered[..., last:].isnan(), last)
-    below = getattr(ranks, _ROUNDING.get(interpolation, math.floor).__name__)()
-    result = ordered.gather(-1, below.to(int64))
-    if interpolation not in _ROUNDING:
-        weights = 0.5 if interpolation == "midpoint" else (ranks - below).to(spec.dtype)
-        result = result.lerp(ordered.gather(-1, ranks.ceil().to(int64)), weights)
-    return result.movedim(-1, 0).reshape(shape)
+def _publish(name: str, doc: str) -> None:
+    def quantile(
+        input: Tensor,
+        q: Tensor | float,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        if interpolation not in ("linear", "midpoint", *_ROUNDING):
+            raise RuntimeError(f"{name}: {interpolation!r} is not a known interpolation")
+        spec, fractions = input._spec, _fractions(name, input, q)
+        dims = reduced_dims(name, dim if dim is None else one_dim(name, dim, spec.ndim), spec.ndim)
+        shape = fractions._spec.shape + reduced_shape(spec.shape, dims, keepdim)
+        if name == "quantile" and not isinstance(q, Tensor) and not is_recorded(input):
+            lines, along = (alias(input), dims[0]) if len(dims) == 1 else (flattened(input), 0)
+            return _without_sorting(lines, along, float(q), interpolation).reshape(shape)
+        ordered = sort(input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1))[0]
+        last = ordered._spec.shape[-1] - 1
+        fractions = fractions.reshape(-1).to(float64 if last > _EXACT_IN_FLOAT32 else spec.dtype)
+        if name == "nanquantile":
+            ranks = (fractions * ((ordered == ordered).sum(-1, True) - 1)).clamp(min=0)
+        else:  # a line's NaN is its last element
+            ranks = (fractions * last).where(~ordered[..., last:].isnan(), last)
+        below = getattr(ranks, _ROUNDING.get(interpolation, math.floor).__name__)()
+        result = ordered.gather(-1, below.to(int64))
+        if interpolation not in _ROUNDING:
+            weights = 0.5 if interpolation == "midpoint" else (ranks - below).to(spec.dtype)
+            result = result.lerp(ordered.gather(-1, ranks.ceil().to(int64)), weights)
+        return result.movedim(-1, 0).reshape(shape)
+
+    quantile.__doc__ = doc
+    op(name=name, out=True)(quantile)
 
 
-@op(out=True)
-def quantile(
-    input: Tensor,
-    q: Tensor | float,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
-) -> Tensor:
-    """The values below which the fractions `q` of the elements lie, along `dim` or of all."""
-    return _quantile("quantile", input, q, dim, keepdim, interpolation)
-
-
-@op(out=True)
-def nanquantile(
-    input: Tensor,
-    q: Tensor | float,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
-) -> Tensor:
-    """As `quantile`, among the elements that are not NaN."""
-    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+_publish(
+    "quantile",
+    "The values below which the fractions `q` of the elements lie, along `dim` or of all.",
+)
+_publish("nanquantile", "As `quantile`, among the elements that are not NaN.")

@@ -84,7 +84,7 @@ def _plan(name: str, spec: Spec, dim: int, dtype: Any = None) -> Launch:
     reduction, kinds, cost = _SCANS[name]
     dim = one_dim(name, dim, spec.ndim)
     result = spec.fresh(_accumulated(spec, dtype) if kinds is NUMBERS else spec.dtype)
-    require_kind(name, result, kinds)
+    require_kind(name, result.dtype, kinds)
     if result.dtype.is_complex:
         if spec.dtype is not result.dtype or not spec.ndim:
             return _complex(name, result, dim)

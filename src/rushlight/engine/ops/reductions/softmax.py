@@ -35,7 +35,7 @@ from rushlight.engine.ops.shape.copying import convert
 @planner
 def _plan(logarithm: bool, dim: int, *operands: Spec) -> Launch:
     name, spec = "log_softmax" if logarithm else "softmax", operands[-1]
-    require_kind(name, spec, FLOATS)
+    require_kind(name, spec.dtype, FLOATS)
     call = Call(name, [spec.fresh()], operands)
     return plan_copying("softmax.softmax", call, one_dim(name, dim, spec.ndim), logarithm)
 

@@ -69,7 +69,7 @@ def _line(name: str, spec: Spec, dim: int) -> tuple[int, int]:
 
 @planner
 def _plan_sort(spec: Spec, dim: int, descending: bool) -> Launch:
-    require_kind("sort", spec, REALS)
+    require_kind("sort", spec.dtype, REALS)
     dim, length = _line("sort", spec, dim)
     result = like(spec, spec.dtype, spec.device, None) if spec.is_dense else spec.fresh()
     return plan_ranks("sort", spec, result, dim, descending, 0, length)
@@ -100,7 +100,7 @@ def msort(input: Tensor) -> Tensor:
 
 @planner
 def _plan_top(spec: Spec, k: int, dim: int, largest: bool) -> Launch:
-    require_kind("topk", spec, REAL_NUMBERS)
+    require_kind("topk", spec.dtype, REAL_NUMBERS)
     dim, length = _line("topk", spec, dim)
     if not 0 <= k <= length:
         raise RuntimeError(f"topk: k = {k} is out of range for dimension {dim} of {spec}")
@@ -119,7 +119,7 @@ def topk(
 
 def _one_of_each_line(name: str, spec: Spec, dim: int, keepdim: bool) -> tuple[int, int, Spec]:
     """As `_line`, and the spec of a result that has one element for each line."""
-    require_kind(name, spec, REALS if name == "mode" else REAL_NUMBERS)
+    require_kind(name, spec.dtype, REALS if name == "mode" else REAL_NUMBERS)
     dim, length = _line(name, spec, dim)
     require_elements(name, spec, (dim,) if spec.ndim else ())
     return dim, length, spec.fresh(shape=reduced_shape(spec.shape, (dim,), keepdim))

@@ -105,7 +105,7 @@ def _by_slices(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Par
 @planner
 def _plan_merge(spec: Spec, arrange: bool, inverse: bool, counts: bool) -> Launch | None:
     """`_distinct` of all the elements of a contiguous tensor, where a kernel can merge them."""
-    require_kind("unique" if arrange else "unique_consecutive", spec, REALS)
+    require_kind("unique" if arrange else "unique_consecutive", spec.dtype, REALS)
     merges = spec.device is not META and backend.offers(spec.device, "histograms.merge_runs")
     if not (merges and spec.numel):
         return None
@@ -166,7 +166,7 @@ def _by_counting(items: Tensor, inverse: bool, counts: bool) -> Parts | None:
 
 def _composed(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | None) -> Parts:
     spec = input._spec
-    require_kind(name, spec, REALS)
+    require_kind(name, spec.dtype, REALS)
     if dim is None:
         items = flattened(input)
     elif not spec.ndim:

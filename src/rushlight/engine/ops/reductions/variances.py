@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.core.dtypes import float64
@@ -96,84 +97,49 @@ _RULES = relabelled(_backward, "VarBackward0", "StdBackward0")
 _RULES_WITH_MEAN = relabelled(_with_mean_backward, "VarMeanBackward0", "StdMeanBackward0")
 
 
-def _dispersion(
-    name: str,
-    input: Tensor,
-    dim: Any,
-    unbiased: bool | None,
-    keepdim: bool,
-    correction: float | None,
-) -> Any:
-    if type(dim) is bool and unbiased is None:
-        dim, unbiased = None, dim
-    if correction is None:
-        correction = 1 if unbiased is None or unbiased else 0
-    elif unbiased is not None:
-        raise TypeError(f"{name}: takes unbiased or correction, but not both")
-    launch, dims, freedom = _plan(name, input._spec, hashable(dim), keepdim, float(correction))
-    if freedom <= 0:
-        message = f"{name}: a correction of {correction} leaves no degrees of freedom"
-        warnings.warn(message, stacklevel=4)
-    result = launch(input)
+def _dispersion(name: str, doc: str) -> Callable[..., Any]:
     is_root = name.startswith("std")
-    root = saved_result(result) if is_root and input._node is not None else None
-    if name in ("var", "std"):
+
+    def measure(
+        input: Tensor,
+        dim: Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Any:
+        if type(dim) is bool and unbiased is None:
+            dim, unbiased = None, dim
+        if correction is None:
+            correction = 1 if unbiased is None or unbiased else 0
+        elif unbiased is not None:
+            raise TypeError(f"{name}: takes unbiased or correction, but not both")
+        launch, dims, freedom = _plan(name, input._spec, hashable(dim), keepdim, float(correction))
+        if freedom <= 0:
+            message = f"{name}: a correction of {correction} leaves no degrees of freedom"
+            warnings.warn(message, stacklevel=3)
+        result = launch(input)
+        root = saved_result(result) if is_root and input._node is not None else None
+        if name in ("var", "std"):
+            if input._node is not None:
+                record(result, _RULES[is_root], (input,), input, dims, freedom, root)
+            return result
+        pair = result, plan_sum("mean", input._spec, dims, keepdim, None)[0](input)
         if input._node is not None:
-            record(result, _RULES[is_root], (input,), input, dims, freedom, root)
-        return result
-    pair = result, plan_sum("mean", input._spec, dims, keepdim, None)[0](input)
-    if input._node is not None:
-        record_several(pair, _RULES_WITH_MEAN[is_root], (input,), input, dims, freedom, root)
-    return pair
+            record_several(pair, _RULES_WITH_MEAN[is_root], (input,), input, dims, freedom, root)
+        return pair
+
+    measure.__name__, measure.__doc__ = name, doc
+    measure.__annotations__["return"] = "tuple[Tensor, Tensor]" if "_" in name else "Tensor"
+    return measure
 
 
-@op(out=True)
-def var(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The variance over the given dimensions, dividing by their size less `correction` (1)."""
-    return _dispersion("var", input, dim, unbiased, keepdim, correction)
-
-
-@op(out=True)
-def std(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The square root of `var`."""
-    return _dispersion("std", input, dim, unbiased, keepdim, correction)
-
-
-@function
-def var_mean(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """`var` and `mean` over the same dimensions."""
-    return _dispersion("var_mean", input, dim, unbiased, keepdim, correction)
-
-
-@function
-def std_mean(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """`std` and `mean` over the same dimensions."""
-    return _dispersion("std_mean", input, dim, unbiased, keepdim, correction)
+op(out=True)(
+    _dispersion(
+        "var",
+        "The variance over the given dimensions, dividing by their size less `correction` (1).",
+    )
+)
+op(out=True)(_dispersion("std", "The square root of `var`."))
+function(_dispersion("var_mean", "`var` and `mean` over the same dimensions."))
+function(_dispersion("std_mean", "`std` and `mean` over the same dimensions."))

@@ -17,7 +17,7 @@ from rushlight.engine.backend.runs import run_planner
 from rushlight.engine.dispatch.fitting import fitting
 from rushlight.engine.dispatch.registry import attach, check_result, method, op, sparse_form
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Needs, rule
+from rushlight.engine.graph.nodes import Needs, pass_on, relabelled
 from rushlight.engine.graph.recording import check_write, is_recorded, record, record_write
 
 
@@ -52,23 +52,13 @@ def _copy_as(
     return lambda tensor: write(backend.empty(target), tensor)
 
 
-def _zeros_for(grad: Tensor) -> Tensor:
-    return backend.empty(grad._spec.fresh(shape=())).fill_(0).expand(grad._spec.shape)
+def _overwritten(grad: Tensor, needs: Needs) -> tuple[Tensor | None, Tensor]:
+    spec = grad._spec
+    return needs[0] and backend.empty(spec.fresh(shape=())).fill_(0).expand(spec.shape), grad
 
 
-@rule("CopyBackwards")
-def _overwrite_backward(grad: Tensor, needs: Needs) -> tuple[Tensor | None, Tensor]:
-    return _zeros_for(grad) if needs[0] else None, grad
-
-
-@rule("CloneBackward0")
-def _clone_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    return (grad,)
-
-
-@rule("ToCopyBackward0")
-def _to_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    return (grad,)
+_overwrite_backward, _fill_backward = relabelled(_overwritten, "CopyBackwards", "FillBackward2")
+_clone_backward, _to_backward = relabelled(pass_on, "CloneBackward0", "ToCopyBackward0")
 
 
 @method
@@ -102,11 +92,6 @@ def filler(target: Spec, cls: type, in_place: bool) -> Launch:
     # Python's integers have no limit, so here even int64 is checked, as if against floats.
     guard = fitting("fill_", dtype, float if passed is int and dtype is dtypes.int64 else passed)
     return guard(write) if guard else write
-
-
-@rule("FillBackward2")
-def _fill_backward(grad: Tensor, needs: Needs) -> tuple[Tensor | None, Tensor]:
-    return _overwrite_backward(grad, needs)
 
 
 @op

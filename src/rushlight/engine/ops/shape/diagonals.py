@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import index
 from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.devices import as_device, contiguous_format, strided
 from rushlight.core.plans import Launch, planner
-from rushlight.core.shapes import Shape, wrap_dim, wrap_dims
+from rushlight.core.shapes import wrap_dim, wrap_dims
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, alias, make
 from rushlight.engine import backend
@@ -18,6 +19,7 @@ from rushlight.engine.graph.nodes import Needs, Rule, relabelled, rule
 from rushlight.engine.graph.recording import check_write, read_backward, record, record_write, view
 from rushlight.engine.ops.creation.creating import Maker, factory
 from rushlight.engine.ops.shape.copying import clone, convert, fill_, filler
+from rushlight.engine.ops.shape.slicing import place_gradient
 
 
 @planner
@@ -29,16 +31,11 @@ def _diagonal(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Spec, int]
     size = max(min(spec.shape[a] - row, spec.shape[b] - column), 0)
     rest = spec.permuted([dim for dim in range(spec.ndim) if dim not in (a, b)])
     shift = row * spec.strides[a] + column * spec.strides[b] if size else 0
-    return spec.viewed(
-        (*rest.shape, size), (*rest.strides, spec.strides[a] + spec.strides[b])
-    ), shift
+    step = spec.strides[a] + spec.strides[b]
+    return spec.viewed((*rest.shape, size), (*rest.strides, step)), shift
 
 
-@rule("DiagonalBackward0")
-def _diagonal_backward(grad: Tensor, needs: Needs, shape: Shape, *where: int) -> tuple[Tensor]:
-    whole = backend.empty(grad._spec.fresh(shape=shape)).zero_()
-    diagonal(whole, *where).copy_(grad)
-    return (whole,)
+_VIEWED, _COPIED = relabelled(place_gradient, "DiagonalBackward0", "DiagonalBackward0_copy")
 
 
 @op(direct=True)
@@ -47,7 +44,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     offset, dim1, dim2, whole = index(offset), index(dim1), index(dim2), input._spec
     spec, shift = _diagonal(whole, offset, dim1, dim2)
     start = input._offset + shift
-    return view(input, spec, start, _diagonal_backward, whole.shape, offset, dim1, dim2)
+    return view(input, spec, start, _VIEWED, whole.shape, diagonal, offset, dim1, dim2)
 
 
 @planner
@@ -79,9 +76,6 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return result if input._node is None else record(result, _embed_backward, (input,), *where)
 
 
-(_COPIED_DIAGONAL,) = relabelled(_diagonal_backward, "DiagonalBackward0_copy")
-
-
 def _build_diag(out: Tensor, input: Tensor, diagonal: int = 0) -> Tensor | None:
     spec, offset = input._spec, index(diagonal)
     if spec.ndim != 1 or out._spec is not spec.fresh(shape=[spec.numel + abs(offset)] * 2):
@@ -100,7 +94,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     spec, shift = _diagonal(input._spec, offset, 0, 1)
     result = clone(make(spec, input._storage, input._offset + shift))
     if input._node is not None:
-        record(result, _COPIED_DIAGONAL, (input,), input._spec.shape, offset)
+        record(result, _COPIED, (input,), input._spec.shape, Tensor.diagonal, offset)
     return result
 
 
@@ -203,49 +197,37 @@ def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
     return _clear("triu_", _TRIU, input, index(diagonal))
 
 
-def _positions(
-    name: str, rows: int, columns: int, offset: int, dtype: Any, device: Any, layout: Any
-) -> Maker:
-    dtype = dtypes.as_dtype(dtype, dtypes.int64)
-    if index(rows) < 0 or index(columns) < 0:
-        raise RuntimeError(f"{name}: a matrix can't have the shape {[rows, columns]}")
-    if dtype.kind not in "iu" or layout not in (None, strided):
-        raise NotImplementedError(f"{name}: indices are strided integers, not {dtype} in {layout}")
-    rows, columns, lower = index(rows), index(columns), name == "tril_indices"
-    edge = max(min(index(offset) + lower, columns), -rows)
+def _indices(name: str) -> Callable[..., Tensor]:
+    def indices(
+        row: int,
+        col: int,
+        offset: int = 0,
+        *,
+        dtype: Any = None,
+        device: Any = None,
+        layout: Any = None,
+    ) -> Maker:
+        dtype = dtypes.as_dtype(dtype, dtypes.int64)
+        if index(row) < 0 or index(col) < 0:
+            raise RuntimeError(f"{name}: a matrix can't have the shape {[row, col]}")
+        if dtype.kind not in "iu" or layout not in (None, strided):
+            raise NotImplementedError(
+                f"{name}: indices are strided integers, not {dtype} in {layout}"
+            )
+        rows, columns, lower = index(row), index(col), name == "tril_indices"
+        edge = max(min(index(offset) + lower, columns), -rows)
 
-    def area(side: int) -> int:
-        return side * (side - 1) // 2 if side > 0 else 0
+        def area(side: int) -> int:
+            return side * (side - 1) // 2 if side > 0 else 0
 
-    left = area(rows + edge) - area(edge) - area(rows + edge - columns)
-    listed, home = Spec(dtype, (2, left if lower else rows * columns - left)), as_device(device)
-    launch = backend.plan("triangle.listed", Call(name, [listed]), rows, columns, edge, lower)
-    return launch if home is listed.device else lambda: convert(launch(), dtype, home)
+        left = area(rows + edge) - area(edge) - area(rows + edge - columns)
+        listed, home = Spec(dtype, (2, left if lower else rows * columns - left)), as_device(device)
+        launch = backend.plan("triangle.listed", Call(name, [listed]), rows, columns, edge, lower)
+        return launch if home is listed.device else lambda: convert(launch(), dtype, home)
 
-
-@factory
-def tril_indices(
-    row: int,
-    col: int,
-    offset: int = 0,
-    *,
-    dtype: Any = None,
-    device: Any = None,
-    layout: Any = None,
-) -> Maker:
-    """The rows and the columns of the elements that `tril` keeps."""
-    return _positions("tril_indices", row, col, offset, dtype, device, layout)
+    indices.__name__ = name
+    indices.__doc__ = f"The rows and the columns of the elements that `{name[:4]}` keeps."
+    return factory(indices)
 
 
-@factory
-def triu_indices(
-    row: int,
-    col: int,
-    offset: int = 0,
-    *,
-    dtype: Any = None,
-    device: Any = None,
-    layout: Any = None,
-) -> Maker:
-    """The rows and the columns of the elements that `triu` keeps."""
-    return _positions("triu_indices", row, col, offset, dtype, device, layout)
+tril_indices, triu_indices = _indices("tril_indices"), _indices("triu_indices")

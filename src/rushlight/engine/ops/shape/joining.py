@@ -20,6 +20,7 @@ from rushlight.engine.backend import Call, LayoutError
 from rushlight.engine.dispatch.registry import deliver, export, recover
 from rushlight.engine.graph.nodes import Needs, Rule, rule
 from rushlight.engine.graph.recording import PLAIN, record
+from rushlight.engine.ops.shape.views import unsqueezed
 from rushlight.engine.planning.loops import Dim, merged
 
 Tensors = Sequence[Tensor]
@@ -31,12 +32,6 @@ _LISTS = (list, tuple)
 def _is_placeholder(spec: Spec) -> bool:
     """An empty vector joins tensors of any shape, so that a loop can start from `tensor([])`."""
     return spec.shape == (0,)
-
-
-def _with_new_dim(spec: Spec, dim: int) -> Spec:
-    shape, strides = spec.shape, spec.strides
-    stride = shape[dim] * strides[dim] if dim < spec.ndim else 1
-    return spec.viewed((*shape[:dim], 1, *shape[dim:]), (*strides[:dim], stride, *strides[dim:]))
 
 
 def _stacked_shape(dim: int, counts: Mapping[Spec, int]) -> tuple[list[int], int]:
@@ -79,8 +74,7 @@ def _joined(name: str, dim: int, counts: Mapping[Spec, int]) -> tuple[Spec, int,
     order: Sequence[int] = range(len(shape))
     if len(shape) in (4, 5):
         orders = {
-            suggested_order(_with_new_dim(spec, dim) if name == "stack" else spec)
-            for spec in counts
+            suggested_order(unsqueezed(spec, dim) if name == "stack" else spec) for spec in counts
         }
         order = orders.pop() if len(orders) == 1 else order
     return Spec(dtype, shape, dense_strides(tuple(shape), order), device), dim, order
@@ -140,7 +134,7 @@ def _joining(name: str, dim: int, specs: Sequence[Spec], out: Spec | None) -> La
         strides = [
             spec.numel // rows
             if spec.contiguous and isinstance(order, range)
-            else _row_stride(_with_new_dim(spec, dim) if name == "stack" else spec, outer, inner)
+            else _row_stride(unsqueezed(spec, dim) if name == "stack" else spec, outer, inner)
             for spec in specs
         ]
         if None not in strides:

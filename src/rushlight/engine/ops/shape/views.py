@@ -17,7 +17,7 @@ from rushlight.core.strides import reshaped_strides
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine.dispatch.registry import attribute, method, op
 from rushlight.engine.graph import recording
-from rushlight.engine.graph.nodes import Needs, rule
+from rushlight.engine.graph.nodes import Needs, pass_on, relabelled, rule
 from rushlight.engine.ops.shape.copying import clone, contiguous
 from rushlight.engine.ops.shape.reinterpreting import reinterpreted
 
@@ -40,6 +40,7 @@ def reshaping_rule(label: str) -> Any:
 _view_backward = reshaping_rule("ViewBackward0")
 _copied_backward = reshaping_rule("UnsafeViewBackward0")
 _unsqueeze_backward = reshaping_rule("UnsqueezeBackward0")
+(_expand_backward,) = relabelled(pass_on, "ExpandBackward0")
 _SQUEEZE_RULES = [reshaping_rule(f"SqueezeBackward{form}") for form in range(3)]
 
 
@@ -208,7 +209,7 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int, axis: Dims = None) -> T
 
 
 @planner
-def _unsqueezed(spec: Spec, dim: int) -> Spec:
+def unsqueezed(spec: Spec, dim: int) -> Spec:
     dim = wrap_dim("unsqueeze", dim, spec.ndim + 1)
     stride = spec.shape[dim] * spec.strides[dim] if dim < spec.ndim else 1
     shape, strides = spec.shape, spec.strides
@@ -219,7 +220,7 @@ def _unsqueezed(spec: Spec, dim: int) -> Spec:
 def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
     """A view with a new dimension of size 1."""
     spec, dim = input._spec, index(axis if dim is None else dim)
-    return _view(input, _unsqueezed(spec, dim), input._offset, _unsqueeze_backward, spec.shape)
+    return _view(input, unsqueezed(spec, dim), input._offset, _unsqueeze_backward, spec.shape)
 
 
 @planner
@@ -362,11 +363,6 @@ def _expanded(name: str, spec: Spec, *sizes: int) -> Spec:
         if shape[dim] == 1:
             strides[dim] = shape[dim + 1] * strides[dim + 1]  # type: ignore[operator]
     return spec.viewed(shape, strides)  # type: ignore[arg-type]
-
-
-@rule("ExpandBackward0")
-def _expand_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    return (grad,)
 
 
 @method(direct=True)

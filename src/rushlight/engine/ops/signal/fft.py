@@ -44,9 +44,8 @@ def _backward(
     if kind != "irfft":
         return (transform("ifft" if kind != "ifft" else "fft", grad, sizes, dims, norm),)
     half = transform("rfft", grad, sizes, dims, norm)
-    half.narrow(dims[-1], 1, (sizes[-1] - 1) // 2).mul_(
-        2
-    )  # these also stood for their mirror images
+    # These also stood for their mirror images.
+    half.narrow(dims[-1], 1, (sizes[-1] - 1) // 2).mul_(2)
     return (half,)
 
 
