@@ -73,6 +73,15 @@ def test_planning_has_rows_and_self_times_add_up():
     assert profiler.events().self_cpu_time_total == pytest.approx(whole.cpu_time_total)
 
 
+def test_labels_may_overlap():
+    first, second = record_function("first"), record_function("second")
+    with profile() as profiler:
+        first.__enter__(), second.__enter__(), first.__exit__(), second.__exit__()
+    rows = profiler.events()
+    whole = rows[1].time_range.end - rows[0].time_range.start
+    assert rows.self_cpu_time_total == pytest.approx(whole)
+
+
 def test_tables_traces_stacks_and_flops(tmp_path):
     handler = rushlight.profiler.tensorboard_trace_handler(tmp_path, use_gzip=True)
     a, b = rushlight.ones(100, 100), rushlight.ones(2, 2)
@@ -110,6 +119,7 @@ def test_it_sees_one_thread_and_leaves_nothing_behind():
         other = threading.Thread(target=record_function("other")(x.exp))
         other.start()
         other.join()
+        assert rushlight.autograd._profiler_enabled()
         with pytest.raises(RuntimeError, match="already"):
             profile().start()
         x + rushlight.ones(3)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable, Iterable
 from enum import Enum
@@ -26,6 +27,10 @@ def kineto_available() -> bool:
 
 def supported_activities() -> set[ProfilerActivity]:
     return {ProfilerActivity.CPU}
+
+
+def _default_schedule_fn(step: int) -> ProfilerAction:
+    return ProfilerAction.RECORD
 
 
 def schedule(
@@ -84,7 +89,7 @@ class profile:
         acc_events: bool = False,
     ) -> None:
         self.activities = set(activities or supported_activities())
-        self.schedule = schedule or (lambda step: ProfilerAction.RECORD)
+        self.schedule = schedule or _default_schedule_fn
         self.on_trace_ready, self.record_steps = on_trace_ready, schedule is not None
         self.step_num, self.current_action = 0, self.schedule(0)
         self.profiler = _autograd.profile(
@@ -150,4 +155,5 @@ class profile:
         self.events().export_stacks(path, metric)
 
 
+profiler = sys.modules[__name__]  # libraries also reach these names as `profiler.profiler`
 extend(__name__)

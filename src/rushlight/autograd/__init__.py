@@ -15,6 +15,7 @@ export_lazily(
         "anomaly_mode": "detect_anomaly set_detect_anomaly",
         "function": "Function",
         "gradcheck": "gradgradcheck",
+        "profiler": "_disable_profiler _profiler_enabled",
         "variable": "Variable",
     },
     "anomaly_mode function functional gradcheck graph profiler variable",

@@ -14,6 +14,15 @@ from rushlight.exports import extend
 from rushlight.optim import optimizer as _optimizer
 
 
+def _profiler_enabled() -> bool:
+    return thread.recorder is not None
+
+
+def _disable_profiler() -> None:
+    if thread.recorder:
+        thread.recorder.stop()
+
+
 class record_function(ContextDecorator):
     """Gives a block, or each call of a function, a row of its own while a profiler is on."""
 
@@ -92,7 +101,7 @@ class profile:
         self._events, self._recorder = EventList(events, profile_memory=self._options[1]), None
 
     def _before_step(self, optimizer: Any, *call: Any) -> None:
-        if thread.recorder is self._recorder:
+        if thread.recorder and thread.recorder is self._recorder:
             label = record_function(f"Optimizer.step#{type(optimizer).__name__}.step")
             self._steps[id(optimizer)] = label.__enter__()
 

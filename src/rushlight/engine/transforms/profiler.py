@@ -62,7 +62,9 @@ class FunctionEvent:
 
     @property
     def self_cpu_time_total(self) -> float:
-        return max(self.cpu_time_total - sum(each.cpu_time_total for each in self.cpu_children), 0)
+        end = self.time_range.end  # a label that began inside this event may end after it
+        spans = [each.time_range for each in self.cpu_children]
+        return max(self.cpu_time_total - sum(min(each.end, end) - each.start for each in spans), 0)
 
     @property
     def cpu_memory_usage(self) -> int:
@@ -123,7 +125,8 @@ class Recorder:
     def stop(self) -> None:
         layers.pop(self._layer)
         self._undo.close()
-        thread.recorder = None
+        if thread.recorder is self:
+            thread.recorder = None
         while self._open:
             self.end(self._open[-1])
 
