@@ -1,7 +1,4 @@
-"""Builtins that turn a tensor into a NumPy array and back, sharing the memory.
-
-NumPy arrays and CPU tensors over the same memory.
-"""
+"""NumPy arrays and CPU tensors over the same memory, each made from the other by a builtin."""
 
 from __future__ import annotations
 
@@ -68,7 +65,7 @@ def array_of(slots: Slots) -> None:
 
 # The adopter's table, and each of its plans.
 NDARRAY, RECENT = range(COMMON_WORDS, COMMON_WORDS + 2)
-SPEC, OFFSET, NBYTES, WRITABLE, READ_ONLY_KERNEL, BYTES_BEFORE, KEY = range(
+SPEC, OFFSET, NBYTES, WRITABLE, UNWRITABLE, BYTES_BEFORE, KEY = range(
     COMMON_WORDS, COMMON_WORDS + 7
 )
 # A key: the class and byte order of the dtype, then the size and stride of each dimension.
@@ -96,7 +93,7 @@ def tensor_of(slots: Slots, layout: Layout) -> None:
     objects = words.cast(ADDRESS)
     address = builtin.read(array, layout.array_data).to(I64) - words[BYTES_BEFORE]
     writable = field(array, layout.array_flags).cast(I32).load() & WRITEABLE != 0
-    access = select(writable, objects[WRITABLE], objects[READ_ONLY_KERNEL])
+    access = select(writable, objects[WRITABLE], objects[UNWRITABLE])
     storage = builtin.new_storage(retain(array), address, objects[NBYTES], access, plan)
     tensor = builtin.new_tensor(objects[SPEC], storage, objects[OFFSET], plan)
     release(plan)

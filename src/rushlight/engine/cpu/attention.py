@@ -3,8 +3,6 @@
 Scores are held transposed, a key a row and a query a lane. So softmax needs no sums across lanes,
 and keys and values are only ever left operands of the register tile, which reads them in place.
 
-Plans attention.
-
 A call's operands end with the query, key and value, a mask and dropout's coins where `Problem` has
 them, and two floats: the scale, and what dropout multiplies by. No size is zero. Features are
 adjacent in memory, except that the tiled kernels take keys and values of any strides.
@@ -13,6 +11,7 @@ adjacent in memory, except that the tiled kernels take keys and values of any st
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -51,10 +50,13 @@ from rushlight.engine.language.values import (
     smaller,
     transpose,
 )
-from rushlight.engine.planning.loops import Dim, grid
+from rushlight.engine.planning.loops import Dim
 from rushlight.engine.runtime.program import Call
 
 BY_KEY = "by key"  # a mask that is the same for every query
+_FORWARD_KEYS, _BACKWARD_KEYS = 128, 64  # in a block; its panels stay in the L1 cache
+_NANOSECONDS_PER_BYTE = 0.005  # of a multiply-add's operand
+Sizes = namedtuple("Sizes", "queries keys depth width block parts")
 
 
 class Form(NamedTuple):
@@ -72,10 +74,6 @@ class Form(NamedTuple):
         """Query, key, value; then the mask and dropout's coins, where there are any."""
         mask = [] if self.mask is None else [U8 if self.mask is BOOL else self.mask]
         return [self.type] * 3 + mask + [U8] * self.drops
-
-
-def _flipped(matrix: Matrix) -> Matrix:
-    return Matrix(matrix.start, matrix.along, matrix.down)
 
 
 def _finite(peak: Value) -> Value:
@@ -119,7 +117,7 @@ class _Panel:
 
     def read(self, source: Matrix, rows: Value, queries: Value, how: str = FROM_COLUMNS) -> None:
         """Become the transpose of `source`, which has a query a row."""
-        pack_panel(how, self.tile, self.start, _flipped(source), rows, queries)
+        pack_panel(how, self.tile, self.start, source.flipped(), rows, queries)
 
     def write(self, result: Matrix, rows: Value, queries: Value) -> None:
         """The reverse of `read`."""
@@ -149,15 +147,14 @@ class _Job:
         starts = [task.pointer(type) for type in types]
         self.scale, self.boost = (task.number(float).to(types[0].widened) for _ in range(2))
         self._matrices = [Matrix(start, *task.sizes(2)) for start in starts]
-        self.queries, self.keys, self.depth, self.width, self.block, self.parts = task.sizes(6)
+        self.sizes = task.read(Sizes)
         self._heads = task.grid(len(types) + 1)
 
     def items(self) -> Iterator[tuple[list[Matrix], Value]]:
         """One head's matrices, and which part of its queries to work on."""
         for item in self.task.items():
             *offsets, part = self._heads.offsets(item)
-            pairs = zip(self._matrices, offsets, strict=True)
-            yield [matrix._replace(start=matrix.start + offset) for matrix, offset in pairs], part
+            yield [*map(Matrix.shifted, self._matrices, offsets)], part
 
 
 class _Scores:
@@ -165,9 +162,9 @@ class _Scores:
 
     def __init__(self, job: _Job, form: Form) -> None:
         self.job, self.form = job, form
-        self._query = self.panel(job.depth)
-        self._mask = self.panel(job.block) if form.mask else self._query
-        self._coins = self.panel(job.block) if form.drops else self._query
+        self._query = self.panel(job.sizes.depth)
+        self._mask = self.panel(job.sizes.block) if form.mask else self._query
+        self._coins = self.panel(job.sizes.block) if form.drops else self._query
 
     def panel(self, rows: Value) -> _Panel:
         return _Panel(self.job.task, self.form.type, self.form.tile, rows)
@@ -176,9 +173,9 @@ class _Scores:
         """Take up the block of queries from `first`, and return how many it has."""
         job = self.job
         self._operands, self._first = operands, first
-        self._count = smaller(job.queries - first, self.form.tile.columns)
-        self._query.read(operands[0].at(first, 0), job.depth, self._count)
-        self._query.scale(job.depth, job.scale)
+        self._count = smaller(job.sizes.queries - first, self.form.tile.columns)
+        self._query.read(operands[0].at(first, 0), job.sizes.depth, self._count)
+        self._query.scale(job.sizes.depth, job.scale)
         return self._count
 
     def _read_mask(self, top: Value, keys: Value) -> Value:
@@ -203,9 +200,10 @@ class _Scores:
     def blocks(self, skips: bool = True) -> Iterator[tuple[Value, Value]]:
         """The first key and the length of each block that any of the queries sees."""
         job, form = self.job, self.form
-        end = smaller(job.keys, self._first + self._count) if form.causal and skips else job.keys
-        for top in loop(0, end, job.block):
-            keys = smaller(end - top, job.block)
+        end = job.sizes.keys
+        end = smaller(end, self._first + self._count) if form.causal and skips else end
+        for top in loop(0, end, job.sizes.block):
+            keys = smaller(end - top, job.sizes.block)
             seen = self._read_mask(top, keys) if form.mask else constant(BOOL, 1)
             with when(seen | (not skips)):
                 if form.drops:
@@ -214,8 +212,8 @@ class _Scores:
 
     def rows(self, top: Value, keys: Value) -> Iterator[tuple[Value, list[Value]]]:
         """Each key's scores. Rows past the block's end repeat its last."""
-        form, lanes = self.form, self.form.tile.lanes
-        for row, scores in self._query.times(self._operands[1].at(top, 0), keys, self.job.depth):
+        form, lanes, depth = self.form, self.form.tile.lanes, self.job.sizes.depth
+        for row, scores in self._query.times(self._operands[1].at(top, 0), keys, depth):
             key = smaller(row, keys - 1)
             if form.mask:
                 scores = [a + b for a, b in zip(scores, self._mask[key], strict=True)]
@@ -244,15 +242,15 @@ def _statistics(
 def forward_kernel(task: Task, form: Form) -> None:
     """An item is a block of queries. It gives the result, and the statistics of its softmax."""
     job, tile = _Job(task, [form.type] * 2 + form.operands), form.tile
-    scores = _Scores(job, form)
-    weights, mixed = scores.panel(job.block), scores.panel(job.width)
+    scores, sizes = _Scores(job, form), job.sizes
+    weights, mixed = scores.panel(sizes.block), scores.panel(sizes.width)
     for (result, table, *operands), part in job.items():
         # Long and short blocks alternate, so that causal chunks are about equal.
-        first = select(part % 2 == 0, part // 2, job.parts - 1 - part // 2) * tile.columns
+        first = select(part % 2 == 0, part // 2, sizes.parts - 1 - part // 2) * tile.columns
         count = scores.begin(operands, first)
         peaks = [Variable(scores.vector(-math.inf)) for _ in range(tile.vectors)]
         totals = [Variable(scores.vector(0)) for _ in peaks]
-        mixed.clear(job.width)
+        mixed.clear(sizes.width)
         for top, keys in scores.blocks():
             earlier = [peak.value for peak in peaks]
             for row, values in scores.rows(top, keys):
@@ -269,12 +267,12 @@ def forward_kernel(task: Task, form: Form) -> None:
                     total.value += each
             for total, fade, added in zip(totals, fades, sums, strict=True):
                 total.value = fma(total.value, fade, added.value)
-            for row, values in weights.times(_flipped(operands[2].at(top, 0)), job.width, keys):
+            for row, values in weights.times(operands[2].at(top, 0).flipped(), sizes.width, keys):
                 mixed[row] = list(map(fma, mixed[row], fades, values))
         inverses = [_inverse(total.value) for total in totals]
-        for row in loop(job.width):
+        for row in loop(sizes.width):
             mixed[row] = [a * b for a, b in zip(mixed[row], inverses, strict=True)]
-        mixed.write(result.at(first, 0), job.width, count)
+        mixed.write(result.at(first, 0), sizes.width, count)
         for which, values in enumerate([[_finite(peak.value) for peak in peaks], inverses]):
             places = _statistics(table, tile, first, count, which)
             for (place, left), each in zip(places, values, strict=True):
@@ -324,37 +322,37 @@ def backward_kernel(
     """An item is every so many blocks of a head's queries, with key and value gradients of its own."""
     results = 3 + to_mask
     job, tile = _Job(task, [form.type] * (results + 3) + form.operands), form.tile
-    scores = _Scores(job, form)
-    weights, slopes = scores.panel(job.block), scores.panel(job.block)
-    arriving, mixed, leaving = (scores.panel(rows) for rows in (job.width, job.width, job.depth))
-    to_keys = _Gatherer(task, form, key_tile, job.depth)
-    to_values = _Gatherer(task, form, value_tile, job.width)
+    scores, sizes = _Scores(job, form), job.sizes
+    weights, slopes = scores.panel(sizes.block), scores.panel(sizes.block)
+    arriving, mixed, leaving = map(scores.panel, (sizes.width, sizes.width, sizes.depth))
+    to_keys = _Gatherer(task, form, key_tile, sizes.depth)
+    to_values = _Gatherer(task, form, value_tile, sizes.width)
     for matrices, part in job.items():
         query_grad, key_grad, value_grad = matrices[:3]
         grad, result, table, *operands = matrices[results:]
         query, key, value = operands[:3]
-        to_keys.clear(key_grad, job.keys)
-        to_values.clear(value_grad, job.keys)
-        for first in loop(part * tile.columns, job.queries, job.parts * tile.columns):
+        to_keys.clear(key_grad, sizes.keys)
+        to_values.clear(value_grad, sizes.keys)
+        for first in loop(part * tile.columns, sizes.queries, sizes.parts * tile.columns):
             count = scores.begin(operands, first)
-            arriving.read(grad.at(first, 0), job.width, count)
-            mixed.read(result.at(first, 0), job.width, count)
+            arriving.read(grad.at(first, 0), sizes.width, count)
+            mixed.read(result.at(first, 0), sizes.width, count)
             to_keys.begin(query.at(first, 0), count)
             to_values.begin(grad.at(first, 0), count)
-            leaving.clear(job.depth)
+            leaving.clear(sizes.depth)
             # Spare lanes read zeros. A huge score there may become NaN, but reaches no result.
             levels, inverses = (
                 [at.load(tile.lanes, n) for at, n in _statistics(table, tile, first, count, which)]
                 for which in (0, 1)
             )
             means = [Variable(scores.vector(0)) for _ in levels]
-            for row in loop(job.width):
+            for row in loop(sizes.width):
                 for mean, a, b in zip(means, arriving[row], mixed[row], strict=True):
                     mean.value = fma(a, b, mean.value)
             for top, keys in scores.blocks(skips=not to_mask):
                 for row, values in scores.rows(top, keys):
                     weights[row] = values
-                for row, values in arriving.times(value.at(top, 0), keys, job.width):
+                for row, values in arriving.times(value.at(top, 0), keys, sizes.width):
                     slopes[row] = values
                 for row in loop(keys):
                     parts = zip(weights[row], levels, inverses, strict=True)
@@ -364,13 +362,13 @@ def backward_kernel(
                     weights[row] = scores.dropped(row, shares)
                 to_values.add(value_grad.at(top, 0), weights, keys, job.scale.like(1))
                 to_keys.add(key_grad.at(top, 0), slopes, keys, job.scale)
-                for row, values in slopes.times(_flipped(key.at(top, 0)), job.depth, keys):
+                for row, values in slopes.times(key.at(top, 0).flipped(), sizes.depth, keys):
                     leaving[row] = [
                         fma(a, job.scale, b) for a, b in zip(values, leaving[row], strict=True)
                     ]
                 if to_mask:
                     slopes.write(matrices[3].at(first, top), keys, count)
-            leaving.write(query_grad.at(first, 0), job.depth, count)
+            leaving.write(query_grad.at(first, 0), sizes.depth, count)
 
 
 def _sums(partial: list[Value]) -> Value:
@@ -389,14 +387,14 @@ def _score_one(job: _Job, form: Form, scores: Pointer, operands: list[Matrix], r
     type, lanes = scores.type, form.tile.lanes
     query, key = operands[0].row(row), operands[1]
     peak = Variable(constant(type, -math.inf, lanes))
-    for top in loop(0, job.keys, lanes):
-        lines = [key.row(smaller(top + lane, job.keys - 1)) for lane in range(lanes)]
+    for top in loop(0, job.sizes.keys, lanes):
+        lines = [key.row(smaller(top + lane, job.sizes.keys - 1)) for lane in range(lanes)]
         dots = [Variable(constant(type, 0, lanes)) for _ in lines]
-        for at, count in vectors(job.depth, lanes):
+        for at, count in vectors(job.sizes.depth, lanes):
             factor = (query + at).load(lanes, count).widen()
             for line, dot in zip(lines, dots, strict=True):
                 dot.value = fma(factor, (line + at).load(lanes, count).widen(), dot.value)
-        values, rest = _sums([dot.value for dot in dots]) * job.scale, job.keys - top
+        values, rest = _sums([dot.value for dot in dots]) * job.scale, job.sizes.keys - top
         if form.mask:
             mask = (operands[3].row(row) + top).load(lanes, rest)
             hidden = values.like(-math.inf)
@@ -411,29 +409,25 @@ def decode_kernel(task: Task, form: Form) -> None:
     """An item is one query, with lanes along the features. Nothing is kept for a gradient."""
     job, tile, type = _Job(task, [form.type, *form.operands]), form.tile, form.type.widened
     lanes = target().lanes(type)
-    weights = task.scratch(type, job.keys + lanes)
+    weights = task.scratch(type, job.sizes.keys + lanes)
     for (result, *operands), row in job.items():
         level = _finite(_score_one(job, form, weights, operands, row))
         total = Variable(constant(type, 0, lanes))
-        for at in loop(0, job.keys, lanes):
+        for at in loop(0, job.sizes.keys, lanes):
             shares = decay((weights + at).load(lanes) - level)
             (weights + at).store(shares)
             total.value += shares
         inverse = _inverse(fold(total.value, Value.__add__))
-        for column in loop(0, job.width, tile.columns):
-            for limits in counts(job.width - column, tile):
+        for column in loop(0, job.sizes.width, tile.columns):
+            for limits in counts(job.sizes.width - column, tile):
                 sums = [Variable(constant(type, 0, lanes)) for _ in limits]
-                for key in loop(job.keys):
+                for key in loop(job.sizes.keys):
                     line, weight = operands[2].row(key) + column, weights[key]
                     for vector, (each, count) in enumerate(zip(sums, limits, strict=True)):
                         features = (line + vector * lanes).load(lanes, count).widen()
                         each.value = fma(weight, features, each.value)
                 for vector, (each, count) in enumerate(zip(sums, limits, strict=True)):
                     (result.row(row) + (column + vector * lanes)).store(each.value * inverse, count)
-
-
-_FORWARD_KEYS, _BACKWARD_KEYS = 128, 64  # in a block; its panels stay in the L1 cache
-_NANOSECONDS_PER_BYTE = 0.005  # of a multiply-add's operand
 
 
 def _tile(type: Type, columns: int) -> Tile:
@@ -487,13 +481,13 @@ def _bind(
         dims.append(Dim(group, tuple(0 if at in shared else s for at, s in strides)))
     dims.append(Dim(parts, (*part_strides, 1)))
     sizes = [stride for row in table for stride in row[-2:]]
-    sizes += [problem.queries, problem.keys, problem.depth, problem.width, block, parts]
+    sizes += Sizes(problem.queries, problem.keys, problem.depth, problem.width, block, parts)
     work = (
         math.prod(problem.scores) * (problem.depth + problem.width + 24) * specs[0].dtype.itemsize
     )
     items = math.prod(dim.size for dim in dims)
     nanoseconds = cost * (work * _NANOSECONDS_PER_BYTE + 150 * items)
-    return bind(call, kernel, [*sizes, *grid(dims)], items=items, nanoseconds=nanoseconds)
+    return bind(call, kernel, sizes, loops=dims, nanoseconds=nanoseconds)
 
 
 def forward(call: Call, problem: Problem) -> Launch:

@@ -3,9 +3,7 @@
 A sample's loss is `Σ q[c] * -log p[c]`. Its `q` is the weight of the target class, less a part
 that label smoothing spreads over all the classes.
 
-Plans the losses against class indices.
-
-Their operands are scores, targets, class weights (or a number), the ignored index and the label
+The operands are scores, targets, class weights (or a number), the ignored index and the label
 smoothing. The scores lie in memory as [outer, classes, inner].
 """
 
@@ -20,7 +18,7 @@ from rushlight.core.plans import Launch
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.normalization import Held, parameter
 from rushlight.engine.cpu.reduce.plan import reduce
-from rushlight.engine.cpu.softmax import Lines
+from rushlight.engine.cpu.softmax import Lines, LineSizes, lanes_along, summed_as
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.lanes import any_lane
 from rushlight.engine.formulas.losses import RATIO, TOTALS
@@ -32,6 +30,8 @@ from rushlight.engine.language.values import Value, constant, fold, iota, larger
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
+
+_ITEM_ELEMENTS = 8192
 
 
 class Form(NamedTuple):
@@ -57,31 +57,31 @@ class _Samples(Lines):
             task.number(float)
         self.ignored, smoothing = task.number(int), task.number(float)
         self.kept = (1 - smoothing).to(self.type)
-        self.spread = (smoothing / self.length.to(F64)).to(self.type)
+        self.spread = (smoothing / self.sizes.length.to(F64)).to(self.type)
         self.spread_mass = (smoothing * self._mean_weight()).to(self.type)
 
     def _mean_weight(self) -> Value:
         if not (self.weights and self.form.smooths):
             return constant(F64, 1)
         total = Variable(constant(F64, 0, self.lanes))
-        for at, count in vectors(self.length, self.lanes):
+        for at, count in vectors(self.sizes.length, self.lanes):
             total.value += (self.weights + at).load(self.lanes, count).to(F64)
-        return fold(total.value, lambda a, b: a + b) / self.length.to(F64)
+        return fold(total.value, lambda a, b: a + b) / self.sizes.length.to(F64)
 
     def items(self) -> Iterator[Value]:
+        sizes = self.sizes
         for item in super().items():
             if self.across:
-                self.first = item // self.blocks * self.inner + item % self.blocks * self.lanes
+                self.first = item // sizes.blocks * sizes.inner + item % sizes.blocks * self.lanes
             else:
                 self.first = item * self.height
-                self.origin = self.first * self.length
+                self.origin = self.first * sizes.length
                 self.width = smaller(self.count - self.first, self.height)
             target, lane = self.own(self.targets), iota(I64, self.lanes)
             self.counted = first_lanes(self.width, self.lanes) & (target != self.ignored)
-            self.task.refuse_if(any_lane(self.counted & ((target < 0) | (target >= self.length))))
-            self.hits = (
-                self.origin + lane * (1 if self.across else self.length) + target * self.inner
-            )
+            self.task.refuse_if(any_lane(self.counted & ((target < 0) | (target >= sizes.length))))
+            first_class = self.origin + lane * (1 if self.across else sizes.length)
+            self.hits = first_class + target * sizes.inner
             self.weight = (
                 self.weights.gather(target, self.counted).widen()
                 if self.weights
@@ -116,7 +116,7 @@ class _Samples(Lines):
             place.store(vector)
         outputs, start = [], self.origin
         for row in loop(self.width):
-            self.origin = start + row * self.length
+            self.origin = start + row * self.sizes.length
             for value in work(*(place[row] for place in inputs)):
                 outputs.append(stack(self.type, self.lanes))
                 outputs[-1][row] = value
@@ -191,24 +191,17 @@ def gradient_kernel(task: Task, form: Form, divisor: Held) -> None:
         out.scatter(samples.hits, hit, samples.counted)
 
 
-_ITEM_ELEMENTS = 8192
-_SHORT_SUM = 64  # terms, too few to drift in single precision
-
-
 class _Plan:
     def __init__(self, call: Call, inner: int, reduction: str, logits: bool, smooths: bool) -> None:
         scores, targets, weight = call.operands[:3]
         stored, count = scores.dtype.element, targets.numel
         classes, lanes = scores.numel // count, host().lanes(stored)
         inner = count if classes == 1 else inner  # either way round, the samples lie side by side
-        if logits and (classes if inner == 1 else inner) >= 8 * lanes:
-            lanes *= 2  # two vectors a step hide each other's latency
+        lanes = lanes_along(lanes, classes if inner == 1 else inner) if logits else lanes
         height, blocks = max(min(_ITEM_ELEMENTS // classes, lanes), 1), -(-inner // lanes)
         self.items = -(-count // height) if inner == 1 else count // inner * blocks
-        self.sizes = [classes, inner, blocks, height, count]
-        self.summed = (
-            stored.widened if classes <= _SHORT_SUM * (lanes if inner == 1 else 1) else F64
-        )
+        self.sizes = [*LineSizes(classes, inner, blocks), height, count]
+        self.summed = summed_as(stored, classes, lanes if inner == 1 else 1)
         options = stored_as(weight), logits, smooths, reduction != "none"
         self.form = Form(inner > 1, lanes, stored, *options)
         self.work = scores.numel * (0.2 if logits else 0.04) + count * 4
@@ -230,11 +223,9 @@ def losses(
     parts = [call.results[0].fresh(dtypes.float64, [plan.items])] * 2
     partial = call._replace(results=[*parts, *call.results[2:]])
     measure = plan.bind(partial, refused, losses_kernel, plan.summed)
-    fold, last = (
-        RATIO if reduction == "mean" else TOTALS,
-        Call(call.name, call.results[:2], parts),
-    )
-    total = reduce(last, fold, (plan.items,), (0,), [dtypes.float64] * 2, 1)
+    joining = RATIO if reduction == "mean" else TOTALS
+    last = Call(call.name, call.results[:2], parts)
+    total = reduce(last, joining, (plan.items,), (0,), [dtypes.float64] * 2, 1)
 
     def launch(*operands: Any) -> Any:
         found = measure(*operands)

@@ -1,15 +1,14 @@
-"""Sums over the alignments of a target with a sequence of scores, in logarithms.
-
-Plans the sums over alignments. Operands are contiguous.
-"""
+"""CTC: sums over the alignments of a target with scores, in logarithms. Operands are contiguous."""
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Callable
 from typing import NoReturn
 
 from rushlight.core.element_types import I64, Type
 from rushlight.core.plans import Launch
+from rushlight.engine.cpu.index.kernels import outside
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.maths import exp, log, maximum, minimum
@@ -20,6 +19,7 @@ from rushlight.engine.language.values import Value, larger, select
 from rushlight.engine.runtime.program import Call
 
 _MARGIN = 2  # unreachable states at both ends of a row, since a path skips at most one
+Sizes = namedtuple("Sizes", "steps batch classes widest")
 
 
 def _log_sum(first: Value, *others: Value) -> Value:
@@ -35,14 +35,14 @@ def likelihoods_kernel(
     """An item is a sample. `never` is finite, and stands for the logarithm of zero."""
     out, gradients = task.pointer(type), [task.pointer(type) for _ in range(with_gradient)]
     scores, states, durations, lengths = map(task.pointer, (type, I64, I64, I64))
-    steps, batch, classes, widest = task.sizes(4)
-    pitch = widest + 2 * _MARGIN
+    sizes = task.read(Sizes)
+    pitch = sizes.widest + 2 * _MARGIN
     labels = task.scratch(I64, pitch) + _MARGIN
-    forward = task.scratch(type, (steps + 1) * pitch) + _MARGIN  # row 0 is before the first step
+    forward = task.scratch(type, (sizes.steps + 1) * pitch) + _MARGIN  # row 0 precedes the steps
     rest, ahead, shares = (task.scratch(type, pitch) + _MARGIN for _ in range(3))
 
     def emitted(row: Value, at: Value, count: Value | None) -> Value:
-        present = first_lanes(widest.like(lanes) if count is None else count, lanes)
+        present = first_lanes(sizes.widest.like(lanes) if count is None else count, lanes)
         return maximum((scores + row).gather((labels + at).load(lanes, count), present), never)
 
     def joined(paths: Pointer, way: int, at: Value, count: Value | None) -> Value:
@@ -53,16 +53,17 @@ def likelihoods_kernel(
 
     for sample in task.items():
         duration, length = durations[sample], lengths[sample]
-        task.refuse_if((duration < 0) | (duration > steps) | (length < 0) | (length > widest >> 1))
+        task.refuse_if(outside(duration, sizes.steps + 1) | outside(length, sizes.widest // 2 + 1))
         width = 2 * length + 1
         for at in loop(-_MARGIN, width + _MARGIN):
             labels[at], forward[at], rest[at], ahead[at] = 0, never, never, never
         for at in loop(width):
-            labels[at] = label = states[sample * widest + at]
-            task.refuse_if((label < 0) | (label >= classes))
+            labels[at] = label = states[sample * sizes.widest + at]
+            task.refuse_if(outside(label, sizes.classes))
         forward[0], rest[width - 1], rest[width - 2] = 0, 0, 0
         for step in loop(duration):
-            row, reached = (step * batch + sample) * classes, forward + (step + 1) * pitch
+            row = (step * sizes.batch + sample) * sizes.classes
+            reached = forward + (step + 1) * pitch
             reached[-2], reached[-1] = never, never
             for at, count in vectors(width, lanes):
                 paths = joined(forward + step * pitch, -1, at, count)
@@ -70,11 +71,12 @@ def likelihoods_kernel(
         ends = forward + (duration * pitch + width)
         out[sample] = total = _log_sum(ends[-1], ends[-2])
         for gradient in gradients:
-            for step in loop(steps):
-                for at in loop(classes):
-                    gradient[(step * batch + sample) * classes + at] = 0
+            for step in loop(sizes.steps):
+                for at in loop(sizes.classes):
+                    gradient[(step * sizes.batch + sample) * sizes.classes + at] = 0
             for step in (duration - 1 - back for back in loop(duration)):
-                row, reached = (step * batch + sample) * classes, forward + (step + 1) * pitch
+                row = (step * sizes.batch + sample) * sizes.classes
+                reached = forward + (step + 1) * pitch
                 for at, count in vectors(width, lanes):
                     after = (rest + at).load(lanes, count)
                     share = (reached + at).load(lanes, count) + after - total
@@ -89,11 +91,11 @@ def likelihoods_kernel(
 def likelihoods(call: Call, refused: Callable[..., NoReturn], never: float) -> Launch:
     """From scores, states, durations and lengths to log-likelihoods, and perhaps their gradient."""
     scores, states = call.operands[:2]
-    type, (steps, batch, _) = scores.dtype.element, scores.shape
+    type, (steps, batch, classes) = scores.dtype.element, scores.shape
     return bind(
         call,
         (likelihoods_kernel, host().lanes(type), type, never, len(call.results) > 1),
-        [*scores.shape, states.shape[1]],
+        Sizes(steps, batch, classes, widest=states.shape[1]),
         items=batch,
         nanoseconds=steps * states.numel * 3 * len(call.results),
         refused=refused,

@@ -1,11 +1,9 @@
-"""Kernels over pairs: the distances between rows, and a target's lead over each other class.
-
-Plans the kernels over pairs of rows or of classes. Operands are contiguous.
-"""
+"""`cdist`, `pdist`, `cross` and the multi-class hinge losses. Operands are contiguous."""
 
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,6 +11,7 @@ from rushlight.core.element_types import F64, I64, Type
 from rushlight.core.plans import Launch
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.normalization import Held, parameter
+from rushlight.engine.cpu.softmax import summed_as
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.complex_numbers import Pair
 from rushlight.engine.formulas.maths import maximum, pow, sign, sqrt
@@ -33,6 +32,8 @@ from rushlight.engine.language.values import (
 from rushlight.engine.planning.loops import dims_of, grid, merged
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
+
+Sizes = namedtuple("Sizes", "rows width grad_step length_step")
 
 
 def _place(first: Value, second: Value, rows: Value) -> Value:
@@ -142,35 +143,38 @@ def between_kernel(task: Task, lanes: int, stored: Type, summed: Type, order: fl
     """An item is the distances from a row of one matrix to each row of another."""
     out, x, y = (task.pointer(stored) for _ in range(3))
     p, abreast = task.number(float).to(summed), min(lanes, 8)
-    (rows, width), items = task.sizes(2), task.grid(2)
+    sizes, items = task.read(Sizes), task.grid(2)
     for item in task.items():
         own, matrix = items.offsets(item)
-        for first in loop(0, rows, abreast):
-            others = [y + (matrix + smaller(first + at, rows - 1) * width) for at in range(abreast)]
-            found = _distances_to(x + own, others, width, lanes, order, p)
-            (out + (item * rows + first)).store(found, smaller(rows - first, abreast))
+        for first in loop(0, sizes.rows, abreast):
+            others = [
+                y + (matrix + smaller(first + at, sizes.rows - 1) * sizes.width)
+                for at in range(abreast)
+            ]
+            found = _distances_to(x + own, others, sizes.width, lanes, order, p)
+            (out + (item * sizes.rows + first)).store(found, smaller(sizes.rows - first, abreast))
 
 
 def between_backward(task: Task, lanes: int, stored: Type, order: float | None) -> None:
     """An item is the gradient of one of `between`'s rows, given the distances' and themselves."""
     out, x, y, grads, lengths = (task.pointer(stored) for _ in range(5))
     p = task.number(float).to(stored.widened)
-    (rows, width, grad_step, length_step), items = task.sizes(4), task.grid(4)
+    sizes, items = task.read(Sizes), task.grid(4)
     for item in task.items():
         row, matrix, first_grad, first_length = items.offsets(item)
-        for at, count in vectors(width, lanes):
+        for at, count in vectors(sizes.width, lanes):
             own = (x + (row + at)).load(lanes, count).widen()
             total = Variable(own.like(0))
-            for other in loop(rows):
-                gap = own - (y + (matrix + other * width + at)).load(lanes, count).widen()
-                grad = grads[first_grad + other * grad_step].widen()
-                length = lengths[first_length + other * length_step]
+            for other in loop(sizes.rows):
+                gap = own - (y + (matrix + other * sizes.width + at)).load(lanes, count).widen()
+                grad = grads[first_grad + other * sizes.grad_step].widen()
+                length = lengths[first_length + other * sizes.length_step]
                 if order == 2:
                     grad = select(length.widen() == 0, 0, grad / length.widen())
                 else:
                     gap = _slope(gap, length, order, p)
                 total.value = fma(gap, grad, total.value)
-            (out + (item * width + at)).store(total.value, count)
+            (out + (item * sizes.width + at)).store(total.value, count)
 
 
 def margins_kernel(
@@ -243,9 +247,6 @@ def label_margins_kernel(task: Task, lanes: int, stored: Type, with_slopes: bool
                 each[row * classes + at] = pulls[at] / classes.to(type)
 
 
-_SHORT_SUM = 64  # terms, too few to drift in single precision
-
-
 def cross(call: Call, dim: int) -> Launch:
     """Of two operands of one shape."""
     (result,) = call.results
@@ -261,13 +262,10 @@ def cross(call: Call, dim: int) -> Launch:
 def distances(call: Call, order: float | None) -> Launch:
     """Between a matrix's rows, given `p`; or given what `distances_backward` takes, the gradient."""
     (rows, width), stored = call.operands[0].shape, call.operands[0].dtype.element
-    lanes, work = (
-        host().lanes(stored),
-        rows * rows * (1 + width * (0.02 if order is not None else 0.5)),
-    )
+    lanes = host().lanes(stored)
+    work = rows * rows * (1 + width * (0.02 if order is not None else 0.5))
     if call.operands[1] is float:
-        summed = stored.widened if width <= _SHORT_SUM * lanes else F64
-        kernel = distances_kernel, lanes, stored, summed, order
+        kernel = distances_kernel, lanes, stored, summed_as(stored, width, lanes), order
         return bind(call, kernel, [rows, width], items=rows, nanoseconds=work)
     backward = distances_backward, lanes * (4 if width >= 4 * lanes else 1), stored, order
     return bind(call, backward, [rows, width], items=rows, nanoseconds=work)
@@ -282,14 +280,13 @@ def between(call: Call, order: float | None) -> Launch:
     starts = [each.viewed(each.shape[:-1], each.strides[:-1]) for each in (x, y, *pairs)]
     starts[1] = y.viewed((*y.shape[:-2], 1), y.strides[:-1])
     items = math.prod(result.shape[:-1])
-    sizes = [rows, width, *(each.strides[-1] for each in pairs)]
+    sizes = [*Sizes(rows, width, *([each.strides[-1] for each in pairs] or [0, 0]))]
     sizes += grid(merged(dims_of(result.shape[:-1], starts)))
     work = items * rows * (1 + width * (0.03 if order is not None else 0.5))
     if pairs:
         kernel = between_backward, lanes * (4 if width >= 4 * lanes else 1), stored, order
         return bind(call, kernel, sizes, items=items, nanoseconds=work)
-    summed = stored.widened if width <= _SHORT_SUM * lanes else F64
-    forward = between_kernel, lanes, stored, summed, order
+    forward = between_kernel, lanes, stored, summed_as(stored, width, lanes), order
     return bind(call, forward, sizes, items=items, nanoseconds=work)
 
 

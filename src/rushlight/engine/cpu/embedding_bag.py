@@ -1,10 +1,8 @@
-"""Sums of the rows of a table over bags of indices.
-
-Plans the sums of a table's rows over bags of indices.
-"""
+"""Sums of a table's rows over bags of indices."""
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -21,6 +19,8 @@ from rushlight.engine.language.values import constant, fma, larger, select, smal
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
 
+Sizes = namedtuple("Sizes", "entries width length bounds")
+
 
 def pool_kernel(
     task: Task, lanes: int, stored: Type, scale: Held, has_offsets: bool, averages: bool
@@ -30,25 +30,27 @@ def pool_kernel(
     out, table, indices = task.pointer(stored), task.pointer(stored), task.pointer(I64)
     offsets = task.pointer(I64) if has_offsets else task.number(int)
     scales, padding = parameter(task, scale, type), task.number(int)
-    entries, width, length, bounds = task.sizes(4)
+    sizes = task.read(Sizes)
     for bag in task.items():
         if isinstance(offsets, Pointer):
-            start, following = offsets[bag], offsets[smaller(bag + 1, bounds - 1)]
-            stop = select(bag + 1 < bounds, following, length)
+            start, following = offsets[bag], offsets[smaller(bag + 1, sizes.bounds - 1)]
+            stop = select(bag + 1 < sizes.bounds, following, sizes.length)
         else:
             start, stop = bag * offsets, (bag + 1) * offsets
-        task.refuse_if((start < 0) | (start > stop) | (stop > length) | ((bag == 0) & (start > 0)))
-        for column, count in vectors(width, lanes):
+        task.refuse_if(
+            (start < 0) | (start > stop) | (stop > sizes.length) | ((bag == 0) & (start > 0))
+        )
+        for column, count in vectors(sizes.width, lanes):
             total, rows = Variable(constant(type, 0, lanes)), Variable(0)
             for at in loop(start, stop):
                 row = indices[at]
-                task.refuse_if((row < 0) | (row >= entries))
+                task.refuse_if((row < 0) | (row >= sizes.entries))
                 with when(row != padding):
-                    values = (table + (row * width + column)).load(lanes, count).widen()
+                    values = (table + (row * sizes.width + column)).load(lanes, count).widen()
                     total.value = fma(values, scales(at), total.value)
                     rows.value += 1
             result = total.value / larger(rows.value, 1).to(type) if averages else total.value
-            (out + (bag * width + column)).store(result, count)
+            (out + (bag * sizes.width + column)).store(result, count)
 
 
 def pool(call: Call, refused: Callable[..., NoReturn], averages: bool) -> Launch:
@@ -60,7 +62,7 @@ def pool(call: Call, refused: Callable[..., NoReturn], averages: bool) -> Launch
     return bind(
         call,
         (pool_kernel, lanes, stored, stored_as(scales), has_offsets, averages),
-        [*table.shape, indices.numel, offsets.numel if has_offsets else 0],
+        Sizes(table.shape[0], width, indices.numel, bounds=offsets.numel if has_offsets else 0),
         items=call.results[0].shape[0],
         nanoseconds=indices.numel * (2 + width * 0.05),
         refused=refused,

@@ -1,11 +1,6 @@
-"""Flips rows of small groups, such as an image's pixels, with one shuffle for many groups.
-
-Plans copies out of a flipped view.
-"""
+"""Flips rows of small groups, such as an image's pixels, with one shuffle for many groups."""
 
 from __future__ import annotations
-
-import math
 
 from rushlight.core.element_types import UNSIGNED, Type
 from rushlight.core.plans import Launch
@@ -16,8 +11,12 @@ from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import loop
 from rushlight.engine.language.values import shuffle, smaller
-from rushlight.engine.planning.loops import by_stride, dims_of, grid, innermost, merged
+from rushlight.engine.planning.loops import by_stride, dims_of, innermost, merged
 from rushlight.engine.runtime.program import Call
+
+_LARGEST_GROUP = 4
+_FEWEST_GROUPS = 32
+_GROUPS_PER_ITEM = 2048
 
 
 def mirror(task: Task, word: Type, group: int, within: bool) -> None:
@@ -45,11 +44,6 @@ def mirror(task: Task, word: Type, group: int, within: bool) -> None:
                 (result + (to + at * group)).store(shuffle(values, order))
 
 
-_LARGEST_GROUP = 4
-_FEWEST_GROUPS = 32
-_GROUPS_PER_ITEM = 2048
-
-
 def copy(call: Call) -> Launch:
     """As `map.copy` into a new tensor, which is slow where the rows are only a few elements long."""
     (result,), (source,) = call.results, call.operands
@@ -64,7 +58,7 @@ def copy(call: Call) -> Launch:
     return bind(
         call,
         (mirror, UNSIGNED[result.dtype.itemsize], group.size, step < 0),
-        [row.size, _GROUPS_PER_ITEM, *grid(parts)],
-        items=math.prod(dim.size for dim in parts),
+        [row.size, _GROUPS_PER_ITEM],
+        loops=parts,
         nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE,
     )

@@ -1,9 +1,8 @@
-"""Adds an image's sliding windows back into it.
-
-Plans `fold`.
-"""
+"""`fold`: adds an image's sliding windows back into it."""
 
 from __future__ import annotations
+
+from collections import namedtuple
 
 from rushlight.core.element_types import Type
 from rushlight.core.plans import Launch
@@ -16,6 +15,9 @@ from rushlight.engine.language.jit import host
 from rushlight.engine.language.values import constant
 from rushlight.engine.runtime.program import Call
 
+_SHORTEST_VECTOR = 6  # windows in a row
+Sizes = namedtuple("Sizes", "pixels windows across down along height width")
+
 
 def fold_kernel(task: Task, type: Type, lanes: int, run: int) -> None:
     """An item is a channel. With several lanes, a row's windows are one pixel apart; otherwise a
@@ -25,26 +27,24 @@ def fold_kernel(task: Task, type: Type, lanes: int, run: int) -> None:
     the pixel that it would meet in window 0.
     """
     images, columns = task.pointer(type), task.pointer(type)
-    pixels, windows, across, down, along, height, width = task.sizes(7)
-    tap_rows, tap_columns = task.table(3 * height), task.table(3 * width)
+    sizes = task.read(Sizes)
+    tap_rows, tap_columns = task.table(3 * sizes.height), task.table(3 * sizes.width)
     for channel in task.items():
-        image = images + channel * pixels
-        for at, count in vectors(pixels, 16):
+        image = images + channel * sizes.pixels
+        for at, count in vectors(sizes.pixels, 16):
             (image + at).store(constant(type, 0, 16), count)
-        for tap_row in loop(height):
+        for tap_row in loop(sizes.height):
             top, bottom, above = (tap_rows[3 * tap_row + at] for at in range(3))
-            for tap_column in loop(width):
+            for tap_column in loop(sizes.width):
                 left, right, before = (tap_columns[3 * tap_column + at] for at in range(3))
-                source = columns + ((channel * height + tap_row) * width + tap_column) * windows
+                tap = (channel * sizes.height + tap_row) * sizes.width + tap_column
+                source = columns + tap * sizes.windows
                 for row in loop(top, bottom):
                     one_by_one = ((at, None) for at in loop(left, right, run))
                     for at, count in vectors(right, lanes, left) if lanes > 1 else one_by_one:
-                        place = image + (above + before + row * down + at * along)
-                        term = (source + (row * across + at)).load(lanes * run, count).widen()
+                        place = image + (above + before + row * sizes.down + at * sizes.along)
+                        term = (source + (row * sizes.across + at)).load(lanes * run, count).widen()
                         place.store(place.load(lanes * run, count).widen() + term, count)
-
-
-_SHORTEST_VECTOR = 6  # windows in a row
 
 
 def fold(call: Call, kernel: Shape, sliding: Sliding) -> Launch:
@@ -63,11 +63,12 @@ def fold(call: Call, kernel: Shape, sliding: Sliding) -> Launch:
     down, along = sliding.stride
     is_long = along == 1 and counts[1] * parts >= _SHORTEST_VECTOR
     lanes, run = (host().lanes(type), 1) if is_long else (1, parts)
-    sizes = [height * width, counts[0] * counts[1], counts[1], down * width]
+    pixels, across = height * width * parts, counts[1] * parts
+    sizes = Sizes(pixels, counts[0] * across, across, down * width * parts, along, *kernel)
     return bind(
         call,
         (fold_kernel, type, lanes, run),
-        [*(size * parts for size in sizes), along, *kernel, *taps],
+        [*sizes, *taps],
         items=images.numel // (height * width),
         nanoseconds=parts * (columns.numel * (0.15 if is_long else 0.6) + images.numel * 0.05),
     )

@@ -1,11 +1,9 @@
-"""Samples images at the positions in a grid.
-
-Plans the sampling of images at the positions in a grid.
-"""
+"""Samples images at the positions in a grid."""
 
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,9 +21,11 @@ from rushlight.engine.language.values import Value, constant, fma, index, select
 from rushlight.engine.runtime.program import Call
 
 Axis = tuple[Value, Value, Value]  # coordinates, and their dimension's size and span
+Sizes = namedtuple("Sizes", "channels plane points apart")
+Extent = namedtuple("Extent", "size span stride")
 
 
-def _axes(grid: Pointer, count: Value, dims: list[list[Value]]) -> list[Axis]:
+def _axes(grid: Pointer, count: Value, dims: list[Extent]) -> list[Axis]:
     type, rank, lanes = grid.type, len(dims), target().lanes(grid.type)
     positions = grid.load(4 * lanes, count * rank)
     return [
@@ -34,7 +34,7 @@ def _axes(grid: Pointer, count: Value, dims: list[list[Value]]) -> list[Axis]:
     ]
 
 
-def _taps(sampler: Sampler, axes: list[Axis], dims: list[list[Value]]) -> list[list[Any]]:
+def _taps(sampler: Sampler, axes: list[Axis], dims: list[Extent]) -> list[list[Any]]:
     return [
         [
             (pixel.to(I32) * stride.to(I32), *rest)
@@ -64,20 +64,20 @@ def _pixels(image: Pointer, plane: Value, taps: list[Any], paired: bool) -> Iter
 def sample_kernel(task: Task, type: Type, rank: int, sampler: Sampler, paired: bool) -> None:
     """An item is a vector of one image's positions, for all its channels."""
     result, images, grid = (task.pointer(type) for _ in range(3))
-    channels, plane, points = task.sizes(3)
-    dims, apart, lanes = [task.sizes(3) for _ in range(rank)], task.size(), target().lanes(type)
-    vectors = (points + (lanes - 1)) // lanes
+    sizes, lanes = task.read(Sizes), target().lanes(type)
+    dims = [task.read(Extent) for _ in range(rank)]
+    vectors = (sizes.points + (lanes - 1)) // lanes
     for item in task.items():
         image, at = item // vectors, item % vectors * lanes
-        count = smaller(points - at, lanes)
-        axes = _axes(grid + (image * points + at) * rank, count, dims)
+        count = smaller(sizes.points - at, lanes)
+        axes = _axes(grid + (image * sizes.points + at) * rank, count, dims)
         taps = list(combined(_taps(sampler, axes, dims)))
-        for channel in loop(channels):
-            source = images + (image * apart + channel * plane)
-            total, read = taps[0][1].like(0), _pixels(source, plane, taps, paired)
+        for channel in loop(sizes.channels):
+            source = images + (image * sizes.apart + channel * sizes.plane)
+            total, read = taps[0][1].like(0), _pixels(source, sizes.plane, taps, paired)
             for pixels, (_, weight, _) in zip(read, taps, strict=True):
                 total = fma(pixels, weight, total)
-            (result + ((image * channels + channel) * points + at)).store(total, count)
+            (result + ((image * sizes.channels + channel) * sizes.points + at)).store(total, count)
 
 
 def gradients_kernel(
@@ -86,25 +86,25 @@ def gradients_kernel(
     """An item is an image. `wanted` tells whether the images' and the grid's are results."""
     of_images, of_grid = (task.pointer(type) if each else None for each in wanted)
     images, grid, grad = (task.pointer(type) for _ in range(3))
-    channels, plane, points = task.sizes(3)
-    dims, lanes = [task.sizes(3) for _ in range(rank)], target().lanes(type)
+    sizes = task.read(Sizes)
+    dims, lanes = [task.read(Extent) for _ in range(rank)], target().lanes(type)
     for image in task.items():
-        first, last = image * channels, (image + 1) * channels
+        first, last = image * sizes.channels, (image + 1) * sizes.channels
         if of_images:
-            for at in loop(first * plane, last * plane):
+            for at in loop(first * sizes.plane, last * sizes.plane):
                 of_images[at] = 0
-        for at in loop(0, points, lanes):
-            count, position = smaller(points - at, lanes), (image * points + at) * rank
+        for at in loop(0, sizes.points, lanes):
+            count, position = smaller(sizes.points - at, lanes), (image * sizes.points + at) * rank
             axes = _axes(grid + position, count, dims)
             found = _taps(sampler, axes, dims)
             taps = list(combined(found))
             pulls = [Variable(weight.like(0)) for _, weight, _ in taps]
             for channel in loop(first, last):
-                given = (grad + (channel * points + at)).load(lanes, count)
+                given = (grad + (channel * sizes.points + at)).load(lanes, count)
                 if of_images:
-                    _spread(of_images + channel * plane, taps, given, count)
+                    _spread(of_images + channel * sizes.plane, taps, given, count)
                 if of_grid:
-                    read = _pixels(images + channel * plane, plane, taps, paired)
+                    read = _pixels(images + channel * sizes.plane, sizes.plane, taps, paired)
                     for pull, pixels in zip(pulls, read, strict=True):
                         pull.value = fma(pixels, given, pull.value)
             for dim in range(rank if of_grid else 0):
@@ -133,9 +133,9 @@ def _spread(plane: Pointer, taps: list[Any], given: Value, count: Value) -> None
 def _sizes(images: Spec, grid: Spec, sampler: Sampler) -> list[int]:
     _, channels, *sizes = images.shape
     apart, plane, *steps = images.fresh().strides if images.contiguous else images.strides
-    dims = [(size, sampler.span(size), step) for size, step in zip(sizes, steps, strict=True)]
+    dims = [Extent(size, sampler.span(size), step) for size, step in zip(sizes, steps, strict=True)]
     points = math.prod(grid.shape[1:-1])
-    return [channels, plane, points, *(word for dim in dims for word in dim), apart]
+    return [*Sizes(channels, plane, points, apart), *(word for dim in dims for word in dim)]
 
 
 def _parameters(images: Spec, sampler: Sampler) -> tuple[Any, ...]:

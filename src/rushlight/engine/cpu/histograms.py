@@ -1,15 +1,13 @@
-"""Finding the bin that each element belongs to, and counting by bins.
-
-Plans binary searches and histograms, of contiguous operands.
-"""
+"""`searchsorted`, `unique` and histograms, of contiguous operands."""
 
 from __future__ import annotations
+
+from collections import namedtuple
 
 from rushlight.core.element_types import I64, U64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.engine.cpu.launch import bind
-from rushlight.engine.cpu.sort import unique_rows
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.lanes import any_lane
 from rushlight.engine.formulas.ordering import bin_of
@@ -22,20 +20,22 @@ from rushlight.engine.runtime.program import Call
 SEARCH_BLOCK = 1024
 _LANES = 16
 _BATCH = 256
+SearchSizes = namedtuple("SearchSizes", "length depth width blocks")
+TallySizes = namedtuple("TallySizes", "length part bins")
 
 
 def search_kernel(task: Task, result: Type, stored: Type, right: bool) -> None:
     """Binary searches abreast, so that their loads overlap. An item is a block of one row."""
     places, sequences, values = task.pointer(result), task.pointer(stored), task.pointer(stored)
-    length, depth, width, blocks = task.sizes(4)
+    sizes = task.read(SearchSizes)
     lows, highs = stack(I64, SEARCH_BLOCK), stack(I64, SEARCH_BLOCK)
     for item in task.items():
-        row, column = item // blocks, item % blocks * SEARCH_BLOCK
-        sequence, origin = sequences + row * length, row * width + column
-        size = smaller(width - column, SEARCH_BLOCK)
+        row, column = item // sizes.blocks, item % sizes.blocks * SEARCH_BLOCK
+        sequence, origin = sequences + row * sizes.length, row * sizes.width + column
+        size = smaller(sizes.width - column, SEARCH_BLOCK)
         for at in loop(size):
-            lows[at], highs[at] = 0, length
-        for _ in loop(depth):
+            lows[at], highs[at] = 0, sizes.length
+        for _ in loop(sizes.depth):
             for at, count in vectors(size, _LANES):
                 low, high = (lows + at).load(_LANES, count), (highs + at).load(_LANES, count)
                 middle, unsettled = (low + high) >> 1, low < high
@@ -100,23 +100,24 @@ def tally_kernel(task: Task, total: Type, stored: Type, weight: Type | None) -> 
     """
     histograms, values = task.pointer(total), task.pointer(stored)
     weights = task.pointer(weight) if weight else None
-    length, part, bins = task.sizes(3)
+    sizes = task.read(TallySizes)
     are_floats = stored.kind in "fh"
     ends = [task.number(float) for _ in range(2 * are_floats)]
     found = stack(I64, _BATCH)
     for item in task.items():
-        histogram, end = histograms + item * bins, smaller((item + 1) * part, length)
-        for at in loop(bins):
+        histogram = histograms + item * sizes.bins
+        end = smaller((item + 1) * sizes.part, sizes.length)
+        for at in loop(sizes.bins):
             histogram[at] = 0
-        for start in loop(item * part, end, _BATCH):
+        for start in loop(item * sizes.part, end, _BATCH):
             size = smaller(end - start, _BATCH)
             if are_floats:
                 for at, count in vectors(size, _LANES):
                     elements = (values + (start + at)).load(_LANES, count)
-                    (found + at).store(bin_of(elements, bins, *ends))
+                    (found + at).store(bin_of(elements, sizes.bins, *ends))
             for at in loop(size):
                 place = found[at] if are_floats else values[start + at].to(I64)
-                with when(place.to(U64) < bins.to(U64)):
+                with when(place.to(U64) < sizes.bins.to(U64)):
                     histogram[place] += weights[start + at].to(total) if weights else 1
 
 
@@ -129,7 +130,7 @@ def search(call: Call, right: bool) -> Launch:
     return bind(
         call,
         (search_kernel, result.dtype.element, values.dtype.element, right),
-        [length, length.bit_length(), width, blocks],
+        SearchSizes(length, length.bit_length(), width, blocks),
         items=values.numel // max(width, 1) * blocks,
         nanoseconds=values.numel * length.bit_length(),
     )
@@ -140,17 +141,6 @@ def merge_runs(call: Call, inverse: bool, counts: bool) -> Launch:
     items = call.operands[0]
     kernel = merge_runs_kernel, items.dtype.element, inverse, counts, len(call.operands) == 2
     return bind(call, kernel, [items.numel], nanoseconds=items.numel / 4)
-
-
-def distinct_rows(call: Call, arranges: bool) -> Launch:
-    """See `slices.distinct`."""
-    (rows,) = call.operands
-    height = rows.shape[0]
-    kernel, sizes = (
-        (unique_rows.distinct, rows.dtype.element, arranges),
-        [height, rows.numel // height],
-    )
-    return bind(call, kernel, sizes, nanoseconds=height * height.bit_length() * 5)
 
 
 def tally(call: Call) -> Launch:
@@ -165,7 +155,7 @@ def tally(call: Call) -> Launch:
     return bind(
         call,
         (tally_kernel, result.dtype.element, values.dtype.element, weight),
-        [values.numel, -(-values.numel // parts), bins],
+        TallySizes(values.numel, -(-values.numel // parts), bins),
         items=parts,
         nanoseconds=values.numel + result.numel,
     )

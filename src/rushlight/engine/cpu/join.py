@@ -1,11 +1,8 @@
-"""Joins pieces side by side. The result is a matrix, and each piece fills some of its columns.
-
-Plans the joining of tensors that have the result's dtype.
-"""
+"""`cat` and padding. The result is a matrix, and each piece, of its dtype, fills some columns."""
 
 from __future__ import annotations
 
-import math
+from collections import namedtuple
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
@@ -20,13 +17,17 @@ from rushlight.engine.cpu.launch import allocator, bind
 from rushlight.engine.cpu.map.plan import NANOSECONDS_PER_RESULT_BYTE
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
-from rushlight.engine.language.control import call, finish, loop, repeat, vectors, when
+from rushlight.engine.language.control import call, finish, loop, repeat, when
 from rushlight.engine.language.memory import Pointer, Variable
 from rushlight.engine.language.values import Value, larger, select, shuffle, smaller
-from rushlight.engine.planning.loops import Dim, grid
 from rushlight.engine.runtime import native
 from rushlight.engine.runtime.objects import NONE, TENSOR, Builtin, Slots, as_integer, retain
 from rushlight.engine.runtime.program import Call
+
+_TILE_BYTES, _EXTENDED_BYTES = 1 << 15, 1 << 13
+_INTERLEAVED_ROWS = 1024
+JoinSizes = namedtuple("JoinSizes", "pieces rows columns tile_rows tile_columns")
+Margins = namedtuple("Margins", "above height rows before width columns block blocks")
 
 
 def _piece_at(column: Value, starts: Pointer, count: Value) -> Value:
@@ -36,10 +37,8 @@ def _piece_at(column: Value, starts: Pointer, count: Value) -> Value:
         leave_if(high.value - low.value <= 1)
         middle = (low.value + high.value) >> 1
         before = starts[middle] <= column
-        low.value, high.value = (
-            select(before, middle, low.value),
-            select(before, high.value, middle),
-        )
+        low.value = select(before, middle, low.value)
+        high.value = select(before, high.value, middle)
     return low.value
 
 
@@ -68,58 +67,36 @@ def join(task: Task, word: Type, listed: bool) -> None:
     or if `listed`, the one operand is a table that `survey` has written.
     """
     result = task.pointer(word)
-    count, rows, columns, tile_rows, tile_columns = task.sizes(5)
+    sizes = task.read(JoinSizes)
     if listed:
         addresses = task.pointer(I64).cast(ADDRESS)
-        starts = (addresses + count).cast(I64)
+        starts = (addresses + sizes.pieces).cast(I64)
     else:
         addresses = task.remaining_pointers()
-        starts = task.table(2 * count + 1)
-    strides = starts + (count + 1)
-    across = (columns + tile_columns - 1) // tile_columns
+        starts = task.table(2 * sizes.pieces + 1)
+    strides = starts + (sizes.pieces + 1)
+    across = (sizes.columns + sizes.tile_columns - 1) // sizes.tile_columns
     for item in task.items():
-        top, left = item // across * tile_rows, item % across * tile_columns
-        height, right = smaller(tile_rows, rows - top), smaller(left + tile_columns, columns)
-        piece = Variable(_piece_at(left, starts, count))
+        top, left = item // across * sizes.tile_rows, item % across * sizes.tile_columns
+        height = smaller(sizes.tile_rows, sizes.rows - top)
+        right = smaller(left + sizes.tile_columns, sizes.columns)
+        piece = Variable(_piece_at(left, starts, sizes.pieces))
         with repeat() as leave_if:
             at = piece.value
             start, stride = starts[at], strides[at]
             leave_if(start >= right)
             first, last = larger(start, left), smaller(starts[at + 1], right)
             source = Pointer(word, addresses[at]) + (top * stride + first - start)
-            to = result + (top * columns + first)
-            _copy_block(to, columns, source, stride, height, last - first)
+            to = result + (top * sizes.columns + first)
+            _copy_block(to, sizes.columns, source, stride, height, last - first)
             piece.value = at + 1
             leave_if(last >= right)
-
-
-def frame(task: Task, word: Type) -> None:
-    """Sets matrices in margins of one value. An item is a gapless tile of the result.
-
-    A tile that reaches a margin is filled first, and is still in the cache when it is copied over.
-    """
-    result, source, value = task.pointer(word), task.pointer(word), task.pointer(word).load()
-    rows, columns, tile_rows, tile_columns, above, before, height, width, stride = task.sizes(9)
-    tiles, lanes = task.grid(4), target().vector_bytes // word.bytes
-    for item in task.items():
-        corner, origin, top, left = tiles.offsets(item)
-        bottom, right = smaller(top + tile_rows, rows), smaller(left + tile_columns, columns)
-        first_row, first_column = larger(top, above), larger(left, before)
-        down = larger(smaller(bottom, above + height) - first_row, 0)
-        across = larger(smaller(right, before + width) - first_column, 0)
-        size = (bottom - top) * (right - left)
-        with when(down * across < size):
-            for at, count in vectors(size, lanes):
-                (result + (corner + at)).store(value.broadcast(lanes), count)
-        to = result + (corner + (first_row - top) * columns + (first_column - left))
-        start = origin + (first_row - above) * stride + (first_column - before)
-        _copy_block(to, columns, source + start, stride, down, across)
 
 
 def extend(task: Task, word: Type, reflects: bool) -> None:
     """Gives gapless matrices margins that mirror or repeat their edges. An item is some rows of one."""
     result, source = task.pointer(word), task.pointer(word)
-    above, height, rows, before, width, columns, block, blocks = task.sizes(8)
+    sizes = task.read(Margins)
     lanes = target().vector_bytes // word.bytes
 
     def origin(place: Value, size: Value) -> Value:
@@ -127,17 +104,18 @@ def extend(task: Task, word: Type, reflects: bool) -> None:
         return last - abs(last - abs(place)) if reflects else smaller(larger(place, 0), last)
 
     for item in task.items():
-        matrix, top = item // blocks, item % blocks * block
-        for row in loop(top, smaller(top + block, rows)):
-            to = result + ((matrix * rows + row) * columns + before)
-            line = source + (matrix * height + origin(row - above, height)) * width
-            for at in loop(-before, 0):
-                to[at] = line[origin(at, width)]
-            for wanted in loop(0, width, lanes):
-                at = smaller(wanted, width - lanes)  # the last vector steps back
+        matrix, top = item // sizes.blocks, item % sizes.blocks * sizes.block
+        for row in loop(top, smaller(top + sizes.block, sizes.rows)):
+            to = result + ((matrix * sizes.rows + row) * sizes.columns + sizes.before)
+            copied = matrix * sizes.height + origin(row - sizes.above, sizes.height)
+            line = source + copied * sizes.width
+            for at in loop(-sizes.before, 0):
+                to[at] = line[origin(at, sizes.width)]
+            for wanted in loop(0, sizes.width, lanes):
+                at = smaller(wanted, sizes.width - lanes)  # the last vector steps back
                 (to + at).store((line + at).load(lanes))
-            for at in loop(width, columns - before):
-                to[at] = line[origin(at, width)]
+            for at in loop(sizes.width, sizes.columns - sizes.before):
+                to[at] = line[origin(at, sizes.width)]
 
 
 def interleave(task: Task, word: Type, count: int) -> None:
@@ -199,10 +177,6 @@ def survey(slots: Slots, numel_slot: int) -> None:
     finish(retain(self.objects[NONE]))
 
 
-_TILE_BYTES, _FRAMED_BYTES = 1 << 15, 1 << 13
-_INTERLEAVED_ROWS = 1024
-
-
 def _words(spec: Spec) -> int:
     """How many machine words the kernel moves for one element."""
     return max(spec.dtype.itemsize // 8, 1)
@@ -218,7 +192,7 @@ def _bound(call: Call, rows: int, count: int, table: Sequence[int] | None) -> La
     return bind(
         call,
         (join, word, table is None),
-        [count, rows, columns, height, width, *(table or ())],
+        [*JoinSizes(count, rows, columns, height, width), *(table or ())],
         items=-(-rows // height) * -(-columns // width),
         nanoseconds=nbytes * NANOSECONDS_PER_RESULT_BYTE + rows * count,
     )
@@ -241,46 +215,19 @@ def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
     return _bound(call, rows, count, [*starts, *[stride * words for stride in strides]])
 
 
-def framed(call: Call, batch: Sequence[Dim], down: Shape, across: Shape, stride: int) -> Launch:
-    """From matrices with gapless rows `stride` apart, and a 0-dim value for the margins.
-
-    `down` and `across` have the margin before, the matrix's size, and the result's. The result is
-    dense and not empty; `batch` has its strides, then the operand's.
-    """
-    (result,) = call.results
-    word, rows, columns = UNSIGNED[result.dtype.itemsize], down[2], across[2]
-    width = min(columns, _FRAMED_BYTES // word.bytes)
-    height = _FRAMED_BYTES // word.bytes // width
-    tiles = [dim.padded(after=2) for dim in batch]
-    tiles += [
-        Dim(rows, (columns, 0)).blocks(height, 1, 0),
-        Dim(columns, (1, 0)).blocks(width, 0, 1),
-    ]
-    items = math.prod(dim.size for dim in tiles)
-    sizes = [rows, columns, height, width, down[0], across[0], down[1], across[1], stride]
-    return bind(
-        call,
-        (frame, word),
-        [*sizes, *grid(tiles)],
-        items=items,
-        nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE
-        + result.numel // columns
-        + items * 10,
-    )
-
-
 def extended(call: Call, down: Shape, across: Shape, reflects: bool) -> Launch:
-    """As `framed`, where the margins come from the edges. Both tensors are contiguous.
+    """Pads contiguous matrices with margins that come from their edges.
 
+    `down` and `across` have the margin before, the matrix's size, and the result's.
     A row of the operand has 64 bytes or more.
     """
     (result,), rows, columns = call.results, down[2], across[2]
-    block = max(_FRAMED_BYTES // result.dtype.itemsize // columns, 1)
+    block = max(_EXTENDED_BYTES // result.dtype.itemsize // columns, 1)
     blocks = -(-rows // block)
     return bind(
         call,
         (extend, UNSIGNED[result.dtype.itemsize], reflects),
-        [*down, *across, block, blocks],
+        Margins._make((*down, *across, block, blocks)),
         items=result.numel // (rows * columns) * blocks,
         nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE + 2 * result.numel // columns,
     )

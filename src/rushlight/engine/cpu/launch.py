@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from rushlight.core.tensor import Tensor, key_of, make, span_of
 from rushlight.engine.cpu import task, threads
 from rushlight.engine.language import jit
 from rushlight.engine.planning.conjugated import run_resolved
+from rushlight.engine.planning.loops import Dim, grid
 from rushlight.engine.runtime import buffers, launcher, native
 from rushlight.engine.runtime.program import Action, Call, Recipe
 
@@ -78,6 +80,7 @@ def bind(
     sizes: Iterable[int] = (),
     *,
     items: int = 1,
+    loops: Sequence[Dim] = (),
     nanoseconds: float = 0,
     elementwise: bool = False,
     refused: Callable[..., NoReturn] = _changed_meanwhile,
@@ -86,7 +89,8 @@ def bind(
 ) -> Launch:
     """The launch of `kernel`, which is a function of a Task followed by its parameters.
 
-    sizes: the integers that the kernel reads from its task.
+    sizes: the integers that the kernel reads from its task, usually starting with a named tuple.
+    loops: in place of `items`, an item for each of their turns. Their grid follows the sizes.
     nanoseconds: a guess at the time that all the items take on one thread.
     elementwise: whether the kernel reads each element only just before writing the same one.
     refused: raises the error behind `Task.refuse_if`, given the launch's arguments.
@@ -96,6 +100,8 @@ def bind(
     everything = (*call.results, *call.operands)
     if len(everything) > MAX_OPERANDS:
         raise RuntimeError(f"{call.name}: one launch takes at most {MAX_OPERANDS} tensors")
+    if loops:
+        sizes, items = [*sizes, *grid(loops)], math.prod([dim.size for dim in loops])
     long = nanoseconds >= _SHARED_NANOSECONDS
     written = len(call.results) if call.in_place else 0
     words = [

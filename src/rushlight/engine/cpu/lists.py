@@ -3,8 +3,6 @@
 `read` guesses the shape from the first elements and finds a plan for it. The plan's `fill` trusts
 none of that guess, and knows only the kinds of element seen so far: on meeting another it hands
 that back, and `read` starts again with a wider plan. Both give None for anything unusual.
-
-Plans for the native reader of nested lists.
 """
 
 from __future__ import annotations
@@ -115,7 +113,7 @@ class _Walker(Builtin):
         return marker.value
 
 
-class _ReaderKernel(_Walker):
+class _Guesser(_Walker):
     def __init__(self, slots: Slots, layout: Layout) -> None:
         super().__init__(slots, layout)
         self.key = stack(I64, SHAPE + _MAX_DIMS)
@@ -163,7 +161,7 @@ class _ReaderKernel(_Walker):
 
 def read(slots: Slots, layout: Layout) -> None:
     """`(data) -> Tensor | None`. Calls its table as `table(narrower, marker, key)` for a plan."""
-    reader = _ReaderKernel(slots, layout)
+    reader = _Guesser(slots, layout)
     reader.expect(reader.count == 1)
     marker = Variable(retain(reader.marker(reader.guess_shape())))
     with repeat():

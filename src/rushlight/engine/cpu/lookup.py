@@ -1,6 +1,6 @@
-"""For builtins that find their own plans, since a lookup in Python would cost more than the work.
+"""For builtins that read CPython's and NumPy's objects, and find their own plans.
 
-The Python side of builtins that read CPython's and NumPy's objects and find their own plans.
+A lookup in Python would cost more than their work.
 """
 
 from __future__ import annotations

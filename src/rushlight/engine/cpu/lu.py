@@ -1,14 +1,13 @@
-"""LU factors and triangular systems.
+"""LU factors and triangular systems, of float32 or float64.
 
 Both work on a copy whose rows are padded to whole tiles, a block of rows at a time, which leaves
 most of the arithmetic to the matmul's register tile.
-
-Plans LU factors and triangular systems, of float32 or float64.
 """
 
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -39,6 +38,9 @@ from rushlight.engine.runtime.program import Call
 
 _BLOCK = 16
 _HUGE = 2.0**126  # beyond this, a float32's reciprocal loses bits
+_LONG_VECTOR = 48
+FactorSizes = namedtuple("FactorSizes", "rows columns pitch down along")
+SolveSizes = namedtuple("SolveSizes", "rows columns divides")
 
 
 def tile_for(machine: Target, type: Type, columns: int) -> Tile:
@@ -95,29 +97,27 @@ class _Systems:
         starts = [task.pointer(type) for _ in range(3)]
         self.task = task
         self.matrices = [Matrix(start + task.size(), *task.sizes(2)) for start in starts]
-        self.size, self.columns, self.divides = task.size(), task.size(), task.size() != 0
-        self.grid = task.grid(4)
+        self.sizes, self.grid = task.read(SolveSizes), task.grid(4)
 
     def items(self) -> Iterator[tuple[list[Matrix], Value]]:
         """The solution, the triangle and the right-hand side, and the first column's number."""
         for item in self.task.items():
             *offsets, first = self.grid.offsets(item)
-            pairs = zip(self.matrices, offsets, strict=True)
-            yield [each._replace(start=each.start + at) for each, at in pairs], first
+            yield [*map(Matrix.shifted, self.matrices, offsets)], first
 
 
 def solve_kernel(task: Task, type: Type, tile: Tile) -> None:
     job, width = _Systems(task, type), index(tile.columns)
-    work = Matrix(task.scratch(type, job.size * width), width, index(1))
+    work = Matrix(task.scratch(type, job.sizes.rows * width), width, index(1))
     for (result, lower, given), first in job.items():
-        count = smaller(job.columns - first, width)
-        _copy_in(work, given, job.size, count, width)
-        for top in loop(0, job.size, _BLOCK):
-            rows, block = smaller(job.size - top, _BLOCK), work.at(top, 0)
+        count = smaller(job.sizes.columns - first, width)
+        _copy_in(work, given, job.sizes.rows, count, width)
+        for top in loop(0, job.sizes.rows, _BLOCK):
+            rows, block = smaller(job.sizes.rows - top, _BLOCK), work.at(top, 0)
             with when(top > 0):
                 _subtract_product(tile, block, lower.at(top, 0), work, rows, width, top)
-            _substitute(lower.at(top, top), block, rows, tile.columns, job.divides)
-        _copy_out(result, work, job.size, count)
+            _substitute(lower.at(top, top), block, rows, tile.columns, job.sizes.divides != 0)
+        _copy_out(result, work, job.sizes.rows, count)
 
 
 def solve_vector(task: Task, type: Type, by_rows: bool) -> None:
@@ -125,10 +125,10 @@ def solve_vector(task: Task, type: Type, by_rows: bool) -> None:
     job, lanes = _Systems(task, type), target().lanes(type)
     group = min(lanes, 8)
     for (x, lower, given), _ in job.items():
-        for row in loop(job.size):
+        for row in loop(job.sizes.rows):
             x.row(row).store(given.row(row).load())
-        for top in loop(0, job.size, group):
-            rows, backwards = smaller(job.size - top, group), x.down < 0
+        for top in loop(0, job.sizes.rows, group):
+            rows, backwards = smaller(job.sizes.rows - top, group), x.down < 0
             if by_rows:
                 low = select(backwards, top - 1, 0)  # the unknown at the lowest address
                 lines = [lower.at(top + smaller(rows - 1, row), low).start for row in range(group)]
@@ -140,12 +140,12 @@ def solve_vector(task: Task, type: Type, by_rows: bool) -> None:
                 dots = totals([total.value for total in sums])
                 for row in loop(rows):
                     x.row(top + row).store(x.row(top + row).load() - dots[row])
-            _substitute(lower.at(top, top), x.at(top, 0), rows, 1, job.divides)
+            _substitute(lower.at(top, top), x.at(top, 0), rows, 1, job.sizes.divides != 0)
             if not by_rows:
-                low = select(backwards, job.size - 1, top + group)
-                with when(top + group < job.size):
+                low = select(backwards, job.sizes.rows - 1, top + group)
+                with when(top + group < job.sizes.rows):
                     found = [-x.row(top + row).load() for row in range(group)]
-                    for at, count in vectors(job.size - top - group, lanes):
+                    for at, count in vectors(job.sizes.rows - top - group, lanes):
                         rest = (x.row(low) + at).load(lanes, count)
                         for column, known in enumerate(found):
                             line = lower.at(low, top + column).start + at
@@ -183,35 +183,40 @@ def _eliminate(panel: Matrix, at: Value, lane: Value, rows: Value, pivot: Value)
 def factor_kernel(task: Task, type: Type) -> None:
     """An item is a matrix. Its status is the number of its first pivot that is zero, from 1."""
     packed, pivots, statuses, source = (task.pointer(each) for each in (type, I32, I32, type))
-    rows, columns, pitch, down, along = task.sizes(5)
-    items, steps, tile = task.grid(1), smaller(rows, columns), tile_for(target(), type, 1 << 30)
-    work = Matrix(task.scratch(type, rows * pitch), pitch, index(1))
+    sizes = task.read(FactorSizes)
+    items = task.grid(1)
+    steps = smaller(sizes.rows, sizes.columns)
+    tile = tile_for(target(), type, 1 << 30)
+    work = Matrix(task.scratch(type, sizes.rows * sizes.pitch), sizes.pitch, index(1))
     for item in task.items():
-        _copy_in(work, Matrix(source + items.offsets(item)[0], down, along), rows, columns, pitch)
+        given = Matrix(source + items.offsets(item)[0], sizes.down, sizes.along)
+        _copy_in(work, given, sizes.rows, sizes.columns, sizes.pitch)
         status = Variable(0)
         for first in loop(0, steps, _BLOCK):
             last = smaller(first + _BLOCK, steps)
             for at in loop(first, last):
-                other = _largest(work.start + at, pitch, at, rows)
+                other = _largest(work.start + at, sizes.pitch, at, sizes.rows)
                 pivots[item * steps + at] = other + 1
-                for column in loop(0, columns, _BLOCK):
+                for column in loop(0, sizes.columns, _BLOCK):
                     places = work.row(at) + column, work.row(other) + column
                     lines = [place.load(_BLOCK) for place in places]
                     for place, line in zip(places, lines[::-1], strict=True):
                         place.store(line)
                 pivot = work.row(at)[at]
                 status.value = select((pivot == 0) & (status.value == 0), at + 1, status.value)
-                _eliminate(work.at(0, first), at, at - first, rows, select(pivot == 0, 1, pivot))
+                divisor = select(pivot == 0, 1, pivot)
+                _eliminate(work.at(0, first), at, at - first, sizes.rows, divisor)
             beyond, corner = first + _BLOCK, work.at(first, first)
-            for column in loop(beyond, columns, tile.columns):
+            for column in loop(beyond, sizes.columns, tile.columns):
                 _substitute(
                     corner, work.at(first, column), last - first, tile.columns, constant(BOOL, 0)
                 )
             sides = work.at(last, first), work.at(first, beyond)
-            sizes = rows - last, columns - beyond, last - first
-            _subtract_product(tile, work.at(last, beyond), *sides, *sizes)
+            rest = sizes.rows - last, sizes.columns - beyond, last - first
+            _subtract_product(tile, work.at(last, beyond), *sides, *rest)
         statuses[item] = status.value
-        _copy_out(Matrix(packed + item * rows * columns, columns, index(1)), work, rows, columns)
+        result = Matrix(packed + item * sizes.rows * sizes.columns, sizes.columns, index(1))
+        _copy_out(result, work, sizes.rows, sizes.columns)
 
 
 def order_kernel(task: Task, inverse: bool) -> None:
@@ -227,9 +232,6 @@ def order_kernel(task: Task, inverse: bool) -> None:
             other = pivots[item * steps + at].to(I64) - 1
             task.refuse_if((other < 0) | (other >= rows))
             numbers[at], numbers[other] = numbers[other], numbers[at]
-
-
-_LONG_VECTOR = 48
 
 
 def _stacks(*specs: Spec) -> list[Dim]:
@@ -261,8 +263,8 @@ def solve(call: Call, upper: bool, unit: bool, left: bool) -> Launch:
     return bind(
         call,
         kernel,
-        [*sizes, size, columns, not unit, *grid(items)],
-        items=count,
+        [*sizes, *SolveSizes(size, columns, divides=not unit)],
+        loops=items,
         nanoseconds=count * size * (12 + size * 0.1 * tile.vectors),
     )
 
@@ -276,7 +278,7 @@ def factor(call: Call) -> Launch:
     return bind(
         call,
         (factor_kernel, a.dtype.element),
-        [rows, columns, pitch, *a.strides[-2:], *grid(_stacks(a))],
+        [*FactorSizes(rows, columns, pitch, *a.strides[-2:]), *grid(_stacks(a))],
         items=call.results[2].numel,
         nanoseconds=a.numel * (2 + min(rows, columns) * 0.01),
     )

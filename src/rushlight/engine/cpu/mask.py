@@ -1,11 +1,8 @@
-"""Visits the true elements of a contiguous mask, its hits. They are counted a block at a time.
-
-What has an entry for each hit comes as a bare address, since its size is not known to the plan.
-
-Plans work on the true elements of a contiguous mask. No plan depends on how many there are.
+"""Visits the true elements of a contiguous mask, its hits. No plan depends on how many there are.
 
 A census is the mask, the number of hits in each of its blocks, and their total. The other launches
-take one, and have `int` as the result of their Call, as its size comes from a tensor's values.
+take one, and have `int` as the result of their Call. What has an entry for each hit reaches a
+kernel as a bare address, since its size is not known to the plan.
 """
 
 from __future__ import annotations
@@ -31,6 +28,7 @@ from rushlight.engine.runtime.program import Call
 
 BLOCK = 1 << 14
 _RARE = 24  # elements to a hit
+_ITEM_BYTES = 1 << 16
 
 
 def _words(mask: Pointer, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
@@ -171,9 +169,6 @@ def coordinates_kernel(task: Task, ndim: int) -> None:
             (columns[0] + at).store(rest, count)
 
 
-_ITEM_BYTES = 1 << 16
-
-
 def _counts(mask: Spec) -> Any:
     """A lone block has none before it, so a number stands in for the counts."""
     return mask.fresh(dtypes.int64, [_blocks(mask)]) if _blocks(mask) > 1 else int
@@ -191,7 +186,7 @@ def _result(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> tup
     return spec, spec.nbytes, allocator(Spec(dtypes.uint8, [-(-spec.nbytes // grain) * grain]))
 
 
-def allocate(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> Tensor:
+def _allocate(dtype: dtypes.dtype, hits: int, row: Shape, by_columns: bool) -> Tensor:
     """A tensor of so many rows, without a new plan for each number of them."""
     spec, nbytes, new = _result(dtype, hits, row, by_columns)
     result: Tensor = new()
@@ -238,7 +233,7 @@ def pack(call: Call) -> Launch:
     dtype, row = whole.dtype, whole.shape[mask.ndim :]
 
     def run(whole: Tensor, mask: Tensor, counts: Any, hits: int) -> Tensor:
-        result = allocate(dtype, hits, row, False)
+        result = _allocate(dtype, hits, row, False)
         launch(whole, mask, counts, hits, result._storage.address, width)
         return result
 
@@ -278,7 +273,7 @@ def coordinates(call: Call) -> Launch:
     )
 
     def run(mask: Tensor, counts: Any, hits: int) -> Tensor:
-        result = allocate(dtypes.int64, hits, row, True)
+        result = _allocate(dtypes.int64, hits, row, True)
         launch(mask, counts, hits, result._storage.address)
         return result
 

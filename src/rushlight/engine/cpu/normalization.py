@@ -2,13 +2,13 @@
 
 One pass gives a mean and a variance: it sums, in double precision, the distances from the first
 element and their squares, so a large mean cancels nothing.
-
-Plans the normalisation kernels. Operands are dense, and laid out like the first result.
+Operands are dense, and laid out like the first result.
 """
 
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +18,8 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.map.plan import elementwise
+from rushlight.engine.cpu.matmul.tiles import LINE_BYTES
+from rushlight.engine.cpu.softmax import lanes_along, summed_as
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.maths import sqrt
 from rushlight.engine.language.control import loop, vectors
@@ -28,10 +30,12 @@ from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
-_LINE_BYTES = 64
-
 Held = Type | type  # how a parameter is stored; `float` if one number stands in for it
 Steps = Iterator[tuple[Value, Value | None]]
+_COLUMN_BLOCK = 128  # rows
+RowSizes = namedtuple("RowSizes", "length height rows")
+GroupSizes = namedtuple("GroupSizes", "groups width depth area blocks span copies")
+ColumnSizes = namedtuple("ColumnSizes", "columns rows height blocks strips width")
 
 
 def parameter(task: Task, held: Held, type: Type) -> Callable[..., Value]:
@@ -126,19 +130,19 @@ def rows_backward_kernel(
     out, of_weight, of_bias = task.pointer(stored), task.pointer(type), task.pointer(type)
     grad, x, weight = task.pointer(stored), task.pointer(stored), parameter(task, held, type)
     means, variances, eps = task.pointer(F64), task.pointer(F64), task.number(float)
-    length, height, count_of_rows = task.sizes(3)
-    share = 1 / length.to(F64)
+    sizes = task.read(RowSizes)
+    share = 1 / sizes.length.to(F64)
     for block in task.items():
-        shares = of_weight + block * length, of_bias + block * length
-        for at, count in vectors(length, lanes):
+        shares = of_weight + block * sizes.length, of_bias + block * sizes.length
+        for at, count in vectors(sizes.length, lanes):
             for each in shares:
                 (each + at).store(constant(type, 0, lanes), count)
-        for row in loop(block * height, smaller((block + 1) * height, count_of_rows)):
-            start = row * length
+        for row in loop(block * sizes.height, smaller((block + 1) * sizes.height, sizes.rows)):
+            start = row * sizes.length
             scale, (centre, rest) = 1 / sqrt(variances[row] + eps), _split(means[row], type)
             factors = centre, scale.to(type), (-rest * scale).to(type)
             sums = _Sums(summed, lanes)
-            for at, count in vectors(length, lanes):
+            for at, count in vectors(sizes.length, lanes):
                 g, value = ((each + (start + at)).load(lanes, count).widen() for each in (grad, x))
                 unit = scaled_and_shifted(value, *factors)
                 sums.add(g * weight(at, lanes, count), unit, count)
@@ -146,7 +150,7 @@ def rows_backward_kernel(
                     (each + at).store((each + at).load(lanes, count) + term, count)
             plain, products = sums.totals()
             slope, shift = _pull(plain if centred else plain.like(0), products, scale, rest, share)
-            for at, count in vectors(length, lanes):
+            for at, count in vectors(sizes.length, lanes):
                 g, value = ((each + (start + at)).load(lanes, count).widen() for each in (grad, x))
                 weighted = g * weight(at, lanes, count)
                 result = input_gradient(
@@ -174,68 +178,67 @@ class _Groups:
 
     def __init__(self, task: Task, planar: bool, lanes: int, stored: Type, factors: int) -> None:
         self.task, self.planar, self.lanes, self.type = task, planar, lanes, stored.widened
-        self.groups, self.width, self.depth, self.area = task.sizes(4)
-        self.blocks, self.span, self.copies = task.sizes(3)
-        self.count = self.groups * self.width
-        self.share = 1 / (self.depth * self.area * self.width).to(F64)
-        self.per_column = (self.depth * self.area // self.span).to(F64)
+        self.sizes = task.read(GroupSizes)
+        self.count = self.sizes.groups * self.sizes.width
+        self.share = 1 / (self.sizes.depth * self.sizes.area * self.sizes.width).to(F64)
+        self.per_column = (self.sizes.depth * self.sizes.area // self.sizes.span).to(F64)
         self.outs = [task.pointer(type) for type in ([stored] if planar else [self.type] * factors)]
 
     def items(self) -> Iterator[Value]:
         for item in self.task.items():
-            self.batch, self.first = item // self.groups, item % self.groups * self.width
-            self.origin = self.batch * self.depth * self.count * self.area
+            self.batch = item // self.sizes.groups
+            self.first = item % self.sizes.groups * self.sizes.width
+            self.origin = self.batch * self.sizes.depth * self.count * self.sizes.area
             yield item
 
     def channels(self) -> Iterator[Value]:
-        return loop(self.first, self.first + self.width)
+        return loop(self.first, self.first + self.sizes.width)
 
     def slot(self, channel: Value) -> Value:
         return self.batch * self.count + channel
 
     def steps(self, channel: Value, length: Value, *read: Pointer) -> Steps:
         """A channel's planes are far apart, so each one's successor in `read` is fetched early."""
-        pitch = self.count * self.area
-        ahead = select(self.depth > 1, pitch, 0)
-        for sample in loop(self.depth):
-            start = self.origin + channel * self.area + sample * pitch
+        pitch = self.count * self.sizes.area
+        ahead = select(self.sizes.depth > 1, pitch, 0)
+        for sample in loop(self.sizes.depth):
+            start = self.origin + channel * self.sizes.area + sample * pitch
             for at, count in vectors(length, self.lanes):
                 for each in read:
-                    for line in range(0, self.lanes, _LINE_BYTES // each.type.bytes):
+                    for line in range(0, self.lanes, LINE_BYTES // each.type.bytes):
                         (each + (start + at + ahead + line)).prefetch()
                 yield start + at, count
 
     def gathered(self, partial: Pointer, first: Value, columns: Index) -> list[Value]:
         totals = [Variable(constant(F64, 0)) for _ in range(2)]
-        for block in loop(self.batch * self.blocks, (self.batch + 1) * self.blocks):
+        for block in loop(self.batch * self.sizes.blocks, (self.batch + 1) * self.sizes.blocks):
             for column in loop(first, first + columns):
                 for at, total in enumerate(totals):
-                    total.value += partial[(2 * block + at) * self.count * self.span + column]
+                    total.value += partial[(2 * block + at) * self.count * self.sizes.span + column]
         return [total.value for total in totals]
 
     def apply(self, formula: Any, sources: Sequence[Pointer], channel: Value, *wide: Value) -> None:
         factors = [each.to(self.type) for each in wide]
         if self.planar:
-            for at, count in self.steps(channel, self.area, *self.outs):
+            for at, count in self.steps(channel, self.sizes.area, *self.outs):
                 values = [(each + at).load(self.lanes, count).widen() for each in sources]
                 (self.outs[0] + at).store(formula(*values, *factors), count)
             return
-        start = self.batch * self.count * self.copies + channel * self.span
-        for copy in loop(self.copies):
+        start = self.batch * self.count * self.sizes.copies + channel * self.sizes.span
+        for copy in loop(self.sizes.copies):
             for out, factor in zip(self.outs, factors, strict=True):
-                out[start + select(self.span > 1, copy, copy * self.count)] = factor
+                out[start + select(self.sizes.span > 1, copy, copy * self.count)] = factor
 
 
 def _measured(groups: _Groups, x: Pointer, partial: Pointer) -> tuple[Value, Value]:
-    origin = x[
-        groups.origin + groups.first * (groups.area if groups.planar else groups.span)
-    ].widen()
+    sizes = groups.sizes
+    origin = x[groups.origin + groups.first * (sizes.area if groups.planar else sizes.span)].widen()
     if groups.planar or groups.lanes > 1:  # the group is one run of memory for each sample
-        steps = groups.steps(groups.first, groups.width * groups.area, x)
+        steps = groups.steps(groups.first, sizes.width * sizes.area, x)
         total, squares = _deviations(x, steps, origin, groups.lanes)
         return _moments(origin, total, squares, groups.share)
     plain, squared = (Variable(constant(F64, 0)) for _ in range(2))
-    for column in loop(groups.first * groups.span, (groups.first + groups.width) * groups.span):
+    for column in loop(groups.first * sizes.span, (groups.first + sizes.width) * sizes.span):
         total, squares = groups.gathered(partial, column, 1)
         step = x[groups.origin + column].to(F64) - origin.to(F64)  # each has its own origin
         moved = total + groups.per_column * step
@@ -263,7 +266,7 @@ def channels_kernel(
 
 
 def features(task: Task, planar: bool, lanes: int, stored: Type, held: tuple[Held, Held]) -> None:
-    """`channels` where each is a single element, so that vectors run across them."""
+    """`channels_kernel` where each is a single element, so that vectors run across them."""
     groups, type = _Groups(task, planar, lanes, stored, 3), stored.widened
     means, variances, x = task.pointer(F64), task.pointer(F64), task.pointer(stored)
     weight, bias = (parameter(task, each, type) for each in held)
@@ -272,7 +275,7 @@ def features(task: Task, planar: bool, lanes: int, stored: Type, held: tuple[Hel
         means[item], variances[item] = mean, variance = _measured(groups, x, means)
         scale, (centre, rest) = 1 / sqrt(variance + eps), _split(mean, type)
         factors = centre, scale.to(type), (-rest * scale).to(type)
-        for at, count in vectors(groups.first + groups.width, lanes, groups.first):
+        for at, count in vectors(groups.first + groups.sizes.width, lanes, groups.first):
             unit = scaled_and_shifted((x + groups.origin + at).load(lanes, count).widen(), *factors)
             result = fma(unit, weight(at, lanes, count), bias(at, lanes, count))
             (groups.outs[0] + groups.origin + at).store(result, count)
@@ -293,12 +296,13 @@ def channels_backward_kernel(
         for channel in groups.channels():
             if planar:
                 sums = _Sums(F64, lanes)
-                for at, count in groups.steps(channel, groups.area, grad, x):
+                for at, count in groups.steps(channel, groups.sizes.area, grad, x):
                     g, value = ((each + at).load(lanes, count).widen() for each in (grad, x))
                     sums.add(g, value - centre, count)
                 total, moment = sums.totals()
             else:
-                total, moment = groups.gathered(partial, channel * groups.span, groups.span)
+                span = groups.sizes.span
+                total, moment = groups.gathered(partial, channel * span, span)
             moment = (moment - rest * total) * scale
             of_weight[groups.slot(channel)], of_bias[groups.slot(channel)] = moment, total
             plain.value += weight(channel) * total
@@ -317,33 +321,28 @@ def column_sums(task: Task, lanes: int, stored: Type, backward: bool) -> None:
     """
     out, first = task.pointer(F64), task.pointer(stored)
     x, means = (task.pointer(stored), task.pointer(F64)) if backward else (first, out)
-    columns, count_of_rows, height, blocks, strips, width = task.sizes(6)
+    sizes = task.read(ColumnSizes)
     for item in task.items():
-        block, column = item // strips, item % strips * lanes
-        batch, top = block // blocks, block % blocks * height
-        count, start = smaller(columns - column, lanes), batch * count_of_rows * columns + column
+        block, column = item // sizes.strips, item % sizes.strips * lanes
+        batch, top = block // sizes.blocks, block % sizes.blocks * sizes.height
+        count = smaller(sizes.columns - column, lanes)
+        start = batch * sizes.rows * sizes.columns + column
         if backward:
             centres = stack(stored.widened, lanes)
             for lane in loop(count):
-                centres[lane] = means[(batch * columns + column + lane) // width]
+                centres[lane] = means[(batch * sizes.columns + column + lane) // sizes.width]
         origin = (centres if backward else x + start).load(lanes, count).widen()
         sums = _Sums(F64, lanes)
-        for row in loop(top, smaller(top + height, count_of_rows)):
-            at = start + row * columns
+        for row in loop(top, smaller(top + sizes.height, sizes.rows)):
+            at = start + row * sizes.columns
             distance = (x + at).load(lanes, count).widen() - origin
             sums.add((first + at).load(lanes, count).widen() if backward else distance, distance)
         for which, total in enumerate((sums.plain, sums.products)):
-            (out + ((2 * block + which) * columns + column)).store(total.value, count)
-
-
-_SHORT_SUM = 64  # terms, too few to drift in single precision
-_COLUMN_BLOCK = 128  # rows
+            (out + ((2 * block + which) * sizes.columns + column)).store(total.value, count)
 
 
 def _lanes(stored: Type, length: int) -> int:
-    """Two vectors a step hide each other's latency, where the run is long enough."""
-    lanes = host().lanes(stored)
-    return 2 * lanes if length >= 8 * lanes else lanes
+    return lanes_along(host().lanes(stored), length)
 
 
 def rows(call: Call, centred: bool) -> Launch:
@@ -364,9 +363,9 @@ def rows_backward(call: Call, centred: bool) -> Launch:
     (out, shares, _), count = call.results, call.operands[3].numel
     stored, length = out.dtype.element, out.numel // count
     lanes, blocks = _lanes(stored, length), shares.numel // length
-    summed = stored.widened if length <= _SHORT_SUM * lanes else F64
+    summed = summed_as(stored, length, lanes)
     kernel = rows_backward_kernel, lanes, stored, stored_as(call.operands[2]), centred, summed
-    sizes = [length, -(-count // blocks), count]
+    sizes = RowSizes(length, height=-(-count // blocks), rows=count)
     return bind(call, kernel, sizes, items=blocks, nanoseconds=out.numel * 0.2 + count * 12)
 
 
@@ -391,15 +390,8 @@ class _Channels:
         self.factor = Spec(dtypes.widened(self.out.dtype), shape, strides)
         self.rows, self.columns = depth * self.area // self.span, self.count * self.span
         self.blocks = -(-self.rows // _COLUMN_BLOCK)
-        self.sizes = [
-            groups,
-            self.width,
-            depth,
-            self.area,
-            self.blocks,
-            self.span,
-            math.prod(copies),
-        ]
+        spread = self.blocks, self.span, math.prod(copies)
+        self.sizes = GroupSizes(groups, self.width, depth, self.area, *spread)
         self.partial = Spec(dtypes.float64, [self.batches, self.blocks, 2, self.columns])
 
     def whole(self, kernel: Any, cost: float, *options: Any) -> Launch:
@@ -410,11 +402,11 @@ class _Channels:
     def sums(self, *operands: Spec) -> Launch:
         lanes = host().lanes(self.stored)
         lanes *= 2 if self.columns > lanes else 1
-        strips = -(-self.columns // lanes)
+        strips, width = -(-self.columns // lanes), self.width * self.span
         return bind(
             Call(self.call.name, [self.partial], operands),
             (column_sums, lanes, self.stored, len(operands) > 1),
-            [self.columns, self.rows, _COLUMN_BLOCK, self.blocks, strips, self.width * self.span],
+            ColumnSizes(self.columns, self.rows, _COLUMN_BLOCK, self.blocks, strips, width),
             items=self.batches * self.blocks * strips,
             nanoseconds=self.batches * self.rows * strips * lanes * 0.08,
         )

@@ -1,13 +1,13 @@
 """Recurrent layers: a cell's step alone, and whole sequences with their weights packed once.
 
 Every tensor is contiguous. One that a cell has no use for is never touched.
-
-Plans recurrent layers. However the work is cut, each element is summed in the same order.
+However the work is cut, each element is summed in the same order.
 """
 
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -17,17 +17,35 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import threads
+from rushlight.engine.cpu.conv.blocks import rounded
 from rushlight.engine.cpu.launch import bind
-from rushlight.engine.cpu.matmul.tiles import LINE_BYTES, Matrix, Tile, counts, multiply
+from rushlight.engine.cpu.matmul.tiles import (
+    FROM_COLUMNS,
+    FROM_ROWS,
+    LINE_BYTES,
+    Matrix,
+    Tile,
+    counts,
+    multiply,
+    pack_panel,
+)
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.cells import Cell, Course
 from rushlight.engine.language import jit
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import loop, when
 from rushlight.engine.language.memory import Pointer
-from rushlight.engine.language.values import Value, index, larger, select, smaller, transpose
+from rushlight.engine.language.values import Value, index, larger, select, smaller
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
+
+_CACHED_BYTES = 16 << 20  # of a weight that stays in the last cache
+_FEW_ROWS = 4
+_NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
+_SHARED_STEP_NANOSECONDS = 5000
+_BLOCK_ROWS = 48
+PackSizes = namedtuple("PackSizes", "depth units gates")
+Sizes = namedtuple("Sizes", "units width keeps batch height span")
 
 
 class _Lanes:
@@ -102,27 +120,21 @@ def pack(task: Task, type: Type, vectors: int, transposes: bool) -> None:
     The gates take turns a vector at a time, so that a run of panels completes some units.
     """
     packed, weight = task.pointer(type), task.pointer(type)
-    depth, units, gates = task.sizes(3)
+    sizes = task.read(PackSizes)
     lanes = target().lanes(type)
-    single, columns = Tile(1, 1, lanes), vectors * lanes
+    tile, depth = Tile(1, vectors, lanes), sizes.depth
     for item in task.items():
-        panel = packed + item * _padded(depth, lanes) * columns
+        panel, left = packed + item * _padded(depth, lanes) * tile.columns, item * tile.columns
         if not transposes:
-            for limits in counts(units - item * columns, Tile(1, vectors, lanes)):
-                for row in loop(depth):
-                    for at, count in zip(range(0, columns, lanes), limits, strict=True):
-                        line = (weight + (row * units + item * columns + at)).load(lanes, count)
-                        (panel + (row * columns + at)).store(line)
+            source = Matrix(weight + left, sizes.units, index(1))
+            pack_panel(FROM_ROWS, tile, panel, source, depth, sizes.units - left)
             continue
         for vector in loop(vectors):
             number = item * vectors + vector
-            first, gate = number // gates * lanes, weight + number % gates * units * depth
-            lines = [gate + smaller(first + lane, units - 1) * depth for lane in range(lanes)]
-            for top in loop(0, depth, lanes):
-                for (count,) in counts(depth - top, single):
-                    block = transpose([(line + top).load(lanes, count) for line in lines])
-                    for lane, values in enumerate(block):
-                        (panel + ((top + lane) * columns + vector * lanes)).store(values)
+            first, gate = number // sizes.gates * lanes, number % sizes.gates
+            source = Matrix(weight, index(1), depth).at(0, gate * sizes.units + first)
+            shape = depth, sizes.units - first, index(tile.columns)
+            pack_panel(FROM_COLUMNS, Tile(1, 1, lanes), panel + vector * lanes, source, *shape)
 
 
 def _padded(depth: Value, lanes: int) -> Value:
@@ -149,17 +161,18 @@ class _Job:
         self.task, self.type, self.tile = task, type, tile
         self.tensors = [task.pointer(type) for _ in range(tensors)]
         self._first, self._last = task.number(int), task.number(int)
-        self.units, self.width, self.keeps, self._batch, self._height, self._span = task.sizes(6)
+        self.sizes = task.read(Sizes)
         self._steps = task.table(0)
-        self._pitch = self._span * cell.gates + tile.columns * (cell.gates + 1)
-        self._products = task.scratch(type, self._pitch * (self._height + tile.rows))
+        self._pitch = self.sizes.span * cell.gates + tile.columns * (cell.gates + 1)
+        self._products = task.scratch(type, self._pitch * (self.sizes.height + tile.rows))
 
     def steps(self) -> Iterator[list[_Step]]:
         """Each step between its neighbours. Those at the table's ends have no rows."""
-        stacks = (self._batch + self._height - 1) // self._height
+        stacks = (self.sizes.batch + self.sizes.height - 1) // self.sizes.height
         for item in self.task.items():
-            self.top, self._left = item % stacks * self._height, item // stacks * self._span
-            self._bottom = smaller(self.top + self._height, self._batch)
+            self.top = item % stacks * self.sizes.height
+            self._left = item // stacks * self.sizes.span
+            self._bottom = smaller(self.top + self.sizes.height, self.sizes.batch)
             for number in loop(self._first, self._last):
                 self._is_odd = number & 1 == 1
                 table = self._steps + number * 3
@@ -173,7 +186,7 @@ class _Job:
 
     def across(self, size: Value) -> Iterator[_Lanes]:
         """This item's share of a row."""
-        return _across(self.type, self._left, smaller(self._left + self._span, size), size)
+        return _across(self.type, self._left, smaller(self._left + self.sizes.span, size), size)
 
     def copy(self, into: Pointer, source: Pointer, size: Value) -> None:
         for unit in self.across(size):
@@ -194,7 +207,7 @@ class _Job:
         needed: matrices, so many times `size` wide, to fetch meanwhile from another core's cache.
         """
         tile, height = self.tile, smaller(rows, self._bottom) - self.top
-        columns = _padded(smaller(self._span, size - self._left), tile.lanes) * gates
+        columns = _padded(smaller(self.sizes.span, size - self._left), tile.lanes) * gates
         factor = Matrix(left, depth, index(1)).at(self.top, 0)
         # Every other step goes backward, starting on the panels that the last left in the cache.
         final = (columns - 1) // tile.columns * tile.columns
@@ -230,7 +243,7 @@ def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> N
     gates, extra, before, inner, output, last, memory, h0, c0, bias, weight, projection = (
         job.tensors
     )
-    units, width = job.units, job.width
+    units, width = job.sizes.units, job.sizes.width
     for earlier, now, later in job.steps():
 
         def onward(row: Value, later: _Step = later) -> Pointer:
@@ -258,7 +271,7 @@ def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> N
                 else:
                     unit.store(output + (now.start + row) * units, state)
                     unit.store(onward(row), state)
-                with when(job.keeps != 0):
+                with when(job.sizes.keeps != 0):
                     unit.store_gates(line, kept[: cell.gates])
                     if cell.has_bypass:
                         unit.store(extra + slot * units, kept[-1])
@@ -276,7 +289,7 @@ def backward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> 
     job = _Job(task, type, tile, cell, 13)
     dxs, dhs, dprojected, dh0, bypass, gates, extra, before, *operands = job.tensors
     doutput, dlast, dmemory, weight, projection = operands
-    units, width, depth = job.units, job.width, job.units * cell.gates
+    units, width, depth = job.sizes.units, job.sizes.width, job.sizes.units * cell.gates
     dhs = dxs if cell.adds_shares else dhs
     for earlier, now, _ in job.steps():
 
@@ -311,13 +324,6 @@ def backward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> 
                     unit.store(bypass + row * units, onward)
 
 
-_CACHED_BYTES = 16 << 20  # of a weight that stays in the last cache
-_FEW_ROWS = 4
-_NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
-_SHARED_STEP_NANOSECONDS = 5000
-_BLOCK_ROWS = 48
-
-
 def step(call: Call, cell: Cell, back: bool) -> Launch:
     """One step of a cell, or of its gradient. The last operand has the state's shape."""
     state = call.operands[-1]
@@ -326,15 +332,11 @@ def step(call: Call, cell: Cell, back: bool) -> Launch:
     return bind(call, kernel, state.shape[1:], items=state.shape[0], nanoseconds=nanoseconds)
 
 
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
 def _tile(rows: int, lanes: int) -> Tile:
     roomy = jit.host().registers >= 32
     if rows <= 2:
         return Tile(rows, 8 if roomy else 4, lanes)
-    height = min((6, 5, 4), key=lambda height: _round_up(rows, height))
+    height = min((6, 5, 4), key=lambda height: rounded(rows, height))
     return Tile(height, 4 if roomy else 3 if height == 4 else 2, lanes)
 
 
@@ -343,10 +345,10 @@ def _packer(
 ) -> tuple[Launch, Spec]:
     depth, columns = weight.shape[::-1] if transposes else weight.shape
     units = columns // gates
-    panels = -(-_round_up(units, tile.lanes) * gates // tile.columns)
-    packed = weight.fresh(shape=(panels, _round_up(depth, tile.lanes), tile.columns))
+    panels = -(-rounded(units, tile.lanes) * gates // tile.columns)
+    packed = weight.fresh(shape=(panels, rounded(depth, tile.lanes), tile.columns))
     kernel = (pack, weight.dtype.element, tile.vectors, transposes)
-    call, sizes = Call(name, [packed], [weight]), (depth, units, gates)
+    call, sizes = Call(name, [packed], [weight]), PackSizes(depth, units, gates)
     return bind(call, kernel, sizes, items=panels, nanoseconds=packed.nbytes / 30), packed
 
 
@@ -376,11 +378,11 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
     # Threads that share the units must meet after every step, so they share rows if they can.
     few_rows = batch < team * (_FEW_ROWS if weight.nbytes < _CACHED_BYTES else 3 * _FEW_ROWS)
     splits = team > 1 and few_rows and step_time > _SHARED_STEP_NANOSECONDS and not projects
-    stacks = _round_up(-(-batch // _BLOCK_ROWS), 1 if splits else team)
+    stacks = rounded(-(-batch // _BLOCK_ROWS), 1 if splits else team)
     height = -(-batch // stacks)
     tile = _tile(height, lanes)
     whole_panels = tile.columns // math.gcd(tile.vectors, 1 if back else cell.gates)  # in units
-    span = _round_up(-(-units // team), whole_panels) if splits else _round_up(units, lanes)
+    span = rounded(-(-units // team), whole_panels) if splits else rounded(units, lanes)
     items = -(-batch // height) * -(-units // span)
 
     pack, packed = _packer(call.name, weight, tile, not back, 1 if back else cell.gates)
@@ -389,18 +391,11 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
     )
     # The first step forward, and the last one back, has no rows: it moves the initial state.
     steps = range(1 + back, len(course.counts) + 2 + back)
+    sizes = Sizes(units, course.projection or units, keeps, batch, height, span)
     run = bind(
         call._replace(operands=[*others, packed, packed_projection, int, int]),
         (backward if back else forward, type, tile, cell, projects),
-        [
-            units,
-            course.projection or units,
-            keeps,
-            batch,
-            height,
-            span,
-            *_table(course, back, keeps),
-        ],
+        [*sizes, *_table(course, back, keeps)],
         items=items,
         nanoseconds=max(step_time, 8000) if splits else step_time * len(course.counts),
     )

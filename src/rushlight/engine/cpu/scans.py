@@ -13,7 +13,7 @@ from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.map.kernels import CONSTANT, STRIDED, Access, Stream, as_tuple
 from rushlight.engine.cpu.map.plan import MANY, operand_step
 from rushlight.engine.cpu.reduce.plan import reduce
-from rushlight.engine.cpu.softmax import Lines, Term, bind_lines, lanes_along
+from rushlight.engine.cpu.softmax import Lines, LineSizes, Term, bind_lines, lanes_along
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.reductions import MAX_AT, Reduction
 from rushlight.engine.formulas.statistics import COMPLEX_PRODUCT
@@ -91,7 +91,7 @@ def scan_rows(
     results: tuple[Type, ...],
     stored: Type,
 ) -> None:
-    """As `scan`, one element after another: an item is `lanes` rows, turned so that each is a lane.
+    """As `scan_kernel`, one element after another: an item is `lanes` rows, turned so that each is a lane.
 
     `spacing` is the rows' length where that is so short that they are read all at once, or else 0.
     """
@@ -183,7 +183,7 @@ def locate_kernel(
             return select(value != value, position | I32.lowest, found)  # so NaN comes first
 
         first = (lines.reduce(place, smaller, I32, I32.highest) & I32.highest).to(I64)
-        first = smaller(first, lines.length - 1)  # another thread may have changed the row
+        first = smaller(first, lines.sizes.length - 1)  # another thread may have changed the row
         indices[row] = first
         if values:
             values[row] = source.raw.cast(access.computed)[start + first * stride]
@@ -239,7 +239,7 @@ def locate(call: Call, reduction: Reduction, shape: Shape, dims: Shape, *options
     return bind(
         call,
         (*kernel, reduction.combine is MAX_AT.combine, len(call.results) == 2),
-        [length, 1, 1, stride, loops[0].strides[0] if loops else 0, *grid(loops)],
+        [*LineSizes(length, 1, 1), stride, loops[0].strides[0] if loops else 0, *grid(loops)],
         items=rows,
         nanoseconds=rows * (length * abs(stride) * 0.1 + 5),
     )

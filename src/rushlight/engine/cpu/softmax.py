@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,6 +30,9 @@ from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
 Term = Callable[[Value, Value | None], Value]
+_WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
+_TALL = 4096  # rows
+LineSizes = namedtuple("LineSizes", "length inner blocks")
 
 
 class Lines:
@@ -36,26 +40,27 @@ class Lines:
 
     def __init__(self, task: Task, across: bool, lanes: int) -> None:
         self.task, self.across, self.lanes = task, across, lanes
-        self.length, self.inner, self.blocks = task.sizes(3)
+        self.sizes = task.read(LineSizes)
 
     def items(self) -> Iterator[Value]:
+        sizes = self.sizes
         for item in self.task.items():
             if self.across:
-                column = item % self.blocks * self.lanes
-                self.origin = item // self.blocks * self.length * self.inner + column
-                self.width = smaller(self.inner - column, self.lanes)
+                column = item % sizes.blocks * self.lanes
+                self.origin = item // sizes.blocks * sizes.length * sizes.inner + column
+                self.width = smaller(sizes.inner - column, self.lanes)
             else:
-                self.origin = item * self.length
+                self.origin = item * sizes.length
             yield item
 
     def steps(self) -> Iterator[tuple[Value, Value | None]]:
         """The offset and `count` of each vector; `position` holds where its lanes are in a line."""
         if self.across:
-            for at in loop(self.length):
+            for at in loop(self.sizes.length):
                 self.position = at
-                yield self.origin + at * self.inner, self.width
+                yield self.origin + at * self.sizes.inner, self.width
         else:
-            for at, count in vectors(self.length, self.lanes):
+            for at, count in vectors(self.sizes.length, self.lanes):
                 self.position = at + iota(I64, self.lanes)
                 yield self.origin + at, count
 
@@ -85,7 +90,7 @@ def softmax_kernel(
     lines, type = Lines(task, across, lanes), stored.widened
     out, x, spare = task.pointer(stored), lines.reader(stored), None
     if stored is not type and not logarithm:  # the result is too narrow to keep the powers in
-        spare = task.scratch(type, lines.length * (lanes if across else 1))
+        spare = task.scratch(type, lines.sizes.length * (lanes if across else 1))
 
     def kept(at: Value) -> Pointer:
         if spare is None:
@@ -123,9 +128,9 @@ def softmax_backward(
             (out + at).store(g - exp(result) * total if logarithm else result * (g - total), count)
 
 
-_WIDE = 4  # vectors abreast, so that a step across lines uses several cache lines of each page
-_SHORT_SUM = 64  # terms, too few to drift in single precision
-_TALL = 4096  # rows
+def summed_as(stored: Type, terms: int, lanes: int) -> Type:
+    """Up to 64 terms to a lane are too few to drift in single precision."""
+    return stored.widened if terms <= 64 * lanes else F64
 
 
 def lanes_along(lanes: int, length: int) -> int:
@@ -150,7 +155,7 @@ def bind_lines(
     return bind(
         call,
         (kernel[0], inner != 1, lanes, *kernel[1:]),
-        [length, inner, blocks],
+        LineSizes(length, inner, blocks),
         items=items,
         nanoseconds=spec.numel * cost + items * 10,
     )
@@ -180,8 +185,7 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
     if inner > 1 and (narrow or (tall and inner < 4 * lanes and inner % lanes)):
         return _turned(call, dim, lambda rows: softmax(rows, 2, logarithm))
     along = lanes_along(lanes, shape[dim])
-    per_lane = shape[dim] // (along if inner == 1 else 1)
-    summed = stored.widened if per_lane <= _SHORT_SUM else F64
+    summed = summed_as(stored, shape[dim] // (along if inner == 1 else 1), 1)
     return bind_lines(
         call, call.results[0], dim, lanes, along, 0.3, kernel, stored, logarithm, summed
     )

@@ -1,19 +1,21 @@
 """Kernels over the entries of sparse tensors. Users can write to indices, so each is checked.
 
-Work on the entries of sparse tensors. Operands are contiguous unless a routine says not.
+Operands are contiguous unless a routine says not.
 """
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Callable
 from operator import add
 from typing import Any, NoReturn
 
-from rushlight.core.element_types import BOOL, I64, U64, Type
+from rushlight.core.element_types import BOOL, I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.engine.cpu import threads
+from rushlight.engine.cpu.index.kernels import outside
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language import jit
@@ -34,20 +36,14 @@ from rushlight.engine.runtime.program import Call
 _BLOCK = 2048  # entries that are sifted at a time
 _AHEAD = 32  # how many entries early a row is asked for
 _PREFETCHED_BYTES = 256  # of each row; the processor follows longer ones by itself
-
-
-def _outside(position: Value, size: Value) -> Value:
-    return position.to(U64) >= size.to(U64)
+_BAND_BYTES = 1 << 16  # a band is zeroed, and should still be in the cache when it is added to
+Sizes = namedtuple("Sizes", "entries height depth width")
+MergeSizes = namedtuple("MergeSizes", "left_count right_count left_step right_step")
 
 
 def _prefetch(row: Pointer, lines: int) -> None:
     for line in range(lines):
         (row + line * 64 // row.type.bytes).prefetch()
-
-
-def lines_of(row_bytes: int) -> int:
-    """How many cache lines of a row to prefetch."""
-    return -(-min(row_bytes, _PREFETCHED_BYTES) // 64)
 
 
 def _first_reaching(rows: Pointer, count: Value, row: Value) -> Value:
@@ -69,39 +65,41 @@ def product_kernel(task: Task, type: Type, lanes: int, lines: int, ordered: bool
     """
     out, rows, columns = task.pointer(type), task.pointer(I64), task.pointer(I64)
     values, dense = task.pointer(type), task.pointer(type)
-    count, height, depth, width, band = task.sizes(5)
+    sizes, band = task.read(Sizes), task.size()
     kept = stack(I64, _BLOCK + 1)
 
     def accumulate(entry: Value, coming: Value, top: Value, bottom: Value) -> None:
-        _prefetch(dense + columns[coming] * width, lines)
+        _prefetch(dense + columns[coming] * sizes.width, lines)
         if not ordered:
-            _prefetch(out + rows[coming] * width, lines)
+            _prefetch(out + rows[coming] * sizes.width, lines)
         row, column, value = rows[entry], columns[entry], values[entry]
-        task.refuse_if(_outside(row - top, bottom - top) | _outside(column, depth))
-        target, source = out + row * width, dense + column * width
-        for at, part in vectors(width, lanes):
+        task.refuse_if(outside(row - top, bottom - top) | outside(column, sizes.depth))
+        target, source = out + row * sizes.width, dense + column * sizes.width
+        for at, part in vectors(sizes.width, lanes):
             total = fma(value, (source + at).load(lanes, part), (target + at).load(lanes, part))
             (target + at).store(total, part)
 
     for item in task.items():
         top = item * band
-        bottom = smaller(top + band, height)
-        for at, part in vectors((bottom - top) * width, lanes):
-            (out + top * width + at).store(constant(type, 0, lanes), part)
+        bottom = smaller(top + band, sizes.height)
+        for at, part in vectors((bottom - top) * sizes.width, lanes):
+            (out + top * sizes.width + at).store(constant(type, 0, lanes), part)
         if ordered:
-            start = select(top == 0, 0, _first_reaching(rows, count, top))
-            stop = select(bottom == height, count, _first_reaching(rows, count, bottom))
+            start = select(top == 0, 0, _first_reaching(rows, sizes.entries, top))
+            stop = select(
+                bottom == sizes.height, sizes.entries, _first_reaching(rows, sizes.entries, bottom)
+            )
             for entry in loop(start, stop):
                 accumulate(entry, smaller(entry + _AHEAD, stop - 1), top, bottom)
             continue
-        for start in loop(0, count, _BLOCK):
+        for start in loop(0, sizes.entries, _BLOCK):
             # Sifting without a branch, which would be mispredicted half of the time.
             found, stray = Variable(0), Variable(constant(BOOL, 0))
-            for entry in loop(start, smaller(start + _BLOCK, count)):
+            for entry in loop(start, smaller(start + _BLOCK, sizes.entries)):
                 row = rows[entry]
                 kept[found.value] = entry
-                found.value += (~_outside(row - top, bottom - top)).to(I64)
-                stray.value |= _outside(row, height)
+                found.value += (~outside(row - top, bottom - top)).to(I64)
+                stray.value |= outside(row, sizes.height)
             task.refuse_if(stray.value)
             for at in loop(found.value):
                 accumulate(kept[at], kept[smaller(at + _AHEAD, found.value - 1)], top, bottom)
@@ -111,16 +109,16 @@ def sampled_product_kernel(task: Task, type: Type, lanes: int, lines: int) -> No
     """For each entry, the inner product of a row of `left` and a row of `right`."""
     out, rows, columns = task.pointer(type), task.pointer(I64), task.pointer(I64)
     left, right = task.pointer(type), task.pointer(type)
-    count, height, depth, width = task.sizes(4)
+    sizes = task.read(Sizes)
     for entry in task.items():
-        coming = smaller(entry + _AHEAD, count - 1)
-        _prefetch(left + rows[coming] * width, lines)
-        _prefetch(right + columns[coming] * width, lines)
+        coming = smaller(entry + _AHEAD, sizes.entries - 1)
+        _prefetch(left + rows[coming] * sizes.width, lines)
+        _prefetch(right + columns[coming] * sizes.width, lines)
         row, column = rows[entry], columns[entry]
-        task.refuse_if(_outside(row, height) | _outside(column, depth))
+        task.refuse_if(outside(row, sizes.height) | outside(column, sizes.depth))
         total = Variable(constant(type, 0, lanes))
-        for at, part in vectors(width, lanes):
-            a, b = left + row * width + at, right + column * width + at
+        for at, part in vectors(sizes.width, lanes):
+            a, b = left + row * sizes.width + at, right + column * sizes.width + at
             total.value = fma(a.load(lanes, part), b.load(lanes, part), total.value)
         out[entry] = fold(total.value, add)
 
@@ -133,7 +131,7 @@ def positions_kernel(task: Task, rank: int) -> None:
         place = index(0)
         for dim, size in enumerate(sizes):
             at = coords[dim * between_dims + entry * between_entries]
-            task.refuse_if(_outside(at, size))
+            task.refuse_if(outside(at, size))
             place = place * size + at
         out[entry] = place
 
@@ -148,12 +146,12 @@ def merge_kernel(task: Task, rank: int, summed: Type | None) -> None:
     notes = [task.pointer(summed)] if summed else [task.pointer(I64), task.pointer(I64)]
     left, right = task.pointer(I64), task.pointer(I64)
     entries = [task.pointer(summed), task.pointer(summed)] if summed else []
-    left_count, right_count, left_step, right_step = task.sizes(4)
-    room = left_count + right_count
+    sizes = task.read(MergeSizes)
+    room = sizes.left_count + sizes.right_count
     i, j, place = Variable(0), Variable(0), Variable(0)
-    with when((left_count > 0) & (right_count > 0)), repeat() as leave_if:
+    with when((sizes.left_count > 0) & (sizes.right_count > 0)), repeat() as leave_if:
         heads = [
-            (left[dim * left_step + i.value], right[dim * right_step + j.value])
+            (left[dim * sizes.left_step + i.value], right[dim * sizes.right_step + j.value])
             for dim in range(rank)
         ]
         takes_left = takes_right = constant(BOOL, 1)
@@ -170,10 +168,10 @@ def merge_kernel(task: Task, rank: int, summed: Type | None) -> None:
         i.value += takes_left.to(I64)
         j.value += takes_right.to(I64)
         place.value += 1
-        leave_if((i.value == left_count) | (j.value == right_count))
+        leave_if((i.value == sizes.left_count) | (j.value == sizes.right_count))
     for side, coords, step, start, stop in (
-        (0, left, left_step, i.value, left_count),
-        (1, right, right_step, j.value, right_count),
+        (0, left, sizes.left_step, i.value, sizes.left_count),
+        (1, right, sizes.right_step, j.value, sizes.right_count),
     ):
         for at in loop(start, stop):
             for dim in range(rank):
@@ -193,14 +191,11 @@ def runs_kernel(task: Task) -> None:
     found = Variable(0)
     for at in loop(count):
         entry = order[at]
-        task.refuse_if(_outside(entry, count))
+        task.refuse_if(outside(entry, count))
         leaders[found.value] = entry
         found.value += ((at == 0) | (keys[at] != keys[larger(at - 1, 0)])).to(I64)
         ranks[at] = found.value - 1
     total[0] = found.value
-
-
-_BAND_BYTES = 1 << 16  # a band is zeroed, and should still be in the cache when it is added to
 
 
 def _refuse(*arguments: Any) -> NoReturn:
@@ -210,9 +205,10 @@ def _refuse(*arguments: Any) -> NoReturn:
 
 
 def _row_layout(matrix: Spec) -> tuple[Any, ...]:
+    """The type, the lanes, and how many cache lines of a row to prefetch."""
     element, width = matrix.dtype.element, matrix.shape[1]
     lanes = min(jit.host().lanes(element), 1 << (width - 1).bit_length())
-    return element, lanes, lines_of(width * element.bytes)
+    return element, lanes, -(-min(width * element.bytes, _PREFETCHED_BYTES) // 64)
 
 
 def product(call: Call, ordered: bool) -> Launch:
@@ -228,7 +224,7 @@ def product(call: Call, ordered: bool) -> Launch:
     return bind(
         call,
         (product_kernel, *_row_layout(dense), ordered),
-        (rows.numel, height, *dense.shape, band),
+        [*Sizes(rows.numel, height, *dense.shape), band],
         items=-(-height // band),
         nanoseconds=nanoseconds,
         refused=_refuse,
@@ -241,7 +237,7 @@ def sampled_product(call: Call) -> Launch:
     return bind(
         call,
         (sampled_product_kernel, *_row_layout(left)),
-        (rows.numel, left.shape[0], *right.shape),
+        Sizes(rows.numel, left.shape[0], *right.shape),
         items=rows.numel,
         nanoseconds=rows.numel * (3 + left.shape[1] / 8),
         refused=_refuse,
@@ -259,7 +255,7 @@ def merge(call: Call) -> Launch:
     """From two lists of indices, whose rows are contiguous, and perhaps their entries."""
     left, right, *entries = call.operands
     kernel = merge_kernel, left.shape[0], entries[0].dtype.element if entries else None
-    sizes = left.shape[1], right.shape[1], left.strides[0], right.strides[0]
+    sizes = MergeSizes(left.shape[1], right.shape[1], left.strides[0], right.strides[0])
     return bind(call, kernel, sizes, nanoseconds=call.results[0].numel)
 
 

@@ -1,11 +1,9 @@
-"""Keeps one triangle of each matrix, and writes zeros over the other; or lists its elements.
-
-Plans `tril` and `triu`, and their indices.
-"""
+"""`tril` and `triu`, which write zeros over one triangle of each matrix, and their indices."""
 
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 
 from rushlight.core.element_types import I64, UNSIGNED, Type
 from rushlight.core.plans import Launch
@@ -19,6 +17,10 @@ from rushlight.engine.language.values import Value, constant, iota, larger, sele
 from rushlight.engine.planning.loops import Dim, dims_of, grid, merged
 from rushlight.engine.runtime.program import Call
 
+_BLOCK_BYTES = 1 << 14
+Sizes = namedtuple("Sizes", "rows columns height words edge lower result_stride source_stride")
+IndexSizes = namedtuple("IndexSizes", "total columns edge lower")
+
 
 def triangle(task: Task, word: Type, in_place: bool) -> None:
     """An item is some rows of one matrix. Rows have no gaps.
@@ -27,38 +29,40 @@ def triangle(task: Task, word: Type, in_place: bool) -> None:
     """
     result = task.pointer(word)
     source = result if in_place else task.pointer(word)
-    rows, columns, height, words, edge, lower, result_stride, source_stride = task.sizes(8)
-    gapless = (result_stride == columns) & (source_stride == columns)
+    sizes = task.read(Sizes)
+    gapless = (sizes.result_stride == sizes.columns) & (sizes.source_stride == sizes.columns)
     blocks = task.grid(3)
     lanes = target().vector_bytes // word.bytes
     for item in task.items():
         result_corner, source_corner, top = blocks.offsets(item)
         # Below the diagonal's end, whole rows are treated alike, and so as one.
-        tall = smaller(height, rows - top)
-        single = select(gapless, larger(columns // words - edge - top, 0), tall)
+        tall = smaller(sizes.height, sizes.rows - top)
+        single = select(gapless, larger(sizes.columns // sizes.words - sizes.edge - top, 0), tall)
         for row in loop(smaller(single + 1, tall)):
             joined = select(row < single, 1, tall - row)
-            length = columns * joined
-            written = result + (result_corner + row * result_stride)
-            read = source + (source_corner + row * source_stride)
-            left = smaller(larger((top + row + edge) * words, 0), columns) * joined
-            kept = lower * left + (1 - lower) * (length - left)
+            length = sizes.columns * joined
+            written = result + (result_corner + row * sizes.result_stride)
+            read = source + (source_corner + row * sizes.source_stride)
+            edge = (top + row + sizes.edge) * sizes.words
+            left = smaller(larger(edge, 0), sizes.columns) * joined
+            kept = sizes.lower * left + (1 - sizes.lower) * (length - left)
             if not in_place:
                 for at, count in vectors(kept, lanes):
-                    at += (1 - lower) * left
+                    at += (1 - sizes.lower) * left
                     (written + at).store((read + at).load(lanes, count), count)
             for at, count in vectors(length - kept, lanes):
-                (written + (at + lower * left)).store(constant(word, 0, lanes), count)
+                (written + (at + sizes.lower * left)).store(constant(word, 0, lanes), count)
 
 
 def indices(task: Task, stored: Type) -> None:
     """All the kept elements' rows, then all their columns. An item is a row, divided as above."""
     result, lanes = task.pointer(stored), target().lanes(I64)
-    total, columns, edge, lower = task.sizes(4)
+    sizes = task.read(IndexSizes)
 
     def span(row: Value) -> tuple[Value, Value]:
-        left = smaller(larger(row + edge, 0), columns)
-        return select(lower == 1, 0, left), select(lower == 1, left, columns - left)
+        left = smaller(larger(row + sizes.edge, 0), sizes.columns)
+        lower = sizes.lower == 1
+        return select(lower, 0, left), select(lower, left, sizes.columns - left)
 
     done = Variable(0)
     for row in loop(task.begin):
@@ -67,11 +71,8 @@ def indices(task: Task, stored: Type) -> None:
         (first, length), run = span(row), result + done.value
         for at, count in vectors(length, lanes):
             (run + at).store(row.broadcast(lanes), count)
-            (run + (total + at)).store(iota(I64, lanes) + (first + at), count)
+            (run + (sizes.total + at)).store(iota(I64, lanes) + (first + at), count)
         done.value += length
-
-
-_BLOCK_BYTES = 1 << 14
 
 
 def keep(call: Call, lower: bool, diagonal: int) -> Launch:
@@ -87,7 +88,7 @@ def keep(call: Call, lower: bool, diagonal: int) -> Launch:
     height = max(_BLOCK_BYTES // (columns.size * itemsize or 1), 1)
     blocks = [*(dim.padded(after=1) for dim in merged(batch)), rows.blocks(height, 1)]
     edge = max(min(diagonal + lower, columns.size), -rows.size)
-    sizes = [rows.size, columns.size * words, height, words, edge, lower, *rows.strides]
+    sizes = Sizes(rows.size, columns.size * words, height, words, edge, lower, *rows.strides)
     return bind(
         call,
         (triangle, UNSIGNED[itemsize // words], call.in_place),
@@ -104,7 +105,7 @@ def listed(call: Call, rows: int, columns: int, edge: int, lower: bool) -> Launc
     return bind(
         call,
         (indices, result.dtype.element),
-        [result.shape[1], columns, edge, lower],
+        IndexSizes(result.shape[1], columns, edge, lower),
         items=rows if result.numel else 0,
         nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE,
     )

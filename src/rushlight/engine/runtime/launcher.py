@@ -1,7 +1,7 @@
 """The one builtin through which Python calls every kernel.
 
 It allocates the results, checks that each operand is what the plan was made for, guards and records
-writes, and runs the kernel, on the pool if that pays. `backends.cpu.launch` writes its table.
+writes, and runs the kernel, on the pool if that pays. `cpu.launch` writes its table.
 """
 
 from __future__ import annotations

@@ -1,12 +1,11 @@
 """Depthwise convolution of 2-D images whose channels are last, read and written where they lie.
 
 The filters have a row of channels for each tap. Rows are numbered through the whole batch.
-
-Plans depthwise convolutions of images whose channels are last.
 """
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from rushlight.core.element_types import F32, I32, I64, U32, U64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu.conv.blocks import Axis, Problem, pieces, rounded, table
-from rushlight.engine.cpu.conv.staging import Size, bias_at, read_sizes, read_table
+from rushlight.engine.cpu.conv.staging import Size, bias_at, read_table
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.map.plan import copier
 from rushlight.engine.cpu.matmul.tiles import Tile, counts
@@ -31,6 +30,11 @@ from rushlight.engine.runtime.tracing import composed
 
 Pixels = tuple[tuple[tuple[int, int], ...], ...]  # for each, its taps with their positions
 _ROWS, _VECTORS = 3, 2  # of the weight's gradient that are summed together
+_NANOSECONDS_A_PRODUCT = 0.015
+_SHARE_NANOSECONDS = 8000
+_MOST_SHARES = 16
+_MOST_TAPS = 13  # along a row, which the kernel unrolls
+Shares = namedtuple("Shares", "rows number size")
 
 
 class Extent(NamedTuple):
@@ -43,7 +47,7 @@ class Extent(NamedTuple):
 
 class _Axis:
     def __init__(self, task: Task) -> None:
-        self.size: Extent = read_sizes(task, Extent)
+        self.size = task.read(Extent)
         self.bounds = read_table(task)  # of each phase's part of the taps
         self.table = read_table(task)  # each tap's offset in the filters, and its position
 
@@ -145,7 +149,7 @@ def weight_gradient_kernel(task: Task, type: Type) -> None:
     lanes, channels = target().lanes(type, F32), task.size()
     down, along = _Axis(task), _Axis(task)
     height, width, tile = down.size, along.size, Tile(_ROWS, _VECTORS, lanes)
-    all_rows, shares, size = task.sizes(3)
+    shares = task.read(Shares)
     zero, taps = constant(type, 0, lanes), down.bounds[1]
 
     def add_row(
@@ -170,14 +174,14 @@ def weight_gradient_kernel(task: Task, type: Type) -> None:
                             place.store(place.load(lanes, count) + sums[vector].value, count)
 
     for share in task.items():
-        into = results + share * size
-        for at, count in vectors(size, lanes):
+        into = results + share * shares.size
+        for at, count in vectors(shares.size, lanes):
             (into + at).store(zero, count)
-        for number in loop(all_rows * share // shares, all_rows * (share + 1) // shares):
+        for number in loop(*(shares.rows * each // shares.number for each in (share, share + 1))):
             image, row = number // height.result, number % height.result
             own = gradient + number * width.result * channels
             for at, count in vectors(channels, lanes):
-                place, total = into + (size - channels + at), Variable(zero)
+                place, total = into + (shares.size - channels + at), Variable(zero)
                 for pixel in loop(width.result):
                     total.value += (own + (pixel * channels + at)).load(lanes, count)
                 place.store(place.load(lanes, count) + total.value, count)
@@ -192,12 +196,6 @@ def weight_gradient_kernel(task: Task, type: Type) -> None:
                     starts.append(source + above * width.source * channels)
                 for at in loop(0, channels, tile.columns):
                     add_row(into + at, [each + at for each in starts], own + at, targets, at)
-
-
-_NANOSECONDS_A_PRODUCT = 0.015
-_SHARE_NANOSECONDS = 8000
-_MOST_SHARES = 16
-_MOST_TAPS = 13  # along a row, which the kernel unrolls
 
 
 def suits(problem: Problem) -> bool:
@@ -255,7 +253,7 @@ def weight_gradient(call: Call, problem: Problem) -> Launch:
     shares = min(rows, _MOST_SHARES, 1 << int(nanoseconds // _SHARE_NANOSECONDS).bit_length())
     parts = weight.fresh(shape=(shares, weight.numel + channels))
     kernel = (weight_gradient_kernel, weight.dtype.element)
-    words += (rows, shares, parts.shape[1])
+    words += Shares(rows, shares, size=parts.shape[1])
     launch = bind(
         call._replace(results=[parts]), kernel, words, items=shares, nanoseconds=nanoseconds
     )

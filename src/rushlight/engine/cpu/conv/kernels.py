@@ -7,6 +7,7 @@ and ranks differ only in their tables. The weight's gradient swaps the two table
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,7 +19,6 @@ from rushlight.engine.cpu.conv.staging import (
     Filters,
     Piece,
     Size,
-    read_sizes,
     read_table,
     record_at,
 )
@@ -28,6 +28,8 @@ from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import cases, loop, when
 from rushlight.engine.language.memory import Pointer, stack
 from rushlight.engine.language.values import Value, constant, index, select, smaller
+
+Shares = namedtuple("Shares", "blocks number weight_size bias_size")
 
 
 class Layout(NamedTuple):
@@ -147,7 +149,7 @@ class Direct:
         self, task: Task, layout: Layout, source: Pointer, filters: Pointer, result: Pointer
     ) -> None:
         self.tile, lanes = layout.tile, layout.tile.lanes
-        self.sizes: Sizes = read_sizes(task, Sizes)
+        self.sizes = task.read(Sizes)
         self.source = Box(source, read_table(task), lanes, layout.planar_source, self.turns_source)
         self.result = Box(result, read_table(task), lanes, layout.planar_result, True)
         self.filters = Filters(filters, read_table(task), lanes, layout.turned_filters)
@@ -285,17 +287,17 @@ def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:
     """
     weights, biases, source, gradient = (task.pointer(layout.type) for _ in range(4))
     job = method(task, layout, source, weights, gradient)
-    blocks, shares, weight_size, bias_size = task.sizes(4)
+    shares = task.read(Shares)
     items = task.grid(4)
     for item in task.items():
         share, group, start, channel = items.offsets(item)
         slab = job.slab(group, channel)
-        first, stop = (blocks * each // shares for each in (share, share + 1))
-        job.filters = job.filters._replace(start=weights + share * weight_size)
+        first, stop = (shares.blocks * each // shares.number for each in (share, share + 1))
+        job.filters = job.filters._replace(start=weights + share * shares.weight_size)
         for number in loop(first, stop):
             block = job.blocks[number]
-            wanted = (bias_size > 0) & (channel == 0)
-            bias = BiasGradient(biases + share * bias_size, wanted, number > first)
+            wanted = (shares.bias_size > 0) & (channel == 0)
+            bias = BiasGradient(biases + share * shares.bias_size, wanted, number > first)
             job.read_slab(block, slab, constant(BOOL, True))
             for panel, sums, is_first in job.panels(group, start):
                 job.read_for_panel(block, panel, is_first)

@@ -33,7 +33,7 @@ from rushlight.engine.cpu.launch import allocator, bind, seen_as
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.cpu.reduce.plan import sum_of_rows
 from rushlight.engine.language import jit
-from rushlight.engine.planning.loops import Dim, grid
+from rushlight.engine.planning.loops import Dim
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
@@ -65,13 +65,8 @@ def _bind(
     call: Call, kernel: tuple[Any, ...], words: list[int], loops: Sequence[Dim], cycles: float
 ) -> Launch:
     kernel = (subroutines.linked, *kernel)
-    return bind(
-        call,
-        kernel,
-        [_links(*kernel), *words, *grid(loops)],
-        items=math.prod(dim.size for dim in loops),
-        nanoseconds=cycles / _CYCLES_A_NANOSECOND,
-    )
+    nanoseconds = cycles / _CYCLES_A_NANOSECOND
+    return bind(call, kernel, [_links(*kernel), *words], loops=loops, nanoseconds=nanoseconds)
 
 
 def _pairs(first: Sequence[int], second: Sequence[int]) -> list[int]:
@@ -297,10 +292,8 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
     problem = Problem.of(source, call.results[0], gradient, sliding, False)
     if depthwise.suits(problem):
         return depthwise.weight_gradient(call, problem)
-    cut, tapwise = (
-        cost_model.for_weight(problem),
-        Tapwise(source, call.results[0], gradient, sliding),
-    )
+    cut = cost_model.for_weight(problem)
+    tapwise = Tapwise(source, call.results[0], gradient, sliding)
     direct = _Way(cut.wait, partial(_in_shares, call, cut))
     return _best(direct, _Way(tapwise.wait, partial(tapwise.weight_gradient, call))).plan()
 
@@ -310,7 +303,7 @@ def _in_shares(call: Call, cut: Cut) -> Launch:
     problem, (words, layout) = cut.problem, _words(cut, True)
     columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
     loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)
-    words += (problem.block_count(cut.block), cut.shares, weight.numel, bias.numel)
+    words += kernels.Shares(problem.block_count(cut.block), cut.shares, weight.numel, bias.numel)
     kernel = (kernels.weight_gradient, cut.method, layout)
     if cut.shares == 1:
         return _bind(call, kernel, words, loops, cut.cycles)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rushlight.core.element_types import Type
 from rushlight.engine.cpu.conv.kernels import Blocks
-from rushlight.engine.cpu.conv.staging import AXES, Box, Size, read_sizes, read_table, record_at
+from rushlight.engine.cpu.conv.staging import AXES, Box, Size, read_table, record_at
 from rushlight.engine.cpu.conv.subroutines import subroutine
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import loop, when
@@ -134,7 +134,7 @@ class Sheet(NamedTuple):
 def correlate(task: Task, type: Type, patch: Patch) -> None:
     """An item is some groups of a block, which lies in one 2-D sheet of periods."""
     result, source, filters, bias = (task.pointer(type) for _ in range(4))
-    sizes: Sizes = read_sizes(task, Sizes)
+    sizes = task.read(Sizes)
     box = Box(source, read_table(task), patch.lanes, True, False)
     spacing, steps, phases = (read_table(task) for _ in range(3))
     limits, strides, periods = (task.sizes(AXES) for _ in range(3))  # of the result

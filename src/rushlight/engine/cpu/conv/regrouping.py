@@ -1,11 +1,9 @@
-"""Pairs up the channels of a bfloat16 convolution's operands.
-
-Cheaper stand-ins for some convolutions, and their operands.
-"""
+"""Cheaper stand-ins for some convolutions, and the pairing of bfloat16 channels."""
 
 from __future__ import annotations
 
 import math
+from collections import namedtuple
 from operator import add, mul
 
 from rushlight.core import dtypes
@@ -27,21 +25,21 @@ from rushlight.engine.language.values import smaller
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
+_MOST_COLUMNS = 1 << 21  # elements of all the patches of a transposed convolution
+_STRETCH = 4096  # elements
+Runs = namedtuple("Runs", "length total stretch")
+
 
 def pair_up(task: Task) -> None:
     """Interleave 16-bit runs two by two. An item is a stretch of such pairs of runs."""
     pairs, source, lanes = task.pointer(U32), task.pointer(U16), target().lanes(F32)
-    length, total, stretch = task.sizes(3)
+    runs = task.read(Runs)
     for item in task.items():
-        for number in loop(item * stretch, smaller((item + 1) * stretch, total)):
-            low = source + 2 * number * length
-            for at, count in vectors(length, lanes):
-                a, b = ((run + at).load(lanes, count).to(U32) for run in (low, low + length))
-                (pairs + (number * length + at)).store(a | b << 16, count)
-
-
-_MOST_COLUMNS = 1 << 21  # elements of all the patches of a transposed convolution
-_STRETCH = 4096  # elements
+        for number in loop(item * runs.stretch, smaller((item + 1) * runs.stretch, runs.total)):
+            low = source + 2 * number * runs.length
+            for at, count in vectors(runs.length, lanes):
+                a, b = ((run + at).load(lanes, count).to(U32) for run in (low, low + runs.length))
+                (pairs + (number * runs.length + at)).store(a | b << 16, count)
 
 
 def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
@@ -158,7 +156,7 @@ def in_pairs(name: str, spec: Spec, dim: int) -> tuple[Spec, Launch | None]:
     return paired, bind(
         Call(name, [paired], [spec]),
         (pair_up,),
-        [length, total, stretch],
+        Runs(length, total, stretch),
         items=pieces(total, stretch),
         nanoseconds=0.04 * paired.numel + total,
     )

@@ -33,10 +33,6 @@ def record_at(table: Pointer, cls: Any, number: Value | int = 0) -> Any:
     return cls(*(table[number * fields + at] for at in range(fields)))
 
 
-def read_sizes(task: Task, cls: Any) -> Any:
-    return cls(*task.sizes(len(cls._fields)))
-
-
 def read_table(task: Task) -> Pointer:
     """A table that follows its own length."""
     return task.table(task.size())
@@ -222,10 +218,8 @@ class Box(NamedTuple):
                 elif self.turned:
                     self._runs(sheet, channels - first).turn_in()
                 else:
-                    into, source = (
-                        _rows(sheet.staged, height.pitch),
-                        _rows(sheet.own, height.stride),
-                    )
+                    into = _rows(sheet.staged, height.pitch)
+                    source = _rows(sheet.own, height.stride)
                     _copy_rows(into, source, rows, width, lanes)
 
     @subroutine
@@ -310,10 +304,8 @@ class Filters(NamedTuple):
         lines = sizes.lines + sizes.lines_a_channel * slab.size
         shape = sizes.column_stride, length, lines, sizes.line_stride, sizes.line_pitch
         for at in loop(0, columns.size, self.lanes):
-            own, places = (
-                corner + (columns.first + at) * sizes.column_stride,
-                self.table + len(sizes),
-            )
+            own = corner + (columns.first + at) * sizes.column_stride
+            places = self.table + len(sizes)
             yield Runs(self.lanes, own, panel + at, places, columns.size - at, *shape)
 
     def aim(self, ahead: Ahead, columns: Piece, slab: Piece) -> None:

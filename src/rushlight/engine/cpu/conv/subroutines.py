@@ -15,8 +15,8 @@ from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import call, define, finish
 from rushlight.engine.language.memory import Pointer
 from rushlight.engine.language.values import Value
+from rushlight.engine.runtime.program import Recipe
 
-Recipe = tuple[Any, ...]
 _Body = TypeVar("_Body", bound=Callable[..., None])
 
 callees: dict[Recipe, list[Recipe]] = {}  # of everything traced so far, in the order of its links

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import or_
@@ -23,6 +24,9 @@ _BATCH = 256
 _OWNED_RUN_BITS = 4  # neighbouring rows have one owner, so that threads share few cache lines
 _UNROLL = 8
 _INDICES_AHEAD = 256
+Sizes = namedtuple("Sizes", "owners rows_ahead overhang")
+Cut = namedtuple("Cut", "columns rows width height repeats")  # width and height are a tile's
+CheckSizes = namedtuple("CheckSizes", "operand low span columns width stride")
 
 
 class Layout(NamedTuple):
@@ -43,7 +47,7 @@ class Layout(NamedTuple):
     unravels: bool = False  # whether the one index counts a strided table's elements, row by row
 
 
-def _outside(position: Value, size: Value) -> Value:
+def outside(position: Value, size: Value) -> Value:
     return position.to(U64) >= size.to(U64)
 
 
@@ -98,7 +102,7 @@ class _Walk:
         self.values, self.table = values, table
         self.indices = [task.pointer(type) for type in layout.indices]
         self.operands = len(self.indices) + 2
-        self.owners, self.rows_ahead, self.overhang = task.sizes(3)
+        self.sizes = task.read(Sizes)
         self.along, self.down = task.sizes(self.operands), task.sizes(self.operands)
         self.bounds = [task.sizes(2) for _ in self.indices]
         if layout.unravels:
@@ -119,13 +123,13 @@ class _Walk:
         task, move = self.task, self.move_rows if self.layout.by_rows else self.move_cells
         if self.layout.guards:
             self.guard()
-        columns, rows, tile_columns, tile_rows, repeats = task.sizes(5)
+        cut = task.read(Cut)
         tiles, repeated = task.grid(self.operands + 3), task.grid(self.operands)
         for item in task.items():
             *corners, first_column, first_row, self.owner = tiles.offsets(item)
-            width = smaller(tile_columns, columns - first_column)
-            height = smaller(tile_rows, rows - first_row)
-            for repeat in loop(repeats):
+            width = smaller(cut.width, cut.columns - first_column)
+            height = smaller(cut.height, cut.rows - first_row)
+            for repeat in loop(cut.repeats):
                 origins = [a + b for a, b in zip(corners, repeated.offsets(repeat), strict=True)]
                 move(origins, height, width)
 
@@ -134,7 +138,7 @@ class _Walk:
         size, position = self.bounds[at][0], chooser.load().to(I64)
         if self.layout.wraps and may_wrap:
             position = select(position < 0, position + size, position)
-        self.task.refuse_if(_outside(position, size))
+        self.task.refuse_if(outside(position, size))
         return self.unravelled(position) if self.layout.unravels else position
 
     def unravelled(self, position: Value) -> Value:
@@ -156,14 +160,14 @@ class _Walk:
     def move_cell(self, values: Pointer, table: Pointer) -> None:
         layout = self.layout
         if layout.long_cells:
-            for at in loop(0, self.overhang, layout.lanes):
+            for at in loop(0, self.sizes.overhang, layout.lanes):
                 (values + at).store((table + at).load(layout.lanes))
-            (values + self.overhang).store((table + self.overhang).load(layout.lanes))
+            (values + self.sizes.overhang).store((table + self.sizes.overhang).load(layout.lanes))
             return
         moves = [self.transfer(values, table, layout.lanes, None)]
         if layout.overhangs:
-            further = values if layout.fills else values + self.overhang
-            moves.append(self.transfer(further, table + self.overhang, layout.lanes, None))
+            further = values if layout.fills else values + self.sizes.overhang
+            moves.append(self.transfer(further, table + self.sizes.overhang, layout.lanes, None))
         for destination, value in moves:
             destination.store(value)
 
@@ -209,10 +213,10 @@ class _Walk:
                 starts = _advanced(origins, self.down, row)
                 place, key = self.look_up(starts)
                 sources[listed.value], places[listed.value] = starts[0], place
-                is_own = (key >> _OWNED_RUN_BITS) & (self.owners - 1) == self.owner
+                is_own = (key >> _OWNED_RUN_BITS) & (self.sizes.owners - 1) == self.owner
                 listed.value += is_own.to(I64)
             for row in loop(listed.value):
-                ahead = smaller(row + self.rows_ahead, listed.value - 1)
+                ahead = smaller(row + self.sizes.rows_ahead, listed.value - 1)
                 values, table = self.values + sources[row], self.table + places[row]
                 early = self.values + sources[ahead], self.table + places[ahead]
                 for at, count in vectors(width * layout.lanes, lanes):
@@ -270,16 +274,16 @@ def _check_run(
     bad = Variable(constant(BOOL, 0, lanes))
     for at, count in vectors(length, lanes):
         positions = (indices + (at if stride is None else at * stride)).load(lanes, count, stride)
-        bad.value |= _outside(positions.to(I64) - low, span)
+        bad.value |= outside(positions.to(I64) - low, span)
     task.refuse_if(_any(bad.value))
 
 
 def check(task: Task, type: Type, strided: bool) -> None:
-    """Refuses unless every index lies in [low, low + span). The first size says which operand has them."""
-    indices = Pointer(type, task.remaining_pointers()[task.size()])
-    low, span, columns, tile_columns, stride = task.sizes(5)
-    tiles = task.grid(2)
+    """Refuses unless every index lies in [low, low + span)."""
+    sizes, tiles = task.read(CheckSizes), task.grid(2)
+    indices = Pointer(type, task.remaining_pointers()[sizes.operand])
     for item in task.items():
         corner, first_column = tiles.offsets(item)
-        length = smaller(tile_columns, columns - first_column)
-        _check_run(task, indices + corner, length, stride if strided else None, low, span)
+        length = smaller(sizes.width, sizes.columns - first_column)
+        stride = sizes.stride if strided else None
+        _check_run(task, indices + corner, length, stride, sizes.low, sizes.span)

@@ -14,7 +14,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.engine.cpu import threads
 from rushlight.engine.cpu.index import kernels
-from rushlight.engine.cpu.index.kernels import Combine, Layout
+from rushlight.engine.cpu.index.kernels import CheckSizes, Combine, Cut, Layout, Sizes
 from rushlight.engine.cpu.launch import bind, nothing
 from rushlight.engine.cpu.map.plan import step_of
 from rushlight.engine.language.jit import host
@@ -150,7 +150,7 @@ def _plan(
     tiles += [rows.blocks(height, 0, 1, 0), columns.blocks(width, 1, 0, 0)][::turn]
     items = math.prod(dim.size for dim in tiles)
     ahead = min(_BYTES_AHEAD // (width * dtype.itemsize) + 1, _MOST_ROWS_AHEAD)
-    sizes = [owners, ahead, nest.cell - layout.lanes, *columns.strides, *rows.strides]
+    sizes = [*Sizes(owners, ahead, nest.cell - layout.lanes), *columns.strides, *rows.strides]
     sizes += [word for size, stride in bounds for word in (size, stride * nest.parts)]
     if flat:
         table = call.results[0] if writes else call.operands[0]
@@ -162,7 +162,7 @@ def _plan(
     )
     if call.in_place:
         sizes += [(index.last + 1) * checks_itself for index in indices]
-    sizes += [columns.size, rows.size, width, height, math.prod(dim.size for dim in repeated)]
+    sizes += Cut(columns.size, rows.size, width, height, math.prod(dim.size for dim in repeated))
     lookups = (
         nest.lookups * (_UNRAVELLING if flat else len(bounds)) / (width / 2 if nest.by_rows else 1)
     )
@@ -210,8 +210,8 @@ def _guarded(launch: Launch, call: Call, bounds: Bounds, wraps: bool, refused: R
         return bind(
             Call(call.name, [], call.arguments),  # all of which `refused` needs
             (kernels.check, index.dtype.element, columns.strides[0] not in (0, 1)),
-            [at, low, size - low, columns.size, _TILE_ELEMENTS, columns.strides[0], *grid(tiles)],
-            items=math.prod(dim.size for dim in tiles),
+            CheckSizes(at, low, size - low, columns.size, _TILE_ELEMENTS, columns.strides[0]),
+            loops=tiles,
             nanoseconds=columns.size * math.prod(dim.size for dim in loops) * 0.1,
             refused=refused,
         )

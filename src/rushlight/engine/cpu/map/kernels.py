@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from rushlight.core.element_types import ADDRESS, BOOL, F32, I32, I64, U8, U64, UNSIGNED, Type
+from rushlight.core.element_types import BOOL, F32, I32, I64, U8, U64, UNSIGNED, Type
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.lanes import fenced, narrowed
 from rushlight.engine.language.builder import target
-from rushlight.engine.language.control import call, cases, loop, vectors, when
+from rushlight.engine.language.control import cases, loop, vectors, when
 from rushlight.engine.language.memory import Index, Pointer, Variable, stack
 from rushlight.engine.language.target import Target
 from rushlight.engine.language.values import (
@@ -35,6 +36,7 @@ PICKED = "picked"  # an operand whose share of each vector lies in a few short w
 CROSSING_COLUMNS = 128
 BYTES_AHEAD = 2048
 _SPACING = {step: stride for stride, step in EVERY.items()}
+Sizes = namedtuple("Sizes", "columns rows width height layers depth")
 
 
 class Access(NamedTuple):
@@ -155,7 +157,7 @@ class _Tiles:
     def __init__(self, task: Task, accesses: Sequence[Access]) -> None:
         self.task = task
         self.streams = [Stream(task, access) for access in accesses]
-        self.columns, self.rows, self.width, self.height, self.layers, self.depth = task.sizes(6)
+        self.sizes = task.read(Sizes)
         self.along, self.down, self.through = (task.sizes(len(accesses)) for _ in range(3))
         self.grid = task.grid(len(accesses) + 3)
 
@@ -163,9 +165,9 @@ class _Tiles:
         """Each tile's offsets, height and width."""
         for item in self.task.items():
             *fronts, column, row, first = self.grid.offsets(item)
-            height = smaller(self.height, self.rows - row)
-            width = smaller(self.width, self.columns - column)
-            for layer in loop(smaller(self.depth, self.layers - first)):
+            height = smaller(self.sizes.height, self.sizes.rows - row)
+            width = smaller(self.sizes.width, self.sizes.columns - column)
+            for layer in loop(smaller(self.sizes.depth, self.sizes.layers - first)):
                 steps = zip(fronts, self.through, strict=True)
                 yield [front + layer * step for front, step in steps], height, width
 
@@ -258,34 +260,6 @@ def apply(
             whole = ((smaller(at, last), None) for at in loop(0, width, lanes))
             for at, count in whole if overlaps else streams[0].walk(offsets[0], width, lanes):
                 store(offsets, at, count, computed(readers, at, count))
-
-
-def move_rows(
-    task: Task, formula: Any, results: tuple[Access, ...], operands: tuple[Access, ...]
-) -> None:
-    """A plain copy or fill of long, gapless rows.
-
-    The C library's instructions overwrite a cache line without reading it first, as no store can.
-    """
-    tiles, lanes = _Tiles(task, results + operands), 2 * lanes_for(results)
-    result, source = tiles.streams
-    size = result.raw.type.bytes
-    for corners, height, width in tiles.items():
-        for row in loop(height):
-            into, origin = tiles.offsets(corners, row)
-            start = (result.raw + into).address
-            if source.access.step == CONTIGUOUS:
-                call("memmove", ADDRESS, start, (source.raw + origin).address, width * size)
-                continue
-            value = source.reader(origin, index(0), lanes)(index(0))
-            result.write(into, index(1), index(0), value[0], None)
-            word = Pointer(UNSIGNED[size], start).load().to(U64)
-            for repeats in cases(word == (word & 0xFF) * int.from_bytes(b"\1" * size)):
-                if repeats:
-                    call("memset", ADDRESS, start, word.to(I32), width * size)
-                    continue
-                for at, count in vectors(width, lanes):
-                    result.write(into, index(1), at, value, count)
 
 
 def apply_to_squares(

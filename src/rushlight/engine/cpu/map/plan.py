@@ -23,8 +23,6 @@ from rushlight.engine.runtime.program import Call
 
 _TILE_ELEMENTS = 4096
 _STREAMED_BYTES = 30 << 20  # of a result, where the call moves twice as much in all
-_LARGE_FILL, _LARGE_COPY, _HUGE_COPY = 1 << 20, 6 << 20, 44 << 20  # bytes
-_SHORTEST_MOVE, _MOVED_BYTES = 1 << 13, 1 << 17
 _TRANSPOSING_COLUMNS = 64
 _SQUARES_COLUMNS = 512
 _PAGE = 4096
@@ -38,6 +36,7 @@ NANOSECONDS_PER_RESULT_BYTE = 3 * _NANOSECONDS_PER_BYTE
 _CROSSING_ROWS = 512
 _SHORTEST_STREAM = 512
 _EFFORT = {STRIDED: 4, kernels.CROSSING: 3, **dict.fromkeys(kernels.EVERY.values(), 3)}
+_LENGTHS = [kernels.Sizes._fields.index(name) for name in ("columns", "width")]
 
 
 def step_of(stride: int, size: int) -> str:
@@ -89,7 +88,7 @@ class _Nest:
         tiles = [dim.padded(after=3) for dim in outer]
         tiles += [layers.blocks(depth, 0, 0, 1), rows.blocks(height, 0, 1, 0)]
         tiles.append(columns.blocks(width, 1, 0, 0))
-        sizes = [columns.size, rows.size, width, height, layers.size, depth]
+        sizes = [*kernels.Sizes(columns.size, rows.size, width, height, layers.size, depth)]
         sizes += (*columns.strides, *rows.strides, *layers.strides)
         accesses = tuple(self.accesses(steps))
         moving = [
@@ -108,7 +107,7 @@ class _Nest:
             items=math.prod(dim.size for dim in tiles),
             nanoseconds=self.elements * per_element,
             elementwise=True,
-            lengths=(0, 2) if columns.size == self.call.results[0].numel else (),
+            lengths=_LENGTHS if columns.size == self.call.results[0].numel else (),
         )
 
 
@@ -178,27 +177,9 @@ def _stalls(nest: _Nest, lanes: int) -> bool:
     return many_rows and rows.size > 1 and 0 < rows.strides[0] < -(-columns.size // lanes) * lanes
 
 
-def _by_moves(nest: _Nest, formula: Any) -> Launch | None:
-    """For large fills, and for plain copies that are too large for L2 but partly fit in L3."""
-    (written, _), (read, _), columns = nest.types[0], nest.types[-1], nest.columns
-    if formula is not unchanged or len(nest.types) != 2 or written.bytes > 8:
-        return None
-    nbytes, width = nest.elements * written.bytes, min(columns.size, _MOVED_BYTES // written.bytes)
-    fills = columns.strides == (1, 0) and nbytes >= _LARGE_FILL
-    most = _HUGE_COPY if nest.call.in_place else _STREAMED_BYTES
-    copies = columns.strides == (1, 1) and read is written and _LARGE_COPY <= nbytes < most
-    if not (fills or copies) or width * written.bytes < _SHORTEST_MOVE:
-        return None
-    width = -(-columns.size // (-(-columns.size // width) * 64)) * 64
-    steps = [CONTIGUOUS, CONSTANT if fills else CONTIGUOUS]
-    return nest.bind((kernels.move_rows, formula), steps, 1, width)
-
-
 def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float = 1) -> Launch:
     nest, count = _Nest(call, dims, types, cost), len(call.results)
     many = nest.elements >= MANY
-    if many and (launch := _by_moves(nest, formula)):
-        return launch
     short = many and nest.columns.size <= 2 * _SHORT_ROW
     if short and (launch := _in_bundles(call, formula, dims, types, cost)):
         return launch

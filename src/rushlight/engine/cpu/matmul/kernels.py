@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ from rushlight.engine.language.values import Value, index, select, smaller
 
 DOTS = 8
 _CHAINS, _STREAMS = 4, 8
+Sizes = namedtuple("Sizes", "rows columns depth")
+Slabs = namedtuple("Slabs", "depth span share")
 
 
 def _matrices(task: Task, *types: Type) -> list[Matrix]:
@@ -102,18 +105,17 @@ class _Product:
         self.task = task
         self.matrices = _matrices(task, result, type, type, type)
         self.is_biased: Value = self.matrices[3].start.address != 0
-        self.sizes, self.block = task.sizes(3), task.sizes(3)  # rows, columns and depth
+        self.sizes, self.block = task.read(Sizes), task.read(Sizes)
         self.blocks = task.grid(7)
 
     def items(self) -> Iterator[tuple[list[Matrix], Value, Value]]:
         """Each block's matrices, height and width; it sets `depth` and `has_bias`."""
         for item in self.task.items():
             offsets = self.blocks.offsets(item)
-            corners = zip(self.matrices, offsets, strict=False)
             ends = zip(self.block, self.sizes, offsets[4:], strict=True)
             rows, columns, self.depth = (smaller(most, size - first) for most, size, first in ends)
             self.has_bias = self.is_biased & (offsets[-1] == 0)
-            yield [each._replace(start=each.start + at) for each, at in corners], rows, columns
+            yield [*map(Matrix.shifted, self.matrices, offsets)], rows, columns
 
 
 class Tiling(NamedTuple):
@@ -138,18 +140,18 @@ class _Tiled(_Product):
         super().__init__(task, type, stored)
         self.tiling, (packed, tile) = tiling, tiling[:2]
         self.pairs = packed is BF16_PAIR
-        self.slab, self.span, self.share = task.sizes(3)
+        self.slabs = task.read(Slabs)
         height, width, depth = self.block
-        self.lines = (self.slab >> self.pairs) + tile.lanes  # of a panel
+        self.lines = (self.slabs.depth >> self.pairs) + tile.lanes  # of a panel
         if tiling.how == IN_PLACE:  # only an incomplete panel is packed
             self.panels = _space(task, type, self.lines * tile.columns)
         else:
-            self.panels = _space(task, packed, self.lines * self.span)
+            self.panels = _space(task, packed, self.lines * self.slabs.span)
         if tiling.left_how != IN_PLACE:
             self.converted = _space(task, packed, (self.lines + 64) * (height + 64))
         self.waiting = None  # 16-bit sums wait in single precision until the last slab
         if type.kind == "h":
-            space = task.scratch(F32, select(depth > self.slab, height * width, 0))
+            space = task.scratch(F32, select(depth > self.slabs.depth, height * width, 0))
             self.waiting = Matrix(space, width, index(1))
         self.ahead = (
             Ahead.idle(-(-tile.columns * type.bytes // LINE_BYTES)) if tiling.fetches else None
@@ -160,13 +162,13 @@ class _Tiled(_Product):
         for matrices, rows, columns in self.items():
             self.result, left, self.right, self.bias = matrices
             self.rows, self.columns = rows, columns
-            for step in loop(0, self.depth, self.slab):
-                self.step, self.length = step, smaller(self.slab, self.depth - step)
+            for step in loop(0, self.depth, self.slabs.depth):
+                self.step, self.length = step, smaller(self.slabs.depth, self.depth - step)
                 factor = left.at(0, self.step)
                 if how != IN_PLACE:
                     factor = _pack_left(how, self.converted, factor, self.rows, self.length)
-                for first in loop(0, self.columns, self.span):
-                    self.add_span(factor, first, smaller(first + self.span, self.columns))
+                for first in loop(0, self.columns, self.slabs.span):
+                    self.add_span(factor, first, smaller(first + self.slabs.span, self.columns))
 
     def add_span(self, left: Matrix, first: Value, last: Value) -> None:
         tile, how, right = self.tiling.tile, self.tiling.how, self.right.at(self.step, 0)
@@ -179,9 +181,10 @@ class _Tiled(_Product):
             pack_panel(how, tile, panel(column), right.at(0, column), self.length, last - column)
         if self.ahead:
             wraps = last == self.columns
-            step, column = self.step + select(wraps, self.slab, 0), select(wraps, 0, last)
-            sizes = smaller(self.depth - step, self.slab), smaller(self.columns - column, self.span)
-            self.ahead.aim_at(self.right.at(step, column), *sizes, self.share)
+            step, column = self.step + select(wraps, self.slabs.depth, 0), select(wraps, 0, last)
+            depth = smaller(self.depth - step, self.slabs.depth)
+            width = smaller(self.columns - column, self.slabs.span)
+            self.ahead.aim_at(self.right.at(step, column), depth, width, self.slabs.share)
         for row in loop(0, self.rows, tile.rows):
             for column in loop(first, last, tile.columns):
                 lines = Matrix(panel(column), index(tile.columns), index(1))
@@ -231,21 +234,21 @@ def small(task: Task, type: Type, lanes: int, strided: bool) -> None:
     """Many matrices whose rows fit a vector, with no packing. An item is a run of them."""
     matrices = _matrices(task, *[type] * 4)
     has_bias = matrices[3].start.address != 0
-    rows, columns, depth, count, run = task.sizes(5)
+    sizes, (count, run) = task.read(Sizes), task.sizes(2)
     strides, runs, group = task.sizes(4), task.grid(5), 4
-    width = columns if lanes > 1 else None
+    width = sizes.columns if lanes > 1 else None
     for item in task.items():
         *offsets, first = runs.offsets(item)
         for number in loop(smaller(run, count - first)):
             result, left, right, bias = (
-                matrix._replace(start=matrix.start + (offset + number * stride))
+                matrix.shifted(offset + number * stride)
                 for matrix, offset, stride in zip(matrices, offsets, strides, strict=True)
             )
-            places = [smaller(columns - 1, lane) * right.along for lane in range(lanes)]
-            for top in loop(0, rows, group):
+            places = [smaller(sizes.columns - 1, lane) * right.along for lane in range(lanes)]
+            for top in loop(0, sizes.rows, group):
                 sums = [Sum(type, lanes) for _ in range(group)]
-                numbers = [smaller(rows - 1, top + row) for row in range(group)]
-                for step in loop(depth):
+                numbers = [smaller(sizes.rows - 1, top + row) for row in range(group)]
+                for step in loop(sizes.depth):
                     line = right.row(step)
                     factor = (
                         joined([line[at] for at in places]) if strided else line.load(lanes, width)
@@ -263,7 +266,7 @@ def small(task: Task, type: Type, lanes: int, strided: bool) -> None:
 def scaled_rows(task: Task, type: Type, stored: Type) -> None:
     """One row times a matrix, as a sum of the matrix's rows, which are read in order."""
     job, lanes = _Product(task, type, stored), target().lanes(type, F32)
-    sums = _space(task, type.widened, job.block[1] + lanes)
+    sums = _space(task, type.widened, job.block.columns + lanes)
     for (result, left, right, bias), _, columns in job.items():
         for at in loop(0, columns, lanes):
             (sums + at).store(Sum(type, lanes).value)

@@ -14,6 +14,7 @@ from rushlight.engine.cpu.launch import bind, seen_as
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.cpu.matmul import kernels
 from rushlight.engine.cpu.matmul.factors import COMPLEX
+from rushlight.engine.cpu.matmul.kernels import Sizes, Slabs
 from rushlight.engine.cpu.matmul.tiles import (
     FROM_ANYWHERE,
     FROM_COLUMNS,
@@ -23,7 +24,7 @@ from rushlight.engine.cpu.matmul.tiles import (
     Tile,
     tile_for,
 )
-from rushlight.engine.cpu.reduce.plan import reduce, sum_of_rows
+from rushlight.engine.cpu.reduce.plan import reduce
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.language import jit
 from rushlight.engine.planning.loops import Dim, grid, merged
@@ -114,7 +115,7 @@ class _Loops:
         """Each matrix's two strides, then the product's three sizes."""
         down, along, deep = self.rows.strides, self.columns.strides, self.depth.strides
         strides = [down[0], 1, down[1], deep[1], deep[2], along[2], down[3], along[3]]
-        return [*strides, self.rows.size, self.columns.size, self.depth.size]
+        return [*strides, *Sizes(self.rows.size, self.columns.size, self.depth.size)]
 
 
 def _small(call: Call, loops: _Loops) -> Launch:
@@ -125,8 +126,8 @@ def _small(call: Call, loops: _Loops) -> Launch:
     return bind(
         call,
         (kernels.small, loops.type, lanes, width > 1 and loops.columns.strides[2] != 1),
-        [*loops.sizes(), stack.size, run, *stack.strides, *grid(items)],
-        items=math.prod(dim.size for dim in items),
+        [*loops.sizes(), stack.size, run, *stack.strides],
+        loops=items,
         nanoseconds=loops.matrices * (10 + loops.rows.size * loops.depth.size),
     )
 
@@ -172,11 +173,11 @@ def _tiling(loops: _Loops, depth: int) -> tuple[kernels.Tiling, int]:
     return tiling, _evenly(depth, slab, 16)
 
 
-def _tile_sizes(tiling: kernels.Tiling, slab: int, height: int, width: int) -> list[int]:
+def _tile_sizes(tiling: kernels.Tiling, slab: int, height: int, width: int) -> Slabs:
     tile, pairs = tiling.tile, tiling.packed is BF16_PAIR
     panels = max(_PANELS_BYTES // ((slab >> pairs) * tile.columns * tiling.packed.bytes), 1)
     span = width if tiling.how == IN_PLACE else min(panels * tile.columns, width)
-    return [slab, span, -(-(TURNS_A_FETCH << pairs) * tile.rows // height)]
+    return Slabs(slab, span, share=-(-(TURNS_A_FETCH << pairs) * tile.rows // height))
 
 
 def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
@@ -188,7 +189,7 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     types = loops.type, loops.type if loops.type.kind == "c" else call.results[0].dtype.element
     thin, long = sorted((rows.size, columns.size))
     shallow = depth.size == 1 or (depth.size < 16 and thin > 1 and long > 64)
-    extra: list[int] = []
+    extra: tuple[int, ...] = ()
     paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
     is_thin = thin <= (3 * _THIN if paired and depth.size >= 128 else _THIN)
     if depth.strides[1:3] == (1, 1) and is_thin and not (shallow or loops.row_bias):
@@ -209,7 +210,7 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     return bind(
         call,
         kernel,
-        [*loops.sizes(), *block, part, *grid(items), *extra],
+        [*loops.sizes(), *Sizes(*block, part), *grid(items), *extra],
         items=math.prod(dim.size for dim in items),
         nanoseconds=loops.nanoseconds,
     )
@@ -253,12 +254,9 @@ def _in_parts(call: Call, loops: _Loops, parts: int) -> Launch:
     """Cut along the depth, and added up afterwards."""
     (result,), depth = call.results, loops.depth.size
     part, dtype = _evenly(depth, -(-depth // parts), 16), widened(result.dtype)
-    if not dtype.is_complex:
-        sums = Spec(dtype, (-(-depth // part), loops.elements))
-        first = _in_blocks(call._replace(results=[sums]), loops, part)
-        last = reduce(call._replace(operands=[sums]), SUM, sums.shape, (0,), [dtype])
-        return composed(call, lambda *operands: last(first(*operands)))
-    sums = Spec(dtype.to_real(), (-(-depth // part), 2 * loops.elements))
+    numbers = loops.elements * (1 + dtype.is_complex)
+    sums = Spec(dtype.to_real(), (-(-depth // part), numbers))
     first = _in_blocks(call._replace(results=[sums]), loops, part)
-    last = sum_of_rows(call.name, sums)
+    adding = Call(call.name, [result.fresh(result.dtype.to_real(), [numbers])], [sums])
+    last = reduce(adding, SUM, sums.shape, (0,), [sums.dtype])
     return composed(call, lambda *operands: seen_as(result, last(first(*operands))))

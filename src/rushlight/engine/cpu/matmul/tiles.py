@@ -49,7 +49,10 @@ class Matrix(NamedTuple):
     along: Value  # stride between columns
 
     def at(self, row: Value | int, column: Value | int) -> Matrix:
-        return self._replace(start=self.start + (self.down * row + self.along * column))
+        return self.shifted(self.down * row + self.along * column)
+
+    def shifted(self, offset: Value) -> Matrix:
+        return self._replace(start=self.start + offset)
 
     def flipped(self) -> Matrix:
         return Matrix(self.start, self.along, self.down)

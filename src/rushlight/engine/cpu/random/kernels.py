@@ -6,6 +6,7 @@ Words are made a chunk at a time and used while they are in the nearest cache.
 from __future__ import annotations
 
 import operator
+from collections import namedtuple
 from collections.abc import Callable, Iterator
 
 from rushlight.core.element_types import F64, I32, I64, U32, U64, Type
@@ -28,6 +29,7 @@ from rushlight.engine.language.values import Value, constant, fold, iota, select
 Formula = Callable[..., Value]
 _CHUNK = 1024
 _SLACK = 64  # the generator and the widest vector may both run past a chunk's end
+Sizes = namedtuple("Sizes", "rows weights samples")
 
 
 class _Stream:
@@ -190,14 +192,14 @@ def _accumulate(task: Task, weights: Pointer, totals: Pointer, size: Value) -> N
 def categories(task: Task, stored: Type) -> None:
     """For each row of weights, samples of its indices with replacement."""
     result, stream, weights = task.pointer(I64), _Stream(task), task.pointer(stored)
-    rows, size, samples = task.sizes(3)
-    totals = task.scratch(stored.widened, size + _SLACK)
+    sizes = task.read(Sizes)
+    totals = task.scratch(stored.widened, sizes.weights + _SLACK)
     lanes = 2 * target().lanes(I32)  # searches side by side hide each other's waits
-    for row in loop(rows):
-        _accumulate(task, weights + row * size, totals, size)
-        for at, words, left in stream.vectors(samples, lanes):
+    for row in loop(sizes.rows):
+        _accumulate(task, weights + row * sizes.weights, totals, sizes.weights)
+        for at, words, left in stream.vectors(sizes.samples, lanes):
             sought = unit(words)
-            first, length = Variable(constant(I32, 0, lanes)), Variable(size)
+            first, length = Variable(constant(I32, 0, lanes)), Variable(sizes.weights)
             with repeat() as leave_if:
                 leave_if(length.value <= 1)
                 half = length.value >> 1
@@ -205,4 +207,4 @@ def categories(task: Task, stored: Type) -> None:
                 before = totals.gather(middle - 1, middle > 0).to(F64)
                 first.value = select(before < sought, middle, first.value)
                 length.value -= half
-            _store(result + (row * samples + at), first.value, left)
+            _store(result + (row * sizes.samples + at), first.value, left)

@@ -102,5 +102,5 @@ def permutation(call: Call) -> Launch:
 def categories(call: Call, refusal: str) -> Launch:
     (result,), weights = call.results, call.operands[1]
     samples = result.shape[-1]
-    sizes = [result.numel // samples, weights.shape[-1], samples]
+    sizes = kernels.Sizes(result.numel // samples, weights.shape[-1], samples)
     return _drawing(call, (kernels.categories, weights.dtype.element), sizes, refusal)

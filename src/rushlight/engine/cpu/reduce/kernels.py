@@ -6,6 +6,7 @@ they are. If that leaves anything but finite numbers, the work is done again wit
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import add
@@ -34,6 +35,7 @@ _NARROW = {F32: F32, BOOL: U8, U8: I16, I8: I16, I16: I32}
 GROUP = 8  # short rows that are folded together
 ACROSS_WIDTH = 4096  # results whose states one item keeps on the stack
 State = Sequence[Value]
+Sizes = namedtuple("Sizes", "divisor total part run kept block")
 
 
 class _Job:
@@ -54,7 +56,7 @@ class _Job:
         self.results = [Stream(task, access) for access in results]
         self.operands = [Stream(task, access) for access in operands]
         self.lanes = min(lanes_for(operands), 32)
-        self.count, self.total, self.part, self.run, self.kept, self.block = task.sizes(6)
+        self.sizes = task.read(Sizes)
         self.result_strides = task.sizes(len(results))
         self.kept_strides, self.run_strides = task.sizes(len(operands)), task.sizes(len(operands))
         self.rows, *self.row_strides = task.sizes(1 + len(operands))
@@ -67,21 +69,22 @@ class _Job:
             *offsets, first_result, self.first = self.item_grid.offsets(item)
             self.result_offsets = offsets[: len(self.results)]
             self.offsets = offsets[len(self.results) :]
-            yield smaller(self.block, self.kept - first_result)
+            yield smaller(self.sizes.block, self.sizes.kept - first_result)
 
     def runs(self) -> Iterator[tuple[Value, list[Value], Value, Value]]:
         """Each run of the item's part: its position, the operands' offsets, and its bounds."""
-        position, last = Variable(self.first), smaller(self.first + self.part, self.total)
+        position = Variable(self.first)
+        last = smaller(self.first + self.sizes.part, self.sizes.total)
         sheet, row, begin = Variable(0), Variable(0), Variable(0)
         with when(position.value > 0):  # spares short rows the divisions
-            number, begin.value = position.value // self.run, position.value % self.run
+            number, begin.value = position.value // self.sizes.run, position.value % self.sizes.run
             sheet.value, row.value = number // self.rows, number % self.rows
         with repeat() as leave_if:
             leave_if(position.value >= last)
             corners = [*map(add, self.offsets, self.run_grid.offsets(sheet.value))]
             with repeat() as next_sheet_if:
                 origin = position.value - begin.value
-                end = smaller(self.run, last - origin)
+                end = smaller(self.sizes.run, last - origin)
                 starts = zip(corners, self.row_strides, strict=True)
                 yield origin, [at + row.value * step for at, step in starts], begin.value, end
                 position.value, row.value, begin.value = origin + end, row.value + 1, 0
@@ -119,7 +122,7 @@ class _Job:
         return state
 
     def write(self, state: State, at: Value, count: Value | None) -> None:
-        values = as_tuple(self.reduction.finish(self.count, *state))
+        values = as_tuple(self.reduction.finish(self.sizes.divisor, *state))
         places = zip(self.results, self.result_offsets, self.result_strides, values, strict=True)
         for result, offset, stride, value in places:
             result.write(offset, stride, at, value, count)
@@ -232,7 +235,7 @@ def along_short_rows(task: Task, long: bool, *description: Any) -> None:
         for first in loop(0, width, group):
             for row in loop(group):
                 main, result = _Registers(job), smaller(first + row, width - 1)
-                _absorb_run(main, long, result, index(0), job.offsets, index(0), job.total)
+                _absorb_run(main, long, result, index(0), job.offsets, index(0), job.sizes.total)
                 for place, value in zip(waiting, job.fold(main.state, group), strict=True):
                     (place + row * group).store(value)
             level: list[State] = [
@@ -252,7 +255,7 @@ def down(task: Task, long: bool, *description: Any) -> None:
         return job.term([read(at, count) for read in readers], step)
 
     for width in job.items():
-        end = smaller(job.first + job.part, job.total)
+        end = smaller(job.first + job.sizes.part, job.sizes.total)
         for at, count in vectors(width, job.lanes):
             main, row = _Registers(job), partial(term, at, count)
             for step in loop(

@@ -41,6 +41,7 @@ _BEYOND_L1 = 1 << 15  # elements
 _COMPARED_AT_ONCE, _START_RATIO = 4096, 128
 _ROWS = 8  # that a pass across the results takes
 _NANOSECONDS_PER_ELEMENT, _NANOSECONDS_PER_RUN = 0.07, 5
+_LENGTHS = [kernels.Sizes._fields.index(name) for name in ("divisor", "total", "part", "run")]
 
 
 class _Loops:
@@ -157,9 +158,9 @@ def _bind(
     )
     items = [parts, *(results_first(dim).padded(after=2) for dim in loops.outer_kept)]
     items.append(results_first(kept).blocks(loops.block, 1, 0))
-    sizes = [count, loops.total, part, run.size, kept.size, loops.block]
+    sizes = [*kernels.Sizes(count, loops.total, part, run.size, kept.size, loops.block)]
     sizes += [*results_first(kept).strides, *run.strides, loops.rows.size, *loops.rows.strides]
-    sizes += [*grid(loops.outer_reduced), *grid(items)]
+    sizes += grid(loops.outer_reduced)
     short = many and run.size == loops.total <= min(part, _LONGEST_SHORT_ROW) and kept.size >= 8
     loop: tuple[Any, ...] = (kernels.along, loops.channels, many and run.size >= 64)
     few = run.size < _SHORTEST_RUN or kept.size <= _NARROW_ROW
@@ -177,8 +178,8 @@ def _bind(
         call._replace(operands=given) if given else call,
         (*loop, reduction, start, written, operands),
         sizes,
-        items=math.prod(dim.size for dim in items),
-        lengths=range(4) if is_run else (),
+        loops=items,
+        lengths=_LENGTHS if is_run else (),
         nanoseconds=outputs * (loops.total * each + 1),
     )
 

@@ -1,4 +1,4 @@
-"""Pools, pads and resizes planes by tables of taps; `engine/cpu/resampling/plan.py` lays those out.
+"""Pools, pads and resizes planes by tables of taps; `plan.py` lays those out.
 
 A plane is a stack of rows. The tables of its outer dimensions say which source rows an output row
 draws on. Along a row, either columns keep their places, or each vector of outputs loads a few
@@ -7,6 +7,7 @@ windows of the source and permutes them once for each tap.
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,10 @@ from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import cases, loop, vectors
 from rushlight.engine.language.memory import Pointer, Variable
 from rushlight.engine.language.values import Value, constant, index, pack, select, smaller
+
+Sizes = namedtuple("Sizes", "planes source_plane rows width")
+# A table's outputs, or vectors of them, and the addresses of its parts.
+Parts = namedtuple("Parts", "outputs starts entries picks marks divisors")
 
 
 def _permuted(window: Sequence[Value], picks: Value) -> Value:
@@ -50,9 +55,10 @@ class _Table:
     """For each output, a range of entries; each entry has a place in the source and a mark."""
 
     def __init__(self, task: Task, marked: Type) -> None:
-        self.count = task.size()
+        self.count, *addresses = task.read(Parts)
+        parts = zip((I64, I64, I32, marked, marked), addresses, strict=True)
         self.starts, self.entries, self.picks, self.marks, self.divisors = (
-            Pointer(type, task.size().to(ADDRESS)) for type in (I64, I64, I32, marked, marked)
+            Pointer(type, address.to(ADDRESS)) for type, address in parts
         )
 
     def range_of(self, output: Value) -> tuple[Value, Value]:
@@ -75,16 +81,18 @@ class _Resampler:
         self.source = task.pointer(stored)
         if how in (FETCH, ROUTE):
             self.codes = task.pointer(coded)
-        self.planes, self.source_plane, self.rows, self.width = task.sizes(4)
+        self.sizes = task.read(Sizes)
         self.outer = [_Table(task, self.marked) for _ in range(rank)]
         if reach:
             self.inner = _Table(task, self.marked)
 
     def start_row(self, block: Value, row: Value, position: Sequence[Value]) -> None:
         # A short last group repeats its last plane.
-        planes = [smaller(block * self.group + at, self.planes - 1) for at in range(self.group)]
-        self.reads = [plane * self.source_plane for plane in planes]
-        self.writes = [(plane * self.rows + row) * self.width for plane in planes]
+        planes = [
+            smaller(block * self.group + at, self.sizes.planes - 1) for at in range(self.group)
+        ]
+        self.reads = [plane * self.sizes.source_plane for plane in planes]
+        self.writes = [(plane * self.sizes.rows + row) * self.sizes.width for plane in planes]
         self.ranges = [table.range_of(at) for table, at in zip(self.outer, position, strict=True)]
         self.divisor = constant(self.marked, 1)
         for table, at in zip(self.outer, position, strict=True) if self.how == MEAN else ():
@@ -123,7 +131,7 @@ class _Resampler:
                 (self.codes + (row + at)).store(total.code.value, count)
 
     def straight_row(self) -> None:
-        for at, count in vectors(self.width, self.lanes):
+        for at, count in vectors(self.sizes.width, self.lanes):
             (total,) = self.outputs(at, count)
             for offset, mark in self.source_rows():
                 place = self.reads[0] + offset + at
@@ -180,7 +188,7 @@ class _Resampler:
     def permuted_row(self, by_taps: bool) -> None:
         for chunk in loop(self.inner.count):
             at = chunk * self.lanes
-            count = smaller(self.width - at, self.lanes)
+            count = smaller(self.sizes.width - at, self.lanes)
             totals = self.outputs(at, count)
             (self.tap_by_tap if by_taps else self.rows_then_columns)(chunk, totals)
             divisor = self.divisor
@@ -200,7 +208,7 @@ def resample(
     by_taps: whether each source row is permuted, or their combination.
     """
     work = _Resampler(task, how, stored, coded, rank, reach, group)
-    block, row = Variable(task.begin // work.rows), Variable(task.begin % work.rows)
+    block, row = Variable(task.begin // work.sizes.rows), Variable(task.begin % work.sizes.rows)
     position: list[Variable] = []
     rest = row.value
     for table in reversed(work.outer):

@@ -12,6 +12,7 @@ from rushlight.core.plans import Launch, charge, planner
 from rushlight.engine.cpu.launch import bind, nothing
 from rushlight.engine.cpu.resampling import kernels
 from rushlight.engine.cpu.resampling import tables as tap_tables
+from rushlight.engine.cpu.resampling.kernels import Parts, Sizes
 from rushlight.engine.formulas.resampling import ARGMAX, CODED, computed_as
 from rushlight.engine.language import jit
 from rushlight.engine.planning.resampling import Taps, unchanged
@@ -69,7 +70,7 @@ def _address(array: Any) -> int:
 class _Table(NamedTuple):
     """One dimension as the kernel reads it, and the memory that it lies in."""
 
-    words: list[int]
+    words: Parts
     blocks: list[Any]
 
 
@@ -81,7 +82,7 @@ def _outer_table(taps: Taps, stride: int, marked: Type) -> _Table:
     given = [*map(np.ascontiguousarray, taps[2:], (np.int64, np.int64, float, float))]
     sort = _builder(11, tap_tables.by_output, marked)
     sort(*parts, *map(_address, given), count, taps.length, stride)
-    return _Table([taps.length, starts, places, 0, *parts[2:]], [block, divisors])
+    return _Table(Parts(taps.length, starts, places, 0, *parts[2:]), [block, divisors])
 
 
 def _inner_table(taps: Taps, marked: Type, lanes: int) -> tuple[_Table, int]:
@@ -99,7 +100,8 @@ def _inner_table(taps: Taps, marked: Type, lanes: int) -> tuple[_Table, int]:
         elif reach == tap_tables.FEW_PICKS:
             picks *= 4
         else:
-            return _Table([chunks, *parts, divisors], [block, ordered.blocks[1]]), reach
+            words = Parts._make([chunks, *parts, divisors])
+            return _Table(words, [block, ordered.blocks[1]]), reach
 
 
 def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: int) -> Launch:
@@ -141,7 +143,7 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
     return bind(
         call,
         (kernels.resample, how, stored, codes, len(outer), reach, group, by_taps),
-        [planes, stride, rows, width, *(word for table in tables for word in table.words)],
+        [*Sizes(planes, stride, rows, width), *(word for table in tables for word in table.words)],
         items=rows * (-(-planes // group) if reach else planes),
         nanoseconds=(work + result.numel) * 0.5 * max(reach, 1) / lanes + planes * rows * 2,
         kept=tables,

@@ -1,4 +1,4 @@
-"""Builds the tables that `taps.resample` reads, which NumPy would take a hundred calls to do.
+"""Builds the tables that `kernels.resample` reads, which NumPy would take a hundred calls to do.
 
 The operands are plain addresses and counts, so that one launch serves every size.
 """
@@ -47,10 +47,8 @@ def by_output(task: Task, marked: Type) -> None:
             with repeat() as leave_if:
                 leave_if(hole.value == starts[output])
                 leave_if(places[hole.value - 1] > place)
-                places[hole.value], marks[hole.value] = (
-                    places[hole.value - 1],
-                    marks[hole.value - 1],
-                )
+                places[hole.value] = places[hole.value - 1]
+                marks[hole.value] = marks[hole.value - 1]
                 hole.value -= 1
             places[hole.value], marks[hole.value] = place, mark
 

@@ -6,6 +6,7 @@ more, `pack` joins each key and its index into one word, the words are sorted, a
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Iterator
 from functools import partial
 
@@ -33,6 +34,8 @@ LANES = 16  # so that a mask is a U16
 _LONGEST_MOVE = 32
 SHORT_ROW = 512
 BLOCK = 1 << 14
+Sizes = namedtuple("Sizes", "length flip first ranks bits stride result_stride")
+Abreast = namedtuple("Abreast", "height down result_down")
 
 
 def lowest_lane(mask: Value) -> Value:
@@ -44,10 +47,9 @@ class Rows:
 
     def __init__(self, task: Task, stored: Type, strided: bool, tags: int = 0) -> None:
         self.task, self.strided, self.input = task, strided, task.pointer(stored)
-        self.length, flip, self.first, self.count, self.bits = task.sizes(5)
-        self.flip = flip.to(key_type(stored))  # all ones to descend
-        self.index_mask = ((1 << self.bits) - 1).to(U64)
-        self.stride, self.result_stride = task.sizes(2)
+        self.sizes = task.read(Sizes)
+        self.flip = self.sizes.flip.to(key_type(stored))  # all ones to descend
+        self.index_mask = ((1 << self.sizes.bits) - 1).to(U64)
         self.grid = task.grid(2 + tags)
 
     def items(self) -> Iterator[Value]:
@@ -57,26 +59,26 @@ class Rows:
             yield item
 
     def load(self, at: Value, count: Value | None = None, lanes: int = LANES) -> Value:
-        return (self.row + at * self.stride).load(
-            lanes, count, self.stride if self.strided else None
+        return (self.row + at * self.sizes.stride).load(
+            lanes, count, self.sizes.stride if self.strided else None
         )
 
     def keys(self, at: Value, count: Value | None = None, lanes: int = LANES) -> Value:
         return order_key(self.load(at, count, lanes)) ^ self.flip
 
     def write(self, values: Pointer, indices: Pointer, rank: Value, index: Value) -> None:
-        place = self.result_offset + rank * self.result_stride
+        place = self.result_offset + rank * self.sizes.result_stride
         values[place], indices[place] = self.load(index, lanes=1), index
 
     def prefer_nan(self, values: Pointer, indices: Pointer) -> None:
         """Make the row's first NaN, if it has one, its only result."""
-        found = Variable(self.length)
-        for at, count in vectors(self.length, LANES):
+        found = Variable(self.sizes.length)
+        for at, count in vectors(self.sizes.length, LANES):
             value = self.load(at, count).widen()
             mask = (value != value).bits_as(U16)
             with when(mask != 0):
                 found.value = smaller(found.value, at + lowest_lane(mask))
-        with when(found.value < self.length):
+        with when(found.value < self.sizes.length):
             self.write(values, indices, constant(I64, 0), found.value)
 
 
@@ -92,12 +94,12 @@ def best(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
     """Keeps a vector of the best so far in order, and skips whatever can't beat the last one wanted."""
     values, indices = task.pointer(stored), task.pointer(I64)
     rows, type = Rows(task, stored, strided), key_type(stored)
-    wanted, width = rows.first + rows.count, LANES
+    wanted, width = rows.sizes.first + rows.sizes.ranks, LANES
     candidates, ranked = stack(type, LANES), stack(I32, width)
     for _ in rows.items():
         keys, places = Variable(constant(type, -1, width)), Variable(constant(I32, 0, width))
         bar = Variable(constant(type, -1))
-        for at, count in vectors(rows.length, LANES):
+        for at, count in vectors(rows.sizes.length, LANES):
             loaded = rows.keys(at, count)
             hopeful = (loaded < bar.value) | (at < wanted)
             if count is not None:
@@ -115,8 +117,8 @@ def best(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None:
                     leave_if(pending.value == 0)
                 bar.value = keys.value[wanted - 1]
         ranked.store(places.value)
-        for rank in loop(rows.count):
-            rows.write(values, indices, rank, ranked[rows.first + rank].to(I64))
+        for rank in loop(rows.sizes.ranks):
+            rows.write(values, indices, rank, ranked[rows.sizes.first + rank].to(I64))
         if nan_wins:
             rows.prefer_nan(values, indices)
 
@@ -127,17 +129,19 @@ def best_abreast(
     """An item is `lanes` rows, each of which keeps its `width` best so far in its own lane."""
     values, indices = task.pointer(stored), task.pointer(I64)
     rows, type = Rows(task, stored, strided, 1), key_type(stored)
-    height, down, result_down = task.sizes(3)
+    abreast = task.read(Abreast)
     ranked = stack(I32, width * lanes)
     for _ in rows.items():
-        count, top, result_top = smaller(height - rows.tags[0], lanes), rows.row, rows.result_offset
-        starts = [smaller(count - 1, lane) * down for lane in range(lanes)]
+        count = smaller(abreast.height - rows.tags[0], lanes)
+        top = rows.row
+        result_top = rows.result_offset
+        starts = [smaller(count - 1, lane) * abreast.down for lane in range(lanes)]
         keys = [Variable(constant(type, -1, lanes)) for _ in range(width)]
         places = [Variable(constant(I32, 0, lanes)) for _ in range(width)]
         first_nan = Variable(constant(I32, -1, lanes))
-        for step in loop(rows.length):
-            at = rows.length - 1 - step  # backwards, so that a tie displaces what is there
-            column, index = top + at * rows.stride, at.to(I32)
+        for step in loop(rows.sizes.length):
+            at = rows.sizes.length - 1 - step  # backwards, so that a tie displaces what is there
+            column, index = top + at * rows.sizes.stride, at.to(I32)
             elements = (
                 column.load(lanes, count) if adjacent else packed([column[s] for s in starts])
             )
@@ -155,10 +159,11 @@ def best_abreast(
                 )
         for rank, kept in enumerate(places):
             (ranked + rank * lanes).store(select(first_nan.value < 0, kept.value, first_nan.value))
-        for wanted in loop(rows.count):
+        for wanted in loop(rows.sizes.ranks):
             for lane in loop(count):
-                rows.row, rows.result_offset = top + lane * down, result_top + lane * result_down
-                found = ranked[(rows.first + wanted) * lanes + lane]
+                rows.row = top + lane * abreast.down
+                rows.result_offset = result_top + lane * abreast.result_down
+                found = ranked[(rows.sizes.first + wanted) * lanes + lane]
                 rows.write(values, indices, wanted, found.to(I64))
 
 
@@ -194,11 +199,11 @@ def compare_all(task: Task, stored: Type, strided: bool, nan_wins: bool) -> None
     rows = Rows(task, stored, strided)
     keys, ranked = stack(key_type(stored), SHORT_ROW + 1), stack(I32, SHORT_ROW)
     for _ in rows.items():
-        for at, count in vectors(rows.length, LANES):
+        for at, count in vectors(rows.sizes.length, LANES):
             (keys + at).store(rows.keys(at, count))
-        rank_by_counting(keys, rows.length, ranked)
-        for place in loop(rows.count):
-            rows.write(values, indices, place, ranked[rows.first + place].to(I64))
+        rank_by_counting(keys, rows.sizes.length, ranked)
+        for place in loop(rows.sizes.ranks):
+            rows.write(values, indices, place, ranked[rows.sizes.first + place].to(I64))
         if nan_wins:
             rows.prefer_nan(values, indices)
 
@@ -217,34 +222,34 @@ def count_values(task: Task, stored: Type, strided: bool) -> None:
     """A whole sort of integers, by counting each value. Refuses a row whose range is too wide."""
     values, indices = task.pointer(stored), task.pointer(I64)
     rows, most = Rows(task, stored, strided), task.size()
-    buckets, starts = task.scratch(U16, rows.length + LANES), task.scratch(I64, most)
+    buckets, starts = task.scratch(U16, rows.sizes.length + LANES), task.scratch(I64, most)
     lanes = target().lanes(stored)
     for _ in rows.items():
-        low, high = _key_range(rows, smaller(rows.length, 4 * LANES))  # to give up early
+        low, high = _key_range(rows, smaller(rows.sizes.length, 4 * LANES))  # to give up early
         task.refuse_if(high - low >= most.to(U64))
-        low, high = _key_range(rows, rows.length)
+        low, high = _key_range(rows, rows.sizes.length)
         task.refuse_if(high - low >= most.to(U64))
         for bucket in loop((high - low).to(I64) + 1):
             starts[bucket] = 0
-        for at, count in vectors(rows.length, LANES):
+        for at, count in vectors(rows.sizes.length, LANES):
             own = rows.keys(at, count) - low.to(rows.flip.type)
             # Another thread may have changed the row.
             (buckets + at).store(smaller(own, (high - low).to(own.type)))
-        for at in loop(rows.length):
+        for at in loop(rows.sizes.length):
             starts[buckets[at].to(I64)] += 1
         next_start = Variable(rows.result_offset)
         for bucket in loop((high - low).to(I64) + 1):
             start, size = next_start.value, starts[bucket]
-            starts[bucket], next_start.value = start, start + size * rows.result_stride
+            starts[bucket], next_start.value = start, start + size * rows.sizes.result_stride
             value = from_key((low + bucket.to(U64)).to(rows.flip.type) ^ rows.flip, stored)
-            for dense in cases(rows.result_stride == 1):
+            for dense in cases(rows.sizes.result_stride == 1):
                 for at, count in vectors(size, lanes if dense else 1):
-                    place = values + (start + at * rows.result_stride)
+                    place = values + (start + at * rows.sizes.result_stride)
                     place.store(value.broadcast(lanes if dense else 1), count)
-        for at in loop(rows.length):
+        for at in loop(rows.sizes.length):
             counter = starts + buckets[at].to(I64)
             position = counter[0]
-            counter[0], indices[position] = position + rows.result_stride, at
+            counter[0], indices[position] = position + rows.sizes.result_stride, at
             (indices + (position + 8)).prefetch()
 
 
@@ -252,19 +257,19 @@ def pack(task: Task, stored: Type, strided: bool, fits: bool) -> None:
     """Unless any key `fits` beside an index, a row's lose as many low bits as their range demands."""
     words, dropped, lows = (task.pointer(U64) for _ in range(3))
     rows = Rows(task, stored, strided)
-    bits = rows.bits.to(U64)
+    bits = rows.sizes.bits.to(U64)
     for item in rows.items():
         low, shift = constant(U64, 0), Variable(constant(U64, 0))
         if not fits:
-            low, high = _key_range(rows, rows.length)
+            low, high = _key_range(rows, rows.sizes.length)
             with repeat() as leave_if:
                 leave_if((high - low) >> shift.value <= constant(U64, -1) >> bits)
                 shift.value += 1
         dropped[item], lows[item] = shift.value, low
-        for at, count in vectors(rows.length, LANES):
+        for at, count in vectors(rows.sizes.length, LANES):
             keys = (rows.keys(at, count).to(U64) - low) >> shift.value
             index = (at.to(U64) + iota(U64, LANES)) & rows.index_mask
-            (words + (item * rows.length + at)).store(keys << bits | index, count)
+            (words + (item * rows.sizes.length + at)).store(keys << bits | index, count)
 
 
 def repair(task: Task, stored: Type, strided: bool) -> None:
@@ -276,8 +281,8 @@ def repair(task: Task, stored: Type, strided: bool) -> None:
         return rows.keys((word & rows.index_mask).to(I64), lanes=1)
 
     for item in rows.items():
-        words = everything + item * rows.length
-        for at in loop(1, rows.length):
+        words = everything + item * rows.sizes.length
+        for at in loop(1, rows.sizes.length):
             word, place = words[at], Variable(at)
             with repeat() as leave_if:
                 before = words[place.value - 1]
@@ -296,23 +301,21 @@ def unpack(task: Task, stored: Type, strided: bool) -> None:
     rows, lanes = Rows(task, stored, strided, 2), target().lanes(U64)
     for _ in rows.items():
         row, begin = rows.tags
-        words, end = (
-            everything + (row * rows.length + rows.first),
-            smaller(begin + BLOCK, rows.count),
-        )
-        for quick in cases((dropped[row] == 0) & (rows.result_stride == 1)):
+        words = everything + (row * rows.sizes.length + rows.sizes.first)
+        end = smaller(begin + BLOCK, rows.sizes.ranks)
+        for quick in cases((dropped[row] == 0) & (rows.sizes.result_stride == 1)):
             for rank, count in vectors(end, lanes if quick else 1, begin):
                 word = (words + rank).load(lanes if quick else 1, count)
                 index = (word & rows.index_mask).to(I64)
                 if not quick:
                     rows.write(values, indices, rank, index)
                     continue
-                key = ((word >> rows.bits.to(U64)) + lows[row]).to(rows.flip.type) ^ rows.flip
+                key = ((word >> rows.sizes.bits.to(U64)) + lows[row]).to(rows.flip.type) ^ rows.flip
                 value, place = from_key(key, stored), rows.result_offset + rank
                 if stored.kind in "fh":
                     lost = ~(abs(value.widen()) > 0)
                     value = patched(
-                        value, lost, partial(rows.row.gather, index * rows.stride, lost)
+                        value, lost, partial(rows.row.gather, index * rows.sizes.stride, lost)
                     )
                 (values + place).store(value, count)
                 (indices + place).store(index, count)

@@ -14,6 +14,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu.arrays import to_array
 from rushlight.engine.cpu.launch import bind, nothing
 from rushlight.engine.cpu.sort import kernels, topk
+from rushlight.engine.cpu.sort.kernels import Sizes
 from rushlight.engine.formulas import ordering
 from rushlight.engine.language.jit import host
 from rushlight.engine.planning.loops import Dim, by_stride, grid, merged
@@ -44,12 +45,8 @@ class _Rows:
         others = [Dim(size, (strides[at], result_strides[at])) for at, size in enumerate(shape)]
         self.call, self.stored, self.along = call, source.dtype.element, others.pop(dim)
         self.others, self.height = merged(by_stride(others)), math.prod(size for size, _ in others)
-        self.length, self.descending, self.first, self.count = (
-            self.along.size,
-            descending,
-            first,
-            count,
-        )
+        self.length, self.descending = self.along.size, descending
+        self.first, self.count = first, count
 
     def bind(
         self,
@@ -63,7 +60,9 @@ class _Rows:
     ) -> Launch:
         """`cost` is in nanoseconds a row. Words have room for an index unless not `indexed`."""
         loops, bits = self.others if loops is None else loops, self.length.bit_length() * indexed
-        sizes = [self.length, -self.descending, self.first, self.count, bits, *self.along.strides]
+        sizes = Sizes(
+            self.length, -self.descending, self.first, self.count, bits, *self.along.strides
+        )
         return bind(
             call or self.call,
             (kernel, self.stored, self.along.strides[0] != 1, *options),
@@ -155,7 +154,7 @@ def ranked(
             adjacent,
             cost=length * (0.2 + width / 30) + count,
             loops=[*(each.padded(after=1) for each in outer), down.blocks(lanes, 1)],
-            more=[down.size, *down.strides],
+            more=kernels.Abreast(down.size, *down.strides),
         )
     by_comparing = None
     if length <= min(_COMPARED, 48 + count):
@@ -182,16 +181,6 @@ def middle(call: Call, dim: int) -> Launch:
     """The lower median of each row's floats that are not NaN."""
     rows = _Rows(call, dim, False, 0, 1)
     return rows.bind(topk.select_each, False, True, cost=60 + rows.length / 4)
-
-
-def commonest(call: Call, dim: int) -> Launch | None:
-    """The mode of each row; None where sorting the rows is quicker."""
-    rows = _Rows(call, dim, False, 0, 1)
-    sorts_abreast = rows.length <= _IN_REGISTERS < rows.height
-    if sorts_abreast or rows.length > topk.LONGEST_COUNTED or not rows.height:
-        return None
-    bits = max((4 * rows.length - 1).bit_length(), 5)
-    return rows.bind(topk.commonest, cost=10 + 2 * rows.length, more=[bits])
 
 
 def pick(call: Call, mode: bool) -> Launch:

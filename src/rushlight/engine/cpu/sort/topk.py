@@ -1,10 +1,10 @@
-"""A few ranks of a long row, found without sorting it. Keys and rows are as in `ranking`."""
+"""A few ranks of a long row, found without sorting it. Keys and rows are as in `kernels`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rushlight.core.element_types import BOOL, I32, I64, U16, U32, U64, Type
+from rushlight.core.element_types import BOOL, I32, I64, U16, Type
 from rushlight.engine.cpu.sort.kernels import LANES, SHORT_ROW, Rows, lowest_lane, rank_by_counting
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.lanes import any_lane
@@ -25,8 +25,6 @@ from rushlight.engine.language.values import (
 )
 
 _SAMPLED_ROUNDS = 24
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits; multiplying by it scatters keys evenly
-LONGEST_COUNTED = 0xFFFF
 
 
 class _Selector:
@@ -34,11 +32,11 @@ class _Selector:
 
     def __init__(self, rows: Rows, type: Type) -> None:
         self.rows, self.type, self.lanes = rows, type, target().lanes(type)
-        self.keys = rows.task.scratch(type, 2 * (rows.length + LANES))
-        self.rest = self.keys + (rows.length + LANES)
+        self.keys = rows.task.scratch(type, 2 * (rows.sizes.length + LANES))
+        self.rest = self.keys + (rows.sizes.length + LANES)
 
     def fill(self) -> None:
-        for at, count in vectors(self.rows.length, self.lanes):
+        for at, count in vectors(self.rows.sizes.length, self.lanes):
             (self.keys + at).store(self.rows.keys(at, count, self.lanes))
 
     def walk(self, keys: Pointer, size: Value) -> Iterator[tuple[Value, Value, Value]]:
@@ -70,11 +68,9 @@ class _Selector:
 
     def find(self, wanted: Value) -> tuple[Value, Value]:
         """The key of a rank, and how many equal ones come before that rank."""
-        source, size, rank = (
-            Variable(self.keys.address),
-            Variable(self.rows.length),
-            Variable(wanted),
-        )
+        source = Variable(self.keys.address)
+        size = Variable(self.rows.sizes.length)
+        rank = Variable(wanted)
         low, high, pivot = (Variable(constant(self.type, each)) for each in (0, -1, 0))
         rounds = Variable(0)
         with repeat() as leave_if:
@@ -104,11 +100,13 @@ def select_each(task: Task, stored: Type, strided: bool, nan_wins: bool, skips_n
     selector = _Selector(rows, key_type(stored))
     for _ in rows.items():
         selector.fill()
-        first = rows.first
+        first = rows.sizes.first
         if skips_nan:
-            numbers, _ = selector.tally(selector.keys, rows.length, constant(selector.type, -1))
+            numbers, _ = selector.tally(
+                selector.keys, rows.sizes.length, constant(selector.type, -1)
+            )
             first = larger(numbers - 1, 0) >> 1
-        for place in loop(rows.count):
+        for place in loop(rows.sizes.ranks):
             key, earlier = selector.find(first + place)
             left, at, ties = Variable(earlier), Variable(0), Variable(constant(U16, 0))
             with repeat() as leave_if:
@@ -132,9 +130,9 @@ def select_first(task: Task, stored: Type, strided: bool) -> None:
     places, ties, ranked = (stack(I32, SHORT_ROW + LANES) for _ in range(3))
     for _ in rows.items():
         selector.fill()
-        bar, earlier = selector.find(rows.count - 1)
+        bar, earlier = selector.find(rows.sizes.ranks - 1)
         better, tied = Variable(0), Variable(0)
-        for at, own, real in selector.walk(selector.keys, rows.length):
+        for at, own, real in selector.walk(selector.keys, rows.sizes.length):
             index = at.to(I32) + iota(I32, selector.lanes)
             (places + better.value).store_chosen(index, (own < bar) & real)
             better.value += (keys + better.value).store_chosen(own, (own < bar) & real)
@@ -145,32 +143,3 @@ def select_first(task: Task, stored: Type, strided: bool) -> None:
             rows.write(values, indices, place, places[ranked[place]].to(I64))
         for place in loop(earlier + 1):
             rows.write(values, indices, better.value + place, ties[place].to(I64))
-
-
-def commonest(task: Task, stored: Type, strided: bool) -> None:
-    """Each row's mode, by counting in a hash table. A slot holds a count and a place in the row."""
-    values, indices = task.pointer(stored), task.pointer(I64)
-    rows, bits, type = Rows(task, stored, strided), task.size(), key_type(stored)
-    keys, slots = task.scratch(type, rows.length + LANES), task.scratch(U32, 1 << bits)
-    for _ in rows.items():
-        for at, count in vectors(rows.length, LANES):
-            (keys + at).store(rows.keys(at, count))
-        for at in loop(0, 1 << bits, LANES):
-            (slots + at).store(constant(U32, 0, LANES))
-        most, lowest, where = Variable(constant(U32, 0)), Variable(keys[0]), Variable(0)
-        for at in loop(rows.length):
-            key = keys[at]
-            mixed = (key.to(U64) ^ key.to(U64) >> 32) * _GOLDEN_RATIO
-            place, held = Variable((mixed >> (64 - bits).to(U64)).to(I64)), Variable(most.value)
-            with repeat() as leave_if:
-                held.value = slots[place.value]
-                leave_if((held.value == 0) | (keys[(held.value & 0xFFFF).to(I64)] == key))
-                place.value = (place.value + 1) & ((1 << bits) - 1)
-            count = (held.value >> 16) + 1
-            if stored.kind in "fh":  # NaN equals nothing
-                count = select(key == key.like(-1), 1, count)
-            slots[place.value] = count << 16 | at.to(U32)
-            wins = (count > most.value) | (count == most.value) & (key < lowest.value)
-            for kept, new in ((most, count), (lowest, key), (where, at)):
-                kept.value = select(wins, new, kept.value)
-        rows.write(values, indices, constant(I64, 0), where.value)

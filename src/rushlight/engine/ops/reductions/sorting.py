@@ -178,11 +178,6 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 def _plan_pick(name: str, spec: Spec, dim: int, keepdim: bool) -> Launch:
     """Sort into contiguous lines, and take from each the rank that its values decide."""
     dim, length, result = _one_of_each_line(name, spec, dim, keepdim)
-    if name == "mode" and backend.offers(spec.device, "sort.commonest"):
-        call = Call(name, _with_indices(result), [spec])
-        counted: Launch | None = backend.plan("sort.commonest", call, dim)
-        if counted:
-            return counted
     order = sorted(range(spec.ndim), key=lambda each: each == dim)
     lines = spec.viewed(spec.shape, dense_strides(spec.shape, order))
     arrange = plan_ranks(name, spec, lines, dim, False, 0, length)

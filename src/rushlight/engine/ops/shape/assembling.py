@@ -20,13 +20,10 @@ from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.registry import FUNCTIONS, deliver, function, op
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import record, view
-from rushlight.engine.ops.indexing.selection import scalar_for
 from rushlight.engine.ops.shape.copying import filler
 from rushlight.engine.ops.shape.joining import cat, check_list, stack
 from rushlight.engine.ops.shape.slicing import stepped
 from rushlight.engine.ops.shape.views import expand, reshape, unsqueeze
-
-_LARGE = 1 << 17  # elements
 
 
 def _unpacked(tensors: Sequence[Any]) -> Sequence[Tensor]:
@@ -145,34 +142,6 @@ def _filled_then_copied(whole: Spec, specs: Sequence[Spec], sizes: Sequence[Shap
     return launch
 
 
-def _band_by_band(whole: Spec, specs: Sequence[Spec], sizes: Sequence[Shape]) -> Launch:
-    """Writes each block together with the zeros beside it, while they are in the cache."""
-    new, moves, width, top, left = backend.allocator(whole), [], whole.shape[1], 0, 0
-    for at, (spec, (rows, columns)) in enumerate(zip(specs, sizes, strict=True)):
-        band, block = whole.viewed((rows, width)), spec.fresh(whole.dtype)
-        if rows:
-            call = Call("block_diag", [band], [block, whole.fresh(shape=())], in_place=True)
-            frame = backend.plan(
-                "join.framed", call, [], (0, rows, rows), (left, columns, width), columns
-            )
-            pack = block is not spec and backend.plan(
-                "map.copy", Call("block_diag", [block], [spec])
-            )
-            moves.append((at, pack, band, top * width, frame))
-        top, left = top + rows, left + columns
-
-    def launch(tensors: Sequence[Tensor]) -> Tensor:
-        result: Tensor = new()
-        zero = scalar_for(result, False)
-        for at, pack, band, start, frame in moves:
-            frame(
-                make(band, result._storage, start), pack(tensors[at]) if pack else tensors[at], zero
-            )
-        return result
-
-    return launch
-
-
 @planner
 def _blocks(*specs: Spec) -> Launch:
     for spec in specs:
@@ -182,11 +151,6 @@ def _blocks(*specs: Spec) -> Launch:
     height, width = map(sum, zip(*sizes or [(1, 0)], strict=True))
     dtype = reduce(promote_types, [spec.dtype for spec in specs] or [dtypes.get_default_dtype()])
     whole = Spec(dtype, (height, width), None, backend.device_of("block_diag", specs))
-    ready = sum(spec.numel for spec in specs if spec.contiguous and spec.dtype is dtype)
-    # Bands pay where much of a large result would otherwise be written twice.
-    by_bands = _LARGE <= whole.numel <= 8 * ready and dtype.itemsize <= 8
-    if by_bands and backend.offers(whole.device, "join.framed"):
-        return _band_by_band(whole, specs, sizes)
     return _filled_then_copied(whole, specs, sizes)
 
 

@@ -9,7 +9,6 @@ from operator import index
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.devices import META
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape, as_shape, wrap_dims
 from rushlight.core.spec import Spec, dense_strides
@@ -21,7 +20,6 @@ from rushlight.engine.backend.arrays import repeated_positions, to_array
 from rushlight.engine.dispatch.registry import method, op
 from rushlight.engine.graph.nodes import Needs, Rule, relabelled, rule
 from rushlight.engine.graph.recording import record
-from rushlight.engine.ops.shape.copying import contiguous
 from rushlight.engine.ops.shape.views import existing_dim, planned, reshape
 
 
@@ -256,21 +254,11 @@ def _interleaver(spec: Spec, count: int, dim: int | None) -> tuple[Launch, Shape
     return _repetition("repeat_interleave", spec, shape, loops)
 
 
-@planner
-def _repeater(counts: Spec) -> Launch | None:
-    if counts.dtype not in (dtypes.int32, dtypes.int64) or counts.ndim != 1:
-        raise RuntimeError(f"repeat_interleave: expected an int32 or int64 vector, not {counts}")
-    if counts.device is META or not backend.offers(counts.device, "positions.repeated"):
-        return None
-    return backend.plan("positions.repeated", Call("repeat_interleave", [int], [counts]))
-
-
 def _sources(repeats: Tensor) -> Tensor:
     """Each position of a vector, as often as the vector says."""
-    repeats = contiguous(repeats)
     spec = repeats._spec
-    if (launch := _repeater(spec)) and (positions := launch(repeats)) is not None:
-        return positions
+    if spec.dtype not in (dtypes.int32, dtypes.int64) or spec.ndim != 1:
+        raise RuntimeError(f"repeat_interleave: expected an int32 or int64 vector, not {spec}")
     counts = to_array(repeats).copy()
     if spec.numel and counts.min() < 0:
         raise RuntimeError(f"repeat_interleave: can't repeat {counts.min()} times")
