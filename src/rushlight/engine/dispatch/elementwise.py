@@ -22,7 +22,7 @@ from rushlight.engine.dispatch.derivatives import Formula as Formula
 from rushlight.engine.dispatch.fitting import Check
 from rushlight.engine.dispatch.registry import FUNCTIONS, check_result, method, prepare_out
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Needs, Rule, rule
+from rushlight.engine.graph.nodes import Rule, pass_zeros, relabelled
 from rushlight.engine.graph.recording import check_write, is_recorded, record_write, set_history
 
 
@@ -65,11 +65,6 @@ def same_dtypes(name: str, computed: dtype, x: Any, other: Any, *rest: Any) -> N
         raise OperandError(f"{name}: expected two tensors")
     if x.dtype is not other.dtype:
         raise RuntimeError(f"{name}: expected one dtype, but got {x.dtype} and {other.dtype}")
-
-
-def _flat(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    """The rule of a comparison, say, that was written over a tensor with a history."""
-    return (grad.new_zeros(grad._spec.shape),)
 
 
 class Elementwise:
@@ -236,7 +231,9 @@ class Elementwise:
             return launch(*everything)
         if not (derivative.rules or derivative.prepare()):
             launch(*everything)
-            record_write(target, rule(f"{self.name.title()}Backward0")(partial(_flat)), (target,))
+            record_write(
+                target, relabelled(pass_zeros, f"{self.name.title()}Backward0")[0], (target,)
+            )
             return target
         if derivative.saved_operands[-1]:
             operands = derivative.spared(target, operands)

@@ -85,19 +85,28 @@ def plan_copying(path: str, call: Call, *options: Any, layouts: Sequence[Any] = 
 
     Any that does not is copied first.
     """
-    device, operands, copies = backend.device_of(call.name, call.operands), [*call.operands], {}
-    for at, given in enumerate(call.operands):
-        if isinstance(given, Spec) and device is not META:
+    backend.device_of(call.name, call.operands)
+    operands = [*call.operands]
+    for at, given in enumerate(operands):
+        if isinstance(given, Spec):
             wanted = layouts[at] if at < len(layouts) else given.fresh()
-            if not _lies_as(given, wanted):
-                operands[at] = wanted
-                copies[at] = backend.plan("map.copy", Call(call.name, [wanted], [given]))
+            operands[at] = given if _lies_as(given, wanted) else wanted
     launch = backend.plan(path, call._replace(operands=operands), *options)
+    return after_copying(launch, call.operands, operands)
 
-    def after_copying(*given: Any) -> Any:
-        return launch(*[copies[at](x) if at in copies else x for at, x in enumerate(given)])
 
-    return joined(call.operands, after_copying) if copies else launch
+def after_copying(launch: Launch, given: Sequence[Any], wanted: Sequence[Any]) -> Launch:
+    """From a launch for the `wanted` operands, one for those `given`."""
+    copies = {
+        at: backend.plan("map.copy", Call("copy", [spec], [given[at]]))
+        for at, spec in enumerate(wanted)
+        if spec is not given[at] and spec.device is not META
+    }
+
+    def run(*operands: Any) -> Any:
+        return launch(*[copies[at](x) if at in copies else x for at, x in enumerate(operands)])
+
+    return joined(given, run) if copies else launch
 
 
 def _lies_as(operand: Spec, wanted: Spec) -> bool:

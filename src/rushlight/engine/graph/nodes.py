@@ -45,6 +45,11 @@ def pass_on(grad: Tensor, needs: Needs) -> tuple[Tensor]:
     return (grad,)
 
 
+def pass_zeros(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    """The rule of a result that does not move with its input, such as a comparison's."""
+    return (grad.new_zeros(grad._spec.shape),)
+
+
 class RemovableHandle:
     """Registers a hook; `remove()`, or leaving its `with` block, undoes that."""
 

@@ -16,6 +16,7 @@ from rushlight.core.tensor import Number, Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.fitting import check_fits
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas import sequences
 from rushlight.engine.ops.creation.creating import (
@@ -34,8 +35,7 @@ Bound = Tensor | Number
 
 @planner
 def _generator(name: str, spec: Spec, formula: Any, in_place: bool, *kinds: type) -> Launch:
-    if spec.dtype.kind in "bc":
-        raise NotImplementedError(f"{name} is not implemented for {spec.dtype}")
+    require_kind(name, spec.dtype, "uif")
     nanoseconds = {sequences.powers: 8, sequences.exponentials: 1}.get(formula, 0.1)
     call = Call(name, [spec if in_place else spec.fresh()], kinds, in_place)
     return backend.plan("positions.generate", call, formula, nanoseconds)

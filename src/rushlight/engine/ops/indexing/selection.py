@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from operator import add
+from operator import add, attrgetter
 from typing import Any, NoReturn
 
 from rushlight.core import dtypes
@@ -16,6 +16,7 @@ from rushlight.core.tensor import Number, Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.backend.arrays import to_array
+from rushlight.engine.dispatch.fused import after_copying
 from rushlight.engine.dispatch.registry import deliver
 from rushlight.engine.graph.nodes import Needs, Rule, relabelled
 from rushlight.engine.graph.recording import check_write, record, record_write
@@ -25,6 +26,7 @@ from rushlight.engine.planning.loops import Dim
 
 Combine = Callable[[Any, Any], Any] | None  # of the old and the new value; None replaces
 _UNRAVELLING_COST, _LAUNCH_COST = 16, 2048  # of an index and of a launch, in elements copied
+_spec_of = attrgetter("_spec")
 INDEX_DTYPES = (dtypes.int64, dtypes.int32)
 
 
@@ -114,8 +116,8 @@ def reader(selection: Selection, table: Spec, *indices: Spec) -> Launch:
         if _unravels(selection, table):
             call = Call(selection.name, [table.fresh(shape=selection.shape)], [table, *indices])
             return selection.plan("index.take", call, call.results[0], table)
-        pack, launch = packer(table), reader(selection, table.fresh(), *indices)
-        return lambda table, index: launch(pack(table), index)
+        launch = reader(selection, table.fresh(), *indices)
+        return after_copying(launch, (table, *indices), [table.fresh()])
     return reading(selection, table.fresh(shape=selection.shape), table, *indices)
 
 
@@ -188,10 +190,7 @@ def scalar_for(like: Tensor, value: Number) -> Tensor:
 
 def read(table: Tensor, selection: Selection, *indices: Tensor, rule: Rule | None = None) -> Tensor:
     """The selected elements, in a new contiguous tensor."""
-    if len(indices) == 1:
-        result: Tensor = reader(selection, table._spec, indices[0]._spec)(table, indices[0])
-    else:
-        result = reader(selection, table._spec, *[each._spec for each in indices])(table, *indices)
+    result: Tensor = reader(selection, table._spec, *map(_spec_of, indices))(table, *indices)
     if table._node is not None:
         record(result, rule or _gather_backward, (table,), selection, *indices)
     return result
@@ -214,13 +213,8 @@ def write(
     """
     tracked = rule and (table._node is not None or values._node is not None)
     recorded = tracked and check_write(selection.name, table, values)
-    if len(indices) == 1:
-        launch = writer(selection, combine, guarded, table._spec, values._spec, indices[0]._spec)
-        launch(table, values, indices[0])
-    else:
-        specs = [index._spec for index in indices]
-        launch = writer(selection, combine, guarded, table._spec, values._spec, *specs)
-        launch(table, values, *indices)
+    launch = writer(selection, combine, guarded, table._spec, values._spec, *map(_spec_of, indices))
+    launch(table, values, *indices)
     if rule and recorded:
         record_write(table, rule, (table, values), selection, *indices)
     return table

@@ -16,7 +16,8 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call, LayoutError
 from rushlight.engine.dispatch.elementwise import Elementwise
-from rushlight.engine.dispatch.registry import FUNCTIONS, deliver, functional, recover
+from rushlight.engine.dispatch.reducing import require_kind
+from rushlight.engine.dispatch.registry import FUNCTIONS, deliver, functional, sparse_form
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import pinned, record, snapshots
@@ -177,8 +178,7 @@ def _rrelu(
         raise RuntimeError(f"rrelu: the lower bound {lower} is above the upper bound {upper}")
     if not training:
         return _apply(curves.rrelu, input, inplace, (lower + upper) / 2)
-    if not input.is_floating_point():
-        raise NotImplementedError(f"rrelu is not implemented for {input.dtype}")
+    require_kind("rrelu", input.dtype, "f")
     leaks = alias(input) <= 0  # only these elements take a draw, in double precision
     draws = input.new_empty(int(leaks.sum()), dtype=dtypes.float64)
     draws.uniform_(lower, upper, generator=generator)
@@ -377,11 +377,15 @@ def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) 
     return _shrink(curves.hardshrink, input, lambd, out)
 
 
-def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
-    dim = 0 if input.dim() in (0, 1, 3) else 1
-    advice = f"Implicit dimension choice for {name} is deprecated; pass dim={dim}"
-    warnings.warn(advice, stacklevel=stacklevel)
-    return dim
+def _softmax(name: str, input: Tensor, dim: int | None, stacklevel: int, dtype: Any) -> Tensor:
+    if dim is None:
+        dim = 0 if input.dim() in (0, 1, 3) else 1
+        advice = f"Implicit dimension choice for {name} is deprecated; pass dim={dim}"
+        warnings.warn(advice, stacklevel=stacklevel)
+    try:
+        return softmaxes._softmax(input, dim, dtype, name == "log_softmax")
+    except LayoutError:  # the sparse form takes no stack level
+        return sparse_form(name.replace("min", "max"))(input, dim, dtype)
 
 
 @functional
@@ -389,12 +393,7 @@ def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
     """The exponentials of the elements, scaled to add up to 1 along `dim`."""
-    if dim is None:
-        dim = _implicit_dim("softmax", input, _stacklevel)
-    try:
-        return softmaxes._softmax(input, dim, dtype, False)
-    except (AttributeError, LayoutError) as error:
-        return recover("softmax", error, (input, dim, dtype), {})
+    return _softmax("softmax", input, dim, _stacklevel, dtype)
 
 
 @functional
@@ -402,12 +401,7 @@ def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
     """The logarithm of `softmax`, accurate even where that underflows."""
-    if dim is None:
-        dim = _implicit_dim("log_softmax", input, _stacklevel)
-    try:
-        return softmaxes._softmax(input, dim, dtype, True)
-    except (AttributeError, LayoutError) as error:
-        return recover("log_softmax", error, (input, dim, dtype), {})
+    return _softmax("log_softmax", input, dim, _stacklevel, dtype)
 
 
 @functional
@@ -415,9 +409,7 @@ def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
     """`softmax` of the negated elements."""
-    if dim is None:
-        dim = _implicit_dim("softmin", input, _stacklevel)
-    return softmax(-input, dim, dtype=dtype)
+    return _softmax("softmin", -input, dim, _stacklevel, dtype)
 
 
 @functional

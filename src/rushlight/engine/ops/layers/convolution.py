@@ -19,6 +19,7 @@ from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor, alias, refuse_tensors
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, function
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, relabelled
@@ -149,8 +150,7 @@ def _check_operands(
         )
     if any(each.dtype is not input.dtype for each in operands):
         raise RuntimeError(f"{name}: the operands must have the same dtype, but are {operands}")
-    if input.dtype is dtypes.bool_:
-        raise NotImplementedError(f"{name} is not defined for {input.dtype}")
+    require_kind(name, input.dtype, "uifc")
     if not weight.shape[0] or weight.shape[0] % groups:
         raise RuntimeError(
             f"{name}: the weight's first size must be a positive multiple of groups={groups}; "

@@ -14,6 +14,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import record
 
@@ -39,8 +40,7 @@ def _check_input(name: str, spec: Spec, ndim: int) -> None:
         raise RuntimeError(
             f"{name}: expected a {ndim}-D input that is not empty, or a batch of them, not {spec}"
         )
-    if spec.dtype.kind in "iu":
-        raise NotImplementedError(f"{name} is not defined for {spec.dtype}")
+    require_kind(name, spec.dtype, "bfc")
 
 
 @planner

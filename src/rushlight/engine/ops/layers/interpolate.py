@@ -14,10 +14,11 @@ from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import device_of
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.formulas.resampling import PICK, SUM
 from rushlight.engine.ops.layers.pooling import adaptive_avg_pool_of
-from rushlight.engine.ops.layers.resampling import Resampling, laid_out, unsupported
+from rushlight.engine.ops.layers.resampling import Resampling, laid_out
 from rushlight.engine.planning.resampling import Taps, taps_of
 from rushlight.lazy import np
 
@@ -147,8 +148,7 @@ def _plan(
     if min(*lengths, *spec.shape[1:]) <= 0:
         raise RuntimeError(f"interpolate: can't resize {spec} to {lengths}; sizes must be positive")
     pixels = spec.dtype is dtypes.uint8 and (rank == 2 or mode in _NEAREST)
-    if not (pixels or spec.dtype.is_floating_point):
-        raise unsupported(f"interpolate(mode={mode!r})", spec)
+    require_kind(f"interpolate(mode={mode!r})", spec.dtype, "u" if pixels else "f")
     real = np.float64 if spec.dtype is dtypes.float64 or (pixels and mode in _RANKS) else np.float32
     last = rank > 1 and looks_channels_last(spec, rank)
     # For these inputs PyTorch finds the nearest in float32, and with "nearest" it disregards a

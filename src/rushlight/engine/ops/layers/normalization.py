@@ -18,6 +18,7 @@ from rushlight.core.tensor import Tensor, alias, key_of, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs
@@ -171,8 +172,7 @@ def _fitted(needs: Needs, grads: Sequence[Tensor], *parameters: Any) -> list[Any
 def _check_dtypes(name: str, input: Spec, *others: Any) -> None:
     """Parameters share the input's dtype, or are all float32 beside a 16-bit input."""
     backend.device_of(name, [input, *others])
-    if not input.dtype.is_floating_point:
-        raise NotImplementedError(f"{name} is not implemented for {input.dtype}")
+    require_kind(name, input.dtype, "f")
     found = {each.dtype for each in others if isinstance(each, Spec)}
     if not (found <= {input.dtype} or found == {dtypes.widened(input.dtype)}):
         listed = " and ".join(sorted(map(str, found)))
@@ -245,8 +245,7 @@ def _plan_rms(input: Spec, shape: Shape, weight: Any) -> tuple[Norm, float, Spec
         raise ValueError(f"{name}: {input} has fewer dimensions than the sizes {list(shape)}")
     grouping = _rows(name, input, shape, False, weight=weight)
     backend.device_of(name, [input, weight])
-    if not wide.differentiable:
-        raise NotImplementedError(f"{name} is not implemented for {wide}")
+    require_kind(name, wide, "fc")
     if isinstance(weight, Spec) and weight.dtype.is_complex and not wide.is_complex:
         raise RuntimeError(f"{name}: the weight, {weight}, is complex, but the input is {input}")
     label = "MulBackward0" if wide is input.dtype else "ToCopyBackward0"

@@ -14,11 +14,12 @@ from rushlight.core.strides import like, looks_channels_last
 from rushlight.core.tensor import Number, Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas.resampling import PICK
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import record
-from rushlight.engine.ops.layers.resampling import Resampling, check_images, laid_out, unsupported
+from rushlight.engine.ops.layers.resampling import Resampling, check_images, laid_out
 from rushlight.engine.ops.shape.copying import filler
 from rushlight.engine.ops.shape.joining import cat
 from rushlight.engine.planning.resampling import Taps, taps_of
@@ -161,8 +162,7 @@ def plan_edges(spec: Spec, pad: Shape, mode: str) -> Callable[[Tensor], Tensor]:
         )
     if mode != "circular":
         check_images(name, spec, rank)
-        if spec.dtype.kind == "b":
-            raise unsupported(name, spec)
+        require_kind(name, spec.dtype, "uifc")
     least = mode != "circular" and not any(map(sum, edges))  # something must be left
     for size, before, after in edges:
         most = {"reflect": size - 1, "replicate": math.inf}.get(mode, size + min(before, after, 0))

@@ -12,6 +12,7 @@ from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas.resampling import ARGMAX, MAX, MEAN
 from rushlight.engine.graph.grad_mode import mode
@@ -24,7 +25,6 @@ from rushlight.engine.ops.layers.resampling import (
     as_key,
     check_images,
     per_dim,
-    unsupported,
 )
 from rushlight.engine.ops.reductions.sums import mean
 from rushlight.engine.planning.resampling import Taps, taps_of
@@ -162,8 +162,7 @@ def _reduces_well(spec: Spec, rank: int, keep: int) -> bool:
 def _plan_max(spec: Spec, rank: int, keep: int, ceil_mode: bool, *sizes: Any) -> Pool:
     name = f"max_pool{rank}d"
     windows = _windows(name, spec, rank, ceil_mode, *sizes)
-    if spec.dtype.kind in "bc":
-        raise unsupported(name, spec)
+    require_kind(name, spec.dtype, "uif")
     whole = all(size == kernel and rest == [0, 1] for size, _, kernel, _, *rest in windows)
     lengths = [window[1] for window in windows]
     if whole and _reduces_well(spec, rank, keep):
@@ -216,8 +215,7 @@ def _plan_average(
         raise RuntimeError(f"{name}: divisor_override must not be zero")
     if rank == 3 and any(window[0] < window[2] for window in windows):
         raise RuntimeError(f"{name}: the input, {spec}, is smaller than the kernel, {sizes[0]}")
-    if not (spec.dtype.is_floating_point or spec.dtype is dtypes.int64):
-        raise unsupported(name, spec)
+    require_kind(name, spec.dtype, "i" if spec.dtype is dtypes.int64 else "f")
     if _is_long(windows) and spec.numel:
         return lambda input: _long_average(input, windows[0], with_padding, divisor)
     divisors = [divisor, *[divisor and 1] * (rank - 1)]
@@ -277,8 +275,7 @@ def _plan_adaptive_average(spec: Spec, rank: int, output_size: Any) -> Callable[
         return lambda input: mean(input, dims, True)
     if spec.ndim > rank + 2:
         check_images(name, spec, rank)
-    if not spec.dtype.is_floating_point:
-        raise unsupported(name, spec)
+    require_kind(name, spec.dtype, "f")
     recipes = [(_bins, *pair) for pair in zip(spec.shape[-rank:], lengths, strict=True)]
     channels_last = rank < 3 and looks_channels_last(spec, rank)
     label = label_of("AdaptiveAvgPool", rank)
@@ -300,8 +297,7 @@ def _plan_adaptive_max(spec: Spec, rank: int, keep: int, output_size: Any) -> Po
     name = f"adaptive_max_pool{rank}d"
     lengths = _adaptive_lengths(name, spec, rank, output_size)
     check_images(name, spec, rank)
-    if not spec.dtype.is_floating_point:
-        raise unsupported(name, spec)
+    require_kind(name, spec.dtype, "f")
     pairs = list(zip(spec.shape[-rank:], lengths, strict=True))
     if set(lengths) == {1} and _reduces_well(spec, rank, keep):
         return lambda input: _global_max(input, rank, keep)

@@ -29,9 +29,7 @@ _REMEMBERED_LENGTH = 2048
 _MANY_CHANNELS = 16
 _WIDE = {MAX: 7, ARGMAX: 7, MEAN: 80}  # inputs to an output, from which transposing them pays
 Sizes = int | Sequence[int]
-Recipe = (
-    tuple[Any, ...] | None
-)  # a function that gives Taps, then its arguments; None for no change
+Recipe = tuple[Any, ...] | None  # what gives Taps, then its arguments; None for no change
 
 
 def as_key(sizes: Any) -> Any:
@@ -58,10 +56,6 @@ def check_images(name: str, spec: Spec, rank: int) -> None:
         raise RuntimeError(
             f"{name}: expected {rank + 1} non-empty dimensions, or a batch of such, but got {spec}"
         )
-
-
-def unsupported(name: str, spec: Spec) -> NotImplementedError:
-    return NotImplementedError(f"{name} is not implemented for {spec.dtype}")
 
 
 def laid_out(spec: Spec, shape: Shape, channels_last: bool, dtype: Any = None) -> Spec:

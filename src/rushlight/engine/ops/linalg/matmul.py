@@ -14,6 +14,7 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.backend.arrays import from_array, quietly, to_array
+from rushlight.engine.dispatch.fused import after_copying
 from rushlight.engine.dispatch.registry import deliver, functional, method, op, recover
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, relabelled
@@ -93,22 +94,19 @@ def plan_product(
 ) -> Launch:
     """`a @ b + bias`, where an operand may be read with its last two dimensions swapped."""
     result, views = _as_stacks(name, a, b, bias, flip_a, flip_b)
+    call = Call(name, [result], [a, b, bias][: len(views)])
     if result.device is not META and not _suits_kernel(result, *views):
-        call = Call(name, [result], [a, b, bias][: len(views)])
         return backend.wrapped(_by_parts(result, *views), "matmul.product", call, *views)
     height, width = views[0].shape[-2], views[1].shape[-1]
     shares_factor = b.ndim == 2 and not flip_a and result.numel
     joins_rows = shares_factor and height < _FEW_ROWS <= 4 * width and _is_scattered(a)
     if joins_rows or _is_worth_packing(a, *views[:2]):
-        gather = backend.plan("map.copy", Call(name, [a.fresh()], [a]))
-        launch = plan_product(name, a.fresh(), b, bias, flip_a, flip_b)
-        return lambda a, *others: launch(gather(a), *others)
-    if _is_worth_packing(b, *views[:2]):
-        gather = backend.plan("map.copy", Call(name, [b.fresh()], [b]))
-        launch = plan_product(name, a, b.fresh(), bias, flip_a, flip_b)
-        return lambda a, b, *others: launch(a, gather(b), *others)
-    operands = [a, b] if bias is None else [a, b, bias]
-    return backend.plan("matmul.product", Call(name, [result], operands), *views)
+        a = a.fresh()
+    elif _is_worth_packing(b, *views[:2]):
+        b = b.fresh()
+    else:
+        return backend.plan("matmul.product", call, *views)
+    return after_copying(plan_product(name, a, b, bias, flip_a, flip_b), call.operands, (a, b))
 
 
 def _suits_kernel(result: Spec, left: Spec, right: Spec, bias: Spec | None = None) -> bool:

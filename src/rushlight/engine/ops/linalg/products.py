@@ -17,6 +17,7 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import Elementwise
+from rushlight.engine.dispatch.fused import after_copying
 from rushlight.engine.dispatch.reducing import hashable, plan_reduction
 from rushlight.engine.dispatch.registry import FUNCTIONS, function, op
 from rushlight.engine.formulas.reductions import SUM
@@ -194,12 +195,10 @@ def _plan_cross(a: Spec, b: Spec, dim: int | None) -> tuple[int, Launch | None]:
     if not (suits and backend.offers(device, "distances.cross")):
         return dim, None
     launch = backend.plan("distances.cross", Call("cross", [packed], [packed, packed]), dim)
-    if a is b is packed:
-        return dim, launch
 
-    first, second = plan_packing(packed, a), plan_packing(packed, b)
+    launch = after_copying(launch, (a, b), (packed, packed))
     last = plan_packing(packed.fresh(a.dtype), packed)
-    return dim, lambda a, b: last(launch(first(a), second(b)))
+    return dim, launch if dtype is a.dtype else lambda a, b: last(launch(a, b))
 
 
 @rule("LinalgCrossBackward0")

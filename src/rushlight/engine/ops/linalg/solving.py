@@ -14,7 +14,14 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.registry import FUNCTIONS, op
-from rushlight.engine.graph.nodes import Gradients, Needs, rule, saved_result
+from rushlight.engine.graph.nodes import (
+    Gradients,
+    Needs,
+    pass_zeros,
+    relabelled,
+    rule,
+    saved_result,
+)
 from rushlight.engine.graph.recording import copied, record, record_several
 from rushlight.engine.ops.linalg.addmm import baddbmm
 from rushlight.engine.ops.linalg.lapack import (
@@ -32,6 +39,7 @@ from rushlight.engine.ops.shape.joining import cat, stack
 from rushlight.lazy import np
 
 _SMALL_TRIANGLE = 48
+(_constant_backward,) = relabelled(pass_zeros, "CopyBackwards")
 _SignAndLog = result_type("linalg_slogdet", "sign logabsdet")
 
 
@@ -210,11 +218,6 @@ def logdet(input: Tensor) -> Tensor:
         if sign.is_complex()
         else magnitude.masked_fill(sign < 0, float("nan"))
     )
-
-
-@rule("CopyBackwards")
-def _constant_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
-    return (grad.new_zeros(grad._spec.shape),)
 
 
 @op(out=True)

@@ -12,6 +12,7 @@ from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.graph.nodes import Needs
 from rushlight.engine.graph.recording import copied, flat, is_recorded
@@ -30,8 +31,7 @@ def _check_indexed(name: str, input: Spec, target: Spec) -> None:
         raise ValueError(f"{misfit}, because their batch sizes differ")
     elif input.shape[2:] != target.shape[1:]:
         raise RuntimeError(f"{misfit}; class indices have every dimension but the second")
-    if not input.dtype.is_floating_point:
-        raise NotImplementedError(f"{name} is not implemented for {input.dtype}")
+    require_kind(name, input.dtype, "f")
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise RuntimeError(f"{name}: class indices must be int64 (Long) or uint8, not {target}")
 

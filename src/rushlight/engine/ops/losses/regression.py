@@ -13,7 +13,7 @@ from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.elementwise import Elementwise
-from rushlight.engine.dispatch.reducing import plan_reduction
+from rushlight.engine.dispatch.reducing import plan_reduction, require_kind
 from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.formulas.maths import sign, where
 from rushlight.engine.formulas.reductions import MEAN, SUM
@@ -60,8 +60,7 @@ class _Distance:
     def _plan(self, input: Spec, target: Spec, reduction: str) -> tuple[Launch, Rule, float]:
         """The launch, the backward rule, and each element's share in the result."""
         rule, dtype = self.rules[get_enum(reduction)], common_dtype([input, target])
-        if not dtype.is_floating_point:
-            raise NotImplementedError(f"{self.name} is not implemented for {dtype}")
+        require_kind(self.name, dtype, "f")
         shape = shapes.broadcast(self.name, input.shape, target.shape)
         operands = (input, target, float)
         if reduction == "none":

@@ -54,8 +54,7 @@ def _in_one_dtype(name: str, plan: Callable[[Spec, Spec], Launch], *keys: Any) -
         raise TypeError(f"{name}: expected two tensors, or a tensor and a number")
     backend.device_of(name, specs)
     common = common_dtype(operands)  # type: ignore[arg-type]
-    if common.kind not in REAL_NUMBERS:
-        raise NotImplementedError(f"{name} is not implemented for {common}")
+    require_kind(name, common, REAL_NUMBERS)
     if len(specs) == 1 and common.category == 1 and common.itemsize < 8:
         common = int64  # the number may not fit
     (a, first), (b, second) = (_conversion(key, specs[0].fresh(common, ())) for key in keys)

@@ -92,16 +92,8 @@ def _extreme(name: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return result
 
 
-def _extreme_at(name: str, input: Tensor, dim: int, keepdim: bool) -> NamedResult:
-    pair = _plan_positions(name, input._spec, dim, keepdim)(input)
-    if input._node is not None:
-        backward = _MAX_RULE if name == "max" else _MIN_RULE
-        record(pair[0], backward, (input,), input._spec.shape, dim, pair[1])
-    return _Max(pair) if name == "max" else _Min(pair)
-
-
 def _any_spelling(name: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None) -> Any:
-    if other is None and isinstance(dim, Tensor) and not keepdim:
+    if type(dim) is not int and other is None and isinstance(dim, Tensor) and not keepdim:
         dim, other = None, dim
     if other is not None:
         if dim is not None or keepdim:
@@ -109,7 +101,12 @@ def _any_spelling(name: str, input: Tensor, dim: Any, keepdim: bool, other: Tens
         return input.maximum(other) if name == "max" else input.minimum(other)
     if dim is None:
         return _extreme(name, input, None, keepdim)
-    return _extreme_at(name, input, hashable(dim), keepdim)
+    dim = hashable(dim)
+    pair = _plan_positions(name, input._spec, dim, keepdim)(input)
+    if input._node is not None:
+        backward = _MAX_RULE if name == "max" else _MIN_RULE
+        record(pair[0], backward, (input,), input._spec.shape, dim, pair[1])
+    return _Max(pair) if name == "max" else _Min(pair)
 
 
 @op(name="max", out=True)
@@ -117,8 +114,6 @@ def largest(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
     """The largest element; along `dim`, the values and indices; of two tensors, `maximum`."""
-    if type(dim) is int and other is None:
-        return _extreme_at("max", input, dim, keepdim)
     return _any_spelling("max", input, dim, keepdim, other)
 
 
@@ -127,8 +122,6 @@ def smallest(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None
 ) -> Any:
     """The smallest element; along `dim`, the values and indices; of two tensors, `minimum`."""
-    if type(dim) is int and other is None:
-        return _extreme_at("min", input, dim, keepdim)
     return _any_spelling("min", input, dim, keepdim, other)
 
 

@@ -153,7 +153,10 @@ def _plan_median(name: str, spec: Spec, dim: int, keepdim: bool) -> Launch:
     return backend.plan("sort.middle", Call(name, _with_indices(result), [spec]), dim)
 
 
-def _whole_median(name: str, input: Tensor) -> Tensor:
+def _median(name: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
+    if dim is not None:
+        pair = _plan_median(name, input._spec, hashable(dim), keepdim)(input)
+        return _result(name, pair, input, dim)
     spec = input._spec
     if spec.numel:
         flat = flattened(input)
@@ -168,10 +171,7 @@ def _whole_median(name: str, input: Tensor) -> Tensor:
 @op(out=True)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element, or NaN if there is one; along `dim`, the values and indices."""
-    if dim is None:
-        return _whole_median("median", input)
-    pair = _plan_median("median", input._spec, hashable(dim), keepdim)(input)
-    return _result("median", pair, input, dim)
+    return _median("median", input, dim, keepdim)
 
 
 @planner
@@ -189,10 +189,7 @@ def _plan_pick(name: str, spec: Spec, dim: int, keepdim: bool) -> Launch:
 @op(out=True)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """As `median`, among the elements that are not NaN."""
-    if dim is None:
-        return _whole_median("nanmedian", input)
-    launch = _plan_median("nanmedian", input._spec, hashable(dim), keepdim)
-    return _result("nanmedian", launch(input), input, dim)
+    return _median("nanmedian", input, dim, keepdim)
 
 
 @op(out=True)

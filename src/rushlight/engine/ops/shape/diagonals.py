@@ -15,7 +15,7 @@ from rushlight.core.tensor import Number, Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.registry import check_result, method, op
-from rushlight.engine.graph.nodes import Needs, Rule, relabelled, rule
+from rushlight.engine.graph.nodes import Needs, relabelled, rule
 from rushlight.engine.graph.recording import check_write, read_backward, record, record_write, view
 from rushlight.engine.ops.creation.creating import Maker, factory
 from rushlight.engine.ops.shape.copying import clone, convert, fill_, filler
@@ -154,47 +154,32 @@ def _triangle(name: str, spec: Spec, diagonal: int) -> Launch:
     return through_copy
 
 
-def _triangle_backward(grad: Tensor, needs: Needs, name: str, diagonal: int) -> tuple[Tensor]:
-    return ((tril if name == "tril" else triu)(grad, diagonal),)
+def _publish_triangle(name: str, side: str) -> None:
+    @rule(f"{name.title()}Backward0")
+    def backward(grad: Tensor, needs: Needs, diagonal: int) -> tuple[Tensor]:
+        return (copy(grad, diagonal),)
+
+    def copy(input: Tensor, diagonal: int = 0) -> Tensor:
+        diagonal = index(diagonal)
+        result: Tensor = _triangle(name, input._spec, diagonal)(input)
+        return result if input._node is None else record(result, backward, (input,), diagonal)
+
+    def write(input: Tensor, diagonal: int = 0) -> Tensor:
+        diagonal, recorded = index(diagonal), input._node is not None and check_write(own, input)
+        _triangle(own, input._spec, diagonal)(input)
+        if recorded:
+            record_write(input, backward, (input,), diagonal)
+        return input
+
+    own = f"{name}_"
+    copy.__doc__ = f"A copy of each matrix with zeros {side} a diagonal."
+    write.__doc__ = f"Write zeros {side} a diagonal of each matrix."
+    op(name=name, out=True)(copy)
+    method(name=own)(write)
 
 
-_TRIL, _TRIU = relabelled(_triangle_backward, "TrilBackward0", "TriuBackward0")
-
-
-@op(out=True)
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """A copy of each matrix with zeros above a diagonal."""
-    diagonal = index(diagonal)
-    result: Tensor = _triangle("tril", input._spec, diagonal)(input)
-    return result if input._node is None else record(result, _TRIL, (input,), "tril", diagonal)
-
-
-@op(out=True)
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """A copy of each matrix with zeros below a diagonal."""
-    diagonal = index(diagonal)
-    result: Tensor = _triangle("triu", input._spec, diagonal)(input)
-    return result if input._node is None else record(result, _TRIU, (input,), "triu", diagonal)
-
-
-def _clear(name: str, rule: Rule, input: Tensor, diagonal: int) -> Tensor:
-    recorded = input._node is not None and check_write(name, input)
-    _triangle(name, input._spec, diagonal)(input)
-    if recorded:
-        record_write(input, rule, (input,), name[:-1], diagonal)
-    return input
-
-
-@method
-def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Write zeros above a diagonal of each matrix."""
-    return _clear("tril_", _TRIL, input, index(diagonal))
-
-
-@method
-def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Write zeros below a diagonal of each matrix."""
-    return _clear("triu_", _TRIU, input, index(diagonal))
+_publish_triangle("tril", "above")
+_publish_triangle("triu", "below")
 
 
 def _indices(name: str) -> Callable[..., Tensor]:
