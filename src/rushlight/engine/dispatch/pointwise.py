@@ -220,23 +220,6 @@ def _any_count(op: Elementwise | None, dispatch: Dispatch, in_place: bool) -> Fu
     return apply
 
 
-def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Function:
-    """For a choice between formulas of the two operands, such as `**` makes."""
-
-    def apply(x: Any, y: Any, /) -> Any:
-        try:
-            op, x, y = choose(x, y)
-            is_tensor = isinstance(y, Tensor)
-            result = op.plan(x._spec, y._spec if is_tensor else type(y))(x, y)
-            if x._node is not None or is_tensor:
-                result._node = op.derivative.binary_node(result, x, y, is_tensor)
-        except _UNUSUAL:
-            return dispatch((x, y), {})
-        return result
-
-    return apply
-
-
 def _form(
     name: str, op: Elementwise | None, dispatch: Dispatch, declared: Function, in_place: bool
 ) -> Function:
@@ -261,10 +244,7 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     choose = (lambda *operands: (op, *operands)) if op else vars(declared)["choose"]
     name, spelling = f"__{name}__", spelling + "_" * in_place
     dispatch = _dispatcher(spelling, f"Tensor.{name}", choose, in_place, True)
-    if op or in_place:
-        attach(name, _form(name, op, dispatch, described, in_place), spelling)
-    else:
-        attach(name, dressed(_choosing_operator(choose, dispatch), described, name), spelling)
+    attach(name, _form(name, op, dispatch, described, in_place), spelling)
 
 
 def operators(name: str, declared: Function) -> None:

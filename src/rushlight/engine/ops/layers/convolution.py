@@ -16,9 +16,10 @@ from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import suggested_order
-from rushlight.core.tensor import Tensor, alias, refuse_tensors
+from rushlight.core.tensor import Tensor, refuse_tensors
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.fused import after_copying
 from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, function
 from rushlight.engine.graph.grad_mode import mode
@@ -78,16 +79,12 @@ def _plan_product(
     call = Call(name, tuple(map(_as_computed, results)), tuple(map(_as_computed, operands)))
     if role != WEIGHT and (own := _plan_bfloat16(Call(name, results, operands), role, sliding)):
         return own
-    launch = backend.plan(_ROUTINES[role], call, sliding)
-    if (call.results, call.operands) == (results, operands):
+    launch = after_copying(backend.plan(_ROUTINES[role], call, sliding), operands, call.operands)
+    if call.results[0].dtype is results[0].dtype:
         return launch
 
     def converting(*tensors: Tensor) -> Any:
-        ready = [
-            each if each._spec is spec else backend.empty(spec).copy_(alias(each))
-            for each, spec in zip(tensors, call.operands, strict=True)
-        ]
-        found = launch(*ready) if role == WEIGHT else [launch(*ready)]
+        found = launch(*tensors) if role == WEIGHT else [launch(*tensors)]
         return packed([convert(each, results[0].dtype) for each in found])
 
     return converting

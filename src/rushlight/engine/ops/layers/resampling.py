@@ -19,8 +19,9 @@ from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.fused import after_copying
 from rushlight.engine.formulas.resampling import ARGMAX, CODED, FETCH, MAX, MEAN, ROUTE, SUM
-from rushlight.engine.graph.nodes import Needs, relabelled
+from rushlight.engine.graph.nodes import Needs, Rule, relabelled
 from rushlight.engine.graph.recording import record
 from rushlight.engine.planning.resampling import Taps, unchanged
 from rushlight.lazy import np
@@ -74,7 +75,7 @@ def _backward(
 
 
 @planner
-def _rule(label: str) -> Any:
+def _rule(label: str) -> Rule:
     return relabelled(_backward, label)[0]
 
 
@@ -178,12 +179,8 @@ def _planned(plan: Resampling, how: str, given: Spec, forward: bool) -> Launch:
         (results if how == ARGMAX else operands).append(codes)
     call = Call(plan.name, results, operands)
     launch = backend.plan("resampling.resample", call, how, planes, dims, channels)
-    if last != plan.channels_last:
-        launch = _contiguously(launch)
-    if in_order:
-        return launch
-    copy = backend.plan("map.copy", Call(plan.name, [source], [given]))
-    return lambda tensor, *codes: launch(copy(tensor), *codes)
+    launch = after_copying(launch, [given, *operands[1:]], operands)
+    return launch if last == plan.channels_last else _contiguously(launch)
 
 
 _launch = planner(_planned)

@@ -32,13 +32,6 @@ from rushlight.engine.ops.shape.views import permute, reshaped
 _LISTS = (list, tuple, range)
 
 
-def plan_packing(target: Spec, source: Spec) -> Launch:
-    """A function that gives a tensor as `target`, copying it without history if need be."""
-    if source is target:
-        return lambda tensor: tensor
-    return backend.plan("map.copy", Call("copy", [target], [source]))
-
-
 def plan_reshaped(spec: Spec, order: Sequence[int], shape: Shape) -> tuple[Spec, Launch]:
     """`permute(order).reshape(shape)` without history: its spec, and a function that makes it."""
     permuted = spec.permuted(order)
@@ -46,7 +39,7 @@ def plan_reshaped(spec: Spec, order: Sequence[int], shape: Shape) -> tuple[Spec,
         seen = spec.viewed(shape, strides)
         return seen, lambda tensor: make(seen, tensor._storage, tensor._offset)
     packed = spec.fresh(shape=shape)
-    copy = plan_packing(permuted.fresh(), permuted)
+    copy = backend.plan("map.copy", Call("copy", [permuted.fresh()], [permuted]))
     return packed, lambda tensor: make(
         packed, copy(make(permuted, tensor._storage, tensor._offset))._storage
     )
@@ -197,8 +190,8 @@ def _plan_cross(a: Spec, b: Spec, dim: int | None) -> tuple[int, Launch | None]:
     launch = backend.plan("distances.cross", Call("cross", [packed], [packed, packed]), dim)
 
     launch = after_copying(launch, (a, b), (packed, packed))
-    last = plan_packing(packed.fresh(a.dtype), packed)
-    return dim, launch if dtype is a.dtype else lambda a, b: last(launch(a, b))
+    narrow = a.dtype
+    return dim, launch if dtype is narrow else lambda a, b: launch(a, b).to(narrow)
 
 
 @rule("LinalgCrossBackward0")

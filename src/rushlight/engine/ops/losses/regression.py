@@ -21,6 +21,7 @@ from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, Rule, relabelled
 from rushlight.engine.graph.recording import pinned, record, snapshots
 from rushlight.engine.language.values import Value
+from rushlight.engine.ops.losses.pointwise import require_tensors
 from rushlight.engine.ops.losses.reduction import chosen, get_enum, reduced
 
 __all__ = ["huber_loss", "l1_loss", "mse_loss", "smooth_l1_loss"]
@@ -46,9 +47,8 @@ class _Distance:
         def backward(
             grad: Tensor, needs: Needs, x: Tensor, target: Tensor, width: float, share: float
         ) -> tuple[Tensor, Tensor | None]:
-            run = (
-                gradient if mode.enabled else fused(grad._spec, x._spec, target._spec, float, float)
-            )
+            specs = grad._spec, x._spec, target._spec
+            run = gradient if mode.enabled else fused(*specs, float, float)
             result = run(grad, x, target, width, share)
             return result, -result if needs[1] else None
 
@@ -112,8 +112,7 @@ _SMOOTH_L1 = _Distance(
 
 def _check_pair(name: str, input: Tensor, target: Tensor) -> None:
     if not (isinstance(input, Tensor) and isinstance(target, Tensor)):
-        kinds = f"{type(input).__name__} and {type(target).__name__}"
-        raise TypeError(f"{name}: expected two tensors, but got {kinds}")
+        require_tensors(name, input, target)
     if input._spec.shape != target._spec.shape:
         # Programs filter this warning by its first words, so those are PyTorch's.
         warnings.warn(

@@ -14,6 +14,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch.fused import labelled
 from rushlight.engine.dispatch.reducing import (
     fused,
     hashable,
@@ -26,7 +27,7 @@ from rushlight.engine.dispatch.reducing import (
 from rushlight.engine.dispatch.registry import check_result, in_place_form, method, op
 from rushlight.engine.formulas.maths import where
 from rushlight.engine.formulas.statistics import NORMS, SUM_OF_POWERS
-from rushlight.engine.graph.nodes import Needs, relabelled, rule, saved_result
+from rushlight.engine.graph.nodes import Needs, rule, saved_result
 from rushlight.engine.graph.recording import is_recorded, record
 from rushlight.engine.ops.shape.copying import convert
 
@@ -72,9 +73,6 @@ def _backward(
     return ((signed * ratio ** (order - 1)).masked_fill(flat, 0),)
 
 
-(_DIST_RULE,) = relabelled(_backward, "DistBackward0")
-
-
 def vector_norm(
     input: Tensor, ord: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor:
@@ -99,10 +97,7 @@ def vector_norm(
 @op
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of the difference of two tensors."""
-    result = vector_norm(input - other, p)
-    if result._node is not None:
-        result._node.rule = _DIST_RULE
-    return result
+    return labelled(vector_norm(input - other, p), "DistBackward0")
 
 
 def _shrinking(norm: Any, limit: Any) -> Any:
@@ -135,10 +130,8 @@ def _renorm_backward(
 def _plan_renorm(spec: Spec, order: float, dim: int, in_place: bool) -> tuple[Launch, Shape]:
     """The launch takes the tensor, the limit and, if `in_place`, a destination of the same spec."""
     kept = one_dim("renorm", dim, spec.ndim)
-    dims, is_complex = (
-        tuple(each for each in range(spec.ndim) if each != kept),
-        spec.dtype.is_complex,
-    )
+    dims = tuple(each for each in range(spec.ndim) if each != kept)
+    is_complex = spec.dtype.is_complex
     real = spec.fresh(spec.dtype.to_real()) if is_complex else spec
     measure, _ = _plan(real, order, dims, True)
     norms = real.fresh(shape=reduced_shape(spec.shape, dims, True))

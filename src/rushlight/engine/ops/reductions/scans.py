@@ -258,9 +258,8 @@ def _plan_product(spec: Spec, dim: int | None, keepdim: bool, given: Any) -> tup
     if dtype.is_complex:
         result = spec.fresh(dtype, reduced_shape(spec.shape, dims, keepdim))
         by_parts = spec.dtype is dtype and spec.numel
-        return _complex_product(spec, result, dims) if by_parts else _complex(
-            "prod", result, dim
-        ), dims
+        launch = _complex_product(spec, result, dims) if by_parts else _complex("prod", result, dim)
+        return launch, dims
     return plan_reduction("prod", PRODUCT, [spec], dims, keepdim, dtype, [dtype]), dims
 
 

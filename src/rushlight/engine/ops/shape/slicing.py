@@ -25,7 +25,7 @@ _LONGEST_STEP = 1 << 31
 
 
 @planner
-def _zeros_plan(like: Spec, shape: Shape) -> Any:
+def _zeros_plan(like: Spec, shape: Shape) -> Launch:
     return filler(like.fresh(shape=shape), bool, False)
 
 

@@ -17,7 +17,7 @@ from rushlight.core.strides import reshaped_strides
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine.dispatch.registry import attribute, method, op
 from rushlight.engine.graph import recording
-from rushlight.engine.graph.nodes import Needs, pass_on, relabelled, rule
+from rushlight.engine.graph.nodes import Needs, Rule, pass_on, relabelled, rule
 from rushlight.engine.ops.shape.copying import clone, contiguous
 from rushlight.engine.ops.shape.reinterpreting import reinterpreted
 
@@ -32,7 +32,7 @@ def existing_dim(name: str, dim: int, spec: Spec) -> int:
     return wrap_dim(name, dim, spec.ndim)
 
 
-def reshaping_rule(label: str) -> Any:
+def reshaping_rule(label: str) -> Rule:
     """The rule of a view that only regroups dimensions; it saves the source's shape."""
     return rule(label)(lambda grad, needs, shape: (reshaped(grad, shape),))
 
