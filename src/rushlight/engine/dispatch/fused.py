@@ -15,7 +15,7 @@ from rushlight.engine.backend import Call
 from rushlight.engine.graph import backward
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Gradients, Needs, Rule, relabelled
-from rushlight.engine.graph.recording import is_recorded, node_of, record
+from rushlight.engine.graph.recording import is_recorded, new_node, node_of
 from rushlight.engine.runtime.tracing import joined
 
 
@@ -41,10 +41,10 @@ class Fused:
         if type(result) is tuple:
             result, operands = result[0], operands + result[1:]
         if mode.enabled and is_recorded(*inputs):
-            record(result, self.rule, inputs, *self.saved(result, *operands))
+            result._node = new_node(result._spec, self.rule, inputs, self.saved(result, *operands))
         return result
 
-    def saved(self, result: Tensor, *values: Any) -> Sequence[Any]:
+    def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
         """What the gradients are given, out of the operands and the launch's further results."""
         return values
 

@@ -14,7 +14,7 @@ from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
-from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.spec import Spec
 from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor, refuse_tensors
 from rushlight.engine import backend
@@ -25,6 +25,7 @@ from rushlight.engine.dispatch.registry import FUNCTIONS, function
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, relabelled
 from rushlight.engine.graph.recording import copied, is_recorded, record
+from rushlight.engine.ops.layers.resampling import laid_out
 from rushlight.engine.ops.reductions.sums import total
 from rushlight.engine.ops.shape.copying import convert
 
@@ -43,8 +44,7 @@ def _channels_last(ndim: int) -> Shape:
 def _result(shape: Shape, *operands: Spec) -> Spec:
     """Its channels are last if those of any operand are."""
     last = _channels_last(len(shape))
-    follows = any(suggested_order(spec) == last for spec in operands)
-    return operands[0].viewed(shape, dense_strides(shape, last if follows else None))
+    return laid_out(operands[0], shape, any(suggested_order(spec) == last for spec in operands))
 
 
 def _as_computed(spec: Spec) -> Spec:

@@ -184,11 +184,9 @@ def embedding_bag(
 
     Bags are the rows of `input`, or the pieces of it that start at `offsets`.
     """
-    require_tensors(_NAME, input, weight)
+    require_tensors(_NAME, input, weight, input if offsets is None else offsets)
     scales: Any = 1.0 if per_sample_weights is None else per_sample_weights
     bounds: Any = (input._spec.shape or (0,))[-1] if offsets is None else offsets
-    if offsets is not None:
-        require_tensors(_NAME, offsets)
     options = mode, scale_grad_by_freq, sparse, bool(include_last_offset)
     layer = _Bags(weight._spec, input._spec, key_of(bounds), key_of(scales), *options)
     entries = weight._spec.shape[0]

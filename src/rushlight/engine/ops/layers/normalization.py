@@ -12,7 +12,7 @@ from rushlight.core import devices, dtypes
 from rushlight.core.limits import finfo
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Dims, Shape
-from rushlight.core.spec import Spec, dense_strides
+from rushlight.core.spec import Spec
 from rushlight.core.strides import has_format
 from rushlight.core.tensor import Tensor, alias, key_of, make
 from rushlight.engine import backend
@@ -23,6 +23,7 @@ from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs
 from rushlight.engine.graph.recording import copied, is_recorded, pinned, record
+from rushlight.engine.ops.layers.resampling import laid_out
 
 _FEW_ELEMENTS = 2048
 _ROWS_PER_SHARE = range(16, 257)  # of a parameter's gradient, summed in single precision
@@ -184,16 +185,12 @@ def _is_channels_last(spec: Spec) -> bool:
     return not spec.contiguous and any(has_format(spec, each) for each in formats)
 
 
-def _channels_last(spec: Spec) -> Spec:
-    return spec.viewed(spec.shape, dense_strides(spec.shape, [0, *range(2, spec.ndim), 1]))
-
-
 def _keeping_format(spec: Spec) -> Spec:
     """A dense spec that has its channels last if they are last in `spec`, with or without gaps."""
     order = [spec.strides[dim] for dim in (0, *range(2, spec.ndim), 1)] if spec.ndim > 3 else []
     lies_so = spec.ndim in (4, 5) and order == sorted(order, reverse=True) and order[-1] > 0
     last = _is_channels_last(spec) or (lies_so and not spec.contiguous)
-    return _channels_last(spec) if last else spec.fresh()
+    return laid_out(spec, spec.shape, last)
 
 
 def _rows(name: str, input: Spec, shape: Shape, centred: bool, **parameters: Any) -> Grouping:
@@ -250,7 +247,11 @@ def _plan_rms(input: Spec, shape: Shape, weight: Any) -> tuple[Norm, float, Spec
         raise RuntimeError(f"{name}: the weight, {weight}, is complex, but the input is {input}")
     label = "MulBackward0" if wide is input.dtype else "ToCopyBackward0"
     norm = Norm(name, label, grouping, input.fresh(), input, weight, float)
-    return norm, finfo(wide).eps, _channels_last(input) if _is_channels_last(input) else None
+    return (
+        norm,
+        finfo(wide).eps,
+        laid_out(input, input.shape, True) if _is_channels_last(input) else None,
+    )
 
 
 @functional
@@ -358,7 +359,7 @@ def _plan_tracked(
     samples, channels = seen.shape[:2]
     split = (samples, 1) if measures and not by_batch else (1, samples)
     grouping = Grouping(*split, channels, 1, area)
-    out = _channels_last(input) if by_batch and _is_channels_last(input) else input.fresh()
+    out = laid_out(input, input.shape, by_batch and _is_channels_last(input))
     label = "NativeBatchNormBackward0" if by_batch else "ViewBackward0"
     norm = Norm(name, label, grouping, out, input, weight, bias, *(mean, variance) * (not measures))
     updates = measures and mean is not None and input.numel

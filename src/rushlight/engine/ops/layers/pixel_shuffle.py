@@ -12,7 +12,7 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.registry import function
-from rushlight.engine.graph.nodes import Needs, rule
+from rushlight.engine.graph.nodes import Needs, relabelled, rule
 from rushlight.engine.graph.recording import record
 from rushlight.engine.ops.layers.resampling import laid_out
 
@@ -78,32 +78,28 @@ def _plan_pixels(spec: Spec, factor: int, spreading: bool) -> Launch:
     return _copying(name, result, *((wide, deep) if spreading else (deep, wide)))
 
 
-@rule("PixelShuffleBackward0")
-def _shuffle_backward(grad: Tensor, needs: Needs, factor: int) -> tuple[Tensor]:
-    return (pixel_unshuffle(grad, factor),)
+def _backward(grad: Tensor, needs: Needs, factor: int, spreading: bool) -> tuple[Tensor]:
+    return (_shuffled(grad, factor, not spreading),)
 
 
-@rule("PixelUnshuffleBackward0")
-def _unshuffle_backward(grad: Tensor, needs: Needs, factor: int) -> tuple[Tensor]:
-    return (pixel_shuffle(grad, factor),)
+_RULES = relabelled(_backward, "PixelUnshuffleBackward0", "PixelShuffleBackward0")
+
+
+def _shuffled(input: Tensor, factor: int, spreading: bool) -> Tensor:
+    result: Tensor = _plan_pixels(input._spec, factor, spreading)(input)
+    return record(result, _RULES[spreading], (input,), factor, spreading)
 
 
 @function
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Spread each `upscale_factor ** 2` channels over a square block of pixels."""
-    result: Tensor = _plan_pixels(input._spec, index(upscale_factor), True)(input)
-    if input._node is not None:
-        record(result, _shuffle_backward, (input,), upscale_factor)
-    return result
+    return _shuffled(input, index(upscale_factor), True)
 
 
 @function
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """Undo `pixel_shuffle`."""
-    result: Tensor = _plan_pixels(input._spec, index(downscale_factor), False)(input)
-    if input._node is not None:
-        record(result, _unshuffle_backward, (input,), downscale_factor)
-    return result
+    return _shuffled(input, index(downscale_factor), False)
 
 
 @planner

@@ -213,11 +213,9 @@ def slogdet(input: Tensor) -> Any:
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of each determinant; NaN where a real one is negative."""
     sign, magnitude = slogdet(input)
-    return (
-        magnitude + sign.log()
-        if sign.is_complex()
-        else magnitude.masked_fill(sign < 0, float("nan"))
-    )
+    if sign.is_complex():
+        return magnitude + sign.log()
+    return magnitude.masked_fill(sign < 0, math.nan)
 
 
 @op(out=True)

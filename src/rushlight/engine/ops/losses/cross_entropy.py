@@ -86,12 +86,12 @@ class _Indexed(Fused):
         raise IndexError(f"{self.name}: target {found} is out of bounds for {self.classes} classes")
 
     def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
-        input, target, weight, ignored, smoothing, *kept = values
-        if self.reduction != "mean":
-            kept = [1.0, *kept[self.reduction == "sum" :]]
+        input, target, kept = values[0], values[1], values[5:]
+        if self.reduction != "mean":  # nothing divides the gradient
+            kept = (1.0, *kept[self.reduction == "sum" :])
         if input._spec.ndim > 2:  # PyTorch reshapes it
             target = copied(target)
-        return copied(input) if self.logits else input, target, weight, ignored, smoothing, *kept
+        return (copied(input) if self.logits else input, target) + values[2:5] + kept
 
     def _shares(
         self, input: Tensor, target: Tensor, weight: Any, ignored: int, smoothing: float
@@ -122,9 +122,8 @@ class _Indexed(Fused):
         return plan_copying("cross_entropy.gradient", call, *self.options, layouts=self.layouts)
 
     def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
-        input, target, weight, ignored, smoothing, *kept = saved
-        keys = input._spec, target._spec, key_of(weight), grad._spec, *map(key_of, kept)
-        return (self._plan_backward(*keys)(input, target, weight, ignored, smoothing, grad, *kept),)
+        operands, rest = saved[:5], (grad,) + saved[5:]
+        return (self._plan_backward(*map(key_of, saved[:3] + rest))(*operands, *rest),)
 
     def differentiable_gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> tuple[Tensor]:
         input, (shares, _), divisor = saved[0], self._shares(*saved[:5]), saved[5]

@@ -16,8 +16,6 @@ from rushlight.engine.ops.creation.ranges import arange
 from rushlight.engine.ops.layers.padding import constant_pad_nd
 from rushlight.engine.ops.shape.joining import stack
 
-__all__ = ["ctc_loss"]
-
 _NEVER = -1e30  # the logarithm of zero, kept finite so that gradients are not NaN
 
 

@@ -156,7 +156,6 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of logits, averaged over the last dimension."""
-    require_tensors("multilabel_soft_margin_loss", input, target)
     input, target = snapshots(input, target)
     losses = _WITH_LOGITS.apply("none", input, target, 1.0 if weight is None else weight, 1.0)
     per_sample = losses.sum(input.ndim - 1) / input.size(-1)
@@ -185,7 +184,6 @@ def soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The logistic loss, for targets of 1 and -1."""
-    require_tensors("soft_margin_loss", input, target)
     return _SOFT_MARGIN.apply(chosen(size_average, reduce, reduction), input, target)
 
 
@@ -277,7 +275,6 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """For counts drawn at a rate of `input`, or its exponential. `full` adds Stirling's term."""
-    require_tensors("poisson_nll_loss", input, target)
     loss = _poisson(bool(log_input), bool(full))
     return loss.apply(chosen(size_average, reduce, reduction), input, target, float(eps))
 

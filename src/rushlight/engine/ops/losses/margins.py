@@ -95,7 +95,6 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Each distance whose target is 1; where that is -1, how far it falls short of `margin`."""
-    require_tensors("hinge_embedding_loss", input, target)
     labels = target if target._node is None else target.detach()
     return _EMBEDDING.apply(chosen(size_average, reduce, reduction), input, labels, float(margin))
 

@@ -55,6 +55,7 @@ class Loss:
         return launch, rule, losses.shape, math.prod(losses.shape) if reduction == "mean" else 1
 
     def apply(self, reduction: str, *operands: Any) -> Tensor:
+        require_tensors(self.each.name, operands[0], operands[1])
         if self.copies:
             operands = tuple(snapshots(*operands))
         if reduction == "none":

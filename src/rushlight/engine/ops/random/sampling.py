@@ -65,9 +65,10 @@ def _packed(tensor: Tensor) -> Tensor:
 
 
 @planner
-def _fresh(spec: Spec) -> Spec:
-    backend.device_of("sampling", [spec])
-    return spec.fresh()
+def _fresh(*specs: Spec) -> Spec:
+    """A contiguous result for parameters that broadcast."""
+    backend.device_of("sampling", specs)
+    return specs[0].fresh(shape=shapes.broadcast("normal", *(spec.shape for spec in specs)))
 
 
 def _check_probability(name: str, p: float) -> None:
@@ -129,7 +130,7 @@ def normal(
     if not tensors or options:
         raise TypeError("normal takes two numbers and a size, or a tensor and no factory options")
     specs = [each._spec for each in tensors]
-    spec = _normal_spec(*specs)
+    spec = _fresh(*specs)
     if out is not None:
         prepare_out("normal", out, spec, *tensors)
     if isinstance(std, Tensor):
@@ -145,12 +146,6 @@ def normal(
         return out.copy_(result)
     backward = _NORMAL[isinstance(mean, Tensor) + 2 * isinstance(std, Tensor)]
     return record(result, backward, tensors, *specs)
-
-
-@planner
-def _normal_spec(*specs: Spec) -> Spec:
-    backend.device_of("normal", specs)
-    return specs[0].fresh(shape=shapes.broadcast("normal", *(spec.shape for spec in specs)))
 
 
 @planner

@@ -47,7 +47,6 @@ from rushlight.engine.ops.shape.copying import convert
 from rushlight.engine.planning.loops import as_pairs
 from rushlight.lazy import np
 
-_CumMax, _CumMin = result_type("cummax", "values indices"), result_type("cummin", "values indices")
 _SMALLEST_NORMAL = 2.0**-1022
 _SCANS = {  # the reduction, the kinds of result, and the cost
     "cumsum": (SUM, NUMBERS, 1),
@@ -183,29 +182,25 @@ _attach_in_place(cumsum)
 _attach_in_place(cumprod)
 
 
-def _running_backward(grad: Tensor, needs: Needs, dim: int, indices: Tensor) -> tuple[Tensor]:
-    return (backend.empty(grad._spec.fresh()).zero_().scatter_add_(dim, indices, grad),)
+def _publish_running(name: str, extreme: str) -> None:
+    named = result_type(name, "values indices")
+
+    @rule(f"{name.title()}Backward0")
+    def backward(grad: Tensor, needs: Needs, dim: int, indices: Tensor) -> tuple[Tensor]:
+        return (backend.empty(grad._spec.fresh()).zero_().scatter_add_(dim, indices, grad),)
+
+    def running(input: Tensor, dim: int) -> NamedResult:
+        pair = _plan(name, input._spec, hashable(dim))(input)
+        if input._node is not None:
+            record(pair[0], backward, (input,), dim, pair[1])
+        return named(pair)
+
+    running.__doc__ = f"The {extreme} value so far along `dim`, and where it last occurred."
+    op(name=name, out=True)(running)
 
 
-_CUMMAX_RULE, _CUMMIN_RULE = relabelled(_running_backward, "CummaxBackward0", "CumminBackward0")
-
-
-@op(out=True)
-def cummax(input: Tensor, dim: int) -> NamedResult:
-    """The largest value so far along `dim`, and where it last occurred."""
-    pair = _plan("cummax", input._spec, hashable(dim))(input)
-    if input._node is not None:
-        record(pair[0], _CUMMAX_RULE, (input,), dim, pair[1])
-    return _CumMax(pair)
-
-
-@op(out=True)
-def cummin(input: Tensor, dim: int) -> NamedResult:
-    """The smallest value so far along `dim`, and where it last occurred."""
-    pair = _plan("cummin", input._spec, hashable(dim))(input)
-    if input._node is not None:
-        record(pair[0], _CUMMIN_RULE, (input,), dim, pair[1])
-    return _CumMin(pair)
+_publish_running("cummax", "largest")
+_publish_running("cummin", "smallest")
 
 
 @rule("LogcumsumexpBackward0")

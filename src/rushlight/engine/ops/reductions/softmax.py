@@ -94,11 +94,7 @@ def _plan_logsumexp(spec: Spec, dim: Dims, keepdim: bool) -> tuple[Launch, Shape
     return lambda input: launch(input, peaks(input)), dims
 
 
-def _share(grad: Any, x: Any, total: Any) -> Any:
-    return grad * exp(x - total)
-
-
-_share_of = fused(_share, cost=4)
+_share_of = fused(lambda grad, x, total: grad * exp(x - total), cost=4)
 
 
 @rule("LogsumexpBackward0")

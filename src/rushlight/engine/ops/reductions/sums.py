@@ -163,9 +163,9 @@ def _plan_unbroadcast(spec: Spec, shape: Shape) -> tuple[Launch | None, Shape]:
     dims = tuple(
         dim for dim, size in enumerate(source) if dim < added or size != shape[dim - added]
     )
-    return (
-        plan_sum("sum", spec, dims, len(dims) > added, None) if dims or not shape else (None, dims)
-    )
+    if shape and not dims:
+        return None, dims
+    return plan_sum("sum", spec, dims, len(dims) > added, None)
 
 
 @method

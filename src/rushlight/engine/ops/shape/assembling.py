@@ -253,10 +253,8 @@ def diff(
     size = input._spec.shape[dim]
     if not n or not size:
         return input.clone() if out is None else deliver("diff", input, out)
-    subtract, last = (
-        FUNCTIONS["ne" if input._spec.dtype is dtypes.bool_ else "sub"],
-        max(size - n, 0),
-    )
+    subtract = FUNCTIONS["ne" if input._spec.dtype is dtypes.bool_ else "sub"]
+    last = max(size - n, 0)
     for left in range(size - 1, last - 1, -1):
         later, earlier = stepped(input, dim, 1, left), stepped(input, dim, 0, left)
         if out is not None and left == last:

@@ -73,7 +73,7 @@ _SPLIT, _SPLIT_WITH_SIZES, _UNBIND, _SLICE = relabelled(
 
 
 def _cut(input: Tensor, cuts: _Cuts, rule: Rule) -> Pieces:
-    return views(input, cuts[0], cuts[1], rule, cuts)
+    return views(input, cuts.specs, cuts.shifts, rule, cuts)
 
 
 def _dim_to_cut(name: str, spec: Spec, dim: int) -> int:
