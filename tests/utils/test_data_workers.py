@@ -149,6 +149,8 @@ def test_failures_are_reported_and_leave_nothing(read, options, error, message):
 
 
 def test_leaving_early_leaves_nothing():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+
     def interrupt(index):
         if index == 0:
             time.sleep(0.1)
