@@ -62,6 +62,28 @@ _exports.load_lazily(
             "is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled"
         ),
         "cuda": "OutOfMemoryError",
+        "engine.ops.layers.convolution": (
+            "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution"
+        ),
+        "engine.ops.layers.dropout": (
+            "alpha_dropout alpha_dropout_ dropout dropout_ feature_alpha_dropout "
+            "feature_alpha_dropout_ feature_dropout feature_dropout_"
+        ),
+        "engine.ops.layers.embedding": "embedding embedding_renorm_",
+        "engine.ops.layers.pixel_shuffle": (
+            "channel_shuffle native_channel_shuffle pixel_shuffle pixel_unshuffle"
+        ),
+        "engine.ops.layers.pooling": (
+            "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d max_pool1d max_pool1d_with_indices "
+            "max_pool2d max_pool3d"
+        ),
+        "engine.ops.layers.recurrent": "gru_cell lstm_cell rnn_relu_cell rnn_tanh_cell",
+        "engine.ops.layers.top_level": (
+            "batch_norm binary_cross_entropy_with_logits celu cosine_embedding_loss group_norm "
+            "hinge_embedding_loss instance_norm kl_div layer_norm margin_ranking_loss "
+            "poisson_nll_loss rms_norm rrelu selu threshold triplet_margin_loss"
+        ),
+        "engine.ops.layers.weight_norm": "_weight_norm norm_except_dim",
         "func": "vmap",
         "nn.functional": (
             "bilinear celu_ cosine_similarity pairwise_distance pdist prelu rrelu_ selu_ threshold_"

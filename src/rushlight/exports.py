@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from rushlight.engine.dispatch.registry import FUNCTIONS
+
 _HOMES: dict[str, dict[str, str]] = {}  # for each package, the file of each name that loads late
 _SPEAKING_FOR_FILES = {"rushlight.nn.modules"}  # its table is each file's `__all__` too
 _namespace = vars(ModuleType)["__dict__"].__get__
@@ -60,7 +62,9 @@ def look_up(module: str, name: str) -> Any:
     own = _namespace(sys.modules[module])
     if home := _HOMES.get(module, {}).get(name):
         file = f"rushlight.{home}" if home.startswith("engine.") else f"{module}.{home}"
-        return own.setdefault(name, getattr(import_module(file), name))
+        found = import_module(file)
+        is_op = module == "rushlight" and name in FUNCTIONS
+        return own.setdefault(name, FUNCTIONS[name] if is_op else getattr(found, name))
     if name.isidentifier() and not name.startswith("__"):
         if "__path__" in own and find_spec(f"{module}.{name}"):
             return import_module(f"{module}.{name}")

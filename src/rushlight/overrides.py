@@ -138,7 +138,13 @@ def resolve_name(f: Any) -> str | None:
 
 @cache
 def _entries() -> list[Entry]:
-    for package in (rushlight.nn.functional, rushlight.linalg, rushlight.fft, rushlight.special):
+    for package in (
+        rushlight,
+        rushlight.nn.functional,
+        rushlight.linalg,
+        rushlight.fft,
+        rushlight.special,
+    ):
         vars(package)  # loads its ops
     return [each for each in ENTRIES.values() if not each.path.startswith("ops.")]
 

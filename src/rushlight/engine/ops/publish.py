@@ -1,25 +1,12 @@
 """Imports the families of ops that the top level and Tensor offer, which publishes them.
 
-The other layers, the losses, sparse tensors, and files that start with `_` load on first use.
+Layers, losses, sparse tensors, and files that start with `_` load on first use.
 """
 
 import os
 from importlib import import_module
 
 from rushlight.engine.dispatch.registry import SPARSE_LOADERS
-from rushlight.engine.ops.layers import (  # noqa: F401
-    attention,
-    convolution,
-    dropout,
-    embedding,
-    fold,
-    padding,
-    pixel_shuffle,
-    pooling,
-    recurrent,
-    top_level,
-    weight_norm,
-)
 
 for _family in "creation indexing linalg pointwise random reductions shape signal tensor".split():
     for _file in sorted(os.listdir(os.path.join(os.path.dirname(__file__), _family))):

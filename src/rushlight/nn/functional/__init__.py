@@ -7,7 +7,6 @@ from rushlight.engine.ops.layers.embedding import one_hot as one_hot
 from rushlight.engine.ops.linalg.matmul import linear as linear
 from rushlight.engine.ops.losses.regression import *  # noqa: F403
 from rushlight.exports import export_lazily
-from rushlight.nn.functional.convolutions import *  # noqa: F403
 
 if TYPE_CHECKING:
     from rushlight.engine.ops.layers.activations import *  # noqa: F403
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from rushlight.engine.ops.losses.likelihoods import *  # noqa: F403
     from rushlight.engine.ops.losses.margins import *  # noqa: F403
     from rushlight.nn.functional.attention import *  # noqa: F403
+    from rushlight.nn.functional.convolutions import *  # noqa: F403
     from rushlight.nn.functional.dropouts import *  # noqa: F403
     from rushlight.nn.functional.padding import *  # noqa: F403
     from rushlight.nn.functional.pooling import *  # noqa: F403
@@ -38,6 +38,9 @@ export_lazily(
         "attention": "multi_head_attention_forward scaled_dot_product_attention",
         "engine.ops.layers.embedding_bag": "embedding_bag",
         "engine.ops.losses.cross_entropy": "cross_entropy nll_loss",
+        "convolutions": (
+            "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d fold unfold"
+        ),
         "dropouts": "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout",
         "engine.ops.losses.likelihoods": (
             "binary_cross_entropy binary_cross_entropy_with_logits gaussian_nll_loss kl_div "

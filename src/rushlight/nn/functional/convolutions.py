@@ -1,6 +1,7 @@
 """Convolutions and sliding windows."""
 
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
+from rushlight.engine.ops.layers import convolution  # noqa: F401 - it publishes the functions
 from rushlight.engine.ops.layers import fold as patches
 
 __all__ = [

@@ -17,6 +17,7 @@ from rushlight.engine.backend import device_of
 from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.formulas.resampling import PICK, SUM
+from rushlight.engine.ops.layers import pixel_shuffle as _publishes_the_shuffles  # noqa: F401
 from rushlight.engine.ops.layers.pooling import adaptive_avg_pool_of
 from rushlight.engine.ops.layers.resampling import Resampling, laid_out
 from rushlight.engine.planning.resampling import Taps, taps_of

@@ -1,27 +1,14 @@
-"""The layers' functions that are also at the top level, some with their arguments in another order.
-
-`nn.functional` does the work, and loads when one of these is first called.
-"""
+"""The layers' functions that are also at the top level, some with their arguments in another order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 from rushlight.core.tensor import Tensor
-from rushlight.engine.dispatch.registry import function, method, op
-
-
-@cache
-def _layers(file: str) -> Any:
-    return import_module(f"rushlight.engine.ops.layers.{file}")
-
-
-@cache
-def _losses(file: str) -> Any:
-    return import_module(f"rushlight.engine.ops.losses.{file}")
+from rushlight.engine.dispatch.registry import function
+from rushlight.engine.ops.layers import activations, normalization
+from rushlight.engine.ops.losses import likelihoods, margins
 
 
 def _reduction(code: int) -> str:
@@ -33,31 +20,19 @@ def _reduction(code: int) -> str:
 @function
 def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
     """See `nn.functional.celu`."""
-    return _layers("activations").celu(input, alpha)
+    return activations.celu(input, alpha)
 
 
 @function
 def selu(input: Tensor) -> Tensor:
     """See `nn.functional.selu`."""
-    return _layers("activations").selu(input)
+    return activations.selu(input)
 
 
 @function(out=True)
 def threshold(input: Tensor, threshold: float, value: float) -> Tensor:
     """See `nn.functional.threshold`."""
-    return _layers("activations").threshold(input, threshold, value)
-
-
-@op(out=True)
-def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    """See `nn.functional.hardshrink`."""
-    return _layers("activations").hardshrink(input, lambd)
-
-
-@method
-def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """See `nn.functional.prelu`."""
-    return _layers("activations").prelu(input, weight)
+    return activations.threshold(input, threshold, value)
 
 
 @function
@@ -69,7 +44,7 @@ def rrelu(
     generator: Any = None,
 ) -> Tensor:
     """See `nn.functional.rrelu`."""
-    return _layers("activations")._rrelu(input, lower, upper, training, False, generator)
+    return activations._rrelu(input, lower, upper, training, False, generator)
 
 
 @function
@@ -82,7 +57,7 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Tensor:
     """See `nn.functional.layer_norm`."""
-    return _layers("normalization").layer_norm(input, normalized_shape, weight, bias, eps)
+    return normalization.layer_norm(input, normalized_shape, weight, bias, eps)
 
 
 @function
@@ -93,7 +68,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """See `nn.functional.rms_norm`."""
-    return _layers("normalization").rms_norm(input, normalized_shape, weight, eps)
+    return normalization.rms_norm(input, normalized_shape, weight, eps)
 
 
 @function
@@ -106,7 +81,7 @@ def group_norm(
     cudnn_enabled: bool = True,
 ) -> Tensor:
     """See `nn.functional.group_norm`."""
-    return _layers("normalization").group_norm(input, num_groups, weight, bias, eps)
+    return normalization.group_norm(input, num_groups, weight, bias, eps)
 
 
 @function
@@ -122,7 +97,7 @@ def batch_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     """See `nn.functional.batch_norm`."""
-    return _layers("normalization").batch_norm(
+    return normalization.batch_norm(
         input, running_mean, running_var, weight, bias, training, momentum, eps
     )
 
@@ -140,7 +115,7 @@ def instance_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     """See `nn.functional.instance_norm`."""
-    return _layers("normalization").instance_norm(
+    return normalization.instance_norm(
         input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
     )
 
@@ -154,7 +129,7 @@ def binary_cross_entropy_with_logits(
     reduction: int = 0,
 ) -> Tensor:
     """See `nn.functional.binary_cross_entropy_with_logits`."""
-    return _losses("likelihoods").binary_cross_entropy_with_logits(
+    return likelihoods.binary_cross_entropy_with_logits(
         input, target, weight, pos_weight=pos_weight, reduction=_reduction(reduction)
     )
 
@@ -164,7 +139,7 @@ def kl_div(
     input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
 ) -> Tensor:
     """See `nn.functional.kl_div`."""
-    return _losses("likelihoods")._divergence(input, target, _reduction(reduction), log_target)
+    return likelihoods._divergence(input, target, _reduction(reduction), log_target)
 
 
 @function
@@ -172,7 +147,7 @@ def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
 ) -> Tensor:
     """See `nn.functional.poisson_nll_loss`."""
-    return _losses("likelihoods").poisson_nll_loss(
+    return likelihoods.poisson_nll_loss(
         input, target, log_input, full, eps=eps, reduction=_reduction(reduction)
     )
 
@@ -182,9 +157,7 @@ def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.hinge_embedding_loss`."""
-    return _losses("margins").hinge_embedding_loss(
-        input, target, margin, reduction=_reduction(reduction)
-    )
+    return margins.hinge_embedding_loss(input, target, margin, reduction=_reduction(reduction))
 
 
 @function
@@ -192,7 +165,7 @@ def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.margin_ranking_loss`."""
-    return _losses("margins").margin_ranking_loss(
+    return margins.margin_ranking_loss(
         input1, input2, target, margin, reduction=_reduction(reduction)
     )
 
@@ -202,7 +175,7 @@ def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
     """See `nn.functional.cosine_embedding_loss`."""
-    return _losses("margins").cosine_embedding_loss(
+    return margins.cosine_embedding_loss(
         input1, input2, target, margin, reduction=_reduction(reduction)
     )
 
@@ -219,6 +192,6 @@ def triplet_margin_loss(
     reduction: int = 0,
 ) -> Tensor:
     """See `nn.functional.triplet_margin_loss`."""
-    return _losses("margins").triplet_margin_loss(
+    return margins.triplet_margin_loss(
         anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction)
     )
