@@ -88,9 +88,12 @@ def handle_torch_function(
     """Give a library's own function to the innermost mode, or to the arguments that override ops."""
     if not (modes := _mode_layers()):
         return overrides.ask(_get_overloaded_args(relevant_args), public_api, args, kwargs)
-    with overrides.Disabled():
-        layers.thread.stack = tuple(each for each in layers.thread.stack if each[1] is not modes[0])
+    stack = layers.thread.stack
+    layers.thread.stack = tuple(each for each in stack if each[1] is not modes[0])
+    try:
         return modes[0].handle(public_api, args, kwargs)
+    finally:
+        layers.thread.stack = stack
 
 
 def wrap_torch_function(dispatcher: Callable[..., Iterable[Any]]) -> Callable[[Function], Function]:

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -100,3 +101,19 @@ def test_a_pickle_from_the_first_release_opens():
     weight = saved["weight"]
     assert (type(weight), weight.requires_grad) == (rushlight.nn.Parameter, True)
     assert (weight.tolist(), weight.note) == ([0.5], "kept")
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "home"),
+    [
+        ("nn.functional.activations", "gelu", "nn.functional"),  # Transformer layers hold one
+        ("nn.functional.classes", "cross_entropy", "nn.functional"),
+        ("ops.matmul", "linear", "nn.functional"),
+        ("ops.from_data", "as_tensor", ""),
+        ("ops.lapack", "LinAlgError", "linalg"),
+        ("autograd.nodes", "RemovableHandle", "engine.graph.nodes"),  # lazy modules hold these
+    ],
+)
+def test_pickles_that_name_a_former_module_open(module, name, home):
+    expected = getattr(import_module(f"rushlight.{home}".rstrip(".")), name)
+    assert pickle.loads(f"crushlight.{module}\n{name}\n.".encode()) is expected

@@ -10,6 +10,7 @@ import typing
 from functools import cache
 from typing import Any, Final
 
+from rushlight.compat import moved
 from rushlight.compat.stand_ins import (
     Block,
     Maker,
@@ -165,11 +166,11 @@ TABLE: dict[str, dict[str, Maker]] = {
 
 @cache
 def entry(module: str) -> dict[str, Any] | None:
-    """The stand-ins of one of rushlight's modules, if the table has a row for it."""
+    """The stand-ins of one of rushlight's modules, if the table has a row for it or it has moved."""
     path = module.removeprefix("rushlight")
     row = TABLE.get(path.removeprefix("."))
     if row is None:
-        return None
+        return moved.names_of(module)
     return {
         name: make(f"torch{path}.{name}") for names, make in row.items() for name in names.split()
     }

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import rushlight
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.categorical import one_of
 from rushlight.distributions.distribution import SCALAR, Distribution
 from rushlight.distributions.exp_family import ExponentialFamily
 from rushlight.distributions.utils import (
     broadcast_all,
+    fused_formula,
     lazy_property,
     logits_to_probs,
     probs_to_logits,
@@ -21,7 +22,6 @@ from rushlight.distributions.utils import (
 from rushlight.engine.dispatch.elementwise import TO_FLOAT
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import exp, log1p, sigmoid, where
-from rushlight.engine.ops.random.sampling import bernoulli
 
 
 @elementwise(
@@ -81,16 +81,16 @@ class Bernoulli(Trials, ExponentialFamily):
         return (probs >= 0.5).to(probs.dtype).masked_fill(probs == 0.5, math.nan)
 
     def sample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
-        probs = alias(self.probs)
+        probs = self.probs.detach()
         if len(sample_shape):
             probs = probs.expand(self._extended_shape(sample_shape))
-        return bernoulli(probs)
+        return probs.bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return coin_log_prob.apply(self.logits, self._checked(value))
+        return fused_formula(coin_log_prob.apply, self.logits, self._checked(value))
 
     def entropy(self) -> Tensor:
-        return -coin_log_prob.apply(self.logits, self.probs)
+        return -fused_formula(coin_log_prob.apply, self.logits, self.probs)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         values = rushlight.arange(2, dtype=self._param.dtype, device=self._param.device)

@@ -14,14 +14,17 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.distributions import constraints
 from rushlight.distributions.distribution import SCALAR, Distribution
-from rushlight.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
+from rushlight.distributions.utils import (
+    fused_formula,
+    lazy_property,
+    logits_to_probs,
+    probs_to_logits,
+)
 from rushlight.engine.dispatch.elementwise import to_float
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import where
 from rushlight.engine.ops.indexing.selection import Selection, read, read_rule
 from rushlight.engine.ops.random.sampling import multinomial
-from rushlight.engine.ops.reductions.softmax import log_softmax
-from rushlight.engine.ops.reductions.sums import total
 
 _pick_backward = read_rule("SqueezeBackward1")
 
@@ -61,6 +64,15 @@ def _surprise(logit: Any, prob: Any) -> Any:
     return where(logit == -math.inf, 0, -logit * prob)
 
 
+def _one_draw_each(rows: Tensor, result: Spec) -> Tensor:
+    return make(result, multinomial(rows, 1, True)._storage)
+
+
+def _picked(logits: Tensor, index: Tensor) -> Tensor:
+    selection = _selection(logits._spec.shape, index._spec.shape)
+    return read(logits, selection, index, rule=_pick_backward)
+
+
 class Categorical(Distribution):
     """The numbers from 0, weighted along the last dimension of `probs` or of `exp(logits)`."""
 
@@ -82,9 +94,9 @@ class Categorical(Distribution):
         batch_shape = _layout(spec)[0]
         if probs is None:
             dtype = None if spec.dtype.is_floating_point else to_float(spec.dtype)
-            self._param = self.logits = log_softmax(given, -1, dtype)
+            self._param = self.logits = given.log_softmax(-1, dtype=dtype)
         else:
-            self._param = self.probs = given / total(given, -1, True)
+            self._param = self.probs = given / given.sum(-1, True)
         self._num_events = spec.shape[-1]
         super().__init__(batch_shape, SCALAR, validate_args)
 
@@ -109,17 +121,17 @@ class Categorical(Distribution):
         spec = probs._spec
         rows = probs if spec.ndim <= 2 else alias(probs).reshape(-1, self._num_events)
         if not len(sample_shape):
-            return make(_layout(spec)[2], multinomial(rows, 1, True)._storage)
-        picks = multinomial(rows, math.prod(sample_shape), True)
+            return fused_formula(_one_draw_each, rows, _layout(spec)[2])
+        picks = rows.multinomial(math.prod(sample_shape), True)
         return picks.t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        spec, logits = self._checked(value)._spec, self.logits
+        spec = self._checked(value)._spec
         index = value if spec.dtype is dtypes.int64 else value.long()
-        return read(logits, _selection(logits._spec.shape, spec.shape), index, rule=_pick_backward)
+        return fused_formula(_picked, self.logits, index)
 
     def entropy(self) -> Tensor:
-        return total(_surprise.apply(self.logits, self.probs), -1)
+        return fused_formula(_surprise.apply, self.logits, self.probs).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         values = rushlight.arange(self._num_events, device=self._param.device)

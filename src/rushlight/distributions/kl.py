@@ -33,7 +33,7 @@ from rushlight.distributions.one_hot_categorical import OneHotCategorical
 from rushlight.distributions.poisson import Poisson
 from rushlight.distributions.transformed_distribution import TransformedDistribution
 from rushlight.distributions.uniform import Uniform
-from rushlight.distributions.utils import _sum_rightmost, euler_constant
+from rushlight.distributions.utils import _sum_rightmost, euler_constant, fused_formula
 from rushlight.engine.dispatch.elementwise import TO_FLOAT
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import log
@@ -109,7 +109,7 @@ def _between_normals(loc: Any, scale: Any, other_loc: Any, other_scale: Any) -> 
 
 @register_kl(Normal, Normal)
 def _normals(p: Normal, q: Normal) -> Tensor:
-    return _between_normals.apply(*snapshots(p.loc, p.scale, q.loc, q.scale))
+    return fused_formula(_between_normals.apply, *snapshots(p.loc, p.scale, q.loc, q.scale))
 
 
 def _weighted(p: Tensor, q: Tensor, log_ratio: Tensor) -> Tensor:

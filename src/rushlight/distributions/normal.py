@@ -11,6 +11,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions._location_scale import LocationScale
 from rushlight.distributions.distribution import SCALAR
 from rushlight.distributions.exp_family import ExponentialFamily
+from rushlight.distributions.utils import fused_formula
 from rushlight.engine.dispatch.elementwise import PASS, TO_FLOAT
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import log
@@ -61,13 +62,15 @@ class Normal(LocationScale, ExponentialFamily):
             shape = self._extended_shape(sample_shape)  # `normal` refuses a negative scale
             return rushlight.normal(loc.detach().expand(shape), scale.detach().expand(shape))
         noise = self._normal_noise(loc, sample_shape)
-        return _placed.plan(loc._spec, scale._spec, noise._spec)(loc, scale, noise)
+        return fused_formula(_placed.plan(loc._spec, scale._spec, noise._spec), loc, scale, noise)
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
-        return _placed.apply(self.loc, self.scale, self._normal_noise(self.loc, sample_shape))
+        return fused_formula(
+            _placed.apply, self.loc, self.scale, self._normal_noise(self.loc, sample_shape)
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return _log_prob.apply(self._checked(value) - self.loc, self.scale)
+        return fused_formula(_log_prob.apply, self._checked(value) - self.loc, self.scale)
 
     def cdf(self, value: Tensor) -> Tensor:
         return 0.5 * (self._standardized(value) / -math.sqrt(2)).erfc()
@@ -76,4 +79,4 @@ class Normal(LocationScale, ExponentialFamily):
         return self.loc + self.scale * (2 * value - 1).erfinv() * math.sqrt(2)
 
     def entropy(self) -> Tensor:
-        return _entropy.apply(self.scale)
+        return fused_formula(_entropy.apply, self.scale)

@@ -14,7 +14,7 @@ from rushlight.distributions._transform import IndependentTransform as Independe
 from rushlight.distributions._transform import Sizes, reinterpreted
 from rushlight.distributions._transform import Transform as Transform
 from rushlight.distributions.distribution import Distribution
-from rushlight.distributions.utils import _sum_rightmost, broadcast_all
+from rushlight.distributions.utils import _sum_rightmost, broadcast_all, fused_formula
 from rushlight.engine.dispatch.elementwise import TO_FLOAT
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import exp, log1p, tanh
@@ -105,7 +105,7 @@ class TanhTransform(_Rising):
         return y.atanh()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return _log_tanh_slope.apply(x)
+        return fused_formula(_log_tanh_slope.apply, x)
 
 
 class AbsTransform(_Fixed):

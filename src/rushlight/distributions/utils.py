@@ -9,10 +9,15 @@ import rushlight
 from rushlight.core.dtypes import dtype
 from rushlight.core.tensor import Tensor, number_kind
 from rushlight.engine.graph.grad_mode import enable_grad, mode
-from rushlight.engine.ops.reductions.softmax import softmax
-from rushlight.engine.ops.shape.assembling import broadcast_tensors
+from rushlight.engine.interception.layers import step_of_engine
 
 euler_constant = 0.5772156649015329
+
+
+@step_of_engine
+def fused_formula(formula: Callable[..., Tensor], *operands: Any) -> Tensor:
+    """Call a formula that is no public op, so that a subclass of Tensor survives it."""
+    return formula(*operands)
 
 
 def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
@@ -30,7 +35,7 @@ def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
         ]
     for each in tensors:
         if each._spec.shape != tensors[0]._spec.shape:
-            return broadcast_tensors(*tensors)
+            return rushlight.broadcast_tensors(*tensors)
     return tuple(tensors)
 
 
@@ -45,7 +50,7 @@ def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
 
 def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
     """Probabilities from log odds if binary, else from log weights along the last dimension."""
-    return logits.sigmoid() if is_binary else softmax(logits, -1)
+    return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 
 def clamp_probs(probs: Tensor) -> Tensor:

@@ -59,6 +59,7 @@ CALLS = {
     ],
     "GRU": lambda t: t.nn.GRU(3, 4)(r(t, 2, 2, 3)),
     "LSTMCell": lambda t: t.nn.LSTMCell(3, 4)(r(t, 2, 3)),
+    "RNNCell": lambda t: t.nn.RNNCell(3, 4)(r(t, 2, 3)),
     "MultiheadAttention": lambda t: t.nn.MultiheadAttention(4, 2)(*[r(t, 3, 2, 4)] * 3),
     "TransformerEncoderLayer": lambda t: t.nn.TransformerEncoderLayer(4, 2, 8, 0)(r(t, 3, 2, 4)),
 }

@@ -299,3 +299,39 @@ def test_a_librarys_own_function_can_be_overridden():
     listed = rushlight.overrides.get_overridable_functions()
     assert rushlight.linalg.det in listed[rushlight.linalg]
     assert rushlight.overrides.get_testing_overrides()[rushlight.add](1, 2) == -1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "t.nn.RNNCell(2, 2)(x)",
+        "t.nn.GRUCell(2, 2)(x)",
+        "t.nn.LSTMCell(2, 2)(x)[1]",
+        "d.Normal(x, 1.0).sample()",
+        "d.Normal(x, 1.0).rsample()",
+        "d.Normal(x, 1.0).log_prob(t.ones(2))",
+        "d.Normal(0.0, x).entropy()",
+        "d.Bernoulli(logits=x).log_prob(t.ones(2))",
+        "d.Categorical(logits=x).log_prob(t.tensor([0, 1]))",
+        "d.Categorical(logits=x).entropy()",
+        "d.Categorical(x).sample()",
+        "d.Categorical(logits=x).sample((2,))",
+        "d.Bernoulli(logits=x).sample()",
+        "d.kl_divergence(d.Normal(x, 1.0), d.Normal(0.0, 1.0))",
+        "d.TanhTransform().log_abs_det_jacobian(x, x)",
+    ],
+)
+def test_a_subclass_survives_cells_and_distributions(source):
+    x = rushlight.ones(2, 2).as_subclass(Kept)
+    assert type(eval(source, {"t": rushlight, "d": rushlight.distributions, "x": x})) is Kept
+
+
+def test_autocast_that_is_turned_on_while_overrides_are_disabled_stays_on():
+    x = rushlight.ones(2, 2).as_subclass(Kept)
+    with rushlight._C.DisableTorchFunctionSubclass():
+        rushlight.set_autocast_enabled("cpu", True)
+    try:
+        product = x @ x
+    finally:
+        rushlight.set_autocast_enabled("cpu", False)
+    assert (type(product), product.dtype) == (Kept, rushlight.bfloat16)

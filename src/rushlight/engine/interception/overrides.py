@@ -70,9 +70,14 @@ class Disabled:
     def __enter__(self) -> None:
         self._outer = thread.stack
         thread.stack = tuple([each for each in self._outer if each[0] not in self._ranks])
+        self._inner = thread.stack
 
     def __exit__(self, *exception: object) -> None:
-        thread.stack = self._outer
+        if thread.stack is self._inner:
+            thread.stack = self._outer
+        else:  # what the block turned on or off, such as autocast, stays so
+            hidden = [each for each in self._outer if each[0] in self._ranks]
+            thread.stack = tuple(sorted([*thread.stack, *hidden], key=lambda each: each[0]))
 
 
 def are_enabled() -> bool:

@@ -20,6 +20,7 @@ from rushlight.nn.parameter import Parameter
 from rushlight.nn.utils.rnn import PackedSequence
 
 _ELMAN = {"tanh": "RNN_TANH", "relu": "RNN_RELU"}
+_CELL_OPS = {"GRU": "gru_cell", "RNN_TANH": "rnn_tanh_cell", "RNN_RELU": "rnn_relu_cell"}
 
 
 def _draw_parameters(module: RNNBase | RNNCellBase) -> None:
@@ -372,9 +373,10 @@ class RNNCellBase(Module):
             c = h if kind == "LSTM" else None
         elif h._spec.dtype is not input._spec.dtype or (c is not None and c._spec is not h._spec):
             h, c = _as_precise_as(input, h), None if c is None else _as_precise_as(input, c)
-        return recurrent.step(
-            kind, input, h, c, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
-        )
+        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        if kind == "LSTM":
+            return rushlight.lstm_cell(input, (h, c), *weights)
+        return getattr(rushlight, _CELL_OPS[kind])(input, h, *weights), None
 
 
 class RNNCell(RNNCellBase):
