@@ -375,7 +375,8 @@ class RNNCellBase(Module):
             h, c = _as_precise_as(input, h), None if c is None else _as_precise_as(input, c)
         weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
         if kind == "LSTM":
-            return rushlight.lstm_cell(input, (h, c), *weights)
+            pair: Any = h, c
+            return rushlight.lstm_cell(input, pair, *weights)
         return getattr(rushlight, _CELL_OPS[kind])(input, h, *weights), None
 
 
