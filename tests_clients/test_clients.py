@@ -1,5 +1,7 @@
 """Libraries written for PyTorch give its numbers without it. Run by `make test-clients`."""
 
+import ast
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -10,27 +12,24 @@ import pytest
 
 HERE = Path(__file__).parent
 # The reference is this same environment, with the development one's PyTorch added last.
-WITH_PYTORCH = (
-    "import runpy, sys; sys.path.append(sys.argv.pop(1)); del sys.argv[0]; "
-    "runpy.run_path(sys.argv[0], run_name='__main__')"
-)
-TOLERANCES = {
-    "einops": 1e-5,
-    "safetensors": 1e-7,
-    "dqn": 1e-4,
-    "ppo": 1e-4,
-    "a2c": 1e-4,
-    "sac": 1e-4,
-    "embeddings": 1e-4,
-    "generation": 0,
-    "fine_tuning": 1e-3,
-}
+PYTORCH_VENV = Path(os.environ.get("PYTORCH_VENV", HERE.parent / ".venv"))
 
 
-def results(folder, program, *launcher):
+def declared_programs():
+    """Each function under `@program(...)`, found by reading the files, as importing them is slow."""
+    for file in sorted(HERE.glob("programs/*.py")):
+        for function in ast.parse(file.read_text(encoding="utf-8")).body:
+            for call in getattr(function, "decorator_list", ()):
+                if isinstance(call, ast.Call) and ast.unparse(call.func) == "program":
+                    options = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+                    name = f"{file.stem}.{function.name}"
+                    marks = [pytest.mark.quick] if options.get("quick") else []
+                    yield pytest.param(name, options["tolerance"], id=name, marks=marks)
+
+
+def results(folder, *arguments):
     folder.mkdir()
-    command = [sys.executable, *launcher, HERE / "programs.py", program, "results.npz"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return dict(np.load(folder / "results.npz"))
 
@@ -39,14 +38,15 @@ def test_pytorch_is_absent():
     assert find_spec("torch") is None
 
 
-@pytest.mark.parametrize("program", TOLERANCES)
-def test_same_numbers(program, tmp_path):
-    (packages,) = HERE.parent.glob(".venv/lib/python*/site-packages")
-    ours = results(tmp_path / "ours", program, "-m", "rushlight", "run")
-    theirs = results(tmp_path / "theirs", program, "-c", WITH_PYTORCH, packages)
-    assert (ours.pop("library"), theirs.pop("library")) == ("rushlight", "torch")
+@pytest.mark.parametrize(("program", "tolerance"), list(declared_programs()))
+def test_same_numbers(program, tolerance, tmp_path):
+    (packages,) = PYTORCH_VENV.glob("lib/python*/site-packages")
+    command = HERE / "run_program.py", program, "results.npz"
+    ours = results(tmp_path / "ours", "-m", "rushlight", "run", *command)
+    theirs = results(tmp_path / "theirs", *command, packages)
+    assert ours.pop("is_rushlight") and not theirs.pop("is_rushlight")
     assert ours.keys() == theirs.keys()
     for name, expected in theirs.items():
         np.testing.assert_allclose(
-            ours[name], expected, rtol=0, atol=TOLERANCES[program], err_msg=name, strict=True
+            ours[name], expected, rtol=0, atol=tolerance, err_msg=name, strict=True
         )
