@@ -98,8 +98,8 @@ _exports.load_lazily(
         "serialization": "describe load save",
     },
     "accelerator amp backends compiler cpu cuda distributed distributions fft func functional "
-    "library linalg multiprocessing nn ops optim profiler return_types serialization sparse special "
-    "testing types utils version",
+    "hub library linalg multiprocessing nn ops optim profiler return_types serialization sparse "
+    "special testing types utils version",
 )
 _exports.serve_probed_names()
 

@@ -53,9 +53,7 @@ TABLE: dict[str, dict[str, Maker]] = {
         "complex32 float4_e2m1fn_x2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
         "float8_e8m0fnu qint8 qint32 quint8": MissingDtype,
     },
-    # Downloads, extensions and quantisation, which scripts import for options that are seldom chosen
-    "hub": {"download_url_to_file get_dir load load_state_dict_from_url set_dir": missing},
-    "utils.model_zoo": {"load_url": missing},
+    # Extensions and quantisation, which scripts import for options that are seldom chosen
     "utils.cpp_extension": {"BuildExtension CUDAExtension CppExtension load load_inline": missing},
     "quantization": {"DeQuantStub QuantStub convert prepare quantize_dynamic": missing},
     # Compilers and tracers
