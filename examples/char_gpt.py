@@ -105,7 +105,7 @@ def main():
             with torch.no_grad():
                 unseen = fmean(loss_on_a_batch(model, test).item() for _ in range(4))
             print(f"step {step:4}: loss {loss.item():.3f}, on unseen text {unseen:.3f}", flush=True)
-    print(f"Trained on {torch.__name__} in {time.perf_counter() - start:.1f} s.\n")
+    print(f"Trained on {torch.__package__} in {time.perf_counter() - start:.1f} s.\n")
     print("".join(alphabet[code] for code in model.continued(test[:8], options.sample).tolist()))
 
 

@@ -58,7 +58,7 @@ def main():
         score = accuracy(model, test_loader)
         say(f"epoch {epoch}: loss {loss.item():.4f}, test accuracy {score:.1%}")
     seconds = time.perf_counter() - start
-    say(f"Trained on {dist.get_world_size()} ranks of {torch.__name__} in {seconds:.1f} s.")
+    say(f"Trained on {dist.get_world_size()} ranks of {torch.__package__} in {seconds:.1f} s.")
     dist.destroy_process_group()
 
 

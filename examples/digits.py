@@ -72,7 +72,7 @@ def main():
         schedule.step()
         score = accuracy(model, test_loader)
         print(f"epoch {epoch:2}: loss {loss:.4f}, test accuracy {score:.1%}", flush=True)
-    print(f"Trained on {torch.__name__} in {time.perf_counter() - start:.1f} s.")
+    print(f"Trained on {torch.__package__} in {time.perf_counter() - start:.1f} s.")
 
 
 if __name__ == "__main__":

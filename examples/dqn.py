@@ -99,7 +99,9 @@ def main():
         return
 
     returns, start = deque([0.0] * WINDOW, maxlen=WINDOW), time.perf_counter()
-    with tqdm(steps, desc=f"CartPole on {torch.__name__}", total=options.steps, unit="step") as bar:
+    with tqdm(
+        steps, desc=f"CartPole on {torch.__package__}", total=options.steps, unit="step"
+    ) as bar:
         for step, (_, episode_return) in enumerate(bar, 1):  # noqa: B007 - reported below
             if episode_return is not None:
                 returns.append(episode_return)

@@ -124,7 +124,11 @@ def test_zipped_weights_with_no_hash(server, capsys):
 
 @pytest.mark.parametrize(
     ("path", "prefix", "error"),
-    [("/file", "0000", RuntimeError), ("/cut", None, ContentTooShortError), ("/no", None, HTTPError)],
+    [
+        ("/file", "0000", RuntimeError),
+        ("/cut", None, ContentTooShortError),
+        ("/no", None, HTTPError),
+    ],
 )
 def test_a_failed_download_changes_nothing(server, tmp_path, path, prefix, error):
     server.files |= {"/file": b"new", "/cut": b"new"}

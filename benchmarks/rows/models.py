@@ -1,7 +1,7 @@
 from row import Row
 
 SETUP = """
-if torch.__name__ == "rushlight":
+if torch.__package__ == "rushlight":
     torch.install_as_torch()
 import models
 """

@@ -21,11 +21,11 @@ print(loss.item())
 
 
 def setup(torch):
-    if torch.__name__ == "rushlight":  # pip compiled PyTorch's bytecode, but not a checkout's
+    if torch.__package__ == "rushlight":  # pip compiled PyTorch's bytecode, but not a checkout's
         compileall.compile_dir(torch.__path__[0], quiet=2)
 
     def process(program="", **variables):
-        command = [sys.executable, "-c", f"import {torch.__name__} as torch\n{program}"]
+        command = [sys.executable, "-c", f"import {torch.__package__} as torch\n{program}"]
         return float(subprocess.check_output(command, env=os.environ | variables) or 0)
 
     def with_empty_cache(program):

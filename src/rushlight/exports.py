@@ -16,21 +16,26 @@ _SPEAKING_FOR_FILES = {"rushlight.nn.modules"}  # its table is each file's `__al
 _namespace = vars(ModuleType)["__dict__"].__get__
 
 
+def _name(module: ModuleType) -> str:
+    """Not `__name__`, which the alias changes."""
+    return _namespace(module)["__spec__"].name
+
+
 class _LazyPackage(ModuleType):
     @property
     def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
         """Libraries walk `vars(package)`, so that loads everything."""
-        for name in _HOMES[self.__name__]:
+        for name in _HOMES[_name(self)]:
             getattr(self, name)
         return _namespace(self)
 
     def __dir__(self) -> list[str]:
-        return sorted({*_namespace(self), *_HOMES[self.__name__]})
+        return sorted({*_namespace(self), *_HOMES[_name(self)]})
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Importing a file ends here. That must not replace a function that is named like it."""
-        homes, is_file = _HOMES[self.__name__], isinstance(value, ModuleType)
-        if is_file and self.__name__ in _SPEAKING_FOR_FILES and name in homes.values():
+        homes, is_file = _HOMES[_name(self)], isinstance(value, ModuleType)
+        if is_file and _name(self) in _SPEAKING_FOR_FILES and name in homes.values():
             vars(value).setdefault("__all__", [each for each in homes if homes[each] == name])
         if not (is_file and homes.get(name) == name):
             super().__setattr__(name, value)

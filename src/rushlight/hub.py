@@ -219,7 +219,9 @@ def _confirm_trust(owner: str, name: str, is_cached: bool, trust_repo: bool | st
     listed = record.exists() and key in record.read_text().split()
     known = listed or is_cached or owner in _TRUSTED_OWNERS
     if not trust_repo or (trust_repo == "check" and not known):
-        answer = input(f"Loading {owner}/{name} runs its code. Trust it from now on (y/N)? ").lower()
+        answer = input(
+            f"Loading {owner}/{name} runs its code. Trust it from now on (y/N)? "
+        ).lower()
         if answer not in ("y", "yes", "n", "no", ""):
             raise ValueError(f"expected yes or no, not {answer!r}")
         if not answer.startswith("y"):

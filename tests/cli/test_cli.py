@@ -98,7 +98,7 @@ import torch, rushlight
 from torch.autograd.gradcheck import GradcheckError
 
 assert torch is rushlight and F is rushlight.nn.functional is sys.modules["torch.nn.functional"]
-assert (torch.__spec__.name, F.__spec__.name) == (torch.__name__, F.__name__)
+assert (torch.__name__, torch.__spec__.name, F.__spec__.name) == ("torch", "rushlight", F.__name__)
 assert callable(torch.autograd.gradcheck)
 assert importlib.metadata.version("torch") == torch.__version__
 assert importlib.util.find_spec("torch.testing_internals") is None
@@ -123,7 +123,7 @@ import multiprocessing, subprocess, sys
 import torch
 
 def report():
-    print(torch.__name__, sys.customized, flush=True)
+    print(torch.__package__, sys.customized, flush=True)
 
 if __name__ == "__main__":
     for method in multiprocessing.get_all_start_methods():
@@ -150,7 +150,7 @@ rushlight.install_as_torch()
 import torch
 rushlight.install_as_torch()
 assert torch is rushlight and "importlib.metadata" not in sys.modules
-child = "import sys; assert 'rushlight' not in sys.modules; import torch; print(torch.__name__)"
+child = "import sys; assert 'rushlight' not in sys.modules; import torch; print(torch.__package__)"
 subprocess.run([sys.executable, "-c", child], check=True)
 """
     assert output("-c", program) == "rushlight\n"

@@ -8,6 +8,7 @@ from importlib import import_module
 
 COMMANDS = {
     "run": "run a Python program with `torch` meaning rushlight",
+    "install": "install packages that require torch, without PyTorch",
     "inspect": "list the tensors in a saved file",
 }
 

@@ -47,11 +47,16 @@ class TorchFinder:
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Ask for a blank stand-in; the real module would have its `__spec__` overwritten."""
+        import_module(_real_name(spec.name))  # the slow part, before other threads can see a blank
 
     def exec_module(self, stand_in: ModuleType) -> None:
         name = stand_in.__name__
         real = _real_name(name)
         sys.modules[name] = import_module(real)
+        if name == "torch":
+            sys.modules[
+                name
+            ].__name__ = name  # libraries check it; `__package__` keeps the real one
         # Importing a loaded submodule again would put it over a function of the same name.
         for loaded, module in sys.modules.copy().items():
             if loaded.startswith(f"{real}."):
@@ -71,7 +76,7 @@ class TorchFinder:
 
 def install_finder() -> None:
     """Install the alias in this process alone."""
-    if getattr(sys.modules.get("torch"), "__name__", "rushlight") != "rushlight":
+    if getattr(sys.modules.get("torch"), "__package__", "rushlight") != "rushlight":
         raise RuntimeError(
             "PyTorch is already imported; call install_as_torch() before anything imports torch"
         )
@@ -79,6 +84,13 @@ def install_finder() -> None:
         sys.meta_path.insert(0, TorchFinder())
     for name in HIDDEN:
         sys.modules[name] = None  # type: ignore[assignment]  # Python's mark for a missing module
+
+
+def take_over(package: str) -> None:
+    """Called by the package that `rushlight install` makes, to replace itself with the alias."""
+    del sys.modules[package]
+    install_finder()
+    import_module(package)
 
 
 def install_as_torch() -> None:
