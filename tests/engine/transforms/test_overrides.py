@@ -206,6 +206,25 @@ def test_a_subclass_passes_through_layers_but_not_into_gradients(module):
     assert program(rushlight) == program(torch)
 
 
+@pytest.mark.parametrize("options", [{}, {"batch_first": True}, {"kdim": 3, "vdim": 3}])
+def test_a_mode_sees_attention_as_one_op(options):
+    def program(library):
+        class Doubling(library.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                seen.append(func.__name__)
+                result = func(*args, **kwargs or {})
+                return result * 2 if func is library.nn.functional.linear else result
+
+        library.manual_seed(0)
+        layer, seen = library.nn.MultiheadAttention(4, 2, **options), []
+        query, key = library.randn(2, 2, 4), library.randn(2, 2, options.get("kdim", 4))
+        with Doubling():
+            result = layer(query, key, key, average_attn_weights=False)
+        return result, seen.count("multi_head_attention_forward")
+
+    assert agree(program)
+
+
 def test_subclasses_are_asked_before_their_parents_and_may_all_decline():
     def program(library):
         asked = []

@@ -8,6 +8,7 @@ from rushlight.core.element_types import I64, U64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.sort import unique_rows
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.lanes import any_lane
 from rushlight.engine.formulas.ordering import bin_of
@@ -141,6 +142,15 @@ def merge_runs(call: Call, inverse: bool, counts: bool) -> Launch:
     items = call.operands[0]
     kernel = merge_runs_kernel, items.dtype.element, inverse, counts, len(call.operands) == 2
     return bind(call, kernel, [items.numel], nanoseconds=items.numel / 4)
+
+
+def distinct_rows(call: Call, arranges: bool) -> Launch:
+    """See `unique_rows.distinct`."""
+    (rows,) = call.operands
+    height = rows.shape[0]
+    kernel = unique_rows.distinct, rows.dtype.element, arranges
+    cost = height * height.bit_length() * 5
+    return bind(call, kernel, [height, rows.numel // height], nanoseconds=cost)
 
 
 def tally(call: Call) -> Launch:

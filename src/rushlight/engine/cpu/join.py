@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import namedtuple
 from collections.abc import Sequence
 from functools import cache
@@ -17,16 +18,20 @@ from rushlight.engine.cpu.launch import allocator, bind
 from rushlight.engine.cpu.map.plan import NANOSECONDS_PER_RESULT_BYTE
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
-from rushlight.engine.language.control import call, finish, loop, repeat, when
+from rushlight.engine.language.control import call, finish, loop, repeat, vectors, when
 from rushlight.engine.language.memory import Pointer, Variable
 from rushlight.engine.language.values import Value, larger, select, shuffle, smaller
+from rushlight.engine.planning.loops import Dim, grid
 from rushlight.engine.runtime import native
 from rushlight.engine.runtime.objects import NONE, TENSOR, Builtin, Slots, as_integer, retain
 from rushlight.engine.runtime.program import Call
 
-_TILE_BYTES, _EXTENDED_BYTES = 1 << 15, 1 << 13
+_TILE_BYTES, _FRAMED_BYTES = 1 << 15, 1 << 13
 _INTERLEAVED_ROWS = 1024
 JoinSizes = namedtuple("JoinSizes", "pieces rows columns tile_rows tile_columns")
+FrameSizes = namedtuple(
+    "FrameSizes", "rows columns tile_rows tile_columns above before height width stride"
+)
 Margins = namedtuple("Margins", "above height rows before width columns block blocks")
 
 
@@ -91,6 +96,32 @@ def join(task: Task, word: Type, listed: bool) -> None:
             _copy_block(to, sizes.columns, source, stride, height, last - first)
             piece.value = at + 1
             leave_if(last >= right)
+
+
+def frame(task: Task, word: Type) -> None:
+    """Sets matrices in margins of one value. An item is a gapless tile of the result.
+
+    A tile that reaches a margin is filled first, and is still in the cache when it is copied over.
+    """
+    result, source, value = task.pointer(word), task.pointer(word), task.pointer(word).load()
+    sizes = task.read(FrameSizes)
+    tiles, lanes = task.grid(4), target().vector_bytes // word.bytes
+    for item in task.items():
+        corner, origin, top, left = tiles.offsets(item)
+        bottom, right = (
+            smaller(top + sizes.tile_rows, sizes.rows),
+            smaller(left + sizes.tile_columns, sizes.columns),
+        )
+        first_row, first_column = larger(top, sizes.above), larger(left, sizes.before)
+        down = larger(smaller(bottom, sizes.above + sizes.height) - first_row, 0)
+        across = larger(smaller(right, sizes.before + sizes.width) - first_column, 0)
+        size = (bottom - top) * (right - left)
+        with when(down * across < size):
+            for at, count in vectors(size, lanes):
+                (result + (corner + at)).store(value.broadcast(lanes), count)
+        to = result + (corner + (first_row - top) * sizes.columns + (first_column - left))
+        start = origin + (first_row - sizes.above) * sizes.stride + (first_column - sizes.before)
+        _copy_block(to, sizes.columns, source + start, sizes.stride, down, across)
 
 
 def extend(task: Task, word: Type, reflects: bool) -> None:
@@ -215,6 +246,34 @@ def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
     return _bound(call, rows, count, [*starts, *[stride * words for stride in strides]])
 
 
+def framed(call: Call, batch: Sequence[Dim], down: Shape, across: Shape, stride: int) -> Launch:
+    """From matrices with gapless rows `stride` apart, and a 0-dim value for the margins.
+
+    `down` and `across` have the margin before, the matrix's size, and the result's. The result is
+    dense and not empty; `batch` has its strides, then the operand's.
+    """
+    (result,) = call.results
+    word, rows, columns = UNSIGNED[result.dtype.itemsize], down[2], across[2]
+    width = min(columns, _FRAMED_BYTES // word.bytes)
+    height = _FRAMED_BYTES // word.bytes // width
+    tiles = [dim.padded(after=2) for dim in batch]
+    tiles += [
+        Dim(rows, (columns, 0)).blocks(height, 1, 0),
+        Dim(columns, (1, 0)).blocks(width, 0, 1),
+    ]
+    items = math.prod(dim.size for dim in tiles)
+    sizes = FrameSizes(rows, columns, height, width, down[0], across[0], down[1], across[1], stride)
+    return bind(
+        call,
+        (frame, word),
+        [*sizes, *grid(tiles)],
+        items=items,
+        nanoseconds=result.nbytes * NANOSECONDS_PER_RESULT_BYTE
+        + result.numel // columns
+        + items * 10,
+    )
+
+
 def extended(call: Call, down: Shape, across: Shape, reflects: bool) -> Launch:
     """Pads contiguous matrices with margins that come from their edges.
 
@@ -222,7 +281,7 @@ def extended(call: Call, down: Shape, across: Shape, reflects: bool) -> Launch:
     A row of the operand has 64 bytes or more.
     """
     (result,), rows, columns = call.results, down[2], across[2]
-    block = max(_EXTENDED_BYTES // result.dtype.itemsize // columns, 1)
+    block = max(_FRAMED_BYTES // result.dtype.itemsize // columns, 1)
     blocks = -(-rows // block)
     return bind(
         call,

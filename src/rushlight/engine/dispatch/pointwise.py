@@ -206,6 +206,19 @@ def _binary_operator(op: Elementwise, dispatch: Dispatch) -> Function:
     return apply
 
 
+def _choosing_operator(choose: Callable[..., Choice], dispatch: Dispatch) -> Function:
+    """For `**`, whose exponent picks the formula."""
+
+    def apply(x: Any, y: Any, /) -> Any:
+        try:
+            chosen = choose(x, y)
+            return chosen[0].run(chosen[1:])
+        except _WRONG:
+            return dispatch((x, y), {})
+
+    return apply
+
+
 def _any_count(op: Elementwise | None, dispatch: Dispatch, in_place: bool) -> Function:
     count = len(op.parameters) if op else -1
 
@@ -244,7 +257,10 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     choose = (lambda *operands: (op, *operands)) if op else vars(declared)["choose"]
     name, spelling = f"__{name}__", spelling + "_" * in_place
     dispatch = _dispatcher(spelling, f"Tensor.{name}", choose, in_place, True)
-    attach(name, _form(name, op, dispatch, described, in_place), spelling)
+    if op or in_place:
+        attach(name, _form(name, op, dispatch, described, in_place), spelling)
+    else:
+        attach(name, dressed(_choosing_operator(choose, dispatch), described, name), spelling)
 
 
 def operators(name: str, declared: Function) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 import rushlight
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph.recording import is_recorded
-from rushlight.nn import init
+from rushlight.engine.interception import layers
+from rushlight.nn import functional, init
 from rushlight.nn.functional.attention import attend_heads, each_once, join_heads
 from rushlight.nn.modules.linear import NonDynamicallyQuantizableLinear
 from rushlight.nn.modules.module import Module
@@ -95,8 +96,14 @@ class MultiheadAttention(Module):
         inputs, is_batched = [query, key, value], query.ndim == 3
         swaps = self.batch_first and is_batched
         same = self._qkv_same_embed_dim
+        if swaps:
+            inputs = each_once(lambda each: each.transpose(0, 1), inputs)
+        if layers.state.are_up and rushlight.overrides.has_torch_function(inputs):
+            options = key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+            output, weights = self._as_one_op(inputs, *options)
+            return output.transpose(0, 1) if swaps else output, weights
         attended = attend_heads(
-            each_once(lambda each: each.transpose(0, 1), inputs) if swaps else inputs,
+            inputs,
             self.embed_dim,
             self.num_heads,
             (
@@ -117,3 +124,13 @@ class MultiheadAttention(Module):
         projection = self.out_proj.weight, self.out_proj.bias
         output, weights = join_heads(attended, projection, average_attn_weights, is_batched, direct)
         return output.transpose(0, 1) if swaps and not direct else output, weights
+
+    def _as_one_op(self, inputs: list[Tensor], *options: Any) -> tuple[Tensor, Tensor | None]:
+        """The call that an override expects to see."""
+        *masking, averages, is_causal = options
+        projections = self.in_proj_weight, self.in_proj_bias, self.bias_k, self.bias_v
+        settings = self.add_zero_attn, self.dropout, self.out_proj.weight, self.out_proj.bias
+        arguments: Any = *inputs, self.embed_dim, self.num_heads, *projections, *settings
+        arguments += self.training, *masking, not self._qkv_same_embed_dim
+        arguments += *(getattr(self, name) for name in _SEPARATE), None, None, averages, is_causal
+        return functional.multi_head_attention_forward(*arguments)

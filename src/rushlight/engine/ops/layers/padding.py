@@ -19,9 +19,15 @@ from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas.resampling import PICK
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import record
+<<<<<<< ours
 from rushlight.engine.ops.layers.resampling import Resampling, check_images, laid_out
+=======
+from rushlight.engine.ops.indexing.selection import scalar_for
+from rushlight.engine.ops.layers.resampling import Resampling, check_images, laid_out, unsupported
+>>>>>>> theirs
 from rushlight.engine.ops.shape.copying import filler
 from rushlight.engine.ops.shape.joining import cat
+from rushlight.engine.planning.loops import Dim
 from rushlight.engine.planning.resampling import Taps, taps_of
 from rushlight.lazy import np
 
@@ -62,6 +68,27 @@ def _suits_taps(spec: Spec, edges: list[Edge]) -> bool:
     return longest <= _TABLED_LENGTH and not spec.dtype.is_complex
 
 
+def _framing(result: Spec, source: Spec, edges: list[Edge]) -> tuple[Any, ...] | None:
+    """The options of `join.framed`, if the padding is that of a batch of matrices."""
+    fits = source.numel and result.dtype.itemsize <= 8
+    if not (fits and backend.offers(result.device, "join.framed")):
+        return None
+    runs: list[tuple[int, int, int, int, int]] = []  # margin, size, padded size, and both strides
+    for dim in result.memory_order():
+        size, padded, stride = source.shape[dim], result.shape[dim], source.strides[dim]
+        run = max(edges[dim][1], 0), size, padded, result.strides[dim], stride
+        if size == padded == 1:
+            continue
+        if runs and size == padded and (runs[-1][1] == 1 or runs[-1][4] == size * stride):
+            margin, outer, outer_padded, *_ = runs.pop()
+            run = margin * size, outer * size, outer_padded * size, *run[3:]
+        runs.append(run)
+    *batch, down, across = [(0, 1, 1, 0, 0)] * (2 - len(runs)) + runs
+    if any(run[1] != run[2] for run in batch) or (across[1] > 1 and across[4] != 1):
+        return None
+    return [Dim(run[1], run[3:]) for run in batch], down[:3], across[:3], down[4]
+
+
 @planner
 def _plan_constant(spec: Spec, pad: Shape, cls: type) -> Launch:
     backend.device_of("pad", [spec])
@@ -77,6 +104,14 @@ def _plan_constant(spec: Spec, pad: Shape, cls: type) -> Launch:
         return lambda input, value: trim(make(source, input._storage, input._offset + skipped))
     last = spec.ndim in (4, 5) and looks_channels_last(spec, spec.ndim - 2)
     result = laid_out(spec, tuple(map(sum, edges)), last)
+    if framing := _framing(result, source, edges):
+        call = Call("pad", [result], [source, spec.fresh(shape=())])
+        frame = backend.plan("join.framed", call, *framing)
+        if min(pad) >= 0:
+            return lambda input, value: frame(input, scalar_for(input, value))
+        return lambda input, value: frame(
+            make(source, input._storage, input._offset + skipped), scalar_for(input, value)
+        )
     middle = result.viewed(kept, result.strides)
     start = sum(max(edge[1], 0) * step for edge, step in zip(edges, result.strides, strict=True))
     copy = backend.plan("map.copy", Call("pad", [middle], [source], in_place=True))

@@ -80,6 +80,29 @@ def _cut(buffer: Tensor, length: int) -> Tensor:
 
 
 @planner
+def _plan_rows(spec: Spec, arrange: bool) -> Launch | None:
+    """For a contiguous tensor's slices. Many narrow ones sort faster a column at a time."""
+    height, routine = spec.shape[0], "histograms.distinct_rows"
+    if not spec.numel or spec.device is META or not backend.offers(spec.device, routine):
+        return None
+    if arrange and (width := spec.numel // height) <= 2 * _LEADING_COLUMNS and height > 64 * width:
+        return None
+    results = [spec.fresh(int64, ()), *[_vector(int64, height)] * 3]
+    return backend.plan(routine, Call("unique", results, [spec]), arrange)
+
+
+def _by_slices(items: Tensor, arrange: bool, inverse: bool, counts: bool) -> Parts:
+    """As `_by_runs`, in one kernel where that is quicker."""
+    items = items.contiguous()
+    if (launch := _plan_rows(items._spec, arrange)) is None:
+        return _by_runs(items, arrange, inverse, counts)
+    found, firsts, runs, lengths = launch(items)
+    length = found.item()
+    parts = [items.index_select(0, _cut(firsts, length)), *[runs] * inverse]
+    return [*parts, _cut(lengths, length)] if counts else parts
+
+
+@planner
 def _plan_merge(spec: Spec, arrange: bool, inverse: bool, counts: bool) -> Launch | None:
     """`_distinct` of all the elements of a contiguous tensor, where a kernel can merge them."""
     require_kind("unique" if arrange else "unique_consecutive", spec.dtype, REALS)
@@ -152,7 +175,7 @@ def _composed(name: str, input: Tensor, inverse: bool, counts: bool, dim: int | 
         items = alias(input).movedim(one_dim(name, dim, spec.ndim), 0)
         if 0 in items._spec.shape[1:]:
             raise RuntimeError(f"{name}: the slices of {spec} along {dim} have no elements")
-    parts = _by_runs(items.contiguous(), name == "unique", inverse, counts)
+    parts = _by_slices(items, name == "unique", inverse, counts)
     if dim is not None:
         parts[0] = alias(parts[0].movedim(0, dim))
     elif inverse:
