@@ -62,6 +62,7 @@ _exports.load_lazily(
             "is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled"
         ),
         "cuda": "OutOfMemoryError",
+        "engine.ops.publish": " ".join(_FUNCTIONS.waiting),
         "engine.ops.layers.convolution": (
             "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution"
         ),

@@ -68,7 +68,7 @@ def look_up(module: str, name: str) -> Any:
     if home := _HOMES.get(module, {}).get(name):
         file = f"rushlight.{home}" if home.startswith("engine.") else f"{module}.{home}"
         found = import_module(file)
-        is_op = module == "rushlight" and name in FUNCTIONS
+        is_op = module == "rushlight" and (name in FUNCTIONS or name in FUNCTIONS.waiting)
         return own.setdefault(name, FUNCTIONS[name] if is_op else getattr(found, name))
     if name.isidentifier() and not name.startswith("__"):
         if "__path__" in own and find_spec(f"{module}.{name}"):

@@ -336,7 +336,10 @@ ARGUMENTS = lines(
 
 def test_every_op_is_right_or_refuses():
     faults = []
-    for name, member in (*FUNCTIONS.items(), *((name, None) for name in METHODS)):
+    for name, member in (
+        *((name, FUNCTIONS[name]) for name in FUNCTIONS | FUNCTIONS.waiting),
+        *((name, None) for name in METHODS),
+    ):
         for text in () if name in UNCOMPARED.split() else ARGUMENTS:
 
             def call(s, name=name, member=member, text=text):

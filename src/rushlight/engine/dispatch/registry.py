@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 
 from rushlight.core.devices import strided
 from rushlight.core.dtypes import as_dtype, dtype
+from rushlight.core.forking import new_lock
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
@@ -24,7 +25,22 @@ Function = Callable[..., Any]
 Out = bool | str | Function
 _Function = TypeVar("_Function", bound=Function)
 
-FUNCTIONS: dict[str, Function] = {}  # these become `rushlight.<name>`
+
+class _Functions(dict[str, Function]):
+    """These become `rushlight.<name>`. Most are wrapped when first named, to keep the import quick."""
+
+    waiting: dict[str, tuple[Function, str, Out]] = {}
+    _lock = new_lock()
+
+    def __missing__(self, spelling: str) -> Function:
+        function, name, out = self.waiting[spelling]
+        with self._lock:
+            if spelling not in self:
+                export(spelling, public(function, name, out, spelling), name)
+        return self[spelling]
+
+
+FUNCTIONS = _Functions()
 METHODS: dict[str, Any] = {}
 SPARSE_LOADERS: list[Callable[[], Any]] = []  # each gives some ops their sparse forms
 
@@ -296,15 +312,14 @@ class _Declare:
         direct: bool = False,
     ) -> _Function:
         name = name or function.__name__
-        form = self.as_function and public(function, name, out, name)
         bound = self.as_method and (
             function if direct else public(function, name, out, f"Tensor.{name}")
         )
         writer = in_place_form(function, f"{name}_") if in_place else None
         for spelling in (name, *aliases.split()):
             is_operator = spelling.startswith("__")
-            if form and not is_operator:
-                export(spelling, form, name)
+            if self.as_function and not is_operator:
+                FUNCTIONS.waiting[spelling] = function, name, out
             if bound:
                 attach(spelling, bound, name)
             if writer and not is_operator:

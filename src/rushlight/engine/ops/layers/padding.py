@@ -19,12 +19,8 @@ from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas.resampling import PICK
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import record
-<<<<<<< ours
-from rushlight.engine.ops.layers.resampling import Resampling, check_images, laid_out
-=======
 from rushlight.engine.ops.indexing.selection import scalar_for
-from rushlight.engine.ops.layers.resampling import Resampling, check_images, laid_out, unsupported
->>>>>>> theirs
+from rushlight.engine.ops.layers.resampling import Resampling, check_images, laid_out
 from rushlight.engine.ops.shape.copying import filler
 from rushlight.engine.ops.shape.joining import cat
 from rushlight.engine.planning.loops import Dim
