@@ -75,12 +75,13 @@ def accepted(program):
 
 
 # A sample is skipped if PyTorch refuses it, so each test also says which ops must have run.
-NEEDS_STRIDES = {"view_as_complex"}
+NEEDS_STRIDES = {"native_group_norm", "view_as_complex"}
 REFUSED_FORMS = {
     "method": "where",  # its arguments are in another order
     "in_place": "float_power",
     "out": "fft.fftshift fft.ifftshift linalg.matrix_exp nn.functional.avg_pool1d",
-    "gradient": "floor_divide heaviside nn.functional.soft_margin_loss",
+    "gradient": "floor_divide geqrf heaviside linalg.ldl_factor linalg.ldl_factor_ex "
+    "linalg.ldl_solve nn.functional.soft_margin_loss",
     "gradient in place": "acosh asinh atanh float_power floor_divide heaviside",
 }
 

@@ -64,13 +64,21 @@ _exports.load_lazily(
         "cuda": "OutOfMemoryError",
         "engine.ops.publish": " ".join(_FUNCTIONS.waiting),
         "engine.ops.layers.convolution": (
-            "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution"
+            "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution "
+            "conv_tbc"
         ),
         "engine.ops.layers.dropout": (
             "alpha_dropout alpha_dropout_ dropout dropout_ feature_alpha_dropout "
             "feature_alpha_dropout_ feature_dropout feature_dropout_"
         ),
         "engine.ops.layers.embedding": "embedding embedding_renorm_",
+        "engine.ops.layers.fake_quantize": (
+            "fake_quantize_per_channel_affine fake_quantize_per_tensor_affine"
+        ),
+        "engine.ops.layers.native": (
+            "affine_grid_generator grid_sampler grid_sampler_2d grid_sampler_3d native_batch_norm "
+            "native_dropout native_group_norm native_layer_norm"
+        ),
         "engine.ops.layers.pixel_shuffle": (
             "channel_shuffle native_channel_shuffle pixel_shuffle pixel_unshuffle"
         ),
@@ -78,13 +86,22 @@ _exports.load_lazily(
             "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d max_pool1d max_pool1d_with_indices "
             "max_pool2d max_pool3d"
         ),
-        "engine.ops.layers.recurrent": "gru_cell lstm_cell rnn_relu_cell rnn_tanh_cell",
+        "engine.ops.layers.recurrent": (
+            "gru gru_cell lstm lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell"
+        ),
         "engine.ops.layers.top_level": (
             "batch_norm binary_cross_entropy_with_logits celu cosine_embedding_loss group_norm "
             "hinge_embedding_loss instance_norm kl_div layer_norm margin_ranking_loss "
-            "poisson_nll_loss rms_norm rrelu selu threshold triplet_margin_loss"
+            "ctc_loss poisson_nll_loss rms_norm rrelu selu threshold triplet_margin_loss"
         ),
         "engine.ops.layers.weight_norm": "_weight_norm norm_except_dim",
+        "engine.ops.reductions._segments": "_segment_reduce segment_reduce",
+        "engine.ops.shape._view_copies": (
+            "alias_copy as_strided_copy detach_copy diagonal_copy expand_copy permute_copy "
+            "select_copy slice_copy split_copy split_with_sizes_copy squeeze_copy t_copy "
+            "transpose_copy unbind_copy unfold_copy unsqueeze_copy view_as_complex_copy "
+            "view_as_real_copy view_copy"
+        ),
         "func": "vmap",
         "nn.functional": (
             "bilinear celu_ cosine_similarity pairwise_distance pdist prelu rrelu_ selu_ threshold_"

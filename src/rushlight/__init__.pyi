@@ -147,6 +147,10 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *older: _Any, beta: _Number 
     """`beta * input + alpha * outer(vec1, vec2)`."""
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate transpose of each matrix."""
+def affine_grid_generator(theta: Tensor, size: _abc.Sequence[_b.int], align_corners: _b.bool) -> Tensor:
+    """See `nn.functional.affine_grid`."""
+def alias_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `alias` shows."""
 def all(input: Tensor, dim: _shapes.Dims = ..., keepdim: _b.bool = ..., *, out: _Any = ...) -> Tensor:
     """Whether every element is nonzero, over the given dimensions or over all."""
 def allclose(input: Tensor, other: Tensor, rtol: _b.float = ..., atol: _b.float = ..., equal_nan: _b.bool = ...) -> _b.bool:
@@ -207,6 +211,10 @@ def as_strided(input: Tensor, size: _abc.Sequence[_b.int], stride: _abc.Sequence
     """A view of the tensor's storage with any shape, strides and offset that stay inside it."""
 def as_strided_(input: Tensor, size: _abc.Sequence[_b.int], stride: _abc.Sequence[_b.int], storage_offset: _b.int | None = ...) -> Tensor:
     """Give the tensor another shape, strides and offset within its storage."""
+def as_strided_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `as_strided` shows."""
+def as_strided_scatter(input: Tensor, src: Tensor, size: _abc.Sequence[_b.int], stride: _abc.Sequence[_b.int], storage_offset: _b.int | None = ...) -> Tensor:
+    """A copy with `src` in place of what `as_strided` shows of the tensor's storage."""
 def as_tensor(data: _Any, dtype: _dtypes.dtype | None = ..., device: _Any = ...) -> Tensor:
     """`data` as a tensor, sharing its memory and history wherever that is possible."""
 def asarray(obj: _Any, *, dtype: _dtypes.dtype | None = ..., device: _Any = ..., copy: _b.bool | None = ..., requires_grad: _b.bool | None = ...) -> Tensor:
@@ -361,6 +369,8 @@ def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _An
     """Slide each of the weight's filters over the input, summing the products."""
 def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Any = ..., padding: _Any = ..., dilation: _Any = ..., groups: _b.int = ...) -> Tensor:
     """Slide each of the weight's filters over the input, summing the products."""
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: _b.int = ...) -> Tensor:
+    """`conv1d` of (time, batch, channels), with a weight of (width, channels in, channels out)."""
 def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Any = ..., padding: _Any = ..., output_padding: _Any = ..., groups: _b.int = ..., dilation: _Any = ...) -> Tensor:
     """The gradient of a convolution with respect to its input, as a layer of its own."""
 def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Any = ..., padding: _Any = ..., output_padding: _Any = ..., groups: _b.int = ..., dilation: _Any = ...) -> Tensor:
@@ -391,6 +401,8 @@ def cov(input: Tensor, *, correction: _b.int = ..., fweights: Tensor | None = ..
     """The covariance matrix of the rows, which are variables."""
 def cross(input: Tensor, other: Tensor, dim: _b.int | None = ..., *, out: _Any = ...) -> Tensor:
     """The cross product along `dim`, by default the first dimension of size 3."""
+def ctc_loss(log_probs: Tensor, targets: Tensor, input_lengths: _Any, target_lengths: _Any, blank: _b.int = ..., reduction: _b.int = ..., zero_infinity: _b.bool = ...) -> Tensor:
+    """See `nn.functional.ctc_loss`."""
 def cummax(input: Tensor, dim: _b.int, *, out: _Any = ...) -> _Any:
     """The largest value so far along `dim`, and where it last occurred."""
 def cummin(input: Tensor, dim: _b.int, *, out: _Any = ...) -> _Any:
@@ -411,6 +423,8 @@ def detach(input: Tensor) -> Tensor:
     """The same memory, with no history."""
 def detach_(input: Tensor) -> Tensor:
     """Forget this tensor's history."""
+def detach_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `detach` shows."""
 def diag(input: Tensor, diagonal: _b.int = ..., *, out: _Any = ...) -> Tensor:
     """A matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
 def diag_embed(input: Tensor, offset: _b.int = ..., dim1: _b.int = ..., dim2: _b.int = ...) -> Tensor:
@@ -419,6 +433,8 @@ def diagflat(input: Tensor, offset: _b.int = ...) -> Tensor:
     """A matrix with all the elements on a diagonal."""
 def diagonal(input: Tensor, offset: _b.int = ..., dim1: _b.int = ..., dim2: _b.int = ...) -> Tensor:
     """A view of a diagonal, as the last dimension. A positive offset lies above the main one."""
+def diagonal_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `diagonal` shows."""
 def diagonal_scatter(input: Tensor, src: Tensor, offset: _b.int = ..., dim1: _b.int = ..., dim2: _b.int = ...) -> Tensor:
     """A copy with `src` in place of a diagonal."""
 def diff(input: Tensor, n: _b.int = ..., dim: _b.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -463,6 +479,8 @@ def empty(*size: _Any, **options: _Any) -> Tensor:
     """A tensor whose elements are uninitialised."""
 def empty_like(input: Tensor, **options: _Any) -> Tensor:
     """An uninitialised tensor with the shape, dtype, device and memory order of `input`."""
+def empty_permuted(size: _abc.Sequence[_b.int], physical_layout: _abc.Sequence[_b.int], **options: _Any) -> Tensor:
+    """`empty`, with its dimensions in the given order in memory, the outermost first."""
 def empty_strided(size: _abc.Sequence[_b.int], stride: _abc.Sequence[_b.int], **options: _Any) -> Tensor:
     """An uninitialised tensor with the given strides."""
 def eq(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
@@ -491,12 +509,18 @@ def exp2_(input: Tensor | _Number) -> Tensor:
     """2 raised to each element."""
 def exp_(input: Tensor | _Number) -> Tensor:
     """e raised to each element."""
+def expand_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `expand` shows."""
 def expm1(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """`exp(input) - 1`, accurate near zero."""
 def expm1_(input: Tensor | _Number) -> Tensor:
     """`exp(input) - 1`, accurate near zero."""
 def eye(n: _b.int, m: _b.int | None = ..., **options: _Any) -> Tensor:
     """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
+def fake_quantize_per_channel_affine(input: Tensor, scale: Tensor, zero_point: Tensor, axis: _b.int, quant_min: _b.int, quant_max: _b.int) -> Tensor:
+    """`fake_quantize_per_tensor_affine`, with a scale and a zero point for each place on `axis`."""
+def fake_quantize_per_tensor_affine(input: Tensor, scale: _Any, zero_point: _Any, quant_min: _b.int, quant_max: _b.int) -> Tensor:
+    """The nearest `(level - zero_point) * scale`. The gradient passes where a level is in range."""
 def feature_alpha_dropout(input: Tensor, p: _b.float, train: _b.bool) -> Tensor:
     """`alpha_dropout` of whole channels."""
 def feature_alpha_dropout_(input: Tensor, p: _b.float, train: _b.bool) -> Tensor:
@@ -549,6 +573,8 @@ def frac(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """The fractional part of each element, with its sign."""
 def frac_(input: Tensor | _Number) -> Tensor:
     """The fractional part of each element, with its sign."""
+def frexp(input: Tensor, *, out: _Any = ...) -> _Any:
+    """Mantissas of a size in [0.5, 1), and the powers of two that scale them to the input."""
 def from_dlpack(ext_tensor: _Any, *, device: _Any = ..., copy: _b.bool | None = ...) -> Tensor:
     """A tensor over the memory of a DLPack capsule, or of an object that can make one."""
 def from_numpy(ndarray: _Any) -> Tensor:
@@ -569,6 +595,8 @@ def ge(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> 
     """Whether each element is at least the other's."""
 def ge_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
     """Whether each element is at least the other's."""
+def geqrf(input: Tensor, *, out: _Any = ...) -> _Any:
+    """A QR factorisation: `R` with the reflections that make `Q` beneath it, and their scales."""
 def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of every product of an element of one vector with one of another."""
 get_autocast_cpu_dtype: _Any
@@ -585,8 +613,16 @@ def greater_equal(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any
     """Whether each element is at least the other's."""
 def greater_equal_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
     """Whether each element is at least the other's."""
+def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: _b.int, padding_mode: _b.int, align_corners: _b.bool) -> Tensor:
+    """`nn.functional.grid_sample`, with its modes as numbers."""
+def grid_sampler_2d(input: Tensor, grid: Tensor, interpolation_mode: _b.int, padding_mode: _b.int, align_corners: _b.bool) -> Tensor:
+    """`nn.functional.grid_sample`, with its modes as numbers."""
+def grid_sampler_3d(input: Tensor, grid: Tensor, interpolation_mode: _b.int, padding_mode: _b.int, align_corners: _b.bool) -> Tensor:
+    """`nn.functional.grid_sample`, with its modes as numbers."""
 def group_norm(input: Tensor, num_groups: _b.int, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: _b.float = ..., cudnn_enabled: _b.bool = ...) -> Tensor:
     """See `nn.functional.group_norm`."""
+def gru(*args: _Any, **kwargs: _Any) -> _b.tuple[Tensor, ...]:
+    """A stack of recurrent layers, as their module runs it: the output, then the last states."""
 def gru_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Tensor:
     """The cell's next state."""
 def gt(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
@@ -600,6 +636,8 @@ def hann_window(window_length: _b.int, periodic: _b.bool = ..., **options: _Any)
     """A raised cosine that falls to zero."""
 def hardshrink(input: Tensor, lambd: _b.float = ..., *, out: _Any = ...) -> Tensor:
     """See `nn.functional.hardshrink`."""
+def hash_tensor(input: Tensor, dim: _shapes.Dims = ..., *, keepdim: _b.bool = ..., mode: _b.int = ..., out: _Any = ...) -> Tensor:
+    """The exclusive or of the elements' bits, each widened to 64, over the dimensions or over all."""
 def heaviside(input: Tensor | _Number, values: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """0 below zero, 1 above it, and `values` at zero."""
 def heaviside_(input: Tensor | _Number, values: Tensor | _Number) -> Tensor:
@@ -610,6 +648,8 @@ def histc(input: Tensor, bins: _b.int = ..., min: _b.float = ..., max: _b.float 
     """The counts in equal bins from `min` to `max`; if those are equal, over the data's range."""
 def histogram(input: Tensor, bins: _b.int | Tensor = ..., *, range: _b.tuple[_b.float, _b.float] | None = ..., weight: Tensor | None = ..., density: _b.bool = ..., out: _Any = ...) -> _Any:
     """The count or weight in each bin, and the edges. `bins` is a number of equal bins, or the edges."""
+def histogramdd(input: Tensor, bins: _Any, range: _abc.Sequence[_b.float] | None = ..., weight: Tensor | None = ..., density: _b.bool = ...) -> _Any:
+    """`histogram` of points whose coordinates are the last dimension. `range` has two numbers each."""
 def hsplit(input: Tensor, indices_or_sections: _b.int | _abc.Sequence[_b.int]) -> _Any:
     """Views of some columns each: equal sections, or those between the given indices."""
 def hstack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
@@ -774,6 +814,8 @@ def logspace(start: _Any, end: _Any, steps: _b.int = ..., base: _b.float = ..., 
 def logsumexp(input: Tensor, dim: _shapes.Dims, keepdim: _b.bool = ..., *, out: _Any = ...) -> Tensor:
     """The logarithm of the sum of the exponentials, without overflow."""
 long: _dtypes.dtype
+def lstm(*args: _Any, **kwargs: _Any) -> _b.tuple[Tensor, ...]:
+    """A stack of recurrent layers, as their module runs it: the output, then the last states."""
 def lstm_cell(input: Tensor, hx: _abc.Sequence[Tensor], w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> _b.tuple[Tensor, Tensor]:
     """One step of an LSTM. `hx` and the result are a state and a memory."""
 def lt(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
@@ -863,8 +905,16 @@ def narrow(input: Tensor, dim: _b.int, start: _b.int | Tensor, length: _b.int) -
     """A view of `length` positions along a dimension, from `start`."""
 def narrow_copy(input: Tensor, dim: _b.int, start: _b.int, length: _b.int, *, out: _Any = ...) -> Tensor:
     """A contiguous copy of what `narrow` shows."""
+def native_batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: _b.bool, momentum: _b.float, eps: _b.float, *, out: _Any = ...) -> _b.tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm`, with the batch's means and reciprocal deviations; empty ones in evaluation."""
 def native_channel_shuffle(input: Tensor, groups: _b.int) -> Tensor:
     """Interleave the channels of `groups` equal groups."""
+def native_dropout(input: Tensor, p: _b.float, train: _b.bool | None) -> _b.tuple[Tensor, Tensor]:
+    """`dropout`, with the mask of the elements that were kept. None counts as training."""
+def native_group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, N: _b.int, C: _b.int, HxW: _b.int, group: _b.int, eps: _b.float) -> _b.tuple[Tensor, Tensor, Tensor]:
+    """`group_norm` of the input seen as [N, C, HxW], with the means and the reciprocal deviations."""
+def native_layer_norm(input: Tensor, normalized_shape: _abc.Sequence[_b.int], weight: Tensor | None, bias: Tensor | None, eps: _b.float) -> _b.tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, with the means and the reciprocal deviations."""
 def ne(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """Whether each element differs from the other's."""
 def ne_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
@@ -884,6 +934,8 @@ def nextafter_(input: Tensor, other: Tensor) -> Tensor:
     """The float next to each element, in the direction of the other's."""
 def nonzero(input: Tensor, *, as_tuple: _b.bool = ..., out: _Any = ...) -> _Any:
     """The coordinates of the non-zero elements: a row for each, or a tensor for each dimension."""
+def nonzero_static(input: Tensor, *, size: _b.int, fill_value: _b.int = ..., out: _Any = ...) -> Tensor:
+    """The first `size` rows of `nonzero`, with rows of `fill_value` if there are fewer."""
 def norm(input: Tensor, p: _Any = ..., dim: _shapes.Dims = ..., keepdim: _b.bool = ..., dtype: _Any = ..., *, out: _Any = ...) -> Tensor:
     """The `p`-norm of the elements as one vector, or along `dim`; 'nuc' is the nuclear norm."""
 def norm_except_dim(v: Tensor, pow: _b.float = ..., dim: _b.int = ...) -> Tensor:
@@ -900,12 +952,18 @@ def ones(*size: _Any, **options: _Any) -> Tensor:
     """A tensor of ones."""
 def ones_like(input: Tensor, **options: _Any) -> Tensor:
     """Ones with the shape, dtype, device and memory order of `input`."""
+def orgqr(input: Tensor, input2: Tensor, *, out: _Any = ...) -> Tensor:
+    """`linalg.householder_product`, under LAPACK's name."""
+def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: _b.bool = ..., transpose: _b.bool = ..., *, out: _Any = ...) -> Tensor:
+    """`Q @ input3`, or `input3 @ Q` if not `left`, for the `Q` that `geqrf` gave or its adjoint."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of every product of an element of one vector with one of another."""
 def pca_lowrank(A: Tensor, q: _b.int | None = ..., center: _b.bool = ..., niter: _b.int = ...) -> _b.tuple[Tensor, Tensor, Tensor]:
     """`svd_lowrank` of rows of samples, less their mean. `V` holds the principal directions."""
 def permute(input: Tensor, *order: _Any, dims: _Any = ...) -> Tensor:
     """A view with the dimensions in another order."""
+def permute_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `permute` shows."""
 pi: _Any
 def pinverse(input: Tensor, rcond: _b.float = ...) -> Tensor:
     """`linalg.pinv` with a relative tolerance."""
@@ -987,8 +1045,12 @@ def result_type(tensor: Tensor | _Number, other: Tensor | _Number) -> _dtypes.dt
     """The dtype in which arithmetic on the two operands is done."""
 def rms_norm(input: Tensor, normalized_shape: _abc.Sequence[_b.int], weight: Tensor | None = ..., eps: _b.float | None = ...) -> Tensor:
     """See `nn.functional.rms_norm`."""
+def rnn_relu(*args: _Any, **kwargs: _Any) -> _b.tuple[Tensor, ...]:
+    """A stack of recurrent layers, as their module runs it: the output, then the last states."""
 def rnn_relu_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Tensor:
     """The cell's next state."""
+def rnn_tanh(*args: _Any, **kwargs: _Any) -> _b.tuple[Tensor, ...]:
+    """A stack of recurrent layers, as their module runs it: the output, then the last states."""
 def rnn_tanh_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = ..., b_hh: Tensor | None = ...) -> Tensor:
     """The cell's next state."""
 def roll(input: Tensor, shifts: _b.int | _abc.Sequence[_b.int], dims: _shapes.Dims = ...) -> Tensor:
@@ -1019,8 +1081,12 @@ def scatter_reduce(input: Tensor, dim: _b.int, index: Tensor, src: Tensor, reduc
     """As `scatter_reduce_`, on a copy."""
 def searchsorted(sorted_sequence: Tensor, input: Tensor | _Number, *, out_int32: _b.bool = ..., right: _b.bool = ..., side: _b.str | None = ..., sorter: Tensor | None = ..., out: _Any = ...) -> Tensor:
     """Where each value would be inserted in the last dimension to keep it in order."""
+def segment_reduce(data: Tensor, reduce: _b.str, *, lengths: Tensor | None = ..., indices: Tensor | None = ..., offsets: Tensor | None = ..., axis: _b.int = ..., unsafe: _b.bool = ..., initial: _b.float | None = ...) -> Tensor:
+    """The sum, mean, prod, max or min of each run along `axis`, given their lengths or bounds."""
 def select(input: Tensor, dim: _b.int, index: _b.int) -> Tensor:
     """A view of one position along a dimension, without that dimension."""
+def select_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `select` shows."""
 def select_scatter(input: Tensor, src: Tensor, dim: _b.int, index: _b.int) -> Tensor:
     """A copy with `src` in place of `select(dim, index)`."""
 def selu(input: Tensor) -> Tensor:
@@ -1056,6 +1122,8 @@ def sinh(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """The hyperbolic sine of each element."""
 def sinh_(input: Tensor | _Number) -> Tensor:
     """The hyperbolic sine of each element."""
+def slice_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `slice` shows."""
 def slice_scatter(input: Tensor, src: Tensor, dim: _b.int = ..., start: _b.int | None = ..., end: _b.int | None = ..., step: _b.int = ..., *, out: _Any = ...) -> Tensor:
     """A copy with `src` in place of a slice along `dim`."""
 def slogdet(input: Tensor, *, out: _Any = ...) -> _Any:
@@ -1076,8 +1144,12 @@ def sparse_csr_tensor(*args: _Any, **kwargs: _Any) -> Tensor:
     """Raises, since `sparse_coo` is the only sparse layout."""
 def split(tensor: Tensor, split_size_or_sections: _b.int | _abc.Sequence[_b.int], dim: _b.int = ...) -> _Any:
     """Views of one size, of which the last may be shorter, or of each of the given sizes."""
+def split_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """Contiguous copies of what `split` shows. With `out`, it returns None."""
 def split_with_sizes(input: Tensor, split_sizes: _abc.Sequence[_b.int], dim: _b.int = ...) -> _Any:
     """Views of the given sizes, which add up to that of the dimension."""
+def split_with_sizes_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """Contiguous copies of what `split_with_sizes` shows. With `out`, it returns None."""
 def spmm(input: Tensor, mat2: Tensor) -> Tensor:
     """An old name of `mm`."""
 def sqrt(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
@@ -1090,6 +1162,8 @@ def square_(input: Tensor | _Number) -> Tensor:
     """The square of each element."""
 def squeeze(input: Tensor, dim: _shapes.Dims = ..., *more: _b.int, axis: _shapes.Dims = ...) -> Tensor:
     """A view without those of the given dimensions that have size 1; by default, without any."""
+def squeeze_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `squeeze` shows."""
 def stack(tensors: _Any, dim: _b.int = ..., axis: _Any = ..., out: _Any = ...) -> Tensor:
     """Tensors of one shape, side by side along a new dimension."""
 def std(input: Tensor, dim: _shapes.Dims = ..., unbiased: _b.bool | None = ..., keepdim: _b.bool = ..., *, correction: _b.float | None = ..., out: _Any = ...) -> Tensor:
@@ -1118,6 +1192,8 @@ def swapdims(input: Tensor, dim0: _b.int, dim1: _b.int) -> Tensor:
     """A view with two dimensions swapped."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix, as a view. Vectors and scalars stay as they are."""
+def t_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `t` shows."""
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The elements at the given positions in the flattened input."""
 def take_along_dim(input: Tensor, indices: Tensor, dim: _b.int | None = ..., *, out: _Any = ...) -> Tensor:
@@ -1148,6 +1224,8 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: _b.int, dim1: _b.int) -> Tensor:
     """A view with two dimensions swapped."""
+def transpose_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `transpose` shows."""
 def trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: _Number | None = ..., dim: _b.int = ...) -> Tensor:
     """The area under samples taken at `x`, or `dx` apart, by the trapezoid rule."""
 def trapz(y: Tensor, x: Tensor | None = ..., *, dx: _Number | None = ..., dim: _b.int = ...) -> Tensor:
@@ -1180,16 +1258,28 @@ uint64: _dtypes.dtype
 uint8: _dtypes.dtype
 def unbind(input: Tensor, dim: _b.int = ...) -> _Any:
     """A view for each position along a dimension, without that dimension."""
+def unbind_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:
+    """Contiguous copies of what `unbind` shows. With `out`, it returns None."""
 def unflatten(input: Tensor, dim: _b.int, sizes: _abc.Sequence[_b.int]) -> Tensor:
     """A view with one dimension divided into several, where one size may be -1."""
+def unfold_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `unfold` shows."""
 def unique(input: Tensor, sorted: _b.bool = ..., return_inverse: _b.bool = ..., return_counts: _b.bool = ..., dim: _b.int | None = ...) -> _Any:
     """The distinct elements, or slices along `dim`, always in order."""
 def unique_consecutive(input: Tensor, return_inverse: _b.bool = ..., return_counts: _b.bool = ..., dim: _b.int | None = ...) -> _Any:
     """As `unique`, but merging only neighbours."""
 def unravel_index(indices: Tensor, shape: _b.int | _abc.Sequence[_b.int]) -> _b.tuple[Tensor, ...]:
     """Positions in row-major order, as an index for each dimension of `shape`."""
+def unsafe_chunk(input: Tensor, chunks: _b.int, dim: _b.int = ...) -> _Any:
+    """`chunk`, with pieces that may be written in place though they require gradients."""
+def unsafe_split(input: Tensor, split_size: _b.int, dim: _b.int = ...) -> _Any:
+    """`split`, with pieces that may be written in place though they require gradients."""
+def unsafe_split_with_sizes(input: Tensor, split_sizes: _abc.Sequence[_b.int], dim: _b.int = ...) -> _Any:
+    """`split_with_sizes`, with pieces that may be written in place though they require gradients."""
 def unsqueeze(input: Tensor, dim: _Any = ..., *, axis: _Any = ...) -> Tensor:
     """A view with a new dimension of size 1."""
+def unsqueeze_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `unsqueeze` shows."""
 def vander(x: Tensor, N: _b.int | None = ..., increasing: _b.bool = ...) -> Tensor:
     """A row of `N` powers for each element of a vector, by default ending with the zeroth."""
 def var(input: Tensor, dim: _shapes.Dims = ..., unbiased: _b.bool | None = ..., keepdim: _b.bool = ..., *, correction: _b.float | None = ..., out: _Any = ...) -> Tensor:
@@ -1200,8 +1290,14 @@ def vdot(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
     """The inner product of two vectors, the first conjugated."""
 def view_as_complex(input: Tensor) -> Tensor:
     """A real tensor with a last dimension of size 2 as a complex one."""
+def view_as_complex_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `view_as_complex` shows."""
 def view_as_real(input: Tensor) -> Tensor:
     """A complex tensor as a real one, with a last dimension for the two components."""
+def view_as_real_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `view_as_real` shows."""
+def view_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> Tensor:
+    """A contiguous copy of what `view` shows."""
 def vsplit(input: Tensor, indices_or_sections: _b.int | _abc.Sequence[_b.int]) -> _Any:
     """Views of some rows each: equal sections, or those between the given indices."""
 def vstack(tensors: _abc.Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:

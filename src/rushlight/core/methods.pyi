@@ -254,6 +254,8 @@ class Methods:
         """A view of the tensor's storage with any shape, strides and offset that stay inside it."""
     def as_strided_(self, size: _abc.Sequence[_b.int], stride: _abc.Sequence[_b.int], storage_offset: _b.int | None = ...) -> Tensor:
         """Give the tensor another shape, strides and offset within its storage."""
+    def as_strided_scatter(self, src: Tensor, size: _abc.Sequence[_b.int], stride: _abc.Sequence[_b.int], storage_offset: _b.int | None = ...) -> Tensor:
+        """A copy with `src` in place of what `as_strided` shows of the tensor's storage."""
     def as_subclass(self, cls: _Any) -> Tensor:
         """A view that is an instance of `cls`, with this tensor's history."""
     def asin(self) -> Tensor:
@@ -543,6 +545,8 @@ class Methods:
         """The fractional part of each element, with its sign."""
     def frac_(self) -> Tensor:
         """The fractional part of each element, with its sign."""
+    def frexp(self) -> _Any:
+        """Mantissas of a size in [0.5, 1), and the powers of two that scale them to the input."""
     def gather(self, dim: _b.int, index: Tensor, *, sparse_grad: _b.bool = ..., out: Tensor | None = ...) -> Tensor:
         """For each element of `index`, the input's at its position, with it as coordinate `dim`."""
     def gcd(self, other: Tensor | _Number) -> Tensor:
@@ -555,6 +559,8 @@ class Methods:
         """Whether each element is at least the other's."""
     def geometric_(self, p: _b.float, *, generator: _Any = ...) -> Tensor:
         """Fill with the number of trials up to a first success, which has probability `p`."""
+    def geqrf(self) -> _Any:
+        """A QR factorisation: `R` with the reflections that make `Q` beneath it, and their scales."""
     def ger(self, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The matrix of every product of an element of one vector with one of another."""
     def get_device(self) -> _b.int:
@@ -579,6 +585,8 @@ class Methods:
         """The tensor as torch.float16."""
     def hardshrink(self, lambd: _b.float = ...) -> Tensor:
         """See `nn.functional.hardshrink`."""
+    def hash_tensor(self, dim: _shapes.Dims = ..., *, keepdim: _b.bool = ..., mode: _b.int = ...) -> Tensor:
+        """The exclusive or of the elements' bits, each widened to 64, over the dimensions or over all."""
     def heaviside(self, values: Tensor | _Number) -> Tensor:
         """0 below zero, 1 above it, and `values` at zero."""
     def heaviside_(self, values: Tensor | _Number) -> Tensor:
@@ -914,6 +922,8 @@ class Methods:
         """The float next to each element, in the direction of the other's."""
     def nonzero(self, *, as_tuple: _b.bool = ...) -> _Any:
         """The coordinates of the non-zero elements: a row for each, or a tensor for each dimension."""
+    def nonzero_static(self, *, size: _b.int, fill_value: _b.int = ...) -> Tensor:
+        """The first `size` rows of `nonzero`, with rows of `fill_value` if there are fewer."""
     def norm(self, p: _Any = ..., dim: _shapes.Dims = ..., keepdim: _b.bool = ..., dtype: _Any = ...) -> Tensor:
         """The `p`-norm of the elements as one vector, or along `dim`; 'nuc' is the nuclear norm."""
     def normal_(self, mean: _b.float = ..., std: _b.float = ..., *, generator: _Any = ...) -> Tensor:
@@ -926,6 +936,10 @@ class Methods:
         """The number of elements."""
     def numpy(self, *, force: _b.bool = ...) -> _Any:
         """An array over the tensor's memory. `force` first detaches it and moves it to the CPU."""
+    def orgqr(self, input2: Tensor) -> Tensor:
+        """`linalg.householder_product`, under LAPACK's name."""
+    def ormqr(self, input2: Tensor, input3: Tensor, left: _b.bool = ..., transpose: _b.bool = ...) -> Tensor:
+        """`Q @ input3`, or `input3 @ Q` if not `left`, for the `Q` that `geqrf` gave or its adjoint."""
     def outer(self, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The matrix of every product of an element of one vector with one of another."""
     def permute(self, *order: _Any, dims: _Any = ...) -> Tensor:
@@ -1217,6 +1231,12 @@ class Methods:
         """The distinct elements, or slices along `dim`, always in order."""
     def unique_consecutive(self, return_inverse: _b.bool = ..., return_counts: _b.bool = ..., dim: _b.int | None = ...) -> _Any:
         """As `unique`, but merging only neighbours."""
+    def unsafe_chunk(self, chunks: _b.int, dim: _b.int = ...) -> _Any:
+        """`chunk`, with pieces that may be written in place though they require gradients."""
+    def unsafe_split(self, split_size: _b.int, dim: _b.int = ...) -> _Any:
+        """`split`, with pieces that may be written in place though they require gradients."""
+    def unsafe_split_with_sizes(self, split_sizes: _abc.Sequence[_b.int], dim: _b.int = ...) -> _Any:
+        """`split_with_sizes`, with pieces that may be written in place though they require gradients."""
     def unsqueeze(self, dim: _Any = ..., *, axis: _Any = ...) -> Tensor:
         """A view with a new dimension of size 1."""
     def unsqueeze_(self, dim: _b.int) -> Tensor:

@@ -72,6 +72,7 @@ MEAN = SUM._replace(finish=lambda count, total: total / count.to(F64))
 PRODUCT = Reduction(lambda type: ((accumulator(type), 1),), lambda a, b: a * b)
 ALL = Reduction(lambda type: ((BOOL, 1),), lambda a, b: a & b)
 ANY = Reduction(lambda type: ((BOOL, 0),), lambda a, b: a | b)
+XOR = Reduction(lambda type: ((type, 0),), lambda a, b: a ^ b)
 MAX = Reduction(lambda type: ((type, type.lowest),), _or_nan(larger))
 MIN = Reduction(lambda type: ((type, type.highest),), _or_nan(smaller))
 MAX_AT = Reduction(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rushlight.engine.ops.losses.cross_entropy import *  # noqa: F403
     from rushlight.engine.ops.losses.ctc import *  # noqa: F403
     from rushlight.engine.ops.losses.likelihoods import *  # noqa: F403
+    from rushlight.engine.ops.losses.linear_cross_entropy import *  # noqa: F403
     from rushlight.engine.ops.losses.margins import *  # noqa: F403
     from rushlight.nn.functional.attention import *  # noqa: F403
     from rushlight.nn.functional.convolutions import *  # noqa: F403
@@ -38,8 +39,10 @@ export_lazily(
         "attention": "multi_head_attention_forward scaled_dot_product_attention",
         "engine.ops.layers.embedding_bag": "embedding_bag",
         "engine.ops.losses.cross_entropy": "cross_entropy nll_loss",
+        "engine.ops.losses.linear_cross_entropy": "linear_cross_entropy",
         "convolutions": (
-            "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d fold unfold"
+            "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d fold unfold "
+            "conv_tbc"
         ),
         "dropouts": "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout",
         "engine.ops.losses.likelihoods": (
@@ -62,7 +65,8 @@ export_lazily(
             "adaptive_max_pool3d_with_indices avg_pool1d avg_pool2d avg_pool3d lp_pool1d "
             "lp_pool2d lp_pool3d max_pool1d max_pool1d_with_indices max_pool2d "
             "max_pool2d_with_indices max_pool3d max_pool3d_with_indices max_unpool1d max_unpool2d "
-            "max_unpool3d"
+            "max_unpool3d fractional_max_pool2d fractional_max_pool2d_with_indices "
+            "fractional_max_pool3d fractional_max_pool3d_with_indices"
         ),
         "engine.ops.layers.interpolate": (
             "channel_shuffle interpolate native_channel_shuffle pixel_shuffle pixel_unshuffle "

@@ -8,6 +8,7 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_tbc",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
@@ -21,4 +22,5 @@ conv3d = FUNCTIONS["conv3d"]
 conv_transpose1d = FUNCTIONS["conv_transpose1d"]
 conv_transpose2d = FUNCTIONS["conv_transpose2d"]
 conv_transpose3d = FUNCTIONS["conv_transpose3d"]
+conv_tbc = FUNCTIONS["conv_tbc"]
 fold, unfold = functional(patches.fold), functional(patches.unfold)

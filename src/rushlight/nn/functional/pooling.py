@@ -16,6 +16,7 @@ from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.graph.nodes import rule
 from rushlight.engine.graph.recording import record
 from rushlight.engine.ops.layers import pooling
+from rushlight.engine.ops.layers.fractional_pooling import fractional_max_pool_of
 from rushlight.engine.ops.layers.resampling import Sizes, as_key, check_images, laid_out, per_dim
 
 
@@ -99,6 +100,23 @@ def _max_unpool_of(rank: int) -> Callable[..., Tensor]:
     return max_unpool
 
 
+def _fractional_with_indices(rank: int) -> Callable[..., Any]:
+    pool = fractional_max_pool_of(rank)
+
+    def pool_with_indices(
+        input: Tensor,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: Any = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> Any:
+        """The maxima of randomly spaced windows, and their positions in their channels."""
+        return pool(input, kernel_size, output_size, output_ratio, True, _random_samples)
+
+    return pool_with_indices
+
+
 def _by_rank(name: str, build: Callable[[int], Any], out: bool = False) -> list[Callable[..., Any]]:
     return [functional(build(rank), name.format(rank), out=out) for rank in (1, 2, 3)]
 
@@ -123,4 +141,13 @@ max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices = _by_
 ) = _by_rank(
     "adaptive_max_pool{}d_with_indices",
     lambda rank: pooling.with_indices(pooling.adaptive_max_pool_of(rank)),
+)
+
+
+fractional_max_pool2d, fractional_max_pool3d = (
+    functional(fractional_max_pool_of(rank), f"fractional_max_pool{rank}d") for rank in (2, 3)
+)
+fractional_max_pool2d_with_indices, fractional_max_pool3d_with_indices = (
+    functional(_fractional_with_indices(rank), f"fractional_max_pool{rank}d_with_indices")
+    for rank in (2, 3)
 )

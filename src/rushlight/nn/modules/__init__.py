@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rushlight.nn.modules.instancenorm import *  # noqa: F403
     from rushlight.nn.modules.lazy import *  # noqa: F403
     from rushlight.nn.modules.linear import *  # noqa: F403
+    from rushlight.nn.modules.linear_cross_entropy import *  # noqa: F403
     from rushlight.nn.modules.loss import *  # noqa: F403
     from rushlight.nn.modules.module import *  # noqa: F403
     from rushlight.nn.modules.normalization import *  # noqa: F403
@@ -49,6 +50,7 @@ export_lazily(
         "fold": "Fold Unfold",
         "instancenorm": "InstanceNorm1d InstanceNorm2d InstanceNorm3d",
         "linear": "Bilinear Identity Linear",
+        "linear_cross_entropy": "LinearCrossEntropyLoss LinearCrossEntropyOptions",
         "loss": (
             "BCELoss BCEWithLogitsLoss CosineEmbeddingLoss CrossEntropyLoss GaussianNLLLoss "
             "HingeEmbeddingLoss HuberLoss KLDivLoss L1Loss MSELoss MarginRankingLoss "
@@ -74,7 +76,8 @@ export_lazily(
         "pooling": (
             "AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool1d "
             "AdaptiveMaxPool2d AdaptiveMaxPool3d AvgPool1d AvgPool2d AvgPool3d LPPool1d LPPool2d "
-            "LPPool3d MaxPool1d MaxPool2d MaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d"
+            "LPPool3d MaxPool1d MaxPool2d MaxPool3d MaxUnpool1d MaxUnpool2d MaxUnpool3d "
+            "FractionalMaxPool2d FractionalMaxPool3d"
         ),
         "upsampling": "Upsample UpsamplingBilinear2d UpsamplingNearest2d",
         "lazy": (

@@ -249,3 +249,47 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
     """The averages of a fixed number of windows in 3-D."""
 
     _pool = staticmethod(F.adaptive_avg_pool3d)
+
+
+class _FractionalMaxPoolNd(Module):
+    _pool: Callable[..., Any]
+    _rank: int
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        output_size: Any = None,
+        output_ratio: Any = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        name, per_dim = type(self).__name__, _ntuple(self._rank)
+        if (output_size is None) == (output_ratio is None):
+            raise ValueError(f"{name}: give exactly one of output_size and output_ratio")
+        self.kernel_size, self.return_indices = per_dim(kernel_size), return_indices
+        self.register_buffer("_random_samples", _random_samples)
+        self.output_size = None if output_size is None else per_dim(output_size)
+        self.output_ratio = None if output_ratio is None else per_dim(output_ratio)
+        if min(self.kernel_size) <= 0:
+            raise ValueError(f"{name}: kernel_size must be positive, but is {kernel_size}")
+        if not all(0 < ratio < 1 for ratio in self.output_ratio or ()):
+            raise ValueError(f"{name}: output_ratio must be between 0 and 1, not {output_ratio}")
+
+    def forward(self, input: Tensor) -> Any:
+        sizes = self.kernel_size, self.output_size, self.output_ratio
+        return self._pool(input, *sizes, self.return_indices, self._random_samples)
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd):
+    """The maxima of randomly spaced windows in 2-D."""
+
+    _pool = staticmethod(F.fractional_max_pool2d)
+    _rank = 2
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd):
+    """The maxima of randomly spaced windows in 3-D."""
+
+    _pool = staticmethod(F.fractional_max_pool3d)
+    _rank = 3

@@ -12,8 +12,6 @@ import rushlight
 from rushlight.core.tensor import Tensor
 from rushlight.engine.formulas.cells import CELLS
 from rushlight.engine.ops.layers import recurrent
-from rushlight.engine.ops.layers.dropout import drop
-from rushlight.engine.ops.shape.joining import cat, stack
 from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
@@ -218,29 +216,16 @@ class RNNBase(Module):
 
     def _through_layers(self, data: Tensor, counts: tuple[int, ...], hx: Any) -> tuple[Tensor, Any]:
         """`data` has its steps first."""
-        initial = [_as_precise_as(data, each).unbind() for each in self._listed(hx)]
-        directions, outputs, finals = 2 if self.bidirectional else 1, [], []
-        for at, names in enumerate(self._all_weights):
-            weights = [getattr(self, name) for name in names]
-            biases = weights[2:4] if self.bias else (None, None)
-            output, *final = recurrent.sequence(
-                self.mode,
-                counts,
-                at % directions == 1,
-                data,
-                initial[0][at],
-                initial[1][at] if len(initial) > 1 else None,
-                *weights[:2],
-                *biases,
-                weights[-1] if self.proj_size else None,
-            )
-            outputs.append(output)
-            finals.append(final[: len(initial)])
-            if len(outputs) == directions:
-                data, outputs = cat(outputs, -1) if directions > 1 else output, []
-                if self.dropout and at + 1 < len(self._all_weights):
-                    data = drop("dropout", data, self.dropout, self.training)
-        return data, self._joined([stack(each) for each in zip(*finals, strict=True)])
+        data, *finals = recurrent.through_layers(
+            self.mode,
+            counts,
+            data,
+            [_as_precise_as(data, each) for each in self._listed(hx)],
+            self.all_weights,
+            2 if self.bidirectional else 1,
+            self.dropout if self.training else 0,
+        )
+        return data, self._joined(finals)
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         """The last layer's state at every step, and every layer's state after its last step."""

@@ -14,6 +14,7 @@ from rushlight.core import dtypes
 from rushlight.core.promotion import common_dtype
 from rushlight.core.shapes import as_shape
 from rushlight.core.spec import Spec
+from rushlight.core.strides import dense_strides
 from rushlight.core.tensor import Number, Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import LayoutError
@@ -58,6 +59,19 @@ def _describe_new(name: str, model: Spec, size: tuple[Any, ...], options: Option
 def empty(*size: Any, **options: Any) -> Maker:
     """A tensor whose elements are uninitialised."""
     return _blank(describe("empty", read_size("empty", size, options), options), options)
+
+
+@factory
+def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Any) -> Maker:
+    """`empty`, with its dimensions in the given order in memory, the outermost first."""
+    spec = describe("empty_permuted", as_shape("empty_permuted", (size,)), options)
+    if sorted(physical_layout) != list(range(spec.ndim)):
+        raise RuntimeError(
+            f"empty_permuted: {physical_layout} doesn't order {spec.ndim} dimensions"
+        )
+    return _blank(
+        spec.viewed(spec.shape, dense_strides(spec.shape, tuple(physical_layout))), options
+    )
 
 
 @factory

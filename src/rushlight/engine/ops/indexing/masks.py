@@ -225,3 +225,14 @@ def coordinates(mask: Tensor) -> tuple[Tensor, ...]:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The coordinates of the non-zero elements: a row for each, or a tensor for each dimension."""
     return coordinates(input) if as_tuple else argwhere(input)
+
+
+@op(out=True)
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, with rows of `fill_value` if there are fewer."""
+    if size < 0:
+        raise RuntimeError(f"nonzero_static: size must not be negative, but is {size}")
+    found = argwhere(input)[:size]
+    result = found.new_full((size, input._spec.ndim), fill_value)
+    result[: len(found)] = found
+    return result

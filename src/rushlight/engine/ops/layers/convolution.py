@@ -332,3 +332,12 @@ def _declare(dims: int) -> None:
 
 for _dims in (1, 2, 3):
     _declare(_dims)
+
+
+@function
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    """`conv1d` of (time, batch, channels), with a weight of (width, channels in, channels out)."""
+    if input.ndim != 3 or weight.ndim != 3:
+        raise RuntimeError(f"conv_tbc: expected 3 dimensions in {input._spec} and {weight._spec}")
+    result = FUNCTIONS["conv1d"](input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad)
+    return result.permute(2, 0, 1).contiguous()

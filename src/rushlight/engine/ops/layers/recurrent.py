@@ -24,10 +24,11 @@ from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Gradients, Needs
 from rushlight.engine.graph.recording import is_recorded, pinned, record_several
 from rushlight.engine.interception.layers import step_of_engine
+from rushlight.engine.ops.layers.dropout import drop
 from rushlight.engine.ops.linalg.matmul import linear, plan_product
 from rushlight.engine.ops.reductions.sums import total
 from rushlight.engine.ops.shape.copying import filler
-from rushlight.engine.ops.shape.joining import cat
+from rushlight.engine.ops.shape.joining import cat, stack
 
 _ROLES = "input", "state", "memory", "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 _STEP_LABELS = dict(
@@ -296,6 +297,43 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
     return [output, state, None if c is None else memory]
 
 
+def through_layers(
+    kind: str,
+    counts: tuple[int, ...],
+    data: Tensor,
+    states: Sequence[Tensor],
+    parameters: Sequence[Sequence[Tensor]],
+    directions: int,
+    dropout: float,
+) -> tuple[Tensor, ...]:
+    """The last layer's output, then every layer's last state, and memory if it has one.
+
+    `data` has its steps first. `parameters` has those of each direction of each layer: two weights,
+    perhaps two biases, and perhaps a projection.
+    """
+    initial = [each.unbind() for each in states]
+    outputs, finals = [], []
+    for at, weights in enumerate(parameters):
+        output, *final = sequence(
+            kind,
+            counts,
+            at % directions == 1,
+            data,
+            initial[0][at],
+            initial[1][at] if len(initial) > 1 else None,
+            *weights[:2],
+            *(weights[2:4] if len(weights) >= 4 else (None, None)),
+            weights[-1] if len(weights) % 2 else None,
+        )
+        outputs.append(output)
+        finals.append(final[: len(initial)])
+        if len(outputs) == directions:
+            data, outputs = cat(outputs, -1) if directions > 1 else output, []
+            if dropout and at + 1 < len(parameters):
+                data = drop("dropout", data, dropout, True)
+    return data, *(stack(each) for each in zip(*finals, strict=True))
+
+
 def state_and_memory(name: str, hx: Any) -> Sequence[Tensor]:
     """An LSTM's `hx`, checked."""
     if isinstance(hx, Tensor) or len(hx) != 2:
@@ -332,5 +370,64 @@ def _publish_cell(kind: str) -> None:
         return step(kind, input, hx, None, w_ih, w_hh, b_ih, b_hh)[0]
 
 
+def _publish_layers(kind: str) -> None:
+    name = kind.lower()
+
+    def packed(
+        data: Tensor,
+        batch_sizes: Any,
+        hx: Any,
+        params: Sequence[Tensor],
+        has_biases: bool,
+        num_layers: int,
+        dropout: float,
+        train: bool,
+        bidirectional: bool,
+    ) -> tuple[Tensor, ...]:
+        states = state_and_memory(name, hx) if kind == "LSTM" else [hx]
+        directions = 2 if bidirectional else 1
+        count = num_layers * directions
+        if any(each.ndim != 3 or len(each) != count for each in states):
+            found = [each._spec for each in states]
+            raise RuntimeError(f"{name}: expected {count} matrices in hx, but got {found}")
+        projects = states[0].size(2) != states[-1].size(2)
+        each = (4 if has_biases else 2) + projects
+        if len(params) != count * each:
+            raise RuntimeError(f"{name}: expected {count * each} parameters, not {len(params)}")
+        groups = [params[at : at + each] for at in range(0, len(params), each)]
+        counts = tuple(batch_sizes.tolist() if isinstance(batch_sizes, Tensor) else batch_sizes)
+        return through_layers(kind, counts, data, states, groups, directions, dropout * bool(train))
+
+    def padded(
+        input: Tensor,
+        hx: Any,
+        params: Sequence[Tensor],
+        has_biases: bool,
+        num_layers: int,
+        dropout: float,
+        train: bool,
+        bidirectional: bool,
+        batch_first: bool,
+    ) -> tuple[Tensor, ...]:
+        if input.ndim != 3:
+            raise RuntimeError(f"{name}: expected 3 dimensions, but the input is {input._spec}")
+        data = input.transpose(0, 1) if batch_first else input
+        settings = has_biases, num_layers, dropout, train, bidirectional
+        output, *finals = packed(data, [data.size(1)] * len(data), hx, params, *settings)
+        return output.transpose(0, 1) if batch_first else output, *finals
+
+    @function(name=name)
+    def layers(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+        """A stack of recurrent layers, as their module runs it: the output, then the last states.
+
+        Takes `input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first`.
+        For packed sequences, `data, batch_sizes` replace `input`, and there is no `batch_first`.
+        """
+        is_padded = "batch_first" in kwargs or (len(args) > 3 and isinstance(args[3], int))
+        return padded(*args, **kwargs) if is_padded else packed(*args, **kwargs)
+
+
+for _kind in CELLS:
+    _publish_layers(_kind)
 for _kind in ("GRU", "RNN_TANH", "RNN_RELU"):
     _publish_cell(_kind)

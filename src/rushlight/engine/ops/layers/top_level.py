@@ -8,7 +8,7 @@ from typing import Any
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import function
 from rushlight.engine.ops.layers import activations, normalization
-from rushlight.engine.ops.losses import likelihoods, margins
+from rushlight.engine.ops.losses import ctc, likelihoods, margins
 
 
 def _reduction(code: int) -> str:
@@ -195,3 +195,18 @@ def triplet_margin_loss(
     return margins.triplet_margin_loss(
         anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction)
     )
+
+
+@function
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: int = 0,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """See `nn.functional.ctc_loss`."""
+    lengths = input_lengths, target_lengths
+    return ctc.ctc_loss(log_probs, targets, *lengths, blank, _reduction(reduction), zero_infinity)

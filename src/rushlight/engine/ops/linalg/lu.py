@@ -15,16 +15,24 @@ from rushlight.engine.dispatch.registry import FUNCTIONS, function, op
 from rushlight.engine.graph.nodes import Needs, rule, saved_result
 from rushlight.engine.graph.recording import record
 from rushlight.engine.ops.linalg.lapack import (
+    LinAlgError,
     check_matrices,
     check_specs,
     diagonal_of,
     has_kernel,
     identity_like,
 )
-from rushlight.engine.ops.linalg.solving import solution_spec, solve_triangular
+from rushlight.engine.ops.linalg.solving import (
+    holds_vectors,
+    solution_spec,
+    solve,
+    solve_triangular,
+)
 from rushlight.engine.ops.shape.joining import cat
 
 _Packed = result_type("linalg_lu_factor", "LU pivots")
+_PackedAndStatus = result_type("linalg_lu_factor_ex", "LU pivots info")
+_SolutionAndStatus = result_type("linalg_solve_ex", "result info")
 _Factors = result_type("linalg_lu", "P L U")
 _Unpacked = result_type("lu_unpack", "P L U")
 
@@ -145,6 +153,14 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> Any:
     return _Packed((packed, pivots))
 
 
+def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
+    """`lu_factor`, and for each matrix 0, or where `U` first has a zero, counted from 1."""
+    packed, pivots, infos = _eliminate("linalg.lu_factor_ex", A, pivot)
+    if check_errors and infos.any():
+        raise RuntimeError(f"linalg.lu_factor_ex: {A._spec} is singular")
+    return _PackedAndStatus((packed, pivots, infos))
+
+
 @op(name="lu")
 def _lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     """As `linalg.lu_factor`; `get_infos` adds where each `U` first has a zero, counted from 1."""
@@ -191,6 +207,19 @@ def lu_solve(
         return _reordered(solve_triangular(LU.mH, half, upper=True, unitriangular=True), order)
     half = solve_triangular(LU, _reordered(B, order), upper=False, unitriangular=True)
     return solve_triangular(LU, half, upper=True)
+
+
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+    """`solve`, and the status that `lu_factor_ex` gives. A singular system yields inf or NaN."""
+    try:
+        return _SolutionAndStatus((solve(A, B, left=left), A.new_zeros(A.shape[:-2], dtype=int32)))
+    except LinAlgError:
+        if check_errors:
+            raise
+    packed, pivots, infos = _eliminate("linalg.solve_ex", A, True)
+    if holds_vectors(A, B):
+        return _SolutionAndStatus((lu_solve(packed, pivots, B.unsqueeze(-1)).squeeze(-1), infos))
+    return _SolutionAndStatus((lu_solve(packed, pivots, B, left=left), infos))
 
 
 @op(name="lu_solve", out=True)

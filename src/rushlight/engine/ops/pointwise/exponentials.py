@@ -5,15 +5,24 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rushlight.core.tensor import Tensor
+from rushlight.core.dtypes import widened
+from rushlight.core.results import result_type
+from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.backend.arrays import computed
 from rushlight.engine.dispatch.elementwise import FLOATS, TO_FLOAT
 from rushlight.engine.dispatch.pointwise import Choice, choice, elementwise, pointwise
+from rushlight.engine.dispatch.reducing import require_kind
+from rushlight.engine.dispatch.registry import op
 from rushlight.engine.formulas import maths
 from rushlight.engine.formulas.lanes import bias, scaled
 from rushlight.engine.formulas.maths import where
+from rushlight.engine.graph.nodes import Needs, rule
+from rushlight.engine.graph.recording import record
 from rushlight.engine.language.values import Value, larger, smaller
+from rushlight.lazy import np
 
 _LN2, _LN10 = math.log(2), math.log(10)
+_MantissaAndExponent = result_type("frexp", "mantissa exponent")
 
 
 @pointwise(promote=TO_FLOAT, gradient=lambda grad, out: grad * out, cost=2)
@@ -158,3 +167,17 @@ def ldexp(x: Value, other: Value) -> Value:
         return x * maths.exp2(other)
     whole = maths.trunc(smaller(2 * bias(x) - 2, larger(2 - 2 * bias(x), other)))
     return scaled(x, whole) * maths.exp2(other - whole)
+
+
+@rule("FrexpBackward0")
+def _frexp_backward(grad: Tensor, needs: Needs, exponent: Tensor) -> tuple[Tensor]:
+    return (grad.ldexp(-exponent),)
+
+
+@op(out=True)
+def frexp(input: Tensor) -> Any:
+    """Mantissas of a size in [0.5, 1), and the powers of two that scale them to the input."""
+    require_kind("frexp", input._spec.dtype, FLOATS)
+    mantissa, exponent = computed(np.frexp, (alias(input).to(widened(input.dtype)),), {})
+    mantissa = record(mantissa.to(input.dtype), _frexp_backward, (input,), exponent)
+    return _MantissaAndExponent((mantissa, exponent))

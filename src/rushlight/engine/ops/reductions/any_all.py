@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rushlight.core.dtypes import bool_, int64, uint8
+from rushlight.core.dtypes import bool_, float64, int64, uint8, uint64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import promote_types
 from rushlight.core.shapes import Dims
@@ -11,9 +11,9 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.backend.runs import run_planner
-from rushlight.engine.dispatch.reducing import hashable, plan_reduction, reduced_dims
+from rushlight.engine.dispatch.reducing import hashable, plan_reduction, reduced_dims, require_kind
 from rushlight.engine.dispatch.registry import op
-from rushlight.engine.formulas.reductions import ALL, ANY, SUM
+from rushlight.engine.formulas.reductions import ALL, ANY, SUM, XOR
 from rushlight.engine.ops.shape.copying import convert
 from rushlight.engine.ops.tensor.attributes import item
 
@@ -53,6 +53,24 @@ def some(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements are nonzero, over the given dimensions or over all."""
     return _plan("count_nonzero", input._spec, hashable(dim), False)(input)
+
+
+@planner
+def _plan_hash(spec: Spec, dim: Dims, keepdim: bool) -> Launch:
+    dims = reduced_dims("hash_tensor", dim, spec.ndim)
+    if spec.ndim and any(spec.shape[each] == 0 for each in dims):
+        raise (IndexError if dim else RuntimeError)(f"hash_tensor: nothing to hash in {spec}")
+    return plan_reduction("hash_tensor", XOR, [spec], dims, keepdim, int64, [int64])
+
+
+@op(out=True)
+def hash_tensor(input: Tensor, dim: Dims = None, *, keepdim: bool = False, mode: int = 0) -> Tensor:
+    """The exclusive or of the elements' bits, each widened to 64, over the dimensions or over all."""
+    require_kind("hash_tensor", input._spec.dtype, "biuf")
+    if mode != 0:
+        raise RuntimeError(f"hash_tensor: the only mode is 0, not {mode}")
+    bits = convert(alias(input), float64 if input.is_floating_point() else int64).view(int64)
+    return _plan_hash(bits._spec, hashable(dim), keepdim)(bits).view(uint64)
 
 
 @run_planner

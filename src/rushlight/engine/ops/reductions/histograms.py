@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any
 
@@ -28,6 +28,7 @@ _FEW_TESTS = 16  # comparing with each of so few is quicker than searching
 _ELEMENTS_PER_PART = 32768
 _MOST_PARTS = 16
 _Histogram = result_type("histogram", "hist bin_edges")
+_Histogramdd = result_type("histogramdd", "hist bin_edges")
 
 
 def _dense(input: Tensor, to: dtype) -> Tensor:
@@ -240,3 +241,46 @@ def histogram(
     places = bucketize(values, edges, right=True).masked_fill(values == edges[-1], len(edges) - 1)
     counts = bincount(places, weight, len(edges) + 1)[1:-1].to(spec.dtype)
     return _Histogram((counts / counts.sum() / edges.diff() if density else counts, edges))
+
+
+def _edges_of(values: Tensor, bins: int | Tensor, limits: Any) -> Tensor:
+    if not isinstance(bins, Tensor):
+        return _equal_bins(values, index(bins), limits)
+    if limits is not None:
+        raise TypeError("histogramdd: range can't be given together with the bins' edges")
+    if bins.ndim != 1 or len(bins) < 2 or bins.dtype is not values.dtype:
+        raise RuntimeError(f"histogramdd: {bins._spec} can't be the edges of {values.dtype} bins")
+    return alias(bins).clone()
+
+
+@function
+def histogramdd(
+    input: Tensor,
+    bins: Any,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Any:
+    """`histogram` of points whose coordinates are the last dimension. `range` has two numbers each."""
+    spec = input._spec
+    require_kind("histogramdd", spec.dtype, FLOATS)
+    if spec.ndim < 2:
+        raise RuntimeError(f"histogramdd: expected 2 or more dimensions, but got {spec}")
+    columns = alias(input).flatten(0, -2).unbind(1)
+    bins = bins if isinstance(bins, (tuple, list)) else [bins] * len(columns)
+    if len(bins) != len(columns) or (range is not None and len(range) != 2 * len(columns)):
+        raise RuntimeError(f"histogramdd: bins and range must cover {len(columns)} coordinates")
+    if weight is not None and (weight.shape != spec.shape[:-1] or weight.dtype is not spec.dtype):
+        raise RuntimeError(f"histogramdd: the weights, {weight._spec}, don't match {spec}")
+    cells = input.new_zeros(math.prod(spec.shape[:-1]), dtype=int64)
+    inside, volumes, all_edges = cells == 0, input.new_ones(()), []
+    for at, values in enumerate(columns):
+        edges = _edges_of(values, bins[at], None if range is None else range[2 * at : 2 * at + 2])
+        count = len(edges) - 1
+        cells = cells * count + (bucketize(values, edges, right=True) - 1).clamp(0, count - 1)
+        inside = inside & (edges[0] <= values) & (values <= edges[-1])
+        volumes = volumes.unsqueeze(-1) * edges.diff()
+        all_edges.append(edges)
+    weights = None if weight is None else alias(weight).flatten()[inside]
+    counts = bincount(cells[inside], weights, volumes.numel()).to(spec.dtype).view(volumes.shape)
+    return _Histogramdd((counts / counts.sum() / volumes if density else counts, tuple(all_edges)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import index as as_int
 from typing import Any
 
@@ -55,6 +55,24 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     return _replaced("select_scatter", _SELECT, input, src, select, as_int(dim), as_int(index))
 
 
+def _slice(name: str, spec: Spec, dim: int, part: slice) -> tuple[int, int, int, int]:
+    """The arguments of `stepped`."""
+    if not spec.ndim:
+        raise IndexError(f"{name}: a 0-dim tensor has no slices")
+    if part.step <= 0:
+        raise RuntimeError(f"{name}: the step must be positive, not {part.step}")
+    dim = wrap_dim(name, dim, spec.ndim)
+    span = range(spec.shape[dim])[part]
+    return dim, span.start, len(span), span.step
+
+
+def slice_of(
+    input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A view of a slice along `dim`."""
+    return stepped(input, *_slice("slice", input._spec, dim, slice(start, end, step)))
+
+
 @op(out=True)
 def slice_scatter(
     input: Tensor,
@@ -65,14 +83,8 @@ def slice_scatter(
     step: int = 1,
 ) -> Tensor:
     """A copy with `src` in place of a slice along `dim`."""
-    spec, name = input._spec, "slice_scatter"
-    if not spec.ndim:
-        raise IndexError(f"{name}: a 0-dim tensor has no slices")
-    if step <= 0:
-        raise RuntimeError(f"{name}: the step must be positive, not {step}")
-    dim = wrap_dim(name, dim, spec.ndim)
-    span = range(spec.shape[dim])[start:end:step]
-    return _replaced(name, _SLICE, input, src, stepped, dim, span.start, len(span), span.step)
+    where = _slice("slice_scatter", input._spec, dim, slice(start, end, step))
+    return _replaced("slice_scatter", _SLICE, input, src, stepped, *where)
 
 
 @op
@@ -82,6 +94,24 @@ def diagonal_scatter(
     """A copy with `src` in place of a diagonal."""
     where = as_int(offset), as_int(dim1), as_int(dim2)
     return _replaced("diagonal_scatter", _DIAGONAL, input, src, diagonal, *where)
+
+
+@op
+def as_strided_scatter(
+    input: Tensor,
+    src: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int],
+    storage_offset: int | None = None,
+) -> Tensor:
+    """A copy with `src` in place of what `as_strided` shows of the tensor's storage."""
+    if src._spec.shape != tuple(size):
+        raise RuntimeError(f"as_strided_scatter: src is {src._spec}, but size is {list(size)}")
+    spec, start = input._spec, input._offset
+    room = input._storage.nbytes // spec.dtype.itemsize
+    memory = clone(input.as_strided((room,), (1,), 0))
+    memory.as_strided(size, stride, start if storage_offset is None else storage_offset).copy_(src)
+    return clone(memory.as_strided(spec.shape, spec.strides, start))
 
 
 def _fill_backward(grad: Tensor, needs: Needs) -> tuple[Any, Tensor]:

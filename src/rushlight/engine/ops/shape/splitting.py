@@ -15,8 +15,8 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import function, method, op
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import Gradients, Needs, Rule, relabelled
-from rushlight.engine.graph.recording import views
+from rushlight.engine.graph.nodes import Gradients, Needs, Rule, relabelled, rule
+from rushlight.engine.graph.recording import record, views
 from rushlight.engine.ops.shape.copying import copier
 from rushlight.engine.ops.shape.joining import cat, stack
 from rushlight.engine.ops.shape.slicing import zeros_for
@@ -256,3 +256,31 @@ def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> Pieces:
 def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> Pieces:
     """Views along the third dimension: equal sections, or those between the given indices."""
     return _split_along("dsplit", input, indices_or_sections, 3, 2)
+
+
+@op
+def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> Pieces:
+    """`chunk`, with pieces that may be written in place though they require gradients."""
+    return _separately(input.chunk(chunks, dim))
+
+
+@op
+def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> Pieces:
+    """`split`, with pieces that may be written in place though they require gradients."""
+    return _separately(split(input, split_size, dim))
+
+
+@op
+def unsafe_split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> Pieces:
+    """`split_with_sizes`, with pieces that may be written in place though they require gradients."""
+    return _separately(split_with_sizes(input, split_sizes, dim))
+
+
+@rule("UnsafeSplitBackward0")
+def _passed_on(grad: Tensor, needs: Needs) -> tuple[Tensor]:
+    return (grad,)
+
+
+def _separately(pieces: Pieces) -> Pieces:
+    """The same memory, but a write to one piece goes unnoticed by the others and by the whole."""
+    return tuple(record(piece.data, _passed_on, (piece,)) for piece in pieces)

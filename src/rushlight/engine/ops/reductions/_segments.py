@@ -1,0 +1,57 @@
+"""Reductions of runs of neighbouring slices."""
+
+from __future__ import annotations
+
+import math
+
+from rushlight.core.shapes import wrap_dim
+from rushlight.core.tensor import Tensor
+from rushlight.engine.dispatch.reducing import require_kind
+from rushlight.engine.dispatch.registry import FUNCTIONS, function
+
+_NEUTRAL = {"sum": 0, "mean": 0, "prod": 1, "amax": -math.inf, "amin": math.inf}
+
+
+@function(aliases="_segment_reduce")
+def segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    indices: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """The sum, mean, prod, max or min of each run along `axis`, given their lengths or bounds."""
+    name, how = "segment_reduce", {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    require_kind(name, data.dtype, "f")
+    if how not in _NEUTRAL:
+        raise RuntimeError(f"{name}: reduce is sum, mean, prod, max or min, not {reduce!r}")
+    if offsets is None and lengths is not None:
+        offsets = FUNCTIONS["constant_pad_nd"](lengths.cumsum(-1), (1, 0))
+    if offsets is None or indices is not None:
+        raise RuntimeError(f"{name}: give lengths or offsets; indices is not supported")
+    dim = wrap_dim(name, axis, data.ndim)
+    if offsets.ndim != dim + 1 or offsets.shape[:-1] != data.shape[:dim]:
+        raise RuntimeError(
+            f"{name}: segments of {offsets._spec} don't lie on {axis} of {data._spec}"
+        )
+    counts, size = offsets.diff(), data.size(dim)
+    is_partial = lengths is not None and not unsafe and (offsets[..., -1] != size).any()
+    if is_partial or (counts < 0).any() or ((offsets < 0) | (offsets > size)).any():
+        raise RuntimeError(f"{name}: the segments don't divide {size} slices in order")
+
+    # Two more segments take what lies before the first and after the last.
+    places = FUNCTIONS["arange"](size, device=data.device).expand(data.shape[: dim + 1])
+    owners = FUNCTIONS["searchsorted"](offsets, places, right=True)
+    trailing = (..., *[None] * (data.ndim - dim - 1))
+    shape = (*offsets.shape[:-1], offsets.size(-1) + 1, *data.shape[dim + 1 :])
+    start = data.new_full(shape, _NEUTRAL[how] if initial is None else initial)
+    result = start.scatter_reduce(
+        dim, owners[trailing].expand(data.shape), data, "sum" if how == "mean" else how
+    ).narrow(dim, 1, counts.size(-1))
+    if how == "mean":
+        return result / (counts if initial is None else counts.clamp(min=1))[trailing]
+    return result.clone()

@@ -1,0 +1,139 @@
+"""What the table can't say of rarer ops: randomness, modules, options and nested results."""
+
+import sys
+
+import pytest
+from support import agree
+
+import rushlight
+
+
+@pytest.mark.parametrize(
+    ("rank", "shape", "sizes"),
+    [
+        (2, (2, 3, 11, 9), {"output_ratio": (0.5, 0.7)}),
+        (2, (3, 7, 9), {"output_size": (1, 8)}),
+        (3, (2, 2, 7, 8, 9), {"output_size": (3, 4, 5)}),
+        (2, (0, 2, 5, 5), {"output_size": 2}),
+    ],
+)
+def test_fractional_pooling_draws_pytorchs_windows(rank, shape, sizes):
+    def program(torch):
+        torch.manual_seed(1)
+        pool = getattr(torch.nn, f"FractionalMaxPool{rank}d")(2, return_indices=True, **sizes)
+        x = torch.randn(shape, requires_grad=True)
+        values, indices = pool(x)
+        values.square().sum().backward()
+        return repr(pool), values, indices, x.grad, values.grad_fn.name()
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [{}, {"output_size": 5}, {"output_ratio": 1.5}, {"output_size": 2, "output_ratio": 0.5}],
+)
+def test_fractional_pooling_refuses_impossible_sizes(sizes):
+    assert not agree(lambda torch: torch.nn.FractionalMaxPool2d(2, **sizes)(torch.ones(1, 5, 5)))
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("chunks", [None, {}, {"batch_chunk_size": 2}])
+def test_linear_cross_entropy_in_chunks(reduction, chunks):
+    def program(torch):
+        torch.manual_seed(2)
+        options = None if chunks is None else torch.nn.LinearCrossEntropyOptions(**chunks)
+        loss = torch.nn.LinearCrossEntropyLoss(
+            3,
+            6,
+            bias=True,
+            weight=torch.rand(6),
+            ignore_index=4,
+            reduction=reduction,
+            options=options,
+        )
+        x = torch.randn(5, 3, requires_grad=True)
+        result = loss(x, torch.tensor([0, 4, 5, 2, 2]))
+        result.square().sum().backward()
+        return repr(loss), result, x.grad, [each.grad for each in loss.parameters()]
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("density", [False, True])
+def test_histogramdd(density):
+    def program(torch):
+        torch.manual_seed(3)
+        points, weight = torch.randn(4, 9, 2), torch.rand(4, 9)
+        edges = [torch.tensor([-1.0, 0.0, 2.0]), torch.tensor([-2.0, -1.0, 0.5, 1.0])]
+        return [
+            torch.histogramdd(points, 3, density=density),
+            torch.histogramdd(points, [2, 4], range=[-1.0, 1.0, 0.0, 2.0], density=density),
+            torch.histogramdd(points, edges, weight=weight, density=density),
+        ]
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize(("p", "train"), [(0.3, True), (1.0, None), (0.3, False)])
+def test_native_dropout(p, train):
+    def program(torch):
+        torch.manual_seed(4)
+        return torch.native_dropout(torch.randn(3, 7, requires_grad=True), p, train)
+
+    assert agree(program)
+
+
+def test_empty_permuted():
+    assert agree(lambda torch: torch.empty_permuted((2, 3, 4), (1, 2, 0)).stride())
+    assert not agree(lambda torch: torch.empty_permuted((2, 3), (1, 1)))
+
+
+def test_copies_of_views_have_their_own_memory():
+    x = rushlight.ones(3, 2)
+    copies = [rushlight.view_copy(x, (6,)), rushlight.alias_copy(x), *rushlight.unbind_copy(x)]
+    copies.append(rushlight.view_as_real_copy(rushlight.view_as_complex_copy(x)))
+    x.zero_()
+    assert all((each == 1).all() for each in copies)
+
+
+def test_unsafe_pieces_may_be_written_in_place():
+    def program(torch):
+        x = torch.arange(4.0, requires_grad=True)
+        first, second = (x * 2).unsafe_chunk(2)
+        (first.sigmoid_() * second.tanh_()).sum().backward()
+        return x.grad
+
+    assert agree(program)
+
+
+def test_as_strided_scatter_passes_the_gradient_of_what_it_keeps():
+    x, src = rushlight.zeros(5, requires_grad=True), rushlight.ones(2, requires_grad=True)
+    x.as_strided_scatter(src, (2,), (2,), 1).backward(rushlight.arange(1.0, 6.0))
+    assert (x.grad.tolist(), src.grad.tolist()) == ([1, 0, 3, 0, 5], [2, 4])
+
+
+def test_a_singular_system_has_a_status():
+    def program(torch):
+        a = torch.tensor([[[1.0, 2.0], [2.0, 4.0]], [[2.0, 0.0], [0.0, 4.0]]])
+        result, info = torch.linalg.solve_ex(a, torch.ones(2, 2))
+        return result.isfinite(), result[1], info
+
+    assert agree(program, strides=False)
+
+
+@pytest.mark.parametrize("pivots", [[1, 3], [0, 1], [1, -2], [-2, 1]])
+def test_ldl_solve_refuses_pivots_that_would_leave_the_matrix(pivots):
+    with pytest.raises(RuntimeError, match="pivots"):
+        rushlight.linalg.ldl_solve(rushlight.eye(2), rushlight.tensor(pivots), rushlight.eye(2))
+
+
+def test_ldl_says_that_it_needs_scipy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy.linalg", None)
+    with pytest.raises(ImportError, match=r"rushlight\[scipy\]"):
+        rushlight.linalg.ldl_factor(rushlight.eye(2))
+
+
+def test_native_functions_have_a_module():
+    assert rushlight._VF.lstm is rushlight.lstm
+    assert not hasattr(rushlight._VF, "stft")
