@@ -114,6 +114,48 @@ def movements():
     transfers.PIECE = 1 << 30
 
 
+def gradients():
+    """Each collective's values, and that its gradient is its adjoint: <Ax, y> = <x, A'y>."""
+    F, last = dist.nn.functional, SIZE - 1
+    everyone = torch.stack([of(rank, SIZE, 2) for rank in RANKS])
+    column, blank = everyone[:, RANK], torch.empty(SIZE, 2)
+    cases = [
+        (lambda x: F.broadcast(x, last), everyone[last]),
+        (lambda x: F.reduce(x, last) * (last == RANK), everyone.sum(0) * (last == RANK)),
+        (F.all_reduce, everyone.sum(0)),
+        (lambda x: F.all_reduce(x, Op.AVG), everyone.mean(0)),
+        (lambda x: torch.stack(F.all_gather(x)), everyone),
+        (lambda x: F.reduce_scatter(blank[0], x.unbind()), column.sum(0)),
+        (lambda x: torch.stack(F.gather(x, last)), everyone * (last == RANK)),
+        (lambda x: F.scatter(x.unbind(), last), column[last]),
+        (lambda x: torch.stack(F.all_to_all(blank.unbind(), x.unbind())), column),
+        (lambda x: F.all_to_all_single(blank, x), column),
+    ]
+    for collective, wanted in cases:
+        x = of(RANK, SIZE, 2).requires_grad_()
+        assert_close(result := collective(x), wanted)
+        product = (result * of(RANK + 9, *result.shape)).sum()
+        product.backward()
+        dist.all_reduce(sides := torch.stack([product, (x * x.grad).sum()]).detach())
+        assert_close(*sides)
+    raises(NotImplementedError, "MAX", F.all_reduce(x, Op.MAX).sum().backward)
+
+
+def driven_by_a_library():
+    """As Lightning does for evaluation, and for manual optimization."""
+    torch.manual_seed(RANK)
+    model = nn.Linear(2, 1)
+    dist.utils._sync_module_states(model, None, 1 << 20, 0, {"bias"})
+    weights, biases = (dist.nn.all_gather(each) for each in model.parameters())
+    assert weights[0].equal(weights[1]) and not biases[0].equal(biases[1])
+    wrapped = DDP(model)
+    loss = model(of(RANK, 2))
+    wrapped.reducer.prepare_for_backward([])
+    loss.backward()
+    assert_close(model.weight.grad[0], sum(of(rank, 2) for rank in RANKS) / SIZE)
+    assert isinstance(Op.SUM, Op.RedOpType)
+
+
 def asynchrony():
     after, before = (RANK + 1) % SIZE, (RANK - 1) % SIZE
     x, y = torch.ones(50_000, 2)[:, 0], torch.zeros(1)

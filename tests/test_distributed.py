@@ -47,8 +47,8 @@ def finish(job, seconds=120):
 @pytest.mark.parametrize(
     ("ranks", "checks"),
     [
-        ("3", "reductions movements asynchrony groups mistakes"),
-        ("2", "reductions training unused batch_norm loading"),
+        ("3", "reductions movements gradients asynchrony groups mistakes"),
+        ("2", "reductions training driven_by_a_library unused batch_norm loading"),
     ],
 )
 def test_ranks_that_share_an_empty_kernel_cache(ranks, checks, tmp_path):

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from rushlight.compat.private_functions import _get_accelerator as _get_accelerator
 from rushlight.engine.interception import overrides as _overrides
 from rushlight.engine.interception.layers import MODES, OVERRIDES
 from rushlight.exports import extend

@@ -49,6 +49,11 @@ from rushlight.tensor_types import *  # noqa: F403
 from rushlight.torch_version import __version__
 
 newaxis = None
+_FOREACH = (
+    "abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 "
+    "floor frac lerp lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round rsqrt "
+    "sigmoid sign sin sinh sqrt sub tan tanh trunc"
+)
 _exports.load_lazily(
     __name__,
     {
@@ -61,6 +66,7 @@ _exports.load_lazily(
         "autograd.anomaly_mode": (
             "is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled"
         ),
+        "compat.private_functions": "_assert_async _int_mm _shape_as_tensor _softmax_backward_data",
         "cuda": "OutOfMemoryError",
         "engine.ops.publish": " ".join(_FUNCTIONS.waiting),
         "engine.ops.layers.convolution": (
@@ -101,6 +107,10 @@ _exports.load_lazily(
             "select_copy slice_copy split_copy split_with_sizes_copy squeeze_copy t_copy "
             "transpose_copy unbind_copy unfold_copy unsqueeze_copy view_as_complex_copy "
             "view_as_real_copy view_copy"
+        ),
+        "foreach": (
+            "_foreach_clone _foreach_copy_ _foreach_max _foreach_mm _foreach_norm _foreach_powsum "
+            "_foreach_zero_ " + " ".join(f"_foreach_{op} _foreach_{op}_" for op in _FOREACH.split())
         ),
         "func": "vmap",
         "nn.functional": (

@@ -10,6 +10,7 @@ import typing
 from functools import cache
 from typing import Any, Final
 
+import rushlight
 from rushlight.compat import moved
 from rushlight.compat.stand_ins import (
     Block,
@@ -24,6 +25,7 @@ from rushlight.compat.stand_ins import (
     settings,
     unchanged,
     unless_disabled,
+    unpack_dual,
 )
 from rushlight.engine.graph.grad_mode import no_grad
 
@@ -34,6 +36,12 @@ _HINTS = "allow_in_graph assume_constant_result disable"
 _SEEDS = "empty_cache manual_seed manual_seed_all seed seed_all"
 _PLACEMENTS = "Partial Placement Replicate Shard"
 _SHARDING = "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard"
+_FSDP = (
+    "BackwardPrefetch CPUOffload FullOptimStateDictConfig FullStateDictConfig "
+    "FullyShardedDataParallel LocalOptimStateDictConfig LocalStateDictConfig MixedPrecision "
+    "OptimStateDictConfig OptimStateKeyType ShardedOptimStateDictConfig ShardedStateDictConfig "
+    "ShardingStrategy StateDictConfig StateDictSettings StateDictType"
+)
 _ABSENT_DEVICE: dict[str, Maker] = {
     "is_available is_initialized is_bf16_supported is_current_stream_capturing": no,
     "device_count": zero,
@@ -45,6 +53,7 @@ _LIBRARY: dict[str, Maker] = {"is_available": no, "version": nothing}
 TABLE: dict[str, dict[str, Maker]] = {
     "": {
         "compile": unchanged,
+        "torch": constant(rushlight),  # PyTorch imports itself, and some libraries spell that
         "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
         "sym_float": constant(float),
         "sym_int": constant(int),
@@ -78,14 +87,23 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_inductor": {},
     "_inductor.config": {},
     "_subclasses": {"FakeTensor FakeTensorMode": missing},
-    "_subclasses.fake_tensor": {"FakeTensor FakeTensorMode": missing, "is_fake": no},
+    "_subclasses.fake_tensor": {
+        "FakeTensor FakeTensorMode _is_tensor_constructor": missing,
+        "is_fake": no,
+    },
+    "utils._python_dispatch": {
+        "TorchDispatchMode": missing,
+        "is_traceable_wrapper_subclass": no,
+        "_get_current_dispatch_mode": nothing,
+    },
     "jit": {
         "export ignore interface script script_if_tracing unused _overload _overload_method": unchanged,
         "is_scripting is_tracing": no,
         "annotate": constant(lambda the_type, the_value: the_value),
         "Final": constant(Final),
-        "RecursiveScriptModule ScriptFunction ScriptModule TracerWarning freeze load save trace "
-        "trace_module": missing,
+        "TracerWarning": constant(type("TracerWarning", (Warning,), {})),  # to be filtered out
+        "RecursiveScriptModule ScriptFunction ScriptModule freeze load save trace "
+        "trace_module _get_trace_graph": missing,
     },
     "jit.annotations": {
         name: constant(getattr(typing, name)) for name in ("Dict", "List", "Optional", "Tuple")
@@ -98,13 +116,16 @@ TABLE: dict[str, dict[str, Maker]] = {
     "library": {"opcheck triton_op wrap_triton": missing},
     "_C": {
         "Graph ScriptModule Value": missing,
+        "_len_torch_dispatch_stack": zero,
         "_TensorMeta": constant(type),
         "_AutoDispatchBelowAutograd": constant(no_grad),
         "_get_tracing_state _log_api_usage_once": nothing,
     },
     "_C._nn": {"_parse_to": constant(parse_to)},
+    "_C._distributed_c10d": {"Reducer": missing},
     "_C._profiler": {"_ExperimentalConfig": description},
     "profiler": {"ExecutionTraceObserver": missing, "_ExperimentalConfig": description},
+    "autograd.forward_ad": {"dual_level make_dual": missing, "unpack_dual": constant(unpack_dual)},
     "autograd.profiler": {"emit_itt emit_nvtx": unless_disabled},
     "distributions.relaxed_bernoulli": {"RelaxedBernoulli": missing},
     "distributions.wishart": {"Wishart": missing},
@@ -123,6 +144,8 @@ TABLE: dict[str, dict[str, Maker]] = {
     "mtia": _ABSENT_DEVICE,
     "xpu": _ABSENT_DEVICE,
     "cuda.nvtx": {"mark range_pop range_push": nothing, "range": block},
+    "utils.deterministic": {"fill_uninitialized_memory": off},
+    "backends.nnpack": {"is_available": no, "set_flags": answering((False,))},
     "backends": {"fp32_precision": constant("none")},
     "backends.cudnn": {
         **_LIBRARY,
@@ -148,11 +171,22 @@ TABLE: dict[str, dict[str, Maker]] = {
     "distributed._composable": {},
     "distributed._composable.fsdp": {_SHARDING: missing},
     "distributed._functional_collectives": {"all_to_all_single_autograd wait_tensor": missing},
-    "distributed.algorithms": {},
-    "distributed.algorithms.join": {"Join": missing},
+    "distributed._tensor": {_PLACEMENTS: description, "DTensor DeviceMesh": missing},
+    "distributed.algorithms": {"Join Joinable": missing},
+    "distributed.algorithms.join": {"Join Joinable": missing},
     "distributed.checkpoint": {"load save": missing},
     "distributed.device_mesh": {"DeviceMesh init_device_mesh": missing},
-    "distributed.fsdp": {f"{_SHARDING} FullyShardedDataParallel": missing},
+    "distributed.fsdp": {f"{_SHARDING} {_FSDP}": missing},
+    "distributed.fsdp.api": {_FSDP: missing},
+    "distributed.fsdp.fully_sharded_data_parallel": {_FSDP: missing},
+    "distributed.fsdp.sharded_grad_scaler": {"ShardedGradScaler": missing},
+    "distributed.fsdp.wrap": {
+        "ModuleWrapPolicy _or_policy enable_wrap lambda_auto_wrap_policy "
+        "size_based_auto_wrap_policy transformer_auto_wrap_policy wrap": missing
+    },
+    "distributed.optim": {
+        "DistributedOptimizer PostLocalSGDOptimizer ZeroRedundancyOptimizer": missing
+    },
     "distributed.tensor": {
         _PLACEMENTS: description,
         "DTensor DeviceMesh distribute_tensor": missing,

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from operator import index
-from typing import Any
+from typing import Any, ClassVar
 
 from rushlight.distributed import launchers, runtime, work
 from rushlight.distributed.runtime import job
@@ -28,6 +28,7 @@ class Backend(str):
     """The names of backends. All of them mean MPI."""
 
     GLOO, MPI, NCCL, UNDEFINED = "gloo", "mpi", "nccl", "undefined"
+    default_device_backend_map: ClassVar = {"cpu": GLOO, "cuda": NCCL}
 
     def __new__(cls, name: str) -> Any:
         if not isinstance(name, str):

@@ -44,6 +44,9 @@ class ReduceOp(Enum):
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # the class of its members in PyTorch
+
+
 # The function of each op, and the kinds of dtype that it takes.
 _FUNCTIONS = {
     ReduceOp.SUM: ("add", "buifc"),

@@ -24,7 +24,7 @@ export_lazily(
         "allowed": "add_safe_globals clear_safe_globals get_safe_globals safe_globals",
         "checksums": "get_crc32_options set_crc32_options",
         "describing": "describe",
-        "loading": "load",
+        "loading": "get_unsafe_globals_in_checkpoint load",
         "locations": "default_restore_location",
         "names": "_get_layout",
         "saving": "DEFAULT_PROTOCOL save",

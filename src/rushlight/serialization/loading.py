@@ -189,3 +189,11 @@ def verify(f: Any) -> tuple[int, int] | None:
     """As `Zip.verify`, or None if the file's format has no CRCs."""
     with opened(f) as source:
         return Zip(source).verify() if format_of(source) == "zip" else None
+
+
+def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:
+    """The classes and functions that a file names, but that `load` would not let it use."""
+    with opened(f) as source:
+        if format_of(source) != "zip":
+            raise ValueError("get_unsafe_globals_in_checkpoint: the file is not a zip from `save`")
+        return unpicklers.unsafe_globals(OPENERS["zip"](source).pickle)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import pickle
+import pickletools
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -129,6 +130,18 @@ class _WeightsOnly(Guarded):
             _utils._set_obj_state(target, state)
         else:
             super().build(target, state)
+
+
+def unsafe_globals(data: bytes) -> list[str]:
+    """The paths in a pickle that `weights_only` would refuse. It is read, and not run."""
+    guard, paths = _WeightsOnly(data, 0, None), set()
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name == "STACK_GLOBAL":  # only running the pickle would tell what it names
+            raise Refused("the file's globals can't be listed: its pickle protocol is over 3")
+        if opcode.name in ("GLOBAL", "INST"):
+            module, _, name = str(argument).partition(" ")
+            paths.add(".".join(names.modern(module, name)))
+    return sorted(paths.difference(guard.rebuilders, _constants(), guard.allowed, PLAIN))
 
 
 def weights_only(data: bytes, size: int, storage: Any, options: dict[str, Any]) -> Any:

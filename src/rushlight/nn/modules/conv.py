@@ -186,6 +186,9 @@ class _ConvTransposeNd(_ConvNd):
         return tuple(extra)
 
 
+_ConvTransposeMixin = _ConvTransposeNd  # its former name, which libraries still import
+
+
 class _ConvTranspose(_ConvTransposeNd):
     _dims: int
     _function: Callable[..., Tensor]

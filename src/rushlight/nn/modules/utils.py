@@ -1,4 +1,4 @@
-"""Reads the size arguments of layers. Libraries import these names."""
+"""Reads the size arguments of layers, and renames saved keys. Libraries import these names."""
 
 from __future__ import annotations
 
@@ -20,3 +20,12 @@ _triple, _quadruple = _ntuple(3, "_triple"), _ntuple(4, "_quadruple")
 
 def _reverse_repeat_tuple(t: Sequence[int], n: int) -> tuple[int, ...]:
     return tuple(each for each in reversed(t) for _ in range(n))
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    """Take a prefix, such as a wrapper's "module.", off the keys that have it."""
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
+    metadata = getattr(state_dict, "_metadata", {})  # its keys are modules' paths, with no last dot
+    for key in [key for key in metadata if key and f"{key}.".startswith(prefix)]:
+        metadata[key[len(prefix) :]] = metadata.pop(key)

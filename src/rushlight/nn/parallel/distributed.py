@@ -177,12 +177,17 @@ class DistributedDataParallel(Module):
     def __class_getitem__(cls, wrapped: Any) -> type[DistributedDataParallel]:
         return cls
 
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        averager = self._averager
-        if averager is None:
+    @property
+    def reducer(self) -> Averager:
+        """What averages the gradients. Lightning's manual optimization drives it directly."""
+        if self._averager is None:
             parameters = self._shared(self.module.named_parameters())
             options = self.process_group, self.bucket_bytes_cap, self.gradient_as_bucket_view
-            averager = self._averager = Averager(parameters, *options)
+            self._averager = Averager(parameters, *options)
+        return self._averager
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        averager = self.reducer
         allows_unused = self.find_unused_parameters or self.static_graph
         if mode.enabled and (missing := averager.missing):
             averager.rest()
@@ -199,8 +204,7 @@ class DistributedDataParallel(Module):
         output = self.module(*inputs, **kwargs)
         self.require_forward_param_sync = mode.enabled and self.require_backward_grad_sync
         if self.require_forward_param_sync:
-            outputs = _tensors_in(output) if allows_unused else ()
-            averager.expect([each for each in outputs if each.requires_grad])
+            averager.prepare_for_backward(_tensors_in(output) if allows_unused else ())
         return output
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 from weakref import WeakMethod
 from zlib import crc32
@@ -105,7 +105,7 @@ def _forget(watcher: Any) -> None:
 
 
 class Averager:
-    """From `expect` until every parameter has had a gradient, each backward pass ends here.
+    """Once prepared, and until every parameter has had a gradient, each backward pass ends here.
 
     Averaging what is already an average changes nothing, so gradients may come in several passes.
     """
@@ -123,11 +123,16 @@ class Averager:
         self.layout: tuple[list[tuple[int, Spec]], list[_Bucket]] = [], []
         self.watcher = WeakMethod(self._after_backward, _forget)
 
-    def expect(self, outputs: Sequence[Tensor] = ()) -> None:
+    def prepare_for_backward(self, outputs: Iterable[Tensor]) -> None:
         """A pass through one of `outputs` counts even if it reaches no parameter."""
         self.rest()
-        self.output_hooks = [each.register_hook(self._note_output) for each in outputs]
+        recorded = [each for each in outputs if each.requires_grad]
+        self.output_hooks = [each.register_hook(self._note_output) for each in recorded]
         backward.watchers.append(self.watcher)
+
+    def _rebuild_buckets(self) -> bool:
+        """Whether that was needed. It never is, since each pass checks the buckets itself."""
+        return False
 
     def rest(self) -> None:
         _forget(self.watcher)
