@@ -104,17 +104,10 @@ assert importlib.metadata.version("torch") == torch.__version__
 assert importlib.util.find_spec("torch.testing_internals") is None
 with pytest.raises(ImportError, match="torch._functorch"):
     import torch._functorch.config
-for name in ("torchvision", "torchaudio"):
-    assert importlib.util.find_spec(name) is None
-    with pytest.raises(importlib.metadata.PackageNotFoundError):
-        importlib.metadata.version(name)
 """
 
 
 def test_alias(tmp_path):
-    (tmp_path / "torchvision.py").touch()
-    (tmp_path / "torchvision-1.0.dist-info").mkdir()
-    (tmp_path / "torchvision-1.0.dist-info/METADATA").write_text("Name: torchvision\nVersion: 1.0")
     output(*RUN, "-c", ALIAS, cwd=tmp_path)
 
 

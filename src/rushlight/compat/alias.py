@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-HIDDEN = ("torchaudio", "torchvision")  # they link to the real PyTorch
 STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
@@ -64,10 +63,6 @@ class TorchFinder:
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
         name = (getattr(context, "name", None) or "torch").lower()
-        if name in HIDDEN:
-            from importlib.metadata import PackageNotFoundError
-
-            raise PackageNotFoundError(name)
         if name == "torch" and getattr(context, "path", sys.path) == sys.path:
             from rushlight.compat.distribution import TorchDistribution
 
@@ -82,8 +77,6 @@ def install_finder() -> None:
         )
     if not any(hasattr(finder, "aliases_torch") for finder in sys.meta_path):
         sys.meta_path.insert(0, TorchFinder())
-    for name in HIDDEN:
-        sys.modules[name] = None  # type: ignore[assignment]  # Python's mark for a missing module
 
 
 def take_over(package: str) -> None:

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, Final
 
 import rushlight
-from rushlight.compat import moved
+from rushlight.compat import dispatch_keys, moved
 from rushlight.compat.stand_ins import (
     Block,
     Maker,
@@ -20,6 +20,7 @@ from rushlight.compat.stand_ins import (
     constant,
     description,
     flags,
+    is_instance,
     missing,
     parse_to,
     settings,
@@ -65,7 +66,13 @@ TABLE: dict[str, dict[str, Maker]] = {
     # Extensions and quantisation, which scripts import for options that are seldom chosen
     "utils.cpp_extension": {"BuildExtension CUDAExtension CppExtension load load_inline": missing},
     "quantization": {"DeQuantStub QuantStub convert prepare quantize_dynamic": missing},
+    "ao": {},
+    "ao.quantization": {
+        "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat get_default_qat_qconfig "
+        "get_default_qconfig prepare prepare_qat quantize_dynamic": missing
+    },
     # Compilers and tracers
+    "_custom_ops": {"get_ctx": missing},
     "compiler": {
         f"{_HINTS} compile nested_compile_region": unchanged,
         "is_compiling is_dynamo_compiling is_exporting": no,
@@ -80,6 +87,7 @@ TABLE: dict[str, dict[str, Maker]] = {
         "OptimizedModule": missing,
     },
     "_dynamo.config": {},
+    "_dynamo.utils": {"is_compile_supported": no},
     "_dynamo.eval_frame": {"OptimizedModule": missing},
     "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": block},
     "_higher_order_ops": {},
@@ -98,6 +106,8 @@ TABLE: dict[str, dict[str, Maker]] = {
     },
     "jit": {
         "export ignore interface script script_if_tracing unused _overload _overload_method": unchanged,
+        "_script_if_tracing": unchanged,
+        "isinstance": constant(is_instance),
         "is_scripting is_tracing": no,
         "annotate": constant(lambda the_type, the_value: the_value),
         "Final": constant(Final),
@@ -106,18 +116,24 @@ TABLE: dict[str, dict[str, Maker]] = {
         "trace_module _get_trace_graph": missing,
     },
     "jit.annotations": {
-        name: constant(getattr(typing, name)) for name in ("Dict", "List", "Optional", "Tuple")
+        **{name: constant(getattr(typing, name)) for name in ("Dict", "List", "Optional", "Tuple")},
+        "BroadcastingList1 BroadcastingList2 BroadcastingList3": constant(list),
     },
     "fx": {"Graph GraphModule Node Proxy Tracer symbolic_trace": missing, "wrap": unchanged},
     "fx.experimental": {},
     "fx.experimental.symbolic_shapes": {"guard_or_false guard_or_true": constant(bool)},
     "export": {"Dim ExportedProgram export load save": missing},
-    "onnx": {"export": missing, "is_in_onnx_export": no},
+    "onnx": {"export": missing, "is_in_onnx_export": no, "register_custom_op_symbolic": nothing},
+    "onnx.symbolic_helper": {"parse_args": unchanged},
+    "onnx.symbolic_opset11": {"select squeeze unsqueeze": missing},
     "library": {"opcheck triton_op wrap_triton": missing},
     "_C": {
         "Graph ScriptModule Value": missing,
         "_len_torch_dispatch_stack": zero,
         "_TensorMeta": constant(type),
+        "DispatchKey": constant(dispatch_keys.DispatchKey),
+        "DispatchKeySet": constant(dispatch_keys.DispatchKeySet),
+        "_ExcludeDispatchKeyGuard": constant(dispatch_keys.excluding),
         "_AutoDispatchBelowAutograd": constant(no_grad),
         "_get_tracing_state _log_api_usage_once": nothing,
     },

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator, contextmanager, nullcontext
-from types import SimpleNamespace
-from typing import Any, NamedTuple, NoReturn
+from types import SimpleNamespace, UnionType
+from typing import Any, NamedTuple, NoReturn, Union, get_args, get_origin
 
 from rushlight.core import dtypes
 from rushlight.engine.ops.shape import copying
@@ -119,6 +119,20 @@ class UnpackedDualTensor(NamedTuple):
 def unpack_dual(tensor: Any, *, level: int | None = None) -> UnpackedDualTensor:
     """No tensor has a tangent, since none can be given one."""
     return UnpackedDualTensor(tensor, None)
+
+
+def is_instance(value: Any, kind: Any) -> bool:
+    """`isinstance` that also takes annotations, such as `list[int]`, and looks into containers."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if isinstance(kind, tuple) or origin in (Union, UnionType):
+        return any(is_instance(value, each) for each in parts or kind)
+    if not isinstance(value, origin or kind):
+        return False
+    if origin is tuple and parts and parts[-1] is not ...:
+        return len(value) == len(parts) and all(map(is_instance, value, parts))
+    if origin is dict and parts:
+        return all(all(map(is_instance, item, parts)) for item in value.items())
+    return not parts or all(is_instance(each, parts[0]) for each in value)
 
 
 def constant(value: Any) -> Maker:

@@ -20,7 +20,12 @@ from rushlight.ops._gradients import Formula, flat, recorded
 from rushlight.ops._schemas import Schema
 
 # For a namespace that rushlight supplies: the module that defines its operators when imported.
-PROVIDERS: dict[str, str] = {}
+PROVIDERS = {
+    "torchvision": "rushlight.ops._supplied.torchvision",
+    "image": "rushlight.ops._supplied.image",
+    "torchaudio": "rushlight.ops._supplied.torchaudio",
+    "_torchaudio": "rushlight.ops._supplied.torchaudio",
+}
 PACKETS: dict[str, OpOverloadPacket] = {}  # by "namespace::name"
 # By an overload's name, then by dispatch key. A kernel may be given before its operator is defined.
 KERNELS: defaultdict[str, dict[str, Function]] = defaultdict(dict)
