@@ -4,6 +4,7 @@ from math import e, inf, nan, pi
 
 from rushlight import autograd
 from rushlight import exports as _exports
+from rushlight.compat import absent_methods as _absent_methods
 from rushlight.compat.alias import install_as_torch
 from rushlight.core import dtypes as _dtypes
 from rushlight.core.devices import (
@@ -130,6 +131,7 @@ _exports.load_lazily(
     "special testing types utils version",
 )
 _exports.serve_probed_names()
+_absent_methods.explain_absent_methods()
 
 # Last, because some of these names hide builtins. `__init__.pyi` lists them for type checkers.
 globals().update(_dtypes.BY_NAME | _dtypes.ALIASES | _FUNCTIONS)

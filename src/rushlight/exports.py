@@ -1,10 +1,14 @@
-"""Names that load when first used: those of a package's files, and those in `compat/probed.py`."""
+"""Names that load when first used: those of a package's files, and those in `compat/probed.py`.
+
+Any other name that a public module is asked for gives "rushlight does not have torch.X".
+"""
 
 from __future__ import annotations
 
 import sys
-from importlib import import_module
-from importlib.machinery import ModuleSpec
+from _thread import get_ident
+from importlib import _bootstrap, import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -13,6 +17,7 @@ from rushlight.engine.dispatch.registry import FUNCTIONS
 
 _HOMES: dict[str, dict[str, str]] = {}  # for each package, the file of each name that loads late
 _SPEAKING_FOR_FILES = {"rushlight.nn.modules"}  # its table is each file's `__all__` too
+_INTERNAL = ("cli", "compat", "core", "engine", "exports", "lazy")
 _namespace = vars(ModuleType)["__dict__"].__get__
 
 
@@ -75,21 +80,68 @@ def look_up(module: str, name: str) -> Any:
             return import_module(f"{module}.{name}")
         if name in (names := _entry(module) or {}):
             return own.setdefault(name, names[name])
-    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    if name == "__path__":
+        return []  # `from module import absent` then asks the finders, which can explain
+    raise AttributeError(absence_of(f"{module}.{name}"))
+
+
+def absence_of(path: str) -> str:
+    """What to say of a name that is not here."""
+    return f"rushlight does not have torch.{path.partition('.')[2]}"
 
 
 def extend(module: str) -> None:
     """Let a module answer for its submodules and its names in the table."""
-    _namespace(sys.modules[module])["__getattr__"] = lambda name: look_up(module, name)
+    _namespace(sys.modules[module]).setdefault("__getattr__", lambda name: look_up(module, name))
+
+
+def _is_public(module: str) -> bool:
+    return module.startswith("rushlight.") and module.split(".")[1] not in _INTERNAL
+
+
+class _ExtendingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        extend(self.name)
+
+
+class FileFinder:
+    """Comes first among the finders, to `extend` each public file once it has run."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if _is_public(name) else None
+        if spec and type(spec.loader) is SourceFileLoader:
+            spec.loader = _ExtendingLoader(name, spec.loader.path)
+        return spec
+
+
+def _is_being_imported(name: str) -> bool:
+    """An import holds the module's lock. `importlib.util.find_spec`, which wants None, does not."""
+    lock = getattr(_bootstrap, "_module_locks", {}).get(name)
+    return lock is not None and getattr(lock(), "owner", None) == get_ident()
+
+
+def _not_found(name: str) -> ModuleNotFoundError:
+    # `from parent import leaf` swaps an error named "parent.leaf" for Python's own, so the error
+    # takes whichever spelling the parent does not go by.
+    parent, _, leaf = name.rpartition(".")
+    spellings = [f"{top}.{name.partition('.')[2]}" for top in ("torch", "rushlight")]
+    swallowed = f"{getattr(sys.modules.get(parent), '__name__', parent)}.{leaf}"
+    return ModuleNotFoundError(absence_of(name), name=spellings[spellings[0] == swallowed])
 
 
 class ProbedFinder:
     """Comes last among the finders, so a real file always wins over the table."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith("rushlight.") or _entry(name) is None:
-            return None
-        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if name.startswith("rushlight.") and _entry(name) is not None:
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        is_aliased = (
+            name.startswith("torch.") and sys.modules.get("torch") is sys.modules["rushlight"]
+        )
+        if (is_aliased or _is_public(name)) and _is_being_imported(name):
+            raise _not_found(name)
+        return None
 
     def create_module(self, spec: ModuleSpec) -> None:
         """An ordinary module will do."""
@@ -100,5 +152,8 @@ class ProbedFinder:
 
 
 def serve_probed_names() -> None:
-    """Make the table's modules importable."""
+    """Make the table's modules importable, and give every public module its row."""
+    for module in filter(_is_public, sys.modules.copy()):
+        extend(module)
+    sys.meta_path.insert(0, FileFinder())
     sys.meta_path.append(ProbedFinder())

@@ -9,4 +9,6 @@ from rushlight.exports import look_up
 def __getattr__(name: str) -> Any:
     if name == "F":
         return rushlight.nn.functional
-    return look_up(__name__, name) if name.startswith("__") else getattr(rushlight, name)
+    if not name.startswith("__") and hasattr(rushlight, name):
+        return getattr(rushlight, name)
+    return look_up(__name__, name)

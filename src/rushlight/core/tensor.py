@@ -16,7 +16,12 @@ if TYPE_CHECKING:
     from rushlight.core.methods import Methods
     from rushlight.engine.graph.nodes import Node
 else:
-    Methods = object
+
+    class Methods:
+        """Lets `compat/absent_methods.py` add a base, which a direct child of object forbids."""
+
+        __slots__ = ()
+
 
 Number = bool | int | float | complex
 

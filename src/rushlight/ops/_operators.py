@@ -221,4 +221,4 @@ class Namespace:
                 return vars(self).setdefault(name, Builtin(name))
             if packet := packet_of(f"{self.__name__}::{name}"):
                 return packet
-        raise AttributeError(f"this namespace of ops has no operator {name!r}")
+        raise AttributeError(f"rushlight does not have torch.ops.{self.__name__}.{name}")
