@@ -10,7 +10,7 @@ the bytes that go into them, and forgetting them all when the count passes a bud
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from rushlight.core import events
@@ -28,7 +28,6 @@ _spent = _largest = 0
 def planner(function: _Function, typed: bool = False) -> _Function:
     """Remember the function's recent results. Arguments must hash; 1 equals 1.0 unless `typed`."""
 
-    @wraps(function, updated=())
     def plan(*arguments: Any, **named: Any) -> Any:
         items = len(arguments)
         for each in arguments:

@@ -38,9 +38,14 @@ class Fused:
             return labelled(self.composed(*operands), self.label)
         result = self.launch(*operands)
         inputs = operands[self.inputs]
+        for each in inputs:
+            if getattr(each, "_node", None) is not None:
+                break
+        else:
+            return result[0] if type(result) is tuple else result
         if type(result) is tuple:
             result, operands = result[0], operands + result[1:]
-        if mode.enabled and is_recorded(*inputs):
+        if is_recorded(*inputs):
             result._node = new_node(result._spec, self.rule, inputs, self.saved(result, *operands))
         return result
 

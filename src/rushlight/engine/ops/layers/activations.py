@@ -38,6 +38,8 @@ def _apply(op: Elementwise, input: Tensor, inplace: bool, *numbers: Any) -> Tens
         if input._node is not None:
             result._node = op.derivative.unary_node(result, input)
         return result
+    if not inplace and input._node is None and len(numbers) == 1 and type(numbers[0]) is float:
+        return op.plan(spec, float)(input, numbers[0])
     for number in numbers:
         if type(number) is not float and isinstance(number, Tensor):  # it may change once saved
             numbers = tuple(each.item() if isinstance(each, Tensor) else each for each in numbers)
