@@ -67,9 +67,13 @@ _exports.load_lazily(
         "autograd.anomaly_mode": (
             "is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled"
         ),
-        "compat.private_functions": "_assert_async _int_mm _shape_as_tensor _softmax_backward_data",
+        "compat.private_functions": (
+            "_assert_async _has_compatible_shallow_copy_type _int_mm _shape_as_tensor "
+            "_softmax_backward_data"
+        ),
         "cuda": "OutOfMemoryError",
         "engine.ops.publish": " ".join(_FUNCTIONS.waiting),
+        "engine.ops.creation._from_file": "from_file",
         "engine.ops.layers.convolution": (
             "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution "
             "conv_tbc"

@@ -577,6 +577,8 @@ def frexp(input: Tensor, *, out: _Any = ...) -> _Any:
     """Mantissas of a size in [0.5, 1), and the powers of two that scale them to the input."""
 def from_dlpack(ext_tensor: _Any, *, device: _Any = ..., copy: _b.bool | None = ...) -> Tensor:
     """A tensor over the memory of a DLPack capsule, or of an object that can make one."""
+def from_file(filename: _b.str, shared: _b.bool | None = ..., size: _b.int | None = ..., *, dtype: _dtypes.dtype | None = ..., layout: _devices.layout | None = ..., device: _Any = ..., pin_memory: _b.bool = ..., requires_grad: _b.bool = ...) -> Tensor:
+    """A vector over a file's first `size` elements. Writes reach the file only if `shared`."""
 def from_numpy(ndarray: _Any) -> Tensor:
     """A tensor over the array's memory."""
 def frombuffer(buffer: _Any, *, dtype: _dtypes.dtype, count: _b.int = ..., offset: _b.int = ..., requires_grad: _b.bool = ...) -> Tensor:

@@ -8,6 +8,10 @@ from typing import Any
 
 from rushlight.compat.private_functions import _element_size as _element_size
 from rushlight.compat.private_functions import _flatten_dense_tensors as _flatten_dense_tensors
+from rushlight.compat.private_functions import (
+    _get_available_device_type as _get_available_device_type,
+)
+from rushlight.compat.private_functions import _get_device_module as _get_device_module
 from rushlight.compat.private_functions import _take_tensors as _take_tensors
 from rushlight.compat.private_functions import _unflatten_dense_tensors as _unflatten_dense_tensors
 from rushlight.core import dtypes

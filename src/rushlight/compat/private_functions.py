@@ -42,6 +42,36 @@ def _get_accelerator() -> device:
     return rushlight.accelerator.current_accelerator() or CPU
 
 
+def _get_available_device_type() -> str | None:
+    """The kind of accelerator, if there is one."""
+    return "cuda" if rushlight.cuda.is_available() else None
+
+
+def _get_device_module(device_type: str) -> Any:
+    return rushlight.get_device_module(device_type)
+
+
+def _get_default_device() -> str:
+    """The kind of device of the default tensor type, which `set_default_device` does not change."""
+    return "cpu"
+
+
+def _is_alias_of(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors lie over one storage."""
+    if first.numel() and not first.is_meta:  # `.data` has a twin of the storage
+        return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+    return first._storage is second._storage
+
+
+def _has_compatible_shallow_copy_type(input: Tensor, other: Tensor) -> bool:
+    """Whether `input.data = other` is allowed."""
+    return (input.layout, input.is_meta) == (other.layout, other.is_meta)
+
+
+def _is_torch_function_mode_enabled() -> bool:
+    return rushlight.overrides._get_current_function_mode() is not None
+
+
 def _element_size(dtype: dtypes.dtype) -> int:
     return dtype.itemsize
 

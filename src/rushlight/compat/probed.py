@@ -24,10 +24,12 @@ from rushlight.compat.stand_ins import (
     missing,
     parse_to,
     settings,
+    taken_from,
     unchanged,
     unless_disabled,
     unpack_dual,
 )
+from rushlight.core.devices import layout
 from rushlight.engine.graph.grad_mode import no_grad
 
 no, zero, nothing = answering(False), answering(0), answering(None)
@@ -56,12 +58,14 @@ TABLE: dict[str, dict[str, Maker]] = {
         "compile": unchanged,
         "torch": constant(rushlight),  # PyTorch imports itself, and some libraries spell that
         "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
+        "TensorType": missing,
+        "jagged": constant(layout("jagged")),
         "sym_float": constant(float),
         "sym_int": constant(int),
         "sym_max": constant(max),
         "sym_min": constant(min),
         "complex32 float4_e2m1fn_x2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz "
-        "float8_e8m0fnu qint8 qint32 quint8": MissingDtype,
+        "float8_e8m0fnu qint8 qint32 quint2x4 quint4x2 quint8": MissingDtype,
     },
     # Extensions and quantisation, which scripts import for options that are seldom chosen
     "utils.cpp_extension": {"BuildExtension CUDAExtension CppExtension load load_inline": missing},
@@ -90,6 +94,19 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_dynamo.utils": {"is_compile_supported": no},
     "_dynamo.eval_frame": {"OptimizedModule": missing},
     "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": block},
+    "_functorch": {},
+    # tensordict patches these. `func.vmap` is a loop, so it has no batched tensors.
+    "_functorch.vmap": {
+        "_add_batch_dim _get_name _maybe_remove_batch_dim _remove_batch_dim": missing,
+        "_broadcast_to_and_flatten tree_flatten tree_unflatten": taken_from("utils._pytree"),
+        "Tensor": taken_from("core.tensor"),
+        "vmap": taken_from("func"),
+    },
+    "_C._functorch": {
+        "is_batchedtensor is_functorch_wrapped_tensor is_gradtrackingtensor": no,
+        "_add_batch_dim _remove_batch_dim get_unwrapped": missing,
+    },
+    "_guards": {"active_fake_mode detect_fake_mode": nothing},
     "_higher_order_ops": {},
     "_higher_order_ops.associative_scan": {"associative_scan": missing},
     "_inductor": {},
@@ -141,7 +158,11 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_C._distributed_c10d": {"Reducer": missing},
     "_C._profiler": {"_ExperimentalConfig": description},
     "profiler": {"ExecutionTraceObserver": missing, "_ExperimentalConfig": description},
-    "autograd.forward_ad": {"dual_level make_dual": missing, "unpack_dual": constant(unpack_dual)},
+    "autograd.forward_ad": {
+        "dual_level make_dual": missing,
+        "unpack_dual": constant(unpack_dual),
+        "_current_level": constant(-1),
+    },
     "autograd.profiler": {"emit_itt emit_nvtx": unless_disabled},
     "distributions.relaxed_bernoulli": {"RelaxedBernoulli": missing},
     "distributions.wishart": {"Wishart": missing},
@@ -151,6 +172,12 @@ TABLE: dict[str, dict[str, Maker]] = {
         "random_unstructured remove": missing,
         "is_pruned": no,
     },
+    "nested": {
+        "as_nested_tensor narrow nested_tensor nested_tensor_from_jagged to_padded_tensor": missing
+    },
+    "nn.parallel.scatter_gather": {"gather scatter scatter_kwargs": missing},
+    "nn.utils._per_sample_grad": {"call_for_per_sample_grads": missing},
+    "amp.grad_scaler": {"OptState": missing},
     "nn.attention.flex_attention": {
         "AuxRequest BlockMask and_masks create_block_mask flex_attention or_masks": missing,
         "_DEFAULT_SPARSE_BLOCK_SIZE": constant(128),
@@ -188,6 +215,12 @@ TABLE: dict[str, dict[str, Maker]] = {
     "distributed._composable.fsdp": {_SHARDING: missing},
     "distributed._functional_collectives": {"all_to_all_single_autograd wait_tensor": missing},
     "distributed._tensor": {_PLACEMENTS: description, "DTensor DeviceMesh": missing},
+    "distributed._tensor.experimental": {"implicit_replication": missing},
+    "distributed.rpc": {
+        "RRef TensorPipeRpcBackendOptions WorkerInfo get_worker_info init_rpc remote rpc_async "
+        "rpc_sync shutdown": missing,
+        "is_available": no,
+    },
     "distributed.algorithms": {"Join Joinable": missing},
     "distributed.algorithms.join": {"Join Joinable": missing},
     "distributed.checkpoint": {"load save": missing},

@@ -13,6 +13,7 @@ from rushlight.distributions._transform import ComposeTransform as ComposeTransf
 from rushlight.distributions._transform import IndependentTransform as IndependentTransform
 from rushlight.distributions._transform import Sizes, reinterpreted
 from rushlight.distributions._transform import Transform as Transform
+from rushlight.distributions._transform import _InverseTransform as _InverseTransform
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.utils import _sum_rightmost, broadcast_all, fused_formula
 from rushlight.engine.dispatch.elementwise import TO_FLOAT

@@ -18,7 +18,7 @@ def _source(name: str, data: Tensor | None) -> Tensor:
     return rushlight.empty(0) if data is None else data
 
 
-class _ByMark(type):
+class _ParameterMeta(type):
     """A tensor of any other class can be marked as a Parameter or as a Buffer."""
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -27,7 +27,7 @@ class _ByMark(type):
         return marked or super().__instancecheck__(instance)
 
 
-class Parameter(Tensor, metaclass=_ByMark):
+class Parameter(Tensor, metaclass=_ParameterMeta):
     """A leaf over the memory of `data`, which a module lists among its `parameters()`."""
 
     _is_param = True
@@ -50,7 +50,7 @@ class Parameter(Tensor, metaclass=_ByMark):
         return f"Parameter containing:\n{super().__repr__()}"
 
 
-class Buffer(Tensor, metaclass=_ByMark):
+class Buffer(Tensor, metaclass=_ParameterMeta):
     """Marks a plain tensor, so that assigning it to a module does what `register_buffer` does."""
 
     persistent: bool

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from types import UnionType
 from typing import Any, NamedTuple
 
 from rushlight.core.results import BY_NAME as _RESULT_TYPES
+from rushlight.core.results import NamedResult
 from rushlight.core.shapes import Size
 
 PyTree = Context = KeyEntry = Any
@@ -16,6 +17,7 @@ KeyPath = tuple[Any, ...]
 IsLeaf = Callable[[Any], bool] | None
 FlattenFunc = Callable[[Any], tuple[list[Any], Any]]
 UnflattenFunc = Callable[[Iterable[Any], Any], Any]
+FlattenFn, UnflattenFn = FlattenFunc, UnflattenFunc
 
 
 class NodeDef(NamedTuple):
@@ -77,7 +79,56 @@ def register_pytree_node(
     SUPPORTED_NODES[cls] = NodeDef(cls, flatten_fn, unflatten_fn, flatten_with_keys_fn)
 
 
-_register_pytree_node = register_pytree_node
+_register_pytree_node = _private_register_pytree_node = register_pytree_node
+
+
+def _deregister_pytree_node(cls: Any) -> None:
+    del SUPPORTED_NODES[cls]
+
+
+def register_dataclass(cls: Any, *, serialized_type_name: str | None = None) -> None:
+    """Make a dataclass a container of its fields, other than those that are None."""
+
+    def filled(node: Any) -> list[str]:
+        return [each.name for each in fields(node) if getattr(node, each.name) is not None]
+
+    def unflatten(values: Iterable[Any], names: list[str]) -> Any:
+        blank = dict.fromkeys(each.name for each in fields(cls))
+        return cls(**blank | _dict_unflatten(values, names))
+
+    _register(
+        cls,
+        lambda node: ([getattr(node, name) for name in filled(node)], filled(node)),
+        unflatten,
+        lambda node: map(GetAttrKey, filled(node)),
+    )
+
+
+def is_namedtuple_class(cls: Any) -> bool:
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_namedtuple_instance(obj: Any) -> bool:
+    return is_namedtuple_class(type(obj))
+
+
+def is_namedtuple(obj: Any) -> bool:
+    return is_namedtuple_class(obj) or is_namedtuple_instance(obj)
+
+
+def is_structseq_class(cls: Any) -> bool:
+    """Whether it is a tuple with named items that is built from one sequence, as `max` returns."""
+    if not (isinstance(cls, type) and issubclass(cls, tuple)):
+        return False
+    return issubclass(cls, NamedResult) or hasattr(cls, "n_sequence_fields")
+
+
+def is_structseq_instance(obj: Any) -> bool:
+    return is_structseq_class(type(obj))
+
+
+def is_structseq(obj: Any) -> bool:
+    return is_structseq_class(obj) or is_structseq_instance(obj)
 
 
 def _dict_flatten(mapping: Any) -> tuple[list[Any], Any]:
@@ -102,7 +153,19 @@ def _register(cls: Any, flatten: FlattenFunc, unflatten: UnflattenFunc, keys: An
 
 
 def _register_sequence(cls: Any) -> None:
-    _register(cls, lambda node: (list(node), None), lambda values, _: cls(values))
+    _register(cls, _list_flatten, lambda values, _: cls(values))
+
+
+def _list_flatten(node: Any) -> tuple[list[Any], None]:
+    return list(node), None
+
+
+def _list_unflatten(values: Iterable[Any], context: None) -> list[Any]:
+    return list(values)
+
+
+def _list_flatten_with_keys(node: Any) -> tuple[list[Any], None]:
+    return [(SequenceKey(at), value) for at, value in enumerate(node)], None
 
 
 def _mapping_keys(node: Any) -> Iterator[MappingKey]:
@@ -133,8 +196,13 @@ _register(
 def _definition(tree: Any, is_leaf: IsLeaf = None) -> NodeDef | None:
     if is_leaf is not None and is_leaf(tree):
         return None
-    is_named = isinstance(tree, tuple) and hasattr(tree, "_fields")
-    return SUPPORTED_NODES.get(type(tree)) or (SUPPORTED_NODES[namedtuple] if is_named else None)
+    cls = type(tree)
+    if cls in SUPPORTED_NODES:
+        return SUPPORTED_NODES[cls]
+    if issubclass(cls, NamedResult):  # its op was loaded after this file
+        _register_sequence(cls)
+        return SUPPORTED_NODES[cls]
+    return SUPPORTED_NODES[namedtuple] if is_namedtuple_class(cls) else None
 
 
 @dataclass
@@ -153,6 +221,13 @@ class TreeSpec:
 
     def children(self) -> list[TreeSpec]:
         return list(self.children_specs)
+
+    def child(self, index: int) -> TreeSpec:
+        return self.children_specs[index]
+
+    @property
+    def num_nodes(self) -> int:
+        return 1 + sum(child.num_nodes for child in self.children_specs)
 
     @property
     def num_children(self) -> int:
@@ -194,6 +269,9 @@ class TreeSpec:
 
 class LeafSpec(TreeSpec):
     """The structure of a leaf."""
+
+
+PyTreeSpec, treespec_leaf = TreeSpec, LeafSpec
 
 
 def _get_node_type(tree: Any) -> Any:
@@ -254,6 +332,28 @@ def tree_map_(func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: IsLeaf 
     return tree
 
 
+def _broadcast_to_and_flatten(
+    tree: Any, treespec: TreeSpec, is_leaf: IsLeaf = None
+) -> list[Any] | None:
+    """A value for each leaf of a structure, from a tree whose leaves may stand for whole branches."""
+    node = _definition(tree, is_leaf)
+    if node is None:
+        return [tree] * treespec.num_leaves
+    values, context = node.flatten_fn(tree)
+    if (node.type, context, len(values)) != (
+        treespec.type,
+        treespec.context,
+        treespec.num_children,
+    ):
+        return None
+    spread: list[Any] = []
+    for value, child in zip(values, treespec.children_specs, strict=True):
+        if (part := _broadcast_to_and_flatten(value, child, is_leaf)) is None:
+            return None
+        spread += part
+    return spread
+
+
 def _only(kinds: Any, func: Callable[[Any], Any]) -> Callable[[Any], Any]:
     if isinstance(kinds, (type, tuple, UnionType)):
         return lambda leaf: func(leaf) if isinstance(leaf, kinds) else leaf
@@ -278,6 +378,21 @@ def tree_all(pred: Callable[[Any], bool], tree: Any, is_leaf: IsLeaf = None) -> 
 def tree_any(pred: Callable[[Any], bool], tree: Any, is_leaf: IsLeaf = None) -> bool:
     """Whether some leaf passes."""
     return any(map(pred, tree_leaves(tree, is_leaf)))
+
+
+def tree_all_only(kinds: Any, /, pred: Any, tree: Any, is_leaf: IsLeaf = None) -> bool:
+    """Whether every leaf of certain types passes."""
+    return all(pred(leaf) for leaf in tree_leaves(tree, is_leaf) if isinstance(leaf, kinds))
+
+
+def tree_any_only(kinds: Any, /, pred: Any, tree: Any, is_leaf: IsLeaf = None) -> bool:
+    """Whether some leaf of certain types passes."""
+    return any(pred(leaf) for leaf in tree_leaves(tree, is_leaf) if isinstance(leaf, kinds))
+
+
+def arg_tree_leaves(*args: Any, **kwargs: Any) -> list[Any]:
+    """The leaves of a call's arguments."""
+    return tree_leaves((args, kwargs))
 
 
 def tree_leaves_with_path(tree: Any, is_leaf: IsLeaf = None) -> list[tuple[KeyPath, Any]]:
@@ -308,3 +423,10 @@ def tree_map_with_path(func: Any, tree: Any, *rests: Any, is_leaf: IsLeaf = None
 def keystr(kp: KeyPath) -> str:
     """A path as it would be written after the tree's name."""
     return "".join(map(str, kp))
+
+
+def key_get(obj: Any, kp: KeyPath) -> Any:
+    """What lies at the end of a path."""
+    for key in kp:
+        obj = key.get(obj)
+    return obj

@@ -42,6 +42,26 @@ def _set_inference(inference: bool) -> None:
     first_version.set(INFERENCE if inference else 0)
 
 
+def resumed_within(make_block: Callable[[], Any], function: _Function) -> _Function:
+    """A generator function that is in a block whenever it runs, but not while it is suspended."""
+
+    def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        generator = function(*args, **kwargs)
+        resume, value = generator.send, None
+        while True:
+            try:
+                with make_block():
+                    produced = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, value = generator.send, (yield produced)
+            except BaseException as error:
+                resume, value = generator.throw, error
+
+    return cast("_Function", wraps(function)(iterate))
+
+
 class _Switch:
     """A setting for a `with` block, or for every call of a decorated function or generator."""
 
@@ -75,22 +95,9 @@ class _Switch:
             with self:
                 return function(*args, **kwargs)
 
-        def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            generator = function(*args, **kwargs)
-            resume, value = generator.send, None
-            while True:
-                try:
-                    with self:
-                        produced = resume(value)
-                except StopIteration as stop:
-                    return stop.value
-                try:
-                    resume, value = generator.send, (yield produced)
-                except BaseException as error:
-                    resume, value = generator.throw, error
-
-        flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
-        return cast("_Function", wraps(function)(iterate if flags & _GENERATOR_FLAG else call))
+        if getattr(getattr(function, "__code__", None), "co_flags", 0) & _GENERATOR_FLAG:
+            return resumed_within(lambda: self, function)
+        return cast("_Function", wraps(function)(call))
 
 
 class no_grad(_Switch):

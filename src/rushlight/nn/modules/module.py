@@ -28,6 +28,7 @@ from rushlight.nn.modules._calling import (
     register_module_module_registration_hook,
     register_module_parameter_registration_hook,
 )
+from rushlight.nn.modules._members import REGISTRATION_HOOKS
 from rushlight.nn.modules._saving import (
     _EXTRA_STATE_KEY_SUFFIX,
     Saving,
@@ -55,6 +56,9 @@ __all__ = [
     "register_module_parameter_registration_hook",
 ]
 
+_global_buffer_registration_hooks = REGISTRATION_HOOKS["_buffers"]
+_global_module_registration_hooks = REGISTRATION_HOOKS["_modules"]
+_global_parameter_registration_hooks = REGISTRATION_HOOKS["_parameters"]
 _WrappedHook.__module__ = _IncompatibleKeys.__module__ = __name__  # where pickles look for them
 
 

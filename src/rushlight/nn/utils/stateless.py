@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from rushlight.core.tensor import Tensor
@@ -27,16 +28,14 @@ def _slot(module: Module, path: str) -> tuple[dict[str, Any], str]:
     return next((table for table in tables if name in table), vars(owner)), name
 
 
-def functional_call(
+@contextmanager
+def _reparametrize_module(
     module: Module,
     parameters_and_buffers: Mapping[str, Tensor],
-    args: Any = None,
-    kwargs: dict[str, Any] | None = None,
-    *,
-    tie_weights: bool = True,
+    tie_weights: bool = False,
     strict: bool = False,
-) -> Any:
-    """`module(*args, **kwargs)`, with the named parameters and buffers replaced for the call."""
+) -> Iterator[None]:
+    """A block in which the named parameters and buffers are replaced."""
     own: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
     own.update(module.named_buffers(remove_duplicate=False))
     given = _with_ties(own, parameters_and_buffers) if tie_weights else parameters_and_buffers
@@ -50,13 +49,27 @@ def functional_call(
             )
     slots = [_slot(module, path) for path in given]
     before = [{name: table[name]} if name in table else {} for table, name in slots]
-    args = () if args is None else args if isinstance(args, tuple) else (args,)
     try:
         for (table, name), value in zip(slots, given.values(), strict=True):
             table[name] = value
-        return module(*args, **(kwargs or {}))
+        yield
     finally:
         for (table, name), entry in zip(slots, before, strict=True):
             table.update(entry)
             if not entry:
                 table.pop(name, None)
+
+
+def functional_call(
+    module: Module,
+    parameters_and_buffers: Mapping[str, Tensor],
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """`module(*args, **kwargs)`, with the named parameters and buffers replaced for the call."""
+    args = () if args is None else args if isinstance(args, tuple) else (args,)
+    with _reparametrize_module(module, parameters_and_buffers, tie_weights, strict):
+        return module(*args, **(kwargs or {}))

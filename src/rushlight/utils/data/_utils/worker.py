@@ -95,14 +95,19 @@ class Failure:
         return RuntimeError(self.message)
 
 
+def _generate_state(base_seed: int, worker_id: int) -> list[int]:
+    """A worker's seed for NumPy."""
+    entropy = [worker_id, base_seed & 0xFFFFFFFF, base_seed >> 32, 0]
+    return list(map(int, np.random.SeedSequence(entropy).generate_state(4)))
+
+
 def _start(job: Job, worker: int) -> None:
     global _worker_info
     seed = job.base_seed + worker
     rushlight.set_num_threads(1)
     rushlight.manual_seed(seed)
     random.seed(seed)
-    entropy = [worker, job.base_seed & 0xFFFFFFFF, job.base_seed >> 32, 0]
-    np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
+    np.random.seed(_generate_state(job.base_seed, worker))
     _worker_info = WorkerInfo(worker, job.num_workers, seed, job.dataset)
     if job.worker_init_fn is not None:
         job.worker_init_fn(worker)
