@@ -95,6 +95,20 @@ def test_compilers_return_what_they_are_given():
         assert decorator(model) is model
 
 
+def test_hints_keep_targets_that_are_not_callable():
+    jit = rushlight.jit
+    for hint in (jit.unused, jit.ignore(True), jit.script, rushlight.compiler.disable):
+        for target in (property(abs), classmethod(abs), {"a": 1}):
+            assert hint(target) is target
+
+
+def test_a_custom_backend_is_refused():
+    assert rushlight._dynamo.optimize("eager")(abs) is abs
+    for use in (rushlight.compile, rushlight.compiler.compile, rushlight._dynamo.optimize):
+        with pytest.raises(NotImplementedError, match="custom backend"):
+            use(backend=lambda graph, inputs: graph)
+
+
 def test_a_profiler_that_is_off_is_accepted():
     with rushlight.autograd.profiler.profile(enabled=False) as profile:
         assert profile is None

@@ -54,10 +54,8 @@ class TorchFinder:
         name = stand_in.__name__
         real = _real_name(name)
         sys.modules[name] = import_module(real)
-        if name == "torch":
-            sys.modules[
-                name
-            ].__name__ = name  # libraries check it; `__package__` keeps the real one
+        if name == "torch":  # libraries check its name; `__package__` keeps the real one
+            sys.modules[name].__name__ = name
         # Importing a loaded submodule again would put it over a function of the same name.
         for loaded, module in sys.modules.copy().items():
             if loaded.startswith(f"{real}."):

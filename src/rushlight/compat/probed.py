@@ -17,6 +17,8 @@ from rushlight.compat.stand_ins import (
     Maker,
     MissingDtype,
     answering,
+    compiler,
+    compiler_by_backend,
     constant,
     description,
     flags,
@@ -55,7 +57,7 @@ _LIBRARY: dict[str, Maker] = {"is_available": no, "version": nothing}
 
 TABLE: dict[str, dict[str, Maker]] = {
     "": {
-        "compile": unchanged,
+        "compile": compiler,
         "torch": constant(rushlight),  # PyTorch imports itself, and some libraries spell that
         "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
         "TensorType": missing,
@@ -78,14 +80,16 @@ TABLE: dict[str, dict[str, Maker]] = {
     # Compilers and tracers
     "_custom_ops": {"get_ctx": missing},
     "compiler": {
-        f"{_HINTS} compile nested_compile_region": unchanged,
+        f"{_HINTS} nested_compile_region": unchanged,
+        "compile": compiler,
         "is_compiling is_dynamo_compiling is_exporting": no,
         "cudagraph_mark_step_begin reset": nothing,
         "set_stance": block,
         "config": settings,
     },
     "_dynamo": {
-        f"{_HINTS} optimize": unchanged,
+        _HINTS: unchanged,
+        "optimize": compiler_by_backend,
         "is_compiling": no,
         "graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic reset": nothing,
         "OptimizedModule": missing,

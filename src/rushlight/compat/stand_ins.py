@@ -43,9 +43,26 @@ def unchanged(path: str) -> Any:
     def decorate(target: Any = None, *args: Any, **options: Any) -> Any:
         if target is None:
             target = options.get("model") or options.get("fn") or options.get("obj")
-        return target if callable(target) else decorate
+        # A target need not be callable: it may be a property, or a dict for `jit.script`.
+        return decorate if target is None or isinstance(target, bool | str) else target
 
     return decorate
+
+
+def compiler(path: str) -> Any:
+    """Like `unchanged`, but a program that brings its own backend expects that to be called."""
+
+    def compile(model: Any = None, *, backend: Any = None, **options: Any) -> Any:
+        if callable(backend):
+            missing(f"{path} with a custom backend")()
+        return unchanged(path)(model)
+
+    return compile
+
+
+def compiler_by_backend(path: str) -> Any:
+    """`compiler`, for a function whose first argument is the backend."""
+    return lambda backend=None, **options: compiler(path)(backend=backend)
 
 
 class Block(ContextDecorator):
