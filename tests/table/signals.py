@@ -4,7 +4,17 @@ from support import Sample as S
 WINDOWS = [S(0), S(1), S(7), S(8, False, dtype=D("float64"))]
 AREAS = [S(T(3, 5)), S(T(4, 2), dx=0.5, dim=0), S(T(4, 2), T(4), dim=0), S(T(2, 4), T(2, 4))]
 
+SIGNAL_WINDOWS = {
+    **{name: {} for name in "bartlett blackman cosine hamming hann nuttall".split()},
+    "exponential": {"tau": 2.0, "center": 1.5},
+    "gaussian": {"std": 2.0},
+    "general_cosine": {"a": [0.5, 0.3, 0.1]},
+    "general_hamming": {"alpha": 0.7},
+    "kaiser": {"beta": 3.0},
+}
+
 OPS = [
+    *(Op(f"signal.windows.{name}", [S(size, sym=size == 7 and "center" not in named, **named) for size in (0, 1, 7, 8)], "float32", [S(-1, **named), S(3, dtype=D("int64"), **named)], order=0) for name, named in SIGNAL_WINDOWS.items()),
     *(
         Op(f"{name}_window", WINDOWS, "float32", [S(-1)], order=0)
         for name in ("hann", "hamming", "blackman", "bartlett")

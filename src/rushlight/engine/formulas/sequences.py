@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from rushlight.core.element_types import F32, F64
-from rushlight.engine.formulas.maths import exp
+from rushlight.engine.formulas.maths import exp, sqrt
+from rushlight.engine.formulas.special import bessel_i
 from rushlight.engine.formulas.trigonometry import cos
 from rushlight.engine.language.control import libm
 from rushlight.engine.language.values import Value, fma, select
@@ -45,3 +46,10 @@ def cosines(at: Value, period: Value, level: Value, first: Value, second: Value)
 
 def triangle(at: Value, period: Value) -> Value:
     return 1 - abs(2 * (at.to(F64) / period) - 1)
+
+
+def kaiser(at: Value, period: Value, beta: Value) -> Value:
+    """A ratio of Bessel functions, which are scaled so that no beta overflows."""
+    place, peak = 2 * (at.to(F64) / period) - 1, abs(beta)
+    x = peak * sqrt((1 - place) * (1 + place))
+    return bessel_i(0, x, scaled=True) / bessel_i(0, peak, scaled=True) * exp(x - peak)

@@ -1,4 +1,4 @@
-"""The error and gamma functions of float32 and float64 vectors."""
+"""The error, gamma, zeta and Bessel functions of float32 and float64 vectors."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 from rushlight.core.element_types import F32, F64
 from rushlight.engine.formulas import coefficients
-from rushlight.engine.formulas.exponentials import exp, exp_of_sum, log
+from rushlight.engine.formulas.exponentials import exp, exp_of_sum, log, pow
 from rushlight.engine.formulas.lanes import (
     exact_product,
     fitted,
@@ -18,11 +18,12 @@ from rushlight.engine.formulas.lanes import (
 from rushlight.engine.formulas.trigonometry import sin, tan
 from rushlight.engine.language.control import loop
 from rushlight.engine.language.memory import Variable
-from rushlight.engine.language.values import Value, fma, intrinsic, select, smaller
+from rushlight.engine.language.values import Value, fma, intrinsic, select, smaller, unify
 
 # B₂, B₄, …: the Bernoulli numbers in the asymptotic series, which hold from _FAR on.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _FAR = 10
+STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
 
 
 def _small_erf(x: Value) -> Value:
@@ -99,9 +100,9 @@ def _positive_lgamma(x: Value) -> Value:
     logarithm = log(select(x < _FAR, product, x))
     steps = select(whole < 2, -logarithm - factor_low / factor, logarithm)
     near = fma(r, fitted(r, coefficients.LGAMMA), steps)
-    terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
+
     inverse = 1 / x
-    series = polynomial(inverse * inverse, terms[: x.type.bytes])
+    series = polynomial(inverse * inverse, STIRLING[: x.type.bytes])
     far = fma(x - 0.5, logarithm - 1, fma(inverse, series, math.log(2 * math.pi) / 2 - 0.5))
     return select(x < _FAR, near, far)
 
@@ -168,3 +169,51 @@ def polygamma(n: int, narrow: Value) -> Value:
 
     factorial = float(math.factorial(n)) if n <= 170 else math.inf
     return ((-1) ** s * factorial * patched(total, x < 0, from_below)).to(narrow.type)
+
+
+def _power_sum(s: Value, start: Value) -> Value:
+    """`_zeta` for any power above 1."""
+    total = Variable(start.like(0))
+    for step in loop(_FAR):
+        total.value = total.value + pow(start + step.to(F64), -s)
+    far = start + _FAR
+    series, rising = 1 / (s - 1) + 0.5 / far, s / (far * far)
+    for k, b in enumerate(_BERNOULLI, 1):
+        series = fma(rising, b / math.factorial(2 * k), series)
+        rising = rising * ((s + (2 * k - 1)) / far) * ((s + 2 * k) / far)
+    power = pow(far, 1 - s)
+    return total.value + select(power == 0, 0, power * series)
+
+
+def zeta(power: Value, start: Value) -> Value:
+    """Hurwitz's. It starts below zero only for whole powers."""
+    s, q = unify(power.to(F64), start.to(F64))
+    total = _power_sum(s, select(q < 0, 1 - q, q))
+    whole = intrinsic("floor", q)
+
+    def from_below() -> Value:
+        below = pow(q.like(-1), s) * (_power_sum(s, whole + 1 - q) - total)
+        return _power_sum(s, q - whole) + below
+
+    value = select((q <= 0) & (q == whole), math.inf, patched(total, q < 0, from_below))
+    return select(s == 1, math.inf, select(s < 1, math.nan, value)).to(power.type)
+
+
+def bessel_i(order: int, x: Value, scaled: bool = False) -> Value:
+    """The modified Bessel function of order 0 or 1; if `scaled`, times `exp(-|x|)`."""
+    limit, near_terms, far_terms = (9, 17, 13) if x.type is F32 else (20, 36, 26)
+    a = abs(x)
+    taylor = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(near_terms)]
+    near = polynomial(0.25 * a * a, taylor)
+    if order:
+        near = near * (0.5 * a)
+
+    def asymptotic() -> Value:
+        terms = [1 / math.sqrt(math.tau)]
+        for k in range(1, far_terms):
+            terms.append(terms[-1] * ((2 * k - 1) ** 2 - 4 * order) / (8 * k))
+        value = polynomial(1 / a, terms) / intrinsic("sqrt", a)
+        return value if scaled else value * exp(a)
+
+    size = patched(near * exp(-a) if scaled else near, a > limit, asymptotic)
+    return with_sign(size, x) if order else size

@@ -1,17 +1,18 @@
-"""The error and gamma functions."""
+"""The error, gamma and Bessel functions. Those that only `special` offers are declared there."""
 
 from __future__ import annotations
 
 import math
 from functools import cache
 from operator import index
-from typing import Any
+from typing import Any, NoReturn
 
+from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
-from rushlight.engine.dispatch.elementwise import Elementwise
-from rushlight.engine.dispatch.pointwise import pointwise
-from rushlight.engine.dispatch.registry import function, method
-from rushlight.engine.formulas import maths
+from rushlight.engine.dispatch.elementwise import COMMON, Elementwise, Formula, to_float
+from rushlight.engine.dispatch.pointwise import elementwise, pointwise
+from rushlight.engine.dispatch.registry import FUNCTIONS, function, method, op
+from rushlight.engine.formulas import maths, special
 from rushlight.engine.language.values import Value
 from rushlight.engine.ops.pointwise.exponentials import REAL_FUNCTION
 
@@ -76,3 +77,76 @@ def _polygamma_method(input: Tensor, n: int) -> Tensor:
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`-th derivative of `digamma` at each element."""
     return _derivative(index(n)).apply(input)
+
+
+@op(out=True, in_place=True)
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
+    if index(p) < 1:
+        raise RuntimeError(f"mvlgamma: p must be at least 1, but is {p}")
+    if input.dtype is dtypes.bool_:
+        raise RuntimeError("mvlgamma is not implemented for torch.bool")
+    halves = FUNCTIONS["arange"](p, dtype=to_float(input.dtype), device=input.device) / 2
+    terms = (input.unsqueeze(-1) - halves).lgamma()
+    return terms.sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
+
+
+def no_gradient(name: str) -> Formula:
+    """For a first operand whose derivative has no closed form."""
+
+    def refuse(grad: Value) -> NoReturn:
+        raise NotImplementedError(f"{name} has no derivative with respect to its first argument")
+
+    return refuse
+
+
+def _incomplete_gamma(a: Value, x: Value, upper: bool) -> Value:
+    from rushlight.engine.formulas.incomplete_gamma import regularised  # rare, so loaded late
+
+    return regularised(a, x, upper)
+
+
+def _gamma_density(a: Value, x: Value) -> Value:
+    return maths.exp((a - 1) * maths.log(x) - x - maths.lgamma(a))
+
+
+_INCOMPLETE: dict[str, Any] = REAL_FUNCTION | {"promote": COMMON, "cost": 100}
+
+
+@pointwise(
+    gradient=(no_gradient("igamma"), lambda grad, x, other: grad * _gamma_density(x, other)),
+    **_INCOMPLETE,
+)
+def igamma(x: Value, other: Value) -> Value:
+    """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+    return _incomplete_gamma(x, other, upper=False)
+
+
+@pointwise(
+    gradient=(no_gradient("igammac"), lambda grad, x, other: -grad * _gamma_density(x, other)),
+    **_INCOMPLETE,
+)
+def igammac(x: Value, other: Value) -> Value:
+    """`1 - igamma(input, other)`, accurate where that is small."""
+    return _incomplete_gamma(x, other, upper=True)
+
+
+def in_gradient(declared: Elementwise, *operands: Any) -> Any:
+    """An op within a gradient's formula, whose operands are tensors under `create_graph`."""
+    return declared(*operands) if isinstance(operands[0], Tensor) else declared.formula(*operands)
+
+
+@pointwise(gradient=lambda grad, x: grad * in_gradient(bessel_i1, x), **REAL_FUNCTION)
+def i0(x: Value) -> Value:
+    """The modified Bessel function of the first kind and order 0."""
+    return special.bessel_i(0, x)
+
+
+def _i1_gradient(grad: Value, x: Value, out: Value) -> Value:
+    ratio = maths.where(x == 0, 0.5, out / maths.where(x == 0, 1, x))
+    return grad * (in_gradient(vars(i0)["elementwise"], x) - ratio)
+
+
+@elementwise(name="i1", label="SpecialI1Backward0", gradient=_i1_gradient, **REAL_FUNCTION)
+def bessel_i1(x: Value) -> Value:
+    return special.bessel_i(1, x)

@@ -1,0 +1,5 @@
+"""Signal processing, after `scipy.signal`."""
+
+from rushlight.signal import windows
+
+__all__ = ["windows"]
