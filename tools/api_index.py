@@ -9,7 +9,8 @@ import rushlight
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 MODULES = """
-    linalg fft special sparse autograd autograd.functional nn nn.functional nn.init nn.utils
+    linalg fft special signal.windows masked sparse autograd autograd.functional
+    nn nn.functional nn.init nn.utils
     nn.utils.rnn optim optim.lr_scheduler distributions utils.data serialization cuda distributed
     library profiler
 """

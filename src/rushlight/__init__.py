@@ -131,8 +131,8 @@ _exports.load_lazily(
         "serialization": "describe load save",
     },
     "accelerator amp backends compiler cpu cuda distributed distributions fft func functional "
-    "hub library linalg multiprocessing nn ops optim profiler return_types serialization sparse "
-    "special testing types utils version",
+    "hub library linalg masked multiprocessing nn ops optim profiler return_types serialization "
+    "signal sparse special testing types utils version",
 )
 _exports.serve_probed_names()
 _absent_methods.explain_absent_methods()

@@ -6,6 +6,7 @@ A mask broadcasts to its input, which must be strided. There is no MaskedTensor.
 from __future__ import annotations
 
 import math
+from operator import index
 from typing import Any
 
 import rushlight
@@ -41,7 +42,7 @@ Mask = Tensor | None
 def _dims(name: str, input: Tensor, dim: Dims) -> Shape:
     """No dimensions means all of them."""
     dims = wrap_dims(f"masked.{name}", None if dim in ((), []) else dim, input.ndim)
-    return tuple(sorted(dims))
+    return tuple(sorted(map(index, dims)))
 
 
 def _kept(name: str, input: Tensor, mask: Mask) -> Tensor:
@@ -199,6 +200,7 @@ def norm(
 
     As in PyTorch, a finite order below zero takes the others for zeros, and then gives 0.
     """
+    ord = float(ord)
     filled = _filled("norm", input, mask, math.inf if ord == -math.inf else 0)
     dims = _dims("norm", input, dim)
     return rushlight.linalg.vector_norm(filled, ord, dims, bool(keepdim), dtype=dtype)

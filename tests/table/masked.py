@@ -19,7 +19,13 @@ OPS = [
     *masked("sum prod amax amin var std", OVER),
     *masked("mean logsumexp", OVER, "float32"),
     *masked("cumsum cumprod argmax argmin median", ALONG),
-    *masked("softmax softmin log_softmax", ALONG, "float32"),
-    *masked("norm normalize", [S(T(3, 4), p, 1, mask=MASK) for p in (1, 2, float("-inf"))], "float32", []),
+    *masked("softmax softmin", ALONG, "float32"),
+    *masked("log_softmax", ALONG, "float32", order=0),  # it has infinite results
+    *masked(
+        "norm normalize",
+        [S(T(3, 4), p, 1, mask=MASK) for p in (1, 2, float("-inf"))],
+        "float32",
+        [],
+    ),
     *masked("logaddexp", [S(T(3, 4), T(4), input_mask=MASK)], "float32", [], order=1),
 ]

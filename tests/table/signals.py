@@ -14,7 +14,16 @@ SIGNAL_WINDOWS = {
 }
 
 OPS = [
-    *(Op(f"signal.windows.{name}", [S(size, sym=size == 7 and "center" not in named, **named) for size in (0, 1, 7, 8)], "float32", [S(-1, **named), S(3, dtype=D("int64"), **named)], order=0) for name, named in SIGNAL_WINDOWS.items()),
+    *(
+        Op(
+            f"signal.windows.{name}",
+            [S(size, sym=size == 7 and "center" not in named, **named) for size in (0, 1, 7, 8)],
+            "float32",
+            [S(-1, **named), S(3, dtype=D("int64"), **named)],
+            order=0,
+        )
+        for name, named in SIGNAL_WINDOWS.items()
+    ),
     *(
         Op(f"{name}_window", WINDOWS, "float32", [S(-1)], order=0)
         for name in ("hann", "hamming", "blackman", "bartlett")

@@ -27,6 +27,15 @@ OPS = [
         Op(f"special.{name}", [S(T(19, low=-1.2, high=1.2), DEGREES)], order=0, slack=10)
         for name in POLYNOMIALS
     ),
-    *(Op(f"special.{name}", [S(T(19, low=-2, high=9))], order=0) for name in WITHOUT_GRADIENT.split()),
-    Op("kaiser_window", [S(0), S(1), S(7), S(8, False, 3.5, dtype=D("float64"))], "float32", [S(-1)], order=0),
+    *(
+        Op(f"special.{name}", [S(T(19, low=-2, high=9))], order=0)
+        for name in WITHOUT_GRADIENT.split()
+    ),
+    Op(
+        "kaiser_window",
+        [S(0), S(1), S(7), S(8, False, 3.5, dtype=D("float64"))],
+        "float32",
+        [S(-1)],
+        order=0,
+    ),
 ]

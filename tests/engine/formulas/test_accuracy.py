@@ -1,6 +1,7 @@
 """The error of each transcendental function, in units in the last place."""
 
 import math
+import sys
 
 import mpmath
 import numpy as np
@@ -115,3 +116,47 @@ def test_ndtri_keeps_its_digits_into_the_tail(dtype):
     exact = torch.special.ndtri(torch.from_numpy(chances).double()).numpy()
     found = rushlight.special.ndtri(rushlight.from_numpy(chances)).numpy()
     assert (abs(found - exact) / np.spacing(abs(exact).astype(dtype))).max() <= 8
+
+
+@DTYPES
+@pytest.mark.parametrize("name", ["i0", "i1", "i0e", "i1e"])
+def test_bessel(name, dtype):
+    def reference(x):
+        return mpmath.besseli(int(name[1]), x) * (mpmath.exp(-abs(x)) if name[2:] else 1)
+
+    x = np.concatenate([np.linspace(-25, 25, 120), [1e-20, 80]], dtype=dtype)
+    ours = getattr(rushlight.special, name)(rushlight.from_numpy(x)).numpy()
+    np.testing.assert_allclose(ours, precisely(reference)(x), 8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("a", [1e-12, 0.3, 0.7, 3, 9.9, 10, 250, 99_999, 1e5])
+def test_incomplete_gamma_is_accurate_in_both_tails(a):
+    points = [1e-3, 0.9, 1.6, 40] if a < 50 else [a + z * a**0.5 for z in (-9, -1, 0, 0.5, 20)]
+    with mpmath.workdps(60):
+        upper = [mpmath.gammainc(a, x, regularized=True) for x in points]
+        wanted = {"igamma": [float(1 - q) for q in upper], "igammac": [*map(float, upper)]}
+    operands = [rushlight.tensor(each, dtype=rushlight.float64) for each in (a, points)]
+    for name, values in wanted.items():
+        np.testing.assert_allclose(getattr(rushlight, name)(*operands).numpy(), values, 2e-12)
+
+
+@DTYPES
+@pytest.mark.parametrize(
+    "name",
+    """gammainc gammaincc zeta chebyshev_polynomial_u shifted_chebyshev_polynomial_v
+    hermite_polynomial_h laguerre_polynomial_l legendre_polynomial_p""".split(),
+)
+def test_edges_of_special_functions_of_two_arguments(name, dtype):
+    edges = np.array([0, 0.5, 1, 2, 3, 21, -0.5, -1, -2.5] + [math.inf] * (name != "zeta"), dtype)
+    grid = [np.ascontiguousarray(each) for each in np.meshgrid(edges, edges)]
+    ours, theirs = (
+        getattr(library.special, name)(*map(library.from_numpy, grid)).numpy()
+        for library in (rushlight, torch)
+    )
+    np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5)
+
+
+def test_a_function_from_scipy_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy.special", None)
+    with pytest.raises(ImportError, match=r"bessel_j0 needs SciPy.*rushlight\[scipy\]"):
+        rushlight.special.bessel_j0(rushlight.ones(1))

@@ -27,8 +27,6 @@ def _window(
     return finishing(partial(launch, *map(float, numbers)), options)
 
 
-
-
 @factory
 def hann_window(window_length: int, periodic: bool = True, **options: Any) -> Maker:
     """A raised cosine that falls to zero."""
