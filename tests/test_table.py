@@ -147,7 +147,9 @@ def test_writing_to_overlapping_windows_is_refused(op):
     for sample in op.samples:
         args, kwargs, _ = sample.build(rushlight, op.dtypes.split()[0])
         name = f"{op.name.split('.')[-1]}_"
-        if "mask" in kwargs or not (args and hasattr(args[0], name) and sum(n > 1 for n in args[0].shape) > 1):
+        if "mask" in kwargs or not (
+            args and hasattr(args[0], name) and sum(n > 1 for n in args[0].shape) > 1
+        ):
             continue
         memory = args[0].flatten().clone()
         windows, before = memory.as_strided(args[0].shape, [1] * args[0].ndim), memory.clone()

@@ -660,8 +660,20 @@ def hypot(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) 
     """`sqrt(input ** 2 + other ** 2)`, without overflow."""
 def hypot_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
     """`sqrt(input ** 2 + other ** 2)`, without overflow."""
+def i0(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+def i0_(input: Tensor | _Number) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
 def ifft(input: Tensor, signal_ndim: _b.int, normalized: _b.bool = ...) -> Tensor:
     """The inverse of `fft(input, signal_ndim)`."""
+def igamma(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
+    """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+def igamma_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
+    """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+def igammac(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
+    """`1 - igamma(input, other)`, accurate where that is small."""
+def igammac_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
+    """`1 - igamma(input, other)`, accurate where that is small."""
 def imag(input: Tensor) -> Tensor:
     """A view of a complex tensor's imaginary parts."""
 def index_add(input: Tensor, dim: _b.int, index: Tensor, source: Tensor, *, alpha: _Number = ..., out: _Any = ...) -> Tensor:
@@ -727,6 +739,8 @@ def isreal(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """Whether each element has no imaginary part."""
 def istft(input: Tensor, n_fft: _b.int, hop_length: _b.int | None = ..., win_length: _b.int | None = ..., window: Tensor | None = ..., center: _b.bool = ..., normalized: _b.bool = ..., onesided: _b.bool | None = ..., length: _b.int | None = ..., return_complex: _b.bool = ...) -> Tensor:
     """The signal whose `stft` is nearest to the given one."""
+def kaiser_window(window_length: _b.int, periodic: _b.bool = ..., beta: _b.float = ..., **options: _Any) -> Tensor:
+    """A window shaped by `i0`. A larger `beta` makes it narrower."""
 def kl_div(input: Tensor, target: Tensor, reduction: _b.int = ..., *, log_target: _b.bool = ...) -> Tensor:
     """See `nn.functional.kl_div`."""
 def kron(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
@@ -890,6 +904,8 @@ def multiply_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
     """The product of each pair of elements."""
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The product of a matrix and a vector."""
+def mvlgamma(input: Tensor, p: _b.int, *, out: _Any = ...) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
 nan: _Any
 def nan_to_num(input: Tensor, nan: _b.float | None = ..., posinf: _b.float | None = ..., neginf: _b.float | None = ..., *, out: _Any = ...) -> Tensor:
     """The tensor with NaN and the infinities replaced, by default with 0 and the dtype's limits."""

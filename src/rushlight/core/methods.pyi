@@ -601,8 +601,20 @@ class Methods:
         """`sqrt(input ** 2 + other ** 2)`, without overflow."""
     def hypot_(self, other: Tensor | _Number) -> Tensor:
         """`sqrt(input ** 2 + other ** 2)`, without overflow."""
+    def i0(self) -> Tensor:
+        """The modified Bessel function of the first kind and order 0."""
+    def i0_(self) -> Tensor:
+        """The modified Bessel function of the first kind and order 0."""
     def ifft(self, signal_ndim: _b.int, normalized: _b.bool = ...) -> Tensor:
         """The inverse of `fft(input, signal_ndim)`."""
+    def igamma(self, other: Tensor | _Number) -> Tensor:
+        """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+    def igamma_(self, other: Tensor | _Number) -> Tensor:
+        """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+    def igammac(self, other: Tensor | _Number) -> Tensor:
+        """`1 - igamma(input, other)`, accurate where that is small."""
+    def igammac_(self, other: Tensor | _Number) -> Tensor:
+        """`1 - igamma(input, other)`, accurate where that is small."""
     imag: Tensor
     def index_add(self, dim: _b.int, index: Tensor, source: Tensor, *, alpha: _Number = ...) -> Tensor:
         """As `index_add_`, on a copy."""
@@ -867,6 +879,10 @@ class Methods:
         """The product of each pair of elements."""
     def mv(self, vec: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The product of a matrix and a vector."""
+    def mvlgamma(self, p: _b.int) -> Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`."""
+    def mvlgamma_(self, p: _b.int) -> Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`."""
     def nan_to_num(self, nan: _b.float | None = ..., posinf: _b.float | None = ..., neginf: _b.float | None = ...) -> Tensor:
         """The tensor with NaN and the infinities replaced, by default with 0 and the dtype's limits."""
     def nan_to_num_(self, nan: _b.float | None = ..., posinf: _b.float | None = ..., neginf: _b.float | None = ...) -> Tensor:
