@@ -10,30 +10,26 @@ from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.fused import plan_copying
 from rushlight.engine.ops.shape.joining import cat, stack
 
+_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
 _PAIRS_AT_ONCE = 1 << 13  # keeps the temporaries in the cache
 
 
 @planner
-def _suppression(boxes: Spec, scores: Spec) -> Launch:
+def _suppression(boxes: Spec, scores: Spec, order: Spec) -> Launch:
     if boxes.shape[1:] != (4,) or scores.shape != boxes.shape[:1]:
         raise RuntimeError(f"nms: expected N×4 boxes and N scores, but got {boxes} and {scores}")
-    if boxes.numel and (boxes.dtype is not scores.dtype or boxes.dtype not in _WIDE_FLOATS):
+    if boxes.dtype is not scores.dtype or boxes.dtype not in _WIDE_FLOATS:
         raise RuntimeError(f"nms: {boxes} and {scores} must both be float32, or both float64")
-    order = scores.fresh(dtypes.int64)
-    call = Call("nms", [order, order.fresh(shape=())], [boxes, order, float])
+    call = Call("nms", [order.fresh(), order.fresh(shape=())], [boxes, order, float])
     return plan_copying("nms.suppress", call)
-
-
-_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The indices, best first, of the boxes that overlap no better one that is kept."""
     if not boxes.numel() and boxes.shape[1:] == (4,) and scores.shape == (0,):
         return boxes.new_empty(0, dtype=dtypes.int64)
-    launch = _suppression(boxes._spec, scores._spec)
-    order = scores.detach().contiguous().argsort(dim=0, descending=True, stable=True)
-    kept, count = launch(boxes, order, iou_threshold)
+    order = scores.detach().argsort(dim=0, descending=True, stable=True)
+    kept, count = _suppression(boxes._spec, scores._spec, order._spec)(boxes, order, iou_threshold)
     return kept[: count.item()]
 
 
