@@ -6,7 +6,6 @@ A mask broadcasts to its input, which must be strided. There is no MaskedTensor.
 from __future__ import annotations
 
 import math
-from operator import index
 from typing import Any
 
 import rushlight
@@ -41,8 +40,7 @@ Mask = Tensor | None
 
 def _dims(name: str, input: Tensor, dim: Dims) -> Shape:
     """No dimensions means all of them."""
-    dims = wrap_dims(f"masked.{name}", None if dim in ((), []) else dim, input.ndim)
-    return tuple(sorted(map(index, dims)))
+    return tuple(sorted(wrap_dims(f"masked.{name}", dim, input.ndim) or range(input.ndim)))
 
 
 def _kept(name: str, input: Tensor, mask: Mask) -> Tensor:
@@ -200,7 +198,6 @@ def norm(
 
     As in PyTorch, a finite order below zero takes the others for zeros, and then gives 0.
     """
-    ord = float(ord)
     filled = _filled("norm", input, mask, math.inf if ord == -math.inf else 0)
     dims = _dims("norm", input, dim)
     return rushlight.linalg.vector_norm(filled, ord, dims, bool(keepdim), dtype=dtype)
