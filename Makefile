@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUIET := --quiet --disable-pip-version-check
 
-.PHONY: demo test test-clients test-oldest test-windows bench
+.PHONY: demo test test-clients test-vision test-oldest test-windows bench
 
 # The demo has an environment of its own, without PyTorch.
 demo: .venv-demo/installed
@@ -14,9 +15,22 @@ test: .venv/installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto
 
-# Other libraries, in an environment without PyTorch. This downloads two models (450 MB).
+# Other libraries, in an environment without PyTorch. This downloads pretrained models. Libraries
+# take other paths where mpi4py is present, so it runs twice; MPI=with or MPI=without picks one.
+MPI := without with
 test-clients: .venv-clients/installed .venv/installed
-	.venv-clients/bin/pytest tests_clients
+ifneq ($(filter without,$(MPI)),)
+	.venv-clients/bin/pip uninstall $(QUIET) --yes mpi4py
+	.venv-clients/bin/pytest tests_clients $(ARGS)
+endif
+ifneq ($(filter with,$(MPI)),)
+	.venv-clients/bin/rushlight install $(QUIET) --editable '.[distributed]'
+	.venv-clients/bin/pytest tests_clients $(ARGS)
+endif
+
+# The part of that which CI has time for: torchvision alone, with no model to download.
+test-vision: .venv-vision/installed .venv/installed
+	.venv-vision/bin/pytest tests_clients -m quick -k 'vision. or absent'
 
 # With the lowest version of each package that pyproject.toml allows.
 test-oldest: .venv-oldest/installed
@@ -36,21 +50,20 @@ bench: .venv/installed
 .venv/installed: EXTRA := dev
 .venv-demo/installed .venv/installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRA)]'
+	$(@D)/bin/pip install $(QUIET) --editable '.[$(EXTRA)]'
 	$(@D)/bin/python -m compileall -q src  # as pip does for packages that are not editable
 	touch $@
 
 .venv-oldest/installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	grep -oE '[[:alnum:]-]+>=[0-9.]+' $< | sed 's/>=/==/' > $(@D)/oldest.txt
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' -c $(@D)/oldest.txt
+	$(@D)/bin/pip install $(QUIET) --editable '.[dev]' -c $(@D)/oldest.txt
 	touch $@
 
-# An empty package named torch comes first, so that pip does not fetch the real one.
-.venv-clients/installed: pyproject.toml tests_clients/requirements.txt
+.venv-clients/installed: CLIENTS := '.[tensorboard]' --requirement tests_clients/requirements.txt
+.venv-vision/installed: CLIENTS := . torchvision pytest --constraint tests_clients/requirements.txt
+.venv-clients/installed .venv-vision/installed: pyproject.toml tests_clients/requirements.txt
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	mkdir -p $(@D)/no-torch
-	printf '[project]\nname = "torch"\nversion = "2.13.0"\n' > $(@D)/no-torch/pyproject.toml
-	$(@D)/bin/pip install --quiet --disable-pip-version-check $(@D)/no-torch \
-		--editable '.[distributed,tensorboard]' --requirement tests_clients/requirements.txt
+	$(@D)/bin/pip install $(QUIET) --editable .
+	$(@D)/bin/rushlight install $(QUIET) --editable $(CLIENTS)
 	touch $@

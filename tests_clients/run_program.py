@@ -3,17 +3,43 @@
 Usage: run_program.py FAMILY.NAME RESULTS.npz [FOLDER]. With a folder, the PyTorch in it is used.
 """
 
+import atexit
+import os
+import shutil
 import sys
+import tempfile
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
 
+def borrow_pytorch(packages):
+    """Put PyTorch, and nothing else of its environment, before the `torch` that means rushlight."""
+    folder = tempfile.mkdtemp(prefix="pytorch-")
+    atexit.register(shutil.rmtree, folder)
+    for pattern in ("torch", "torch-*", "torch.libs", "torchgen", "functorch", "triton", "nvidia"):
+        for found in Path(packages).resolve().glob(pattern):
+            Path(folder, found.name).symlink_to(found)
+    sys.path.insert(0, folder)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))
+
+
+def let_torchvision_load(torch):
+    """PyPI's torchvision has no operators beside PyTorch's CPU build, yet its import needs two."""
+    if torch.version.cuda is None and sys.platform == "linux":
+        for name in ("nms", "qnms"):
+            schema = "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor"
+            torch.library.define(f"torchvision::{name}", schema)
+
+
 def main(name, output, pytorch_folder=None):
     if pytorch_folder:
-        sys.path.append(pytorch_folder)
+        borrow_pytorch(pytorch_folder)
     import torch
 
+    if pytorch_folder:
+        let_torchvision_load(torch)
     family, function = name.split(".")
     program = getattr(import_module(f"programs.{family}"), function)
     del sys.argv[1:]  # some libraries read it

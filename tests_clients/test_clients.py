@@ -4,6 +4,7 @@ import ast
 import os
 import subprocess
 import sys
+from importlib.metadata import distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,8 +12,10 @@ import numpy as np
 import pytest
 
 HERE = Path(__file__).parent
-# The reference is this same environment, with the development one's PyTorch added last.
+# The reference is this same environment, with the development one's PyTorch added.
 PYTORCH_VENV = Path(os.environ.get("PYTORCH_VENV", HERE.parent / ".venv"))
+# After `rushlight install`, plain `python` is enough.
+LAUNCHER = () if find_spec("torch") else ("-m", "rushlight", "run")
 
 
 def declared_programs():
@@ -34,15 +37,17 @@ def results(folder, *arguments):
     return dict(np.load(folder / "results.npz"))
 
 
+@pytest.mark.quick
 def test_pytorch_is_absent():
-    assert find_spec("torch") is None
+    assert version("torch").endswith("+rushlight")
+    assert not [each.name for each in distributions() if each.name.startswith("nvidia-cu")]
 
 
 @pytest.mark.parametrize(("program", "tolerance"), list(declared_programs()))
 def test_same_numbers(program, tolerance, tmp_path):
     (packages,) = PYTORCH_VENV.glob("lib/python*/site-packages")
     command = HERE / "run_program.py", program, "results.npz"
-    ours = results(tmp_path / "ours", "-m", "rushlight", "run", *command)
+    ours = results(tmp_path / "ours", *LAUNCHER, *command)
     theirs = results(tmp_path / "theirs", *command, packages)
     assert ours.pop("is_rushlight") and not theirs.pop("is_rushlight")
     assert ours.keys() == theirs.keys()

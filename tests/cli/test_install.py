@@ -16,6 +16,7 @@ from rushlight.compat import distribution
 PROGRAM = """
 import importlib.metadata, inspect, pickle, sys
 assert "rushlight" not in sys.modules
+from functorch import vmap
 from torch.nn import Linear
 import torch, rushlight
 assert torch is rushlight and Linear is torch.nn.Linear and inspect.getsource(Linear)
