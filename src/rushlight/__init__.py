@@ -126,7 +126,7 @@ _exports.load_lazily(
             "are_deterministic_algorithms_enabled get_device_module get_float32_matmul_precision "
             "get_num_interop_threads is_deterministic_algorithms_warn_only_enabled "
             "set_float32_matmul_precision set_flush_denormal set_num_interop_threads "
-            "use_deterministic_algorithms"
+            "get_deterministic_debug_mode set_deterministic_debug_mode use_deterministic_algorithms"
         ),
         "serialization": "describe load save",
     },

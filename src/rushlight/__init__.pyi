@@ -32,6 +32,7 @@ from rushlight.core.limits import finfo as finfo
 from rushlight.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
 from rushlight.settings import get_default_device as get_default_device
 from rushlight.core.dtypes import get_default_dtype as get_default_dtype
+from rushlight.preferences import get_deterministic_debug_mode as get_deterministic_debug_mode
 from rushlight.preferences import get_device_module as get_device_module
 from rushlight.preferences import get_float32_matmul_precision as get_float32_matmul_precision
 from rushlight.preferences import get_num_interop_threads as get_num_interop_threads
@@ -68,6 +69,7 @@ from rushlight.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
 from rushlight.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
 from rushlight.settings import set_default_device as set_default_device
 from rushlight.core.dtypes import set_default_dtype as set_default_dtype
+from rushlight.preferences import set_deterministic_debug_mode as set_deterministic_debug_mode
 from rushlight.preferences import set_float32_matmul_precision as set_float32_matmul_precision
 from rushlight.preferences import set_flush_denormal as set_flush_denormal
 from rushlight.engine.graph.grad_mode import set_grad_enabled as set_grad_enabled

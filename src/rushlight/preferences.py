@@ -37,6 +37,19 @@ def is_deterministic_algorithms_warn_only_enabled() -> bool:
     return bool(_chosen["warn_only"])
 
 
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """`use_deterministic_algorithms` as one choice: "default", "warn" or "error", or 0, 1 or 2."""
+    level = {"default": 0, "warn": 1, "error": 2}.get(str(debug_mode), debug_mode)
+    if level not in (0, 1, 2):
+        raise RuntimeError(f"set_deterministic_debug_mode: there is no mode {debug_mode!r}")
+    use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
+def get_deterministic_debug_mode() -> int:
+    """The number that `set_deterministic_debug_mode` has for the present choice."""
+    return 2 - _chosen["warn_only"] if _chosen["deterministic"] else 0
+
+
 def set_float32_matmul_precision(precision: str) -> None:
     """Permit float32 products to be less precise. On a CPU they never are."""
     if precision not in ("highest", "high", "medium"):

@@ -79,6 +79,17 @@ def test_small_ops():
     assert agree(program)
 
 
+def test_settings_and_answers():
+    def program(t):
+        seen = [len(t.cuda.default_generators), t._C._get_accelerator().type, t.torch is t]
+        for mode in ("warn", 2, "default"):
+            t.set_deterministic_debug_mode(mode)
+            seen += [t.get_deterministic_debug_mode(), t.are_deterministic_algorithms_enabled()]
+        return seen, t.ones_like(t.eye(2).T, memory_format=t.legacy_contiguous_format).stride()
+
+    assert program(rushlight) == program(torch)
+
+
 def test_flattening():
     def program(t):
         parts = [t.arange(6.0).view(2, 3).T, t.ones(0), t.tensor(7.0), t.ones(4)]

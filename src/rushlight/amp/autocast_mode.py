@@ -121,6 +121,11 @@ def as_now(device_type: str) -> autocast:
     return autocast(device_type, enabled=is_autocast_enabled(device_type))
 
 
+def _cast(value: Any, device_type: str, dtype: dtypes.dtype) -> Any:
+    """The value, with those of its tensors that autocast may cast in this dtype."""
+    return casting.cast(value, _kind(device_type), dtype)
+
+
 def custom_fwd(
     fwd: Callable[..., Any] | None = None,
     *,
@@ -136,7 +141,7 @@ def custom_fwd(
         if cast_inputs is None or not is_autocast_enabled(device_type):
             ctx._autocast = as_now(device_type)
             return fwd(ctx, *args, **kwargs)
-        args, kwargs = casting.cast((args, kwargs), _kind(device_type), cast_inputs)
+        args, kwargs = _cast((args, kwargs), device_type, cast_inputs)
         ctx._autocast = autocast(device_type, enabled=False)
         with ctx._autocast:
             return fwd(ctx, *args, **kwargs)

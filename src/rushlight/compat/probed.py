@@ -62,6 +62,7 @@ TABLE: dict[str, dict[str, Maker]] = {
         "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
         "TensorType": missing,
         "jagged": constant(layout("jagged")),
+        "legacy_contiguous_format": constant(rushlight.contiguous_format),
         "sym_float": constant(float),
         "sym_int": constant(int),
         "sym_max": constant(max),
@@ -94,7 +95,7 @@ TABLE: dict[str, dict[str, Maker]] = {
         "graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic reset": nothing,
         "OptimizedModule": missing,
     },
-    "_dynamo.config": {},
+    "_dynamo.config": {"patch": block},
     "_dynamo.utils": {"is_compile_supported": no},
     "_dynamo.eval_frame": {"OptimizedModule": missing},
     "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": block},
@@ -107,14 +108,14 @@ TABLE: dict[str, dict[str, Maker]] = {
         "vmap": taken_from("func"),
     },
     "_C._functorch": {
-        "is_batchedtensor is_functorch_wrapped_tensor is_gradtrackingtensor": no,
+        "is_batchedtensor is_functorch_wrapped_tensor is_gradtrackingtensor is_legacy_batchedtensor": no,
         "_add_batch_dim _remove_batch_dim get_unwrapped": missing,
     },
     "_guards": {"active_fake_mode detect_fake_mode": nothing},
     "_higher_order_ops": {},
     "_higher_order_ops.associative_scan": {"associative_scan": missing},
-    "_inductor": {},
-    "_inductor.config": {},
+    "_inductor": {"cudagraph_mark_step_begin": nothing},
+    "_inductor.config": {"patch": block},
     "_subclasses": {"FakeTensor FakeTensorMode": missing},
     "_subclasses.fake_tensor": {
         "FakeTensor FakeTensorMode _is_tensor_constructor": missing,
@@ -124,6 +125,7 @@ TABLE: dict[str, dict[str, Maker]] = {
         "TorchDispatchMode": missing,
         "is_traceable_wrapper_subclass": no,
         "_get_current_dispatch_mode": nothing,
+        "_get_current_dispatch_mode_stack": constant(list),
     },
     "jit": {
         "export ignore interface script script_if_tracing unused _overload _overload_method": unchanged,
@@ -151,6 +153,8 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_C": {
         "Graph ScriptModule Value": missing,
         "_len_torch_dispatch_stack": zero,
+        "_are_functorch_transforms_active _is_tracing": no,  # `func` passes plain tensors
+        "Generator": constant(rushlight.Generator),
         "_TensorMeta": constant(type),
         "DispatchKey": constant(dispatch_keys.DispatchKey),
         "DispatchKeySet": constant(dispatch_keys.DispatchKeySet),
@@ -208,11 +212,12 @@ TABLE: dict[str, dict[str, Maker]] = {
     "backends.mkl": _LIBRARY,
     "backends.mkldnn": {**_LIBRARY, "enabled": on, "allow_tf32 deterministic": off, "flags": flags},
     "backends.mps": {"is_available is_built is_macos13_or_newer is_macos_or_newer": no},
-    "backends.opt_einsum": _LIBRARY,
+    "backends.opt_einsum": {**_LIBRARY, "enabled": off, "strategy": constant(None)},
     "backends.openmp": _LIBRARY,
     # Sharded tensors and models
     "distributed": {
         "is_nccl_available is_torchelastic_launched is_ucc_available is_xccl_available": no,
+        "DeviceMesh init_device_mesh": missing,
         "FileStore HashStore P2POp PrefixStore Store TCPStore batch_isend_irecv": missing,
     },
     "distributed._composable": {},

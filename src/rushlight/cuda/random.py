@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rushlight.core.devices import defaults
@@ -13,6 +13,7 @@ from rushlight.engine.ops.random.generators import CountingGenerator, Generator
 from rushlight.engine.planning import counters
 
 __all__ = [
+    "default_generators",
     "get_rng_state",
     "get_rng_state_all",
     "initial_seed",
@@ -27,6 +28,19 @@ __all__ = [
 
 def _generator(where: Any) -> Generator:
     return CountingGenerator.over(counters.default_counter(where))
+
+
+class _DefaultGenerators(Sequence[Generator]):
+    """Each device's generator. The devices are counted only when this is used."""
+
+    def __len__(self) -> int:
+        return device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(_generator(chosen(number)) for number in range(len(self)))[index]
+
+
+default_generators = _DefaultGenerators()
 
 
 def manual_seed(seed: int) -> None:
