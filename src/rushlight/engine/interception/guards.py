@@ -30,13 +30,16 @@ _BODIES = {
         return guard.handle(guard.entry, (a, b), {})""",
     "any": """(a, b, c, /, *rest, **named):
         passing = guard.passing
+        plain = not named or passing.issuperset(map(type, named.values()))
         if b is guard.absent:
-            if type(a) in passing and not named: return guard.implementation(a)
+            if plain and type(a) in passing:
+                return guard.implementation(a, **named) if named else guard.implementation(a)
             return guard.handle(guard.entry, () if a is b else (a,), named)
-        passes = type(a) in passing and type(b) in passing and not named
+        passes = plain and type(a) in passing and type(b) in passing
         if c is guard.absent:
-            return guard.implementation(a, b) if passes else guard.handle(guard.entry, (a, b), named)
-        if passes and type(c) in passing and not rest: return guard.implementation(a, b, c)
+            if not passes: return guard.handle(guard.entry, (a, b), named)
+            return guard.implementation(a, b, **named) if named else guard.implementation(a, b)
+        if passes and not named and type(c) in passing and not rest: return guard.implementation(a, b, c)
         return guard.handle(guard.entry, (a, b, c) + rest, named)""",
 }
 

@@ -41,6 +41,7 @@ thread, state = _Thread(), _Guards()
 _pushed: set[tuple[int, Layer]] = set()  # by thread
 _registered: dict[Function, Entry] = {}
 plain: set[type] = set()  # classes whose instances never override an op
+_of_one_class: Function
 _lock = new_lock()
 
 
@@ -120,15 +121,19 @@ def proceed_watching(
 def _intercept(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Takes every call that a guard has stopped."""
     if passing := guards.passing:
-        for each in (*args, *kwargs.values()) if kwargs else args:
-            kind = type(each)
-            if kind not in passing and not (
-                (kind is tuple or kind is list) and passing.issuperset(map(type, each))
-            ):
-                break
-        else:
-            return entry.implementation(*args, **kwargs)
-    elif not _pushed:
+        unusual = None
+        for given in (*args, *kwargs.values()) if kwargs else args:
+            if (kind := type(given)) in passing:
+                continue
+            for each in given if kind is tuple or kind is list else (given,):
+                if (kind := type(each)) is not unusual and kind not in passing:
+                    if unusual is not None:
+                        return proceed(entry, args, kwargs)
+                    unusual = kind
+        if unusual is not None:
+            return _of_one_class(unusual, entry, args, kwargs)
+        return entry.implementation(*args, **kwargs)
+    if not _pushed:
         state.countdown -= 1
         if state.countdown < 0:
             _settle()
@@ -172,8 +177,13 @@ def pop(layer: Layer) -> None:
     _pushed.discard((get_ident(), layer))
 
 
-def watch_arguments(layer: Layer) -> None:
-    """Give every thread a layer that acts only on arguments of classes that are not plain."""
+def watch_arguments(layer: Layer, shortcut: Function) -> None:
+    """Give every thread a layer that acts only on arguments of classes that are not plain.
+
+    While there is no other layer, a call with one such class goes to `shortcut(cls, entry, …)`.
+    """
+    global _of_one_class
+    _of_one_class = shortcut
     _Thread.stack = ((OVERRIDES, layer),)
 
 

@@ -110,15 +110,16 @@ def overriders(arguments: Iterable[Any]) -> list[Any]:
 def as_class(result: Any, cls: type) -> Any:
     """The result with each of its tensors as an instance of `cls`."""
     if isinstance(result, Tensor):
-        return result if isinstance(result, cls) else _subclassing().implementation(result, cls)
+        return result if isinstance(result, cls) else _as_subclass()(result, cls)
     if isinstance(result, (tuple, list)) and type(result) is not Size:
         return type(result)([as_class(each, cls) for each in result])
     return result
 
 
 @cache
-def _subclassing() -> Entry:
-    return ENTRIES["Tensor.as_subclass"]
+def _as_subclass() -> Function:
+    """The method as it was written, which no layer sees."""
+    return vars(ENTRIES["Tensor.as_subclass"].function)["__wrapped__"]
 
 
 def _default(
@@ -184,12 +185,21 @@ def _by_arguments(entry: Entry, args: Args, kwargs: Kwargs) -> Any:
     found = op.name not in OF_DATA and overriders((*args, *kwargs.values()) if kwargs else args)
     if not found:
         return DECLINED if op.is_composite else proceed(entry, args, kwargs)
-    cls = type(found[0])
-    if len(found) == 1 and getattr(cls.__torch_function__, "__func__", None) is _default:
-        result = proceed(entry, args, kwargs)  # all that `_default` would do, in half the time
-        return result if entry.path in UNWRAPPED else as_class(result, cls)
     thread.stack = layers.with_layer(thread.stack, OVERRIDES, _by_arguments)
     return show(entry, args, kwargs, lambda *call: ask(found, *call))
+
+
+def _of_one_class(cls: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
+    """All that the layer and `_default` would do for a subclass, in a third of the time."""
+    stack, handler = thread.stack, getattr(cls, "__torch_function__", None)
+    if not stack or getattr(handler, "__func__", None) is not _default or entry.op.name in OF_DATA:
+        return proceed(entry, args, kwargs)
+    thread.stack = ()
+    try:
+        result = entry.implementation(*args, **kwargs)
+    finally:
+        thread.stack = stack
+    return result if entry.path in UNWRAPPED else as_class(result, cls)
 
 
 def overridden(path: str, args: Args, kwargs: Kwargs) -> Any:
@@ -229,6 +239,6 @@ def _init_subclass(cls: type, /, **options: Any) -> None:
 Tensor.__torch_function__ = classmethod(_default)  # type: ignore[attr-defined]
 Tensor.__init_subclass__ = classmethod(_init_subclass)  # type: ignore[method-assign, assignment]
 tensor.on_subclass.append(_note_class)
-layers.watch_arguments(_by_arguments)
+layers.watch_arguments(_by_arguments, _of_one_class)
 layers.mark_plain(Tensor, int, float, bool, complex, str, slice, type(None), type(...), Size)
 layers.mark_plain(dtypes.dtype, devices.device, devices.layout, devices.memory_format)

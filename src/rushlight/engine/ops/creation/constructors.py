@@ -11,7 +11,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import attach, function, method
-from rushlight.engine.graph.nodes import pass_on, relabelled
+from rushlight.engine.graph.nodes import PLAIN, pass_on, relabelled
 from rushlight.engine.graph.recording import view
 from rushlight.engine.ops.creation.from_data import as_tensor
 from rushlight.engine.ops.creation.sequences import is_sequence
@@ -25,6 +25,9 @@ from rushlight.engine.ops.tensor.storages import TYPE_NAMES, StorageBase, set_
 def as_subclass(input: Tensor, cls: Any) -> Tensor:
     """A view that is an instance of `cls`, with this tensor's history."""
     result = make(input._spec, input._storage, input._offset, _checked(cls))
+    if input._node is input._base is None:  # most results of ops on a subclass
+        result._node, result._base = PLAIN, input
+        return result
     plain = view(input, input._spec, input._offset, _alias_backward)
     result._node, result._base, result._base_node = plain._node, plain._base, plain._base_node
     return result
