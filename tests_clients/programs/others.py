@@ -216,7 +216,7 @@ def torchsde():
 
 @program(tolerance=1e-4)
 def fastai():
-    from fastai.callback.schedule import fit_one_cycle
+    import fastai.callback.schedule  # noqa: F401  (it gives Learner its fit_one_cycle)
     from fastai.data.core import DataLoaders
     from fastai.learner import Learner
     from fastai.losses import CrossEntropyLossFlat
@@ -227,7 +227,7 @@ def fastai():
     datasets = (list(zip(*samples(), strict=True)) for _ in range(2))
     loaders = DataLoaders.from_dsets(*datasets, bs=8, num_workers=0)
     learner = Learner(loaders, classifier(), CrossEntropyLossFlat(), metrics=accuracy)
-    fit_one_cycle(learner, 2, 0.01)
+    learner.fit_one_cycle(2, 0.01)
     learner.save("model")
     return {"log": learner.recorder.values, "predictions": learner.load("model").get_preds()[0]}
 
