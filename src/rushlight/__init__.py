@@ -106,7 +106,10 @@ _exports.load_lazily(
             "ctc_loss poisson_nll_loss rms_norm rrelu selu threshold triplet_margin_loss"
         ),
         "engine.ops.layers.weight_norm": "_weight_norm norm_except_dim",
-        "engine.ops.reductions._segments": "_segment_reduce segment_reduce",
+        "engine.ops.reductions._segments": (
+            "_convert_indices_from_coo_to_csr _convert_indices_from_csr_to_coo _segment_reduce "
+            "segment_reduce"
+        ),
         "engine.ops.shape._view_copies": (
             "alias_copy as_strided_copy detach_copy diagonal_copy expand_copy permute_copy "
             "select_copy slice_copy split_copy split_with_sizes_copy squeeze_copy t_copy "

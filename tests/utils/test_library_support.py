@@ -188,3 +188,38 @@ def test_private_questions():
         ]
 
     assert agree(program)
+
+
+def test_bounds_of_rows():
+    def program(torch):
+        bounds = torch._convert_indices_from_coo_to_csr(torch.tensor([1, 1, 3]), 5, out_int32=True)
+        columns = torch.tensor([4, 2, 0], dtype=torch.int32)
+        to_coo = torch._convert_indices_from_csr_to_coo
+        return (
+            bounds,
+            to_coo(bounds, columns),
+            to_coo(bounds, columns, out_int32=True, transpose=True),
+        )
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_batch_is_built_in_shared_memory(rows):
+    def program(torch):
+        part = torch.arange(rows * 3.0).view(rows, 3)
+        storage = part.untyped_storage()._new_shared(2 * part.nbytes, device=part.device)
+        batch = torch.cat([part, -part], out=part.new(storage).resize_(2 * rows, 3))
+        return batch, batch.is_shared()
+
+    assert agree(program)
+
+
+def test_a_loader_says_whether_its_dataset_is_a_stream():
+    def program(torch):
+        data = torch.utils.data
+        loader = data.DataLoader({5, 7}, batch_size=None, sampler=range(9))
+        loader._dataset_kind = data.dataloader._DatasetKind.Iterable
+        return [each for each in loader]
+
+    assert agree(program)

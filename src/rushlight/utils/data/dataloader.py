@@ -183,6 +183,12 @@ class DataLoader(Generic[_T_co]):
         return count_batches(samples, self.batch_size or 1, self.drop_last)
 
 
+def _reading(loader: DataLoader[Any]) -> tuple[Any, Any, bool, bool, bool]:
+    """The arguments of `fetcher`. fastai's own loader has a stream that is no IterableDataset."""
+    is_stream = loader._dataset_kind == _DatasetKind.Iterable
+    return loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last, is_stream
+
+
 class _BaseDataLoaderIter:
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
@@ -216,8 +222,7 @@ class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
         super().__init__(loader)
         if loader.timeout:
             raise AssertionError("DataLoader: timeout needs num_workers > 0")
-        batched = loader._auto_collation
-        self._fetch = fetcher(loader.dataset, loader.collate_fn, batched, loader.drop_last)
+        self._fetch = fetcher(*_reading(loader))
 
     def __next__(self) -> Any:
         batch = self._fetch(next(self._sampler_iter))
@@ -238,8 +243,7 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
         self._timeout, self._in_order = loader.timeout, loader.in_order
         self._persistent_workers = loader.persistent_workers
         self._tasks = count()
-        reading = loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last
-        job = Job(*reading, loader.worker_init_fn, loader.num_workers, self._base_seed)
+        job = Job(*_reading(loader), loader.worker_init_fn, loader.num_workers, self._base_seed)
         self._pool = Pool(job, loader.multiprocessing_context)
         self._workers = self._pool.processes
         self._reset(loader)

@@ -55,3 +55,28 @@ def segment_reduce(
     if how == "mean":
         return result / (counts if initial is None else counts.clamp(min=1))[trailing]
     return result.clone()
+
+
+@function
+def _convert_indices_from_coo_to_csr(
+    input: Tensor, size: int, *, out_int32: bool = False
+) -> Tensor:
+    """The bounds of `size` runs, from the sorted number of each element's run."""
+    if input.ndim > 1:
+        raise RuntimeError(f"the indices must be a vector, but have the shape {input.shape}")
+    runs = FUNCTIONS["arange"](size + 1, device=input.device)
+    return FUNCTIONS["searchsorted"](
+        input.long().reshape(-1).contiguous(), runs, out_int32=out_int32
+    )
+
+
+@function
+def _convert_indices_from_csr_to_coo(
+    crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
+) -> Tensor:
+    """Each element's row and column, from the bounds of the rows of one matrix."""
+    if crow_indices.ndim != 1 or col_indices.ndim != 1:
+        raise NotImplementedError("crow_indices and col_indices must be vectors, without a batch")
+    pair = [FUNCTIONS["repeat_interleave"](crow_indices.long().diff()), col_indices.long()]
+    indices = FUNCTIONS["stack"](pair[::-1] if transpose else pair)
+    return indices.int() if out_int32 else indices

@@ -100,6 +100,11 @@ class StorageBase:
         self.elements().share_memory_()
         return self
 
+    def _new_shared(self, size: int, *, device: Any = None) -> Self:
+        """Another block like this, in shared memory. Collate functions build their batches there."""
+        blank = backend.empty(Spec(self.dtype, [size], None, as_device(device, CPU)))
+        return self._holding(blank).share_memory_()
+
     def is_shared(self) -> bool:
         return self.elements().is_shared()
 

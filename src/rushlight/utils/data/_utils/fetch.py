@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from rushlight.utils.data._utils.rows import as_index, has_rows, read_rows
-from rushlight.utils.data.dataset import IterableDataset, samples_at
+from rushlight.utils.data.dataset import samples_at
 
 Fetch = Callable[[Any], Any]
 
@@ -42,9 +42,11 @@ def _from_rows(dataset: Any, collate_fn: Fetch) -> Fetch:
     return fetch
 
 
-def fetcher(dataset: Any, collate_fn: Fetch, batched: bool, drop_last: bool) -> Fetch:
+def fetcher(
+    dataset: Any, collate_fn: Fetch, batched: bool, drop_last: bool, is_stream: bool
+) -> Fetch:
     """The function for one epoch. It raises StopIteration at the end of a stream."""
-    if isinstance(dataset, IterableDataset):
+    if is_stream:
         return _from_stream(dataset, collate_fn, batched, drop_last)
     if not batched:
         return lambda index: collate_fn(dataset[index])

@@ -21,7 +21,6 @@ import numpy as np
 import rushlight
 from rushlight.utils.data._utils import collate
 from rushlight.utils.data._utils.fetch import Fetch, fetcher
-from rushlight.utils.data.dataset import IterableDataset
 
 if TYPE_CHECKING:
     from socket import socket
@@ -57,6 +56,7 @@ class Job(NamedTuple):
     collate_fn: Fetch
     batched: bool
     drop_last: bool
+    is_stream: bool
     worker_init_fn: Callable[[int], None] | None
     num_workers: int
     base_seed: int
@@ -140,20 +140,20 @@ class _Worker:
 
     def new_epoch(self) -> None:
         try:
-            self.fetch = self.broken or fetcher(*self.job[:4])
+            self.fetch = self.broken or fetcher(*self.job[:5])
         except Exception as error:
             self.fetch = Failure(error, self.number)
 
     def answer(self, task: int, indices: bytes) -> None:
         if isinstance(self.fetch, Failure):
             self.channel.send(task, self.fetch)
-            if not self.broken and isinstance(self.job.dataset, IterableDataset):
+            if not self.broken and self.job.is_stream:
                 self.fetch = lambda slots: EndOfStream()
             return
         try:
             self.channel.send(task, self.fetch(pickle.loads(indices)))
         except Exception as error:
-            ended = type(error) is StopIteration and isinstance(self.job.dataset, IterableDataset)
+            ended = type(error) is StopIteration and self.job.is_stream
             self.channel.send(task, EndOfStream() if ended else Failure(error, self.number))
 
 
