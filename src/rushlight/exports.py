@@ -125,6 +125,8 @@ def _not_found(name: str) -> ModuleNotFoundError:
     # `from parent import leaf` swaps an error named "parent.leaf" for Python's own, so the error
     # takes whichever spelling the parent does not go by.
     parent, _, leaf = name.rpartition(".")
+    if leaf in dir(sys.modules.get(parent)):  # `pydoc.locate` tries to import an attribute first
+        return ModuleNotFoundError(f"No module named {name!r}", name=name)
     spellings = [f"{top}.{name.partition('.')[2]}" for top in ("torch", "rushlight")]
     swallowed = f"{getattr(sys.modules.get(parent), '__name__', parent)}.{leaf}"
     return ModuleNotFoundError(absence_of(name), name=spellings[spellings[0] == swallowed])

@@ -1,5 +1,6 @@
 """What the table can't say of rarer ops: randomness, modules, options and nested results."""
 
+import subprocess
 import sys
 
 import pytest
@@ -137,3 +138,12 @@ def test_ldl_says_that_it_needs_scipy(monkeypatch):
 def test_native_functions_have_a_module():
     assert rushlight._VF.lstm is rushlight.lstm
     assert not hasattr(rushlight._VF, "stft")
+
+
+def test_pydoc_finds_attributes_under_the_alias():
+    program = (
+        "import pydoc, rushlight; rushlight.install_as_torch(); "
+        "assert pydoc.locate('torch.Tensor') is rushlight.Tensor; "
+        "assert pydoc.locate('torch.nn.Linear') is rushlight.nn.Linear"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
