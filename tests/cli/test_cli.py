@@ -149,6 +149,17 @@ subprocess.run([sys.executable, "-c", child], check=True)
     assert output("-c", program) == "rushlight\n"
 
 
+def test_threads_import_torch_at_once():
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+def size(_):
+    import torch
+    return torch.Size([1]).numel()
+print(sum(ThreadPoolExecutor(4).map(size, range(4))))
+"""
+    assert output(*RUN, "-c", program) == "4\n"
+
+
 def test_install_as_torch_refuses_after_pytorch():
     import torch  # noqa: F401
 

@@ -26,6 +26,12 @@ def _real_name(name: str) -> str:
     return PACKAGES[package] + dot + rest
 
 
+def _forward(stand_in: ModuleType, real: ModuleType) -> ModuleType:
+    """A thread that imports at the same time is given the stand-in, so that must work too."""
+    vars(stand_in)["__getattr__"] = lambda name: getattr(real, name)
+    return real
+
+
 class TorchFinder:
     """Finds and loads `torch` and its submodules, and answers for its distribution."""
 
@@ -48,12 +54,11 @@ class TorchFinder:
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Ask for a blank stand-in; the real module would have its `__spec__` overwritten."""
-        import_module(_real_name(spec.name))  # the slow part, before other threads can see a blank
 
     def exec_module(self, stand_in: ModuleType) -> None:
         name = stand_in.__name__
         real = _real_name(name)
-        sys.modules[name] = import_module(real)
+        sys.modules[name] = _forward(stand_in, import_module(real))
         if name == "torch":  # libraries check its name; `__package__` keeps the real one
             sys.modules[name].__name__ = name
         # Importing a loaded submodule again would put it over a function of the same name.
@@ -81,9 +86,9 @@ def install_finder() -> None:
 
 def take_over(package: str) -> None:
     """Called by the package that `rushlight install` makes, to replace itself with the alias."""
-    del sys.modules[package]
+    stand_in = sys.modules.pop(package)
     install_finder()
-    import_module(package)
+    _forward(stand_in, import_module(package))
 
 
 def install_as_torch() -> None:
