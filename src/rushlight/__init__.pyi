@@ -11,6 +11,7 @@ from rushlight.engine.ops.random.generators import Generator as Generator
 from rushlight.amp.grad_scaler import GradScaler as GradScaler
 from rushlight.engine.cuda.runtime import OutOfMemoryError as OutOfMemoryError
 from rushlight.core.shapes import Size as Size
+from rushlight.storage import StorageBase as StorageBase
 from rushlight.storage import TypedStorage as TypedStorage
 from rushlight.storage import UntypedStorage as UntypedStorage
 from rushlight.preferences import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled

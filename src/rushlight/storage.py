@@ -17,11 +17,13 @@ __all__ = [
     "IntStorage",
     "LongStorage",
     "ShortStorage",
+    "StorageBase",
     "TypedStorage",
     "UntypedStorage",
     "is_storage",
 ]
 
+StorageBase = UntypedStorage  # in PyTorch, a typed storage is not one
 DoubleStorage = _storage_type(_dtypes.float64)
 FloatStorage = _storage_type(_dtypes.float32)
 HalfStorage = _storage_type(_dtypes.float16)

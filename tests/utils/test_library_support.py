@@ -220,6 +220,6 @@ def test_a_loader_says_whether_its_dataset_is_a_stream():
         data = torch.utils.data
         loader = data.DataLoader({5, 7}, batch_size=None, sampler=range(9))
         loader._dataset_kind = data.dataloader._DatasetKind.Iterable
-        return [each for each in loader]
+        return list(loader)
 
     assert agree(program)

@@ -107,6 +107,7 @@ TABLE: dict[str, dict[str, Maker]] = {
         "Tensor": taken_from("core.tensor"),
         "vmap": taken_from("func"),
     },
+    "_C._distributed_rpc": {"PyRRef": missing, "_is_current_rpc_agent_set": no},
     "_C._functorch": {
         "is_batchedtensor is_functorch_wrapped_tensor is_gradtrackingtensor is_legacy_batchedtensor": no,
         "_add_batch_dim _remove_batch_dim get_unwrapped": missing,
