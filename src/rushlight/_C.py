@@ -10,7 +10,6 @@ from rushlight.compat.private_functions import (
 )
 from rushlight.engine.interception import overrides as _overrides
 from rushlight.engine.interception.layers import MODES, OVERRIDES
-from rushlight.exports import extend
 
 DisableTorchFunctionSubclass = partial(_overrides.Disabled, OVERRIDES)
 DisableTorchFunction = partial(_overrides.Disabled, MODES, OVERRIDES)
@@ -18,4 +17,3 @@ _disabled_torch_function_impl = _overrides.disabled
 _is_torch_function_enabled = _overrides.are_enabled
 
 __path__: list[str] = []  # the table has its submodules
-extend(__name__)

@@ -8,7 +8,6 @@ from typing import Any
 
 from rushlight.core.dtypes import dtype
 from rushlight.engine.interception.records import OPS, Function
-from rushlight.exports import extend
 from rushlight.ops._gradients import Formula
 from rushlight.ops._operators import (
     DEVICE_KEYS,
@@ -220,6 +219,3 @@ def custom_op(
         return operator
 
     return decorate if fn is None else decorate(fn)
-
-
-extend(__name__)

@@ -13,7 +13,6 @@ from typing import Any, Self
 
 from rushlight.autograd import profiler as _autograd
 from rushlight.autograd.profiler import record_function as record_function
-from rushlight.exports import extend
 
 ProfilerActivity = Enum("ProfilerActivity", "CPU XPU CUDA HPU MTIA PrivateUse1", start=0)
 ProfilerAction = Enum("ProfilerAction", "NONE WARMUP RECORD RECORD_AND_SAVE", start=0)
@@ -156,4 +155,3 @@ class profile:
 
 
 profiler = sys.modules[__name__]  # libraries also reach these names as `profiler.profiler`
-extend(__name__)

@@ -10,7 +10,6 @@ from rushlight.autograd.profiler_util import EventList as EventList
 from rushlight.autograd.profiler_util import FunctionEvent as FunctionEvent
 from rushlight.autograd.profiler_util import FunctionEventAvg as FunctionEventAvg
 from rushlight.engine.transforms.profiler import Recorder, thread
-from rushlight.exports import extend
 from rushlight.optim import optimizer as _optimizer
 
 
@@ -136,6 +135,3 @@ class profile:
 
     def export_stacks(self, path: Any, metric: str = "self_cpu_time_total") -> None:
         self.function_events.export_stacks(path, metric)
-
-
-extend(__name__)

@@ -2,8 +2,4 @@
 
 from contextlib import nullcontext
 
-from rushlight.exports import extend
-
 __allow_nonbracketed_mutation = nullcontext  # the flags are never frozen here
-
-extend(__name__)

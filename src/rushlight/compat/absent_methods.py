@@ -40,7 +40,7 @@ class _Absent:
 class _Unlisted(type):
     """Keeps a class's members out of `dir`, as libraries read every name that it lists."""
 
-    __dict__ = property(lambda cls: {})  # type: ignore[assignment]
+    __dict__ = property(lambda cls: {})  # type: ignore[misc]
 
 
 def explain_absent_methods() -> None:

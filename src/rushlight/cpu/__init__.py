@@ -3,8 +3,6 @@
 from contextlib import nullcontext
 from typing import Any
 
-from rushlight.exports import extend
-
 
 class Stream:
     """CPU ops finish before they return, so there is never anything to wait for."""
@@ -65,6 +63,3 @@ def set_device(device: Any) -> None:
 
 def synchronize(device: Any = None) -> None:
     """CPU ops finish before they return."""
-
-
-extend(__name__)

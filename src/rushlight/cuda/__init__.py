@@ -10,7 +10,6 @@ from rushlight.cuda.streams import *  # noqa: F403
 from rushlight.engine.cuda.runtime import OutOfMemoryError as OutOfMemoryError
 from rushlight.engine.cuda.runtime import device_count as device_count
 from rushlight.engine.ops.creation.constructors import tensor_type as _tensor_type
-from rushlight.exports import extend
 
 DoubleTensor = _tensor_type(_dtypes.float64, "cuda")
 FloatTensor = _tensor_type(_dtypes.float32, "cuda")
@@ -37,4 +36,3 @@ def _unsupported(name: str) -> Any:
 
 
 CUDAGraph, graph, graph_pool_handle = map(_unsupported, ("CUDAGraph", "graph", "graph_pool_handle"))
-extend(__name__)

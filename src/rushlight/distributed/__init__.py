@@ -7,6 +7,3 @@ from rushlight.distributed.objects import *  # noqa: F403
 from rushlight.distributed.reductions import *  # noqa: F403
 from rushlight.distributed.runtime import *  # noqa: F403
 from rushlight.distributed.work import *  # noqa: F403
-from rushlight.exports import extend
-
-extend(__name__)
