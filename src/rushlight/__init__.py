@@ -133,6 +133,7 @@ _exports.load_lazily(
         ),
         "serialization": "describe load save",
     },
+    "__config__ __future__ futures "
     "accelerator amp backends compiler cpu cuda distributed distributions fft func functional "
     "hub library linalg masked multiprocessing nn ops optim profiler return_types serialization "
     "signal sparse special testing types utils version",

@@ -75,7 +75,7 @@ def look_up(module: str, name: str) -> Any:
         found = import_module(file)
         is_op = module == "rushlight" and (name in FUNCTIONS or name in FUNCTIONS.waiting)
         return own.setdefault(name, FUNCTIONS[name] if is_op else getattr(found, name))
-    if name.isidentifier() and not name.startswith("__"):
+    if home is not None or (name.isidentifier() and not name.startswith("__")):
         if "__path__" in own and find_spec(f"{module}.{name}"):
             return import_module(f"{module}.{name}")
         if name in (names := _entry(module) or {}):

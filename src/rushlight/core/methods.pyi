@@ -861,6 +861,8 @@ class Methods:
         """The product of two matrices."""
     def mode(self, dim: _b.int = ..., keepdim: _b.bool = ...) -> _Any:
         """The smallest of the most frequent values along `dim`, and where it last occurs."""
+    def module_load(self, other: Tensor, assign: _b.bool = ...) -> Tensor:
+        """What `load_state_dict` swaps in for this tensor, if `__future__` has it swap."""
     def moveaxis(self, source: _shapes.Dims, destination: _shapes.Dims) -> Tensor:
         """A view with some dimensions in new places, and the others in their old order."""
     def movedim(self, source: _shapes.Dims, destination: _shapes.Dims) -> Tensor:

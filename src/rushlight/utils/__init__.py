@@ -2,4 +2,6 @@
 
 from rushlight import exports as _exports
 
-_exports.load_lazily(__name__, {}, "checkpoint data dlpack flop_counter hooks")
+_exports.load_lazily(
+    __name__, {"swapping": "swap_tensors"}, "checkpoint data dlpack flop_counter hooks"
+)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from weakref import ref
 
+import rushlight
+from rushlight.__future__ import get_swap_module_params_on_conversion
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph.grad_mode import no_grad
 from rushlight.engine.graph.nodes import RemovableHandle
@@ -49,6 +51,16 @@ class _WrappedHook:
 
 def _quoted(keys: list[str]) -> str:
     return ", ".join(f'"{key}"' for key in keys)
+
+
+def _swap_in(own: Tensor, given: Tensor, assign: bool) -> None:
+    loaded = own.module_load(given, assign=assign)
+    if loaded is own or loaded is given:
+        raise RuntimeError("module_load must return a new tensor, such as a detached one")
+    if isinstance(own, Parameter):
+        loaded = loaded if isinstance(loaded, Parameter) else Parameter(loaded, False)
+        loaded.requires_grad_(own.requires_grad)
+    rushlight.utils.swap_tensors(own, loaded)
 
 
 class Saving(Members):
@@ -145,7 +157,9 @@ class Saving(Members):
             warnings.warn(message, stacklevel=2)
         try:
             with no_grad():
-                if not assign:
+                if get_swap_module_params_on_conversion():
+                    _swap_in(own, given, assign)
+                elif not assign:
                     own.copy_(given)
                 elif isinstance(own, Parameter):
                     given = given if isinstance(given, Parameter) else Parameter(given, False)

@@ -8,6 +8,10 @@ from operator import methodcaller
 from typing import Any, Self
 
 import rushlight
+from rushlight.__future__ import (
+    get_overwrite_module_params_on_conversion,
+    get_swap_module_params_on_conversion,
+)
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph.grad_mode import no_grad
 from rushlight.engine.graph.leaves import clear_grads
@@ -35,6 +39,7 @@ from rushlight.nn.modules._saving import (
     _IncompatibleKeys,
     _WrappedHook,
 )
+from rushlight.nn.parameter import Parameter
 
 __all__ = [
     "_EXTRA_STATE_KEY_SUFFIX",
@@ -94,6 +99,25 @@ def _on(kind: str, device: Any) -> Any:
     return rushlight.device(kind, device) if isinstance(device, int) else device or kind
 
 
+def _converted(parameter: Any, fn: Callable[[Tensor], Tensor]) -> Any:
+    """The parameter after `fn` of it and of its gradient, in the way that `__future__` chooses."""
+    grad, swaps = parameter._grad, get_swap_module_params_on_conversion()
+    if not (swaps or get_overwrite_module_params_on_conversion()):
+        for tensor in (parameter, grad):
+            if tensor is not None and (converted := fn(tensor)) is not tensor:
+                tensor.data = converted
+        return parameter
+    new = Parameter(fn(parameter), parameter.requires_grad)
+    if grad is not None:
+        new_grad = fn(grad).detach().requires_grad_(grad.requires_grad)
+        if swaps:
+            rushlight.utils.swap_tensors(grad, new_grad)
+        new.grad = grad if swaps else new_grad
+    if swaps:
+        rushlight.utils.swap_tensors(parameter, new)
+    return parameter if swaps else new
+
+
 class Module(Calling, Saving):
     """A function with parameters. Assign them, and submodules, as attributes; define `forward`."""
 
@@ -150,10 +174,9 @@ class Module(Calling, Saving):
         for child in self.children() if recurse else ():
             child._apply(fn)
         with no_grad():
-            for parameter in self._parameters.values():
-                for tensor in () if parameter is None else (parameter, parameter._grad):
-                    if tensor is not None and (converted := fn(tensor)) is not tensor:
-                        tensor.data = converted
+            for name, parameter in self._parameters.items():
+                if parameter is not None:
+                    self._parameters[name] = _converted(parameter, fn)
         for name, buffer in self._buffers.items():
             if buffer is not None:
                 self._buffers[name] = fn(buffer)

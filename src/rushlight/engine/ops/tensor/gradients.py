@@ -135,6 +135,12 @@ def detach(input: Tensor) -> Tensor:
     return make(input._spec, input._storage, input._offset)
 
 
+@method
+def module_load(input: Tensor, other: Tensor, assign: bool = False) -> Tensor:
+    """What `load_state_dict` swaps in for this tensor, if `__future__` has it swap."""
+    return (other if assign else input.copy_(other)).detach()
+
+
 @op
 def detach_(input: Tensor) -> Tensor:
     """Forget this tensor's history."""
