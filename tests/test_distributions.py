@@ -1,6 +1,7 @@
 """Distributions against PyTorch's: seeded samples, statistics, gradients and refusals."""
 
 import copy
+import importlib
 import itertools
 import math
 import pickle
@@ -47,9 +48,31 @@ MAKERS = {
     "Squashed": "D.TransformedDistribution(D.Normal(x, p), D.TanhTransform(cache_size=1))",
     "Falling": "D.TransformedDistribution(D.Normal(x[0], 1), [D.AffineTransform(x, -p)])",
     "Sticks": "D.TransformedDistribution(D.Normal(x, p), D.StickBreakingTransform())",
+    "Binomial": "D.Binomial(7, logits=x)",
+    "Binomial many": "D.Binomial(90, x.sigmoid())",
+    "ContinuousBernoulli": "D.ContinuousBernoulli(logits=x)",
+    "ContinuousBernoulli flat": "D.ContinuousBernoulli(0.5 + x * 1e-4)",
+    "FisherSnedecor": "D.FisherSnedecor(p * 2, p[0] + 4)",
+    "GeneralizedPareto": "D.GeneralizedPareto(x, p, x * t.tensor([0.0, 0.2, -0.2]))",
+    "HalfCauchy": "D.HalfCauchy(p)",
+    "InverseGamma": "D.InverseGamma(p * 2, p[0])",
+    "Kumaraswamy": "D.Kumaraswamy(p, p[0] + 1)",
+    "LKJCholesky": "D.LKJCholesky(4, p[0])",
+    "LogisticNormal": "D.LogisticNormal(x, p)",
+    "LowRank": "D.LowRankMultivariateNormal(x, m[:, :2], p[0])",
+    "NegativeBinomial": "D.NegativeBinomial(p * 4, logits=x)",
+    "Pareto": "D.Pareto(p * 0.01, p[0] + 2)",
+    "RelaxedBernoulli": "D.RelaxedBernoulli(p[0, 0] + 1, logits=x)",
+    "RelaxedOneHotCategorical": "D.RelaxedOneHotCategorical(p[0, 0] + 1, p)",
+    "Uniform narrow": "D.Uniform(0.1 + p * 0.01, 0.9 - p * 0.01)",
+    "VonMises": "D.VonMises(x, p * 3)",
+    "Weibull": "D.Weibull(p, p[0] + 1)",
+    "Wishart": "D.Wishart(p[0, 0] + 4, m)",
+    "Wishart batch": "D.Wishart(p[:, 0] + 4, precision_matrix=m)",
 }
 # PyTorch's gradients of these samples are approximations.
-ROUGH = ("Beta", "Chi2", "Dirichlet", "Gamma", "StudentT")
+ROUGH = ("Beta", "Chi2", "Dirichlet", "Gamma", "StudentT", "FisherSnedecor", "InverseGamma")
+ROUGH += ("Wishart", "Wishart batch")
 
 
 def inputs(t, seed=0, dtype="float64"):
@@ -89,18 +112,20 @@ def test_seeded_samples(name, dtype):
 @pytest.mark.parametrize("name", MAKERS)
 def test_statistics_and_their_gradients(name):
     def program(t):
-        names = inputs(t)
+        names = inputs(t, dtype="float32" if name == "GeneralizedPareto" else "float64")
         d = eval(MAKERS[name], names)
         shown, value = repr(d) if d.batch_shape else "", d.sample((2,))
         found = [defined(getattr, d, each) for each in ("mean", "variance", "stddev")]
         found += [d.log_prob(value), d.log_prob(value[0]), defined(d.entropy)]
-        if not (d.event_shape or isinstance(d, t.distributions.Gamma)):
-            found += [defined(d.cdf, value), defined(d.icdf, t.rand(2, 3, dtype=t.float64))]
-        mode = defined(getattr, d, "mode")
+        if name in ("Gamma", "Chi2", "InverseGamma"):  # no gradient by the shape
+            found.append(d.cdf(value).detach())
+        elif not d.event_shape:
+            found += [defined(d.cdf, value), defined(d.icdf, t.rand(2, 3, dtype=names["x"].dtype))]
+        mode = None if name == "Kumaraswamy" else defined(getattr, d, "mode")
         found = [each if each is None else with_gradient(t, each, names["x"]) for each in found]
         return shown, found, None if mode is None else mode.detach()
 
-    assert agree(program, strides=False, slack=1e4 if name == "Multinomial" else 10)
+    assert agree(program, strides=False, slack=1e4 if name in ("Multinomial", "VonMises") else 10)
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -108,7 +133,8 @@ def test_gradients_of_samples(name):
     def program(t):
         names = inputs(t)
         d = eval(MAKERS[name], names)
-        return with_gradient(t, d.rsample((3,)), names["x"]) if d.has_rsample else None
+        tries = [0] if "Wishart" in name else []  # PyTorch can't differentiate its redraws
+        return with_gradient(t, d.rsample((3,), *tries), names["x"]) if d.has_rsample else None
 
     assert agree(program, strides=False, slack=1e7 if name in ROUGH else 10)
 
@@ -132,12 +158,42 @@ def test_divergences():
             return result if result is None else result.detach()
         return with_gradient(t, result, names["x"])
 
-    scalars = "Beta Exponential Gamma Gumbel Laplace Normal Uniform".split()
-    pairs = [(name, name) for name in MAKERS]
-    for pair in [*pairs, *itertools.product(scalars, [*scalars, "Uniform wide"])]:
-        ours = divergence(rushlight, *pair)
-        if ours is not None or pair[0] == pair[1]:
-            assert_same(ours, divergence(torch, *pair), strides=False, slack=10)
+    scalars = "Beta ContinuousBernoulli Exponential Gamma Gumbel Laplace Normal Pareto".split()
+    scalars += ["Uniform", "Uniform wide", "Uniform narrow"]
+    kin = [scalars, ["Bernoulli", "Binomial", "Poisson"], ["LowRank", "MultivariateNormal"]]
+    pairs = [(name, name) for name in MAKERS if "Wishart" not in name]
+    pairs += [pair for names in kin for pair in itertools.permutations(names, 2)]
+    for pair in pairs:
+        ours, theirs = divergence(rushlight, *pair), divergence(torch, *pair)
+        assert_same(ours, theirs, strides=False, slack=10)
+
+
+def test_wishart_divergence():
+    def program(t):
+        D, m = t.distributions, inputs(t)["m"].detach()
+        return D.kl_divergence(D.Wishart(4, m), D.Wishart(6.5, precision_matrix=m)).detach()
+
+    assert agree(program, slack=10)
+
+
+def test_kumaraswamy_mode_is_its_peak():
+    """PyTorch's formula gives NaN."""
+    d = rushlight.distributions.Kumaraswamy(2.0, 5.0)
+    grid = rushlight.linspace(0.001, 0.999, 999)
+    assert d.mode.item() == pytest.approx(grid[d.log_prob(grid).argmax()].item(), abs=1e-3)
+
+
+def test_every_name_and_divergence_is_present():
+    ours, theirs = rushlight.distributions, torch.distributions
+    for name in theirs.__all__:
+        assert name in vars(ours)
+        if isinstance(found := getattr(theirs, name), type):
+            home = importlib.import_module(found.__module__.replace("torch", "rushlight"))
+            assert getattr(home, name) is getattr(ours, name)
+    for module in ("constraints", "transforms"):
+        assert set(getattr(ours, module).__all__) == set(getattr(theirs, module).__all__)
+    for pair in theirs.kl._KL_REGISTRY:
+        assert ours.kl._dispatch(*(getattr(ours, each.__name__) for each in pair))
 
 
 @pytest.mark.parametrize(
@@ -160,6 +216,10 @@ def test_divergences():
         "D.biject_to(D.constraints.independent(D.constraints.positive, 1))",
         "D.transform_to(D.constraints.less_than(2))",
         "D.identity_transform",
+        "D.biject_to(D.constraints.corr_cholesky)",
+        "D.CatTransform([D.ExpTransform(), D.TanhTransform()], -1, [1, 2])",
+        "D.CatTransform([D.ExpTransform(), D.AffineTransform(1, 2, 1)], 1, [1, 2]).with_cache()",
+        "D.biject_to(D.constraints.stack([D.constraints.positive, D.constraints.unit_interval]))",
     ],
 )
 def test_transforms(source):
@@ -220,6 +280,17 @@ def test_transforms(source):
         "D.MixtureSameFamily(D.Categorical(p.T), D.Normal(x, p))",
         "D.TransformedDistribution(D.Normal(0, 1), D.SoftmaxTransform())",
         "D.ExpTransform(cache_size=2)",
+        "D.Binomial(2.5, x.sigmoid())",
+        "D.Binomial(t.tensor([2, 3, 4]), logits=x).entropy()",
+        "D.NegativeBinomial(3, 1.0)",
+        "D.LKJCholesky(1)",
+        "D.Pareto(p, p).log_prob(p / 2)",
+        "D.LowRankMultivariateNormal(x, m[:2], p)",
+        "D.Wishart(2, m)",
+        "D.Wishart(4, m, m)",
+        "D.StackTransform([D.ExpTransform()], 1)(x)",
+        "D.CorrCholeskyTransform().forward_shape((4,))",
+        "t.binomial(t.tensor([3]), t.tensor([0.5]))",
         "D.kl_divergence(D.Normal(0, 1), D.Poisson(1))",
     ],
 )
@@ -320,6 +391,17 @@ def test_copies():
         "D.Multinomial(3, t.tensor([0.0, 1.0, 2.0])).entropy()",
         "D.kl_divergence(D.Categorical(t.eye(2)), D.Categorical(t.tensor([1.0, 0.0])))",
         "D.MultivariateNormal(x[0], m).log_prob(x[1])",
+        "t.binomial(t.tensor([0, 5, 5, 5, -1.0]), t.tensor([0.5, 0, 1, float('nan'), 0.5]))",
+        "t.binomial((t.rand(900) * 300).round(), t.rand(900))",
+        "D.Binomial(t.tensor([3, 40]), t.tensor([1.0, 0.0])).log_prob(t.tensor([3.0, 0.0]))",
+        "D.NegativeBinomial(0, 0.3).log_prob(t.arange(2.0))",
+        "D.GeneralizedPareto(0.0, 1.0, -1.0).log_prob(t.tensor([0.5, 1.0]))",
+        "D.VonMises(t.zeros(2), t.tensor([1e-7, 900])).sample((3,))",
+        "D.Wishart(3, t.ones(1, 1)).sample()",
+        "D.LogisticNormal(0.0, 1.0).sample((2,))",
+        "(d := D.LowRankMultivariateNormal(x, m, p)).scale_tril, d.precision_matrix",
+        "(f := D.transform_to(D.constraints.positive_definite))(m), f.inv(m)",
+        "[D.utils.vec_to_tril_matrix(D.utils.tril_matrix_to_vec(m, k), k) for k in (-2, -1, 0, 1)]",
         "D.constraints.stack([D.constraints.positive, D.constraints.real]).check(x)",
         "D.constraints.cat([D.constraints.positive, D.constraints.boolean], 1, [2, 1]).check(x)",
         "[c.check(m) for c in (D.constraints.positive_semidefinite, D.constraints.corr_cholesky)]",

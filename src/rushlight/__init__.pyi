@@ -263,6 +263,8 @@ def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tens
     """See `nn.functional.binary_cross_entropy_with_logits`."""
 def bincount(input: Tensor, weights: Tensor | None = ..., minlength: _b.int = ...) -> Tensor:
     """How often each of 0, 1, 2, … occurs, or the sum of the weights of its occurrences."""
+def binomial(count: Tensor, prob: Tensor, generator: _Any = ...) -> Tensor:
+    """The number of successes in each `count` of trials, whose chance of success is `prob`."""
 def bitwise_and(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = ...) -> Tensor:
     """The bits that are set in both elements of each pair."""
 def bitwise_and_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:

@@ -21,7 +21,7 @@ _sparse_mask_projection _to_dense _to_sparse _to_sparse_bsc _to_sparse_bsr _to_s
 _to_sparse_csr _typed_storage _use_count _view_func _view_func_unsafe as_strided_scatter
 ccol_indices chalf col_indices const_data_ptr crow_indices dequantize frexp geqrf grad_dtype
 hash_tensor i0 i0_ igamma igamma_ igammac igammac_ index int_repr ipu is_distributed lstsq map2_
-map_ module_load mtia mvlgamma mvlgamma_ name nonzero_static orgqr ormqr output_nr
+map_ mtia mvlgamma mvlgamma_ name nonzero_static orgqr ormqr output_nr
 q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale q_zero_point qscheme
 reinforce resize_as_sparse_ row_indices slice_inverse smm solve sparse_resize_
 sparse_resize_and_clear_ sspaddmm storage_type symeig to_mkldnn to_padded_tensor unsafe_chunk

@@ -173,8 +173,6 @@ TABLE: dict[str, dict[str, Maker]] = {
         "_current_level": constant(-1),
     },
     "autograd.profiler": {"emit_itt emit_nvtx": unless_disabled},
-    "distributions.relaxed_bernoulli": {"RelaxedBernoulli": missing},
-    "distributions.wishart": {"Wishart": missing},
     "nn.utils.prune": {
         "BasePruningMethod L1Unstructured LnStructured RandomStructured RandomUnstructured "
         "global_unstructured l1_unstructured ln_structured random_structured "

@@ -9,12 +9,16 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.transforms import (
     AffineTransform,
+    CatTransform,
     ComposeTransform,
+    CorrCholeskyTransform,
     ExpTransform,
     IndependentTransform,
     LowerCholeskyTransform,
+    PositiveDefiniteTransform,
     SigmoidTransform,
     SoftmaxTransform,
+    StackTransform,
     StickBreakingTransform,
     Transform,
     identity_transform,
@@ -66,6 +70,11 @@ def _with_common_entries() -> ConstraintRegistry:
     registry.register(constraints.less_than, lambda c: _moved(ExpTransform(), c.upper_bound, -1))
     registry.register(constraints.interval, _onto_interval)
     registry.register(constraints.half_open_interval, _onto_interval)
+    registry.register(constraints.corr_cholesky, lambda _: CorrCholeskyTransform())
+    registry.register(
+        constraints.cat, lambda c: CatTransform([*map(registry, c.cseq)], c.dim, c.lengths)
+    )
+    registry.register(constraints.stack, lambda c: StackTransform([*map(registry, c.cseq)], c.dim))
     return registry
 
 
@@ -74,3 +83,5 @@ biject_to.register(constraints.simplex, lambda _: StickBreakingTransform())
 transform_to = _with_common_entries()  # onto the set, in whatever way suits optimization
 transform_to.register(constraints.simplex, lambda _: SoftmaxTransform())
 transform_to.register(constraints.lower_cholesky, lambda _: LowerCholeskyTransform())
+transform_to.register(constraints.positive_definite, lambda _: PositiveDefiniteTransform())
+transform_to.register(constraints.positive_semidefinite, lambda _: PositiveDefiniteTransform())

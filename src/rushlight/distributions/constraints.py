@@ -15,6 +15,41 @@ from rushlight.engine.dispatch.reducing import plan_reduction
 from rushlight.engine.formulas.maths import floor
 from rushlight.engine.formulas.reductions import ALL
 
+__all__ = [
+    "Constraint",
+    "MixtureSameFamilyConstraint",
+    "boolean",
+    "cat",
+    "corr_cholesky",
+    "dependent",
+    "dependent_property",
+    "greater_than",
+    "greater_than_eq",
+    "half_open_interval",
+    "independent",
+    "integer_interval",
+    "interval",
+    "is_dependent",
+    "less_than",
+    "lower_cholesky",
+    "lower_triangular",
+    "multinomial",
+    "nonnegative",
+    "nonnegative_integer",
+    "one_hot",
+    "positive",
+    "positive_definite",
+    "positive_integer",
+    "positive_semidefinite",
+    "real",
+    "real_vector",
+    "simplex",
+    "square",
+    "stack",
+    "symmetric",
+    "unit_interval",
+]
+
 _TOLERANCE = 1e-6
 
 
@@ -174,6 +209,11 @@ class _HalfOpenInterval(_Between):
 class _IntegerGreaterThan(_Above):
     is_discrete = True
     _test = staticmethod(lambda x, low: _is_whole(x) & (x >= low))
+
+
+class _IntegerLessThan(_Below):
+    is_discrete = True
+    _test = staticmethod(lambda x, high: _is_whole(x) & (x <= high))
 
 
 class _IntegerInterval(_Between):

@@ -42,6 +42,9 @@ class Gamma(ExponentialFamily):
         value = self._checked(rushlight.as_tensor(value, dtype=rate.dtype, device=rate.device))
         return shape.xlogy(rate) + (shape - 1).xlogy(value) - rate * value - shape.lgamma()
 
+    def cdf(self, value: Tensor) -> Tensor:
+        return rushlight.special.gammainc(self.concentration, self.rate * self._checked(value))
+
     def entropy(self) -> Tensor:
         shape = self.concentration
         return shape - self.rate.log() + shape.lgamma() + (1 - shape) * shape.digamma()

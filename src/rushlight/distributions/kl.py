@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import rushlight
 from rushlight.core.tensor import Tensor
+from rushlight.distributions._cross_entropies import CROSS_ENTROPIES, INFINITE
 from rushlight.distributions.bernoulli import Bernoulli
 from rushlight.distributions.beta import Beta
+from rushlight.distributions.binomial import Binomial
 from rushlight.distributions.categorical import Categorical
 from rushlight.distributions.cauchy import Cauchy
 from rushlight.distributions.dirichlet import Dirichlet
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.exp_family import ExponentialFamily
-from rushlight.distributions.exponential import Exponential
-from rushlight.distributions.gamma import Gamma
 from rushlight.distributions.geometric import Geometric
-from rushlight.distributions.gumbel import Gumbel
 from rushlight.distributions.independent import Independent
-from rushlight.distributions.laplace import Laplace
+from rushlight.distributions.lowrank_multivariate_normal import LowRankMultivariateNormal
 from rushlight.distributions.multivariate_normal import (
     MultivariateNormal,
-    half_log_det,
-    squared_distance,
 )
-from rushlight.distributions.normal import LOG_ROOT_TAU, Normal
+from rushlight.distributions.normal import Normal
 from rushlight.distributions.one_hot_categorical import OneHotCategorical
 from rushlight.distributions.poisson import Poisson
 from rushlight.distributions.transformed_distribution import TransformedDistribution
-from rushlight.distributions.uniform import Uniform
-from rushlight.distributions.utils import _sum_rightmost, euler_constant, fused_formula
+from rushlight.distributions.utils import _sum_rightmost, fused_formula
 from rushlight.engine.dispatch.elementwise import TO_FLOAT
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import log
@@ -47,8 +43,8 @@ _KL_REGISTRY: dict[tuple[type, type], Divergence] = {}
 def register_kl(type_p: type, type_q: type) -> Callable[[Divergence], Divergence]:
     """A decorator that makes `function(p, q)` the divergence for these classes and their heirs."""
     for given in (type_p, type_q):
-        if not (isinstance(given, type) and issubclass(given, Distribution)):
-            raise TypeError(f"register_kl takes subclasses of Distribution, not {given!r}")
+        if not isinstance(given, type):
+            raise TypeError(f"register_kl takes classes, not {given!r}")
 
     def register(function: Divergence) -> Divergence:
         _KL_REGISTRY[type_p, type_q] = function
@@ -156,13 +152,27 @@ def _geometrics(p: Geometric, q: Geometric) -> Tensor:
     return -p.entropy() - (-q.probs).log1p() / p.probs - q.logits
 
 
+@register_kl(Binomial, Binomial)
+def _binomials(p: Binomial, q: Binomial) -> Tensor:
+    if (p.total_count < q.total_count).any():
+        raise _unknown(type(p), type(q))
+    each = p.probs * (p.logits - q.logits) + (-p.probs).log1p() - (-q.probs).log1p()
+    return (p.total_count * each).masked_fill(p.total_count > q.total_count, math.inf)
+
+
 @register_kl(MultivariateNormal, MultivariateNormal)
-def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+@register_kl(MultivariateNormal, LowRankMultivariateNormal)
+@register_kl(LowRankMultivariateNormal, MultivariateNormal)
+@register_kl(LowRankMultivariateNormal, LowRankMultivariateNormal)
+def _multivariate_normals(p: Any, q: Any) -> Tensor:
     _same_events(p, q, ValueError)
-    ours, theirs = p._unbroadcasted_scale_tril, q._unbroadcasted_scale_tril
-    trace = rushlight.linalg.solve_triangular(theirs, ours, upper=False).pow(2).sum((-2, -1))
-    spread = trace + squared_distance(theirs, q.loc - p.loc) - p.event_shape[0]
-    return half_log_det(theirs) - half_log_det(ours) + spread / 2
+    if isinstance(p, MultivariateNormal):
+        trace = q._squared_distances(p._unbroadcasted_scale_tril)
+    else:
+        of_diagonal = (p._unbroadcasted_cov_diag * q._precision_diagonal()).sum(-1)
+        trace = q._squared_distances(p._unbroadcasted_cov_factor) + of_diagonal
+    spread = trace + q._squared_distance(q.loc - p.loc) - p.event_shape[0]
+    return q._half_log_det() - p._half_log_det() + spread / 2
 
 
 def _same_events(p: Distribution, q: Distribution, error: type[Exception]) -> None:
@@ -192,75 +202,14 @@ def _one_family(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
     return q._log_normalizer(*q._natural_params) - p._tangent_at(q._natural_params)
 
 
-# The rest are a cross-entropy less an entropy. The first needs only a few of p's expected values.
+def _less_entropy(cross_entropy: Divergence) -> Divergence:
+    return lambda p, q: cross_entropy(p, q) - p.entropy()
 
 
-def _register_each(sources: Sequence[type], target: type) -> Callable[[Divergence], Divergence]:
-    def register(cross_entropy: Divergence) -> Divergence:
-        for source in sources:
-            register_kl(source, target)(lambda p, q: cross_entropy(p, q) - p.entropy())
-        return cross_entropy
-
-    return register
+def _infinite(p: Distribution, q: Distribution) -> Tensor:
+    shape = rushlight.broadcast_shapes(p.batch_shape, q.batch_shape)
+    return p.mean.new_full(shape, math.inf)
 
 
-def _lowest(p: Any) -> Any:
-    return getattr(p.support, "lower_bound", -math.inf)
-
-
-def _unless(is_outside: Any, cross_entropy: Tensor) -> Tensor:
-    """It is infinite where `p` can give what `q` can't."""
-    return cross_entropy.masked_fill(rushlight.as_tensor(is_outside), math.inf)
-
-
-@_register_each([Beta, Exponential, Gamma, Gumbel, Laplace, Uniform], Normal)
-def _under_normal(p: Distribution, q: Normal) -> Tensor:
-    square = p.variance + (p.mean - q.loc).pow(2)
-    return square / (2 * q.variance) + q.scale.log() + LOG_ROOT_TAU
-
-
-@_register_each([Beta, Exponential, Gamma, Gumbel, Laplace, Normal, Uniform], Uniform)
-def _under_uniform(p: Distribution, q: Uniform) -> Tensor:
-    highest = getattr(p.support, "upper_bound", math.inf)
-    return _unless((q.low > _lowest(p)) | (q.high < highest), q.entropy())
-
-
-@_register_each([Beta, Exponential, Gamma, Gumbel, Laplace, Normal, Uniform], Exponential)
-def _under_exponential(p: Distribution, q: Exponential) -> Tensor:
-    return _unless(_lowest(p) < 0, q.rate * p.mean - q.rate.log())
-
-
-def _mean_log(p: Any) -> Tensor:
-    if isinstance(p, Gamma):
-        return p.concentration.digamma() - p.rate.log()
-    if isinstance(p, Beta):
-        return p._dirichlet._mean_logs()[..., 0]
-    if isinstance(p, Uniform):
-        return (p.high.xlogy(p.high) - p.low.xlogy(p.low)) / (p.high - p.low) - 1
-    return -p.rate.log() - euler_constant
-
-
-@_register_each([Beta, Exponential, Gamma, Uniform], Gamma)
-def _under_gamma(p: Distribution, q: Gamma) -> Tensor:
-    constant = q.concentration.lgamma() - q.concentration * q.rate.log()
-    finite = constant + (1 - q.concentration) * _mean_log(p) + q.rate * p.mean
-    return _unless(_lowest(p) < 0, finite)
-
-
-@_register_each([Laplace, Normal], Laplace)
-def _under_laplace(p: Laplace | Normal, q: Laplace) -> Tensor:
-    gap = (p.loc - q.loc) / p.scale
-    if isinstance(p, Laplace):
-        distance = gap.abs() + (-gap.abs()).exp()
-    else:
-        distance = (
-            math.sqrt(2 / math.pi) * (-gap * gap / 2).exp() + gap * (gap / math.sqrt(2)).erf()
-        )
-    return distance * p.scale / q.scale + (2 * q.scale).log()
-
-
-@_register_each([Gumbel, Normal], Gumbel)
-def _under_gumbel(p: Gumbel | Normal, q: Gumbel) -> Tensor:
-    ratio = p.scale / q.scale
-    spread = (1 + ratio).lgamma() if isinstance(p, Gumbel) else ratio * ratio / 2
-    return q.scale.log() + (p.mean - q.loc) / q.scale + (spread + (q.loc - p.loc) / q.scale).exp()
+_KL_REGISTRY.update({pair: _less_entropy(rule) for pair, rule in CROSS_ENTROPIES.items()})
+_KL_REGISTRY.update(dict.fromkeys(INFINITE, _infinite))

@@ -9,17 +9,50 @@ import rushlight
 from rushlight.core.shapes import Size
 from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
-from rushlight.distributions._transform import ComposeTransform as ComposeTransform
-from rushlight.distributions._transform import IndependentTransform as IndependentTransform
-from rushlight.distributions._transform import Sizes, reinterpreted
-from rushlight.distributions._transform import Transform as Transform
+from rushlight.distributions._joined import CatTransform, StackTransform
+from rushlight.distributions._transform import (
+    ComposeTransform,
+    IndependentTransform,
+    Sizes,
+    Transform,
+    reinterpreted,
+)
 from rushlight.distributions._transform import _InverseTransform as _InverseTransform
 from rushlight.distributions.distribution import Distribution
-from rushlight.distributions.utils import _sum_rightmost, broadcast_all, fused_formula
+from rushlight.distributions.utils import (
+    _sum_rightmost,
+    broadcast_all,
+    fused_formula,
+    tril_matrix_to_vec,
+    vec_to_tril_matrix,
+)
 from rushlight.engine.dispatch.elementwise import TO_FLOAT
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import exp, log1p, tanh
-from rushlight.nn.functional import logsigmoid, softplus
+from rushlight.nn.functional import logsigmoid, pad, softplus
+
+__all__ = [
+    "AbsTransform",
+    "AffineTransform",
+    "CatTransform",
+    "ComposeTransform",
+    "CorrCholeskyTransform",
+    "CumulativeDistributionTransform",
+    "ExpTransform",
+    "IndependentTransform",
+    "LowerCholeskyTransform",
+    "PositiveDefiniteTransform",
+    "PowerTransform",
+    "ReshapeTransform",
+    "SigmoidTransform",
+    "SoftmaxTransform",
+    "SoftplusTransform",
+    "StackTransform",
+    "StickBreakingTransform",
+    "TanhTransform",
+    "Transform",
+    "identity_transform",
+]
 
 identity_transform = ComposeTransform([])
 
@@ -258,6 +291,57 @@ class LowerCholeskyTransform(_Fixed):
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y.tril(-1) + y.diagonal(0, -2, -1).log().diag_embed()
+
+
+class PositiveDefiniteTransform(_Fixed):
+    """The matrix whose Cholesky factor is what `LowerCholeskyTransform` gives."""
+
+    domain, codomain = constraints.independent(constraints.real, 2), constraints.positive_definite
+
+    def _call(self, x: Tensor) -> Tensor:
+        factor = LowerCholeskyTransform()(x)
+        return factor @ factor.mT
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return LowerCholeskyTransform().inv(rushlight.linalg.cholesky(y))
+
+
+class CorrCholeskyTransform(Transform):
+    """From n(n - 1) / 2 numbers to the Cholesky factor of a correlation matrix.
+
+    Each row has length 1, and each number's tanh says what part of the rest its element takes.
+    """
+
+    domain, codomain = constraints.real_vector, constraints.corr_cholesky
+    bijective = True
+
+    def _call(self, x: Tensor) -> Tensor:
+        limit = 1 - rushlight.finfo(x.dtype).eps
+        parts = vec_to_tril_matrix(x.tanh().clamp(-limit, limit), -1)
+        rest = pad((1 - parts * parts).sqrt().cumprod(-1), (1, -1), value=1)
+        return (parts + rushlight.eye(parts.shape[-1], dtype=x.dtype, device=x.device)) * rest
+
+    @staticmethod
+    def _squared_rest(y: Tensor) -> Tensor:
+        """What the elements before each one below the diagonal have left of their row."""
+        return tril_matrix_to_vec(1 - pad((y * y).cumsum(-1), (1, -1)), -1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return (tril_matrix_to_vec(y, -1) / self._squared_rest(y).sqrt()).atanh()
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return (self._squared_rest(y).log() / 2 + fused_formula(_log_tanh_slope.apply, x)).sum(-1)
+
+    def forward_shape(self, shape: Sizes) -> Sizes:
+        size = math.isqrt(2 * _require_vectors(self, shape)[-1]) + 1
+        if size * (size - 1) != 2 * shape[-1]:
+            raise ValueError(f"{self}: {shape[-1]} numbers don't fill a triangle")
+        return Size((*shape[:-1], size, size))
+
+    def inverse_shape(self, shape: Sizes) -> Sizes:
+        if len(shape) < 2 or shape[-2] != shape[-1]:
+            raise ValueError(f"{self} gives square matrices, not the shape {list(shape)}")
+        return Size((*shape[:-2], shape[-1] * (shape[-1] - 1) // 2))
 
 
 class ReshapeTransform(Transform):

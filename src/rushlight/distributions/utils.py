@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,6 +64,31 @@ def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
     """Log odds if binary, else log probabilities; always finite."""
     clamped = clamp_probs(probs)
     return clamped.logit() if is_binary else clamped.log()
+
+
+def _triangle(size: int, diag: int, device: Any) -> tuple[Tensor, ...]:
+    return tuple(rushlight.tril_indices(size, size, diag, device=device))
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """The elements of each square matrix on and below diagonal `diag`, row by row."""
+    size = mat.shape[-1]
+    if not -size <= diag < size:
+        raise ValueError(f"tril_matrix_to_vec: a matrix of size {size} has no diagonal {diag}")
+    return mat[..., *_triangle(size, diag, mat.device)]
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """The inverse of `tril_matrix_to_vec`, with zeros above the diagonal."""
+    count, above = vec.shape[-1], max(diag, 0)
+    # A positive `diag` cuts two corners off a larger triangle.
+    size = (math.isqrt(8 * (count + above * (above + 1)) + 1) - 1) // 2 - diag
+    rows, columns = _triangle(size, diag, vec.device)
+    if len(rows) != count:
+        raise ValueError(f"vec_to_tril_matrix: {count} elements don't fill a triangle")
+    matrix = vec.new_zeros(*vec.shape[:-1], size, size)
+    matrix[..., rows, columns] = vec
+    return matrix
 
 
 class lazy_property:

@@ -25,6 +25,7 @@ from rushlight.engine.cuda.launch import bind
 from rushlight.engine.cuda.thread import Size, Thread, divided
 from rushlight.engine.formulas.distributions import coin, normal_pair, unit
 from rushlight.engine.formulas.reductions import SUM
+from rushlight.engine.formulas.rejection import parameter_count
 from rushlight.engine.language.memory import Variable
 from rushlight.engine.language.values import Value, smaller
 from rushlight.engine.planning.counters import Counter, DefaultState, default_counter
@@ -101,13 +102,14 @@ def coins_kernel(thread: Thread, stored: Type, given: Type) -> None:
 
 
 def each_kernel(thread: Thread, sampler: Formula, stored: Type, given: Type, checked: bool) -> None:
-    """A sample for each parameter. With `checked`, one that is negative or NaN is refused."""
+    """A sample for each row of parameters. With `checked`, a negative or NaN first is refused."""
     result, stream, parameters = thread.pointer(stored), _Stream(thread), thread.reader(given, F64)
+    width = parameter_count(sampler)
     for at in thread.items():
-        parameter = parameters(at)
+        row = [parameters(at * width + column) for column in range(width)]
         if checked:
-            thread.refuse_if(~(parameter >= 0))
-        result[at] = sampler(stream.start(at), parameter)
+            thread.refuse_if(~(row[0] >= 0))
+        result[at] = sampler(stream.start(at), *row)
 
 
 class _Categories(NamedTuple):
@@ -195,7 +197,7 @@ def coins(call: Call) -> Launch:
 
 
 def each(call: Call, sampler: Formula, refusal: str = "") -> Launch:
-    """`sampler(stream, parameter)`. `refusal` is the message for a negative parameter."""
+    """`sampler(stream, *parameters)`. `refusal` is the message for a negative parameter."""
     kernel = each_kernel, sampler, _stored(call), call.operands[1].dtype.element, bool(refusal)
     return _drawing(call, kernel, refusal)
 

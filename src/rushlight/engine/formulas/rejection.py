@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Protocol
 
 from rushlight.engine.formulas.maths import log, sqrt
@@ -49,6 +50,53 @@ def poisson(stream: Stream, rate: Value) -> Value:
         for many in cases(rate >= 10):
             (_many_events if many else _few_events)(stream, rate, count)
     return select(rate == math.inf, rate, count.value)
+
+
+def _few_successes(stream: Stream, trials: Value, chance: Value, count: Variable) -> None:
+    """Adds up the geometric waits between successes."""
+    log_failure, used = libm("log1p", -chance), Variable(trials.like(0))
+    with repeat() as leave_if:
+        used.value += intrinsic("ceil", libm("log", stream.uniform()) / log_failure)
+        leave_if(used.value > trials)
+        count.value += 1
+
+
+def _many_successes(stream: Stream, trials: Value, chance: Value, count: Variable) -> None:
+    """Hörmann's transformed rejection with a squeeze, for the binomial (1993)."""
+    deviation = sqrt(trials * chance * (1 - chance))
+    b = 1.15 + 2.53 * deviation
+    a = -0.0873 + 0.0248 * b + 0.01 * chance
+    peak = intrinsic("floor", (trials + 1) * chance)
+
+    def log_weight(k: Value) -> Value:
+        ways = -libm("lgamma", k + 1) - libm("lgamma", trials - k + 1)
+        return ways + k * libm("log", chance / (1 - chance))
+
+    with repeat() as leave_if:
+        u, v = stream.uniform() - 0.5, stream.uniform()
+        margin = 0.5 - abs(u)
+        count.value = k = intrinsic("floor", (2 * a / margin + b) * u + trials * chance + 0.5)
+        with when((k >= 0) & (k <= trials)):
+            leave_if((margin >= 0.07) & (v <= 0.92 - 4.2 / b))
+            height = v * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b)
+            leave_if(~(libm("log", height) > log_weight(k) - log_weight(peak)))
+
+
+def binomial(stream: Stream, trials: Value, chance: Value) -> Value:
+    """Counts whichever of success and failure is rarer. A parameter that is NaN gives NaN."""
+    is_likely, count = chance > 0.5, Variable(trials.like(0))
+    rarer, is_finite = select(is_likely, 1 - chance, chance), trials < math.inf
+    with when((trials > 0) & is_finite & (rarer > 0)):
+        for many in cases(trials * rarer >= 10):
+            (_many_successes if many else _few_successes)(stream, trials, rarer, count)
+    found = select(is_likely, trials - count.value, count.value)
+    found = select(is_finite & (chance == chance), found, trials * chance)
+    return select((trials <= 0) | (chance <= 0), 0, found)
+
+
+def parameter_count(sampler: Callable[..., Value]) -> int:
+    """How many numbers a sampler takes after its stream."""
+    return sampler.__code__.co_argcount - 1
 
 
 def gamma(stream: Stream, shape: Value) -> Value:

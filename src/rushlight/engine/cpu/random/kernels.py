@@ -21,6 +21,7 @@ from rushlight.engine.formulas.distributions import (
     unit,
 )
 from rushlight.engine.formulas.random_state import HAS_SPARE, SPARE
+from rushlight.engine.formulas.rejection import parameter_count
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import cases, loop, repeat, when
 from rushlight.engine.language.memory import Index, Pointer, Variable, stack
@@ -140,13 +141,14 @@ def coins(task: Task, stored: Type, given: Type) -> None:
 
 
 def each(task: Task, sampler: Formula, stored: Type, given: Type, checked: bool) -> None:
-    """A sample for each parameter. With `checked`, one that is negative or NaN is refused."""
+    """A sample for each row of parameters. With `checked`, a negative or NaN first is refused."""
     result, stream, parameters = task.pointer(stored), _Stream(task), task.pointer(given)
+    width = parameter_count(sampler)
     for at in loop(task.size()):
-        parameter = parameters[at].to(F64)
+        row = [parameters[at * width + column].to(F64) for column in range(width)]
         if checked:
-            task.refuse_if(~(parameter >= 0))
-        result[at] = sampler(stream, parameter)
+            task.refuse_if(~(row[0] >= 0))
+        result[at] = sampler(stream, *row)
 
 
 def _swap(items: Pointer, a: Value, b: Value) -> None:

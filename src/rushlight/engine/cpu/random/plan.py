@@ -87,10 +87,10 @@ def coins(call: Call) -> Launch:
 
 
 def each(call: Call, sampler: Formula, refusal: str = "") -> Launch:
-    """`sampler(stream, parameter)`. `refusal` is the message for a negative parameter."""
+    """`sampler(stream, *parameters)`. `refusal` is the message for a negative parameter."""
     parameters = call.operands[1]
     kernel = (kernels.each, sampler, _stored(call), parameters.dtype.element, bool(refusal))
-    return _drawing(call, kernel, [parameters.numel], refusal)
+    return _drawing(call, kernel, [call.results[0].numel], refusal)
 
 
 def permutation(call: Call) -> Launch:

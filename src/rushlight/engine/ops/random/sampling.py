@@ -199,6 +199,19 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     return result if input._node is None else record(result, _POISSON, (input,), spec)
 
 
+@function
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """The number of successes in each `count` of trials, whose chance of success is `prob`."""
+    if not (count.dtype.is_floating_point and prob.dtype.is_floating_point):
+        raise ValueError(f"binomial takes floats, not {count.dtype} and {prob.dtype}")
+    if count.dtype is not prob.dtype:
+        raise RuntimeError(f"binomial: count is {count.dtype}, but prob is {prob.dtype}")
+    spec = _fresh(count._spec, prob._spec)
+    pairs = backend.empty(spec.fresh(shape=(*spec.shape, 2)))
+    pairs[..., 0], pairs[..., 1] = alias(count), alias(prob)
+    return _sample("binomial", "each", spec, pairs, generator, rejection.binomial)
+
+
 def _gamma(name: str, input: Tensor, dtype: dtypes.dtype, generator: Generator | None) -> Tensor:
     spec = _fresh(input._spec).fresh(dtype)
     result = _sample(name, "each", spec, _packed(input), generator, rejection.gamma)
