@@ -230,6 +230,17 @@ TABLE: dict[str, dict[str, Maker]] = {
         "is_available": no,
     },
     "distributed.algorithms": {"Join Joinable": missing},
+    "distributed.algorithms.ddp_comm_hooks": {},
+    "distributed.algorithms.ddp_comm_hooks.default_hooks": {
+        "allreduce_hook bf16_compress_hook bf16_compress_wrapper fp16_compress_hook "
+        "fp16_compress_wrapper": missing
+    },
+    "distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": {
+        "PostLocalSGDState post_localSGD_hook": missing
+    },
+    "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": {
+        "PowerSGDState batched_powerSGD_hook powerSGD_hook": missing
+    },
     "distributed.algorithms.join": {"Join Joinable": missing},
     "distributed.checkpoint": {"load save": missing},
     "distributed.device_mesh": {"DeviceMesh init_device_mesh": missing},

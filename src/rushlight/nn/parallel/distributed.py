@@ -216,6 +216,16 @@ class DistributedDataParallel(Module):
         finally:
             self.require_backward_grad_sync = before
 
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """The settings. Lightning looks here for advice on speed, of which there is none."""
+        return {
+            "backend_name": self.process_group.backend,
+            "bucket_cap_bytes": self.bucket_bytes_cap,
+            "module_name": type(self.module).__name__,
+            "rank": self.process_group.rank(),
+            "world_size": self.process_group.size(),
+        }
+
     def _set_static_graph(self) -> None:
         self.static_graph = True
 
