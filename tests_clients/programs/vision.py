@@ -1,6 +1,8 @@
 """torchvision and torchaudio, from their unedited wheels."""
 
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -184,16 +186,37 @@ def segmenters():
     return results
 
 
+def plain_nms(boxes, scores, threshold):
+    from torchvision.ops import box_iou
+
+    overlaps, kept = box_iou(boxes, boxes) > threshold, []
+    for at in scores.argsort(descending=True, stable=True).tolist():
+        if not overlaps[at, kept].any():
+            kept.append(at)
+    return torch.tensor(kept, dtype=torch.int64)
+
+
+def lend_operators():
+    """Beside PyTorch's CPU build the wheel has no operators, but does have `roi_align` in Python."""
+    from torchvision import extension
+
+    if not extension._has_ops():
+        extension._has_ops = lambda: True
+        torch.library.impl("torchvision::nms", "cpu", plain_nms)
+        torch.compiler.set_stance("force_eager")
+
+
 @program(tolerance=1e-6)
 def detectors():
     """In float64: an untrained model's scores are so close that rounding would reorder them."""
     from torchvision.models import detection
 
+    lend_operators()
     torch.set_default_dtype(torch.float64)
 
-    def backbone():
+    def backbone(channels=32):
         layers = torch.nn.Sequential(torch.nn.Conv2d(3, 32, 8, 8), torch.nn.Tanh())
-        layers.out_channels = 32
+        layers.out_channels = channels
         return layers
 
     def anchors(*ratios):
@@ -208,7 +231,9 @@ def detectors():
         "keypoint": detection.KeypointRCNN(backbone(), num_keypoints=2, **two_stage),
         "retina": detection.RetinaNet(backbone(), anchor_generator=anchors(0.5, 1), **one_stage),
         "fcos": detection.FCOS(backbone(), anchor_generator=anchors(1), **one_stage),
-        "ssd": detection.SSD(backbone(), detection.ssd.DefaultBoxGenerator([[2]]), (64, 64), 3),
+        "ssd": detection.ssd.SSD(
+            backbone([32]), detection.ssd.DefaultBoxGenerator([[2]]), (64, 64), 3
+        ),
     }
     images, results = [torch.rand(3, 60, 80), torch.rand(3, 70, 50)], {}
     target = {
@@ -218,8 +243,6 @@ def detectors():
     }
     targets = [{**target, "masks": torch.rand(2, *each.shape[1:]) > 0.5} for each in images]
     for name, model in models.items():
-        if name == "ssd":
-            model.backbone.out_channels = [32]
         losses = model(images, targets)
         sum(losses.values()).backward()
         with torch.no_grad():
@@ -232,7 +255,10 @@ def detectors():
 
 @program(tolerance=1e-3)
 def audio():
-    from torchaudio import compliance, functional, transforms
+    # The wheel's libraries need PyTorch's CUDA build. If it finds none, it uses loops in Python.
+    is_pytorch = not hasattr(torch, "install_as_torch")
+    with mock.patch.object(Path, "glob", return_value=[]) if is_pytorch else nullcontext():
+        from torchaudio import compliance, functional, transforms
 
     wave = (
         torch.sin(torch.arange(4000) * torch.tensor([[0.05], [0.21]])) / 2
@@ -261,7 +287,9 @@ def audio():
         "overdrive": functional.overdrive(wave),
         "fbank": compliance.kaldi.fbank(wave[:1]),
     }
-    a, b = torch.tensor([[1, -0.5, 0.2], [0.3, 0.2, 0.1]], requires_grad=True)
+    a, b = torch.tensor([[1, -0.5, 0.2], [0.3, 0.2, 0.1]])
     results["filtfilt"] = functional.filtfilt(wave, a, b)
-    results["filter gradient"] = torch.autograd.grad(results["filtfilt"].square().mean(), a)[0]
+    if not is_pytorch:  # those loops have no gradient
+        leaves = [each.double().requires_grad_() for each in (wave[:, :9], a, b)]
+        assert torch.autograd.gradcheck(functional.lfilter, leaves)
     return {name: _relative(value.float()) for name, value in results.items()}

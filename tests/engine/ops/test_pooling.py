@@ -206,3 +206,19 @@ def test_padding_wide_rows_from_their_edges(mode, dtype, pad):
         return torch.nn.functional.pad(x, pad, mode), torch.nn.functional.pad(x[:0], pad, mode)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("size", [(40, 33), (71, 90), (20, 50), (45, 37), (1, 32)])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_crops_of_8_bit_images_resize_to_the_same_pixels(size, channels_last):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 50, 60, 3), np.uint8)
+
+    def program(library):
+        images = library.from_numpy(pixels).permute(0, 3, 1, 2)
+        crops = (images if channels_last else images.contiguous())[..., 2:47, 7:57]
+        modes = [("bilinear", False), ("bicubic", False)]
+        modes += [("bilinear", True), ("bicubic", True), ("lanczos", True)]
+        resize = library.nn.functional.interpolate
+        return [resize(crops, size, mode=mode, antialias=smooth) for mode, smooth in modes]
+
+    assert agree(program)

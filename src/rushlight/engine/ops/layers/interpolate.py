@@ -9,21 +9,23 @@ from numbers import Integral
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.plans import planner
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor
-from rushlight.engine.backend import device_of
+from rushlight.engine import backend
+from rushlight.engine.backend import Call, device_of
 from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.formulas.resampling import PICK, SUM
 from rushlight.engine.ops.layers import pixel_shuffle as _publishes_the_shuffles  # noqa: F401
 from rushlight.engine.ops.layers.pooling import adaptive_avg_pool_of
-from rushlight.engine.ops.layers.resampling import Resampling, laid_out
+from rushlight.engine.ops.layers.resampling import Recipe, Resampling, laid_out
 from rushlight.engine.planning.resampling import Taps, taps_of
 from rushlight.lazy import np
 
-_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
+_VECTOR_BYTES = 32
 _NEAREST = {"nearest": "Nearest", "nearest-exact": "NearestExact"}
 
 # Positions are worked out in the tensor's own precision, `real`, as PyTorch's are. That shows in
@@ -53,8 +55,20 @@ def _cubic(distance: Any, slope: float) -> Any:
     return np.where(distance < 1, near, np.where(distance < 2, far, 0))
 
 
-def _sampled(cubic: bool, real: Any, size: int, length: int, step: Any, corners: bool) -> Taps:
-    shift = 0 if corners else 0.5
+def _lanczos(distance: Any) -> Any:
+    return np.sinc(distance) * np.sinc(distance / 3) * (distance < 3)
+
+
+# For antialiasing: each mode's kernel, and how far it reaches.
+_FILTERS: dict[str, tuple[Callable[[Any], Any], int]] = {
+    "bilinear": (_triangle, 1),
+    "bicubic": (lambda distance: _cubic(distance, -0.5), 2),
+    "lanczos": (_lanczos, 3),
+}
+
+
+def _sampled(mode: str, real: Any, size: int, length: int, step: Any, corners: bool) -> Taps:
+    cubic, shift = mode == "bicubic", 0 if corners else 0.5
     places = ((np.arange(length) + shift) * float(step) - shift).astype(real).astype(float)
     places = places if cubic else np.maximum(places, 0)
     below = np.minimum(np.floor(places), size - 1)
@@ -65,17 +79,18 @@ def _sampled(cubic: bool, real: Any, size: int, length: int, step: Any, corners:
     return taps_of(size, inputs, weights)
 
 
-def _filtered(cubic: bool, real: Any, size: int, length: int, step: Any, corners: bool) -> Taps:
+def _filtered(mode: str, real: Any, size: int, length: int, step: Any, corners: bool) -> Taps:
     """With the kernel widened to the distance between outputs."""
     width = max(float(step), 1)
-    radius = width * (1 + cubic)
+    kernel, reach = _FILTERS[mode]
+    radius = width * reach
     centres = ((np.arange(length) + 0.5) * float(step)).astype(real).astype(float)[:, None]
     inputs = np.maximum(centres - radius + 0.5, 0).astype(int) + np.arange(
         2 * math.ceil(radius) + 1
     )
     valid = inputs < np.minimum((centres + radius + 0.5).astype(int), size)
     distances = abs(inputs + 0.5 - centres) / width
-    weights = (_cubic(distances, -0.5) if cubic else _triangle(distances)) * valid
+    weights = kernel(distances) * valid
     totals = weights.sum(1, keepdims=True)
     return taps_of(size, inputs, weights / np.where(totals, totals, 1), valid=valid)
 
@@ -113,20 +128,40 @@ def _check_mode(spec: Spec, mode: str, corners: bool | None, antialias: bool) ->
     rank = spec.ndim - 2
     if antialias and not rank == _RANKS.get(mode) == 2:
         raise ValueError(
-            "interpolate: antialias is for bilinear and bicubic resizing of 4 dimensions"
+            "interpolate: antialias is for bilinear, bicubic and lanczos resizing of 4 dimensions"
         )
+    if mode == "lanczos" and rank == 2 and (corners or not antialias):
+        raise ValueError("interpolate: the mode 'lanczos' needs antialias, and no align_corners")
     if not 1 <= rank <= 3 or (mode not in ("area", *_NEAREST) and _RANKS.get(mode) != rank):
         raise NotImplementedError(
             f"interpolate: can't resize {spec} with the mode {mode!r}; it takes 3 to 5 dimensions "
-            "with nearest, nearest-exact or area, 3 with linear, 4 with bilinear or bicubic, and 5 "
-            "with trilinear"
+            "with nearest, nearest-exact or area, 3 with linear, 4 with bilinear, bicubic or "
+            "lanczos, and 5 with trilinear"
         )
+
+
+def _has_long_rows(spec: Spec, length: int, last: bool) -> bool:
+    """Whether each row is one run of bytes, and at least a vector long before and after."""
+    channels = spec.shape[1] if last else 1
+    is_run = spec.strides[3] == channels and (channels == 1 or spec.strides[1] == 1)
+    return is_run and min(spec.shape[3], length) * channels >= _VECTOR_BYTES
+
+
+def _pass(routine: str, result: Spec, source: Spec, recipe: Recipe, last: bool) -> Launch:
+    return backend.plan(routine, Call("interpolate", [result], [source]), recipe, last)
 
 
 def _in_passes(spec: Spec, lengths: list[int], recipes: list[Any], last: bool) -> Any:
     """Pixels are resized along their rows, rounded, and then resized along their columns."""
     rows, columns = (recipe and (_in_fixed_point, *recipe) for recipe in recipes)
     sizes = [spec.shape[2], lengths[1]]
+    if _has_long_rows(spec, lengths[1], last) and backend.offers(spec.device, "resize_pixels.down"):
+        wide = laid_out(spec, (*spec.shape[:2], *sizes), last) if columns else spec
+        result = laid_out(spec, (*spec.shape[:2], *lengths), last)
+        first = columns and _pass("resize_pixels.across", wide, spec, columns, last)
+        second = rows and _pass("resize_pixels.down", result, wide, rows, last)
+        if first or second:
+            return (lambda input: second(first(input))) if first and second else first or second
     across = Resampling("interpolate", "", SUM, spec, sizes, [None, columns], last)
     between = laid_out(spec, across.shapes[1], last)
     down = Resampling("interpolate", "", SUM, between, lengths, [rows, None], last)
@@ -167,7 +202,7 @@ def _plan(
         else:
             step = _step(real, old, new, by, corners)
             build = _filtered if antialias else _sampled
-            recipes.append((build, mode == "bicubic", real, old, new, step, corners))
+            recipes.append((build, mode, real, old, new, step, corners))
     if pixels and mode in _RANKS:
         return _in_passes(spec, lengths, recipes, last)
     label = f"Upsample{_NEAREST.get(mode, mode.title())}{rank}D{'Aa' * antialias}Backward0"

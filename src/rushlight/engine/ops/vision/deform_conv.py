@@ -105,4 +105,4 @@ def deform_conv2d_backward(grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         result = deform_conv2d(*leaves, *arguments[5:])
     found = backward.grad([result], leaves, [grad], allow_unused=True)
     pairs = zip(leaves, found, strict=True)
-    return tuple(leaf.new_zeros(leaf.shape) if each is None else each for leaf, each in pairs)
+    return tuple(x.new_zeros(x.shape) if each is None else each.contiguous() for x, each in pairs)
