@@ -37,6 +37,10 @@ class _LazyPackage(ModuleType):
     def __dir__(self) -> list[str]:
         return sorted({*_namespace(self), *_HOMES[_name(self)]})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle sends the modules that a function uses, but knows only plain ones."""
+        return import_module, (self.__name__,)
+
     def __setattr__(self, name: str, value: Any) -> None:
         """Importing a file ends here. That must not replace a function that is named like it."""
         homes, is_file = _HOMES[_name(self)], isinstance(value, ModuleType)

@@ -1,11 +1,14 @@
 """Most of rushlight loads on first use, which programs must not be able to tell."""
 
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+import rushlight
 
 
 def run(source):
@@ -28,6 +31,11 @@ def test_packages_list_their_names_before_first_use(listing):
                 print(path)
     """)
     assert not absent
+
+
+def test_packages_pickle_by_name():
+    packages = [rushlight, rushlight.nn, rushlight.nn.functional]
+    assert pickle.loads(pickle.dumps(packages)) == packages
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
