@@ -24,6 +24,9 @@ CASES = [
     ("Adamax", {"weight_decay": 0.1}),
     ("NAdam", {"weight_decay": 0.2, "decoupled_weight_decay": True}),
     ("RAdam", {"weight_decay": 0.2}),
+    ("ASGD", {"t0": 3, "lambd": 0.1, "weight_decay": 0.1, "maximize": True}),
+    ("Rprop", {}),
+    ("Rprop", {"etas": (0.3, 2), "step_sizes": (0.03, 0.2), "maximize": True}),
 ]
 
 
@@ -54,13 +57,54 @@ def test_steps_and_state(name, options, dtype):
     assert agree(program, slack=100 if (name, dtype) == ("NAdam", "complex128") else 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("Adafactor", {}),
+        (
+            "Adafactor",
+            {"lr": 0.5, "eps": (0.1, 2), "d": 1.5, "weight_decay": 0.1, "maximize": True},
+        ),
+        ("Muon", {}),
+        ("Muon", {"nesterov": False, "adjust_lr_fn": "match_rms_adamw", "ns_steps": 3}),
+    ],
+)
+def test_whole_tensor_optimizers(name, options):
+    def program(lib):
+        lib.manual_seed(0)
+        shapes = [(5, 7), (9, 4), (1, 3)] if name == "Muon" else [(5, 7), (2, 3, 4), (6,)]
+        params = [lib.randn(shape, requires_grad=True) for shape in shapes]
+        optimizer = getattr(lib.optim, name)(params, **options)
+        descend(optimizer, params, 6)
+        return params, optimizer.state_dict(), repr(optimizer)
+
+    assert agree(program, slack=10 if name == "Muon" else 1)  # it works in bfloat16
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Muon(params)",
+        "Muon(params[:1], adjust_lr_fn='other')",
+        "Rprop(params, etas=(1.0, 1.2))",
+        "Adafactor(params, d=0.5)",
+        "Adafactor(params, eps=(-1, 0))",
+        "ASGD(params, lr=-1)",
+    ],
+)
+def test_refused_options(source):
+    assert not agree(
+        lambda lib: eval(f"optim.{source}", {"optim": lib.optim, "params": leaves(lib)})
+    )
+
+
 def converted(value, lib):
     if isinstance(value, dict):
         return {key: converted(each, lib) for key, each in value.items()}
     return lib.tensor(value.tolist()) if hasattr(value, "tolist") else value
 
 
-@pytest.mark.parametrize("name", ["SGD", "AdamW", "NAdam"])
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "NAdam", "ASGD", "Rprop", "Adafactor"])
 def test_resuming_from_the_other_librarys_state(name):
     def program(lib):
         other = torch if lib is rushlight else rushlight

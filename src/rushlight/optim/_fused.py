@@ -121,7 +121,9 @@ def check_options(name: str, options: Group) -> None:
     if isinstance(options["lr"], Tensor) and options["lr"].numel() != 1:
         raise ValueError(f"{name}: a tensor lr must have one element")
     for option in (*_NOT_NEGATIVE, "initial_accumulator_value", "rho"):
-        if not options.get(option, 0) >= 0:
+        given = options.get(option, 0)
+        numbers = given if isinstance(given, Sequence) else [given]  # Adafactor has a pair of eps
+        if not all(each is None or each >= 0 for each in numbers):
             raise ValueError(f"{name}: {option} can't be negative, but is {options[option]}")
     betas = options.get("betas", (0, 0))
     if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
@@ -129,18 +131,12 @@ def check_options(name: str, options: Group) -> None:
 
 
 @step_of_engine
-def _optimizer_step(optimizer: FusedOptimizer, group: Group) -> None:
+def _optimizer_step(optimizer: GroupwiseOptimizer, group: Group) -> None:
     optimizer._step_group(group)
 
 
-class FusedOptimizer(Optimizer):
-    """A subclass gives `_formula` and `_numbers`; `maximize` and weight decay are applied here.
-
-    `foreach`, `fused` and `capturable` choose among PyTorch's implementations; here there is one.
-    """
-
-    _counts_steps = True
-    _takes_sparse_grads = False
+class GroupwiseOptimizer(Optimizer):
+    """Checks its options, and reads older checkpoints. A subclass gives `_step_group`."""
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         check_options(type(self).__name__, defaults)
@@ -154,8 +150,31 @@ class FusedOptimizer(Optimizer):
                 group.setdefault(option, default)
             for param in group["params"]:
                 own = self.state.get(param, {})
-                for key in own.keys() & {"step", "mu_product"}:
+                for key in own.keys() & {"step", "mu_product", "eta", "mu"}:
                     own[key] = own[key] if isinstance(own[key], Tensor) else scalar(own[key])
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters once. `closure` recomputes the gradients and returns the loss."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        for group in self.param_groups:
+            _optimizer_step(self, group)
+        return loss
+
+    def _step_group(self, group: Group) -> None:
+        raise NotImplementedError
+
+
+class FusedOptimizer(GroupwiseOptimizer):
+    """A subclass gives `_formula` and `_numbers`; `maximize` and weight decay are applied here.
+
+    `foreach`, `fused` and `capturable` choose among PyTorch's implementations; here there is one.
+    """
+
+    _counts_steps = True
+    _takes_sparse_grads = False
 
     def _formula(self, group: Group) -> tuple[Formula, Sequence[str]]:
         """The update, and the keys of the state tensors that it takes and returns."""
@@ -165,7 +184,7 @@ class FusedOptimizer(Optimizer):
         """The formula's last arguments; the first step is number 1."""
         raise NotImplementedError
 
-    def _start(self, param: Tensor, state: State, keys: Sequence[str]) -> None:
+    def _start(self, group: Group, param: Tensor, state: State, keys: Sequence[str]) -> None:
         """Add what is missing from a parameter's state."""
         if self._counts_steps and "step" not in state:
             state["step"] = scalar(0)
@@ -180,22 +199,12 @@ class FusedOptimizer(Optimizer):
         moves_all = group["weight_decay"] or group.get("momentum")
         return grad.to_dense() if moves_all and not param.is_sparse else grad
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update the parameters once. `closure` recomputes the gradients and returns the loss."""
-        loss = None
-        if closure is not None:
-            with enable_grad():
-                loss = closure()
-        for group in self.param_groups:
-            _optimizer_step(self, group)
-        return loss
-
     def _step_group(self, group: Group) -> None:
         self._update(group, group["params"], *self._formula(group))
 
     def _numbers_after(self, group: Group, steps: Any) -> Sequence[float]:
         """The weight decay's two numbers, and then the formula's."""
-        decay, is_decoupled = group["weight_decay"], group.get("decoupled_weight_decay")
+        decay, is_decoupled = group.get("weight_decay", 0), group.get("decoupled_weight_decay")
         shared = (0.0, 1 - group["lr"] * decay) if is_decoupled else (decay, 1.0)
         return shared + self._numbers(group, float(steps) + 1)
 
@@ -205,7 +214,7 @@ class FusedOptimizer(Optimizer):
         name, counts = type(self).__name__, self._counts_steps
         if group["differentiable"]:
             check_options(name, group)
-        decay = group["weight_decay"]
+        decay = group.get("weight_decay", 0)
         update = _complete(formula, len(keys) + 1, group["maximize"], bool(decay != 0))
         is_traced = tracing.thread.tracer is not None
         numbered, step = None, 1.0  # the parameters of a group are nearly always at one step
@@ -220,7 +229,7 @@ class FusedOptimizer(Optimizer):
                 state = self.state[param]
                 for key in keys:
                     if state.get(key) is None:
-                        self._start(param, state, keys)
+                        self._start(group, param, state, keys)
                     tensor = state[key]
                     written.append(tensor)
                     specs.append(tensor._spec)

@@ -49,10 +49,10 @@ class Adagrad(FusedOptimizer):
         super().__init__(params, defaults)
         for group in self.param_groups:
             for param in group["params"]:
-                self._start(param, self.state[param], ("sum",))
+                self._start(group, param, self.state[param], ("sum",))
 
-    def _start(self, param: Tensor, state: State, keys: Sequence[str]) -> None:
-        super()._start(param, state, keys)
+    def _start(self, group: Group, param: Tensor, state: State, keys: Sequence[str]) -> None:
+        super()._start(group, param, state, keys)
         initial = self.defaults["initial_accumulator_value"]
         if param.is_sparse:
             state["sum"] = state["sum"].to_dense()
