@@ -116,7 +116,7 @@ def test_throughput_counts_a_short_last_batch(monkeypatch, capsys):
     def model(img, metas, boxes, number, rescale):
         seen.append((len(img[0]), rescale, rushlight.is_grad_enabled()))
 
-    monkeypatch.setattr(benchmark, "perf_counter", count().__next__)
+    monkeypatch.setitem(benchmark.throughput.__globals__, "perf_counter", count().__next__)
     loader = build_dataloader([photo(number) for number in range(50)], 8, 0, shuffle=False)
     result = benchmark.throughput(model, loader, log_interval=6, rescale=True)
     assert seen == [(8, True, False)] * 6 + [(2, True, False)]

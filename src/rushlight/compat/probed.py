@@ -173,12 +173,6 @@ TABLE: dict[str, dict[str, Maker]] = {
         "_current_level": constant(-1),
     },
     "autograd.profiler": {"emit_itt emit_nvtx": unless_disabled},
-    "nn.utils.prune": {
-        "BasePruningMethod L1Unstructured LnStructured RandomStructured RandomUnstructured "
-        "global_unstructured l1_unstructured ln_structured random_structured "
-        "random_unstructured remove": missing,
-        "is_pruned": no,
-    },
     "nested": {
         "as_nested_tensor narrow nested_tensor nested_tensor_from_jagged to_padded_tensor": missing
     },

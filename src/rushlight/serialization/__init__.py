@@ -25,7 +25,7 @@ export_lazily(
         "checksums": "get_crc32_options set_crc32_options",
         "describing": "describe",
         "loading": "get_unsafe_globals_in_checkpoint load",
-        "locations": "default_restore_location",
+        "locations": "MAP_LOCATION default_restore_location",
         "names": "_get_layout",
         "saving": "DEFAULT_PROTOCOL save",
     },

@@ -10,6 +10,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.ops.layers.weight_norm import _weight_norm, norm_except_dim
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
+from rushlight.nn.utils._orthogonal import _Orthogonal
 from rushlight.nn.utils.parametrize import register_parametrization
 from rushlight.nn.utils.spectral_norm import (
     as_matrix,
@@ -29,6 +30,29 @@ def _weight_of(module: Module, name: str) -> Tensor:
     if not isinstance(weight, Tensor):
         raise ValueError(f"{module._get_name()} has no parameter or buffer '{name}'")
     return weight
+
+
+def orthogonal(
+    module: _Module,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> _Module:
+    """Keep a matrix's columns orthonormal, or its rows if it is wide.
+
+    `orthogonal_map` is "matrix_exp", "cayley" or "householder".
+    """
+    weight = _weight_of(module, name)
+    if weight.ndim < 2:
+        raise ValueError(
+            f"orthogonal: {name} must hold matrices, but has the shape {list(weight.shape)}"
+        )
+    if orthogonal_map is None:
+        is_square = weight.shape[-2] == weight.shape[-1]
+        orthogonal_map = "matrix_exp" if is_square or weight.is_complex() else "householder"
+    mapping = _Orthogonal(weight, orthogonal_map, use_trivialization=use_trivialization)
+    return register_parametrization(module, name, mapping, unsafe=True)
 
 
 class _WeightNorm(Module):
