@@ -25,7 +25,7 @@ EVERY = f"bool uint8 int8 int16 int32 int64 {FLOATS} complex128"
 
 def values_of(tensor):
     tensor = tensor.detach()
-    if tensor.is_sparse:
+    if str(tensor.layout) != "torch.strided":
         tensor = tensor.to_dense()
     return np.array(tensor.tolist()).reshape(tuple(tensor.shape))
 
@@ -38,7 +38,7 @@ def assert_same(ours, theirs, strides=True, slack=1):
             (str(t.dtype), str(t.layout), tuple(t.shape), t.requires_grad) for t in (ours, theirs)
         ]
         assert heads[0] == heads[1]
-        if strides and theirs.numel() and not theirs.is_sparse:
+        if strides and theirs.numel() and theirs.layout == torch.strided:
             kept = [
                 [s for s, n in zip(t.stride(), t.shape, strict=True) if n > 1]
                 for t in (ours, theirs)

@@ -15,13 +15,16 @@ from rushlight.compat.private_functions import _get_device_module as _get_device
 from rushlight.compat.private_functions import _take_tensors as _take_tensors
 from rushlight.compat.private_functions import _unflatten_dense_tensors as _unflatten_dense_tensors
 from rushlight.core import dtypes
-from rushlight.core.devices import META, as_device, sparse_coo
+from rushlight.core.devices import META, as_device, sparse_coo, strided
 from rushlight.core.spec import MAX_DIMS, Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine.backend.arrays import to_array
 from rushlight.engine.ops.creation import from_data
 from rushlight.engine.ops.tensor.pickling import _set_obj_state as _set_obj_state
+from rushlight.engine.ops.tensor.pickling import (
+    rebuild_compressed_tensor as rebuild_compressed_tensor,
+)
 from rushlight.engine.ops.tensor.pickling import rebuild_sparse_tensor as rebuild_sparse_tensor
 from rushlight.engine.ops.tensor.pickling import rebuild_tensor as rebuild_tensor
 from rushlight.engine.ops.tensor.storages import StorageBase
@@ -128,7 +131,7 @@ def _rebuild_meta_tensor_no_storage(
 
 def _rebuild_sparse_tensor(layout: Any, data: Any) -> Tensor:
     if _expect(layout, type(sparse_coo), "layout") is not sparse_coo:
-        raise NotImplementedError(f"load: tensors of layout {layout} are not supported")
+        return _rebuild_compressed(layout, *_expect(data, tuple, "parts"))
     indices, values, size, *coalesced = _expect(data, tuple, "parts")
     if _expect(indices, Tensor, "indices").dtype is not dtypes.int64:
         raise TypeError(f"a saved tensor can't have indices of {indices.dtype}")
@@ -138,10 +141,19 @@ def _rebuild_sparse_tensor(layout: Any, data: Any) -> Tensor:
     return rebuild_sparse_tensor(None, indices, entries, size, is_coalesced, values.requires_grad)
 
 
+def _rebuild_compressed(layout: Any, starts: Any, places: Any, values: Any, size: Any) -> Tensor:
+    _spec(dtypes.uint8, [0] * len(size), size, META)
+    indices = [_expect(each, Tensor, "indices") for each in (starts, places)]
+    entries = _expect(values, Tensor, "values").detach()
+    return rebuild_compressed_tensor(
+        None, layout, indices[0], indices[1], entries, size, values.requires_grad
+    )
+
+
 def _as_class(tensor: Any, cls: Any, requires_grad: Any) -> Tensor:
     if not issubclass(_expect(cls, type, "class"), Tensor):
         raise TypeError(f"a saved tensor can't have the class {cls.__name__}")
-    if _expect(tensor, Tensor, "data").is_sparse:
+    if _expect(tensor, Tensor, "data").layout is not strided:
         return _leaf(tensor._as_class(cls), requires_grad)
     return _leaf(make(tensor._spec, tensor._storage, tensor._offset, cls), requires_grad)
 

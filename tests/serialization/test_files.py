@@ -269,7 +269,7 @@ def test_lazy_conjugates_and_negations_are_applied():
 def test_what_rushlight_lacks_is_named():
     for thing, name in [
         (torch.ones(1).to(torch.float8_e4m3fn), "float8_e4m3fn"),
-        (torch.eye(2).to_sparse_csr(), "sparse_csr"),
+        (torch.eye(2).to_sparse_bsr((1, 1)), "sparse_bsr"),
     ]:
         with pytest.raises(NotImplementedError, match=name):
             loaded(saved(thing, torch))

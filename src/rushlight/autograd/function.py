@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, NoReturn
 from weakref import ref
 
+from rushlight.core.devices import strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, alias
@@ -184,7 +185,7 @@ def _in_class_of(output: Tensor, stand_in: Tensor) -> Tensor:
 
 def _constant(output: Tensor, args: Sequence[Any], dirty: bool) -> Tensor:
     """An output that gets no gradient."""
-    if node_of(output) is not None or output.is_sparse:
+    if node_of(output) is not None or output.layout is not strided:
         return alias(output)
     is_input = not dirty and _among(output, args)
     return _in_class_of(output, _whole_view(output)) if is_input else output
@@ -194,13 +195,13 @@ def _with_history(
     output: Tensor, node: Node, args: Sequence[Any], outputs: Sequence[Any]
 ) -> Tensor:
     """The output as `node`'s tensor. One that shares memory stays a view, which guards writes."""
-    if output.is_sparse:
+    if output.layout is not strided:
         output = alias(output)
         output._node = node
         return output
     storage, base = output._storage, output._base
     sharers = sum(
-        isinstance(each, Tensor) and not each.is_sparse and each._storage is storage
+        isinstance(each, Tensor) and each.layout is strided and each._storage is storage
         for each in (*args, *outputs)
     )
     if sharers > 1 or (output if base is None else base)._node is not None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import dtypes
+from rushlight.core.devices import strided
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend.arrays import from_array
 from rushlight.engine.graph.backward import grad
@@ -156,7 +157,7 @@ def gradcheck(
     for at, input in enumerate(inputs):
         if not _is_tracked(input):
             continue
-        if masked or input.is_sparse:
+        if masked or input.layout is not strided:
             raise NotImplementedError("gradcheck: masked and sparse inputs are not supported")
         if input._spec.repeats_elements:
             raise RuntimeError(f"gradcheck: input {at} has a stride of 0; clone() it")

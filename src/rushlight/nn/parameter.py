@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 import rushlight
+from rushlight.core.devices import strided
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine.dispatch.registry import METHODS
 from rushlight.engine.interception.overrides import disabled, overriders
@@ -35,7 +36,7 @@ class Parameter(Tensor, metaclass=_ParameterMeta):
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         data = _source("Parameter", data)
-        if data.is_sparse:
+        if data.layout is not strided:
             return data._as_class(cls).requires_grad_(requires_grad)  # type: ignore[attr-defined]
         if cls is Parameter and overriders([data]):  # it keeps its class, and so its overrides
             leaf = data.detach().requires_grad_(requires_grad)

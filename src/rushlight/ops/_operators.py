@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 import rushlight
+from rushlight.core.devices import strided
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph.grad_mode import mode, no_grad
 from rushlight.engine.graph.recording import is_recorded
@@ -146,8 +147,8 @@ class OpOverload(_Callable):
     def _checked(self, kernel: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             result = kernel(*args, **kwargs)
-            held = {each._storage for each in _tensors(args) if not each.is_sparse}
-            if any(not each.is_sparse and each._storage in held for each in _tensors([result])):
+            held = {each._storage for each in _tensors(args) if each.layout is strided}
+            if any(each.layout is strided and each._storage in held for each in _tensors([result])):
                 raise RuntimeError(f"{self.name()}: a result must not alias an input; clone() it")
             return result
 

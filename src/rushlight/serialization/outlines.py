@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
+from rushlight.engine.ops.sparse.tensor import SparseBase
 from rushlight.engine.ops.tensor.storages import TYPE_NAMES
 from rushlight.serialization.errors import Refused
 from rushlight.serialization.guarded import Guarded
@@ -39,8 +40,8 @@ class Header:
     def of(tensor: Tensor) -> Header:
         spec = tensor._spec
         header = Header(spec.shape, spec.dtype.name, str(spec.device))
-        if tensor.is_sparse:
-            header.nbytes = tensor._indices().nbytes + tensor._values().nbytes
+        if isinstance(tensor, SparseBase):
+            header.nbytes = sum(part.nbytes for part in (*tensor._pattern, tensor._entries))
             header.note = "sparse"
         return header
 

@@ -18,6 +18,7 @@ from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine.backend.arrays import to_array
 from rushlight.engine.ops.random.generators import Generator
+from rushlight.engine.ops.sparse.tensor import SparseBase
 from rushlight.engine.ops.tensor.storages import TYPE_NAMES, StorageBase, TypedStorage
 from rushlight.nn.parameter import Parameter
 from rushlight.serialization.names import _get_layout, is_ours, path_of
@@ -251,18 +252,19 @@ class _Saving(_Pickler):  # type: ignore[misc]
 
 def _class_of(tensor: Tensor) -> type[Tensor]:
     """A sparse tensor's own class is derived from the one that it was made as."""
-    cls = type(tensor)
-    return cls if tensor._spec.layout is devices.strided else cls.__bases__[0]
+    return tensor._public_class if isinstance(tensor, SparseBase) else type(tensor)
 
 
 def _reduced(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
     """A tensor that has no storage to write."""
     spec = tensor._spec
-    if spec.layout is devices.strided:
+    if not isinstance(tensor, SparseBase):
         args = spec.dtype, spec.shape, tuple(map(abs, spec.strides)), tensor.requires_grad
         return _utils._rebuild_meta_tensor_no_storage, args
-    values = alias(tensor._values()).requires_grad_(tensor.requires_grad)
-    parts = tensor._indices(), values, spec.size, tensor.is_coalesced()
+    values = alias(tensor._entries).requires_grad_(tensor.requires_grad)
+    parts = *map(alias, tensor._pattern), values, spec.size
+    if tensor.is_sparse:
+        parts += (tensor.is_coalesced(),)
     return _utils._rebuild_sparse_tensor, (spec.layout, parts)
 
 

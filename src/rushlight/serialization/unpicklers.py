@@ -12,8 +12,9 @@ from typing import Any
 
 from rushlight import _utils
 from rushlight.core import devices, dtypes
+from rushlight.core.devices import sparse_coo
 from rushlight.core.tensor import Tensor
-from rushlight.engine.ops.sparse.tensor import SparseTensor
+from rushlight.engine.ops.sparse.tensor import CompressedTensor, SparseTensor
 from rushlight.engine.ops.tensor.storages import TYPE_NAMES
 from rushlight.nn.parameter import Parameter
 from rushlight.serialization import allowed, names
@@ -85,8 +86,9 @@ class _WeightsOnly(Guarded):
 
     def _sparse(self, layout: Any, parts: Any) -> Tensor:
         """Its indices will be checked, and strides of zero could make them any number."""
-        if isinstance(indices := expect(parts, tuple)[0], Tensor):
-            self.builders.spend(len(parts) + math.prod(size or 1 for size in indices.shape))
+        for indices in expect(parts, tuple)[: 1 if layout is sparse_coo else 2]:
+            if isinstance(indices, Tensor):
+                self.builders.spend(len(parts) + math.prod(size or 1 for size in indices.shape))
         return _utils._rebuild_sparse_tensor(layout, parts)
 
     def _device_tensor(self, data: Any, *others: Any) -> Tensor:
@@ -114,6 +116,7 @@ class _WeightsOnly(Guarded):
                 if part is not None:
                     added = {key: None for key in expect(part, dict) if key not in _MARKS}
                     self.attributes(SparseTensor, added)  # has a dense tensor's, and more
+                    self.attributes(CompressedTensor, added)
         return state
 
     def create(self, cls: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Sparse tensors in the coordinate layout, `sparse_coo`."""
+"""Sparse tensors in the layouts `sparse_coo`, `sparse_csr` and `sparse_csc`."""
 
 from __future__ import annotations
 
@@ -10,21 +10,22 @@ from rushlight.core.devices import sparse_coo as _sparse_coo
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import public_in as _public_in
 from rushlight.engine.ops.creation.constructors import TensorType as _TensorType
+from rushlight.engine.ops.sparse import compressed_products as _products
 from rushlight.engine.ops.sparse import conversions as _conversions
 from rushlight.engine.ops.sparse import forms as _forms
-from rushlight.engine.ops.sparse import products as _products
 from rushlight.engine.ops.sparse import reductions as _reductions
 
 _public = _public_in("sparse", out=False)
 addmm = _public(_products.addmm, "addmm")
 mm = _public(_products.mm, "mm")
+sampled_addmm = _public_in("sparse")(_products.sampled_addmm)
 sum = _public(_reductions.total, "sum")
 softmax = _public(_reductions.softmax, "softmax")
 log_softmax = _public(_reductions.log_softmax, "log_softmax")
 
 
 class check_sparse_tensor_invariants(_ContextDecorator):
-    """Accepted for compatibility: indices are checked whatever it is told."""
+    """Accepted for compatibility: indices' ranges are checked whatever it is told."""
 
     def __init__(self, enable: bool = True) -> None:
         pass

@@ -315,10 +315,10 @@ def test_sparse_gradients_meet_strided_ones():
 def test_other_layouts_are_named():
     d = rushlight.ones(2, 2)
     for text in lines("""
-        d.to_sparse_csr(); d.to_sparse(layout=torch.sparse_csr); torch.sparse_csr_tensor([0], [], [])
-        torch.zeros(2, layout=torch.sparse_csr)
+        d.to_sparse_bsr(1); d.to_sparse(layout=torch.sparse_bsr); torch.sparse_bsr_tensor([0], [], [])
+        torch.zeros(2, layout=torch.sparse_bsr)
     """):
-        with pytest.raises(NotImplementedError, match="sparse_csr"):
+        with pytest.raises(NotImplementedError, match="sparse_bsr"):
             eval(text, {"torch": rushlight, "d": d})
 
 

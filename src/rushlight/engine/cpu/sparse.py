@@ -5,6 +5,7 @@ Operands are contiguous unless a routine says not.
 
 from __future__ import annotations
 
+import math
 from collections import namedtuple
 from collections.abc import Callable
 from operator import add
@@ -37,6 +38,7 @@ _BLOCK = 2048  # entries that are sifted at a time
 _AHEAD = 32  # how many entries early a row is asked for
 _PREFETCHED_BYTES = 256  # of each row; the processor follows longer ones by itself
 _BAND_BYTES = 1 << 16  # a band is zeroed, and should still be in the cache when it is added to
+_CACHED_BYTES = 1 << 20  # the rows of a smaller dense matrix need no prefetching
 Sizes = namedtuple("Sizes", "entries height depth width")
 MergeSizes = namedtuple("MergeSizes", "left_count right_count left_step right_step")
 
@@ -103,6 +105,43 @@ def product_kernel(task: Task, type: Type, lanes: int, lines: int, ordered: bool
             task.refuse_if(stray.value)
             for at in loop(found.value):
                 accumulate(kept[at], kept[smaller(at + _AHEAD, found.value - 1)], top, bottom)
+
+
+def compressed_product_kernel(
+    task: Task, type: Type, index_type: Type, lanes: int, lines: int, reduce: str
+) -> None:
+    """A matrix of compressed rows times a dense one. An item is a row, whose sums stay in registers.
+
+    In place of the "sum" of its terms, an element may be their "amax" or "amin"; or with "argmax" and
+    "argmin", the entry whose term that is. A row with no entries gives 0.
+    """
+    finds = reduce.startswith("arg")
+    out = task.pointer(I64 if finds else type)
+    starts, columns = task.pointer(index_type), task.pointer(index_type)
+    values, dense = task.pointer(type), task.pointer(type)
+    sizes = task.read(Sizes)
+    neutral = 0 if reduce == "sum" else -math.inf if reduce.endswith("max") else math.inf
+    for row in task.items():
+        start, stop = starts[row].to(I64), starts[row + 1].to(I64)
+        task.refuse_if((start < 0) | (start > stop) | (stop > sizes.entries))
+        for at, part in vectors(sizes.width, lanes):
+            total = Variable(constant(type, neutral, lanes))
+            winner = Variable(select(start < stop, start, 0).broadcast(lanes))
+            for entry in loop(start, stop):
+                coming = columns[smaller(entry + _AHEAD, sizes.entries - 1)].to(I64)
+                _prefetch(dense + coming * sizes.width + at, lines)
+                column = columns[entry].to(I64)
+                task.refuse_if(outside(column, sizes.depth))
+                source = (dense + column * sizes.width + at).load(lanes, part)
+                if reduce == "sum":
+                    total.value = fma(values[entry], source, total.value)
+                    continue
+                term = values[entry] * source
+                wins = (term > total.value if neutral < 0 else term < total.value) | (term != term)
+                total.value = select(wins, term, total.value)
+                winner.value = select(wins, entry, winner.value)
+            result = winner.value if finds else select(start < stop, total.value, 0)
+            (out + row * sizes.width + at).store(result, part)
 
 
 def sampled_product_kernel(task: Task, type: Type, lanes: int, lines: int) -> None:
@@ -227,6 +266,23 @@ def product(call: Call, ordered: bool) -> Launch:
         [*Sizes(rows.numel, height, *dense.shape), band],
         items=-(-height // band),
         nanoseconds=nanoseconds,
+        refused=_refuse,
+    )
+
+
+def compressed_product(call: Call, reduce: str) -> Launch:
+    """From the rows' starts, columns, values and a dense matrix."""
+    (result,), (starts, columns, _, dense) = call.results, call.operands
+    (height, width), element = result.shape, dense.dtype.element
+    vectors_at_once = 4 if reduce == "sum" else 1 if reduce.startswith("arg") else 2
+    lanes = min(vectors_at_once * jit.host().lanes(element), 1 << (width - 1).bit_length())
+    lines = -(-lanes * element.bytes // 64) if dense.nbytes > _CACHED_BYTES else 0
+    return bind(
+        call,
+        (compressed_product_kernel, element, starts.dtype.element, lanes, lines, reduce),
+        Sizes(columns.numel, height, *dense.shape),
+        items=height,
+        nanoseconds=columns.numel * (1 + width / 16) + height * (2 + width / 16),
         refused=_refuse,
     )
 

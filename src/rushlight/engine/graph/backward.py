@@ -66,6 +66,8 @@ def _arriving(grad: Tensor, node: Node, spec: Spec) -> Tensor:
     if own.layout is not strided:
         if spec.layout is strided and node.rule is not None:
             grad = grad.to_dense(masked_grad=False)
+        elif spec.layout is not strided and own.layout is not spec.layout:
+            grad = grad.to_sparse(layout=spec.layout)
     elif own.shape == spec.shape and own.dtype is spec.dtype and own.device is spec.device:
         return grad
     return _conformed(grad, spec)

@@ -162,7 +162,8 @@ def _spec_for(
     if not isinstance(layout, devices.layout):
         raise TypeError(f"{name}: layout must be a layout such as torch.strided, not {layout!r}")
     if layout is not strided:
-        error = LayoutError if layout is devices.sparse_coo else NotImplementedError
+        in_blocks = layout in (devices.sparse_bsr, devices.sparse_bsc)
+        error = NotImplementedError if in_blocks else LayoutError
         raise error(f"{name} does not support the layout {layout}")
     dtype, device = as_dtype(given.get("dtype"), usual), as_device(given.get("device"), home)
     if given.get("requires_grad") and not dtype.differentiable:

@@ -1,1 +1,1 @@
-"""Sparse tensors in the coordinate layout, and the forms that ops take on them."""
+"""Sparse tensors in the coordinate and compressed layouts, and the forms that ops take on them."""

@@ -130,9 +130,9 @@ handles("add_ __iadd__", mixed=True)(_sum_writer("add_", add, 1))
 handles("sub_ __isub__", mixed=True)(_sum_writer("sub_", sub, -1))
 
 
-def _is_scalar(name: str, operand: Any) -> bool:
+def is_scalar(name: str, operand: Any) -> bool:
     if isinstance(operand, Tensor):
-        return not operand._spec.ndim and not isinstance(operand, SparseTensor)
+        return not operand._spec.ndim and not operand.is_sparse
     if number_kind(type(operand)) is None:
         raise TypeError(f"{name}: expected a tensor or a number, not {type(operand).__name__}")
     return True
@@ -177,7 +177,7 @@ def mul(input: Any, other: Any) -> Tensor:
     shape = a._spec.shape
     if isinstance(b, SparseTensor):
         result = _sparse_product(a, b)
-    elif _is_scalar("mul", b):
+    elif is_scalar("mul", b):
         result = with_entries(a, a._entries * (b.detach() if isinstance(b, Tensor) else b))
     elif shapes.broadcast("mul", shape, b._spec.shape) == shape:
         result = with_entries(a, a._entries * values_at(b.detach(), a._coords, shape))
@@ -202,7 +202,7 @@ def _quotient_backward(grad: Tensor, needs: Needs, divisor: Any) -> tuple[Tensor
 
 
 def div(input: SparseTensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
-    if not _is_scalar("div", other):
+    if not is_scalar("div", other):
         raise unsupported("div", f"dividing a sparse tensor by {other._spec}; only by a number")
     if rounding_mode is not None or (isinstance(other, Tensor) and is_tracked(other)):
         coords, values, _ = parts(input, distinct=True)
@@ -227,13 +227,13 @@ def neg(input: SparseTensor) -> Tensor:
 
 
 def power(input: SparseTensor, exponent: Any) -> Tensor:
-    if isinstance(exponent, Tensor) or not _is_scalar("pow", exponent) or not exponent.real > 0:
+    if isinstance(exponent, Tensor) or not is_scalar("pow", exponent) or not exponent.real > 0:
         raise unsupported("pow", "raising a sparse tensor to anything but a positive number")
     coords, values, _ = parts(input, distinct=True)
     return build(coords, values**exponent, input._spec.shape, True, "PowBackward0")
 
 
-def _zeroed(input: SparseTensor) -> Tensor:
+def zeroed(input: SparseTensor) -> Tensor:
     result = blank(input._spec.shape, input._entries, input.sparse_dim())
     return record(result, labelled(_product_backward, "ZeroBackward0"), (input, 0), None, 0)
 
@@ -254,19 +254,19 @@ def _of_values(name: str) -> Function:
     return apply
 
 
-_KEEPING_ZERO = """
+KEEPING_ZERO = """
     abs asin asinh atan atanh ceil conj_physical deg2rad erf erfinv expm1 floor frac imag isinf
     isnan isneginf isposinf log1p nan_to_num rad2deg real relu round sgn sign signbit sin sinh sqrt
     square tan tanh trunc
 """
-_FORMS = {name: _of_values(name) for name in _KEEPING_ZERO.split()}
+_FORMS = {name: _of_values(name) for name in KEEPING_ZERO.split()}
 _FORMS |= {"div": div, "true_divide": div, "floor_divide": floor_divide, "neg": neg, "pow": power}
 _FORMS["conj"] = _FORMS["conj_physical"]
 for _name, _form in _FORMS.items():
     handles(_name)(_form)
     if f"{_name}_" in METHODS:
         handles(f"{_name}_")(writer(f"{_name}_", _form))
-handles("zero_")(writer("zero_", _zeroed))
+handles("zero_")(writer("zero_", zeroed))
 handles("copy_")(writer("copy_", _overwritten))
 for _operator, _name in {"truediv": "div", "floordiv": "floor_divide", "pow": "pow"}.items():
     override(f"__{_operator}__", getattr(SparseTensor, _name))

@@ -20,7 +20,13 @@ from rushlight.engine.ops.creation.creating import read_size
 from rushlight.engine.ops.shape.copying import filler
 from rushlight.engine.ops.sparse.entries import build, coalesce, reads_stored_only, sparse_mask
 from rushlight.engine.ops.sparse.patterns import is_increasing, keys_of
-from rushlight.engine.ops.sparse.tensor import SparseTensor, assemble, handles, unsupported
+from rushlight.engine.ops.sparse.tensor import (
+    SparseBase,
+    SparseTensor,
+    assemble,
+    handles,
+    unsupported,
+)
 
 _NAME = "sparse_coo_tensor"
 
@@ -95,7 +101,7 @@ def _new(input: SparseTensor, *args: Any, size: Any = None) -> SparseTensor:
 
 
 def _made(shape: Shape, model: Tensor | None, sparse_dim: int | None, **options: Any) -> Tensor:
-    layout = options.pop("layout", None) or sparse_coo
+    layout = options.pop("layout", None) or getattr(model, "layout", sparse_coo)
     requires_grad = options.pop("requires_grad", False)
     if options.get("out") is not None:
         raise unsupported("a sparse factory", "out=")
@@ -104,9 +110,10 @@ def _made(shape: Shape, model: Tensor | None, sparse_dim: int | None, **options:
     if model is not None:
         options["dtype"] = options.get("dtype") or model.dtype
         options["device"] = options.get("device") or model.device
-    if layout is not sparse_coo:
+    if layout not in (sparse_coo, devices.sparse_csr, devices.sparse_csc):
         return FUNCTIONS["zeros"](shape, layout=layout, requires_grad=requires_grad, **options)
-    return blank(shape, FUNCTIONS["empty"](0, **options), sparse_dim).requires_grad_(requires_grad)
+    zeros = blank(shape, FUNCTIONS["empty"](0, **options), sparse_dim)
+    return zeros.to_sparse(layout=layout).requires_grad_(requires_grad)
 
 
 @handles("zeros empty", mixed=True)
@@ -114,12 +121,13 @@ def _zeros(*size: Any, **options: Any) -> Tensor:
     return _made(read_size("zeros", size, options), None, None, **options)
 
 
-@handles("zeros_like empty_like", mixed=True)
+@handles("zeros_like empty_like", mixed=True, cls=SparseBase)
 def _zeros_like(input: Tensor, **options: Any) -> Tensor:
-    return _made(input._spec.shape, input, input.sparse_dim() or None, **options)
+    sparse_dim = input.ndim - input.dense_dim()  # a compressed tensor's batch counts too
+    return _made(input._spec.shape, input, sparse_dim or None, **options)
 
 
-@handles("new_zeros new_empty", mixed=True)
+@handles("new_zeros new_empty", mixed=True, cls=SparseBase)
 def _new_zeros(input: Tensor, *size: Any, **options: Any) -> Tensor:
     return _made(read_size("new_zeros", size, options), input, None, **options)
 
@@ -129,11 +137,8 @@ def _to_sparse_backward(grad: Tensor, needs: Needs) -> tuple[Tensor]:
     return (grad.to_dense(),)
 
 
-def _to_sparse(
-    input: Tensor, sparse_dim: int | None, *, layout: Any, blocksize: Any, dense_dim: int | None
-) -> Tensor:
-    if layout not in (None, sparse_coo) or blocksize is not None:
-        raise unsupported("to_sparse", f"the layout {layout}" if layout else "a blocksize")
+def to_coo(input: Tensor, sparse_dim: int | None, dense_dim: int | None) -> SparseTensor:
+    """From a strided tensor, or one in the coordinate layout already."""
     spec = input._spec
     if dense_dim is not None:
         sparse_dim = spec.ndim - dense_dim
@@ -149,10 +154,9 @@ def _to_sparse(
     if sparse_dim < spec.ndim:
         kept = kept.flatten(sparse_dim).any(-1)
     result = assemble(kept.nonzero().t().contiguous(), source[kept], spec.shape, True)
-    return result if input._node is None else record(result, _to_sparse_backward, (input,))
-
-
-OPS["to_sparse"].sparse = _to_sparse
+    if input._node is not None:
+        record(result, _to_sparse_backward, (input,))
+    return result
 
 
 @rule("ToDenseBackward0")

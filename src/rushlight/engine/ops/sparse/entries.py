@@ -39,6 +39,9 @@ def _built_backward(grad: Tensor, needs: Needs, coords: Tensor) -> tuple[Tensor]
     return (values_at(grad, coords, grad._spec.shape),)
 
 
+STORED_ONLY: set[Rule] = {_built_backward}  # rules that read a gradient just at stored entries
+
+
 def build(
     coords: Tensor,
     values: Tensor,
@@ -60,7 +63,7 @@ def reads_stored_only(node: Node) -> bool:
     """Whether a sparse tensor's gradient matters only where the tensor has entries."""
     while node.rule is not None and node.hooks is None:
         backward = getattr(node.rule, "func", None)
-        if backward is _built_backward:
+        if backward in STORED_ONLY:
             return True
         if backward is not passed_on and backward is not permuted_backward:
             break
@@ -143,7 +146,7 @@ def sparse_mask(input: Tensor, mask: SparseTensor) -> SparseTensor:
     if not isinstance(mask, Tensor):
         raise TypeError(f"sparse_mask: the mask must be a tensor, not {type(mask).__name__}")
     if not isinstance(mask, SparseTensor):
-        raise unsupported("sparse_mask", "a strided mask")
+        raise unsupported("sparse_mask", f"a mask of layout {mask.layout} here")
     shape, dense = mask._spec.shape, not isinstance(input, SparseTensor)
     if input._spec.shape != shape:
         raise RuntimeError(f"sparse_mask: the tensor is {input._spec}, but the mask {mask._spec}")

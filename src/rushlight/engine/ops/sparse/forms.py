@@ -2,6 +2,8 @@
 
 from rushlight.engine.ops.sparse import (  # noqa: F401
     arithmetic,
+    compressed_forms,
+    compressed_products,
     conversions,
     members,
     products,

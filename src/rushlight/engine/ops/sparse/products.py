@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import dtypes, shapes
+from rushlight.core.devices import strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor, make
@@ -64,7 +65,7 @@ def _plan_sampled(line: Spec, left: Spec, right: Spec) -> Launch:
     return backend.plan("sparse.sampled_product", call)
 
 
-def _sampled(coords: Tensor, left: Tensor, right: Tensor) -> Tensor:
+def sampled(coords: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """The elements of `left @ right.T` at those indices."""
     rows, columns = _lines(coords)
     if mode.enabled or left.dtype not in (dtypes.float32, dtypes.float64) or not left.numel():
@@ -73,7 +74,7 @@ def _sampled(coords: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return _plan_sampled(rows._spec, left._spec, right._spec)(rows, columns, left, right)
 
 
-def _backward(
+def product_backward(
     grad: Tensor, needs: Needs, sparse: SparseTensor, dense: Any, flipped: bool, masked: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     grad_sparse = grad_dense = None
@@ -83,17 +84,17 @@ def _backward(
         left, right = (dense, grad) if flipped else (grad, dense)
         if masked or reads_stored_only(needs[0]):
             coords = coalesce(sparse.detach())._coords  # type: ignore[arg-type]
-            grad_sparse = build(coords, _sampled(coords, left, right), sparse._spec.shape, True)
+            grad_sparse = build(coords, sampled(coords, left, right), sparse._spec.shape, True)
         else:
             grad_sparse = left @ right.t()
     if needs[1]:
         given = grad.conj() if conjugates else grad
-        grad_dense = _times_dense(sparse, given, not flipped, masked)
+        grad_dense = times_dense(sparse, given, not flipped, masked)
         grad_dense = grad_dense.conj_physical() if conjugates else grad_dense
     return grad_sparse, grad_dense
 
 
-def _times_dense(
+def times_dense(
     sparse: SparseTensor, dense: Tensor, flipped: bool, masked: bool, label: str = "MmBackward0"
 ) -> Tensor:
     """`sparse @ dense`, or with `flipped` the transpose's product.
@@ -107,7 +108,7 @@ def _times_dense(
     result: Tensor = launch(rows, columns, values, packed)
     if sparse._node is not None or dense._node is not None:
         saved = sparse, dense if sparse._node is not None else None, flipped, masked
-        record(result, labelled(_backward, label), (sparse, dense), *saved)
+        record(result, labelled(product_backward, label), (sparse, dense), *saved)
     return result
 
 
@@ -124,7 +125,7 @@ def _times_sparse(a: SparseTensor, b: SparseTensor, label: str) -> Tensor:
 
 
 @planner
-def _check(name: str, a: Spec, b: Spec) -> None:
+def check_factors(name: str, a: Spec, b: Spec) -> None:
     if a.dtype is not b.dtype or a.dtype is dtypes.bool_:
         raise RuntimeError(f"{name}: the operands need one dtype of numbers, but are {a} and {b}")
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
@@ -133,9 +134,9 @@ def _check(name: str, a: Spec, b: Spec) -> None:
         )
 
 
-def _product(name: str, a: Tensor, b: Tensor, masked: bool = False, label: str = "") -> Tensor:
+def coo_product(name: str, a: Tensor, b: Tensor, masked: bool = False, label: str = "") -> Tensor:
     """`a @ b`, where whatever is sparse is a matrix."""
-    _check(name, a._spec, b._spec)
+    check_factors(name, a._spec, b._spec)
     label = label or "MmBackward0"
     for each in (a, b):
         if isinstance(each, SparseTensor) and (each._spec.ndim, len(each._sparse_shape)) != (2, 2):
@@ -144,7 +145,7 @@ def _product(name: str, a: Tensor, b: Tensor, masked: bool = False, label: str =
         if isinstance(b, SparseTensor):
             return _times_sparse(a, b, "SparseSparseMatmulBackward0" if masked else label)
         if b._spec.ndim == 2:
-            return _times_dense(a, b, False, masked, label)
+            return times_dense(a, b, False, masked, label)
         return _along(a, b, -min(b.ndim, 2), False, masked)
     if not isinstance(b, SparseTensor):
         raise unsupported(name, "a sparse addend or out= for strided factors")
@@ -155,7 +156,7 @@ def _along(sparse: SparseTensor, dense: Tensor, dim: int, flipped: bool, masked:
     """The matrix applied to every line of `dense` along a dimension."""
     front = dense.movedim(dim, 0)
     others = front.shape[1:]
-    result = _times_dense(sparse, front.reshape(len(front), others.numel()), flipped, masked)
+    result = times_dense(sparse, front.reshape(len(front), others.numel()), flipped, masked)
     return result.view(len(result), *others).movedim(0, dim).contiguous()
 
 
@@ -163,7 +164,7 @@ def _along(sparse: SparseTensor, dense: Tensor, dim: int, flipped: bool, masked:
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     if isinstance(input, SparseTensor) and input.ndim == 3:
         return bmm(input, other)
-    return _product("matmul", input, other)
+    return coo_product("matmul", input, other)
 
 
 override("__matmul__", lambda a, b: matmul(a, b) if isinstance(b, Tensor) else NotImplemented)
@@ -173,18 +174,18 @@ override("__rmatmul__", lambda b, a: matmul(a, b) if isinstance(a, Tensor) else 
 @handles("mm", mixed=True)
 def _mm(input: Tensor, mat2: Tensor) -> Tensor:
     check_ranks("mm", input, mat2, 2, 2)
-    return _product("mm", input, mat2)
+    return coo_product("mm", input, mat2)
 
 
 @handles("mv")
 def _mv(input: Tensor, vec: Tensor) -> Tensor:
     check_ranks("mv", input, vec, 2, 1)
-    return _product("mv", input, vec)
+    return coo_product("mv", input, vec)
 
 
 @handles("linear", mixed=True)
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    product = _product("linear", input, weight.t())
+    product = coo_product("linear", input, weight.t())
     return product if bias is None else product + bias
 
 
@@ -193,17 +194,17 @@ def bmm(input: SparseTensor, mat2: Tensor) -> Tensor:
     check_ranks("bmm", input, mat2, 3, 3)
     if mat2.is_sparse or input.dense_dim():
         raise unsupported("bmm", "a sparse second operand, or dense dimensions in the first")
-    _check("bmm", input._spec, mat2._spec)
+    check_factors("bmm", input._spec, mat2._spec)
     (batch, height, depth), width = input._spec.shape, mat2.shape[2]
     coords, values, coalesced = parts(input)
     keys_of("bmm", coords, input._spec.shape)  # a stray index could land in another block
     coords = coords[1:] + coords[0] * coords.new_tensor([[height], [depth]])
     blocks = build(coords, values, (batch * height, batch * depth), coalesced)
-    result = _times_dense(blocks, mat2.reshape(batch * depth, width), False, True)
+    result = times_dense(blocks, mat2.reshape(batch * depth, width), False, True)
     return result.view(batch, height, width)
 
 
-def _added(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+def added(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     shape = product._spec.shape
     if (
         input.dtype is not product.dtype
@@ -214,7 +215,7 @@ def _added(name: str, input: Tensor, product: Tensor, beta: Number, alpha: Numbe
         beta, alpha = int(beta.real), int(alpha.real)
     if beta == 0:
         return product * alpha
-    if not input.is_sparse:
+    if input.layout is strided:
         input = input.expand(shape)
     return (input if beta == 1 else input * beta).add(product, alpha=alpha)
 
@@ -224,26 +225,8 @@ def _addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     check_ranks("addmm", mat1, mat2, 2, 2)
-    return _added("addmm", input, _product("addmm", mat1, mat2), beta, alpha)
+    return added("addmm", input, coo_product("addmm", mat1, mat2), beta, alpha)
 
 
-OPS["addmm_"].sparse = OPS[
-    "addmm"
-].sparse  # the in-place form of a strided tensor copies this result in
-
-
-def mm(mat1: Tensor, mat2: Tensor, reduce: str | None = None) -> Tensor:
-    """The product of two matrices. A sparse operand's gradient is sparse."""
-    if reduce not in (None, "sum"):
-        raise unsupported("sparse.mm", f"reduce={reduce!r}")
-    check_ranks("sparse.mm", mat1, mat2, 2, 2)
-    if not (mat1.is_sparse or mat2.is_sparse):
-        return mat1.mm(mat2)
-    return _product("sparse.mm", mat1, mat2, True, "SparseAddmmBackward0")
-
-
-def addmm(
-    mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
-) -> Tensor:
-    """`beta * mat + alpha * mm(mat1, mat2)`."""
-    return _added("sparse.addmm", mat, mm(mat1, mat2), beta, alpha)
+# The in-place form of a strided tensor copies this result in.
+OPS["addmm_"].sparse = OPS["addmm"].sparse

@@ -18,7 +18,7 @@ def _require_sparse(name: str, input: Any) -> None:
     if not isinstance(input, Tensor):
         raise TypeError(f"{name}: expected a tensor, but got {type(input).__name__}")
     if not isinstance(input, SparseTensor):
-        raise unsupported(name, "strided tensors")
+        raise unsupported(name, f"tensors of layout {input.layout}")
 
 
 def _rows(coords: Tensor, dims: list[int]) -> Tensor:
@@ -49,7 +49,7 @@ def _total_backward(grad: Tensor, needs: Needs, shape: Shape) -> tuple[Tensor]:
 
 
 @handles("sum")
-def _sum(
+def tensor_sum(
     input: SparseTensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
     dims = wrap_dims("sum", None if dim in ((), []) else dim, input.ndim)

@@ -16,7 +16,14 @@ from rushlight.engine.dispatch.registry import FUNCTIONS
 from rushlight.engine.graph.recording import record
 from rushlight.engine.ops.sparse.entries import build, labelled, parts, permuted_backward
 from rushlight.engine.ops.sparse.patterns import adopted, pairings
-from rushlight.engine.ops.sparse.tensor import SparseTensor, assemble, handles, unsupported, writer
+from rushlight.engine.ops.sparse.tensor import (
+    SparseBase,
+    SparseTensor,
+    assemble,
+    handles,
+    unsupported,
+    writer,
+)
 
 
 def _replaced(shape: Shape, dim: int, *sizes: int) -> Shape:
@@ -109,8 +116,8 @@ def select(input: SparseTensor, dim: int, index: int) -> Tensor:
     return build(coords, values, shape, coalesced or len(kept) < 2, "SelectBackward0")
 
 
-@handles("__getitem__")
-def _getitem(input: SparseTensor, key: Any) -> Tensor:
+@handles("__getitem__", cls=SparseBase)
+def _getitem(input: SparseBase, key: Any) -> Tensor:
     keys = list(key) if isinstance(key, tuple) else [key]
     unnamed = input.ndim - sum(each is not None and each is not ... for each in keys)
     if unnamed < 0:

@@ -59,7 +59,24 @@ def rebuild_sparse_tensor(
     return tensor._as_class(cls or Tensor).requires_grad_(requires_grad)
 
 
+def rebuild_compressed_tensor(
+    cls: type[Tensor] | None,
+    layout: devices.layout,
+    starts: Tensor,
+    places: Tensor,
+    values: Tensor,
+    shape: Sequence[int],
+    requires_grad: bool,
+) -> Tensor:
+    """`rebuild_sparse_tensor` for the layouts `sparse_csr` and `sparse_csc`."""
+    if cls is not None and not (isinstance(cls, type) and issubclass(cls, Tensor)):
+        raise TypeError(f"rebuild_compressed_tensor: {cls!r} is not a class of tensors")
+    tensor = sparse_form("construct compressed")(layout, starts, places, values, shape)
+    return tensor._as_class(cls or Tensor).requires_grad_(requires_grad)
+
+
 # Saved pickles name them so.
+rebuild_compressed_tensor.__module__ = "rushlight._utils"
 rebuild_tensor.__module__ = rebuild_sparse_tensor.__module__ = "rushlight._utils"
 
 
