@@ -118,12 +118,13 @@ def ndtri(x: Value) -> Value:
     return special.ndtri(x)
 
 
+def _zeta_gradient(grad: Value, x: Value, other: Value) -> Value:
+    return grad * -x * in_gradient(_zeta, x + 1, other)
+
+
 @elementwise(
     label="SpecialZetaBackward0",
-    gradient=(
-        no_gradient("zeta"),
-        lambda grad, x, other: grad * -x * in_gradient(_zeta, x + 1, other),
-    ),
+    gradient=(no_gradient("zeta"), _zeta_gradient),
     **REAL_FUNCTION | {"cost": 100},
 )
 def _zeta(x: Value, other: Value) -> Value:
@@ -136,11 +137,11 @@ def zeta(input: Tensor | float, other: Tensor | float) -> Choice:
     return _zeta, input, other
 
 
-@elementwise(
-    label="SpecialI0EBackward0",
-    gradient=lambda grad, x, out: grad * (in_gradient(_i1e, x) - maths.sign(x) * out),
-    **REAL_FUNCTION,
-)
+def _i0e_gradient(grad: Value, x: Value, out: Value) -> Value:
+    return grad * (in_gradient(_i1e, x) - maths.sign(x) * out)
+
+
+@elementwise(label="SpecialI0EBackward0", gradient=_i0e_gradient, **REAL_FUNCTION)
 def _i0e(x: Value) -> Value:
     return special.bessel_i(0, x, scaled=True)
 

@@ -68,7 +68,7 @@ def _mismatch(a: Tensor, b: Tensor, rtol: Any, atol: Any, equal_nan: bool) -> st
         usual = [_TOLERANCES.get(each.dtype, (0, 0)) for each in (a, b)]
         rtol, atol = map(max, *usual)
     common = rushlight.promote_types(a.dtype, b.dtype)
-    a, b = ((each.to_dense() if each.is_sparse else each).to("cpu", common) for each in (a, b))
+    a, b = (each.to_dense().to("cpu", common) for each in (a, b))
     equal = a == b
     wide = dtypes.complex128 if common.is_complex else dtypes.float64
     a, b = a.to(wide), b.to(wide)
@@ -107,7 +107,7 @@ def assert_close(
             continue
         a, b = _as_tensors(pair[0], pair[1], allow_subclasses)
         facts = {name: (getattr(a, name), getattr(b, name)) for name in checks if checks[name]}
-        if check_stride and not (a.is_sparse or b.is_sparse):
+        if check_stride and a.layout is b.layout is rushlight.strided:
             facts["stride"] = a.stride(), b.stride()
         problem = next(
             (f"the {name} is {x}, not {y}" for name, (x, y) in facts.items() if x != y), None

@@ -197,7 +197,7 @@ class FusedOptimizer(GroupwiseOptimizer):
         if not self._takes_sparse_grads:
             raise RuntimeError(f"{type(self).__name__} does not support sparse gradients")
         moves_all = group["weight_decay"] or group.get("momentum")
-        return grad.to_dense() if moves_all and not param.is_sparse else grad
+        return grad.to_dense() if moves_all and param.layout is strided else grad
 
     def _step_group(self, group: Group) -> None:
         self._update(group, group["params"], *self._formula(group))

@@ -85,7 +85,7 @@ class LBFGS(Optimizer):
 
     def _gather_flat_grad(self) -> Tensor:
         grads = [rushlight.zeros_like(p) if p.grad is None else p.grad for p in self._params]
-        dense = [each.to_dense() if each.is_sparse else each for each in grads]
+        dense = [each.to_dense() for each in grads]
         return rushlight.cat([_as_real(each).reshape(-1) for each in dense])
 
     def _move(self, step: float, direction: Tensor) -> None:

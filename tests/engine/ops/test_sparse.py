@@ -327,14 +327,16 @@ UNCOMPARED = """
 __cuda_array_interface__
     type typename __repr__ stride is_contiguous is_sparse sparse_dim dense_dim __reduce_ex__ __iter__
     empty_like new_empty new sparse_mask set_printoptions set_default_tensor_type __new__ _evaluate
-    _is_param __getstate__ register_hook __format__
+    _is_param __getstate__ register_hook __format__ is_sparse_csr
+    fill_ crow_indices col_indices
 """
 ARGUMENTS = lines(
     "s,; s, s; s, d; d, s; s, 1; s, 0, 1; d, d, s; d, s, d; s, d, d; [s, s],; d, 0, s"
 )
 
 
-def test_every_op_is_right_or_refuses():
+@pytest.mark.parametrize("layout", [rushlight.sparse_coo, rushlight.sparse_csr], ids=str)
+def test_every_op_is_right_or_refuses(layout):
     faults = []
     for name, member in (
         *((name, FUNCTIONS[name]) for name in FUNCTIONS | FUNCTIONS.waiting),
@@ -352,7 +354,7 @@ def test_every_op_is_right_or_refuses():
             if text.startswith("[") and not member:
                 continue
             s = sparse(rushlight, (3, 3), 7, dtype="int64").double()  # casts keep whole numbers
-            twin = s.to_dense()
+            s, twin = s.to_sparse(layout=layout), s.to_dense()
             try:
                 rushlight.manual_seed(0)
                 found = call(s)

@@ -53,7 +53,7 @@ def run(text, torch, named):
 CONVERSIONS = lines("""
     s; c; b; h; n; b.to_dense(); h.to_dense(); c.to_dense(); s.to_sparse(); c.to_sparse_coo()
     s.to_sparse_csc(); c.to_sparse_csr(); d.to_sparse().to_sparse_csr(); b.to_sparse(); n.clone()
-    d.to_sparse(layout=torch.sparse_csc); s.float(); s.t(); c.T; b.mT; b.transpose(1, 2)
+    d.to_sparse(layout=torch.sparse_csc); s.float(); s.t(); c.t(); b.mT; b.transpose(1, 2)
     s.crow_indices(), s.col_indices(), s.values(), c.ccol_indices(), c.row_indices(), n.col_indices()
     s._nnz(), b._nnz(), b.sparse_dim(), b.dense_dim(), h.dense_dim(), len(s), s.numel()
     s.is_sparse, s.is_sparse_csr, d.is_sparse_csr, s.layout, s.shape
@@ -61,6 +61,8 @@ CONVERSIONS = lines("""
     torch.sparse_csc_tensor([0, 1, 1], [2], [1.5], (4, 2), requires_grad=True); torch.zeros_like(b)
     torch.sparse_compressed_tensor([0, 1], [2], [[1, 2]], layout=torch.sparse_csr, dtype=torch.int8)
     torch.zeros(0, 3).to_sparse_csr(); torch.zeros(3, 0).to_sparse_csc(); s.clone().zero_()
+    s.t() @ r; s.t() @ c; c @ r.t(); c @ c.t(); s @ c.t(); s + n; s.clone().fill_(2)
+    torch.empty_like(n).col_indices()
 """)
 PROGRAMS = lines("""
     s + r; s.add(r, alpha=2); d + s; d.clone().add_(s); s * r; s * d; s * 2; 2 * c; -s; s.abs().sqrt()
@@ -134,6 +136,22 @@ def test_a_leaf_gets_pytorchs_gradient(text):
         return [each.grad for each in leaves]
 
     assert agree(program, strides=False)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_second_derivatives_are_those_of_strided_tensors(dtype):
+    named = operands(rushlight, dtype)
+    s, d, kept = named["s"], named["d"], named["s"].to_dense() != 0
+    leaves = v, e = s.values().clone().requires_grad_(), named["e"].requires_grad_()
+
+    def derivatives(result):
+        grads = rushlight.autograd.grad((result**3).sum().real, leaves, create_graph=True)
+        return rushlight.autograd.grad(sum(each.abs().square().sum() for each in grads), leaves)
+
+    matrix = rushlight.sparse_csr_tensor(s.crow_indices(), s.col_indices(), v, s.shape)
+    found = derivatives(rushlight.sparse.sampled_addmm(matrix, d, e[:, :5], beta=2) @ e)
+    twin = d.new_zeros(d.shape).masked_scatter(kept, v)
+    rushlight.testing.assert_close(found, derivatives((2 * twin + (d @ e[:, :5]) * kept) @ e))
 
 
 def test_a_large_matrix_is_never_made_dense():
@@ -228,4 +246,4 @@ def test_files(writer, reader):
 
 def test_a_file_of_an_earlier_release_opens():
     assert repr(rushlight.load(FIXTURE)) == repr(contents(rushlight))
-    assert "sparse" in str(rushlight.describe(FIXTURE))
+    assert "sparse" in str(rushlight.describe(rushlight.load(FIXTURE)))

@@ -20,7 +20,7 @@ from rushlight.engine.ops.indexing.selection import check_index
 from rushlight.engine.ops.layers.embedding import embedding, embedding_renorm_
 from rushlight.engine.ops.losses.pointwise import require_tensors
 from rushlight.engine.ops.shape.joining import cat, stack
-from rushlight.engine.ops.sparse.products import mm as sparse_mm
+from rushlight.engine.ops.sparse.compressed_products import mm as sparse_mm
 from rushlight.engine.ops.tensor.layouts import sparse_coo_tensor
 
 _NAME = "embedding_bag"

@@ -136,7 +136,11 @@ def in_gradient(declared: Elementwise, *operands: Any) -> Any:
     return declared(*operands) if isinstance(operands[0], Tensor) else declared.formula(*operands)
 
 
-@pointwise(gradient=lambda grad, x: grad * in_gradient(bessel_i1, x), **REAL_FUNCTION)
+def _i0_gradient(grad: Value, x: Value) -> Value:
+    return grad * in_gradient(bessel_i1, x)
+
+
+@pointwise(gradient=_i0_gradient, **REAL_FUNCTION)
 def i0(x: Value) -> Value:
     """The modified Bessel function of the first kind and order 0."""
     return special.bessel_i(0, x)

@@ -71,7 +71,7 @@ def as_coo(input: Any) -> Any:
     """A compressed tensor in the coordinate layout, over the same values. Others pass through."""
     if not isinstance(input, CompressedTensor):
         return input
-    entries = input._entries.flatten(0, input._batch_dim)
+    entries = alias(input._entries.flatten(0, input._batch_dim))
     coalesced = input._coalesced and input.layout is sparse_csr
     result = assemble(coords_of(input), entries, input._spec.shape, coalesced)
     return record(result, labelled(passed_on, "ToSparseBackward1"), (input,))
@@ -123,7 +123,7 @@ def _to_sparse(
         raise unsupported("to_sparse", "changing the dense_dim() of a sparse tensor")
     if layout in (None, sparse_coo):
         if isinstance(input, CompressedTensor):
-            return coalesce(to_coo(as_coo(input), sparse_dim, None)).clone()  # type: ignore[return-value]
+            return to_coo(as_coo(input), sparse_dim, None).clone()
         return to_coo(input, sparse_dim, dense_dim)
     if sparse_dim is not None:
         raise TypeError(f"to_sparse: the layout {layout} takes no sparse_dim")
@@ -148,7 +148,7 @@ STORED_ONLY.add(_built_backward)
 def with_values(model: CompressedTensor, values: Tensor, label: str) -> CompressedTensor:
     """A tensor over the model's own indices, whose gradient flows to `values`."""
     result = model._over(model._pattern, alias(values))
-    if values._node is not None:
+    if is_tracked(values):
         record(result, labelled(_built_backward, label), (values,), result.detach())
     return result
 
@@ -176,7 +176,7 @@ def _read_indices(name: str, given: Any, device: devices.device) -> Tensor:
         raise RuntimeError(
             f"{name}: indices must be strided, and int32 or int64; not {indices._spec}"
         )
-    return alias(indices)
+    return indices
 
 
 def _smallest_shape(layout: devices.layout, starts: Tensor, places: Tensor, dense: Shape) -> Shape:
@@ -243,7 +243,7 @@ def construct(
         or shape[_line_dims(layout, len(batch))[0]] != starts.shape[-1] - 1
     ):
         raise RuntimeError(f"{name}: the size {list(shape)} does not fit the {described}")
-    model = assemble_compressed(layout, starts, places, alias(values), shape, False)
+    model = assemble_compressed(layout, starts, places, values, shape, False)
     model._coalesced = model.is_meta or _is_ordered(name, model)
     if check_invariants and not model._coalesced:
         raise RuntimeError(f"{name}: indices repeat or are unsorted within a row or a column")

@@ -25,6 +25,7 @@ from rushlight.engine.ops.sparse.compressed import (
 from rushlight.engine.ops.sparse.conversions import to_dense
 from rushlight.engine.ops.sparse.entries import labelled, permuted_backward
 from rushlight.engine.ops.sparse.members import shown_values, text_of
+from rushlight.engine.ops.sparse.patterns import same
 from rushlight.engine.ops.sparse.tensor import (
     CompressedTensor,
     SparseTensor,
@@ -138,7 +139,7 @@ def _select(input: CompressedTensor, dim: int, index: int) -> Tensor:
 def _sum(
     input: CompressedTensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    if dim not in (None, (), []) and not keepdim:
+    if dim is not None and wrap_dims("sum", dim, input.ndim) and not keepdim:
         raise unsupported("sum", f"a dim of a {input.layout} tensor without keepdim=True")
     total = reductions.tensor_sum(as_coo(input), dim, keepdim, dtype=dtype)
     return like(input, total, "SumBackward1")
@@ -182,6 +183,24 @@ def _scaling(name: str) -> Function:
     return apply
 
 
+def _adding(name: str) -> Function:
+    general = _through_coo(name)
+
+    def apply(input: Any, other: Any, **options: Any) -> Tensor:
+        if _share_pattern(input, other) and not is_recorded(input, other):
+            return with_entries(input, FUNCTIONS[name](input._entries, other._entries, **options))
+        return general(input, other, **options)
+
+    return apply
+
+
+def _share_pattern(a: Any, b: Any) -> bool:
+    if not (isinstance(a, CompressedTensor) and isinstance(b, CompressedTensor)):
+        return False
+    alike = a.layout is b.layout and a.shape == b.shape and a._places.dtype is b._places.dtype
+    return alike and all(map(same, a._pattern, b._pattern))
+
+
 def _in_place(name: str, compute: Function) -> Function:
     """Of an op whose first operand may be strided."""
 
@@ -199,13 +218,29 @@ def _overwritten(input: CompressedTensor, other: Any, non_blocking: bool = False
     return other.to(input.device, input.dtype, copy=True)
 
 
+@_handles("empty_like")
+def _empty_like(input: CompressedTensor, **options: Any) -> Tensor:
+    """It keeps the pattern, unless it is to have another layout."""
+    zeros = FUNCTIONS["zeros_like"](input, **options)
+    if zeros.layout is not input.layout:
+        return zeros
+    return input.detach().to(zeros, copy=True).requires_grad_(zeros.requires_grad)
+
+
+def _filled(input: CompressedTensor, value: Any) -> Tensor:
+    """The stored entries, not the whole matrix."""
+    input = canonical(input)
+    values = values_of(input).clone().fill_(value)
+    return with_values(with_entries(input, input._entries), values, "FillBackward2")
+
+
 def _zeroed(input: CompressedTensor) -> Tensor:
     return like(input, arithmetic.zeroed(as_coo(input)), "ZeroBackward0")
 
 
 for _name, _form in {
-    "add": _through_coo("add"),
-    "sub": _through_coo("sub"),
+    "add": _adding("add"),
+    "sub": _adding("sub"),
     "mul": _scaling("mul"),
 }.items():
     _handles(f"{_name} __{_name}__", mixed=True)(_form)
@@ -219,6 +254,7 @@ for _name, _form in _FORMS.items():
     _handles(_name)(_form)
     if f"{_name}_" in METHODS:
         _handles(f"{_name}_")(writer(f"{_name}_", _form))
+_handles("fill_")(writer("fill_", _filled))
 _handles("zero_")(writer("zero_", _zeroed))
 _handles("copy_")(writer("copy_", _overwritten))
 for _operator, _name in {

@@ -9,7 +9,7 @@ from rushlight.core import dtypes, shapes
 from rushlight.core.devices import sparse_csc, sparse_csr, strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Number, Tensor
+from rushlight.core.tensor import Number, Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.graph.grad_mode import no_grad
@@ -17,12 +17,19 @@ from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import is_recorded, record
 from rushlight.engine.ops.linalg.matmul import check_ranks
 from rushlight.engine.ops.sparse import products
-from rushlight.engine.ops.sparse.compressed import as_coo, coords_of, line_lengths, values_of
+from rushlight.engine.ops.sparse.compressed import (
+    as_coo,
+    compress,
+    coords_of,
+    line_lengths,
+    values_of,
+)
 from rushlight.engine.ops.sparse.compressed_forms import like
 from rushlight.engine.ops.sparse.entries import build, labelled, values_at
 from rushlight.engine.ops.sparse.patterns import adopted, keys_of
 from rushlight.engine.ops.sparse.tensor import (
     CompressedTensor,
+    SparseTensor,
     handles,
     override,
     unsupported,
@@ -50,8 +57,10 @@ def _plan(starts: Spec, columns: Spec, values: Spec, dense: Spec, reduce: str) -
 
 def _reduced(sparse: CompressedTensor, dense: Tensor, reduce: str) -> Tensor:
     """The kernel's result, with no history."""
-    operands = [each.contiguous() for each in (*sparse._pattern, sparse._entries, dense)]
-    return _plan(*[each._spec for each in operands], reduce)(*operands)
+    starts, columns = sparse._starts.contiguous(), sparse._places.contiguous()
+    values, dense = sparse._entries.contiguous(), dense.contiguous()
+    launch = _plan(starts._spec, columns._spec, values._spec, dense._spec, reduce)
+    return launch(starts, columns, values, dense)
 
 
 def _suits_kernel(sparse: Tensor, dense: Tensor) -> bool:
@@ -82,7 +91,9 @@ def _product(name: str, a: Tensor, b: Tensor, masked: bool = False) -> Tensor:
         return _product(name, b.t(), a.t(), masked).t().contiguous()
     result = products.coo_product(name, as_coo(a), as_coo(b), masked, label)
     model = a if isinstance(a, CompressedTensor) else b
-    return like(model, result, label) if isinstance(model, CompressedTensor) else result
+    if isinstance(model, CompressedTensor) and isinstance(result, SparseTensor):
+        return compress(result, sparse_csr, model._places.dtype, label)
+    return result
 
 
 @_handles("matmul")
@@ -238,7 +249,8 @@ def sampled_addmm(
     source: CompressedTensor = input if input.ndim == len(shape) else _repeated(input, batch)
     left, right = mat1.flatten(0, -2), mat2.mT.flatten(0, -2)
     with no_grad():
-        sums = products.sampled(_in_blocks(source), left, right).view(source._places.shape)
+        sums = products.sampled(_in_blocks(source), left, right)
+        sums = alias(sums.view(source._places.shape))
         sums = sums if alpha == 1 else sums.mul_(alpha)
         result = with_entries(source, sums.add_(source._entries, alpha=beta) if beta else sums)
     saved = result.detach(), left, right, beta, alpha

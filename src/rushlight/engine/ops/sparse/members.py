@@ -42,8 +42,9 @@ def _values(input: SparseTensor) -> Tensor:
 
 def shown_values(values: Tensor) -> Tensor:
     """A sparse tensor's values as users get them."""
-    if values._node is None:
+    if not values.requires_grad:
         return alias(values)
+    assert values._node is not None
     # As a Function's view it refuses recorded writes, which the sparse tensor's history would miss.
     values._base, values._node.is_custom = alias(values), True
     return values

@@ -127,9 +127,7 @@ def _spec_of(values: Spec, shape: Shape, layout: devices.layout) -> Spec:
     return Spec(values.dtype, shape, None, values.device, layout)
 
 
-def _blank(
-    cls: type[Tensor], layout: devices.layout, entries: Tensor, shape: Shape, coalesced: bool
-) -> Any:
+def _blank(cls: Any, layout: devices.layout, entries: Tensor, shape: Shape, coalesced: bool) -> Any:
     """A sparse tensor that still lacks its indices."""
     tensor = object.__new__(_sparse_class(cls, layout))
     tensor._spec, tensor._entries = _spec_of(entries._spec, shape, layout), entries
@@ -153,9 +151,9 @@ def assemble_compressed(
     shape: Shape,
     coalesced: bool,
 ) -> CompressedTensor:
-    """`assemble` for the compressed layouts."""
-    tensor = _blank(Tensor, layout, entries, shape, coalesced)
-    tensor._starts, tensor._places = starts, places
+    """`assemble` for the compressed layouts. The parts may be views."""
+    tensor = _blank(Tensor, layout, alias(entries), shape, coalesced)
+    tensor._starts, tensor._places = alias(starts), alias(places)
     return tensor
 
 
