@@ -1156,15 +1156,17 @@ def softmax(input: Tensor, dim: _b.int, dtype: _Any = ..., *, out: _Any = ...) -
 def sort(input: Tensor, dim: _b.int | None = ..., descending: _b.bool = ..., *, stable: _b.bool | None = ..., out: _Any = ...) -> _Any:
     """The elements in order along `dim`, and where they came from. It is always stable."""
 def sparse_bsc_tensor(*args: _Any, **kwargs: _Any) -> Tensor:
-    """Raises, since `sparse_coo` is the only sparse layout."""
+    """Raises, since there are no layouts of blocks."""
 def sparse_bsr_tensor(*args: _Any, **kwargs: _Any) -> Tensor:
-    """Raises, since `sparse_coo` is the only sparse layout."""
+    """Raises, since there are no layouts of blocks."""
+def sparse_compressed_tensor(compressed_indices: _Any, plain_indices: _Any, values: _Any, size: _abc.Sequence[_b.int] | None = ..., *, layout: _Any = ..., **options: _Any) -> Tensor:
+    """A tensor of the layout `sparse_csr` or `sparse_csc`. The indices' ranges are always checked."""
 def sparse_coo_tensor(indices: _Any = ..., values: _Any = ..., size: _abc.Sequence[_b.int] | None = ..., *, dtype: _Any = ..., device: _Any = ..., pin_memory: _b.bool = ..., requires_grad: _b.bool = ..., check_invariants: _b.bool | None = ..., is_coalesced: _b.bool | None = ...) -> Tensor:
     """A sparse tensor with `values[k]` at `indices[:, k]`. The indices are always checked."""
-def sparse_csc_tensor(*args: _Any, **kwargs: _Any) -> Tensor:
-    """Raises, since `sparse_coo` is the only sparse layout."""
-def sparse_csr_tensor(*args: _Any, **kwargs: _Any) -> Tensor:
-    """Raises, since `sparse_coo` is the only sparse layout."""
+def sparse_csc_tensor(ccol_indices: _Any, row_indices: _Any, values: _Any, size: _abc.Sequence[_b.int] | None = ..., **options: _Any) -> Tensor:
+    """A sparse matrix whose column j has the entries from `ccol_indices[j]` to `ccol_indices[j + 1]`."""
+def sparse_csr_tensor(crow_indices: _Any, col_indices: _Any, values: _Any, size: _abc.Sequence[_b.int] | None = ..., **options: _Any) -> Tensor:
+    """A sparse matrix whose row i has the entries from `crow_indices[i]` to `crow_indices[i + 1]`."""
 def split(tensor: Tensor, split_size_or_sections: _b.int | _abc.Sequence[_b.int], dim: _b.int = ...) -> _Any:
     """Views of one size, of which the last may be shorter, or of each of the given sizes."""
 def split_copy(input: Tensor, *args: _Any, out: _Any = ..., **kwargs: _Any) -> _Any:

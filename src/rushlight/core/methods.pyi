@@ -326,6 +326,8 @@ class Methods:
         """The tensor as torch.uint8."""
     def cauchy_(self, median: _b.float = ..., sigma: _b.float = ..., *, generator: _Any = ...) -> Tensor:
         """Fill from a Cauchy distribution."""
+    def ccol_indices(self) -> Tensor:
+        """Where each column of a `sparse_csc` tensor starts among the entries, and where the last ends."""
     def cdouble(self, memory_format: _devices.memory_format | None = ...) -> Tensor:
         """The tensor as torch.complex128."""
     def ceil(self) -> Tensor:
@@ -364,6 +366,8 @@ class Methods:
         """A copy in memory of its own, through which gradients flow."""
     def coalesce(self) -> Tensor:
         """A sparse tensor with its indices sorted, and the values of repeated ones summed."""
+    def col_indices(self) -> Tensor:
+        """The column of each entry of a `sparse_csr` tensor."""
     def conj(self) -> Tensor:
         """A view of the complex conjugates; a real tensor is its own."""
     def conj_physical(self) -> Tensor:
@@ -396,6 +400,8 @@ class Methods:
         """The tensor in main memory."""
     def cross(self, other: Tensor, dim: _b.int | None = ...) -> Tensor:
         """The cross product along `dim`, by default the first dimension of size 3."""
+    def crow_indices(self) -> Tensor:
+        """Where each row of a `sparse_csr` tensor starts among the entries, and where the last ends."""
     def cuda(self, device: _Any = ..., non_blocking: _b.bool = ..., memory_format: _Any = ...) -> Tensor:
         """The tensor on a CUDA device, by default the current one."""
     def cummax(self, dim: _b.int) -> _Any:
@@ -703,7 +709,7 @@ class Methods:
         """Whether the layout is `sparse_coo`."""
     @property
     def is_sparse_csr(self) -> _b.bool:
-        """False, since there is no such layout here."""
+        """Whether the layout is `sparse_csr`."""
     @property
     def is_vulkan(self) -> _Any: ...
     @property
@@ -1055,6 +1061,8 @@ class Methods:
         """Each element rounded to that many decimal places. Halves go to the even neighbour."""
     def round_(self, *, decimals: _b.int = ...) -> Tensor:
         """Each element rounded to that many decimal places. Halves go to the even neighbour."""
+    def row_indices(self) -> Tensor:
+        """The row of each entry of a `sparse_csc` tensor."""
     def rsqrt(self) -> Tensor:
         """One over the square root of each element."""
     def rsqrt_(self) -> Tensor:
@@ -1196,15 +1204,15 @@ class Methods:
     def to_sparse(self, sparse_dim: _b.int | None = ..., *, layout: _Any = ..., blocksize: _Any = ..., dense_dim: _b.int | None = ...) -> Tensor:
         """The non-zero elements, or slices over all but the first `sparse_dim` dimensions."""
     def to_sparse_bsc(*args: _Any, **kwargs: _Any) -> Tensor:
-        """Raises, since `sparse_coo` is the only sparse layout."""
+        """Raises, since there are no layouts of blocks."""
     def to_sparse_bsr(*args: _Any, **kwargs: _Any) -> Tensor:
-        """Raises, since `sparse_coo` is the only sparse layout."""
+        """Raises, since there are no layouts of blocks."""
     def to_sparse_coo(self) -> Tensor:
         """The tensor in the layout `sparse_coo`."""
-    def to_sparse_csc(*args: _Any, **kwargs: _Any) -> Tensor:
-        """Raises, since `sparse_coo` is the only sparse layout."""
-    def to_sparse_csr(*args: _Any, **kwargs: _Any) -> Tensor:
-        """Raises, since `sparse_coo` is the only sparse layout."""
+    def to_sparse_csc(self, dense_dim: _b.int | None = ...) -> Tensor:
+        """The tensor in the layout `sparse_csc`. Dimensions before its matrices' are a batch."""
+    def to_sparse_csr(self, dense_dim: _b.int | None = ...) -> Tensor:
+        """The tensor in the layout `sparse_csr`. Dimensions before its matrices' are a batch."""
     def tolist(self) -> _Any:
         """The elements as nested lists of Python numbers."""
     def topk(self, k: _b.int, dim: _b.int | None = ..., largest: _b.bool = ..., sorted: _b.bool = ...) -> _Any:

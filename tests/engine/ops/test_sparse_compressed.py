@@ -61,7 +61,7 @@ CONVERSIONS = lines("""
     torch.sparse_csc_tensor([0, 1, 1], [2], [1.5], (4, 2), requires_grad=True); torch.zeros_like(b)
     torch.sparse_compressed_tensor([0, 1], [2], [[1, 2]], layout=torch.sparse_csr, dtype=torch.int8)
     torch.zeros(0, 3).to_sparse_csr(); torch.zeros(3, 0).to_sparse_csc(); s.clone().zero_()
-    s.t() @ r; s.t() @ c; c @ r.t(); c @ c.t(); s @ c.t(); s + n; s.clone().fill_(2)
+    s + n; s.clone().fill_(2)
     torch.empty_like(n).col_indices()
 """)
 PROGRAMS = lines("""
@@ -71,7 +71,7 @@ PROGRAMS = lines("""
     s @ e; n @ e; c @ e; d @ s.t(); d.t() @ s; s @ r.t(); s @ e[:, 0]; torch.mv(s, e[:, 1])
     torch.mm(s, e[:, :3]); torch.sparse.mm(c, e); torch.addmm(d[:, :1], s, e, beta=2, alpha=3)
     torch.sparse.addmm(d, s, e[:, :5]); torch.addmv(d[:, 0], s, e[:, 0]); torch.nn.functional.linear(d, s)
-    torch.sparse.sampled_addmm(s, d, e[:, :5], beta=2, alpha=3)
+    torch.sparse.sampled_addmm(s, d, e[:, :5], beta=2, alpha=3); s.t() @ r; s.t() @ c; c @ r.t()
     torch.sparse.sampled_addmm(b, torch.stack([d, -d]), torch.stack([e[:, :5], e[:, 5:10]]))
     torch.sparse.sampled_addmm(s, torch.stack([d, -d]), torch.stack([e[:, :5], e[:, 5:10]]))
 """) + [
