@@ -12,6 +12,7 @@ import rushlight
 from rushlight.core import dtypes
 from rushlight.core.shapes import Dims, Shape, wrap_dims
 from rushlight.core.tensor import Tensor
+from rushlight.engine.dispatch.registry import public_in
 
 __all__ = [
     "amax",
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 Mask = Tensor | None
+_published = public_in("masked", out=False)
 
 
 def _dims(name: str, input: Tensor, dim: Dims) -> Shape:
@@ -66,6 +68,7 @@ def _filled(name: str, input: Tensor, mask: Mask, neutral: float) -> Tensor:
     return input.where(_kept(name, input, mask), input.new_full((), neutral))
 
 
+@_published
 def sum(
     input: Tensor, dim: Dims = None, *, keepdim: bool = False, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
@@ -73,6 +76,7 @@ def sum(
     return _filled("sum", input, mask, 0).sum(_dims("sum", input, dim), bool(keepdim), dtype=dtype)
 
 
+@_published
 def prod(
     input: Tensor, dim: Dims = None, *, keepdim: bool = False, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
@@ -83,16 +87,19 @@ def prod(
     return result
 
 
+@_published
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None, mask: Mask = None) -> Tensor:
     """The running sum of the kept elements, in the input's dtype unless told."""
     return _filled("cumsum", input, mask, 0).cumsum(dim, dtype=dtype or input.dtype)
 
 
+@_published
 def cumprod(input: Tensor, dim: int, *, dtype: Any = None, mask: Mask = None) -> Tensor:
     """The running product of the kept elements, in the input's dtype unless told."""
     return _filled("cumprod", input, mask, 1).cumprod(dim, dtype=dtype or input.dtype)
 
 
+@_published
 def amax(
     input: Tensor, dim: Dims = None, *, keepdim: bool = False, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
@@ -101,6 +108,7 @@ def amax(
     return filled.amax(_dims("amax", input, dim), bool(keepdim)).to(dtype or input.dtype)
 
 
+@_published
 def amin(
     input: Tensor, dim: Dims = None, *, keepdim: bool = False, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
@@ -109,6 +117,7 @@ def amin(
     return filled.amin(_dims("amin", input, dim), bool(keepdim)).to(dtype or input.dtype)
 
 
+@_published
 def argmax(
     input: Tensor,
     dim: int | None = None,
@@ -122,6 +131,7 @@ def argmax(
     return filled.argmax(dim, bool(keepdim)).to(dtype or input.dtype)
 
 
+@_published
 def argmin(
     input: Tensor,
     dim: int | None = None,
@@ -135,6 +145,7 @@ def argmin(
     return filled.argmin(dim, bool(keepdim)).to(dtype or input.dtype)
 
 
+@_published
 def mean(
     input: Tensor, dim: Dims = None, *, keepdim: bool = False, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
@@ -147,6 +158,7 @@ def mean(
     return total / _kept("mean", input, mask).sum(dims, bool(keepdim))
 
 
+@_published
 def median(
     input: Tensor, dim: int = -1, *, keepdim: bool = False, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
@@ -162,6 +174,7 @@ def median(
     return middle if keepdim else middle.squeeze(dim)
 
 
+@_published
 def logsumexp(
     input: Tensor, dim: Dims = None, *, keepdim: bool = False, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
@@ -171,6 +184,7 @@ def logsumexp(
     return filled.logsumexp(dims, keepdim).to(dtype or input.dtype)
 
 
+@_published
 def logaddexp(
     input: Tensor,
     other: Tensor,
@@ -185,6 +199,7 @@ def logaddexp(
     return first.logaddexp(second).to(dtype or input.dtype)
 
 
+@_published
 def norm(
     input: Tensor,
     ord: float = 2.0,
@@ -203,6 +218,7 @@ def norm(
     return rushlight.linalg.vector_norm(filled, ord, dims, bool(keepdim), dtype=dtype)
 
 
+@_published
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -228,6 +244,7 @@ def var(
     return (total / (count - correction).clamp(min=0)).to(dtype)
 
 
+@_published
 def std(
     input: Tensor,
     dim: Dims = None,
@@ -244,21 +261,25 @@ def std(
     ).sqrt()
 
 
+@_published
 def softmax(input: Tensor, dim: int, *, dtype: Any = None, mask: Mask = None) -> Tensor:
     """The softmax over the kept elements; the others get 0."""
     return _filled("softmax", input, mask, -math.inf).softmax(dim, dtype=dtype)
 
 
+@_published
 def log_softmax(input: Tensor, dim: int, *, dtype: Any = None, mask: Mask = None) -> Tensor:
     """The logarithm of `softmax`."""
     return _filled("log_softmax", input, mask, -math.inf).log_softmax(dim, dtype=dtype)
 
 
+@_published
 def softmin(input: Tensor, dim: int, *, dtype: Any = None, mask: Mask = None) -> Tensor:
     """The `softmax` of the negated input."""
     return (-_filled("softmin", input, mask, math.inf)).softmax(dim, dtype=dtype)
 
 
+@_published
 def normalize(
     input: Tensor, ord: float, dim: int, *, eps: float = 1e-12, dtype: Any = None, mask: Mask = None
 ) -> Tensor:
