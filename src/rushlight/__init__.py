@@ -116,6 +116,7 @@ _exports.load_lazily(
             "transpose_copy unbind_copy unfold_copy unsqueeze_copy view_as_complex_copy "
             "view_as_real_copy view_copy"
         ),
+        "engine.ops.tensor._control_flow": "cond while_loop",
         "foreach": (
             "_foreach_clone _foreach_copy_ _foreach_max _foreach_mm _foreach_norm _foreach_powsum "
             "_foreach_zero_ " + " ".join(f"_foreach_{op} _foreach_{op}_" for op in _FOREACH.split())
@@ -131,6 +132,7 @@ _exports.load_lazily(
             "set_float32_matmul_precision set_flush_denormal set_num_interop_threads "
             "get_deterministic_debug_mode set_deterministic_debug_mode use_deterministic_algorithms"
         ),
+        "random": "thread_safe_generator",
         "serialization": "describe load save",
     },
     "__config__ __future__ futures "

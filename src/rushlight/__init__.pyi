@@ -22,6 +22,7 @@ from rushlight.nn.functional import celu_ as celu_
 from rushlight.core.devices import channels_last as channels_last
 from rushlight.core.devices import channels_last_3d as channels_last_3d
 from rushlight.amp.autocast_mode import clear_autocast_cache as clear_autocast_cache
+from rushlight.engine.ops.tensor._control_flow import cond as cond
 from rushlight.core.devices import contiguous_format as contiguous_format
 from rushlight.nn.functional import cosine_similarity as cosine_similarity
 from rushlight.engine.ops.random.generators import default_generator as default_generator
@@ -83,9 +84,11 @@ from rushlight.core.devices import sparse_coo as sparse_coo
 from rushlight.core.devices import sparse_csc as sparse_csc
 from rushlight.core.devices import sparse_csr as sparse_csr
 from rushlight.core.devices import strided as strided
+from rushlight.engine.ops.random.generators import thread_safe_generator as thread_safe_generator
 from rushlight.nn.functional import threshold_ as threshold_
 from rushlight.preferences import use_deterministic_algorithms as use_deterministic_algorithms
 from rushlight.func import vmap as vmap
+from rushlight.engine.ops.tensor._control_flow import while_loop as while_loop
 BFloat16Storage: _Any
 BFloat16Tensor: _Any
 BoolStorage: _Any
@@ -580,6 +583,8 @@ def frac_(input: Tensor | _Number) -> Tensor:
     """The fractional part of each element, with its sign."""
 def frexp(input: Tensor, *, out: _Any = ...) -> _Any:
     """Mantissas of a size in [0.5, 1), and the powers of two that scale them to the input."""
+def frobenius_norm(input: Tensor, dim: _Any, keepdim: _b.bool = ..., *, out: _Any = ...) -> Tensor:
+    """`norm` with `p='fro'`."""
 def from_dlpack(ext_tensor: _Any, *, device: _Any = ..., copy: _b.bool | None = ...) -> Tensor:
     """A tensor over the memory of a DLPack capsule, or of an object that can make one."""
 def from_file(filename: _b.str, shared: _b.bool | None = ..., size: _b.int | None = ..., *, dtype: _dtypes.dtype | None = ..., layout: _devices.layout | None = ..., device: _Any = ..., pin_memory: _b.bool = ..., requires_grad: _b.bool = ...) -> Tensor:
@@ -969,6 +974,8 @@ def not_equal(input: Tensor | _Number, other: Tensor | _Number, *, out: _Any = .
     """Whether each element differs from the other's."""
 def not_equal_(input: Tensor | _Number, other: Tensor | _Number) -> Tensor:
     """Whether each element differs from the other's."""
+def nuclear_norm(input: Tensor, dim: _Any = ..., keepdim: _b.bool = ..., *, out: _Any = ...) -> Tensor:
+    """`norm` with `p='nuc'`."""
 def numel(input: Tensor) -> _b.int:
     """The number of elements."""
 def ones(*size: _Any, **options: _Any) -> Tensor:

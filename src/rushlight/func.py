@@ -11,6 +11,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.graph import backward
 from rushlight.engine.graph.grad_mode import inference_mode, is_grad_enabled
 from rushlight.engine.graph.recording import node_of
+from rushlight.engine.ops.shape._rearrange import rearrange
 from rushlight.nn.modules.module import Module
 from rushlight.nn.utils import stateless
 from rushlight.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
@@ -23,6 +24,7 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "rearrange",
     "stack_module_state",
     "vjp",
     "vmap",

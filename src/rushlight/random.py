@@ -10,6 +10,7 @@ from rushlight.core.devices import as_device
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import routine
 from rushlight.engine.ops.random.generators import Generator, default_generator
+from rushlight.engine.ops.random.generators import thread_safe_generator as thread_safe_generator
 from rushlight.engine.planning import counters
 
 

@@ -835,6 +835,8 @@ class Methods:
     @property
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
+    def map_(self, tensor: Tensor, callable: _Any) -> Tensor:
+        """Replace each element by a Python function of it and the other's. This is slow."""
     def masked_fill(self, mask: Tensor | _Number, value: Tensor | _Number) -> Tensor:
         """The tensor with `value` wherever the mask holds."""
     def masked_fill_(self, mask: Tensor | _Number, value: Tensor | _Number) -> Tensor:

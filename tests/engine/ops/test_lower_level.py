@@ -147,3 +147,50 @@ def test_pydoc_finds_attributes_under_the_alias():
         "assert pydoc.locate('torch.nn.Linear') is rushlight.nn.Linear"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((8, 4), (3, 4, 8)), ((3, 4, 4), (4, 8)), ((4, 8), (8, 4)), ((3, 4, 8), (3, 8, 4))]
+)
+def test_grouped_mm(a, b):
+    def program(torch):
+        torch.manual_seed(5)
+        x, y = torch.randn(a, requires_grad=True), torch.randn(b, requires_grad=True)
+        offs = torch.tensor([4, 4, 8], dtype=torch.int32) if 2 in (len(a), len(b)) else None
+        result = torch.nn.functional.grouped_mm(x, y, offs=offs)
+        return result, torch.autograd.grad(result, (x, y), torch.randn(result.shape))
+
+    assert agree(program, strides=False)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "lengths", "is_valid"),
+    [
+        ("b (h k) w -> (b k) w h", {"k": 2}, True),
+        ("... w -> w (...) 1", {}, True),
+        ("b ... -> ... () b", {}, True),
+        ("b (h k) w -> b h k w", {}, False),
+        ("b h w -> b h", {}, False),
+        ("b h -> h b", {}, False),
+        ("b h w -> b (h w", {}, False),
+    ],
+)
+def test_rearrange(pattern, lengths, is_valid):
+    def program(torch):
+        return torch.func.rearrange(torch.arange(24).view(2, 4, 3), pattern, **lengths)
+
+    if is_valid:
+        assert agree(program)
+    else:
+        with pytest.raises(ValueError, match="rearrange"):
+            program(rushlight)
+
+
+def test_control_flow():
+    x = rushlight.tensor(3.0)
+    assert rushlight.cond(x > 5, rushlight.neg, rushlight.square, (x,)) == 9
+    assert rushlight.while_loop(lambda x: x < 20, lambda x: (x * 2,), (x,)) == (24,)
+
+
+def test_map_in_place():
+    assert agree(lambda torch: torch.ones(2, 3).map_(torch.arange(3.0), lambda a, b: a - 2 * b))

@@ -24,7 +24,10 @@ SETTINGS = {
 }
 SETTINGS |= {"rushlight.preferences", "rushlight.random", "rushlight.settings", "rushlight.storage"}
 NOT_OPS = {
+    "cond",
     "describe",
+    "thread_safe_generator",
+    "while_loop",
     "load",
     "save",
     "vmap",

@@ -29,6 +29,7 @@ _EXACT = """
     slogdet softmax softplus softshrink solve solve_triangular sort svd svdvals take take_along_dim
     tensordot topk triangular_solve tril triu trunc vdot vecdot vector_norm where
     frexp hash_tensor ldl_factor ldl_factor_ex ldl_solve lu_factor_ex native_batch_norm nonzero_static
+    frobenius_norm nuclear_norm
     ormqr solve_ex alias_copy as_strided_copy detach_copy diagonal_copy expand_copy permute_copy
     select_copy slice_copy split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy
     unbind_copy unfold_copy unsqueeze_copy view_as_complex_copy view_as_real_copy view_copy

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rushlight.engine.ops.layers.interpolate import *  # noqa: F403
     from rushlight.engine.ops.layers.normalization import *  # noqa: F403
     from rushlight.engine.ops.layers.similarities import *  # noqa: F403
+    from rushlight.engine.ops.linalg._grouped_mm import *  # noqa: F403
     from rushlight.engine.ops.losses.cross_entropy import *  # noqa: F403
     from rushlight.engine.ops.losses.ctc import *  # noqa: F403
     from rushlight.engine.ops.losses.likelihoods import *  # noqa: F403
@@ -40,6 +41,7 @@ export_lazily(
         "engine.ops.layers.embedding_bag": "embedding_bag",
         "engine.ops.losses.cross_entropy": "cross_entropy nll_loss",
         "engine.ops.losses.linear_cross_entropy": "linear_cross_entropy",
+        "engine.ops.linalg._grouped_mm": "grouped_mm",
         "convolutions": (
             "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d fold unfold "
             "conv_tbc"

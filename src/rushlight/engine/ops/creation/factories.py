@@ -13,8 +13,7 @@ from typing import Any
 from rushlight.core import dtypes
 from rushlight.core.promotion import common_dtype
 from rushlight.core.shapes import as_shape
-from rushlight.core.spec import Spec
-from rushlight.core.strides import dense_strides
+from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Number, Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import LayoutError

@@ -211,3 +211,8 @@ def state_of(generator: Generator | None) -> int:
     if not isinstance(generator, Generator):
         raise TypeError(f"generator must be a Generator, not {type(generator).__name__}")
     return generator._address
+
+
+def thread_safe_generator() -> Generator | None:
+    """A loader's worker thread's own generator. Workers are processes, so None: the default one."""
+    return None

@@ -117,3 +117,28 @@ def typename(obj: Any, /) -> str:
     named = obj if hasattr(obj, "__qualname__") else type(obj)
     module = getattr(obj, "__module__", None) or "builtins"
     return named.__qualname__ if module == "builtins" else f"{module}.{named.__qualname__}"
+
+
+@function(out=True)
+def frobenius_norm(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
+    """`norm` with `p="fro"`."""
+    return input.norm("fro", dim, keepdim)
+
+
+@function(out=True)
+def nuclear_norm(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    """`norm` with `p="nuc"`."""
+    if isinstance(dim, bool):
+        dim, keepdim = None, dim
+    return input.norm("nuc", dim, keepdim)
+
+
+@method
+def map_(input: Tensor, tensor: Tensor, callable: Any) -> Tensor:
+    """Replace each element by a Python function of it and the other's. This is slow."""
+    if input.requires_grad or tensor.requires_grad:
+        raise RuntimeError("map_: a tensor requires gradients; call it on detach()")
+    if input.dtype is not tensor.dtype:
+        raise TypeError(f"map_: {input._spec} and {tensor._spec} differ in dtype")
+    others = iter(tensor.expand(input.shape).flatten().tolist())
+    return input.apply_(lambda number: callable(number, next(others)))
