@@ -122,6 +122,7 @@ _exports.load_lazily(
             "_foreach_zero_ " + " ".join(f"_foreach_{op} _foreach_{op}_" for op in _FOREACH.split())
         ),
         "func": "vmap",
+        "futures": "Future",
         "nn.functional": (
             "bilinear celu_ cosine_similarity pairwise_distance pdist prelu rrelu_ selu_ threshold_"
         ),

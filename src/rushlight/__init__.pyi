@@ -7,6 +7,7 @@ from typing import Any as _Any
 from rushlight.core import devices as _devices, dtypes as _dtypes, shapes as _shapes
 from rushlight.core.tensor import Number as _Number, Tensor as Tensor
 
+from rushlight.futures import Future as Future
 from rushlight.engine.ops.random.generators import Generator as Generator
 from rushlight.amp.grad_scaler import GradScaler as GradScaler
 from rushlight.engine.cuda.runtime import OutOfMemoryError as OutOfMemoryError

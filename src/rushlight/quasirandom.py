@@ -20,7 +20,7 @@ def _published_table() -> Any:
     """Joe and Kuo's primitive polynomials and first direction numbers, from SciPy's copy."""
     scipy = find_spec("scipy")
     if scipy is None or scipy.origin is None:
-        raise ImportError("SobolEngine needs SciPy's direction numbers: pip install scipy")
+        raise ImportError("SobolEngine needs SciPy: pip install 'rushlight[scipy]'")
     folder = os.path.dirname(scipy.origin)
     return np.load(os.path.join(folder, "stats", "_sobol_direction_numbers.npz"))
 

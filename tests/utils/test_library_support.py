@@ -184,6 +184,7 @@ def test_private_questions():
         return [
             [native._is_alias_of(x, each) for each in others],
             [torch._has_compatible_shallow_copy_type(x, each) for each in (*others, x.to_sparse())],
+            [each._is_view() for each in others],
             (inside, native._is_torch_function_mode_enabled(), native._get_default_device()),
         ]
 
@@ -221,5 +222,16 @@ def test_a_loader_says_whether_its_dataset_is_a_stream():
         loader = data.DataLoader({5, 7}, batch_size=None, sampler=range(9))
         loader._dataset_kind = data.dataloader._DatasetKind.Iterable
         return list(loader)
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("with_indices", [False, True])
+def test_tensors_are_grouped_by_dtype(with_indices):
+    def program(torch):
+        group = module_of(torch, "utils._foreach_utils")._group_tensors_by_device_and_dtype
+        tensors = [torch.ones(1), torch.ones(2).double(), torch.ones(3)]
+        groups = group([tensors, [None, -tensors[1], -tensors[2]], []], with_indices)
+        return [groups[each.device, each.dtype] for each in tensors[:2]], len(groups)
 
     assert agree(program)

@@ -176,6 +176,7 @@ TABLE: dict[str, dict[str, Maker]] = {
     "nested": {
         "as_nested_tensor narrow nested_tensor nested_tensor_from_jagged to_padded_tensor": missing
     },
+    "nn.modules": {"CrossMapLRN2d": missing},
     "nn.parallel.scatter_gather": {"gather scatter scatter_kwargs": missing},
     "nn.utils._per_sample_grad": {"call_for_per_sample_grads": missing},
     "amp.grad_scaler": {"OptState": missing},

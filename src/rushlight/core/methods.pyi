@@ -146,6 +146,7 @@ class Methods:
         """How `formulas.maths` reaches the op that has one of its functions' names."""
     def _indices(self) -> Tensor:
         """A sparse tensor's indices as they are stored."""
+    def _is_view(self) -> _b.bool: ...
     def _nnz(self) -> _b.int:
         """The number of entries that a sparse tensor stores."""
     def _values(self) -> Tensor:

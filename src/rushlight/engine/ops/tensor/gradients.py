@@ -32,6 +32,11 @@ def grad_fn(input: Tensor) -> Node | None:
 
 
 @method(direct=True)
+def _is_view(input: Tensor) -> bool:
+    return input._base is not None
+
+
+@method(direct=True)
 def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
     """Start or stop recording ops on this leaf."""
     if not isinstance(requires_grad, bool):
