@@ -55,6 +55,12 @@ _ABSENT_DEVICE: dict[str, Maker] = {
 }
 _LIBRARY: dict[str, Maker] = {"is_available": no, "version": nothing}
 
+
+def _from_overrides(path: str) -> Any:
+    """A real function, which programs also find in a module that imports it."""
+    return getattr(rushlight.overrides, path.rpartition(".")[2])
+
+
 TABLE: dict[str, dict[str, Maker]] = {
     "": {
         "compile": compiler,
@@ -171,6 +177,12 @@ TABLE: dict[str, dict[str, Maker]] = {
         "dual_level make_dual": missing,
         "unpack_dual": constant(unpack_dual),
         "_current_level": constant(-1),
+    },
+    "autograd": {"is_tensor_like": _from_overrides},
+    "nn.functional": {
+        "Tensor": constant(rushlight.Tensor),
+        "handle_torch_function has_torch_function has_torch_function_unary "
+        "has_torch_function_variadic": _from_overrides,
     },
     "autograd.profiler": {"emit_itt emit_nvtx": unless_disabled},
     "nested": {

@@ -194,3 +194,18 @@ def test_control_flow():
 
 def test_map_in_place():
     assert agree(lambda torch: torch.ones(2, 3).map_(torch.arange(3.0), lambda a, b: a - 2 * b))
+
+
+def test_functional_has_the_helpers_that_copied_layers_import():
+    from rushlight.nn.functional import Tensor, has_torch_function
+
+    assert Tensor is rushlight.Tensor
+    assert has_torch_function is rushlight.overrides.has_torch_function
+
+
+def test_linear_cross_entropy_takes_half_precision_under_autocast():
+    loss, target = rushlight.nn.LinearCrossEntropyLoss(3, 4), rushlight.tensor([0, 3])
+    x = rushlight.ones(2, 3)
+    with rushlight.autocast("cpu"):
+        result = loss(x.bfloat16(), target)
+    assert result.equal(loss(x, target))

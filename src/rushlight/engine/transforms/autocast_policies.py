@@ -13,8 +13,8 @@ _PRODUCTS = (
 )
 _LOSSES = (
     "binary_cross_entropy_with_logits cosine_embedding_loss cross_entropy ctc_loss "
-    "hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss "
-    "multi_margin_loss multilabel_margin_loss nll_loss poisson_nll_loss smooth_l1_loss "
+    "hinge_embedding_loss huber_loss kl_div l1_loss linear_cross_entropy margin_ranking_loss "
+    "mse_loss multi_margin_loss multilabel_margin_loss nll_loss poisson_nll_loss smooth_l1_loss "
     "soft_margin_loss triplet_margin_loss"
 )
 _FOURIER = "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn"
@@ -33,7 +33,8 @@ POLICIES: dict[str, dict[str, str]] = {
                 "cholesky cholesky_inverse cholesky_solve fractional_max_pool2d "
                 "fractional_max_pool3d geqrf grid_sample inverse lu_solve max_pool3d max_unpool2d "
                 "max_unpool3d nanquantile orgqr ormqr pad pinverse polar prod qr quantile stft svd "
-                "trace triangular_solve view_as_complex",
+                "fake_quantize_per_tensor_affine "
+                "grid_sampler grid_sampler_2d grid_sampler_3d trace triangular_solve view_as_complex",
                 *(f"fft.{name}" for name in _FOURIER.split()),
                 *(f"linalg.{name}" for name in _LAPACK.split()),
             ]
