@@ -34,6 +34,17 @@ ROWS = rows(
     """,
     "1M entries",
 )
+ROWS += rows(
+    "Sparse",
+    _setup(10**5, 10**6) + _TRAINING + "csr = s.coalesce().to_sparse_csr()",
+    """
+    csr @ x
+    torch.sparse.mm(csr, x, "amax")
+    torch.sparse.sampled_addmm(csr, x, x.t()).values()
+    torch.autograd.grad(csr @ w, w, x)
+    """,
+    "1M entries",
+)
 ROWS += rows("Sparse", _setup(10**6, 10**7), "s @ x", "10M entries")
 ROWS += rows("Sparse", _setup(10**6, 10**7) + "c = s.coalesce()", "c @ x", "10M entries")
 ROWS += rows(
