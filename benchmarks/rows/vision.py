@@ -37,7 +37,8 @@ def vision(torch):
 
 
 def pipelines(torch):
-    tv_tensors = vision(torch).tv_tensors
+    vision(torch)
+    from torchvision import tv_tensors
     from torchvision.transforms import v2
 
     # Laid out as decoded files are. Every call draws new crops, as an epoch does.

@@ -219,6 +219,7 @@ def test_crops_of_8_bit_images_resize_to_the_same_pixels(size, channels_last):
         modes = [("bilinear", False), ("bicubic", False)]
         modes += [("bilinear", True), ("bicubic", True), ("lanczos", True)]
         resize = library.nn.functional.interpolate
-        return [resize(crops, size, mode=mode, antialias=smooth) for mode, smooth in modes]
+        inputs = [crops, crops[0].reshape(1, 3, 45, 50), crops[:, :1]]
+        return [resize(x, size, mode=mode, antialias=aa) for x in inputs for mode, aa in modes]
 
     assert agree(program)

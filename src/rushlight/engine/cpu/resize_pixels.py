@@ -14,7 +14,7 @@ from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import loop
 from rushlight.engine.language.memory import Pointer, Variable
-from rushlight.engine.language.values import Value, larger, shuffle, smaller
+from rushlight.engine.language.values import Value, index, larger, shuffle, smaller
 from rushlight.engine.runtime.program import Call
 from rushlight.lazy import np
 
@@ -60,12 +60,16 @@ def _plane(images: Pointer, number: Value, sizes: Across | Down) -> Pointer:
     return images + (number // sizes.planes * sizes.image + number % sizes.planes * sizes.plane)
 
 
-def across_kernel(task: Task) -> None:
-    """An item is a strip of rows. It is transposed, so that a vector holds one column of it."""
+def across_kernel(task: Task, separates: bool) -> None:
+    """An item is a strip of rows. It is transposed, so that a vector holds one column of it.
+
+    separates: whether a pixel's channels go to planes of their own.
+    """
     result, images = task.pointer(U8), task.pointer(U8)
     sizes, filter = task.read(Across), _Filter(task)
-    written, strips = sizes.length * sizes.channels, (sizes.rows + (_LANES - 1)) // _LANES
-    columns, resized = task.scratch(U8, sizes.width * _LANES), task.scratch(U8, written * _LANES)
+    strips, depth = (sizes.rows + (_LANES - 1)) // _LANES, sizes.channels
+    parts, written = (depth, sizes.length) if separates else (index(1), depth * sizes.length)
+    columns, resized = (task.scratch(U8, n * _LANES) for n in (sizes.width, parts * written))
     for item in task.items():
         plane, top = item // strips, item % strips * _LANES
         source = _plane(images, plane, sizes)
@@ -81,17 +85,20 @@ def across_kernel(task: Task) -> None:
                 _transposed([shuffle(a, range(_LANES), b) for a, b in runs])
             ):
                 (columns + (left + at) * _LANES).store(column)
-        for channel in loop(sizes.channels):
+        for channel in loop(depth):
             for at in loop(sizes.length):
-                column = filter.output(at, columns + channel * _LANES, sizes.channels * _LANES)
-                (resized + (at * sizes.channels + channel) * _LANES).store(column)
-        target = result + plane * sizes.rows * written
-        for block in loop(0, written, _BLOCK):
-            left = smaller(block, written - _BLOCK)
-            loaded = [(resized + (left + at) * _LANES).load(_LANES) for at in range(_BLOCK)]
-            for (upper, lower), both in zip(pairs, _transposed(loaded), strict=True):
-                (target + left + upper * written).store(shuffle(both, range(_BLOCK)))
-                (target + left + lower * written).store(shuffle(both, range(_BLOCK, _LANES)))
+                place = channel * sizes.length + at if separates else at * depth + channel
+                column = filter.output(at, columns + channel * _LANES, depth * _LANES)
+                (resized + place * _LANES).store(column)
+        for part in loop(parts):
+            for block in loop(0, written, _BLOCK):
+                left = smaller(block, written - _BLOCK)
+                first = resized + (part * written + left) * _LANES
+                loaded = [(first + at * _LANES).load(_LANES) for at in range(_BLOCK)]
+                target = result + ((plane * parts + part) * sizes.rows * written + left)
+                for (upper, lower), both in zip(pairs, _transposed(loaded), strict=True):
+                    (target + upper * written).store(shuffle(both, range(_BLOCK)))
+                    (target + lower * written).store(shuffle(both, range(_BLOCK, _LANES)))
 
 
 def down_kernel(task: Task) -> None:
@@ -119,14 +126,15 @@ def _table(build: Any, *arguments: Any) -> tuple[Table, list[Any]]:
 
 
 def across(call: Call, recipe: Any, channels_last: bool) -> Launch:
-    """The rows may lie anywhere, but each is a run of bytes, at least a vector long."""
+    """A row is one run of bytes, of one channel or of all. `channels_last` is the result's layout."""
     result, images = call.results[0], call.operands[0]
     (batch, depth, rows, width), (table, arrays) = images.shape, _table(*recipe)
-    planes, channels = (1, depth) if channels_last else (depth, 1)
+    channels = images.strides[3]
+    planes = depth // channels
     sizes = Across(planes, rows, width * channels, channels, result.shape[3], *images.strides[:3])
     return bind(
         call,
-        (across_kernel,),
+        (across_kernel, channels > 1 and not channels_last),
         [*sizes, *table],
         items=batch * planes * -(-rows // _LANES),
         nanoseconds=(images.numel + result.numel) * 0.2,
@@ -135,7 +143,7 @@ def across(call: Call, recipe: Any, channels_last: bool) -> Launch:
 
 
 def down(call: Call, recipe: Any, channels_last: bool) -> Launch:
-    """As `across`, for the other dimension."""
+    """The rows are runs of at least a vector, and have the result's layout."""
     result, images = call.results[0], call.operands[0]
     (batch, depth, _, width), (table, arrays) = images.shape, _table(*recipe)
     planes, channels = (1, depth) if channels_last else (depth, 1)

@@ -141,10 +141,14 @@ def _check_mode(spec: Spec, mode: str, corners: bool | None, antialias: bool) ->
 
 
 def _has_long_rows(spec: Spec, length: int, last: bool) -> bool:
-    """Whether each row is one run of bytes, and at least a vector long before and after."""
-    channels = spec.shape[1] if last else 1
-    is_run = spec.strides[3] == channels and (channels == 1 or spec.strides[1] == 1)
-    return is_run and min(spec.shape[3], length) * channels >= _VECTOR_BYTES
+    """Whether each row is one run of bytes, and at least a vector long before and after.
+
+    The first pass, if there is one, can separate channels that lie side by side.
+    """
+    (_, depth, _, width), step = spec.shape, spec.strides[3]
+    is_interleaved = step == depth and (depth == 1 or spec.strides[1] == 1)
+    is_run = is_interleaved if last else step == 1 or (is_interleaved and length != width)
+    return is_run and min(width, length) * (depth if last else 1) >= _VECTOR_BYTES
 
 
 def _pass(routine: str, result: Spec, source: Spec, recipe: Recipe, last: bool) -> Launch:
