@@ -11,8 +11,9 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 MODULES = """
     linalg fft special signal.windows masked sparse autograd autograd.functional
     nn nn.functional nn.init nn.utils
-    nn.utils.rnn optim optim.lr_scheduler distributions utils.data serialization cuda distributed
-    library profiler
+    nn.utils.prune nn.utils.rnn nn.attention.bias optim optim.lr_scheduler distributions
+    utils.data serialization cuda distributed
+    library profiler futures testing utils.benchmark
 """
 INTRODUCTION = """\
 # API index

@@ -35,6 +35,7 @@ OPS = [
     Op("alias_copy", [S(BLOCK)]),
     Op("as_strided_copy", [S(T(9), (2, 2), (1, 2), 1)]),
     Op("detach_copy", [S(BLOCK)], "int64"),
+    Op("module_load", [S(BLOCK, BLOCK, assign=True)]),
     Op("diagonal_copy", [S(BLOCK, 1, dim1=1, dim2=2)]),
     Op("expand_copy", [S(T(3, 1), (2, 3, 4))], bad=[S(T(3), (2,))]),
     Op("permute_copy", [S(BLOCK, (2, 0, 1))]),

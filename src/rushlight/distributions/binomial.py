@@ -30,8 +30,8 @@ class CountedTrials(Trials):
     ) -> None:
         count, chance = broadcast_all(total_count, one_of(type(self).__name__, probs, logits))
         self.total_count = count.type_as(chance)
-        chances = (None, chance) if probs is None else (chance, None)
-        super().__init__(*chances, validate_args)
+        probs, logits = (None, chance) if probs is None else (chance, None)
+        super().__init__(probs, logits, validate_args)
 
 
 class Binomial(CountedTrials):

@@ -9,7 +9,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.beta import Beta
 from rushlight.distributions.transformed_distribution import TransformedDistribution
-from rushlight.distributions.transforms import AffineTransform, PowerTransform
+from rushlight.distributions.transforms import AffineTransform, PowerTransform, Transform
 from rushlight.distributions.uniform import Uniform
 from rushlight.distributions.utils import (
     broadcast_all,
@@ -35,7 +35,11 @@ class Kumaraswamy(TransformedDistribution):
             concentration1, concentration0
         )
         base = Uniform(rushlight.zeros_like(b), 1, validate_args)
-        steps = [PowerTransform(1 / b), AffineTransform(1.0, -1.0), PowerTransform(1 / a)]
+        steps: list[Transform] = [
+            PowerTransform(1 / b),
+            AffineTransform(1.0, -1.0),
+            PowerTransform(1 / a),
+        ]
         super().__init__(base, steps, validate_args)
 
     def _moment(self, order: int) -> Tensor:

@@ -7,7 +7,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.exponential import Exponential
 from rushlight.distributions.transformed_distribution import TransformedDistribution
-from rushlight.distributions.transforms import AffineTransform, PowerTransform
+from rushlight.distributions.transforms import AffineTransform, PowerTransform, Transform
 from rushlight.distributions.utils import (
     broadcast_all,
     euler_constant,
@@ -30,7 +30,10 @@ class Weibull(TransformedDistribution):
         self.scale, self.concentration = broadcast_all(scale, concentration)
         self.concentration_reciprocal = self.concentration.reciprocal()
         base = Exponential(rushlight.ones_like(self.scale), validate_args)
-        steps = [PowerTransform(self.concentration_reciprocal), AffineTransform(0, self.scale)]
+        steps: list[Transform] = [
+            PowerTransform(self.concentration_reciprocal),
+            AffineTransform(0, self.scale),
+        ]
         super().__init__(base, steps, validate_args)
 
     def _moment(self, order: int) -> Tensor:

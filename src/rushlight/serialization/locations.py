@@ -10,8 +10,6 @@ from rushlight.engine.ops.tensor.storages import StorageBase, UntypedStorage
 
 Restore = Callable[[UntypedStorage, str], StorageBase]
 
-from collections.abc import Callable
-
 # What `load` takes as `map_location`, for libraries' annotations.
 MAP_LOCATION = Callable[[Any, str], Any] | device | str | dict[str, str] | None
 

@@ -231,6 +231,8 @@ def test_philox_gives_its_published_words():
         (lambda x: rl.view_as_real(rl.randn_like(x, dtype=rl.complex64)), 0, 0.5),
         (lambda x: rl.poisson(x * 3), 3, 3),
         (lambda x: rl.poisson(x * 30), 30, 30),
+        (lambda x: rl.binomial(x * 8, x / 4), 2, 1.5),
+        (lambda x: rl.binomial(x * 80, x * 0.75), 60, 15),
         (lambda x: rl._standard_gamma(x * 0.7), 0.7, 0.7),
         (lambda x: x.new_tensor([1, 0, 3]).multinomial(len(x), True), 1.5, 0.75),
         (lambda x: x.new_tensor([1, 0, 3]).expand(len(x), 3).multinomial(1), 1.5, 0.75),

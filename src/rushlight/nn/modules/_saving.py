@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from weakref import ref
 
-import rushlight
 from rushlight.__future__ import get_swap_module_params_on_conversion
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph.grad_mode import no_grad
@@ -16,6 +15,7 @@ from rushlight.engine.graph.nodes import RemovableHandle
 from rushlight.nn.modules._calling import Hook, Hooks
 from rushlight.nn.modules._members import Members
 from rushlight.nn.parameter import Parameter, is_lazy
+from rushlight.utils.swapping import swap_tensors
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
@@ -60,7 +60,7 @@ def _swap_in(own: Tensor, given: Tensor, assign: bool) -> None:
     if isinstance(own, Parameter):
         loaded = loaded if isinstance(loaded, Parameter) else Parameter(loaded, False)
         loaded.requires_grad_(own.requires_grad)
-    rushlight.utils.swap_tensors(own, loaded)
+    swap_tensors(own, loaded)
 
 
 class Saving(Members):

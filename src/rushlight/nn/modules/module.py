@@ -40,6 +40,7 @@ from rushlight.nn.modules._saving import (
     _WrappedHook,
 )
 from rushlight.nn.parameter import Parameter
+from rushlight.utils.swapping import swap_tensors
 
 __all__ = [
     "_EXTRA_STATE_KEY_SUFFIX",
@@ -111,10 +112,10 @@ def _converted(parameter: Any, fn: Callable[[Tensor], Tensor]) -> Any:
     if grad is not None:
         new_grad = fn(grad).detach().requires_grad_(grad.requires_grad)
         if swaps:
-            rushlight.utils.swap_tensors(grad, new_grad)
+            swap_tensors(grad, new_grad)
         new.grad = grad if swaps else new_grad
     if swaps:
-        rushlight.utils.swap_tensors(parameter, new)
+        swap_tensors(parameter, new)
     return parameter if swaps else new
 
 

@@ -22,7 +22,7 @@ _Module = TypeVar("_Module", bound=Module)
 def _validate_pruning_amount_init(amount: Any) -> None:
     if not isinstance(amount, Real):
         raise TypeError(f"prune: amount is an int or a float, not {type(amount).__name__}")
-    if amount < 0 or (amount > 1 and not isinstance(amount, Integral)):
+    if float(amount) < 0 or (float(amount) > 1 and not isinstance(amount, Integral)):
         raise ValueError(f"prune: amount is a count or a fraction between 0 and 1, not {amount}")
 
 
