@@ -27,6 +27,8 @@ def declared_programs():
                     options = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
                     name = f"{file.stem}.{function.name}"
                     marks = [pytest.mark.quick] if options.get("quick") else []
+                    if "needs" in options and not find_spec(options["needs"]):
+                        marks.append(pytest.mark.skip(f"needs {options['needs']}"))
                     yield pytest.param(name, options["tolerance"], id=name, marks=marks)
 
 

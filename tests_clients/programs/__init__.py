@@ -9,10 +9,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def program(*, tolerance, quick=False):
+def program(*, tolerance, quick=False, needs=None):
     """Declare a program. Write literal values: the tests read them without importing the file.
 
     `tolerance` is the largest absolute difference from PyTorch's results. A `quick` program takes
-    seconds and downloads nothing, so CI runs it.
+    seconds and downloads nothing, so CI runs it. It is skipped without the module that it `needs`.
     """
     return lambda function: function
