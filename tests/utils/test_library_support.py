@@ -235,3 +235,10 @@ def test_tensors_are_grouped_by_dtype(with_indices):
         return [groups[each.device, each.dtype] for each in tensors[:2]], len(groups)
 
     assert agree(program)
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_a_recurrent_class_can_be_copied_after_use(name):
+    cls = getattr(rushlight.nn, name)
+    cls(2, 3)(rushlight.ones(4, 2))
+    assert all(hasattr(cls, member) for member in vars(cls))

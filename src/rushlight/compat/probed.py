@@ -150,6 +150,7 @@ TABLE: dict[str, dict[str, Maker]] = {
         "BroadcastingList1 BroadcastingList2 BroadcastingList3": constant(list),
     },
     "fx": {"Graph GraphModule Node Proxy Tracer symbolic_trace": missing, "wrap": unchanged},
+    "fx._symbolic_trace": {"Tracer symbolic_trace": missing, "is_fx_tracing": no},
     "fx.experimental": {},
     "fx.experimental.symbolic_shapes": {"guard_or_false guard_or_true": constant(bool)},
     "export": {"Dim ExportedProgram export load save": missing},

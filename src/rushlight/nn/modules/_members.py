@@ -41,6 +41,8 @@ class _Shortcut:
 def _add_shortcut(cls: Any, table: str, name: str) -> None:
     if name in vars(cls) or not name.isidentifier() or cls.__getattr__ is not Members.__getattr__:
         return
+    if not cls._takes_shortcuts:
+        return
     if all(isinstance(vars(base)[name], _Shortcut) for base in cls.__mro__ if name in vars(base)):
         type.__setattr__(cls, name, _Shortcut(cls, table, name))
 
@@ -54,6 +56,7 @@ class Members:
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
+    _takes_shortcuts = True
 
     def _get_name(self) -> str:
         return type(self).__name__

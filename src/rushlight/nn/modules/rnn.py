@@ -46,6 +46,8 @@ def _described(module: RNNBase | RNNCellBase, **defaults: Any) -> str:
 class RNNBase(Module):
     """The parameters and the checks that RNN, LSTM and GRU share."""
 
+    _takes_shortcuts = False  # TorchRL reads every name in `vars(LSTM)` from the class
+
     def __init__(
         self,
         mode: str,
