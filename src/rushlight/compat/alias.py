@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-PACKAGES = {"torch": "rushlight", "functorch": "rushlight.compat.functorch"}
+_PACKAGES = {"torch": "rushlight", "functorch": "rushlight.compat.functorch"}
 
 
 def _real_name(name: str) -> str:
     package, dot, rest = name.partition(".")
-    return PACKAGES[package] + dot + rest
+    return _PACKAGES[package] + dot + rest
 
 
 def _forward(stand_in: ModuleType, real: ModuleType) -> ModuleType:
@@ -38,7 +38,7 @@ class TorchFinder:
     aliases_torch = True
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in PACKAGES and not name.startswith("torch."):
+        if name not in _PACKAGES and not name.startswith("torch."):
             return None
         from importlib.util import find_spec
 

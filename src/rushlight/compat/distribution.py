@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from rushlight.compat.alias import PACKAGES
 from rushlight.torch_version import __version__
 
 REQUIREMENT = f"torch=={__version__}"
@@ -17,6 +16,7 @@ MARK = "# Written by `rushlight install`; `pip uninstall torch` removes it."
 
 # PyTorch requires these, so libraries use them without saying so.
 _COMPANIONS = "filelock fsspec jinja2 networkx setuptools sympy typing-extensions"
+_PACKAGES = ("torch", "functorch")
 _PACKAGE = f"{MARK}\nfrom rushlight.compat.alias import take_over\n\ntake_over(__name__)\n"
 _WHEEL = "Wheel-Version: 1.0\nGenerator: rushlight\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _FILES = {
@@ -24,7 +24,7 @@ _FILES = {
         f"Metadata-Version: 2.1\nName: torch\nVersion: {__version__}\n"
         "Summary: Not PyTorch: makes `import torch` give rushlight\n"
     ),
-    "top_level.txt": "".join(f"{package}\n" for package in PACKAGES),
+    "top_level.txt": "".join(f"{package}\n" for package in _PACKAGES),
 }
 
 
@@ -46,7 +46,7 @@ def write_wheel(folder: Path, settings: dict[str, str]) -> None:
     stem = f"torch-{__version__}"
     info = _FILES | {"WHEEL": _WHEEL}
     info["METADATA"] += "".join(f"Requires-Dist: {name}\n" for name in _COMPANIONS.split())
-    files = {f"{package}/__init__.py": _PACKAGE for package in PACKAGES}
+    files = {f"{package}/__init__.py": _PACKAGE for package in _PACKAGES}
     files |= {f"{stem}.data/data/{name}": text for name, text in settings.items()}
     files |= {f"{stem}.dist-info/{name}": text for name, text in info.items()}
     record = f"{stem}.dist-info/RECORD"

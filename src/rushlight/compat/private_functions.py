@@ -9,6 +9,7 @@ import rushlight
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, device
 from rushlight.core.tensor import Tensor
+from rushlight.engine.interception import layers
 
 
 def _assert_async(input: Tensor, assert_msg: str = "an asserted tensor is zero") -> None:
@@ -69,7 +70,7 @@ def _has_compatible_shallow_copy_type(input: Tensor, other: Tensor) -> bool:
 
 
 def _is_torch_function_mode_enabled() -> bool:
-    return rushlight.overrides._get_current_function_mode() is not None
+    return any(rank == layers.MODES for rank, _ in layers.thread.stack)
 
 
 def _element_size(dtype: dtypes.dtype) -> int:

@@ -26,7 +26,6 @@ from rushlight.compat.stand_ins import (
     missing,
     parse_to,
     settings,
-    taken_from,
     unchanged,
     unless_disabled,
     unpack_dual,
@@ -105,13 +104,9 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_dynamo.utils": {"is_compile_supported": no},
     "_dynamo.eval_frame": {"OptimizedModule": missing},
     "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": block},
-    "_functorch": {},
-    # tensordict patches these. `func.vmap` is a loop, so it has no batched tensors.
+    # `func.vmap` is a loop, so it has no batched tensors.
     "_functorch.vmap": {
         "_add_batch_dim _get_name _maybe_remove_batch_dim _remove_batch_dim": missing,
-        "_broadcast_to_and_flatten tree_flatten tree_unflatten": taken_from("utils._pytree"),
-        "Tensor": taken_from("core.tensor"),
-        "vmap": taken_from("func"),
     },
     "_C._distributed_rpc": {"PyRRef": missing, "_is_current_rpc_agent_set": no},
     "_C._functorch": {

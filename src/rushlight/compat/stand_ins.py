@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator, contextmanager, nullcontext
-from importlib import import_module
 from types import SimpleNamespace, UnionType
 from typing import Any, NamedTuple, NoReturn, Union, get_args, get_origin
 
@@ -151,11 +150,6 @@ def is_instance(value: Any, kind: Any) -> bool:
     if origin is dict and parts:
         return all(all(map(is_instance, item, parts)) for item in value.items())
     return not parts or all(is_instance(each, parts[0]) for each in value)
-
-
-def taken_from(home: str) -> Maker:
-    """The real object of the same name in one of rushlight's modules."""
-    return lambda path: getattr(import_module(f"rushlight.{home}"), path.rpartition(".")[2])
 
 
 def constant(value: Any) -> Maker:

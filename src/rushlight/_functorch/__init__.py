@@ -1,0 +1,1 @@
+"""Where PyTorch keeps the insides of `func`. `compat/probed.py` has the inert names."""
