@@ -14,7 +14,7 @@ export_lazily(
     {
         "anomaly_mode": "detect_anomaly set_detect_anomaly",
         "function": "Function",
-        "gradcheck": "gradgradcheck",
+        "gradcheck": "gradgradcheck is_tensor_like",
         "profiler": "_disable_profiler _profiler_enabled",
         "variable": "Variable",
     },

@@ -16,6 +16,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.backend.arrays import from_array
 from rushlight.engine.graph.backward import grad
 from rushlight.engine.graph.grad_mode import enable_grad
+from rushlight.overrides import is_tensor_like as is_tensor_like
 
 Array = np.ndarray[Any, Any]
 

@@ -174,7 +174,6 @@ TABLE: dict[str, dict[str, Maker]] = {
         "unpack_dual": constant(unpack_dual),
         "_current_level": constant(-1),
     },
-    "autograd": {"is_tensor_like": _from_overrides},
     "nn.functional": {
         "Tensor": constant(rushlight.Tensor),
         "handle_torch_function has_torch_function has_torch_function_unary "
