@@ -158,6 +158,18 @@ def test_the_first_object_that_overrides_is_shown_the_function_called(op, unguar
         assert not is_shown or outcome(rushlight, at)
 
 
+@pytest.mark.parametrize("name", ["cat", "stack", "hstack"])
+def test_the_first_object_that_overrides_is_given_out(name, unguarded):
+    class Foreign:
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return kwargs["out"]
+
+    out = Foreign()
+    unguarded()
+    assert getattr(rushlight, name)([Foreign(), Foreign()], out=out) is out
+
+
 @pytest.mark.parametrize(
     "source",
     """

@@ -20,6 +20,8 @@ from rushlight.engine.backend import Call, LayoutError
 from rushlight.engine.dispatch.registry import deliver, export, recover
 from rushlight.engine.graph.nodes import Needs, Rule, rule
 from rushlight.engine.graph.recording import PLAIN, record
+from rushlight.engine.interception.layers import DECLINED
+from rushlight.engine.interception.overrides import overridden
 from rushlight.engine.ops.shape.views import unsqueezed
 from rushlight.engine.planning.loops import Dim, merged
 
@@ -233,7 +235,10 @@ def _joiner(name: str, backward: Rule, doc: str) -> Callable[..., Tensor]:
                     return launch(out, *tensors)
                 result = _plan(name, dim, *specs)(*tensors)
         except (AttributeError, LayoutError) as error:
-            result, tracked = recover(name, error, (tensors, dim), {}, name), False
+            named = {} if out is None else {"out": out}
+            if (answer := overridden(name, (tensors, dim), named)) is not DECLINED:
+                return answer
+            result, tracked = recover(name, error, (tensors, dim), {}), False
         if tracked:
             record(result, backward, tensors, dim, specs)
         return result if out is None else deliver(name, result, out)
