@@ -181,7 +181,7 @@ def test_models_travel_without_pytorch_and_under_the_alias(tmp_path):
     program = (
         "import sys, {0} as lib\n"
         "lib.save(lib.load('model.pt', weights_only=False), 'model.pt')\n"
-        "assert getattr(sys.modules.get('torch'), '__name__', 'rushlight') == 'rushlight'"
+        "assert getattr(sys.modules.get('torch'), '__package__', 'rushlight') == 'rushlight'"
     )
     for start, name in ([], "rushlight"), (["-m", "rushlight", "run"], "torch"):
         subprocess.run(

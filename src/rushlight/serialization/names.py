@@ -38,6 +38,12 @@ _LAYER_FILES = {
 _INTERNAL = ("", "core", "engine", "sparse")  # their files have no counterparts in PyTorch
 _PUBLIC = ("", ".linalg", ".fft", ".special", ".sparse", ".nn.init")
 _PATHS = {
+    "Adafactor": ("torch.optim", "Adafactor"),
+    "Muon": ("torch.optim", "Muon"),
+    "LinearCrossEntropyOptions": (
+        "torch.nn.modules.linear_cross_entropy_options",
+        "LinearCrossEntropyOptions",
+    ),
     "Generator": ("torch._C", "Generator"),
     "_get_layout": ("torch.serialization", "_get_layout"),
     "_rebuild_from_type_v2": ("torch._tensor", "_rebuild_from_type_v2"),

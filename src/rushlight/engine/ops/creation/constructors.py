@@ -25,7 +25,7 @@ from rushlight.engine.ops.tensor.storages import TYPE_NAMES, StorageBase, set_
 def as_subclass(input: Tensor, cls: Any) -> Tensor:
     """A view that is an instance of `cls`, with this tensor's history."""
     result = make(input._spec, input._storage, input._offset, _checked(cls))
-    if input._node is input._base is None:  # most results of ops on a subclass
+    if input._node is None and input._base is None:  # most results of ops on a subclass
         result._node, result._base = PLAIN, input
         return result
     plain = view(input, input._spec, input._offset, _alias_backward)
