@@ -239,7 +239,7 @@ def detectors():
     target = {
         "boxes": torch.tensor([[5.0, 8, 40, 30], [20, 20, 45, 55]]),
         "labels": torch.tensor([1, 2]),
-        "keypoints": torch.tensor([[[25.0, 25, 1], [30, 22, 1]]] * 2),
+        "keypoints": torch.tensor([[[25.0, 25, 1], [30, 22, 1]]] * 2).float(),
     }
     targets = [{**target, "masks": torch.rand(2, *each.shape[1:]) > 0.5} for each in images]
     for name, model in models.items():
