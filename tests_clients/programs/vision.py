@@ -219,6 +219,9 @@ def detectors():
         layers.out_channels = channels
         return layers
 
+    def head(channels):
+        return torch.nn.Conv2d(32, channels, 1)
+
     def anchors(*ratios):
         return detection.rpn.AnchorGenerator(((16, 32)[: len(ratios)],), (ratios,))
 
@@ -227,15 +230,18 @@ def detectors():
     two_stage |= {"rpn_post_nms_top_n_test": 20, "box_detections_per_img": 3}
     one_stage = {"score_thresh": 0.0, "detections_per_img": 10, **sizes}
     models = {
-        "mask": detection.MaskRCNN(backbone(), **two_stage),
-        "keypoint": detection.KeypointRCNN(backbone(), num_keypoints=2, **two_stage),
+        "mask": detection.MaskRCNN(backbone(), mask_head=head(256), **two_stage),
+        "keypoint": detection.KeypointRCNN(
+            backbone(), num_keypoints=2, keypoint_head=head(512), **two_stage
+        ),
         "retina": detection.RetinaNet(backbone(), anchor_generator=anchors(0.5, 1), **one_stage),
         "fcos": detection.FCOS(backbone(), anchor_generator=anchors(1), **one_stage),
         "ssd": detection.ssd.SSD(
             backbone([32]), detection.ssd.DefaultBoxGenerator([[2]]), (64, 64), 3
         ),
     }
-    images, results = [torch.rand(3, 60, 80), torch.rand(3, 70, 50)], {}
+    # Neither needs padding, whose anchors would tie, and `topk` leaves the order of ties open.
+    images, results = [torch.rand(3, 60, 90), torch.rand(3, 72, 108)], {}
     target = {
         "boxes": torch.tensor([[5.0, 8, 40, 30], [20, 20, 45, 55]]),
         "labels": torch.tensor([1, 2]),

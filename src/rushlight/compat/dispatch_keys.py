@@ -8,7 +8,7 @@ from enum import Enum
 
 import rushlight
 
-DispatchKey = Enum(  # type: ignore[misc]
+DispatchKey = Enum(
     "DispatchKey",
     "CPU CUDA XPU MPS Meta Python Autograd AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA "
     "AutocastXPU AutocastMPS CompositeExplicitAutograd CompositeImplicitAutograd",

@@ -189,3 +189,13 @@ def test_large_fourier_transforms(name, dtype, norm):
         return getattr(torch.fft, name)(x, (9, 30), (0, 1), norm)
 
     assert agree(program, strides=False, slack=5) or (name, dtype) == ("rfftn", "complex64")
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(4096, 3, 2), (4101, 3, 3), (4099, 2, 4)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_many_points_times_a_tiny_matrix(rows, depth, columns, dtype):
+    rng = np.random.default_rng(0)
+    left, right = (rng.integers(-9, 9, (n, depth)).astype(dtype) for n in (rows, columns))
+    for matrix in (right.T, right.T.copy()):
+        found = rushlight.from_numpy(left)[None] @ rushlight.from_numpy(matrix)
+        np.testing.assert_array_equal(found[0].numpy(), left @ matrix)

@@ -5,6 +5,7 @@ Random crops have ever new sizes, so a plan only looks up each dimension's table
 
 from __future__ import annotations
 
+import math
 from collections import namedtuple
 from typing import Any
 
@@ -86,9 +87,9 @@ def across_kernel(task: Task, separates: bool) -> None:
             ):
                 (columns + (left + at) * _LANES).store(column)
         for channel in loop(depth):
-            for at in loop(sizes.length):
-                place = channel * sizes.length + at if separates else at * depth + channel
-                column = filter.output(at, columns + channel * _LANES, depth * _LANES)
+            for x in loop(sizes.length):
+                place = channel * sizes.length + x if separates else x * depth + channel
+                column = filter.output(x, columns + channel * _LANES, depth * _LANES)
                 (resized + place * _LANES).store(column)
         for part in loop(parts):
             for block in loop(0, written, _BLOCK):
@@ -117,7 +118,7 @@ def down_kernel(task: Task) -> None:
 def _table(build: Any, *arguments: Any) -> tuple[Table, list[Any]]:
     """From taps whose weights fit 16 bits, and in which each output reads a run of inputs."""
     taps = build(*arguments)
-    bits = next(n for n in range(22, 0, -1) if taps.marks.max() * 2**n < 1 << 15)
+    bits = min(15 - math.frexp(taps.marks.max())[1], 22)  # the most with which the greatest fits
     starts = taps.outputs.searchsorted(np.arange(taps.length + 1)).astype(np.int64)
     firsts = taps.inputs.take(starts[:-1], mode="clip").astype(np.int64)
     arrays = [firsts, starts, (taps.marks * 2**bits).astype(np.int16)]

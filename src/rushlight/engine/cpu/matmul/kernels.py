@@ -25,8 +25,8 @@ from rushlight.engine.cpu.matmul.tiles import (
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import cases, loop, vectors, when
-from rushlight.engine.language.memory import Pointer, Variable
-from rushlight.engine.language.values import Value, index, select, smaller
+from rushlight.engine.language.memory import Pointer, Variable, first_lanes
+from rushlight.engine.language.values import Value, fma, index, pack, select, shuffle, smaller
 
 DOTS = 8
 _CHAINS, _STREAMS = 4, 8
@@ -261,6 +261,29 @@ def small(task: Task, type: Type, lanes: int, strided: bool) -> None:
                         found.value += bias.row(row).load(lanes, width).widen()
                 for row, found in zip(numbers, totals, strict=True):
                     result.row(row).store(found.value, width)
+
+
+def points(task: Task, type: Type, depth: int, columns: int) -> None:
+    """Many short contiguous rows, such as coordinates, times one tiny matrix.
+
+    An item is as many rows as a vector has lanes. Their elements are shuffled to meet the factors.
+    """
+    result, left, right = (task.pointer(type) for _ in range(3))
+    (rows, down, along), lanes = task.sizes(3), target().lanes(type)
+    places = [divmod(at, columns) for at in range(lanes * columns)]  # a row and a column each
+    factors = [pack([right[k * down + j * along] for _, j in places]) for k in range(depth)]
+    for item in task.items():
+        top = smaller(item * lanes, rows - lanes)
+        given, total = (left + top * depth).load(lanes * depth), factors[0].like(0)
+        for k, factor in enumerate(factors):
+            total = fma(shuffle(given, [i * depth + k for i, _ in places]), factor, total)
+        # The last item overlaps the one before, and leaves the shared rows to it.
+        for whole in cases(top == item * lanes):
+            if whole:
+                (result + top * columns).store(total)
+            else:
+                own = ~first_lanes((item * lanes - top) * columns, total.lanes)
+                (result + top * columns).store_where(own, total)
 
 
 def scaled_rows(task: Task, type: Type, stored: Type) -> None:

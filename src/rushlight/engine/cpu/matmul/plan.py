@@ -42,6 +42,7 @@ _BLOCK_ELEMENTS = 1 << 19  # of the result, which is met again for each slab
 _PACKING_ROWS, _READING_COLUMNS = 10, 24  # a block costs as if it had so many more
 _SMALL_RESULT, _SHORTEST_PART = 1 << 14, 1024  # such a product is shared out along its depth
 _SMALL_PRODUCT, _MANY_MATRICES = 1024, 32
+_MANY_POINTS = 4096
 _LONG_NANOSECONDS = 15_000  # shorter products don't repay compiling a kernel of their own
 _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
 _MATRIX_NANOSECONDS, _PART_NANOSECONDS = 25, 3500
@@ -129,6 +130,24 @@ def _small(call: Call, loops: _Loops) -> Launch:
         [*loops.sizes(), stack.size, run, *stack.strides],
         loops=items,
         nanoseconds=loops.matrices * (10 + loops.rows.size * loops.depth.size),
+    )
+
+
+def _is_points(loops: _Loops) -> bool:
+    """Whether many short contiguous rows of floats meet one tiny matrix."""
+    rows, depth = loops.rows, loops.depth
+    is_tiny = 2 <= depth.size <= _THIN and 2 <= loops.columns.size <= _THIN
+    is_run = not loops.stacks and rows.strides[1] == depth.size and depth.strides[1] == 1
+    return is_tiny and is_run and loops.type.kind == "f" and rows.size >= _MANY_POINTS
+
+
+def _points(call: Call, loops: _Loops) -> Launch:
+    return bind(
+        call,
+        (kernels.points, loops.type, loops.depth.size, loops.columns.size),
+        [loops.rows.size, loops.depth.strides[2], loops.columns.strides[2]],
+        items=-(-loops.rows.size // jit.host().lanes(loops.type)),
+        nanoseconds=loops.elements * 0.3,
     )
 
 
@@ -235,6 +254,9 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
         return composed(call, lambda a, b, *c: launch(b, a, *c))
     loops = _Loops(left, right, bias)
     rows, columns = loops.rows.size, loops.columns.size
+    is_plain = bias is None and not call.in_place and call.results[0].dtype is left.dtype
+    if is_plain and _is_points(loops):
+        return _points(call, loops)
     narrow = 0 < columns <= loops.lanes and depth <= 16 and not loops.row_bias
     if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
         return _small(call, loops)
