@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from rushlight.compat.private_functions import _get_accelerator as _get_accelerator
-from rushlight.compat.private_functions import _get_default_device as _get_default_device
-from rushlight.compat.private_functions import _is_alias_of as _is_alias_of
-from rushlight.compat.private_functions import (
+from rushlight._private_functions import _get_accelerator as _get_accelerator
+from rushlight._private_functions import _get_default_device as _get_default_device
+from rushlight._private_functions import _is_alias_of as _is_alias_of
+from rushlight._private_functions import (
     _is_torch_function_mode_enabled as _is_torch_function_mode_enabled,
 )
 from rushlight.engine.interception import overrides as _overrides

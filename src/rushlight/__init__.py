@@ -67,7 +67,7 @@ _exports.load_lazily(
         "autograd.anomaly_mode": (
             "is_anomaly_check_nan_enabled is_anomaly_enabled set_anomaly_enabled"
         ),
-        "compat.private_functions": (
+        "_private_functions": (
             "_assert_async _has_compatible_shallow_copy_type _int_mm _shape_as_tensor "
             "_softmax_backward_data"
         ),

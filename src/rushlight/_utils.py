@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from rushlight.compat.private_functions import _element_size as _element_size
-from rushlight.compat.private_functions import _flatten_dense_tensors as _flatten_dense_tensors
-from rushlight.compat.private_functions import (
+from rushlight._private_functions import _element_size as _element_size
+from rushlight._private_functions import _flatten_dense_tensors as _flatten_dense_tensors
+from rushlight._private_functions import (
     _get_available_device_type as _get_available_device_type,
 )
-from rushlight.compat.private_functions import _get_device_module as _get_device_module
-from rushlight.compat.private_functions import _take_tensors as _take_tensors
-from rushlight.compat.private_functions import _unflatten_dense_tensors as _unflatten_dense_tensors
+from rushlight._private_functions import _get_device_module as _get_device_module
+from rushlight._private_functions import _take_tensors as _take_tensors
+from rushlight._private_functions import _unflatten_dense_tensors as _unflatten_dense_tensors
 from rushlight.core import dtypes
 from rushlight.core.devices import META, as_device, sparse_coo, strided
 from rushlight.core.spec import MAX_DIMS, Spec
