@@ -18,6 +18,8 @@ from torchvision.transforms import v2
 torch.manual_seed(0)
 boxes = tv_tensors.BoundingBoxes([[1.0, 2, 4, 6]], format="XYXY", canvas_size=(8, 10))
 assert v2.RandomHorizontalFlip(1)(boxes.clone().to("cpu")).tolist() == [[6, 2, 9, 6]]
+(loaded,) = torch.utils.data.DataLoader([boxes], None, num_workers=1)
+assert type(loaded) is type(boxes) and loaded.canvas_size == (8, 10)
 
 with torch.autocast("cpu"):
     assert ops.nms(boxes.repeat(2, 1).bfloat16(), torch.tensor([1.0, 2]), 0.5).tolist() == [1]

@@ -211,3 +211,11 @@ def test_only_the_supplied_libraries_load():
     torch.ops.load_library("site-packages/torchvision/_C.so")
     with pytest.raises(OSError, match="other/_C.so"):
         torch.ops.load_library("site-packages/other/_C.so")
+
+
+def test_autocast_leaves_deform_conv2d_alone_on_a_cpu():
+    shapes = (1, 2, 4, 4), (3, 2, 2, 2), (1, 8, 3, 3), (1, 1), (3,)
+    arguments = *(random(*shape).float() for shape in shapes), 1, 1, 0, 0, 1, 1, 1, 1, False
+    with torch.autocast("cpu"):
+        found = vision.deform_conv2d(*arguments)
+    assert torch.equal(found, vision.deform_conv2d(*arguments))

@@ -117,3 +117,17 @@ def test_a_pickle_from_the_first_release_opens():
 def test_pickles_that_name_a_former_module_open(module, name, home):
     expected = getattr(import_module(f"rushlight.{home}".rstrip(".")), name)
     assert pickle.loads(f"crushlight.{module}\n{name}\n.".encode()) is expected
+
+
+class NeedsItsLabel(rushlight.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        assert args[0].label
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+@each_way
+def test_an_override_never_sees_a_half_built_copy(duplicate):
+    tensor = rushlight.Tensor._make_subclass(NeedsItsLabel, rushlight.ones(2), True)
+    tensor.label = "boxes"
+    assert duplicate(tensor).label == "boxes"

@@ -465,3 +465,23 @@ def test_conjugated_views_are_read_and_written():
 
     z = rl.complex(numbers(2, 2), numbers(2, 2) + 1)
     assert results(z.cuda()) == results(z)
+
+
+@on_gpu
+def test_supplied_operators_give_their_results_on_the_gpu():
+    def results(device):
+        vision, images = rl.ops.torchvision, numbers(1, 2, 3, 3, device=device)
+        rois = rl.tensor([[0, 0, 0, 2, 2], [0, 0.1, 0, 2, 2]], device=device)
+        filtered = rl.zeros(1, 2, 10, device=device)
+        rl.ops.torchaudio._lfilter_core_loop(images.flatten(2), rois[:, 1:3], filtered)
+        weight, offset = images[..., :2, :2], numbers(1, 8, 2, 2, device=device) / 20
+        geometry = 1, 1, 0, 0, 1, 1, 1, 1, False
+        return [
+            filtered,
+            vision.nms(rois[:, 1:], rois[:, 1], 0.5),
+            *vision.roi_pool(images, rois, 1, 2, 2),
+            vision.deform_conv2d(images, weight, offset, offset, rois[0, :1], *geometry),
+        ]
+
+    for found, expected in zip(results("cuda"), results("cpu"), strict=True):
+        assert found.is_cuda and rl.allclose(found.cpu(), expected)

@@ -80,6 +80,12 @@ class Disabled:
             thread.stack = tuple(sorted([*thread.stack, *hidden], key=lambda each: each[0]))
 
 
+def new_leaf(made: Tensor, requires_grad: bool) -> Tensor:
+    """`requires_grad_`, unseen by a subclass, whose instance does not have its attributes yet."""
+    with Disabled(OVERRIDES):
+        return made.requires_grad_(requires_grad)
+
+
 def are_enabled() -> bool:
     return (OVERRIDES, _by_arguments) in thread.stack
 

@@ -13,6 +13,7 @@ from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import attach, function, method
 from rushlight.engine.graph.nodes import PLAIN, pass_on, relabelled
 from rushlight.engine.graph.recording import view
+from rushlight.engine.interception.overrides import new_leaf
 from rushlight.engine.ops.creation.from_data import as_tensor
 from rushlight.engine.ops.creation.sequences import is_sequence
 from rushlight.engine.ops.shape.copying import convert
@@ -41,7 +42,7 @@ def _checked(cls: Any) -> type[Tensor]:
 
 def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
     """A leaf that is an instance of `cls`, over the memory of `data`."""
-    return make(data._spec, data._storage, data._offset, _checked(cls)).requires_grad_(require_grad)
+    return new_leaf(make(data._spec, data._storage, data._offset, _checked(cls)), require_grad)
 
 
 def _construct(

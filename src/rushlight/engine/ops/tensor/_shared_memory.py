@@ -15,6 +15,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine.cpu.shared_memory import Segment, allocate
+from rushlight.engine.interception.overrides import new_leaf
 from rushlight.engine.ops.tensor.storages import StorageBase, TypedStorage, UntypedStorage
 
 _READ_AND_WRITE = 6  # rights to a mapping, on Windows
@@ -104,7 +105,7 @@ def rebuild_tensor(
     requires_grad: bool,
 ) -> Tensor:
     tensor = make(Spec(dtype, shape, strides), block._storage, offset, cls)
-    return tensor.requires_grad_(requires_grad)
+    return new_leaf(tensor, requires_grad)
 
 
 def register(cls: type[Tensor]) -> None:

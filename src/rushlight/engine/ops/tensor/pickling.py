@@ -12,6 +12,7 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend.arrays import to_array
 from rushlight.engine.dispatch.registry import method, sparse_form
+from rushlight.engine.interception.overrides import new_leaf
 from rushlight.engine.ops.shape.copying import clone
 from rushlight.lazy import np
 
@@ -41,7 +42,7 @@ def rebuild_tensor(
         memory = backend.empty(line)
         to_array(memory)[:] = np.frombuffer(data, np.uint8)
     tensor = make(spec, memory.to(spec.device)._storage, -spec.first, cls or Tensor)
-    return tensor.requires_grad_(requires_grad)
+    return new_leaf(tensor, requires_grad)
 
 
 def rebuild_sparse_tensor(
@@ -56,7 +57,7 @@ def rebuild_sparse_tensor(
     if cls is not None and not (isinstance(cls, type) and issubclass(cls, Tensor)):
         raise TypeError(f"rebuild_sparse_tensor: {cls!r} is not a class of tensors")
     tensor = sparse_form("construct")(indices, values, shape, is_coalesced=is_coalesced)
-    return tensor._as_class(cls or Tensor).requires_grad_(requires_grad)
+    return new_leaf(tensor._as_class(cls or Tensor), requires_grad)
 
 
 def rebuild_compressed_tensor(
@@ -72,7 +73,7 @@ def rebuild_compressed_tensor(
     if cls is not None and not (isinstance(cls, type) and issubclass(cls, Tensor)):
         raise TypeError(f"rebuild_compressed_tensor: {cls!r} is not a class of tensors")
     tensor = sparse_form("construct compressed")(layout, starts, places, values, shape)
-    return tensor._as_class(cls or Tensor).requires_grad_(requires_grad)
+    return new_leaf(tensor._as_class(cls or Tensor), requires_grad)
 
 
 # Saved pickles name them so.
