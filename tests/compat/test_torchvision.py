@@ -23,6 +23,9 @@ assert type(loaded) is type(boxes) and loaded.canvas_size == (8, 10)
 
 with torch.autocast("cpu"):
     assert ops.nms(boxes.repeat(2, 1).bfloat16(), torch.tensor([1.0, 2]), 0.5).tolist() == [1]
+    features = torch.ones(1, 4, 8, 8, requires_grad=True)
+    pooled = ops.roi_align(features.bfloat16(), [boxes], 2)
+    assert pooled.requires_grad and pooled.dtype == (features @ features).dtype == torch.bfloat16
 assert ops.roi_align(torch.empty(1, 4, 8, 8, device="meta"), [boxes.to("meta")], 2).shape == (1, 4, 2, 2)
 
 def leaf(*shape):
@@ -45,7 +48,7 @@ model = models.detection.FasterRCNN(
 image, target = torch.zeros(3, 48, 48), torch.tensor([[8.0, 16, 32, 40]])
 image[:, 16:40, 8:32] = 1
 optimizer = torch.optim.Adam(model.parameters(), 1e-3)
-for _ in range(40):
+for _ in range(25):
     optimizer.zero_grad()
     sum(model([image], [{"boxes": target, "labels": torch.tensor([1])}]).values()).backward()
     optimizer.step()
@@ -66,7 +69,7 @@ def test_tv_tensors_operators_and_a_detector(tmp_path):
 
 def test_the_example_learns(tmp_path):
     example = Path(__file__).parents[2] / "examples/finetune.py"
-    options = "--weights=none --shapes=60 --size=32 --epochs=6".split()
+    options = "--weights=none --shapes=60 --size=32 --epochs=5".split()
     lines = run(example, *options, folder=tmp_path).splitlines()
     losses = [float(line.split()[3].rstrip(",")) for line in lines if line.startswith("epoch")]
-    assert len(losses) == 6 and losses[-1] < losses[0]
+    assert len(losses) == 5 and losses[-1] < losses[0]

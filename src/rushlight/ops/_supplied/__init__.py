@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from rushlight.core.tensor import Tensor
-from rushlight.engine.interception.records import Function
+from rushlight.engine.interception.records import OPS, Function
 from rushlight.ops._operators import EXPLICIT, KERNELS, OpOverload
 from rushlight.ops._schemas import Schema
 
@@ -16,6 +16,7 @@ def define(namespace: str, schema: str, kernel: Function, key: str = EXPLICIT) -
     """Add an operator with one kernel, and return its full name."""
     name = OpOverload(Schema(namespace, schema)).name()
     KERNELS[name][key] = kernel
+    OPS[name].is_composite = False  # autocast and modes don't see inside native code
     return name
 
 
