@@ -223,3 +223,13 @@ def test_crops_of_8_bit_images_resize_to_the_same_pixels(size, channels_last):
         return [resize(x, size, mode=mode, antialias=aa) for x in inputs for mode, aa in modes]
 
     assert agree(program)
+
+
+def test_fractional_pooling_picks_the_last_nan():
+    def program(torch):
+        x = torch.arange(-20.0, 40).view(2, 5, 6).mT.sqrt()
+        samples = torch.full((1, 2, 2), 0.3)
+        pool = torch.nn.functional.fractional_max_pool2d
+        return pool(x, 2, 3, return_indices=True, _random_samples=samples)
+
+    assert agree(program)

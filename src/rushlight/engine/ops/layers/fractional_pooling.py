@@ -48,6 +48,13 @@ def _samples(name: str, input: Tensor, rank: int, given: Tensor | None) -> Tenso
     return rows.flip(1) if rank == 2 else rows  # in two dimensions, the width's comes first
 
 
+def _winners(places: Tensor, candidates: Tensor) -> Tensor:
+    """The place of each window's first maximum, or of its last NaN, as in `max_pool2d`."""
+    best, taps = candidates.max(2, True)
+    last_nan = places.where(candidates.isnan(), 0).amax(2, True)
+    return last_nan.where(best.isnan(), places.gather(2, taps))
+
+
 def fractional_max_pool_of(rank: int) -> Callable[..., Any]:
     name = f"fractional_max_pool{rank}d"
 
@@ -80,7 +87,7 @@ def fractional_max_pool_of(rank: int) -> Callable[..., Any]:
         planes = input.reshape(len(samples), math.prod(sizes))
         candidates = alias(planes).gather(1, places.flatten(1)).view(places.shape)
         shape = (*input.shape[:-rank], *lengths)
-        indices = places.gather(2, candidates.argmax(2, True)).view(shape)
+        indices = _winners(places, candidates).view(shape)
         result = planes.gather(1, indices.view(places.shape[:2])).view(shape).clone()
         result = flat(labelled(result, f"FractionalMaxPool{rank}DBackward0"))
         return (result, indices) if return_indices else result
