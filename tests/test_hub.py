@@ -200,3 +200,20 @@ def test_reloading_keeps_the_old_copy_until_the_new_is_whole(server):
     publish(server, hubconf="dependencies = ['no_such_package']\ndef scaled(): ...")
     with pytest.raises(RuntimeError, match="no_such_package"):
         hub.load("ann/nets", "scaled", force_reload=True)
+
+
+def test_a_folder_is_no_destination(server, tmp_path):
+    server.files["/net.pth"] = weights()
+    with pytest.raises(IsADirectoryError):
+        hub.download_url_to_file(f"{server.url}/net.pth", tmp_path)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_no_word_on_trust_means_asking_once(server, monkeypatch):
+    publish(server)
+    answers = ["yes", "no"]
+    monkeypatch.setattr("builtins.input", lambda prompt: answers.pop())
+    with pytest.raises(RuntimeError, match="Untrusted"):
+        hub.list("ann/nets:main", trust_repo=None)
+    for _ in range(2):
+        assert hub.list("ann/nets:main", trust_repo=None) == ["scaled"]

@@ -43,6 +43,7 @@ READ_DATA_CHUNK = 1 << 17
 _GITHUB, _GITHUB_API = "https://github.com", "https://api.github.com"
 _REPOSITORY = re.compile(r"([\w-]+)/([\w.-]+)(?::([^\s:\\]+))?")
 _TRUSTED_OWNERS = ("facebookincubator", "facebookresearch", "fairinternal", "pytorch")
+_Trust = bool | str | None
 _hub_dir: str | None = None
 
 
@@ -108,6 +109,8 @@ def download_url_to_file(
 ) -> None:
     """Save a URL as `dst`, once it has all arrived and its SHA-256 starts with `hash_prefix`."""
     dst = os.path.expanduser(dst)
+    if os.path.isdir(dst):  # the download would be moved into it, under its temporary name
+        raise IsADirectoryError(f"dst must name a file, but {dst!r} is a folder")
     partial, digest = f"{dst}.{os.urandom(8).hex()}.partial", hashlib.sha256()
     request = Request(url, headers={"User-Agent": "torch.hub"})
     try:
@@ -211,8 +214,10 @@ def _default_branch(owner: str, name: str) -> str:
         raise RuntimeError(f"GitHub can't be reached, and {get_dir()} lacks {name}") from error
 
 
-def _confirm_trust(owner: str, name: str, is_cached: bool, trust_repo: bool | str) -> None:
+def _confirm_trust(owner: str, name: str, is_cached: bool, trust_repo: _Trust) -> None:
     """A repository's code is about to run. Ask first, unless it is known, and remember a yes."""
+    if trust_repo is None:  # PyTorch's former default, which wrappers still pass on
+        trust_repo = "check"
     if trust_repo not in (True, False, "check"):
         raise ValueError(f"trust_repo must be True, False or 'check', not {trust_repo!r}")
     record, key = Path(get_dir(), "trusted_list"), f"{owner}_{name}"
@@ -274,7 +279,7 @@ def _download_repository(owner: str, name: str, ref: str, folder: Path) -> None:
 
 
 def _fetch(
-    github: str, force_reload: bool, skip_validation: bool, trust_repo: bool | str, verbose: bool
+    github: str, force_reload: bool, skip_validation: bool, trust_repo: _Trust, verbose: bool
 ) -> Path:
     """The cached copy of "owner/name" or "owner/name:ref"."""
     parts = _REPOSITORY.fullmatch(github)
@@ -324,7 +329,7 @@ def list(
     github: str,
     force_reload: bool = False,
     skip_validation: bool = False,
-    trust_repo: bool | str = "check",
+    trust_repo: _Trust = "check",
     verbose: bool = True,
 ) -> builtins.list[str]:
     """The names of the models that a GitHub repository's hubconf.py offers."""
@@ -338,7 +343,7 @@ def help(
     model: str,
     force_reload: bool = False,
     skip_validation: bool = False,
-    trust_repo: bool | str = "check",
+    trust_repo: _Trust = "check",
 ) -> str | None:
     """The docstring of one of a GitHub repository's models."""
     with _hubconf(_fetch(github, force_reload, skip_validation, trust_repo, True)) as hubconf:
@@ -350,7 +355,7 @@ def load(
     model: str,
     *args: Any,
     source: str = "github",
-    trust_repo: bool | str = "check",
+    trust_repo: _Trust = "check",
     force_reload: bool = False,
     verbose: bool = True,
     skip_validation: bool = False,
