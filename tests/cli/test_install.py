@@ -81,9 +81,18 @@ def test_install_use_and_undo(tmp_path):
 
 @pytest.mark.parametrize(
     ("args", "status", "message"),
-    [(["timm"], 1, "PyTorch is installed"), (["--target=x", "timm"], 2, "--target=x is not")],
+    [(["timm"], 1, "PyTorch is installed"), (["--target=x", "timm"], 2, "--target=x is not")]
+    + [([option, "x", "timm"], 2, f"{option} is not") for option in ("-Ut", "--targ", "--prefi")]
+    + [([option], 1, "PyTorch is installed") for option in ("--pre", "-U", "-rtests.txt")],
 )
 def test_refusals_start_no_installer(args, status, message, capsys, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", None)
     assert main(["install", *args]) == status
     assert message in capsys.readouterr().err
+
+
+def test_a_target_in_the_environment_is_refused(capsys, monkeypatch):
+    monkeypatch.setattr(subprocess, "Popen", None)
+    monkeypatch.setenv("PIP_TARGET", "elsewhere")
+    assert main(["install", "timm"]) == 2
+    assert "PIP_TARGET is not" in capsys.readouterr().err

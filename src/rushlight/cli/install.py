@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import subprocess
@@ -19,8 +20,10 @@ HELP = """Installs packages that require torch, without fetching PyTorch. Afterw
 gives rushlight anywhere in this environment, until `pip uninstall torch`.
 
 The arguments go to `pip install`, or to `uv pip install` if the environment has no pip."""
-# They would install somewhere that has not been checked for PyTorch.
-_ELSEWHERE = re.compile(r"--(prefix|python|root|system|target)(=|$)|-[pt]")
+# They would install somewhere that has not been checked for PyTorch. pip also takes the start of a
+# long option, and short ones run together.
+_ELSEWHERE = re.compile(r"--(prefix?|python|root|system|ta[rget]*)(=|$)|-[IUnqv]*[pt]")
+_ELSEWHERE_VARIABLES = ("PIP_PREFIX", "PIP_PYTHON", "PIP_ROOT", "PIP_TARGET")
 _PIN = "rushlight-constraints.txt"
 
 
@@ -29,7 +32,7 @@ def main(argv: list[str]) -> int:
     if argv[:1] in (["-h"], ["--help"]):
         print(f"{USAGE}\n\n{HELP}")
         return 0
-    for option in filter(_ELSEWHERE.match, argv):
+    for option in (*filter(_ELSEWHERE.match, argv), *filter(os.getenv, _ELSEWHERE_VARIABLES)):
         return usage_error(
             USAGE, f"{option} is not supported: run that environment's own rushlight"
         )
