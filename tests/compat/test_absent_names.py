@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 import rushlight
+from rushlight.compat import absent_methods
 
 MODULES = "amp cuda fft fx.experimental hub linalg nn nn.functional nn.init optim.adam random "
 MODULES += "functional return_types utils._pytree utils.data utils.data.distributed"
@@ -47,7 +48,7 @@ def test_tensor_members():
     listed = dir(rushlight.Tensor)
     assert all(hasattr(rushlight.Tensor, name) for name in listed)
     lacking = {name for name in dir(torch.Tensor) if name[:2] != "__"} - set(listed)
-    assert "to_mkldnn" in lacking
+    assert "to_mkldnn" in lacking and not set(absent_methods._NAMES.split()) & set(listed)
     for owner in (rushlight.Tensor, rushlight.ones(1), rushlight.nn.Parameter()):
         for name in lacking:
             with pytest.raises(
@@ -64,3 +65,19 @@ def test_programs_may_supply_an_absent_member():
     tensor = rushlight.ones(1).as_subclass(Mine)
     tensor.name = "weight"
     assert (tensor.to_mkldnn(), tensor.name, type(Mine)) == (1, "weight", type)
+
+
+def test_settings_of_absent_features():
+    assert rushlight.backends.cudnn.conv.fp32_precision == "none"
+    with pytest.raises(AttributeError, match=r"does not have torch.compiler.config.absent$"):
+        _ = rushlight.compiler.config.absent
+
+
+def test_hints_return_an_empty_container():
+    empty = rushlight.nn.Sequential()
+    assert rushlight.compiler.disable(fn=empty) is empty
+
+
+def test_symbolic_extremes_promote_to_float():
+    found = rushlight.sym_max(3, 2.0), rushlight.sym_min(1, 2.0), rushlight.sym_max(3, 2)
+    assert repr(found) == "(3.0, 1.0, 3)"

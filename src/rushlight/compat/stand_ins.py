@@ -41,7 +41,7 @@ def unchanged(path: str) -> Any:
 
     def decorate(target: Any = None, *args: Any, **options: Any) -> Any:
         if target is None:
-            target = options.get("model") or options.get("fn") or options.get("obj")
+            target = options.get("model", options.get("fn", options.get("obj")))
         # A target need not be callable: it may be a property, or a dict for `jit.script`.
         return decorate if target is None or isinstance(target, bool | str) else target
 
@@ -115,9 +115,27 @@ def flags(path: str) -> Any:
     return setting
 
 
-def settings(path: str) -> SimpleNamespace:
+def settings(**defaults: Any) -> Maker:
     """Takes any setting of a feature that is absent."""
-    return SimpleNamespace()
+
+    def make(path: str) -> SimpleNamespace:
+        class Settings(SimpleNamespace):
+            def __getattr__(self, name: str) -> NoReturn:
+                raise AttributeError(f"rushlight does not have {path}.{name}")
+
+        return Settings(**defaults)
+
+    return make
+
+
+def promoting(choose: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """`max` or `min` of two numbers, as a float if either is one."""
+
+    def chosen(a: Any, b: Any) -> Any:
+        found = choose(a, b)
+        return float(found) if isinstance(a, float) or isinstance(b, float) else found
+
+    return chosen
 
 
 def parse_to(
