@@ -199,3 +199,19 @@ def test_many_points_times_a_tiny_matrix(rows, depth, columns, dtype):
     for matrix in (right.T, right.T.copy()):
         found = rushlight.from_numpy(left)[None] @ rushlight.from_numpy(matrix)
         np.testing.assert_array_equal(found[0].numpy(), left @ matrix)
+
+
+@pytest.mark.parametrize("dtype", [rushlight.bfloat16, rushlight.float16])
+@pytest.mark.parametrize("name", ["addmm", "addmv", "baddbmm", "addbmm"])
+def test_scaled_16_bit_sums_round_once(name, dtype):
+    """The product needs 13 bits, and the addend cancels all but the last."""
+    a_shape, b_shape, shape = {
+        "addmm": ((1, 2), (2, 1), (1, 1)),
+        "addmv": ((1, 2), (2,), (1,)),
+        "baddbmm": ((1, 1, 2), (1, 2, 1), (1, 1, 1)),
+        "addbmm": ((1, 1, 2), (1, 2, 1), (1, 1)),
+    }[name]
+    a, b = (rushlight.tensor([64, 1], dtype=dtype).view(each) for each in (a_shape, b_shape))
+    for form in (name, f"{name}_"):
+        found = getattr(rushlight.full(shape, 4096, dtype=dtype), form)(a, b, beta=-2, alpha=2)
+        assert (found.item(), found.dtype, found.shape) == (2, dtype, shape)

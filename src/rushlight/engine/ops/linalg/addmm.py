@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import shapes
-from rushlight.core.devices import META
+from rushlight.core.devices import CPU, META
 from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
@@ -93,6 +93,24 @@ def _plan_outer(addend: Spec, a: Spec, b: Spec, factor: type, in_place: bool) ->
     )
 
 
+def _plan_wide_sum(
+    name: str, addend: Spec, a: Spec, b: Spec, result: Spec, in_place: bool
+) -> Launch:
+    """Keeps a 16-bit product in float32, since the addend may cancel most of it."""
+    wide_a, wide_b = (each.fresh(widened(each.dtype)) for each in (a, b))
+    widen_a, widen_b = copier(wide_a, a), copier(wide_b, b)
+    product, wide = _plan_product(name, wide_a, wide_b)
+    blend = _SUM.plan_into(wide, wide, addend, float, float)
+    narrow = copier(addend if in_place else result, wide)
+
+    def launch(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Any:
+        found = product(widen_a(backend.empty(wide_a), a), widen_b(backend.empty(wide_b), b))
+        target = input if in_place else backend.empty(result)
+        return narrow(target, blend(found, found, input, beta, alpha))
+
+    return launch
+
+
 def _plan_sum(
     name: str, addend: Spec, a: Spec, b: Spec, factor: type, plain: bool, adds: bool, in_place: bool
 ) -> Launch | None:
@@ -107,6 +125,8 @@ def _plan_sum(
             return lambda input, a, b, beta, alpha: biased(a, b, input)
         copy = copier(addend, result)
         return lambda input, a, b, beta, alpha: copy(input, biased(a, b, input))
+    if adds and a.device is CPU and widened(a.dtype) is not a.dtype:
+        return _plan_wide_sum(name, addend, a, b, result, in_place)
     product, _ = _plan_product(name, a, b)
     formula, keys = (_SUM, (addend, factor, factor)) if adds else (_SCALED, (factor,))
     blend = formula.plan_into(addend if in_place else result, result, *keys)
