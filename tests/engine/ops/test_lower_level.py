@@ -209,3 +209,22 @@ def test_linear_cross_entropy_takes_half_precision_under_autocast():
     with rushlight.autocast("cpu"):
         result = loss(x.bfloat16(), target)
     assert result.equal(loss(x, target))
+
+
+@pytest.mark.parametrize("reduce", ["max", "min"])
+def test_a_segment_that_ties_with_initial_keeps_its_gradient(reduce):
+    def program(torch):
+        data = torch.tensor([1.0, 0, 1, 2, 1, 1, 5, -5], requires_grad=True)
+        lengths = torch.tensor([2, 0, 2, 2, 1, 1])
+        found = torch.segment_reduce(data, reduce, lengths=lengths, initial=1)
+        return found.detach(), torch.autograd.grad(found.sum(), data)
+
+    assert agree(program)
+
+
+def test_native_dropout_draws_in_the_order_of_memory():
+    def program(torch):
+        torch.manual_seed(0)
+        return torch.native_dropout(torch.arange(12.0).view(3, 4).T, 0.5, True)
+
+    assert agree(program)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor, alias
-from rushlight.engine.dispatch.registry import function
+from rushlight.engine.dispatch.registry import FUNCTIONS, function
 from rushlight.engine.ops.layers import grid_sample, normalization
 
 
@@ -76,7 +76,7 @@ def native_batch_norm(
 @function
 def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     """`dropout`, with the mask of the elements that were kept. None counts as training."""
-    mask = input.new_ones(input.shape, dtype=dtypes.bool_)
+    mask = FUNCTIONS["ones_like"](input, dtype=dtypes.bool_)
     if train is not None and not train:
         return input.clone(), mask
     mask.bernoulli_(1 - p)

@@ -48,12 +48,16 @@ def segment_reduce(
     owners = FUNCTIONS["searchsorted"](offsets, places, right=True)
     trailing = (..., *[None] * (data.ndim - dim - 1))
     shape = (*offsets.shape[:-1], offsets.size(-1) + 1, *data.shape[dim + 1 :])
-    start = data.new_full(shape, _NEUTRAL[how] if initial is None else initial)
+    # An extreme meets `initial` afterwards, which would otherwise share the gradient of a tie.
+    is_bounded = initial is not None and how in ("amax", "amin")
+    start = data.new_full(shape, _NEUTRAL[how] if initial is None or is_bounded else initial)
     result = start.scatter_reduce(
         dim, owners[trailing].expand(data.shape), data, "sum" if how == "mean" else how
     ).narrow(dim, 1, counts.size(-1))
     if how == "mean":
         return result / (counts if initial is None else counts.clamp(min=1))[trailing]
+    if is_bounded:
+        return result.clamp(min=initial) if how == "amax" else result.clamp(max=initial)
     return result.clone()
 
 
