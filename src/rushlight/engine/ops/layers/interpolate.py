@@ -151,6 +151,7 @@ def _has_long_rows(spec: Spec, length: int, last: bool) -> bool:
     return is_run and min(width, length) * (depth if last else 1) >= _VECTOR_BYTES
 
 
+@planner  # crops of ever new sizes still repeat their second pass
 def _pass(routine: str, result: Spec, source: Spec, recipe: Recipe, last: bool) -> Launch:
     return backend.plan(routine, Call("interpolate", [result], [source]), recipe, last)
 
