@@ -1,5 +1,6 @@
 """Fine-tunes a torchvision model on a folder of images. This is an ordinary PyTorch program:
 
+rushlight install torchvision tqdm
 rushlight run examples/finetune.py FOLDER
 
 The folder has a subfolder for each class. Without one, the program draws shapes to learn from.
