@@ -93,7 +93,7 @@ def fine_tune(folder, options):
     for epoch in range(1, options.epochs + 1):
         loss = train_epoch(model, train, optimizer, schedule, f"epoch {epoch}")
         print(f"epoch {epoch}: loss {loss:.4f}, accuracy {accuracy(model, test):.1%}", flush=True)
-    print(f"Trained on {torch.__version__} in {time.perf_counter() - start:.1f} s.")
+    print(f"Trained on {torch.__package__} in {time.perf_counter() - start:.1f} s.")
     if options.save:
         torch.save({"classes": classes, "model": model.state_dict()}, options.save)
 
