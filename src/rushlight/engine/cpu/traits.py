@@ -3,6 +3,7 @@
 from rushlight.engine.planning.traits import Traits
 
 TRAITS = Traits(
+    multiplies_in_float32=True,
     reduces_to_numbers=True,
     multiplies_complex=True,
     multiplies_in_place=True,

@@ -9,6 +9,7 @@ class Traits(NamedTuple):
     reduces_to_numbers: bool = False  # `reduce.reduce` can give a Python number
     multiplies_complex: bool = False  # `matmul.product` takes complex dtypes
     multiplies_in_place: bool = False  # `matmul.product` can write to a given tensor
+    multiplies_in_float32: bool = False  # so widening 16-bit operands first costs little
     prefers_packed_vectors: bool = False  # `matmul.product` is slow on vectors with gaps
     narrows_factors: bool = False  # as in PyTorch, `alpha` must fit its 16-bit operands' dtype
     is_synchronous: bool = False  # reading a value waits for nothing, and there are no streams

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import shapes
-from rushlight.core.devices import CPU, META
+from rushlight.core.devices import META
 from rushlight.core.dtypes import widened
 from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
@@ -125,7 +125,7 @@ def _plan_sum(
             return lambda input, a, b, beta, alpha: biased(a, b, input)
         copy = copier(addend, result)
         return lambda input, a, b, beta, alpha: copy(input, biased(a, b, input))
-    if adds and a.device is CPU and widened(a.dtype) is not a.dtype:
+    if adds and widened(a.dtype) is not a.dtype and backend.traits(a.device).multiplies_in_float32:
         return _plan_wide_sum(name, addend, a, b, result, in_place)
     product, _ = _plan_product(name, a, b)
     formula, keys = (_SUM, (addend, factor, factor)) if adds else (_SCALED, (factor,))
