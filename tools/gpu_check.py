@@ -106,6 +106,8 @@ def assert_alike(ours, reference, slack=1, where="cuda"):
 def cases_of(op, quick):
     first, *others = dict.fromkeys(op.dtypes.split())
     cases = [(first, "contiguous", "gradients" if "float" in first else "values")]
+    if not op.order and "float" in first:  # it may have no gradient at all
+        cases += [(first, "contiguous", "values")]
     if not quick:
         cases += [(first, "contiguous", "in place")]
         cases += [(first, layout, cases[0][2]) for layout in ("reversed", "gapped")]

@@ -19,6 +19,7 @@ linalg.cholesky linalg.det linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh
 linalg.matrix_rank linalg.qr linalg.slogdet linalg.solve linalg.svd
 """.split()
 METHODS = {  # and their keywords
+    "swapaxes": "",
     "any": "axis",
     "astype": "dtype copy",
     "compress": "axis",

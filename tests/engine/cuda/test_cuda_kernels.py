@@ -69,6 +69,8 @@ def test_every_formula_and_gradient_compiles():
             # The gradients of complex results, and so of `complex` and `polar`, are composed.
             is_real = op.promote.result(usual) is rl.float32
             for formula in filter(None, (op.formula, *op.gradients * is_real)):
+                if formula.__name__ == "refuse":  # the op has no such gradient
+                    continue
                 own = op if formula is op.formula else Elementwise(formula, masks=op.masks)
                 types = [rl.bool if each in op.masks else usual for each in own.parameters]
                 operands = [rl.ones(3, dtype=each, device="cuda") for each in types]
@@ -86,6 +88,7 @@ def test_every_reduction_matches():
     found = [*vars(reductions).values(), *vars(statistics).values(), *statistics.NORMS.values()]
     found = {each for each in found if isinstance(each, reductions.Reduction)}
     found -= {reductions.RUNNING_MAX, reductions.RUNNING_MIN}  # the table has these scans
+    found -= {reductions.XOR}  # and this reduction of integers
     for reduction in (*found, statistics.variance(1, True)):
         code = reduction.term.__code__
         count = 2 if reduction is statistics.COMPLEX_PRODUCT else max(code.co_argcount, 1)

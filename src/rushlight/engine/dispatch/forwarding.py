@@ -36,10 +36,16 @@ def wrap(function, name, translated, deliver, build, unusual):
                 if translated.isdisjoint(named):
                     return function({parameters}, **named)
         except Exception as error:
+            if not is_recoverable(error, ({parameters},), named):
+                raise
             return unusual(({parameters},), named, error)
         return unusual(({parameters},), named, None)
     return call
 """
+
+
+def _is_recoverable(error: Exception, args: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    return isinstance(error, FAILURES) or bool(overriders((*args, *named.values())))
 
 
 @cache
@@ -60,6 +66,7 @@ def _factory(count: int, inherits: str, tensors: tuple[bool, ...]) -> Function:
         inherited=inherits and f", {inherits}=getattr(out, {inherits!r}, None)",
     )
     scope: dict[str, Any] = {"MISSING": _MISSING, "Tensor": Tensor, "__name__": __name__}
+    scope["is_recoverable"] = _is_recoverable
     exec(compile(source, "<rushlight>", "exec"), scope)
     return scope["wrap"]
 
@@ -94,10 +101,6 @@ def forwarder(
 
     def unusual(values: tuple[Any, ...], named: dict[str, Any], error: Exception | None) -> Any:
         """Takes out the defaults that the wrapper filled in."""
-        if error is not None and not (
-            isinstance(error, FAILURES) or overriders((*values, *named.values()))
-        ):
-            raise error
         at = given = 0
         for default in defaults:
             if values[at] is not default:
