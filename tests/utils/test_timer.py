@@ -3,6 +3,7 @@
 import importlib
 
 import pytest
+import torch.utils.benchmark  # noqa: F401 - it needs setuptools, which won't load once a test has sought pip
 from support import agree
 
 import rushlight
