@@ -1,10 +1,10 @@
-"""NumPy, imported on first use: loading it takes longer than all of rushlight."""
+"""NumPy and SciPy, imported on first use: loading either takes longer than all of rushlight."""
 
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["np"]
+__all__ = ["np", "scipy_module"]
 
 
 class _LazyModule(ModuleType):
@@ -14,6 +14,14 @@ class _LazyModule(ModuleType):
         value = getattr(import_module(self.__name__), name)
         setattr(self, name, value)
         return value
+
+
+def scipy_module(name: str, user: str) -> ModuleType:
+    """One of SciPy's modules. SciPy is an extra, so an error names the feature that wants it."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise ImportError(f"{user} needs SciPy: pip install 'rushlight[scipy]'") from error
 
 
 if TYPE_CHECKING:

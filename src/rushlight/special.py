@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import rushlight
@@ -19,7 +18,7 @@ from rushlight.engine.graph.recording import snapshots
 from rushlight.engine.language.values import Value
 from rushlight.engine.ops.pointwise.exponentials import REAL_FUNCTION, times_logarithm
 from rushlight.engine.ops.pointwise.special import bessel_i1, in_gradient, no_gradient
-from rushlight.lazy import np
+from rushlight.lazy import np, scipy_module
 
 _published = public_in("special")
 digamma = _published(rushlight.digamma)
@@ -245,12 +244,7 @@ def _from_scipy(name: str, scipy_name: str, meaning: str) -> Callable[..., Tenso
             raise RuntimeError(f"{name} is not implemented for {input.dtype}")
         if input.layout is not rushlight.strided:
             raise NotImplementedError(f"{name} does not support sparse tensors")
-        try:
-            compute = getattr(import_module("scipy.special"), scipy_name)
-        except ImportError as error:
-            raise ImportError(
-                f"special.{name} needs SciPy: pip install 'rushlight[scipy]'"
-            ) from error
+        compute = getattr(scipy_module("scipy.special", f"special.{name}"), scipy_name)
         result = rushlight.empty_like(input, dtype=to_float(input.dtype))
         if input.is_meta:
             return result

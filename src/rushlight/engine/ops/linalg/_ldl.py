@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
 
 from rushlight.core.dtypes import int32, int64
@@ -12,7 +11,7 @@ from rushlight.engine.dispatch.reducing import no_backward
 from rushlight.engine.graph.recording import record
 from rushlight.engine.ops.linalg.lapack import check_matrices, compute
 from rushlight.engine.ops.linalg.solving import solution_spec
-from rushlight.lazy import np
+from rushlight.lazy import np, scipy_module
 
 _Factors = result_type("linalg_ldl_factor", "LD pivots")
 _FactorsAndStatus = result_type("linalg_ldl_factor_ex", "LD pivots info")
@@ -20,11 +19,7 @@ _FactorsAndStatus = result_type("linalg_ldl_factor_ex", "LD pivots info")
 
 def _routine(name: str, step: str, a: Any, hermitian: bool) -> Any:
     kind = "he" if hermitian and a.dtype.kind == "c" else "sy"
-    try:
-        lapack = import_module("scipy.linalg")
-    except ImportError as error:
-        raise ImportError(f"{name} needs SciPy: pip install 'rushlight[scipy]'") from error
-    return lapack.get_lapack_funcs(kind + step, dtype=a.dtype)
+    return scipy_module("scipy.linalg", name).get_lapack_funcs(kind + step, dtype=a.dtype)
 
 
 def _factor(a: Any, hermitian: bool) -> tuple[Any, Any, Any]:
