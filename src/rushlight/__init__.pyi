@@ -88,7 +88,7 @@ from rushlight.core.devices import strided as strided
 from rushlight.engine.ops.random.generators import thread_safe_generator as thread_safe_generator
 from rushlight.nn.functional import threshold_ as threshold_
 from rushlight.preferences import use_deterministic_algorithms as use_deterministic_algorithms
-from rushlight.func import vmap as vmap
+from rushlight.func.mapping import vmap as vmap
 from rushlight.engine.ops.tensor._control_flow import while_loop as while_loop
 BFloat16Storage: _Any
 BFloat16Tensor: _Any

@@ -1,0 +1,22 @@
+"""Transforms of functions."""
+
+from rushlight.engine.ops.shape._rearrange import rearrange
+from rushlight.func.forward_mode import jacfwd, jvp
+from rushlight.func.hessians import hessian
+from rushlight.func.mapping import vmap
+from rushlight.func.modules import functional_call, stack_module_state
+from rushlight.func.reverse_mode import grad, grad_and_value, jacrev, vjp
+
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "rearrange",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
