@@ -235,6 +235,18 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     )
 
 
+def _is_better_transposed(left: Spec, right: Spec, bias: Spec | None) -> bool:
+    """Whether a product with columns is faster as one of rows with the left operand transposed."""
+    *batch, height, depth = left.shape
+    if not right.shape[-1] == 1 < height or max(height, depth) <= 16:
+        return False
+    if bias and bias.strides[-2] != 1:
+        return False
+    # Its vectors then run down the left operand's columns, or a stack of columns joins up.
+    shares_left = bool(batch) and batch[-1] > 2 * _THIN and not left.strides[-3]
+    return left.strides[-2] == 1 or (shares_left and bool(right.strides[-3]))
+
+
 def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> Launch:
     """`left @ right + bias`, for any dtype but bool.
 
@@ -242,10 +254,8 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     sizes. The depth is not zero, and a bias's columns are adjacent or all one. The result is
     contiguous.
     """
-    height, depth = left.shape[-2:]
-    is_column = right.shape[-1] == 1 < height and left.strides[-2] == 1 and max(height, depth) > 16
-    if is_column and (bias is None or bias.strides[-2] == 1):
-        # The transposed product runs its vectors down the left operand's columns.
+    depth = left.shape[-1]
+    if _is_better_transposed(left, right, bias):
         a, b, *c = call.operands
         views = [each.flipped() for each in (right, left, bias) if each]
         launch = product(call._replace(operands=[b, a, *c]), *views)
