@@ -15,6 +15,7 @@ from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.recording import is_recorded
 from rushlight.engine.interception.layers import DECLINED, register
 from rushlight.engine.interception.overrides import overridden
+from rushlight.engine.interception.records import OPS
 from rushlight.lazy import np
 
 Choice = tuple[Any, ...]  # an Elementwise, then its operands
@@ -257,6 +258,7 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     choose = (lambda *operands: (op, *operands)) if op else vars(declared)["choose"]
     name, spelling = f"__{name}__", spelling + "_" * in_place
     dispatch = _dispatcher(spelling, f"Tensor.{name}", choose, in_place, True)
+    OPS[spelling].kind = "pointwise"
     if op or in_place:
         attach(name, _form(name, op, dispatch, described, in_place), spelling)
     else:
@@ -283,6 +285,7 @@ def reflect(name: str, forward: Function) -> None:
             return general(other, input) if result is DECLINED else result
 
     attach(f"__r{name}__", dressed(swapped, forward, f"__r{name}__"))
+    OPS[f"__r{name}__"].kind = "pointwise"
 
 
 def _publish(
@@ -300,6 +303,8 @@ def _publish(
             own, path = name + ending, f"{home}{name}{ending}"
             dispatch = _dispatcher(own, path, choose, bool(ending), False)
             forms.append(form := _form(own, plain, dispatch, declared, bool(ending)))
+            if home is not None:
+                OPS[own if home in ("", "Tensor.") else path].kind = "pointwise"
             for spelling in (name, *aliases.split()):
                 if home == "Tensor.":
                     attach(spelling + ending, form, own)

@@ -44,7 +44,7 @@ FUNCTIONS = _Functions()
 METHODS: dict[str, Any] = {}
 SPARSE_LOADERS: list[Callable[[], Any]] = []  # each gives some ops their sparse forms
 
-_SYNONYMS = {
+SYNONYMS = {
     "axis": "dim",
     "keepdims": "keepdim",
     "x": "input",
@@ -52,7 +52,7 @@ _SYNONYMS = {
     "x1": "input",
     "x2": "other",
 }
-_TRANSLATED = frozenset({"out", *_SYNONYMS})
+_TRANSLATED = frozenset({"out", *SYNONYMS})
 _PAIRED = {"max": "max(dim)", "min": "min(dim)"}  # stricter about `out=` than their other forms
 _LARGE_OUT = 1 << 15  # elements; copying fewer costs less than seeing that it can be avoided
 
@@ -196,8 +196,8 @@ def public(function: Function, name: str = "", out: Out = False, path: str = "")
         kwargs = given.copy()
         target = kwargs.pop("out", None) if out else None
         for key in given:
-            if key in translated and key != "out" and _SYNONYMS[key] not in kwargs:
-                kwargs[_SYNONYMS[key]] = kwargs.pop(key)
+            if key in translated and key != "out" and SYNONYMS[key] not in kwargs:
+                kwargs[SYNONYMS[key]] = kwargs.pop(key)
         if out == "dtype" and isinstance(target, Tensor):
             kwargs["dtype"] = dtype_for_out(name, kwargs.get("dtype"), target)
         try:

@@ -19,7 +19,8 @@ _Function = TypeVar("_Function", bound=Function)
 Layer = Handler
 Stack = tuple[tuple[int, Layer], ...]  # with their ranks; the first sees a call first
 
-MODES, OVERRIDES, TRANSFORMS, OBSERVERS = range(4)  # ranks; within one, the latest is first
+# Ranks. Within one, the latest is first.
+MODES, OVERRIDES, TRANSFORMS, TANGENTS, BATCHING, OBSERVERS = range(6)
 DECLINED: Any = object()
 
 # Raising the guards takes as long as this many intercepted calls, so they stay up for so many more.

@@ -14,7 +14,7 @@ class Op:
     `torch.add`, `Tensor.add` and `Tensor.__add__` are entries of the op "add".
     """
 
-    __slots__ = ("autocast", "entries", "is_composite", "name", "sparse")
+    __slots__ = ("autocast", "batch", "entries", "is_composite", "jvp", "kind", "name", "sparse")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -22,6 +22,9 @@ class Op:
         self.is_composite = False  # whether the calls inside it count as the program's own
         self.sparse: Function | None = None  # what to call instead if an operand is sparse
         self.autocast: dict[str, Any] = {}  # by type of device: a policy, or a dtype
+        self.kind = ""  # such as "pointwise"; one rule may serve all the ops of a kind
+        self.batch: Function | None = None  # what to call instead under `vmap`
+        self.jvp: Function | None = None  # what to call instead if an operand has a tangent
 
 
 class Entry:

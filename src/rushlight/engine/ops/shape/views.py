@@ -57,6 +57,12 @@ def _inferred(name: str, spec: Spec, sizes: tuple[Any, ...]) -> Shape:
 
 
 @planner
+def inferred(name: str, spec: Spec, *sizes: int) -> Shape:
+    """The shape that `sizes` stand for, where one may be -1."""
+    return _inferred(name, spec, sizes)
+
+
+@planner
 def _reshaped(name: str, spec: Spec, *sizes: Any) -> Spec | None:
     shape = _inferred(name, spec, sizes)
     strides = reshaped_strides(spec, shape)
