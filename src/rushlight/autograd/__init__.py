@@ -1,7 +1,8 @@
 """Reverse-mode automatic differentiation."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from rushlight.engine.graph import backward as _engine
 from rushlight.engine.graph.backward import backward, grad
 from rushlight.engine.graph.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from rushlight.exports import export_lazily
@@ -9,6 +10,14 @@ from rushlight.exports import export_lazily
 if TYPE_CHECKING:
     from rushlight.autograd.function import Function as Function
 
+
+def _grad_of_rows(*arguments: Any) -> list[Any]:
+    from rushlight.engine.transforms.batching.backward_pass import grad_of_rows
+
+    return grad_of_rows(*arguments)
+
+
+_engine.grad_of_rows = _grad_of_rows
 export_lazily(
     globals(),
     {

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import rushlight
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import empty
-from rushlight.engine.graph.backward import grad, stacked
+from rushlight.engine.graph.backward import grad
 from rushlight.engine.graph.grad_mode import inference_mode
 
 Function = Callable[..., Any]
@@ -141,7 +142,7 @@ def _jacobians(output: Tensor, inputs: Tensors, create_graph: bool, strict: bool
         seed.view(-1)[at] = 1
         rows.append(_pull_back([output], inputs, [seed], create_graph, strict))
     return [
-        stacked(column).view((*output.shape, *input.shape))
+        rushlight.stack(column).view((*output.shape, *input.shape))
         for input, column in zip(inputs, zip(*rows, strict=True), strict=True)
     ]
 

@@ -3,140 +3,239 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import wraps
+from operator import itemgetter
 from typing import Any
 
 import rushlight
 from rushlight.core.tensor import Tensor
-from rushlight.engine.graph import backward
-from rushlight.engine.graph.grad_mode import inference_mode, is_grad_enabled
-from rushlight.engine.graph.recording import node_of
-from rushlight.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from rushlight.engine.graph.grad_mode import mode
+from rushlight.engine.transforms.batching.batched import add_level, remove_level
+from rushlight.engine.transforms.batching.layer import Level
+from rushlight.engine.transforms.variables import Differentiation
+from rushlight.utils._pytree import tree_flatten, tree_structure
 
 Function = Callable[..., Any]
 Positions = int | tuple[int, ...]
+Rebuild = Callable[[Sequence[Any]], Any]
+
+_only = itemgetter(0)
 
 
-def _own_variable(primal: Any) -> Tensor:
-    if not isinstance(primal, Tensor):
-        raise RuntimeError(f"only tensors can be differentiated, not {type(primal).__name__}")
-    return primal.view_as(primal) if primal.requires_grad else primal.detach().requires_grad_()
+def flattened(tree: Any) -> tuple[list[Any], Rebuild]:
+    """The leaves, and what puts others in their places. The usual trees skip the general walk."""
+    if isinstance(tree, Tensor):
+        return [tree], _only
+    kind = type(tree)
+    if kind is dict or kind is tuple or kind is list:
+        leaves = list(tree.values() if kind is dict else tree)
+        if all(isinstance(each, Tensor) for each in leaves):
+            if kind is not dict:
+                return leaves, kind
+            keys = list(tree)
+            return leaves, lambda values: dict(zip(keys, values, strict=True))
+    leaves, structure = tree_flatten(tree)
+    return leaves, structure.unflatten
 
 
-def _has_other_leaves(results: Any, variables: Sequence[Tensor]) -> bool:
-    """Whether someone outside the transform may want to differentiate the results."""
-    seen = {None, *(node_of(each) for each in variables if each.is_leaf)}
-    waiting = [node_of(each) for each in tree_leaves(results) if isinstance(each, Tensor)]
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            if node.rule is None:
-                return True
-            seen.add(node)
-            waiting += node.edges
-    return False
+def positions_of(argnums: Any, count: int) -> list[int]:
+    """The positions, among `count` arguments, that `argnums` names."""
+    listed = (argnums,) if isinstance(argnums, int) else argnums
+    if not isinstance(listed, tuple) or not all(isinstance(at, int) for at in listed):
+        raise RuntimeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
+    if not all(-count <= at < count for at in listed):
+        raise RuntimeError(f"argnums is {argnums}, but there are {count} positional arguments")
+    positions = [at % count for at in listed]
+    if not positions or len(set(positions)) < len(positions):
+        raise RuntimeError(f"argnums must name distinct arguments, but is {argnums}")
+    return positions
+
+
+class _Recording:
+    """One call of a function, with the graph from its chosen arguments to its outputs."""
+
+    def __init__(
+        self,
+        name: str,
+        func: Function,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        argnums: Any,
+        has_aux: bool,
+    ) -> None:
+        """An `argnums` of `...` chooses all the arguments."""
+        args, is_single = list(args), isinstance(argnums, int)
+        if is_single and 0 <= argnums < len(args):
+            places: Sequence[Any] = (argnums,)
+        else:
+            places = range(len(args)) if argnums is ... else positions_of(argnums, len(args))
+        chosen = args[places[0]] if is_single else tuple([args[at] for at in places])
+        primals, self.like_inputs = flattened(chosen)
+        with Differentiation() as self.differentiation:
+            self.variables = [*map(self.differentiation.variable, primals)]
+            own = self.like_inputs(self.variables)
+            for at, each in zip(places, (own,) if is_single else own, strict=True):
+                args[at] = each
+            self.output = func(*args, **kwargs)
+        self.differentiation.check_unwritten(self.variables)
+        self._aux: list[Any] = []
+        if has_aux:
+            if not (isinstance(self.output, tuple) and len(self.output) == 2):
+                raise RuntimeError(
+                    f"{name}: with has_aux=True, the function must return a tuple: (output, aux)"
+                )
+            self.output, aux = self.output
+            self._aux, self._like_aux = flattened(aux)
+        self.outputs, self.like_outputs = flattened(self.output)
+        self.is_watched = mode.enabled and self.differentiation.is_watched(self.outputs + self._aux)
+
+    def check_outputs(self, name: str) -> None:
+        if not self.outputs:
+            raise RuntimeError(f"{name}: the function must return at least one tensor")
+        for each in self.outputs:
+            if not isinstance(each, Tensor) or not each._spec.dtype.differentiable:
+                given = each._spec if isinstance(each, Tensor) else type(each).__name__
+                raise RuntimeError(
+                    f"{name}: the function must return floating point or complex tensors, not {given}"
+                )
+
+    def value(self) -> Any:
+        return self.like_outputs(self.differentiation.released(self.outputs, self.is_watched))
+
+    def aux(self) -> Any:
+        return self._like_aux(self.differentiation.released(self._aux, self.is_watched))
+
+    def gradients(self, seeds: Sequence[Any], retain: bool, create_graph: bool) -> list[Tensor]:
+        return self.differentiation.gradients(
+            self.outputs, self.variables, seeds, retain, create_graph
+        )
 
 
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, a function from cotangents to the primals' gradients, and any `aux`."""
-    with inference_mode(False):
-        variables, structure = tree_flatten(tree_map(_own_variable, primals))
-        result = func(*tree_unflatten(variables, structure))
-    if has_aux and not (isinstance(result, tuple) and len(result) == 2):
-        raise RuntimeError("with has_aux=True, the function must return (output, aux)")
-    outputs = tree_leaves(result[0] if has_aux else result)
-    if not outputs or not all(isinstance(each, Tensor) for each in outputs):
-        raise RuntimeError("a function must return tensors to be differentiated")
-    is_watched = is_grad_enabled() and _has_other_leaves(result, variables)
+    call = _Recording("vjp", func, primals, {}, ..., has_aux)
+    call.check_outputs("vjp")
 
     def pull_back(cotangents: Any, retain_graph: bool = True, create_graph: Any = None) -> Any:
-        seeds = tree_leaves(cotangents)
-        if len(seeds) != len(outputs):
-            raise RuntimeError(f"vjp: got {len(seeds)} cotangents for {len(outputs)} outputs")
+        if not (isinstance(cotangents, Tensor) and isinstance(call.output, Tensor)):
+            if tree_structure(cotangents) != tree_structure(call.output):
+                raise RuntimeError("vjp: the cotangents must have the structure of the outputs")
+        seeds = flattened(cotangents)[0]
         if create_graph is None:
-            create_graph = is_grad_enabled() and (is_watched or _has_other_leaves(seeds, ()))
-        live = [pair for pair in zip(outputs, seeds, strict=True) if pair[0].requires_grad]
-        grads: Sequence[Any] = [None] * len(variables)
-        if live:
-            roots, seeds = map(list, zip(*live, strict=True))
-            grads = backward.grad(
-                roots, variables, seeds, retain_graph, create_graph, allow_unused=True
-            )
-        pairs = zip(variables, grads, strict=True)
-        return tree_unflatten(
-            [rushlight.zeros_like(x) if g is None else g for x, g in pairs], structure
+            create_graph = mode.enabled
+        is_watched = create_graph and (call.is_watched or call.differentiation.is_watched(seeds))
+        return call.like_inputs(call.gradients(seeds, retain_graph, is_watched))
+
+    return (call.value(), pull_back, call.aux()) if has_aux else (call.value(), pull_back)
+
+
+def _gradient(name: str, call: _Recording) -> Any:
+    output = call.output
+    if not isinstance(output, Tensor):
+        raise RuntimeError(
+            f"{name}: the function must return a tensor, not {type(output).__name__}; anything "
+            "further needs has_aux=True"
         )
-
-    if not is_watched:
-        result = tree_map(lambda each: each.detach() if isinstance(each, Tensor) else each, result)
-    return (result[0], pull_back, result[1]) if has_aux else (result, pull_back)
-
-
-def _vjp_at(
-    func: Function, argnums: Positions, has_aux: bool, args: Sequence[Any]
-) -> tuple[Any, ...]:
-    """As `vjp`, for some of the arguments. A single position gives its gradient bare."""
-    listed = (argnums,) if isinstance(argnums, int) else argnums
-    if not all(-len(args) <= at < len(args) for at in listed):
-        raise RuntimeError(f"argnums is {argnums}, but there are {len(args)} positional arguments")
-    positions = [at % len(args) for at in listed]
-    if not positions or len(set(positions)) < len(positions):
-        raise RuntimeError(f"argnums must name distinct arguments, but is {argnums}")
-
-    def of_chosen(*chosen: Any) -> Any:
-        return func(*(dict(enumerate(args)) | dict(zip(positions, chosen, strict=True))).values())
-
-    output, pull_back, *aux = vjp(of_chosen, *(args[at] for at in positions), has_aux=has_aux)
-    return (
-        output,
-        (lambda seed: pull_back(seed)[0]) if isinstance(argnums, int) else pull_back,
-        *aux,
-    )
+    if output._spec.ndim:
+        raise RuntimeError(
+            f"{name}: the function must return a scalar tensor, not {output._spec}; use vjp or jacrev"
+        )
+    return call.like_inputs(call.gradients((None,), call.is_watched, call.is_watched))
 
 
 def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
     """A function that gives the gradient of a scalar `func`, and its result."""
 
+    @wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        output, pull_back, *aux = _vjp_at(partial(func, **kwargs), argnums, has_aux, args)
-        if not isinstance(output, Tensor) or output.ndim:
-            raise RuntimeError("grad: the function must return one tensor of no dimensions")
-        return pull_back(rushlight.ones_like(output)), (output, *aux) if has_aux else output
+        call = _Recording("grad_and_value", func, args, kwargs, argnums, has_aux)
+        gradient = _gradient("grad_and_value", call)
+        return gradient, (call.value(), call.aux()) if has_aux else call.value()
 
     return differentiated
 
 
 def grad(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
     """A function that gives the gradient of a scalar `func`."""
-    both = grad_and_value(func, argnums, has_aux)
 
+    @wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        gradient, value = both(*args, **kwargs)
-        return (gradient, value[1]) if has_aux else gradient
+        call = _Recording("grad", func, args, kwargs, argnums, has_aux)
+        gradient = _gradient("grad", call)
+        return (gradient, call.aux()) if has_aux else gradient
 
     return differentiated
+
+
+def basis(tensors: Sequence[Tensor], start: int, count: int) -> list[Tensor]:
+    """Rows of the identity over all the tensors' elements, as a batch in the shape of each tensor."""
+    parts = []
+    for each in tensors:
+        spec = each._spec
+        if not start and count == spec.numel:
+            part = rushlight.eye(count, dtype=spec.dtype, device=spec.device)
+        else:
+            part = rushlight.zeros(count, spec.numel, dtype=spec.dtype, device=spec.device)
+            part.diagonal(start).fill_(1)
+        parts.append(part if spec.ndim == 1 else part.view(count, *spec.shape))
+        start -= spec.numel
+    return parts
+
+
+def _rows(call: _Recording, start: int, count: int, is_last: bool) -> list[Tensor]:
+    """Some rows of the Jacobian, for each variable."""
+    seeds, options = (
+        basis(call.outputs, start, count),
+        (call.is_watched or not is_last, call.is_watched),
+    )
+    if count == 1:  # this also serves a backward that can't be mapped
+        return [each[None] for each in call.gradients([seed[0] for seed in seeds], *options)]
+    with Level(count) as level:
+        grads = call.gradients([add_level(seed, level) for seed in seeds], *options)
+        return [remove_level(each, level) for each in grads]
+
+
+def _jacobian(call: _Recording, chunk_size: int | None) -> Any:
+    total = sum([each._spec.numel for each in call.outputs])
+    if chunk_size is None or chunk_size >= total:
+        wholes = _rows(call, 0, total, True)
+    else:
+        chunks = [
+            _rows(call, start, min(chunk_size, total - start), start + chunk_size >= total)
+            for start in range(0, total, chunk_size)
+        ]
+        wholes = [rushlight.cat(column) for column in zip(*chunks, strict=True)]
+    blocks, start = [], 0
+    for output in call.outputs:
+        shape, count = output._spec.shape, output._spec.numel
+        parts = wholes if count == total else [each[start : start + count] for each in wholes]
+        if len(shape) != 1:
+            parts = [each.view(shape + each._spec.shape[1:]) for each in parts]
+        blocks.append(call.like_inputs(parts))
+        start += count
+    return call.like_outputs(blocks)
 
 
 def jacrev(
     func: Function, argnums: Positions = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
-    """A function that gives the Jacobian of `func`. Rows are found singly, whatever `chunk_size`."""
+    """A function that gives the Jacobian of `func`, by one backward pass for all its rows.
 
+    chunk_size: how many rows to find at once, which bounds the memory.
+    """
+    if chunk_size is not None and chunk_size < 1:
+        raise ValueError(f"jacrev: chunk_size must be positive, not {chunk_size}")
+
+    @wraps(func, updated=())
     def differentiated(*args: Any) -> Any:
-        output, pull_back, *aux = _vjp_at(func, argnums, has_aux, args)
-        outputs, structure = tree_flatten(output)
-
-        def block(at: int) -> Any:
-            shape, rows = outputs[at].shape, []
-            for element in range(shape.numel()):
-                seeds = [each.new_zeros(each.shape) for each in outputs]
-                seeds[at].view(-1)[element] = 1
-                rows.append(pull_back(seeds))
-            return tree_map(
-                lambda *parts: rushlight.stack(parts).view(shape + parts[0].shape), *rows
-            )
-
-        jacobian = tree_unflatten([block(at) for at in range(len(outputs))], structure)
-        return (jacobian, *aux) if has_aux else jacobian
+        call = _Recording("jacrev", func, args, {}, argnums, has_aux)
+        call.check_outputs("jacrev")
+        for each in (*call.variables, *call.outputs):
+            if each._spec.dtype.is_complex:
+                raise RuntimeError(
+                    f"jacrev: inputs and outputs must be real, but one is {each._spec}"
+                )
+        jacobian = _jacobian(call, chunk_size)
+        return (jacobian, call.aux()) if has_aux else jacobian
 
     return differentiated

@@ -55,6 +55,11 @@ class Fused:
 
     def differentiable_gradients(self, grad: Any, needs: Needs, *saved: Any) -> Sequence[Any]:
         """In place of `gradients` under `create_graph`. By default they are the twin's."""
+        return self.twin_gradients(grad, needs, saved, True)
+
+    def twin_gradients(
+        self, grad: Any, needs: Needs, saved: Sequence[Any], create_graph: bool
+    ) -> Sequence[Any]:
         operands = [*saved[: len(saved) - self.extras]]
         places = range(len(operands))[self.inputs]
         wanted = [at for at, need in zip(places, needs, strict=True) if need]
@@ -68,7 +73,7 @@ class Fused:
             return [None] * len(places)
         outputs, seeds = [results[at] for at in live], [grad[at] for at in live]
         sources = {at: operands[at] for at in wanted}
-        found = backward.grad(outputs, sources, seeds, create_graph=True, allow_unused=True)
+        found = backward.grad(outputs, sources, seeds, create_graph=create_graph, allow_unused=True)
         return [found.get(at) for at in places]
 
     def _backward(self, *arguments: Any) -> Sequence[Any]:

@@ -37,6 +37,9 @@ Tensors = Tensor | Iterable[Any]
 # Anomaly detection puts itself here, to call each node's rule.
 supervisor: Callable[..., Sequence[Any]] | None = None
 
+# For `is_grads_batched`, which needs `vmap`. `rushlight.autograd` puts it here.
+grad_of_rows: Callable[..., list[Any]]
+
 # Weak references to functions that are called after each outermost `backward`, with the ids of the
 # leaves that it reached.
 watchers: list[Callable[[], Callable[[set[int]], None] | None]] = []
@@ -230,6 +233,8 @@ def _tied(grad: Any, node: Node) -> Any:
     """The gradient of a node's result, now depending on that result with a derivative of zero."""
     if isinstance(grad, Gradients):
         return Gradients({at: _tied(g, node.result_node(at, g._spec)) for at, g in grad.items()})
+    if type(grad) is not Tensor and hasattr(grad, "with_value"):  # it is Batched
+        return grad.with_value(_tied(grad.value, node))
     tied = alias(grad)
     tied._node = make_node(_tied_backward, (node_of(grad), node), (), grad._spec)
     return tied
@@ -282,7 +287,7 @@ def _node(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
 _custom_node = layers.register("engine.custom_node", _node, "custom_node")
 
 
-def _supervised(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
+def supervised(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
     """Run a node where layers can see it. Unpacking its saved values may run a program's own code."""
     return (_custom_node if node.is_custom else _node)(node, grad, needs, tuple(saved))
 
@@ -304,7 +309,7 @@ def _propagate(
             heappush(ready, (-node.order, node))
     queue = _queue_leaves(ready, pending) if len(ready) < len(pending) else None
     differentiable = mode.enabled
-    supervise = _supervised if supervisor or layers.state.are_up else None
+    supervise = (mode.step or supervised) if supervisor or layers.state.are_up else None
     while ready:
         node = heappop(ready)[-1]
         if queue is None and (node.hooks is not None or node.is_custom):
@@ -339,7 +344,9 @@ def _propagate(
             if (arrived := pending.get(edges[0])) and saved[0] not in arrived:
                 arrived[saved[0]] = grad
                 continue
-        elif rule in ADDING_FORMS and edges[0] in pending and not supervisor:
+        elif (
+            rule in ADDING_FORMS and edges[0] in pending and type(grad) is Tensor and not supervisor
+        ):
             source = edges[0]
             if _is_private(pending, source) and ADDING_FORMS[rule](pending[source], grad, *saved):
                 continue
@@ -376,15 +383,26 @@ def _propagate(
                 pending[edge] = grad
             elif spec is None or spec.numel < _WORTH_REUSING or differentiable:
                 pending[edge] = pending[edge] + grad
-            elif grad._spec.layout is strided and _is_private(pending, edge):
+            elif (
+                type(grad) is Tensor and grad._spec.layout is strided and _is_private(pending, edge)
+            ):
                 pending[edge].add_(grad)
             else:
                 pending[edge] = pending[edge] + grad
         del grads  # or the list would count as an owner of each gradient
 
 
-def _sequence(given: Any) -> Sequence[Any]:
+def as_sequence(given: Any) -> Sequence[Any]:
     return (given,) if isinstance(given, Tensor) else tuple(given)
+
+
+def paired(outputs: Tensors, grads: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    """The outputs, and a gradient or None for each."""
+    outputs = (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
+    grads = (None,) * len(outputs) if grads is None else as_sequence(grads)
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"got {len(outputs)} outputs but {len(grads)} gradients")
+    return outputs, grads
 
 
 def _nodes(role: str, tensors: Sequence[Any]) -> list[Node]:
@@ -408,7 +426,7 @@ def _filler(spec: Spec) -> Launch:
     return plan("map.copy", Call("backward", [spec.fresh()], [float]))
 
 
-def _seed(at: int, spec: Spec, grad: Any) -> Tensor:
+def checked_seed(at: int, spec: Spec, grad: Any) -> Tensor:
     if grad is None:
         return _filler(spec)(1.0)
     if not isinstance(grad, Tensor):
@@ -428,10 +446,7 @@ def _run(
     create_graph: bool,
     accumulate: bool,
 ) -> list[Any]:
-    outputs = _sequence(outputs)
-    grads = (None,) * len(outputs) if grads is None else _sequence(grads)
-    if len(grads) != len(outputs):
-        raise RuntimeError(f"got {len(outputs)} outputs but {len(grads)} gradients")
+    outputs, grads = paired(outputs, grads)
     if inputs is not None and not inputs:
         raise RuntimeError("`inputs` can't be empty")
     wanted = None if inputs is None else _nodes("inputs", inputs)
@@ -441,7 +456,7 @@ def _run(
     try:
         own["enabled"], own["selective"] = create_graph and not own["inference"], inputs is not None
         for at, node in enumerate(_nodes("tensors", outputs)):
-            seed = _seed(at, outputs[at]._spec, grads[at])
+            seed = checked_seed(at, outputs[at]._spec, grads[at])
             if node.spec and seed._spec is not node.spec:
                 seed = _arriving(seed, node, node.spec)
             pending[node] = pending[node] + seed if node in pending else seed
@@ -458,31 +473,6 @@ def _run(
     return [] if wanted is None else [*map(pending.get, wanted)]
 
 
-def stacked(rows: Sequence[Tensor]) -> Tensor:
-    """Tensors of one shape along a new first dimension, as `stack` in the layer above does."""
-    spec = rows[0]._spec
-    whole = empty(spec.fresh(shape=(len(rows), *spec.shape)))
-    for at, row in enumerate(rows):
-        whole[at] = row
-    return whole
-
-
-def _run_batched(
-    outputs: Tensors, grads: Any, inputs: Any, retain_graph: bool | None, *options: bool
-) -> list[Any]:
-    """One run for each row of the gradients, with the results stacked."""
-    grads = () if grads is None else _sequence(grads)
-    sizes = {len(each) if isinstance(each, Tensor) and each.ndim else 0 for each in grads}
-    if len(sizes) != 1 or not (size := sizes.pop()):
-        raise RuntimeError("is_grads_batched needs grad_outputs of one, non-zero, first dimension")
-    outputs, retains = _sequence(outputs), [True] * (size - 1) + [retain_graph]
-    rows = [
-        _run(outputs, [each[at] for each in grads], inputs, retain, *options)
-        for at, retain in enumerate(retains)
-    ]
-    return [None if column[0] is None else stacked(column) for column in zip(*rows, strict=True)]
-
-
 def backward(
     tensors: Tensors,
     grad_tensors: Tensors | None = None,
@@ -492,7 +482,7 @@ def backward(
 ) -> None:
     """Add the gradients of `tensors` to the `.grad` of their leaves, or of `inputs` alone."""
     if inputs is not None:
-        inputs = _sequence(inputs.values() if isinstance(inputs, dict) else inputs)
+        inputs = as_sequence(inputs.values() if isinstance(inputs, dict) else inputs)
     if not watchers or mode.leaves is not None:
         _run(tensors, grad_tensors, inputs, retain_graph, create_graph, True)
         return
@@ -523,9 +513,11 @@ def grad(
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
     names = list(inputs) if isinstance(inputs, dict) else None
-    inputs = _sequence(inputs.values() if isinstance(inputs, dict) else inputs)
-    run = _run_batched if is_grads_batched else _run
-    grads = run(outputs, grad_outputs, inputs, retain_graph, create_graph, False)
+    inputs = as_sequence(inputs.values() if isinstance(inputs, dict) else inputs)
+    if is_grads_batched:
+        grads = grad_of_rows(outputs, inputs, grad_outputs, retain_graph, create_graph)
+    else:
+        grads = _run(outputs, grad_outputs, inputs, retain_graph, create_graph, False)
     for at, tensor in enumerate(inputs):
         if grads[at] is None and materialize_grads:
             grads[at] = empty(_grad_spec(tensor._spec)).zero_().requires_grad_(create_graph)

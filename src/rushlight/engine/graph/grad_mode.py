@@ -21,6 +21,7 @@ class _Mode(threading.local):
         self.asked = False  # in inference, which records nothing: whether recording was asked for
         self.selective = False  # whether a backward pass for chosen inputs is running
         self.leaves: set[int] | None = None  # those that a watched backward pass has reached
+        self.step: Any = None  # what runs each node of a pass whose gradients may be Batched
         self.outer: Any = None  # the open blocks and the settings before each, as a linked list
 
 

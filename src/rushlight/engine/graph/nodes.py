@@ -100,6 +100,7 @@ class Node:
     order: int  # later than that of every node it leads to
     hooks: Hooks | None
     is_custom = False  # whether a user wrote the rule
+    is_variable = False  # whether a `func` transform differentiates by it
     is_flat = False  # see `recording.flat`
     width = 0  # the number of results, where hooks must be shown them all
 

@@ -6,6 +6,6 @@ hands each call that has such an operand to its op's rule, or else to the loop (
 `declaring.py` says how to write a rule. Importing this package declares them all.
 """
 
-from rushlight.engine.transforms.batching import pointwise, shape, tensor
+from rushlight.engine.transforms.batching import backward_pass, pointwise, shape, tensor
 
-__all__ = ["pointwise", "shape", "tensor"]
+__all__ = ["backward_pass", "pointwise", "shape", "tensor"]

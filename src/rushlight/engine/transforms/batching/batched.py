@@ -50,6 +50,9 @@ class Batched(Tensor):
 
     _offset = _storage
 
+    def with_value(self, value: Tensor) -> Batched:
+        return wrap(value, self.levels)
+
 
 _blank = blanks_of(Batched)
 
