@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import typing
 from functools import cache
+from importlib import import_module
 from typing import Any, Final
 
 import rushlight
@@ -61,6 +62,10 @@ def _from_overrides(path: str) -> Any:
     return getattr(rushlight.overrides, path.rpartition(".")[2])
 
 
+def _from_vmap(path: str) -> Any:
+    return getattr(import_module("rushlight._functorch.vmap"), path.rpartition(".")[2])
+
+
 TABLE: dict[str, dict[str, Maker]] = {
     "": {
         "compile": compiler,
@@ -105,14 +110,12 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_dynamo.utils": {"is_compile_supported": no},
     "_dynamo.eval_frame": {"OptimizedModule": missing},
     "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": block},
-    # `func.vmap` is a loop, so it has no batched tensors.
-    "_functorch.vmap": {
-        "_add_batch_dim _get_name _maybe_remove_batch_dim _remove_batch_dim": missing,
-    },
+    "_functorch.vmap": {"_get_name": missing},
     "_C._distributed_rpc": {"PyRRef": missing, "_is_current_rpc_agent_set": no},
     "_C._functorch": {
-        "is_batchedtensor is_functorch_wrapped_tensor is_gradtrackingtensor is_legacy_batchedtensor": no,
-        "_add_batch_dim _remove_batch_dim get_unwrapped": missing,
+        "is_batchedtensor _add_batch_dim _remove_batch_dim": _from_vmap,
+        "is_functorch_wrapped_tensor is_gradtrackingtensor is_legacy_batchedtensor": no,
+        "get_unwrapped": missing,
     },
     "_guards": {"active_fake_mode detect_fake_mode": nothing},
     "_higher_order_ops": {},
@@ -157,7 +160,8 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_C": {
         "Graph ScriptModule Value": missing,
         "_len_torch_dispatch_stack": zero,
-        "_are_functorch_transforms_active _is_tracing": no,  # `func` passes plain tensors
+        "_are_functorch_transforms_active": _from_vmap,
+        "_is_tracing": no,
         "Generator": constant(rushlight.Generator),
         "_TensorMeta": constant(type),
         "DispatchKey": constant(dispatch_keys.DispatchKey),

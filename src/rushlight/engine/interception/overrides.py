@@ -116,7 +116,8 @@ def overriders(arguments: Iterable[Any]) -> list[Any]:
 def as_class(result: Any, cls: type) -> Any:
     """The result with each of its tensors as an instance of `cls`."""
     if isinstance(result, Tensor):
-        return result if isinstance(result, cls) else _as_subclass()(result, cls)
+        is_kept = isinstance(result, cls) or hasattr(result, "with_value")  # one sample of a batch
+        return result if is_kept else _as_subclass()(result, cls)
     if isinstance(result, (tuple, list)) and type(result) is not Size:
         return type(result)([as_class(each, cls) for each in result])
     return result

@@ -73,6 +73,8 @@ def cast(value: Any, kind: str, dtype: dtypes.dtype) -> Any:
         return value
     if value._spec.dtype is dtype or not _is_eligible(value, kind):
         return value
+    if hasattr(value, "with_value"):  # one sample of a batch
+        return value.to(dtype)
     is_weight = type(value._node) is AccumulateGrad and value._spec.layout is strided
     if is_weight and state.caches and state.depth:
         return _cast_weight(value, dtype)

@@ -68,7 +68,7 @@ def _is_sequence(cls: type) -> bool:
     return hasattr(cls, "__len__") and hasattr(cls, "__getitem__")
 
 
-def _as_tuple(key: Any) -> tuple[Any, ...]:
+def as_tuple(key: Any) -> tuple[Any, ...]:
     if isinstance(key, tuple):
         return tuple(key)
     if isinstance(key, (list, Sequence)) and len(key) < _SHORT_SEQUENCE and type(key) is not str:
@@ -78,7 +78,7 @@ def _as_tuple(key: Any) -> tuple[Any, ...]:
     return (key,)
 
 
-def _entry(given: Any) -> Any:
+def read_entry(given: Any) -> Any:
     """One part of a key, as an int, a bool, or a tensor with at least one dimension."""
     if not isinstance(given, Tensor):
         cls = type(given)
@@ -112,7 +112,7 @@ def _split(input: Tensor, key: Sequence[Any]) -> Split:
         cls = type(entry)
         if cls is not Tensor or not entry._spec.ndim:
             if cls not in BASIC:
-                entry = _entry(entry)
+                entry = read_entry(entry)
                 cls = type(entry)
             if cls in BASIC:
                 basic.append(entry)
@@ -298,7 +298,7 @@ def get_item(input: Tensor, key: Any) -> Tensor:
         return basic_view(input, (key,))  # type: ignore[return-value]
     elif number_kind(cls) is int:
         return get_item(input, as_int(key))
-    return get_item(input, _as_tuple(key))
+    return get_item(input, as_tuple(key))
 
 
 def _trimmed(values: Tensor, ndim: int) -> Tensor:
@@ -433,7 +433,7 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
         marks: Sequence[Mark] = (key._spec,)
         target, indices = input, (key,)
     else:
-        key = key if cls is tuple else _as_tuple(key)
+        key = key if cls is tuple else as_tuple(key)
         if (target := basic_view(input, key)) is None:
             target, marks, indices = _split(input, key)
     if not isinstance(value, Tensor):

@@ -6,6 +6,24 @@ hands each call that has such an operand to its op's rule, or else to the loop (
 `declaring.py` says how to write a rule. Importing this package declares them all.
 """
 
-from rushlight.engine.transforms.batching import backward_pass, pointwise, shape, tensor
+from rushlight.engine.transforms.batching import (
+    backward_pass,
+    creation,
+    indexing,
+    pointwise,
+    random,
+    reductions,
+    shape,
+    tensor,
+)
 
-__all__ = ["backward_pass", "pointwise", "shape", "tensor"]
+__all__ = [
+    "backward_pass",
+    "creation",
+    "indexing",
+    "pointwise",
+    "random",
+    "reductions",
+    "shape",
+    "tensor",
+]

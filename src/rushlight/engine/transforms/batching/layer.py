@@ -106,11 +106,11 @@ def batching(entry: Entry, args: Args, kwargs: Kwargs) -> Any:
         kwargs = kwargs.copy()
         if (out := kwargs.pop("out")) is not None:
             return watching(_into, out, entry, args, kwargs)
-    if (kwargs or len(args) > 1 or type(args[0]) is not Batched) and (expander := state.expander):
-        if op not in UNEXPANDED:
-            kept = 1 if is_write(entry) else 0
-            args = args[:kept] + _expand(args[kept:], expander, levels)
-            kwargs = {key: _expand(each, expander, levels) for key, each in kwargs.items()}
+    is_alone = not kwargs and len(args) == 1 and type(args[0]) is Batched
+    if not is_alone and (expander := state.expander) and op not in UNEXPANDED:
+        kept = 1 if is_write(entry) else 0
+        args = args[:kept] + _expand(args[kept:], expander, levels)
+        kwargs = kwargs and {key: _expand(each, expander, levels) for key, each in kwargs.items()}
     if rule is not None and (result := rule(entry, levels, args, kwargs)) is not LOOP:
         return result
     return loop(entry, levels, args, kwargs)
