@@ -8,17 +8,17 @@ from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
-from rushlight.engine.dispatch.registry import functional
-from rushlight.engine.graph.recording import copied, is_recorded, pinned
+from rushlight.engine.dispatch.registry import FUNCTIONS, functional
+from rushlight.engine.graph.recording import is_recorded
 from rushlight.engine.ops.layers import attention
 from rushlight.engine.ops.layers.dropout import drop
 from rushlight.engine.ops.linalg.matmul import linear
-from rushlight.engine.ops.shape.joining import cat
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 
 _NAME = "multi-head attention"
 
+cat = FUNCTIONS["cat"]
 scaled_dot_product_attention = functional(attention.scaled_dot_product_attention)
 
 
@@ -37,7 +37,7 @@ def _heads(
     """`parts` projections of `[steps, batch, features]`, each as `[batch, heads, steps, width]`."""
     steps_first = input._spec.contiguous
     if not steps_first:  # PyTorch copies it into that order, and saves the copy
-        input = copied(input.transpose(0, 1)) if is_recorded(weight) else input.transpose(0, 1)
+        input = input.transpose(0, 1).clone() if is_recorded(weight) else input.transpose(0, 1)
     projected = linear(input, weight, bias)
     *rows, features = projected._spec.shape
     shape = (heads, features // (parts * heads))
@@ -95,7 +95,7 @@ def _joint_mask(
             raise RuntimeError(
                 f"{_NAME}: attn_mask must be {list(wanted)}, but is {list(mask.shape)}"
             )
-        mask = pinned(mask) if mask.ndim == 2 else mask.unflatten(0, (batch, heads))
+        mask = mask[:] if mask.ndim == 2 else mask.unflatten(0, (batch, heads))
     if padding is None:
         return mask
     if padding.shape != (batch, keys):

@@ -1,6 +1,7 @@
 """Convolutions and sliding windows."""
 
-from rushlight.engine.dispatch.registry import FUNCTIONS, functional
+from rushlight.engine.dispatch.registry import FUNCTIONS, functional, public
+from rushlight.engine.interception.layers import register
 from rushlight.engine.ops.layers import convolution  # noqa: F401 - it publishes the functions
 from rushlight.engine.ops.layers import fold as patches
 
@@ -23,4 +24,7 @@ conv_transpose1d = FUNCTIONS["conv_transpose1d"]
 conv_transpose2d = FUNCTIONS["conv_transpose2d"]
 conv_transpose3d = FUNCTIONS["conv_transpose3d"]
 conv_tbc = FUNCTIONS["conv_tbc"]
-fold, unfold = functional(patches.fold), functional(patches.unfold)
+fold = functional(patches.fold)
+# `Tensor.unfold` is another op, with other rules.
+_PATH = "nn.functional.unfold"
+unfold = register(_PATH, public(patches.unfold, path=_PATH), "im2col")

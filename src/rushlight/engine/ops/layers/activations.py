@@ -379,11 +379,17 @@ def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) 
     return _shrink(curves.hardshrink, input, lambd, out)
 
 
+def implicit_dim(name: str, ndim: int, stacklevel: int) -> int:
+    """The dimension of a softmax that names none."""
+    dim = 0 if ndim in (0, 1, 3) else 1
+    advice = f"Implicit dimension choice for {name} is deprecated; pass dim={dim}"
+    warnings.warn(advice, stacklevel=stacklevel + 1)
+    return dim
+
+
 def _softmax(name: str, input: Tensor, dim: int | None, stacklevel: int, dtype: Any) -> Tensor:
     if dim is None:
-        dim = 0 if input.dim() in (0, 1, 3) else 1
-        advice = f"Implicit dimension choice for {name} is deprecated; pass dim={dim}"
-        warnings.warn(advice, stacklevel=stacklevel)
+        dim = implicit_dim(name, input.dim(), stacklevel)
     try:
         return softmaxes._softmax(input, dim, dtype, name == "log_softmax")
     except LayoutError:  # the sparse form takes no stack level
@@ -425,5 +431,5 @@ def gumbel_softmax(
     soft = softmax((logits - waits.log()) / tau, dim)
     if not hard:
         return soft
-    plain = alias(soft)
+    plain = soft.detach()
     return plain.new_zeros(plain.shape).scatter_(dim, plain.argmax(dim, True), 1.0) - plain + soft

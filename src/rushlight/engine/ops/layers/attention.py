@@ -33,7 +33,7 @@ def _weights(scores: Tensor) -> Tensor:
 
 
 def _adjacent(spec: Spec) -> bool:
-    return not spec.ndim or spec.strides[-1] == 1 or spec.shape[-1] == 1
+    return not (spec.ndim and spec.numel) or spec.strides[-1] == 1 or spec.shape[-1] == 1
 
 
 def _check_kinds(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> None:
@@ -216,6 +216,19 @@ def _readied(plan: _Attention, *inputs: Any) -> tuple[Tensor, Tensor, Tensor, Te
             x.repeat_interleave(n, -3) for x, n in zip((key, value), plan.groups, strict=True)
         )
     return query if _adjacent(query._spec) else query.contiguous(), key, value, mask
+
+
+def readied_twin(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, grouped: bool
+) -> tuple[Any, tuple[Tensor, Tensor, Tensor, Tensor | None]]:
+    """A checked call with dropout, and the first operands of its `composed`."""
+
+    def plan(*inputs: Any) -> Any:
+        specs = [None if each is None else each._spec for each in inputs]
+        return _Attention(*specs, bool(causal), True, grouped, False)
+
+    inputs = _readied(plan(query, key, value, mask), query, key, value, mask)
+    return plan(*inputs), inputs
 
 
 def _tossed(spec: Spec, keep: float) -> tuple[Tensor, float]:

@@ -33,7 +33,7 @@ Sizes = int | Sequence[int]
 
 # A product is named after its result. It takes the other two in this order.
 INPUT, WEIGHT, OUTPUT = range(3)
-_OTHERS = ((OUTPUT, WEIGHT), (INPUT, OUTPUT), (INPUT, WEIGHT))
+OTHERS = ((OUTPUT, WEIGHT), (INPUT, OUTPUT), (INPUT, WEIGHT))
 _ROUTINES = ("conv.input_gradient", "conv.weight_gradient", "conv.forward")
 
 
@@ -120,8 +120,8 @@ def _backward(
         needs = (needs[0], None, None)
     for at, (own, other) in enumerate(((a, b), (b, a))):
         if needs[at]:
-            wanted = _OTHERS[role][at]
-            pair = (grad, other) if _OTHERS[wanted][0] == role else (other, grad)
+            wanted = OTHERS[role][at]
+            pair = (grad, other) if OTHERS[wanted][0] == role else (other, grad)
             gradients[at] = product(wanted, own._spec, sliding, *pair)
     if needs[2]:
         gradients[2] = total(grad, (0, *range(2, grad._spec.ndim)))
@@ -222,10 +222,10 @@ def _indirectly(
 ) -> Tensor:
     """An unbatched input gets a batch, and complex operands are taken apart."""
     if input._spec.ndim == dims + 1:
-        return _convolve(dims, input.unsqueeze(0), weight, bias, *arguments).squeeze(0)
+        return convolve(dims, input.unsqueeze(0), weight, bias, *arguments).squeeze(0)
 
     def part(x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
-        return _convolve(dims, x, w, b, *arguments)
+        return convolve(dims, x, w, b, *arguments)
 
     biases = (None, None) if bias is None else (bias.real, bias.imag)
     real = part(input.real, weight.real, biases[0]) - part(input.imag, weight.imag)
@@ -235,18 +235,26 @@ def _indirectly(
 
 
 @planner
+def checked(
+    dims: int, input: Spec, weight: Spec, bias: Spec | None, *arguments: Any
+) -> tuple[Spec, Sliding]:
+    """The result for a batch of images. It takes the arguments of `_plan`."""
+    if len(arguments) == 5:
+        return _plan_input(f"conv_transpose{dims}d", dims, input, weight, bias, *arguments)
+    return plan_output(f"conv{dims}d", dims, input, weight, bias, *arguments)
+
+
+@planner
 def _plan(
     dims: int, input: Spec, weight: Spec, bias: Spec | None, *arguments: Any
 ) -> tuple[Launch | None, Sliding]:
     """The arguments are stride, padding, dilation, groups and, if transposed, output_padding."""
     refuse_tensors(*arguments)
-    transposed = len(arguments) == 5
+    transposed, unbatched = len(arguments) == 5, input.ndim == dims + 1
     name = f"conv{'_transpose' * transposed}{dims}d"
-    unbatched = input.ndim == dims + 1
     if unbatched:
         input = input.viewed((1, *input.shape))
-    check = _plan_input if transposed else plan_output
-    result, sliding = check(name, dims, input, weight, bias, *arguments)
+    result, sliding = checked(dims, input, weight, bias, *arguments)
     if unbatched or input.dtype.is_complex:
         return None, sliding
     operands = [input, weight, *([bias] if bias else [])]
@@ -255,7 +263,7 @@ def _plan(
     ), sliding
 
 
-def _convolve(
+def convolve(
     dims: int, input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any
 ) -> Tensor:
     added = None if bias is None else bias._spec
@@ -295,7 +303,7 @@ def convolution(
             f"convolution: expected a weight of 3 to 5 dimensions, not {weight._spec}"
         )
     arguments = stride, padding, dilation, groups, *[output_padding] * bool(transposed)
-    return _convolve(weight._spec.ndim - 2, input, weight, bias, *arguments)
+    return convolve(weight._spec.ndim - 2, input, weight, bias, *arguments)
 
 
 def _declare(dims: int) -> None:
@@ -309,7 +317,7 @@ def _declare(dims: int) -> None:
         groups: int = 1,
     ) -> Tensor:
         """Slide each of the weight's filters over the input, summing the products."""
-        return _convolve(dims, input, weight, bias, stride, padding, dilation, groups)
+        return convolve(dims, input, weight, bias, stride, padding, dilation, groups)
 
     def conv_transpose(
         input: Tensor,
@@ -323,7 +331,7 @@ def _declare(dims: int) -> None:
     ) -> Tensor:
         """The gradient of a convolution with respect to its input, as a layer of its own."""
         arguments = stride, padding, dilation, groups, output_padding
-        return _convolve(dims, input, weight, bias, *arguments)
+        return convolve(dims, input, weight, bias, *arguments)
 
     for each in (conv, conv_transpose):
         each.__name__ = each.__qualname__ = f"{each.__name__}{dims}d"

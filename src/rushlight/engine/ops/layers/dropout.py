@@ -14,6 +14,7 @@ from rushlight.engine.dispatch.elementwise import FLOATS, Elementwise
 from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import function
 from rushlight.engine.formulas.maths import where, zeros_like
+from rushlight.engine.interception.layers import step_of_engine
 from rushlight.engine.ops.random.random_fills import COIN, draw
 
 _SELU_FLOOR = 1.7580993408473766  # SELU tends to minus this
@@ -46,7 +47,7 @@ _alpha = Elementwise(
 
 
 @planner
-def _mask_for(name: str, spec: Spec, by_channel: bool) -> Spec:
+def mask_for(name: str, spec: Spec, by_channel: bool) -> Spec:
     require_kind(name, spec.dtype, "f")
     if not by_channel:
         return like(spec, dtypes.bool_)
@@ -73,19 +74,29 @@ def drop(
     """Every kind of dropout. `by_channel` drops whole slices `[n, c]`; `alpha` is for SELU."""
     if not 0 <= p <= 1:
         raise RuntimeError(f"{name}: the probability must be between 0 and 1, but is {p}")
-    spec = input._spec
-    if not (train and p and spec.numel):
+    if not (train and p and input._spec.numel):
         return input
     if p == 1:
         return input.mul_(0) if in_place else input * 0
-    p = float(p)
-    mask = draw(name, COIN, _mask_for(name, spec, by_channel), None, 1 - p)
+    return _mask_at_random(name, input, float(p), by_channel, alpha, in_place)
+
+
+@step_of_engine
+def _mask_at_random(
+    name: str, input: Tensor, p: float, by_channel: bool, alpha: bool, in_place: bool
+) -> Tensor:
+    mask = draw(name, COIN, mask_for(name, input._spec, by_channel), None, 1 - p)
+    return masked(input, mask, p, alpha, in_place)
+
+
+def masked(input: Tensor, mask: Tensor, p: float, alpha: bool, in_place: bool) -> Tensor:
+    """Dropout, given the elements to keep."""
     if alpha:
         scale = ((_SELU_FLOOR**2 * p + 1) * (1 - p)) ** -0.5
         step = _SELU_FLOOR * scale
         op, numbers = _alpha, [scale, step * p, step * (p - 1)]
     else:
-        op, numbers = _plain, [_scale(spec.dtype, 1 - p)]
+        op, numbers = _plain, [_scale(input._spec.dtype, 1 - p)]
     return op.in_place(input, mask, *numbers) if in_place else op(input, mask, *numbers)
 
 

@@ -18,7 +18,7 @@ from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call, empty
 from rushlight.engine.dispatch.fused import Fused, plan_fused
-from rushlight.engine.dispatch.registry import function
+from rushlight.engine.dispatch.registry import FUNCTIONS, function
 from rushlight.engine.formulas.cells import CELLS, Cell, Course
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Gradients, Needs
@@ -28,7 +28,8 @@ from rushlight.engine.ops.layers.dropout import drop
 from rushlight.engine.ops.linalg.matmul import linear, plan_product
 from rushlight.engine.ops.reductions.sums import total
 from rushlight.engine.ops.shape.copying import filler
-from rushlight.engine.ops.shape.joining import cat, stack
+
+cat, stack = FUNCTIONS["cat"], FUNCTIONS["stack"]  # the public forms, which transforms see
 
 _ROLES = "input", "state", "memory", "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 _STEP_LABELS = dict(
@@ -171,9 +172,15 @@ class _Step(Fused):
         )
 
 
+@step_of_engine
 def step(kind: str, *inputs: Any) -> tuple[Tensor, Any]:
     """The new state and memory. There is no projection among the `inputs`."""
     return _Step(kind, *_specs(inputs)).apply(*inputs)
+
+
+def checked_composed_step(kind: str, *inputs: Any) -> tuple[Tensor, Any]:
+    """`step`, made of public ops."""
+    return _Step(kind, *_specs(inputs)).composed(*inputs)
 
 
 def _stepwise(advance: Callable[..., Any], kind: str, course: Course, *inputs: Any) -> list[Any]:
@@ -295,6 +302,12 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
         saved = *map(pinned, inputs), rows, gates, extra, before, inner
         record_several(results, plan.rule, inputs, *saved)
     return [output, state, None if c is None else memory]
+
+
+def composed_sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) -> list[Any]:
+    """`sequence`, made of public ops."""
+    plan = _Sequence(kind, counts, reverse, False, *_specs(inputs))
+    return _stepwise(_composed_step, kind, plan.course, *inputs)
 
 
 def through_layers(

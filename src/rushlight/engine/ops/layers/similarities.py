@@ -32,7 +32,6 @@ from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, rule, saved_result
 from rushlight.engine.graph.recording import pinned, record, snapshots
 from rushlight.engine.language.values import Value
-from rushlight.engine.ops.linalg.matmul import matmul
 from rushlight.engine.ops.losses.pointwise import require_tensors
 from rushlight.engine.ops.reductions.cdist_cov import cdist, special_order
 from rushlight.engine.ops.reductions.norms import vector_norm
@@ -206,7 +205,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         listed = f"{a} and {b} don't go with a weight of {w}"
         raise RuntimeError(f"bilinear: {listed}" + ("" if bias is None else f" and {bias._spec}"))
     count, (outputs, left, right) = math.prod(a.shape[:-1]), w.shape
-    halves = matmul(input2.reshape(count, right), weight.reshape(outputs * left, right).t())
+    halves = input2.reshape(count, right) @ weight.reshape(outputs * left, right).t()
     result = (halves.view(count, outputs, left) * input1.reshape(count, 1, left)).sum(
         2, dtype=a.dtype
     )

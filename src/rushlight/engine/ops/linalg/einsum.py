@@ -26,7 +26,7 @@ def _expanded(term: str, covered: int) -> Labels:
     return [*before, *map(str, reversed(range(covered))), *after]
 
 
-def _parse(equation: str, shapes: Sequence[Shape]) -> tuple[list[Labels], Labels, dict[str, int]]:
+def parse(equation: str, shapes: Sequence[Shape]) -> tuple[list[Labels], Labels, dict[str, int]]:
     def refuse(problem: str) -> NoReturn:
         raise RuntimeError(f"einsum: {problem}, in {equation!r} with shapes {[*map(list, shapes)]}")
 
@@ -115,7 +115,7 @@ def _contraction(
 
 @planner
 def _plan(equation: str, *shapes: Shape) -> Callable[..., Tensor]:
-    inputs, output, sizes = _parse(equation, shapes)
+    inputs, output, sizes = parse(equation, shapes)
     terms = [
         [label for label, size in zip(labels, shape, strict=True) if size != 1]
         for labels, shape in zip(inputs, shapes, strict=True)
@@ -165,9 +165,8 @@ def _term(sublist: Sequence[Any]) -> str:
     return "".join("..." if label is Ellipsis else _LETTERS[label] for label in sublist)
 
 
-@function
-def einsum(*args: Any) -> Tensor:
-    """Sum products of elements as an equation says, such as `einsum("ij,jk->ik", a, b)`."""
+def read(args: Sequence[Any]) -> tuple[str, list[Any]]:
+    """The equation and the operands, from any of the ways to pass them."""
     if len(args) < 2:
         raise ValueError(
             "einsum: expected an equation and operands, or operands and their subscripts"
@@ -181,4 +180,11 @@ def einsum(*args: Any) -> Tensor:
         operands = list(args[:paired:2])
     elif len(operands) == 1 and isinstance(operands[0], (list, tuple)):
         operands = list(operands[0])
+    return equation, operands
+
+
+@function
+def einsum(*args: Any) -> Tensor:
+    """Sum products of elements as an equation says, such as `einsum("ij,jk->ik", a, b)`."""
+    equation, operands = read(args)
     return _plan(equation, *[operand._spec.shape for operand in operands])(*operands)

@@ -190,12 +190,12 @@ def product_backward(
 
 _LABELS = {(1, 1): "Dot", (2, 1): "Mv", (2, 2): "Mm", (3, 3): "Bmm", (0, 0): "UnsafeView"}
 _RULES = {key: relabelled(product_backward, f"{op}Backward0")[0] for key, op in _LABELS.items()}
-_RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
+RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
 
 
 @planner
 def _plan(name: str, a: Spec, b: Spec) -> Launch:
-    if ranks := _RANKS.get(name):
+    if ranks := RANKS.get(name):
         check_spec_ranks(name, a, b, ranks)
     return plan_product(name, a, b)
 

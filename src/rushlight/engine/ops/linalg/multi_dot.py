@@ -10,7 +10,6 @@ from operator import itemgetter
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.engine.graph.recording import pinned
 
 
 @planner
@@ -43,7 +42,7 @@ def _plan_chain(*specs: Spec) -> Callable[[Sequence[Tensor]], Tensor]:
     def product(start: int, stop: int) -> Callable[[Sequence[Tensor]], Tensor]:
         cut = cheapest(start, stop)[1]
         if not cut:
-            return itemgetter(start) if specs[start].ndim == 2 else lambda each: pinned(each[start])
+            return itemgetter(start) if specs[start].ndim == 2 else lambda each: each[start][:]
         left, right = product(start, cut), product(cut, stop)
         return lambda tensors: left(tensors) @ right(tensors)
 

@@ -68,7 +68,7 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
     return dot(input.conj(), other)
 
 
-def _contracted(dims: Any, ndim: int) -> Sequence[Any]:
+def contracted(dims: Any, ndim: int) -> Sequence[Any]:
     dims = dims.tolist() if isinstance(dims, Tensor) else dims
     if isinstance(dims, _LISTS) and len(dims) == 1:
         dims = dims[0]
@@ -121,7 +121,7 @@ def _as_matrix(tensor: Tensor, order: Shape, shape: Shape) -> Tensor:
 @function(out=True)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
-    of_a, of_b = _contracted(dims, min(a._spec.ndim, b._spec.ndim))
+    of_a, of_b = contracted(dims, min(a._spec.ndim, b._spec.ndim))
     return _plan_contraction(a._spec, b._spec, hashable(of_a), hashable(of_b))(a, b)
 
 

@@ -7,23 +7,43 @@ hands each call that has such an operand to its op's rule, or else to the loop (
 """
 
 from rushlight.engine.transforms.batching import (
+    attention,
     backward_pass,
+    convolution,
     creation,
+    dropout,
     indexing,
+    layers,
+    linalg,
+    losses,
+    normalization,
     pointwise,
+    products,
     random,
+    recurrent,
     reductions,
     shape,
+    signal,
     tensor,
 )
 
 __all__ = [
+    "attention",
     "backward_pass",
+    "convolution",
     "creation",
+    "dropout",
     "indexing",
+    "layers",
+    "linalg",
+    "losses",
+    "normalization",
     "pointwise",
+    "products",
     "random",
+    "recurrent",
     "reductions",
     "shape",
+    "signal",
     "tensor",
 ]

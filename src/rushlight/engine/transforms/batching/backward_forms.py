@@ -226,7 +226,7 @@ def _convolution(
     count, shape = prod(batch), grad._spec.shape[len(batch) :]
     stack = reshaped(grad, (count, *shape))
     grads: list[Tensor | None] = [None, None, None]
-    for at, wanted in enumerate(convolution._OTHERS[role]):
+    for at, wanted in enumerate(convolution.OTHERS[role]):
         if not needs[at]:
             continue
         like, other = pair[at]._spec, pair[1 - at]
@@ -236,7 +236,7 @@ def _convolution(
         )
         given = _folded(stack, dim, sliding.groups if grouped else 1)
         sizes = [size * count if each == own_dim else size for each, size in enumerate(like.shape)]
-        operands = (given, other) if convolution._OTHERS[wanted][0] == role else (other, given)
+        operands = (given, other) if convolution.OTHERS[wanted][0] == role else (other, given)
         found = convolution.product(wanted, like.fresh(shape=sizes), sliding, *operands)
         found = _unfolded(found, count, own_dim, sliding.groups if own_grouped else 1)
         grads[at] = reshaped(found, batch + like.shape)

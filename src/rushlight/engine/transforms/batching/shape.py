@@ -233,8 +233,6 @@ def _diagonal(call: Call, input: Any = None, offset: int = 0, *dims: int, **name
 
 @nested_rule("unfold")
 def _unfold(call: Call, input: Any, *args: Any, **kwargs: Any) -> Any:
-    if call.entry.path != "Tensor.unfold":
-        return LOOP
     dimension, *window = (
         *args,
         *[kwargs[key] for key in ("dimension", "size", "step")[len(args) :]],
