@@ -169,6 +169,15 @@ def register_autograd(
     overload.formula = Formula(backward, setup_context)
 
 
+def register_vmap(op: Any, func: Any = None, /, *, lib: Any = None) -> Any:
+    """Give an operator's batching rule: `(info, in_dims, *args)` to `(output, out_dims)`."""
+    overload = _find(op)
+    for parameter in overload._schema.signature.parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and "Tensor" in parameter.annotation:
+            raise NotImplementedError(f"the keyword-only tensor {parameter.name} can't be mapped")
+    return _now_or_later(partial(setattr, overload, "vmap_rule"), func)
+
+
 def register_autocast(op: Any, device_type: str, cast_inputs: dtype, /, *, lib: Any = None) -> None:
     """Under autocast, cast the operator's floating inputs, and run it with autocast off."""
     if device_type not in ("cpu", "cuda"):
@@ -193,6 +202,7 @@ class CustomOpDef:
     register_kernel = register_kernel
     register_fake = register_fake
     register_autograd = register_autograd
+    register_vmap = register_vmap
     register_autocast = register_autocast
 
 

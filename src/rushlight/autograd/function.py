@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Any, NoReturn
 from weakref import ref
@@ -26,6 +26,7 @@ from rushlight.engine.graph.nodes import (
     saved_result,
 )
 from rushlight.engine.graph.recording import node_of
+from rushlight.engine.interception import layers
 from rushlight.engine.interception.overrides import overriders
 
 
@@ -252,12 +253,7 @@ class FunctionCtx:
 
     def apply(self, *grads: Any) -> Any:
         """Call the Function's `backward`."""
-        function = self._rushlight_call.function
-        if function.vjp is Function.vjp:
-            return function.backward(self, *grads)
-        if function.backward is not Function.backward:
-            raise RuntimeError(f"{function.__name__} defines both backward and vjp; keep one")
-        return function.vjp(self, *grads)
+        return _backward_of(self._rushlight_call.function)(self, *grads)
 
     def name(self) -> str:
         return self._rushlight_call.name()
@@ -293,7 +289,7 @@ class Function:
     """Subclass it with static methods `forward` and `backward`, then call `apply`."""
 
     _backward_cls: type[FunctionCtx] = FunctionCtx
-    generate_vmap_rule = False
+    generate_vmap_rule = False  # whether `vmap` may just run its methods on mapped tensors
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -319,6 +315,11 @@ class Function:
 
     vjp = backward
 
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        """Compute a whole batch under `vmap`, and return `(output, out_dims)`."""
+        raise NotImplementedError("this Function does not define vmap")
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and record `backward` as its gradient."""
@@ -327,6 +328,8 @@ class Function:
         if separate or kwargs:
             args, keywords = _by_position(cls.forward, args, kwargs, separate)
         inputs = (*args, *keywords.values())
+        if layers.state.are_up and _has_batched(inputs):
+            return _apply_mapped(cls, args, keywords)
         call = _Call(cls, inputs)
         ctx = call.shown()[0]
         ctx.needs_input_grad = tuple(
@@ -343,6 +346,68 @@ class Function:
         return tuple.__new__(
             type(output) if hasattr(output, "_make") else tuple, call.record(inputs, output)
         )
+
+
+def _has_batched(values: Iterable[Any]) -> bool:
+    for each in values:
+        if isinstance(each, Tensor):
+            if type(each) is not Tensor and hasattr(type(each), "with_value"):
+                return True
+        elif isinstance(each, (tuple, list, dict)) and _has_batched(
+            each.values() if isinstance(each, dict) else each
+        ):
+            return True
+    return False
+
+
+def _apply_mapped(cls: type[Function], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """`apply` under `vmap`."""
+    from rushlight.autograd import _mapped
+
+    name, inputs = cls.__name__, (*args, *keywords.values())
+    has_rule, separate = cls.vmap is not Function.vmap, cls.setup_context is not Function.setup_context
+    if has_rule and cls.generate_vmap_rule:
+        raise RuntimeError(f"{name} both defines vmap and sets generate_vmap_rule; keep one")
+    if separate and not (has_rule or cls.generate_vmap_rule or mode.step):
+        raise RuntimeError(
+            f"{name} does not have vmap support; define its vmap, or set generate_vmap_rule = True"
+        )
+    levels = _mapped.levels_among(inputs)
+    if has_rule and not _mapped.has_inner_differentiation(inputs, levels):
+        return _mapped.by_rule(name, cls.vmap, args, keywords)
+
+    def compute(ctx: Any) -> Any:
+        if has_rule:
+            output = _mapped.by_rule(name, cls.vmap, args, keywords)
+        else:
+            output = cls.forward(*(args if separate else (ctx, *args)), **keywords)
+        if separate:
+            cls.setup_context(ctx, inputs, output)
+        return output
+
+    call = _mapped.MappedCall(inputs, levels)
+    return call.result(Mapped.apply(cls, call, compute, *call.operands(inputs)))
+
+
+class Mapped(Function):
+    """Records another Function's call under `vmap`, on the plain values."""
+
+    @staticmethod
+    def forward(ctx: Any, function: type[Function], call: Any, compute: Any, *values: Any) -> Any:
+        ctx.function, ctx.call = function, call
+        return call.forward(ctx, compute)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return None, None, None, *ctx.call.backward(ctx, _backward_of(ctx.function), grads)
+
+
+def _backward_of(function: type[Function]) -> Callable[..., Any]:
+    if function.vjp is Function.vjp:
+        return function.backward
+    if function.backward is not Function.backward:
+        raise RuntimeError(f"{function.__name__} defines both backward and vjp; keep one")
+    return function.vjp
 
 
 def _by_position(

@@ -1,8 +1,9 @@
-"""Derivatives of functions of tensors, all built on reverse mode."""
+"""Derivatives of functions of tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import rushlight
@@ -147,6 +148,38 @@ def _jacobians(output: Tensor, inputs: Tensors, create_graph: bool, strict: bool
     ]
 
 
+def _vectorized_jacobians(output: Tensor, inputs: Tensors, create_graph: bool) -> Tensors:
+    grads: Sequence[Any] = [None] * len(inputs)
+    if output.requires_grad:
+        count = output.numel()
+        rows = rushlight.eye(count, dtype=output.dtype, device=output.device)
+        seeds = rows.view(count, *output.shape)
+        grads = grad(output, inputs, seeds, True, create_graph, True, True, is_grads_batched=True)
+    return [
+        _zeros(input, *output.shape) if each is None else each.view(output.shape + input.shape)
+        for input, each in zip(inputs, grads, strict=True)
+    ]
+
+
+def _forward_jacobian(func: Function, inputs: Any) -> Any:
+    def checked(*own: Tensor) -> Any:
+        _tensors("the function's result", result := func(*own))
+        return result
+
+    primals = [each.detach() for each in _tensors("inputs", inputs)]
+    argnums = tuple(range(len(primals))) if isinstance(inputs, tuple) else 0
+    return rushlight.func.jacfwd(checked, argnums)(*primals)
+
+
+def _check_method(strategy: str, vectorize: bool, create_graph: bool, strict: bool) -> None:
+    if strategy not in ("reverse-mode", "forward-mode"):
+        raise AssertionError(f"strategy must be 'reverse-mode' or 'forward-mode', not {strategy!r}")
+    if strategy == "forward-mode" and (create_graph or not vectorize):
+        raise NotImplementedError("'forward-mode' needs vectorize=True and create_graph=False")
+    if vectorize and strict:
+        raise RuntimeError("strict=True can't be combined with vectorize=True")
+
+
 @inference_mode(False)
 def jacobian(
     func: Function,
@@ -158,14 +191,15 @@ def jacobian(
 ) -> Any:
     """The derivative of each output by each input, of shape `(*output.shape, *input.shape)`.
 
-    `vectorize` and `strategy` only choose a method; here it is always a backward pass for each row.
+    vectorize: whether all the rows are found at once, under `vmap`, and not by a pass for each.
     """
-    if strategy not in ("reverse-mode", "forward-mode"):
-        raise ValueError(f"strategy must be 'reverse-mode' or 'forward-mode', not {strategy!r}")
+    _check_method(strategy, vectorize, create_graph, strict)
+    if strategy == "forward-mode":
+        return _forward_jacobian(func, inputs)
     own, result, outputs = _evaluate(func, inputs, create_graph)
+    find = _vectorized_jacobians if vectorize else partial(_jacobians, strict=strict)
     blocks = tuple(
-        _returned(_jacobians(output, own, create_graph, strict), inputs, create_graph)
-        for output in outputs
+        _returned(find(output, own, create_graph), inputs, create_graph) for output in outputs
     )
     return blocks if isinstance(result, tuple) else blocks[0]
 

@@ -117,9 +117,9 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     call.check_outputs("vjp")
 
     def pull_back(cotangents: Any, retain_graph: bool = True, create_graph: Any = None) -> Any:
-        if not (isinstance(cotangents, Tensor) and isinstance(call.output, Tensor)):
-            if tree_structure(cotangents) != tree_structure(call.output):
-                raise RuntimeError("vjp: the cotangents must have the structure of the outputs")
+        are_single = isinstance(cotangents, Tensor) and isinstance(call.output, Tensor)
+        if not are_single and tree_structure(cotangents) != tree_structure(call.output):
+            raise RuntimeError("vjp: the cotangents must have the structure of the outputs")
         seeds = flattened(cotangents)[0]
         if create_graph is None:
             create_graph = mode.enabled

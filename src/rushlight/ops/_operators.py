@@ -16,7 +16,7 @@ from rushlight.engine.graph.grad_mode import mode, no_grad
 from rushlight.engine.graph.recording import is_recorded
 from rushlight.engine.interception import layers
 from rushlight.engine.interception.overrides import overridden
-from rushlight.engine.interception.records import ENTRIES, OPS, Function
+from rushlight.engine.interception.records import ENTRIES, OPS, Entry, Function
 from rushlight.ops._gradients import Formula, flat, recorded
 from rushlight.ops._schemas import Schema
 
@@ -60,10 +60,11 @@ class _Callable:
                 return result
             raise RuntimeError("\n".join([f"{op}: the arguments match no schema", *problems]))
 
+        self._candidates = overloads
         self._path, self.__name__ = path, path.partition(".")[2]
         self._call = layers.register(f"ops.{path}", call, op)
         ENTRIES[f"ops.{path}"].public = self
-        OPS[op].is_composite = True
+        OPS[op].is_composite, OPS[op].batch = True, _mapped
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -73,6 +74,28 @@ class _Callable:
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
+
+
+def _mapped(entry: Entry, levels: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The batching rule of every operator: its own rule, or its composite kernel, or the loop."""
+    from rushlight.autograd._mapped import by_rule
+    from rushlight.engine.transforms.batching.layer import watching
+    from rushlight.engine.transforms.batching.loop import LOOP
+
+    for overload in entry.public._candidates():  # type: ignore[attr-defined]
+        try:
+            bound = overload._schema.bind(args, kwargs)
+        except TypeError:
+            continue
+        name = overload.name()
+        if overload.vmap_rule:
+            return watching(by_rule, name, overload.vmap_rule, bound.args, bound.kwargs)
+        if KERNELS[name].keys() == {IMPLICIT}:
+            break
+        if overload._schema.written:
+            raise RuntimeError(f"vmap: {name} mutates its arguments, so it needs register_vmap")
+        return LOOP
+    return layers.DECLINED
 
 
 class OpOverloadPacket(_Callable):
@@ -99,6 +122,7 @@ class OpOverload(_Callable):
         """is_opaque: whether autograd never looks into the kernels, as for a `custom_op`."""
         self._schema, self._is_opaque = schema, is_opaque
         self.formula: Formula | None = None
+        self.vmap_rule: Function | None = None
         self.namespace = schema.name.partition("::")[0]
         if schema.name not in PACKETS:
             PACKETS[schema.name] = OpOverloadPacket(schema.name)

@@ -38,7 +38,7 @@ Tensors = Tensor | Iterable[Any]
 supervisor: Callable[..., Sequence[Any]] | None = None
 
 # For `is_grads_batched`, which needs `vmap`. `rushlight.autograd` puts it here.
-grad_of_rows: Callable[..., list[Any]]
+grad_of_rows: Any = None
 
 # Weak references to functions that are called after each outermost `backward`, with the ids of the
 # leaves that it reached.

@@ -119,9 +119,9 @@ class Differentiation:
         inside: set[Node | None] = {None}
         results = []
         for each in values:
-            if isinstance(each, Tensor) and (node := node_of(each)) is not None:
-                if not (is_watched and self._leads_outside(node, inside)):
-                    each = _bare(each)
+            node = node_of(each) if isinstance(each, Tensor) else None
+            if node is not None and not (is_watched and self._leads_outside(node, inside)):
+                each = _bare(each)
             results.append(each)
         return results
 

@@ -39,10 +39,11 @@ from rushlight.engine.transforms.batching.batched import (
 from rushlight.engine.transforms.batching.declaring import raw_rule, refused
 from rushlight.engine.transforms.batching.layer import Args, Kwargs, Level, state, watching
 from rushlight.engine.transforms.batching.per_sample import (
-    Expander,
     for_each_sample,
     sharing_backward,
     with_levels,
+    without_levels,
+    is_separate,
 )
 
 refused("backward", "each sample has its own gradient; use func.grad")
@@ -79,7 +80,8 @@ def _batched_step(rule: Any, grad: Any, levels: Levels, needs: Needs, saved: Arg
     function = function_of(rule)
     form = FORMS.get(function.__code__)
     if form and (separate is saved or Batched not in map(type, separate)):
-        if grads := form(function, grad.value, sizes_of(levels), needs, *saved):
+        grads = form(function, grad.value, sizes_of(levels), needs, *saved)
+        if grads is not None:
             return [each if each is None else wrap(each, levels) for each in grads]
     try:
         if mode.enabled:
@@ -144,38 +146,25 @@ def _looped(rule: Any, grad: Any, levels: Levels, needs: Needs, saved: Args) -> 
     return [joined(column) if need and column[0] is not None else None for need, column in columns]
 
 
-def _plain_seed(at: int, output: Tensor, seed: Any) -> Any:
-    """The gradient of a Batched output's value. It stays Batched in the levels that the output lacks."""
-    own, spec = levels_of(output), output._spec
-    if not own:
+def _plain_seed(at: int, output: Any, seed: Any) -> Any:
+    if type(output) is not Batched:
         return seed
-    seed = for_each_sample(watching(backward.checked_seed, at, spec, seed), own)
-    others = tuple([level for level in levels_of(seed) if level not in own])
-    levels = union(own, others)
-    value = expanded(seed, levels)
-    if not others:
-        return value
-    if levels != others + own:
-        value = value.permute(
-            [*map(levels.index, others + own), *range(len(levels), value._spec.ndim)]
-        )
-    return wrap(value, others)
+    if seed is not None:
+        return without_levels(watching(backward.checked_seed, at, output._spec, seed), output.levels)
+    return backward.checked_seed(at, output._spec, None).expand(output.value._spec.shape)
 
 
 def _check_separate(inputs: Sequence[Any], levels: Levels) -> None:
     """Raise where the graph would add up the samples' gradients."""
-    expander = state.expander
     for at, given in enumerate(inputs):
-        node = node_of(value_of(given)) if isinstance(given, Tensor) else None
+        node = node_of(given) if isinstance(given, Tensor) else None
         if node is None or node.is_variable:
             continue
-        for level in levels:
-            is_separate = isinstance(expander, Expander) and expander.separates(node, level)
-            if level not in levels_of(given) and not is_separate:
-                raise RuntimeError(
-                    f"vmap: the samples share input {at} of autograd.grad, so it does not require "
-                    "grad for each of them; use func.grad"
-                )
+        if not all(level in levels_of(given) or is_separate(given, level) for level in levels):
+            raise RuntimeError(
+                f"vmap: the samples share input {at} of autograd.grad, so it does not require grad "
+                "for each of them; use func.grad"
+            )
 
 
 @raw_rule("autograd.grad", expands=False)

@@ -7,6 +7,9 @@ is therefore repeated for each sample, with stride 0, where it first meets a Bat
 
 from __future__ import annotations
 
+from itertools import pairwise
+from typing import Any
+
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
@@ -17,6 +20,7 @@ from rushlight.engine.graph.recording import node_of
 from rushlight.engine.transforms.batching.batched import (
     Batched,
     Levels,
+    expanded,
     levels_of,
     union,
     value_of,
@@ -32,8 +36,22 @@ def with_levels(tensor: Tensor, added: Levels) -> Tensor:
     return _in_order(tensor.value, tensor.levels + added) if added else tensor
 
 
+def without_levels(grad: Tensor, own: Levels) -> Tensor:
+    """Make these levels a gradient's first dimensions. It stays Batched in any others."""
+    grad = for_each_sample(grad, own)
+    others = tuple([level for level in levels_of(grad) if level not in own])
+    levels = union(own, others)
+    value = expanded(grad, levels)
+    if not others:
+        return value
+    if levels != others + own:
+        dims = [*map(levels.index, others + own), *range(len(levels), value._spec.ndim)]
+        value = value.permute(dims)
+    return wrap(value, others)
+
+
 def _in_order(value: Tensor, levels: Levels) -> Tensor:
-    if all(a.order < b.order for a, b in zip(levels, levels[1:], strict=False)):
+    if all(a.order < b.order for a, b in pairwise(levels)):
         return wrap(value, levels)
     ordered = union(levels[:1], levels[1:])
     if len(ordered) < len(levels):
@@ -63,7 +81,7 @@ class Expander:
 
     def separates(self, node: Node, level: Level) -> bool:
         """Whether a differentiation began inside the level, and before the node."""
-        for start in self.starts:
+        for start in self.starts:  # noqa: SIM110 - a generator would triple the cost
             if level.order < start < node.order:
                 return True
         return False
@@ -83,8 +101,15 @@ class Expander:
         return wrap(value, added) if len(added) == 1 and not own else _in_order(value, added + own)
 
 
-def for_each_sample(operand: object, levels: Levels) -> Tensor:
+def is_separate(given: Any, level: Level) -> bool:
+    """Whether it is a tensor of which each of the level's samples gets its own gradient."""
+    node = node_of(given) if isinstance(given, Tensor) else None
+    expander = state.expander
+    return node is not None and isinstance(expander, Expander) and expander.separates(node, level)
+
+
+def for_each_sample(operand: Any, levels: Levels) -> Any:
     """What the layer would hand to a rule, for code that unwraps its operands itself."""
     if state.expander is None or not isinstance(operand, Tensor):
-        return operand  # type: ignore[return-value]
+        return operand
     return state.expander(operand, levels)
