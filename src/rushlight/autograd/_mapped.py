@@ -61,7 +61,9 @@ def by_rule(name: str, rule: Callable[..., Any], args: Sequence[Any], kwargs: An
     outputs, structure = tree_flatten(returned[0])
     out_dims = _broadcast_to_and_flatten(returned[1], structure)
     if out_dims is None:
-        raise RuntimeError(f"{name}: out_dims {returned[1]} lacks the structure of the vmap's output")
+        raise RuntimeError(
+            f"{name}: out_dims {returned[1]} lacks the structure of the vmap's output"
+        )
 
     def mapped(output: Any, dim: int | None) -> Any:
         if dim is None or not isinstance(output, Tensor):
@@ -171,7 +173,9 @@ class MappedCall:
             found = function(_SampleCtx(ctx), *seeds)
             results = [*found] if isinstance(found, tuple) else [found]
             needs = ctx.of_sample["needs_input_grad"]
-            for at, (grad, shape, need) in enumerate(zip(results, self.shapes, needs, strict=False)):
+            for at, (grad, shape, need) in enumerate(
+                zip(results, self.shapes, needs, strict=False)
+            ):
                 if isinstance(grad, Tensor) and shape is not None:
                     results[at] = (
                         without_levels(grad.sum_to_size(shape), self.levels) if need else None

@@ -365,7 +365,10 @@ def _apply_mapped(cls: type[Function], args: tuple[Any, ...], keywords: dict[str
     from rushlight.autograd import _mapped
 
     name, inputs = cls.__name__, (*args, *keywords.values())
-    has_rule, separate = cls.vmap is not Function.vmap, cls.setup_context is not Function.setup_context
+    has_rule, separate = (
+        cls.vmap is not Function.vmap,
+        cls.setup_context is not Function.setup_context,
+    )
     if has_rule and cls.generate_vmap_rule:
         raise RuntimeError(f"{name} both defines vmap and sets generate_vmap_rule; keep one")
     if separate and not (has_rule or cls.generate_vmap_rule or mode.step):

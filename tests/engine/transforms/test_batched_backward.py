@@ -7,9 +7,7 @@ from test_table import OPS, noise, noting, outputs_of, resolve
 import rushlight
 from rushlight import func
 
-DIFFERENTIABLE = [
-    each for each in OPS if each.values[0].order and "float" in each.values[0].dtypes
-]
+DIFFERENTIABLE = [each for each in OPS if each.values[0].order and "float" in each.values[0].dtypes]
 each_op = pytest.mark.parametrize("op", DIFFERENTIABLE)
 SAMPLES = 3  # of each record
 
@@ -22,7 +20,9 @@ def check(found, rows):
 
 
 def seeds_for(outputs, count):
-    return [noise(rushlight, each.expand(count, *each.shape), at) for at, each in enumerate(outputs)]
+    return [
+        noise(rushlight, each.expand(count, *each.shape), at) for at, each in enumerate(outputs)
+    ]
 
 
 def function_of(op, sample):
@@ -33,7 +33,9 @@ def function_of(op, sample):
         def replaced(value):
             if type(value) in (tuple, list):
                 return type(value)(map(replaced, value))
-            return next((new for old, new in zip(leaves, tensors, strict=True) if old is value), value)
+            return next(
+                (new for old, new in zip(leaves, tensors, strict=True) if old is value), value
+            )
 
         named = {key: replaced(value) for key, value in kwargs.items()}
         result = resolve(op.name, rushlight)(*replaced(args), **named)
@@ -70,7 +72,9 @@ def test_per_sample_gradients_equal_the_loop(op):
     """The first tensor is mapped, so any others are shared, as a layer's weights are."""
     for sample in chosen(op):
         function, leaves = function_of(op, sample)
-        if not leaves or not (outputs := function(*(each.detach().requires_grad_() for each in leaves))):
+        if not leaves or not (
+            outputs := function(*(each.detach().requires_grad_() for each in leaves))
+        ):
             continue
         seeds = seeds_for(outputs, 2)
 

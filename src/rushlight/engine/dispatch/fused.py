@@ -55,16 +55,16 @@ class Fused:
 
     def differentiable_gradients(self, grad: Any, needs: Needs, *saved: Any) -> Sequence[Any]:
         """In place of `gradients` under `create_graph`. By default they are the twin's."""
-        return self.twin_gradients(grad, needs, saved, True)
-
-    def twin_gradients(
-        self, grad: Any, needs: Needs, saved: Sequence[Any], create_graph: bool
-    ) -> Sequence[Any]:
         operands = [*saved[: len(saved) - self.extras]]
         places = range(len(operands))[self.inputs]
         wanted = [at for at, need in zip(places, needs, strict=True) if need]
+        # Under `vmap` the twin also serves a pass that records nothing, and gets bare operands.
+        create_graph = is_recorded(
+            *operands, *(grad.values() if type(grad) is Gradients else [grad])
+        )
         for at in wanted:  # views tell them apart, even if one is passed twice or came from another
-            operands[at] = operands[at].view(operands[at].shape)
+            own = operands[at]
+            operands[at] = own.view(own.shape) if node_of(own) else own.detach().requires_grad_()
         results = self.composed(*operands)
         if not isinstance(grad, Gradients):
             results, grad = [results], {0: grad}

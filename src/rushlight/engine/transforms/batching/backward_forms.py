@@ -17,6 +17,7 @@ from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor, make
+from rushlight.engine.backend import empty
 from rushlight.engine.dispatch import reducing
 from rushlight.engine.graph import recording
 from rushlight.engine.graph.nodes import Needs, Rule, pass_on
@@ -260,6 +261,10 @@ def _resampling(
     if len(plan.shapes[0]) == len(plan.recipes) or not grad._spec.numel:
         return None
     wide = _with_more_planes(plan, prod(batch))
-    repeated = [reshaped(each.expand(batch + plan.shapes[1]), wide.shapes[1]) for each in codes]
+    repeated = []
+    for each in codes:
+        whole = empty(resampling.laid_out(each._spec, wide.shapes[1], plan.channels_last))
+        whole.unflatten(0, (prod(batch), -1)).copy_(each)
+        repeated.append(whole)
     (found,) = rule(reshaped(grad, wide.shapes[not forward]), needs, wide, forward, *repeated)
     return (reshaped(found, batch + plan.shapes[forward]),)

@@ -13,10 +13,9 @@ from itertools import product
 from typing import Any
 
 from rushlight.core.tensor import Tensor, alias
-from rushlight.engine.dispatch.fused import Fused
 from rushlight.engine.graph import backward
 from rushlight.engine.graph.grad_mode import mode
-from rushlight.engine.graph.nodes import AccumulateGrad, Gradients, Needs, Node, join
+from rushlight.engine.graph.nodes import Gradients, Needs, Node, join
 from rushlight.engine.graph.recording import node_of
 from rushlight.engine.interception import layers
 from rushlight.engine.interception.layers import thread
@@ -40,10 +39,10 @@ from rushlight.engine.transforms.batching.declaring import raw_rule, refused
 from rushlight.engine.transforms.batching.layer import Args, Kwargs, Level, state, watching
 from rushlight.engine.transforms.batching.per_sample import (
     for_each_sample,
+    is_separate,
     sharing_backward,
     with_levels,
     without_levels,
-    is_separate,
 )
 
 refused("backward", "each sample has its own gradient; use func.grad")
@@ -107,18 +106,9 @@ def _without_history(given: Any) -> Any:
 def _composed(rule: Any, grad: Any, needs: Needs, saved: Args) -> Sequence[Any]:
     """A rule keeps to public ops while recording is on, so it gets that, and nothing to record."""
     grad, values = _each_gradient(_without_history, grad), [*map(_without_history, saved)]
-    layer = getattr(rule, "__self__", None)
     mode.enabled = True
     try:
-        if not isinstance(layer, Fused):
-            return watching(rule, grad, needs, *values)
-        if type(layer).differentiable_gradients is not Fused.differentiable_gradients:
-            return watching(layer.differentiable_gradients, grad, needs, *values)
-        for at, need in zip(range(len(values))[layer.inputs], needs, strict=True):
-            if need:
-                values[at] = alias(values[at])
-                values[at]._node = AccumulateGrad(values[at])
-        return watching(layer.twin_gradients, grad, needs, values, False)
+        return watching(rule, grad, needs, *values)
     finally:
         mode.enabled = False
 
@@ -150,7 +140,9 @@ def _plain_seed(at: int, output: Any, seed: Any) -> Any:
     if type(output) is not Batched:
         return seed
     if seed is not None:
-        return without_levels(watching(backward.checked_seed, at, output._spec, seed), output.levels)
+        return without_levels(
+            watching(backward.checked_seed, at, output._spec, seed), output.levels
+        )
     return backward.checked_seed(at, output._spec, None).expand(output.value._spec.shape)
 
 
