@@ -172,7 +172,7 @@ class Derivative:
                 if kernel is None:
                     grads[at] = grad
                 elif composes:
-                    grads[at] = _composed(kernel, grad, map(saved.__getitem__, used))
+                    grads[at] = composed_gradient(kernel, grad, map(saved.__getitem__, used))
                 elif not used:
                     grads[at] = kernel.plan(spec)(grad)
                 elif len(used) == 1:
@@ -187,7 +187,7 @@ class Derivative:
         return backward
 
 
-def _composed(gradient: Elementwise, grad: Tensor, values: Iterable[Any]) -> Tensor:
+def composed_gradient(gradient: Elementwise, grad: Tensor, values: Iterable[Any]) -> Tensor:
     """A gradient computed op by op, which makes it differentiable."""
     spec = grad._spec
 

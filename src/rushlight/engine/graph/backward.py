@@ -240,7 +240,7 @@ def _tied(grad: Any, node: Node) -> Any:
     return tied
 
 
-def _reachable(roots: Iterable[Node]) -> list[Node]:
+def reachable(roots: Iterable[Node]) -> list[Node]:
     """The roots and all that they lead to, earliest first."""
     seen = set(roots)
     waiting = list(seen)
@@ -256,7 +256,7 @@ def _queue_leaves(
     ready: list[tuple[Any, ...]], pending: Iterable[Node], *running: Node
 ) -> Callable[[Node], None]:
     """Queue each pending leaf just after its last consumer; returns what queues further ones."""
-    nodes = _reachable([*running, *(entry[-1] for entry in ready)])
+    nodes = reachable([*running, *(entry[-1] for entry in ready)])
     turns = {edge: 0.5 - node.order for node in reversed(nodes) for edge in node.edges}
 
     def queue(leaf: Node) -> None:
@@ -272,7 +272,7 @@ def _queue_leaves(
 def _leading_to(roots: Iterable[Node], targets: set[Node]) -> set[Node]:
     """The nodes from which some target can be reached by one edge or more."""
     leading: set[Node] = set()
-    for node in _reachable(roots):
+    for node in reachable(roots):
         if not (leading.isdisjoint(node.edges) and targets.isdisjoint(node.edges)):
             leading.add(node)
     return leading
