@@ -1,4 +1,4 @@
-"""Reverse-mode automatic differentiation."""
+"""Automatic differentiation."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ export_lazily(
         "profiler": "_disable_profiler _profiler_enabled",
         "variable": "Variable",
     },
-    "anomaly_mode function functional gradcheck graph profiler variable",
+    "anomaly_mode forward_ad function functional gradcheck graph profiler variable",
 )
 globals()["__all__"] += ["backward", "grad", "gradcheck"]
 globals()["__all__"] += ["enable_grad", "inference_mode", "no_grad", "set_grad_enabled"]

@@ -30,7 +30,6 @@ from rushlight.compat.stand_ins import (
     settings,
     unchanged,
     unless_disabled,
-    unpack_dual,
 )
 from rushlight.core.devices import layout
 from rushlight.engine.graph.grad_mode import no_grad
@@ -174,11 +173,6 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_C._distributed_c10d": {"Reducer": missing},
     "_C._profiler": {"_ExperimentalConfig": description},
     "profiler": {"ExecutionTraceObserver": missing, "_ExperimentalConfig": description},
-    "autograd.forward_ad": {
-        "dual_level make_dual": missing,
-        "unpack_dual": constant(unpack_dual),
-        "_current_level": constant(-1),
-    },
     "nn.functional": {
         "Tensor": constant(rushlight.Tensor),
         "handle_torch_function has_torch_function has_torch_function_unary "

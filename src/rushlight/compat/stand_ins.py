@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator, contextmanager, nullcontext
 from types import SimpleNamespace, UnionType
-from typing import Any, NamedTuple, NoReturn, Union, get_args, get_origin
+from typing import Any, NoReturn, Union, get_args, get_origin
 
 from rushlight.core import dtypes
 from rushlight.engine.ops.shape import copying
@@ -144,16 +144,6 @@ def parse_to(
     """The device, dtype, `non_blocking` and memory format among the arguments of a `to`."""
     device, dtype, flags = copying.parse_to(args, **named)
     return device, dtype, flags[0] if flags else non_blocking, memory_format
-
-
-class UnpackedDualTensor(NamedTuple):
-    primal: Any
-    tangent: None
-
-
-def unpack_dual(tensor: Any, *, level: int | None = None) -> UnpackedDualTensor:
-    """No tensor has a tangent, since none can be given one."""
-    return UnpackedDualTensor(tensor, None)
 
 
 def is_instance(value: Any, kind: Any) -> bool:

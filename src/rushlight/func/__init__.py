@@ -1,7 +1,7 @@
 """Transforms of functions."""
 
 from rushlight.engine.ops.shape._rearrange import rearrange
-from rushlight.func.forward_mode import jacfwd, jvp
+from rushlight.func.forward_mode import jacfwd, jvp, linearize
 from rushlight.func.hessians import hessian
 from rushlight.func.mapping import vmap
 from rushlight.func.modules import functional_call, stack_module_state
@@ -15,6 +15,7 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "linearize",
     "rearrange",
     "stack_module_state",
     "vjp",

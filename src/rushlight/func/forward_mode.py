@@ -9,10 +9,22 @@ from typing import Any
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph.grad_mode import inference_mode, mode, no_grad
 from rushlight.engine.transforms.batching import layer as batching
-from rushlight.engine.transforms.batching.batched import add_level, remove_level, value_of
+from rushlight.engine.transforms.batching.batched import (
+    add_level,
+    levels_of,
+    remove_level,
+    value_of,
+)
 from rushlight.engine.transforms.forward.layer import Level
-from rushlight.func.mapping import check_randomness
-from rushlight.func.reverse_mode import Function, Positions, Rebuild, basis, flattened, positions_of
+from rushlight.func.reverse_mode import (
+    Function,
+    Positions,
+    Rebuild,
+    basis,
+    flattened,
+    positions_of,
+    vjp,
+)
 from rushlight.utils._pytree import tree_structure
 
 
@@ -41,7 +53,7 @@ def _pushed(
             result, aux = result
         outputs, like_outputs = flattened(result)
         _check_tensors(name, "function's outputs", outputs)
-        found = [level.beneath(level.tangent_of, each) for each in outputs]
+        found = [level.read(each) for each in outputs]
     return outputs, found, like_outputs, aux
 
 
@@ -50,7 +62,7 @@ def _separate(outputs: list[Tensor], found: list[Any], given: Sequence[Tensor]) 
     results, taken = [], [value_of(each)._storage for each in given]
     for output, tangent in zip(outputs, found, strict=True):
         if tangent is None:
-            tangent = output.new_zeros(output._spec.shape)
+            tangent = _zeros_like(output)
         elif (value := value_of(tangent))._spec.repeats_elements or value._storage in taken:
             tangent = tangent.clone()
         else:
@@ -68,11 +80,11 @@ def jvp(
     """
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp: the primals must be a tuple, not {type(primals).__name__}")
-    (values, like_primals), directions = flattened(primals), flattened(tangents)[0]
-    is_flat = like_primals is type(tangents) is tuple and len(primals) == len(tangents)
-    if not (is_flat and len(directions) == len(tangents)):
-        if tree_structure(primals) != tree_structure(tangents):
-            raise RuntimeError("jvp: the tangents must have the structure of the primals")
+    values, like_primals = flattened(primals)
+    directions, like_tangents = flattened(tangents)
+    is_flat = like_primals is like_tangents is tuple and len(primals) == len(tangents)
+    if not is_flat and tree_structure(primals) != tree_structure(tangents):
+        raise RuntimeError("jvp: the tangents must have the structure of the primals")
     _check_tensors("jvp", "primals", values)
     _check_tensors("jvp", "tangents", directions)
     outputs, found, like_outputs, aux = _pushed(
@@ -94,7 +106,7 @@ def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
     specs, structure = [each._spec for each in values], tree_structure(primals)
     output, pull_back = vjp(func, *like_primals([each.clone() for each in values]))
     outputs, like_outputs = flattened(output)
-    seeds = like_outputs([each.new_zeros(each._spec.shape) for each in outputs])
+    seeds = like_outputs([*map(_zeros_like, outputs)])
     # Pulling back is linear, so its own vjp is the same everywhere, and is the Jacobian itself.
     push = vjp(pull_back, seeds)[1]
 
@@ -130,7 +142,10 @@ def jacfwd(
     func: Function, argnums: Positions = 0, has_aux: bool = False, *, randomness: str = "error"
 ) -> Function:
     """A function that gives the Jacobian of `func`, by one forward pass for all its columns."""
-    check_randomness("jacfwd", randomness)
+    if randomness not in ("error", "same", "different"):
+        raise RuntimeError(
+            f"jacfwd: randomness is 'error', 'same' or 'different', not {randomness!r}"
+        )
     is_single = isinstance(argnums, int)
 
     @wraps(func, updated=())

@@ -20,7 +20,7 @@ Kwargs = dict[str, Any]
 UNSEEN = frozenset(
     "__new__ __iter__ __copy__ __getstate__ __delitem__ _evaluate as_subclass from_dlpack from_numpy "
     "frombuffer is_tensor set_default_tensor_type set_printoptions typename "
-    "node custom_node optimizer_step".split()
+    "node custom_node optimizer_step add_level remove_level".split()
 )
 OF_DATA = UNSEEN | {"tensor", "as_tensor", "asarray"}
 # The default `__torch_function__` leaves their results' classes alone.

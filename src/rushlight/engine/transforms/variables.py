@@ -21,6 +21,7 @@ from rushlight.engine.interception import layers
 from rushlight.engine.transforms.batching import layer as batching
 from rushlight.engine.transforms.batching.batched import Batched, value_of
 from rushlight.engine.transforms.batching.per_sample import Expander
+from rushlight.engine.transforms.forward.tangents import open_levels, share_tangents, tangents_of
 
 (_alias_backward,) = relabelled(pass_on, "AliasBackward0")
 
@@ -80,7 +81,7 @@ class Differentiation:
             node = make_node(_alias_backward, (source,), (), value._spec)
         node.is_variable, value._node = True, node
         self.nodes.append(node)
-        return own
+        return share_tangents(primal, own)
 
     def check_unwritten(self, variables: Sequence[Tensor]) -> None:
         if [each._node for each in variables] != self.nodes:
@@ -108,6 +109,9 @@ class Differentiation:
     def is_watched(self, values: Iterable[Any]) -> bool:
         """After the block: whether someone outside may want to differentiate any of these."""
         inside: set[Node | None] = {None}
+        if open_levels():
+            tensors = [each for each in values if isinstance(each, Tensor)]
+            values = [*tensors, *(tangent for each in tensors for tangent in tangents_of(each))]
         for each in values:
             node = node_of(each) if isinstance(each, Tensor) else None
             if node not in inside and self._leads_outside(node, inside):  # type: ignore[arg-type]
@@ -117,11 +121,17 @@ class Differentiation:
     def released(self, values: Iterable[Any], is_watched: bool) -> list[Any]:
         """The values as the program outside gets them: with history only where that leads to it."""
         inside: set[Node | None] = {None}
-        results = []
-        for each in values:
+        results, levels = [], open_levels()
+        for given in values:
+            each = given
             node = node_of(each) if isinstance(each, Tensor) else None
             if node is not None and not (is_watched and self._leads_outside(node, inside)):
                 each = _bare(each)
+            for level in levels if isinstance(each, Tensor) else ():
+                if (tangent := level.read(given)) is not None:
+                    (kept,) = level.beneath(self.released, [tangent], is_watched)
+                    if each is not given or kept is not tangent:
+                        level.give(each, kept)
             results.append(each)
         return results
 

@@ -34,7 +34,7 @@ def held(tangent: Tensor, level: Tangents) -> Tensor:
     value = recording.view(value, value._spec, value._offset, _unless_in_backward, level)
     result = wrap(value, levels) if (levels := levels_of(tangent)) else value
     for earlier in open_levels():
-        own = earlier.beneath(earlier.tangent_of, tangent)
+        own = earlier.read(tangent)
         earlier.give(result, None if own is None else earlier.beneath(held, own, level))
     return result
 
@@ -114,7 +114,8 @@ def _grad(
     if not _roots(level, outputs, seeds):
         return call(outputs, inputs, seeds, retain_graph, create_graph, *options)
     if is_grads_batched:
-        raise NotImplementedError("grad: is_grads_batched doesn't support forward mode; use vmap")
+        arguments = outputs, inputs, seeds, retain_graph, create_graph, *options
+        return level.watching(call.entry.implementation, *arguments)
     tangents = _gradient_tangents(level, outputs, seeds, listed, create_graph)
     grads = call(outputs, inputs, seeds, retain_graph, create_graph, *options)
     results = []

@@ -6,11 +6,15 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import SYNONYMS
-from rushlight.engine.graph.grad_mode import mode
+from rushlight.engine.graph.grad_mode import enable_grad, mode
+from rushlight.engine.interception import layers
 from rushlight.engine.interception.layers import DECLINED, proceed
 from rushlight.engine.interception.records import Entry, Function
+from rushlight.engine.transforms.batching import layer as batching
+from rushlight.engine.transforms.batching.per_sample import Expander
 from rushlight.engine.transforms.forward.backward import held
 from rushlight.engine.transforms.forward.declaring import (
     ALWAYS,
@@ -22,6 +26,7 @@ from rushlight.engine.transforms.forward.declaring import (
     runs_plainly,
 )
 from rushlight.engine.transforms.forward.pointwise import by_formula
+from rushlight.engine.transforms.forward.shape import watch_mapping
 from rushlight.engine.transforms.forward.tangents import Tangents
 from rushlight.engine.transforms.forward.transposing import transposed
 from rushlight.engine.transforms.forward.writes import by_copying, taking_inplace
@@ -46,6 +51,21 @@ def rule_of(entry: Entry) -> Function:
 
 class Level(Tangents):
     """One `jvp` or `dual_level`. It is open inside its `with` block."""
+
+    def __enter__(self) -> Level:
+        watch_mapping()
+        self._expander = batching.state.expander
+        if batching.state.levels:  # a gradient's tangent may then differ from sample to sample
+            batching.state.expander = Expander(
+                (*getattr(self._expander, "starts", ()), next(clock))
+            )
+        layers.push(layers.TANGENTS, self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        layers.pop(self)
+        batching.state.expander = self._expander
+        self.records.clear()
 
     def __call__(self, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
         rule = rule_of(entry)
@@ -99,7 +119,8 @@ class Level(Tangents):
         if tangent._spec.dtype is not spec.dtype or tangent._spec.device is not spec.device:
             tangent = tangent.to(spec.device, spec.dtype)
         dual = primal.view(spec.shape)
-        self.give(dual, held(tangent, self) if tangent._node is not None else tangent)
+        record = self.give(dual, held(tangent, self) if tangent.requires_grad else tangent)
+        record.unpacked = record.tangent
         return dual
 
     def unpack(self, dual: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -107,10 +128,10 @@ class Level(Tangents):
         if (tangent := self.tangent_of(dual)) is None:
             return dual, None
         record = self.record_of(dual)
-        if record.parent is None and self._unshared.get(record.key) is not tangent:
+        if record.parent is None and getattr(record, "unpacked", None) is not tangent:
             # The program may write to it, which must not reach the tensors that share it.
             with enable_grad():
-                tangent = record.tangent = self._unshared[record.key] = tangent.clone()
+                tangent = record.tangent = record.unpacked = tangent.clone()
             self.writes += 1
         primal = dual.view(dual._spec.shape)
         self.give(primal, None)

@@ -61,6 +61,8 @@ def _in_one_launch(gradient: Elementwise, values: Sequence[Any], result: Tensor)
     """None if autograd or an earlier level must see the formula's steps."""
     levels: Levels = ()
     dtype, is_recorded = result._spec.dtype, mode.enabled
+    if dtype.is_complex:
+        return None
     for each in values:
         if isinstance(each, Tensor):
             if each._spec.dtype is not dtype or (is_recorded and each.requires_grad):
@@ -86,9 +88,8 @@ def _term(op: Elementwise, at: int, tangent: Tensor, values: Sequence[Any]) -> T
     used = [values[each] for each in op.derivative.uses[at]]
     if op.name == "mul":
         return tangent * used[0]
-    if not result._spec.dtype.is_complex:
-        if (term := _in_one_launch(gradient, (tangent, *used), result)) is not None:
-            return term
+    if (term := _in_one_launch(gradient, (tangent, *used), result)) is not None:
+        return term
     return composed_gradient(gradient, conformed(tangent, result), used)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from rushlight.core.devices import strided
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import FUNCTIONS
 from rushlight.engine.interception.layers import step_of_engine
-from rushlight.engine.interception.records import OPS
 from rushlight.engine.transforms.batching import batched
 from rushlight.engine.transforms.batching.batched import Batched, value_of
 from rushlight.engine.transforms.batching.declaring import composed as composed_under_vmap
@@ -245,11 +245,14 @@ def _joining(call: Call, *args: Any, **kwargs: Any) -> Any:
     return call.give(call.run(), call.run_with(call.tangent_or_zeros))
 
 
-# Entering and leaving `vmap` become ops, so that a tangent goes along with its tensor.
-step_of_engine(batched.add_level)
-step_of_engine(batched.remove_level)
-composed_under_vmap("add_level remove_level")
-OPS["add_level"].is_composite = OPS["remove_level"].is_composite = True
+@cache
+def watch_mapping() -> None:
+    """Make ops of entering and leaving `vmap`, so that a tangent goes along with its tensor."""
+    step_of_engine(batched.add_level)
+    step_of_engine(batched.remove_level)
+    composed_under_vmap("add_level remove_level")
+
+
 linear("remove_level")
 
 

@@ -7,7 +7,7 @@ a new tangent, and its views catch up when they are next used.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 from weakref import ref
 
 from rushlight.core.conjugated import Conjugated
@@ -31,12 +31,23 @@ def zeros_for(spec: Spec) -> Tensor:
 class Record(ref[Tensor]):
     """What a level knows about a tensor. It outlives the tensor for as long as a view of that does."""
 
-    __slots__ = ("checked", "key", "link", "offset", "parent", "seen", "spec", "tangent")
+    __slots__ = (
+        "checked",
+        "key",
+        "link",
+        "offset",
+        "parent",
+        "seen",
+        "spec",
+        "tangent",
+        "unpacked",
+    )
 
     key: int
     spec: Spec
     offset: int  # in the storage; 0 for a Batched tensor
     tangent: Tensor | None
+    unpacked: Tensor | None  # if set, the tangent that the program was last handed
     parent: Record | None  # the rest are set only for a view
     link: Link
     seen: Tensor | None  # the parent's tangent, when this one was taken from it
@@ -49,23 +60,12 @@ class Tangents:
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}
         self.writes = 0
-        self.is_open = False
         self.is_in_backward = False  # whether the tangents of gradients are being found
         records = self.records
         self._forget: Callable[[Any], Any] = lambda record: records.pop(record.key, None)
 
     def __call__(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
-
-    def __enter__(self) -> Self:
-        self.is_open = True
-        layers.push(TANGENTS, self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.is_open = False
-        layers.pop(self)
-        self.records.clear()
 
     def give(self, tensor: Tensor, tangent: Tensor | None) -> Record:
         """Set the tangent of a tensor that is to count as no view."""
@@ -108,6 +108,10 @@ class Tangents:
         if record.parent is None or record.checked == self.writes:
             return record.tangent
         return self._caught_up(record)
+
+    def read(self, tensor: Tensor) -> Tensor | None:
+        """`tangent_of`, from outside a rule."""
+        return self.beneath(self.tangent_of, tensor)
 
     def _caught_up(self, record: Record) -> Tensor | None:
         stale = []
@@ -169,7 +173,7 @@ def tangents_of(tensor: Tensor) -> list[Tensor]:
     """A tensor's tangents at every level, and theirs."""
     found = []
     for level in open_levels():
-        if (tangent := level.beneath(level.tangent_of, tensor)) is not None:
+        if (tangent := level.read(tensor)) is not None:
             found += [tangent, *level.beneath(tangents_of, tangent)]
     return found
 
@@ -177,7 +181,7 @@ def tangents_of(tensor: Tensor) -> list[Tensor]:
 def share_tangents(source: Tensor, other: Tensor) -> Tensor:
     """Give `other`, a new tensor with the values of `source`, the same tangents."""
     for level in open_levels():
-        level.give(other, level.beneath(level.tangent_of, source))
+        level.give(other, level.read(source))
     return other
 
 
@@ -185,6 +189,6 @@ def without_history(tensor: Tensor) -> Tensor:
     """`detach` for reverse mode alone: the tangents stay, and are detached likewise."""
     result = tensor.detach()
     for level in open_levels():
-        if (tangent := level.beneath(level.tangent_of, tensor)) is not None:
+        if (tangent := level.read(tensor)) is not None:
             level.give(result, level.beneath(without_history, tangent))
     return result

@@ -40,6 +40,7 @@ def _at_levels(tensor: Tensor, levels: Levels) -> Tensor:
 
 def _leaf(tensor: Tensor) -> Tensor:
     value = value_of(tensor).detach().requires_grad_()
+    value._node.is_variable = True  # so that no transform takes it for one of the program's leaves
     return wrap(value, levels) if (levels := levels_of(tensor)) else value
 
 
