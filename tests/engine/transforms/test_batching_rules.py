@@ -68,6 +68,14 @@ F.glu(a, 0)                             4,2
 F.prelu(a, b)                           2,3,2 3
 F.cosine_similarity(a, b, -1)           2,3 3
 F.pairwise_distance(a, b)               2,3 3
+F.pdist(a)                              4,3
+F.embedding_bag(a, b)                   2,3i 3,4
+F.embedding_bag(a, b, None, mode="sum", per_sample_weights=c, padding_idx=1) 2,3i 3,4 2,3
+F.linear_cross_entropy(a, b, c)         4,2 3,2 4i
+t.native_layer_norm(a, [3], b, None, 0.1)[0] 2,3 3
+t.corrcoef(a)                           3,5
+L.tensorsolve(a, b)                     2,2,4 2,2
+F.fractional_max_pool2d(a, 2, 2, _random_samples=b.detach().sigmoid()) 2,5,5 1,2,2
 t.cdist(a, b)                           2,3 4,3
 F.embedding(a, b)                       2,2i 3,4
 F.embedding(a, b, -2)                   4i 3,2

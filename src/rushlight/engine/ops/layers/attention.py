@@ -224,8 +224,10 @@ def readied_twin(
     """A checked call with dropout, and the first operands of its `composed`."""
 
     def plan(*inputs: Any) -> Any:
-        specs = [None if each is None else each._spec for each in inputs]
-        return _Attention(*specs, bool(causal), True, grouped, False)
+        specs: list[Any] = [None if each is None else each._spec for each in inputs]
+        return _Attention(
+            specs[0], specs[1], specs[2], specs[3], bool(causal), True, grouped, False
+        )
 
     inputs = _readied(plan(query, key, value, mask), query, key, value, mask)
     return plan(*inputs), inputs

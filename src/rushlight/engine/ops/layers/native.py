@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.core import dtypes
-from rushlight.core.tensor import Tensor, alias
+from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import FUNCTIONS, function
 from rushlight.engine.ops.layers import grid_sample, normalization
 
@@ -31,7 +31,7 @@ def native_layer_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`layer_norm`, with the means and the reciprocal deviations."""
     result = normalization.layer_norm(input, normalized_shape, weight, bias, eps)
-    mean, scale = _statistics(alias(input), tuple(range(-len(normalized_shape), 0)), eps, weight)
+    mean, scale = _statistics(input.detach(), tuple(range(-len(normalized_shape), 0)), eps, weight)
     return result, mean if input.numel() else mean.zero_(), scale
 
 
@@ -69,7 +69,7 @@ def native_batch_norm(
     )
     if not training:
         return result, input.new_empty(0), input.new_empty(0)
-    mean, scale = _statistics(alias(input), (0, *range(2, input.ndim)), eps, weight)
+    mean, scale = _statistics(input.detach(), (0, *range(2, input.ndim)), eps, weight)
     return result, mean.flatten(), scale.flatten()
 
 

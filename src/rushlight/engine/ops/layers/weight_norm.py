@@ -5,7 +5,7 @@ from __future__ import annotations
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import function
-from rushlight.engine.graph.recording import copied, pinned, snapshots
+from rushlight.engine.graph.recording import is_recorded
 
 
 @function
@@ -15,7 +15,8 @@ def norm_except_dim(v: Tensor, pow: float = 2, dim: int = 0) -> Tensor:
         return v.norm(pow)
     kept = wrap_dim("norm_except_dim", dim, v._spec.ndim)
     others = [each for each in range(v.ndim) if each != kept]
-    (v,) = snapshots(v, keep=copied if kept or not v._spec.contiguous else pinned)
+    if is_recorded(v):  # PyTorch saves a copy, or else a view
+        v = v.clone() if kept or not v._spec.contiguous else v.view(v.shape)
     return v.norm(pow, others, True) if others else v.abs()
 
 

@@ -81,7 +81,7 @@ def cov(
 @op
 def corrcoef(input: Tensor) -> Tensor:
     """The Pearson correlation matrix of the rows, which are variables."""
-    covariance = cov(input)
+    covariance = input.cov()
     if not covariance.ndim:
         return covariance / covariance
     deviation = covariance.diagonal().real.sqrt()

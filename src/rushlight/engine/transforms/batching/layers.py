@@ -10,6 +10,7 @@ from rushlight.engine.dispatch.registry import FUNCTIONS
 from rushlight.engine.graph.backward import as_sequence
 from rushlight.engine.interception.records import Entry
 from rushlight.engine.ops.layers import activations
+from rushlight.engine.ops.layers.embedding import embedding
 from rushlight.engine.transforms.batching.batched import (
     Batched,
     Levels,
@@ -163,6 +164,49 @@ def _embedding(call: Call, *args: Any, **kwargs: Any) -> Any:
     if padding is not None and found.requires_grad:
         found = found.where(rows != padding, found.detach())
     return found.view(*call.sizes, *indices._spec.shape, width)
+
+
+@twin("embedding_bag")
+def _embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Any = None,
+    max_norm: Any = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Any:
+    """For sums and means of bags that have one length."""
+    scales = per_sample_weights
+    if input.ndim != 2 or offsets is not None or scale_grad_by_freq or sparse:
+        return LOOP
+    if mode not in ("sum", "mean") or not input.numel():
+        return LOOP
+    if scales is not None and (mode, scales.shape, scales.dtype) != (
+        "sum",
+        input.shape,
+        weight.dtype,
+    ):
+        return LOOP
+    rows = embedding(input, weight, padding_idx, max_norm, norm_type)
+    rows = rows if scales is None else rows * scales.unsqueeze(-1)
+    if padding_idx is None:
+        return rows.sum(1) if mode == "sum" else rows.mean(1)
+    counted = (input != padding_idx % len(weight)).unsqueeze(-1)
+    totals = rows.masked_fill(~counted, 0).sum(1)
+    return totals if mode == "sum" else totals / counted.sum(1).clamp_min(1)
+
+
+@twin("pdist")
+def _pdist(input: Tensor, p: float = 2.0) -> Any:
+    if input.ndim != 2 or not input.is_floating_point() or p < 0:
+        return LOOP
+    first, second = FUNCTIONS["triu_indices"](len(input), len(input), 1, device=input.device)
+    return (input[first] - input[second]).norm(p, 1)
 
 
 @nested_rule("one_hot")

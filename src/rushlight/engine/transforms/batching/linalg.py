@@ -8,7 +8,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.interception.records import ENTRIES
 from rushlight.engine.ops.linalg.solving import holds_vectors
 from rushlight.engine.transforms.batching.batched import Batched, aligned
-from rushlight.engine.transforms.batching.declaring import Call, leading, nested_rule
+from rushlight.engine.transforms.batching.declaring import Call, composed, leading, nested_rule
 from rushlight.engine.transforms.batching.kinds import by_name, twin
 from rushlight.engine.transforms.batching.layer import watching
 from rushlight.engine.transforms.batching.loop import LOOP
@@ -127,3 +127,28 @@ def _tensorinv(input: Tensor, ind: int = 2) -> Any:
     if ind <= 0 or rows.numel() != columns.numel():
         return LOOP
     return input.reshape(rows.numel(), rows.numel()).inverse().reshape((*columns, *rows))
+
+
+@twin("linalg.tensorsolve")
+def _tensorsolve(input: Tensor, other: Tensor, dims: Any = None) -> Any:
+    if dims is not None:
+        input = input.movedim(tuple(dims), tuple(range(-len(dims), 0)))
+    shape, size = input.shape[other.ndim :], other.numel()
+    if shape.numel() != size or size * size != input.numel():
+        return LOOP
+    solve = ENTRIES["linalg.solve"].function
+    return solve(input.reshape(size, size), other.flatten()).reshape(shape)
+
+
+@twin("cov")
+def _cov(input: Tensor, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Any:
+    if input.ndim > 2 or fweights is not None or aweights is not None:
+        return LOOP
+    rows = input if input.ndim == 2 else input.reshape(1, input.numel())
+    if not input.dtype.differentiable or rows.size(1) <= correction:
+        return LOOP
+    centred = rows - rows.mean(1, True)
+    return (centred @ centred.mH / (rows.size(1) - correction)).squeeze()
+
+
+composed("corrcoef frobenius_norm nuclear_norm")

@@ -7,13 +7,14 @@ from math import prod
 from typing import Any
 
 from rushlight.core.tensor import Tensor
+from rushlight.engine.interception.records import Entry
 from rushlight.engine.ops.layers.similarities import pairwise_distance
 from rushlight.engine.ops.losses.reduction import REDUCTIONS, chosen, get_enum, reduced
 from rushlight.engine.ops.shape.views import reshaped
-from rushlight.engine.transforms.batching.batched import Batched, aligned
-from rushlight.engine.transforms.batching.declaring import Call, nested_rule
+from rushlight.engine.transforms.batching.batched import Batched, Levels, aligned
+from rushlight.engine.transforms.batching.declaring import Call, nested_rule, raw_rule
 from rushlight.engine.transforms.batching.kinds import by_name, folded, twin
-from rushlight.engine.transforms.batching.layer import Kwargs
+from rushlight.engine.transforms.batching.layer import Args, Kwargs, watching
 from rushlight.engine.transforms.batching.loop import LOOP
 
 # These refuse an input and a target of different ranks, which lining them up would hide.
@@ -149,3 +150,9 @@ def _triplet_margin(
     if swap:
         far = far.minimum(distance(positive, negative))
     return reduced((near - far + margin).clamp_min(0), reduction)
+
+
+@raw_rule("linear_cross_entropy", expands=False)
+def _linear_cross_entropy(entry: Entry, levels: Levels, args: Args, kwargs: Kwargs) -> Any:
+    """Without `options`, which only save memory, it is made of public ops."""
+    return watching(entry.implementation, *args, **kwargs | {"options": None})

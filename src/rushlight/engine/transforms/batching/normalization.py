@@ -95,7 +95,9 @@ def _as_channels(call: Call, input: Tensor, mean: Any, variance: Any, *options: 
     levels = union(levels_of(input), union(levels_of(mean), levels_of(variance)))
     own = Call(call.entry, levels)
     images = own.full(input).movedim(own.count, 0)
-    running = [each if each is None else own.full(each).reshape(-1) for each in (mean, variance)]
+    running: list[Any] = [
+        each if each is None else own.full(each).reshape(-1) for each in (mean, variance)
+    ]
     result = call(images.flatten(1, own.count + 1), *running, None, None, *options)
     if options[0] and mean is not None:
         for given, moved in zip((mean, variance), running, strict=True):
@@ -162,4 +164,6 @@ def _instance_norm(
 
 
 only_in_functional("batch_norm group_norm instance_norm layer_norm rms_norm")
-composed("_weight_norm local_response_norm native_group_norm norm_except_dim normalize")
+composed("""
+    _weight_norm local_response_norm native_group_norm native_layer_norm norm_except_dim normalize
+""")
