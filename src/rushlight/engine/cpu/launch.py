@@ -66,6 +66,8 @@ class _Table(native.Table):
             self.refused(*arguments)
         if problem == task.OUT_OF_MEMORY:
             raise RuntimeError(f"{call.name}: not enough memory for its work space")
+        for argument in arguments:
+            getattr(argument, "_storage", None)  # a tensor that has no memory raises, and says why
         found = [key_of(argument) for argument in arguments]
         raise RuntimeError(f"{call.name}: planned for {call.operands}, but launched with {found}")
 

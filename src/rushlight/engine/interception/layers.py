@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from rushlight.core.forking import new_lock
 from rushlight.engine.interception import guards
 from rushlight.engine.interception.guards import Guard, Handler
-from rushlight.engine.interception.records import ENTRIES, OPS, Entry, Function
+from rushlight.engine.interception.records import ENTRIES, OPS, Entry, Function, Op
 
 _Function = TypeVar("_Function", bound=Function)
 Layer = Handler
@@ -40,6 +40,7 @@ class _Guards:
 
 thread, state = _Thread(), _Guards()
 _pushed: set[tuple[int, Layer]] = set()  # by thread
+_selective: dict[Layer, type] = {}
 _registered: dict[Function, Entry] = {}
 plain: set[type] = set()  # classes whose instances never override an op
 _of_one_class: Function
@@ -121,7 +122,30 @@ def proceed_watching(
 
 def _intercept(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Takes every call that a guard has stopped."""
-    if passing := guards.passing:
+    if state.are_permanent:
+        return _intercept_with_overrides(entry, args, kwargs)
+    if not _pushed:
+        state.countdown -= 1
+        if state.countdown < 0:
+            _settle()
+    elif stack := thread.stack:
+        rank, layer = stack[-1]
+        if rank != OVERRIDES:
+            if len(stack) > 2 or stack[0][0] not in (OVERRIDES, rank) or layer not in _selective:
+                return proceed(entry, args, kwargs)
+            thread.stack = ()  # the one other layer has nothing to do, as nothing overrides ops
+            try:
+                if (result := layer(entry, args, kwargs)) is not DECLINED:
+                    return result
+            finally:
+                thread.stack = stack
+        elif len(stack) > 1:
+            return proceed(entry, args, kwargs)
+    return entry.implementation(*args, **kwargs) if kwargs else entry.implementation(*args)
+
+
+def _intercept_with_overrides(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (passing := guards.passing) and not (_pushed and entry.op.is_always_shown):
         unusual = None
         for given in (*args, *kwargs.values()) if kwargs else args:
             if (kind := type(given)) in passing:
@@ -134,24 +158,30 @@ def _intercept(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         if unusual is not None:
             return _of_one_class(unusual, entry, args, kwargs)
         return entry.implementation(*args, **kwargs)
-    if not _pushed:
-        state.countdown -= 1
-        if state.countdown < 0:
-            _settle()
     return proceed(entry, args, kwargs)
 
 
 def _guard(entry: Entry, up: bool) -> None:
     entry.guard = entry.guard or Guard(entry, _intercept)
+    if entry.op.is_always_shown:
+        entry.guard.passing = frozenset()
     entry.guard.turn(up)
+
+
+def _choose_passing() -> None:
+    """Let through the classes in which no layer takes an interest."""
+    watched = [_selective.get(layer) for _, layer in [*_pushed]]
+    if None in watched or not (watched or state.are_permanent):
+        guards.passing.clear()
+    else:
+        guards.passing.difference_update(watched)
+        guards.passing.update(plain.difference(watched))
 
 
 def _settle() -> None:
     """Bring the guards into line with what is wanted of them."""
     with _lock:
-        guards.passing.clear()
-        if state.are_permanent and not _pushed:
-            guards.passing.update(plain)
+        _choose_passing()
         wanted = bool(state.are_permanent or _pushed)
         if wanted != state.are_up:
             state.are_up = wanted
@@ -176,6 +206,21 @@ def push(rank: int, layer: Layer) -> None:
 def pop(layer: Layer) -> None:
     thread.stack = tuple(each for each in thread.stack if each[1] != layer)
     _pushed.discard((get_ident(), layer))
+    with _lock:
+        _choose_passing()
+
+
+def mark_selective(layer: Layer, cls: type) -> None:
+    """The layer declines every call that has no instance of `cls`, so those may pass it unseen."""
+    _selective[layer] = cls
+
+
+def show_always(op: Op) -> None:
+    """A selective layer must see all the calls of this op."""
+    op.is_always_shown = True
+    for entry in op.entries:
+        if entry.guard:
+            entry.guard.passing = frozenset()
 
 
 def watch_arguments(layer: Layer, shortcut: Function) -> None:

@@ -189,7 +189,8 @@ def ask(found: Sequence[Any], func: Function, args: Args, kwargs: Kwargs) -> Any
 def _by_arguments(entry: Entry, args: Args, kwargs: Kwargs) -> Any:
     """The layer that every thread has."""
     op = entry.op
-    found = op.name not in OF_DATA and overriders((*args, *kwargs.values()) if kwargs else args)
+    is_plain = op.name in OF_DATA or (not kwargs and layers.plain.issuperset(map(type, args)))
+    found = not is_plain and overriders((*args, *kwargs.values()) if kwargs else args)
     if not found:
         return DECLINED if op.is_composite else proceed(entry, args, kwargs)
     thread.stack = layers.with_layer(thread.stack, OVERRIDES, _by_arguments)

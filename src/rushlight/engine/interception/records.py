@@ -14,12 +14,23 @@ class Op:
     `torch.add`, `Tensor.add` and `Tensor.__add__` are entries of the op "add".
     """
 
-    __slots__ = ("autocast", "batch", "entries", "is_composite", "jvp", "kind", "name", "sparse")
+    __slots__ = (
+        "autocast",
+        "batch",
+        "entries",
+        "is_always_shown",
+        "is_composite",
+        "jvp",
+        "kind",
+        "name",
+        "sparse",
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.entries: list[Entry] = []
         self.is_composite = False  # whether the calls inside it count as the program's own
+        self.is_always_shown = False  # see `layers.show_always`
         self.sparse: Function | None = None  # what to call instead if an operand is sparse
         self.autocast: dict[str, Any] = {}  # by type of device: a policy, or a dtype
         self.kind = ""  # such as "pointwise"; one rule may serve all the ops of a kind

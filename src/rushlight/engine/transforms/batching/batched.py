@@ -39,6 +39,12 @@ class Batched(Tensor):
     levels: Levels
     _base = _base_node = _grad = None
 
+    if not TYPE_CHECKING:  # these are read so often that they skip the layers
+        shape = property(attrgetter("_spec.size"))
+        dtype = property(attrgetter("_spec.dtype"))
+        device = property(attrgetter("_spec.device"))
+        ndim = property(attrgetter("_spec.ndim"))
+
     @property
     def _node(self) -> Node | None:  # type: ignore[override]
         return self.value._node and node_of(self.value)
@@ -112,11 +118,15 @@ def aligned(operand: Tensor, levels: Levels, ndim: int = 0) -> Tensor:
 
     Dimensions of size 1 are also put before a sample's own, until it has `ndim`.
     """
-    own, spec, value = levels_of(operand), operand._spec, value_of(operand)
-    if own == levels and spec.ndim >= ndim:
+    spec = operand._spec
+    own, value = (operand.levels, operand.value) if type(operand) is Batched else ((), operand)
+    if own != levels:
+        leading = tuple([level.size if level in own else 1 for level in levels])
+    elif spec.ndim < ndim:
+        leading = value._spec.shape[: len(levels)]
+    else:
         return value
-    leading = [level.size if level in own else 1 for level in levels]
-    return reshaped(value, (*leading, *(1,) * (ndim - spec.ndim), *spec.shape))
+    return reshaped(value, leading + (1,) * (ndim - spec.ndim) + spec.shape)
 
 
 def expanded(operand: Tensor, levels: Levels) -> Tensor:

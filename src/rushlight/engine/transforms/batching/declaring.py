@@ -37,7 +37,7 @@ from typing import Any, TypeVar
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import SYNONYMS
-from rushlight.engine.interception.layers import DECLINED, proceed, thread
+from rushlight.engine.interception.layers import DECLINED, proceed, show_always, thread
 from rushlight.engine.interception.records import OPS, Entry, Function
 from rushlight.engine.ops.shape.views import reshaped
 from rushlight.engine.transforms.batching.batched import (
@@ -48,7 +48,7 @@ from rushlight.engine.transforms.batching.batched import (
     sizes_of,
     wrap,
 )
-from rushlight.engine.transforms.batching.layer import ALWAYS, UNEXPANDED, Args, Kwargs, Level
+from rushlight.engine.transforms.batching.layer import UNEXPANDED, Args, Kwargs, Level
 from rushlight.engine.transforms.batching.loop import LOOP
 
 _Function = TypeVar("_Function", bound=Function)
@@ -60,12 +60,15 @@ class Call:
     __slots__ = ("count", "entry", "levels")
 
     def __init__(self, entry: Entry, levels: Levels) -> None:
-        self.entry, self.levels, self.count = entry, levels, len(levels)
+        self.entry = entry
+        self.levels = levels
+        self.count = len(levels)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if thread.stack:
             return proceed(self.entry, args, kwargs)
-        return self.entry.implementation(*args, **kwargs)
+        run = self.entry.implementation
+        return run(*args, **kwargs) if kwargs else run(*args)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -97,7 +100,7 @@ def raw_rule(
         for name in names.split():
             OPS[name].batch = function
             if always:
-                ALWAYS.add(OPS[name])
+                show_always(OPS[name])
             if not expands:
                 UNEXPANDED.add(OPS[name])
         return function

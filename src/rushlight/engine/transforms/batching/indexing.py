@@ -10,6 +10,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import FUNCTIONS, METHODS
 from rushlight.engine.ops.indexing import getitem
 from rushlight.engine.ops.shape.slicing import BASIC, basic_view, too_many_indices
+from rushlight.engine.ops.shape.views import reshaped
 from rushlight.engine.transforms.batching.batched import (
     Batched,
     aligned,
@@ -18,7 +19,7 @@ from rushlight.engine.transforms.batching.batched import (
     wrap,
 )
 from rushlight.engine.transforms.batching.declaring import Call, nested_rule, refused
-from rushlight.engine.transforms.batching.layer import watching
+from rushlight.engine.transforms.batching.layer import Level, watching
 from rushlight.engine.transforms.batching.loop import LOOP, check_destination, is_write
 
 _ALL = (slice(None),)
@@ -93,6 +94,12 @@ def _split(input: Tensor, entries: list[Any]) -> tuple[Tensor, dict[int, Tensor]
     return view, indices
 
 
+def _positions(call: Call, level: Level, ndim: int, table: Tensor) -> Tensor:
+    """The index with which each sample of a level picks its own part of a table."""
+    shape = [level.size if each is level else 1 for each in call.levels] + [1] * ndim
+    return reshaped(FUNCTIONS["arange"](level.size, device=table._spec.device), (*shape,))
+
+
 def _selection(call: Call, input: Tensor, view: Tensor, indices: dict[int, Tensor]) -> _Selection:
     own = levels_of(input)
     count = len(own)
@@ -109,10 +116,7 @@ def _selection(call: Call, input: Tensor, view: Tensor, indices: dict[int, Tenso
         view = view.permute(*range(count), *[dim + count for dim in order])
     if not any(type(each) is Batched for each in indices.values()):
         return _Selection(view, (*_ALL * count, *indices.values()), chosen, before)
-    key = []
-    for level in own:  # each sample reads its own part
-        shape = [level.size if each is level else 1 for each in call.levels] + [1] * len(chosen)
-        key.append(FUNCTIONS["arange"](level.size, device=view._spec.device).view(shape))
+    key = [_positions(call, level, len(chosen), view) for level in own]
     key += [aligned(each, call.levels, len(chosen)) for each in indices.values()]
     return _Selection(view, tuple(key), chosen, before)
 
@@ -126,8 +130,18 @@ def _dims_of_indices(call: Call, selection: _Selection) -> tuple[Shape, Shape]:
 @nested_rule("__getitem__")
 def _get_item(call: Call, input: Any, key: Any) -> Any:
     kind = type(key)
-    if kind in BASIC or (kind is tuple and BASIC.issuperset(map(type, key))):
-        return call(input.value, _ALL * call.count + (key if kind is tuple else (key,)))
+    if kind in BASIC:
+        return call(input.value, _ALL * call.count + (key,))
+    if kind is tuple and BASIC.issuperset(map(type, key)):
+        return call(input.value, _ALL * call.count + key)
+    if isinstance(key, Tensor) and key._spec.dtype is dtypes.int64 and input._spec.ndim:
+        if kind is not Batched:
+            return call(input.value, (*_ALL * call.count, key))
+        if type(input) is not Batched:
+            return call(input, key.value)
+        if call.count == 1:
+            rows = _positions(call, call.levels[0], key._spec.ndim, input)
+            return call(input.value, (rows, key.value))
     view, indices = _split(input, _entries(key))
     if not indices:
         return view
@@ -321,10 +335,12 @@ def _index_write(
         result = call(table, dim + call.count, index, call.full(source), *args, **kwargs)
         return _finished(call, input, result)
     places = watching(_spread, index, spec.shape, dim)
-    if places._spec.shape != source._spec.shape or kwargs.get("alpha", 1) != 1 or "reduce" in name:
+    if places._spec.shape != source._spec.shape:
         return LOOP
+    if (alpha := kwargs.pop("alpha", 1) if "add" in name else 1) != 1:
+        source = watching(source.mul, alpha)
     scatter = METHODS[name.replace("index", "scatter").replace("_copy", "")]
-    return watching(scatter, input, dim, places, source)
+    return watching(scatter, input, dim, places, source, *args, **kwargs)
 
 
 @nested_rule("index_fill index_fill_")
@@ -343,3 +359,33 @@ def _index_fill(call: Call, input: Tensor, dim: int, index: Tensor, value: Any) 
         value = watching(value.to, spec.dtype)
     _put(call, target, [*_ALL * wrap_dim("index_fill", dim, spec.ndim), index], value, False)
     return target
+
+
+@nested_rule("put put_")
+def _put_flat(
+    call: Call, input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False
+) -> Any:
+    count, spec = index._spec.numel, input._spec
+    if count != source._spec.numel or index._spec.dtype is not dtypes.int64 or not spec.numel:
+        return LOOP
+
+    def written() -> Tensor:
+        flat = input.reshape(-1).index_put(
+            (index.reshape(count),), source.reshape(count), accumulate
+        )
+        return input.copy_(flat.view(spec.shape)) if is_write(call.entry) else flat.view(spec.shape)
+
+    return watching(written)
+
+
+@nested_rule("masked_scatter masked_scatter_")
+def _masked_scatter(call: Call, input: Tensor, mask: Tensor, source: Tensor) -> Any:
+    spec, count = input._spec, source._spec.numel
+    if mask._spec.dtype is not dtypes.bool_ or source._spec.dtype is not spec.dtype or not count:
+        return LOOP
+    shape = broadcast("masked_scatter", spec.shape, mask._spec.shape)
+    ranks = watching(lambda: mask.expand(shape).reshape(-1).cumsum(0).view(shape))
+    if (value_of(ranks) > count).any():
+        raise RuntimeError(f"masked_scatter: the mask takes more elements than {source._spec} has")
+    result = watching(lambda: source.reshape(-1)[ranks - 1].where(mask, input))
+    return watching(input.copy_, result) if is_write(call.entry) else result

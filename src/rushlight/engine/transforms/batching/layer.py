@@ -19,7 +19,6 @@ Kwargs = dict[str, Any]
 Expander = Callable[[Tensor, Levels], Tensor]
 
 KINDS: dict[str, Callable[..., Any]] = {}  # for the ops of a kind that have no rule of their own
-ALWAYS: set[Op] = set()  # their rules also get the calls that have no Batched operand
 UNEXPANDED: set[Op] = set()  # the expander is not shown their operands
 
 
@@ -95,7 +94,7 @@ def batching(entry: Entry, args: Args, kwargs: Kwargs) -> Any:
                     levels = union(levels, each.levels)
     op = entry.op
     if not levels:
-        return op.batch(entry, levels, args, kwargs) if op in ALWAYS else DECLINED  # type: ignore[misc]
+        return op.batch(entry, levels, args, kwargs) if op.is_always_shown else DECLINED  # type: ignore[misc]
     for level in levels:
         if not level.is_open:
             check_open(levels)
@@ -128,3 +127,4 @@ def _into(out: Any, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
 
 
 _ON_STACK = (layers.BATCHING, batching)
+layers.mark_selective(batching, Batched)

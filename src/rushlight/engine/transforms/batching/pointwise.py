@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core import dtypes
+from rushlight.core.plans import planner
 from rushlight.core.promotion import common_dtype
+from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.interception.layers import proceed, thread
 from rushlight.engine.interception.records import Entry
@@ -30,34 +32,41 @@ _ACTIVATIONS = """
 _OTHERS = """
     positive isclose isreal frexp ldexp ldexp_ float_power float_power_ polygamma polygamma_ mvlgamma
     mvlgamma_ conj_physical conj_physical_ angle complex polar rsub __rpow__ copy_ zero_
+    special.polygamma special.airy_ai special.bessel_j0 special.bessel_j1 special.bessel_y0
+    special.bessel_y1 special.modified_bessel_k0 special.modified_bessel_k1
+    special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1
 """
 _NUMBERS = frozenset({int, float, bool})
 
 
+@planner
+def _broadcast_plan(name: str, writes: bool, *specs: Spec) -> tuple[int, dtypes.dtype | None]:
+    """A sample result's number of dimensions, and the dtype, if any, that 0-dim operands must take.
+
+    They count for less in promotion, but a batch of them would not.
+    """
+    ndim = max(spec.ndim for spec in specs)
+    if writes and specs[0].ndim < ndim:
+        raise RuntimeError(
+            f"{name}: the result has more dimensions than its destination, {specs[0]}"
+        )
+    is_mixed = len({spec.dtype for spec in specs}) > 1 and not all(spec.ndim for spec in specs)
+    return ndim, common_dtype(specs) if is_mixed and name != "copy_" else None
+
+
 def _lined_up(entry: Entry, levels: Levels, operands: Args) -> list[Any]:
     """Plain operands that broadcast and promote as a sample's would."""
-    specs = [each._spec for each in operands if isinstance(each, Tensor)]
-    ndim = max([spec.ndim for spec in specs])
     writes = is_write(entry)
     if writes:
         check_destination(entry.op.name, operands[0], levels)
-        if specs[0].ndim < ndim:
-            raise RuntimeError(
-                f"{entry.op.name}: the result has more dimensions than its destination, {specs[0]}"
-            )
-    # A 0-dim tensor counts for less in promotion, but a batch of them would not.
-    common = None
-    if any(spec.dtype is not specs[0].dtype for spec in specs) and entry.op.name != "copy_":
-        common = common_dtype(specs)
-    lined = []
-    for at, each in enumerate(operands):
-        if isinstance(each, Tensor):
-            spec = each._spec
-            if type(each) is Batched:
-                each = aligned(each, levels, ndim)
-            if common and not spec.ndim and spec.dtype is not dtypes.bool_ and (at or not writes):
-                each = convert(each, common)
-        lined.append(each)
+    specs = [each._spec for each in operands if isinstance(each, Tensor)]
+    ndim, common = _broadcast_plan(entry.op.name, writes, *specs)
+    lined = [aligned(each, levels, ndim) if type(each) is Batched else each for each in operands]
+    if common is not None:
+        for at in range(writes, len(lined)):
+            spec = getattr(operands[at], "_spec", None)
+            if spec and not spec.ndim and spec.dtype is not dtypes.bool_:
+                lined[at] = convert(lined[at], common)
     return lined
 
 
@@ -77,14 +86,19 @@ def broadcasting(entry: Entry, levels: Levels, args: Args, kwargs: Kwargs) -> An
                     values = first.value, other.value
             elif isinstance(other, Tensor) and spec.ndim >= max(other._spec.ndim, 1):
                 values = first.value, other
+        elif len(args) == 2 and type(first) is not Batched and type(args[1]) is Batched:
+            least = max(first._spec.ndim, 1) if isinstance(first, Tensor) else 0
+            if args[1]._spec.ndim >= least and not is_write(entry):
+                values = first, args[1].value
     if values is None:
         lined = _lined_up(entry, levels, (*args, *kwargs.values()))
-        values, kwargs = (*lined[: len(args)],), dict(zip(kwargs, lined[len(args) :], strict=True))
+        values = (*lined[: len(args)],)
+        kwargs = kwargs and dict(zip(kwargs, lined[len(args) :], strict=True))
     if thread.stack or kwargs:
         result = proceed(entry, values, kwargs)
     else:
         result = entry.implementation(*values)
-    if args and result is value_of(args[0]):
+    if args and result is values[0] and result is value_of(args[0]):
         return args[0]
     return wrap(result, levels) if type(result) is Tensor else wrap_all(result, levels)
 

@@ -9,7 +9,13 @@ from rushlight.core.shapes import Dims, as_shape
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import FUNCTIONS
 from rushlight.engine.transforms.batching.batched import Batched
-from rushlight.engine.transforms.batching.declaring import Call, leading, nested_rule, refused
+from rushlight.engine.transforms.batching.declaring import (
+    Call,
+    composed,
+    leading,
+    nested_rule,
+    refused,
+)
 from rushlight.engine.transforms.batching.layer import watching
 from rushlight.engine.transforms.batching.loop import LOOP
 from rushlight.engine.transforms.batching.shape import reshaped, shifted
@@ -240,3 +246,9 @@ def _bucketize(call: Call, input: Any, boundaries: Tensor, **options: Any) -> An
 
 
 leading("isin")
+composed("trapezoid cumulative_trapezoid")
+composed("""
+    masked.amax masked.amin masked.argmax masked.argmin masked.cumprod masked.cumsum masked.log_softmax
+    masked.logaddexp masked.logsumexp masked.mean masked.median masked.norm masked.normalize
+    masked.prod masked.softmax masked.softmin masked.std masked.sum masked.var
+""")

@@ -8,6 +8,7 @@ from typing import Any
 
 from rushlight.core.devices import contiguous_format, preserve_format
 from rushlight.core.dtypes import as_dtype, dtype
+from rushlight.core.promotion import joint_dtype
 from rushlight.core.shapes import Dims, Shape, as_shape, broadcast, wrap_dim, wrap_dims
 from rushlight.core.storage import Storage
 from rushlight.core.strides import has_format, like
@@ -17,7 +18,14 @@ from rushlight.engine.interception.layers import DECLINED
 from rushlight.engine.interception.records import Entry
 from rushlight.engine.ops.shape import views
 from rushlight.engine.ops.shape.joining import check_list
-from rushlight.engine.transforms.batching.batched import Batched, Levels, aligned, wrap
+from rushlight.engine.transforms.batching.batched import (
+    Batched,
+    Levels,
+    aligned,
+    value_of,
+    wrap,
+    wrap_all,
+)
 from rushlight.engine.transforms.batching.declaring import (
     Call,
     composed,
@@ -36,7 +44,7 @@ refused("set_ as_strided_", "its samples would no longer lie together")
 composed("""
     alias_copy as_strided_copy detach_copy diagonal_copy expand_copy permute_copy select_copy
     squeeze_copy t_copy transpose_copy unfold_copy unsqueeze_copy view_copy view_as_complex_copy
-    view_as_real_copy split_copy split_with_sizes_copy unbind_copy
+    view_as_real_copy split_copy split_with_sizes_copy unbind_copy combinations unravel_index
 """)
 
 
@@ -96,6 +104,8 @@ def _ravel(call: Call, input: Batched) -> Tensor:
 
 @nested_rule("unflatten squeeze")
 def _regroup(call: Call, input: Batched, *args: Any, **kwargs: Any) -> Tensor:
+    if call.entry.op.name == "squeeze" and len(args) == 1 and type(args[0]) is int and input.ndim:
+        return call(input.value, call.dim(args[0], input._spec.ndim))
     shape = call.entry.implementation(blank(input), *args, **kwargs)._spec.shape
     return reshaped(call, input, shape)
 
@@ -321,7 +331,7 @@ def _convert(call: Call, input: Any, *args: Any, memory_format: Any = None, **kw
     if type(input) is not Batched:  # the other tensor gives just its dtype and device
         return DECLINED
     result = call(in_format(input, memory_format), *args, **kwargs)
-    return input if result is input.value else result
+    return input if result is input.value else wrap_all(result, input.levels)
 
 
 def _joined(call: Call, tensors: Sequence[Tensor], dim: int, ndim: int) -> Any:
@@ -342,6 +352,8 @@ def _cat(call: Call, tensors: Sequence[Tensor], dim: int = 0) -> Any:
         len(ranks) > 1 or 0 in ranks
     ):  # empty vectors, which count for their dtype alone; or an error
         return _cat_unlike(call, tensors, dim)
+    if ranks == {1} and not any(each._spec.numel for each in tensors):
+        dim = 0  # as they have no say in the number of dimensions, any is accepted
     return _joined(call, tensors, dim, tensors[0]._spec.ndim)
 
 
@@ -408,7 +420,27 @@ def _meshgrid(entry: Entry, levels: Levels, args: Args, kwargs: Kwargs) -> Any:
     return watching(lambda: tuple(map(spread, vectors, places)))
 
 
-composed("cartesian_prod")
+@nested_rule("cartesian_prod", expands=False)
+def _cartesian_prod(call: Call, *tensors: Tensor) -> Any:
+    if len(tensors) == 1 or any(each._spec.ndim != 1 for each in tensors):
+        return DECLINED
+    grids = watching(FUNCTIONS["meshgrid"], *tensors)
+    return watching(lambda: FUNCTIONS["stack"]([grid.flatten() for grid in grids], 1))
+
+
+@nested_rule("block_diag")
+def _block_diag(call: Call, *tensors: Tensor) -> Any:
+    if any(each._spec.ndim > 2 for each in tensors):
+        return LOOP
+    blocks = [call.full(_raised(each, 2)) for each in tensors]
+    height, width = (sum(each._spec.shape[dim] for each in blocks) for dim in (-2, -1))
+    joint = joint_dtype(each._spec.dtype for each in blocks)
+    result, top, left = blocks[0].new_zeros(*call.sizes, height, width, dtype=joint), 0, 0
+    for block in blocks:
+        rows, columns = block._spec.shape[-2:]
+        result[..., top : top + rows, left : left + columns] = block
+        top, left = top + rows, left + columns
+    return result
 
 
 @nested_rule("flip")
@@ -513,6 +545,15 @@ def _select_scatter(call: Call, input: Tensor, src: Tensor, dim: int, index: int
 @nested_rule("diagonal_scatter")
 def _diagonal_scatter(call: Call, input: Tensor, src: Tensor, *args: Any, **kwargs: Any) -> Any:
     return _scattered(call, input, src, lambda whole: whole.diagonal(*args, **kwargs))
+
+
+@nested_rule("as_strided_scatter")
+def _as_strided_scatter(call: Call, input: Tensor, src: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not input._spec.contiguous or value_of(input)._offset:
+        raise RuntimeError(
+            "vmap: as_strided_scatter needs samples that are contiguous, at offset 0"
+        )
+    return _scattered(call, input, src, lambda whole: whole.as_strided(*args, **kwargs))
 
 
 @nested_rule("slice_scatter")

@@ -13,7 +13,7 @@ from rushlight.engine.transforms.batching.layer import Args, Kwargs, state
 
 # These read only a sample's spec, or its node.
 composed("""
-    shape dtype device layout ndim size stride dim numel nelement __len__ element_size itemsize
+    layout size stride dim numel nelement __len__ element_size itemsize
     nbytes is_contiguous is_floating_point is_complex is_signed is_same_size get_device dim_order
     is_tensor is_cpu is_cuda is_meta is_sparse is_sparse_csr is_ipu is_maia is_mkldnn is_mps is_mtia
     is_nested is_quantized is_vulkan is_xla is_xpu result_type is_leaf grad_fn retains_grad
