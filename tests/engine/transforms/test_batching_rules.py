@@ -250,7 +250,7 @@ def test_batch_norm_moves_each_samples_statistics():
         mean, variance = running[0].t().contiguous(), running[1].t().contiguous()
         return library.vmap(norm)(x, mean, variance, training=True), mean, variance
 
-    agree(program, strides=False, slack=4)
+    assert agree(program, strides=False, slack=4)
     x, running = rushlight.randn(3, 4, 2), rushlight.ones(2, 2, 3)
     apart = running.mT.contiguous()
     for each in (running.mT, apart):
@@ -272,7 +272,7 @@ def test_dropout_draws_as_pytorch_does(name, randomness):
 
         return library.vmap(dropped, randomness=randomness)(library.randn(3, 2, 3, 4))
 
-    agree(program, strides=False)
+    assert agree(program, strides=False)
 
 
 def test_attention_drops_as_the_randomness_says():
@@ -290,3 +290,41 @@ def test_attention_drops_as_the_randomness_says():
 def test_an_index_cannot_reach_the_next_samples_table():
     with pytest.raises(IndexError):
         vmap(NAMES["F"].embedding)(rushlight.tensor([3, 0]), rushlight.randn(2, 3, 4))
+
+
+@pytest.mark.parametrize("name", ["cnn", "encoder"])
+def test_per_sample_gradients_are_pytorchs(name):
+    def program(library):
+        library.manual_seed(0)
+        func, model = library.func, MODULES[name](library.nn).double()
+
+        def loss(params, x, labels):
+            scores = func.functional_call(model, params, (x,)).flatten(1)
+            return library.nn.functional.cross_entropy(scores, labels, ignore_index=0)
+
+        x, labels = library.randn(3, 2, 3, 4).double(), library.tensor([[1, 2], [0, 3], [2, 2]])
+        found = func.vmap(func.grad(loss), (None, 0, 0))(dict(model.named_parameters()), x, labels)
+        return [each.detach() for each in found.values()]
+
+    assert agree(program, strides=False, slack=16)
+
+
+def test_a_sample_whose_targets_are_all_ignored_has_no_gradient():
+    slope = rushlight.func.grad_and_value(NAMES["F"].cross_entropy)
+    scores, labels = rushlight.randn(2, 1, 3), rushlight.tensor([[-100], [1]])
+    gradients, losses = vmap(slope)(scores, labels)
+    assert losses.isnan().tolist() == [True, False]
+    assert_close(
+        gradients, rushlight.stack([slope(*row)[0] for row in zip(scores, labels, strict=True)])
+    )
+
+
+def test_autocast_reaches_mapped_weights():
+    def layers(x, filters, weight):
+        return NAMES["F"].linear(NAMES["F"].conv1d(x, filters), weight)
+
+    args = [each.float() for each in operands(["2,2,4", "3,2,2", "2,3"], [[3]] * 3)]
+    with rushlight.autocast("cpu"):
+        found = vmap(layers)(*args)
+        assert_close(found, looped(layers, (0, 0, 0))(*args))
+    assert found.dtype is rushlight.bfloat16
