@@ -166,7 +166,7 @@ def placed_backward(
         return (grad,)
     if grad._spec.ndim < len(shape):
         grad, indices = grad.unsqueeze(dim), indices.unsqueeze(dim)
-    return (backend.empty(grad._spec.fresh(shape=shape)).zero_().scatter_(dim, indices, grad),)
+    return (grad.new_zeros(shape).scatter_(dim, indices, grad),)
 
 
 @rule("NotImplemented")

@@ -196,7 +196,7 @@ def _plan_cross(a: Spec, b: Spec, dim: int | None) -> tuple[int, Launch | None]:
 
 @rule("LinalgCrossBackward0")
 def _cross_backward(grad: Tensor, needs: Needs, a: Any, b: Any, dim: int) -> tuple[Any, Any]:
-    return needs[0] and cross(b.conj(), grad, dim), needs[1] and cross(grad, a.conj(), dim)
+    return needs[0] and b.conj().cross(grad, dim), needs[1] and grad.cross(a.conj(), dim)
 
 
 @op(out=True)

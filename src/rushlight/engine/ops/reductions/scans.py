@@ -97,7 +97,7 @@ def _plan(name: str, spec: Spec, dim: int, dtype: Any = None) -> Launch:
 
 
 def _sums_from_the_end(values: Tensor, dim: int) -> Tensor:
-    return cumsum(values.flip(dim), dim).flip(dim)
+    return values.flip(dim).cumsum(dim).flip(dim)
 
 
 @rule("CumsumBackward0")
@@ -187,7 +187,7 @@ def _publish_running(name: str, extreme: str) -> None:
 
     @rule(f"{name.title()}Backward0")
     def backward(grad: Tensor, needs: Needs, dim: int, indices: Tensor) -> tuple[Tensor]:
-        return (backend.empty(grad._spec.fresh()).zero_().scatter_add_(dim, indices, grad),)
+        return (grad.new_zeros(grad._spec.shape).scatter_add_(dim, indices, grad),)
 
     def running(input: Tensor, dim: int) -> NamedResult:
         pair = _plan(name, input._spec, hashable(dim))(input)
@@ -215,7 +215,7 @@ def _logcumsumexp_backward(
     def part(signed: Tensor) -> Tensor:
         absent = signed <= 0
         logs = signed.masked_fill(absent, 1).log().masked_fill(absent, lowest) - result
-        return (logcumsumexp(logs.flip(dim), dim).flip(dim) + input).exp()
+        return (logs.flip(dim).logcumsumexp(dim).flip(dim) + input).exp()
 
     grad = convert(grad, dtypes.widened(grad._spec.dtype))
     return (part(grad) - part(-grad),)

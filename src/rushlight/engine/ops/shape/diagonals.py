@@ -157,7 +157,7 @@ def _triangle(name: str, spec: Spec, diagonal: int) -> Launch:
 def _publish_triangle(name: str, side: str) -> None:
     @rule(f"{name.title()}Backward0")
     def backward(grad: Tensor, needs: Needs, diagonal: int) -> tuple[Tensor]:
-        return (copy(grad, diagonal),)
+        return (getattr(grad, name)(diagonal),)
 
     def copy(input: Tensor, diagonal: int = 0) -> Tensor:
         diagonal = index(diagonal)

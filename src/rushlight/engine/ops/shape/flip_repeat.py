@@ -83,7 +83,7 @@ def flipud(input: Tensor) -> Tensor:
 
 @rule("Rot90Backward0")
 def _rot90_backward(grad: Tensor, needs: Needs, k: int, dims: Shape) -> tuple[Tensor]:
-    return (rot90(grad, -k, dims),)
+    return (grad.rot90(-k, dims),)
 
 
 @planner
@@ -169,7 +169,7 @@ def _flat_roller(spec: Spec, shifts: Shape) -> Launch:
 
 @rule("RollBackward0")
 def _roll_backward(grad: Tensor, needs: Needs, shifts: Shape, dims: Shape) -> tuple[Tensor]:
-    return (roll(grad, [-shift for shift in shifts], dims),)
+    return (grad.roll([-shift for shift in shifts], dims),)
 
 
 @op

@@ -21,15 +21,16 @@ from rushlight.engine.backend import empty
 from rushlight.engine.dispatch import reducing
 from rushlight.engine.graph import recording
 from rushlight.engine.graph.nodes import Needs, Rule, pass_on
-from rushlight.engine.ops.indexing import selection
+from rushlight.engine.ops.indexing import masks, selection
 from rushlight.engine.ops.indexing.selection import Selection
-from rushlight.engine.ops.layers import convolution, embedding, resampling
+from rushlight.engine.ops.layers import convolution, embedding, padding, pixel_shuffle, resampling
 from rushlight.engine.ops.layers.convolution import INPUT, OUTPUT, WEIGHT
-from rushlight.engine.ops.linalg import matmul
+from rushlight.engine.ops.linalg import addmm, cholesky_qr, matmul, solving
 from rushlight.engine.ops.pointwise.arithmetic import neg
 from rushlight.engine.ops.reductions import sums
-from rushlight.engine.ops.shape import slicing, views
+from rushlight.engine.ops.shape import as_strided, reinterpreting, slicing, views
 from rushlight.engine.ops.shape.views import reshaped
+from rushlight.engine.ops.signal import fft
 
 Form = Callable[..., Sequence[Any] | None]
 FORMS: dict[CodeType, Form] = {}
@@ -63,6 +64,38 @@ def _pointwise(rule: Rule, grad: Tensor, batch: Shape, needs: Needs, *saved: Any
     return [
         each if each is None or each._spec.shape == shape else each.expand(shape) for each in grads
     ]
+
+
+@form_of(
+    cholesky_qr._cholesky_backward,
+    padding._constant_backward,
+    pixel_shuffle._backward,
+    reinterpreting._as_complex_backward,
+    reinterpreting._as_real_backward,
+    solving._solve_backward,
+    solving._triangular_backward,
+)
+def _leading(rule: Rule, grad: Tensor, batch: Shape, needs: Needs, *saved: Any) -> Any:
+    """The rule takes any leading dimensions as a batch."""
+    return rule(grad, needs, *saved)
+
+
+@form_of(fft._backward)
+def _transforming(
+    rule: Rule, grad: Tensor, batch: Shape, needs: Needs, kind: str, dims: Shape, *rest: Any
+) -> Any:
+    ndim = grad._spec.ndim - len(batch)
+    shifted = _shifted([dim % ndim for dim in dims], batch)
+    return rule(grad, needs, kind, shifted, *rest) if grad._spec.numel else None
+
+
+@form_of(as_strided._unfold_backward)
+def _windowing(
+    rule: Rule, grad: Tensor, batch: Shape, needs: Needs, shape: Shape, dim: int, *window: int
+) -> Any:
+    if not shape:
+        return None
+    return rule(grad, needs, batch + shape, len(batch) + dim % len(shape), *window)
 
 
 @form_of(views._view_backward)
@@ -145,16 +178,28 @@ def _selecting(
     return rule(grad, needs, _widened(chosen, batch), *indices)
 
 
+@form_of(masks._pack_backward)
+def _packing(
+    rule: Rule, grad: Tensor, batch: Shape, needs: Needs, shape: Shape, mask: Tensor
+) -> Any:
+    covered, rest = shape[: mask._spec.ndim], shape[mask._spec.ndim :]
+    if not covered or mask._spec.shape != covered or grad._spec.shape[len(batch) + 1 :] != rest:
+        return None
+    whole = slicing.zeros_for(grad, batch + shape)
+    whole[(*[slice(None)] * len(batch), mask)] = grad
+    return (whole,)
+
+
 @form_of(embedding._embedding_backward)
 def _looking_up(
     rule: Rule, grad: Tensor, batch: Shape, needs: Needs, chosen: Selection, *saved: Any
 ) -> Any:
-    indices, padding, scaled = saved
+    indices, unused, scaled = saved
     if scaled:
         return None
     tables = selection.sums(grad, _widened(chosen, batch), indices)
-    if 0 <= padding < chosen.table[0]:
-        tables[..., padding, :] = 0
+    if 0 <= unused < chosen.table[0]:
+        tables[..., unused, :] = 0
     return (tables,)
 
 
@@ -192,6 +237,17 @@ def _product(
         a, grad = matmul._rows(a), _rows(grad, batch)
     of_b = matmul._product(a, grad, flip_a=True)
     return of_a, of_b.squeeze(-1) if b_ndim == 1 else of_b
+
+
+@form_of(addmm._backward)
+def _added_product(
+    rule: Rule, grad: Tensor, batch: Shape, needs: Needs, a: Any, b: Any, *saved: Any
+) -> Any:
+    beta, alpha, name = saved
+    if name in ("addr", "addbmm"):
+        return None
+    parts = _product(matmul.product_backward, grad, batch, needs[1:], a, b, *addmm._RANKS[name])
+    return needs[0] and addmm._times(grad, beta), *(addmm._times(each, alpha) for each in parts)
 
 
 # For a tensor of a convolution and the one that is computed from it: the dimension of the first that
