@@ -351,7 +351,7 @@ class Function:
 def _has_batched(values: Iterable[Any]) -> bool:
     for each in values:
         if isinstance(each, Tensor):
-            if type(each) is not Tensor and hasattr(type(each), "with_value"):
+            if each._is_batched:
                 return True
         elif isinstance(each, (tuple, list, dict)) and _has_batched(
             each.values() if isinstance(each, dict) else each

@@ -75,6 +75,7 @@ class Tensor(Methods):
         __class__ = property(type, _set_class)
 
     _is_param = False  # a Parameter prints and deep-copies differently from other subclasses
+    _is_batched = False  # whether it stands for one sample under `vmap`, and has no memory
     __array_priority__ = 1000  # NumPy's operators defer to ours
     __hash__ = object.__hash__
 

@@ -85,6 +85,7 @@ def test_per_sample_gradients_equal_the_loop(op):
 
             return func.grad(loss, tuple(range(len(leaves))))(first, *leaves[1:])
 
-        firsts = rushlight.stack([leaves[0], leaves[0] * 0.9])
+        samples = [leaves[0], leaves[0] * 0.9]
+        firsts = rushlight.stack(samples)
         with noting(sample):
-            check(func.vmap(gradients)(firsts, *seeds), [*map(gradients, firsts, *seeds)])
+            check(func.vmap(gradients)(firsts, *seeds), [*map(gradients, samples, *seeds)])

@@ -127,7 +127,7 @@ def _spread_backward(grad: Tensor, needs: Needs, dims: Shape, shape: Shape) -> t
 
 def spread(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
     """A view that repeats a reduction's result, with or without `keepdim`, over the input's shape."""
-    if type(reduced) is not Tensor:  # under `vmap` it has no memory to view
+    if reduced._is_batched:
         return reduced.reshape(reduced_shape(shape, dims, True)).expand(shape)
     spec = reduced._spec
     return recording.view(

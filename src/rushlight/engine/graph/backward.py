@@ -233,7 +233,7 @@ def _tied(grad: Any, node: Node) -> Any:
     """The gradient of a node's result, now depending on that result with a derivative of zero."""
     if isinstance(grad, Gradients):
         return Gradients({at: _tied(g, node.result_node(at, g._spec)) for at, g in grad.items()})
-    if type(grad) is not Tensor and hasattr(grad, "with_value"):  # it is Batched
+    if grad._is_batched:
         return grad.with_value(_tied(grad.value, node))
     tied = alias(grad)
     tied._node = make_node(_tied_backward, (node_of(grad), node), (), grad._spec)
@@ -345,7 +345,7 @@ def _propagate(
                 arrived[saved[0]] = grad
                 continue
         elif (
-            rule in ADDING_FORMS and edges[0] in pending and type(grad) is Tensor and not supervisor
+            rule in ADDING_FORMS and edges[0] in pending and not (supervisor or grad._is_batched)
         ):
             source = edges[0]
             if _is_private(pending, source) and ADDING_FORMS[rule](pending[source], grad, *saved):
@@ -384,7 +384,7 @@ def _propagate(
             elif spec is None or spec.numel < _WORTH_REUSING or differentiable:
                 pending[edge] = pending[edge] + grad
             elif (
-                type(grad) is Tensor and grad._spec.layout is strided and _is_private(pending, edge)
+                grad._spec.layout is strided and not grad._is_batched and _is_private(pending, edge)
             ):
                 pending[edge].add_(grad)
             else:

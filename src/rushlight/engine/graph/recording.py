@@ -174,6 +174,8 @@ def copied(value: Any) -> Any:
     """For saving a tensor where PyTorch saves a copy or an intermediate: no write reaches the result."""
     if not isinstance(value, Tensor):
         return value
+    if value._is_batched:
+        return value.with_value(copied(value.value))  # type: ignore[attr-defined]
     spec = value._spec
     kept: Tensor = _copier(spec)(value) if spec.layout is strided else alias(value).clone()
     kept._node = value._node if value._base is None else node_of(value)

@@ -38,6 +38,7 @@ class Batched(Tensor):
     value: Tensor
     levels: Levels
     _base = _base_node = _grad = None
+    _is_batched = True
 
     if not TYPE_CHECKING:  # these are read so often that they skip the layers
         shape = property(attrgetter("_spec.size"))
