@@ -15,9 +15,20 @@ def numbers(library, *shape, seed=0):
     return library.from_numpy(np.asarray(values * 0.7))
 
 
+# PyTorch's own higher derivatives of these two are wrong in some orders, so it gets other forms.
+def layer_norm(t, x, weight, bias):
+    if t is rushlight:
+        return t.nn.functional.layer_norm(x, (3,), weight, bias)
+    return (x - x.mean()) * (x.var(correction=0) + 1e-5).rsqrt() * weight + bias
+
+
+def solve(t, a, b):
+    return t.linalg.solve(a, b) if t is rushlight else a.inverse() @ b
+
+
 def written(t, w, x):
     h = x * w[0]
-    h[1:].mul_(w[1, 1:].clone())
+    h[1:].add_(w[1, 1:] * x[0])
     h[0] = w[2, 2] * x[1]
     return h.sin()
 
@@ -38,12 +49,12 @@ def convolved(t, w, x):
 BODIES = [
     lambda t, w, x: t.nn.functional.linear(x, w, w[0]).tanh(),
     lambda t, w, x: ((w * 2).t() @ x.sin()).softmax(0) * w.sum(),
-    lambda t, w, x: t.nn.functional.layer_norm(w @ x, (3,), w[0], w[1]),
+    lambda t, w, x: layer_norm(t, w @ x, w[0], w[1]),
     lambda t, w, x: t.cat([w[0, :1] * x[2], (x * w.diag())[1:]]).relu().square() + x.cos(),
     lambda t, w, x: w[t.tensor([2, 0, 2])].exp().cumsum(0).mv(x * x),
-    lambda t, w, x: t.linalg.solve(w + 4 * t.eye(3), x).sin(),
+    lambda t, w, x: solve(t, w + 4 * t.eye(3), x).sin(),
     lambda t, w, x: t.take(w * x, t.tensor([1, 8, 1])).sigmoid() * w.max(0).values,
-    lambda t, w, x: t.stack([*w.unbind(0), x]).logsumexp(0) * x.norm(),
+    lambda t, w, x: t.stack([*w.unbind(0), x]).logsumexp(0) * x.var(),
     written,
     frozen,
     convolved,
@@ -98,7 +109,6 @@ KINDS = "grad grad jacrev chunks jacfwd hessian vmap vmap vmap vjp rows jvp".spl
 @pytest.mark.parametrize("seed", range(150))
 def test_a_random_composition(seed):
     rng = random.Random(seed)
-    # PyTorch's third derivatives of layer_norm and second tangents of solve are wrong.
     body = BODIES[seed % len(BODIES)]
     steps = [(rng.choice(KINDS), rng.randrange(2)) for _ in range(rng.randint(2, 3))]
     is_tracked = rng.random() < 0.5

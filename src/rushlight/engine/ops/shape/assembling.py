@@ -224,7 +224,7 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
         raise RuntimeError(f"cartesian_prod: expected vectors, but got {specs}")
     if len(tensors) == 1:
         return tensors[0]
-    return stack([grid.flatten() for grid in meshgrid(*tensors)], 1)
+    return stack([grid.flatten() for grid in FUNCTIONS["meshgrid"](*tensors, indexing="ij")], 1)
 
 
 @op
