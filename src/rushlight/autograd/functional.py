@@ -85,10 +85,14 @@ def _push_forward(
     return _pull_back(pulled, probes, vectors, create_graph, strict)
 
 
-def _gradient(output: Any, inputs: Tensors, strict: bool) -> Tensors:
+def _single(output: Any) -> Tensor:
     if not isinstance(output, Tensor) or output.numel() != 1:
         raise RuntimeError("the function must return a single tensor of one element")
-    return _pull_back([output], inputs, [_zeros(output).fill_(1)], True, strict)
+    return output
+
+
+def _gradient(output: Any, inputs: Tensors, strict: bool) -> Tensors:
+    return _pull_back([_single(output)], inputs, [_zeros(output).fill_(1)], True, strict)
 
 
 @inference_mode(False)
@@ -215,6 +219,9 @@ def hessian(
     """The second derivatives of a scalar function, by each pair of inputs."""
 
     def gradient(*own: Tensor) -> Any:
+        if outer_jacobian_strategy == "forward-mode":
+            argnums = tuple(range(len(own))) if isinstance(inputs, tuple) else 0
+            return rushlight.func.grad(lambda *own: _single(func(*own)).sum(), argnums)(*own)
         return _returned(_gradient(func(*own), own, strict), inputs, True)
 
     return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)

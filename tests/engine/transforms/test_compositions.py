@@ -27,7 +27,7 @@ def solve(t, a, b):
 
 
 def written(t, w, x):
-    h = x * w[0]
+    h = (x * w[0]).clone()  # PyTorch can't write to a product's tangent of zeros
     h[1:].add_(w[1, 1:] * x[0])
     h[0] = w[2, 2] * x[1]
     return h.sin()
@@ -94,7 +94,10 @@ def transformed(t, kind, f, at):
         "jacrev": func.jacrev(f, at),
         "chunks": func.jacrev(f, at, chunk_size=2),
         "jacfwd": func.jacfwd(f, at),
-        "hessian": func.hessian(scalar, at),
+        # PyTorch's `hessian` is forward over reverse, which `no_grad` does not stop.
+        "hessian": func.jacrev(func.jacrev(scalar, at), at)
+        if t is torch
+        else func.hessian(scalar, at),
         "vmap": mapped,
         "vjp": pulled,
         "rows": pulled_rows,
@@ -126,6 +129,229 @@ def test_a_random_composition(seed):
         result.sum().backward()
         return [result.detach().numpy(), w.grad.numpy()]
 
-    print(steps, is_tracked)
     for ours, theirs in zip(program(rushlight), program(torch), strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-7, 1e-9)
+
+
+def functions_of(t):
+    """Functions of each kind that `vmap` takes, and one that it refuses."""
+
+    class Generated(t.autograd.Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(x, w, power):
+            return x**power * w, w.exp(), x > 0
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(*inputs[:2], output[1])
+            ctx.mark_non_differentiable(output[2])
+            ctx.power = inputs[2]
+
+        @staticmethod
+        def backward(ctx, grad, other, _):
+            x, w, grown = ctx.saved_tensors
+            of_x = grad * ctx.power * x ** (ctx.power - 1) * w
+            return of_x, grad * x**ctx.power + other * grown, None
+
+    class Opaque(t.autograd.Function):
+        @staticmethod
+        def forward(x, w):
+            return t.from_numpy(np.sin(x.detach().numpy()) * w.detach().numpy())
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(*inputs)
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, w = ctx.saved_tensors
+            return grad * x.cos() * w, grad * x.sin()
+
+    class Ruled(Opaque):
+        @staticmethod
+        def vmap(info, in_dims, x, w):
+            assert in_dims == (0, None) and info.batch_size == len(x)
+            return Ruled.apply(x, w).movedim(0, -1), x.ndim - 1
+
+    class Straight(Opaque):
+        @staticmethod
+        def vmap(info, in_dims, x, w):
+            return (x.sin() * w).detach(), 0
+
+    def generated(x, w):
+        # PyTorch's rule counts the gradient of an output that the samples share once for each.
+        first, second, mask = (Generated.forward if t is torch else Generated.apply)(x, w, 3)
+        return first + second * mask
+
+    return {
+        "generated": generated,
+        "ruled": Ruled.apply,
+        "straight": Straight.apply,
+        "opaque": Opaque.apply,
+    }
+
+
+def operator_of(t, ruled):
+    @t.library.custom_op(
+        f"mapped::scale{int(ruled)}", mutates_args=(), schema="(Tensor x, float by) -> Tensor"
+    )
+    def scale(x, by):
+        return t.from_numpy(x.numpy() * by)
+
+    scale.register_autograd(lambda ctx, grad: (scale(grad, 2.0), None))
+    if ruled:
+        scale.register_vmap(lambda info, dims, x, by: (scale(x, by) + info.batch_size, dims[0]))
+    return lambda x: scale(x, 2.0)
+
+
+def after_backward(result, *leaves):
+    result.sin().sum().backward()
+    return [result, *(each.grad for each in leaves)]
+
+
+def under_autocast(t, function, *args):
+    with t.autocast("cpu"):
+        return function(*args)
+
+
+CASES = """
+# What requires grad afterwards
+grad(lambda x: x.sin().sum())(x), grad(lambda x: x.sin().sum())(p)
+func.grad_and_value(lambda x: x.sin().sum() + p.sum())(x)
+grad(lambda x: ((x * x).sum(), {"own": x * 2, "outer": p * x}), has_aux=True)(x)
+grad(lambda a, b: (a * a).sum() + (b * b).sum(), (0, 1))(x, p)
+t.no_grad()(grad(lambda x: (x * p).sin().sum()))(p)
+t.no_grad()(jacrev(lambda x: (x * p).sin()))(x)
+jacrev(t.relu)(p), jacrev(t.relu)(x), hessian(lambda x: x.sum())(x)
+vjp(t.sin, x)[0], vjp(t.sin, x)[1](x), vjp(t.sin, x)[1](p), vjp(t.sin, p)[1](x, create_graph=False)
+(lambda pull: grad(lambda v: pull(v)[0].square().sum())(x))(vjp(t.sin, x)[1])
+grad(lambda x: t.no_grad()(grad(lambda y: (x * y * y).sum()))(x).dot(x))(x)
+t.inference_mode()(lambda: grad(lambda x: x.sin().sum())(x).clone())().tolist()
+after_backward(vmap(grad(lambda w, x: (w @ x).tanh().sum()), (None, 0))(q, rows), q)
+after_backward(grad(lambda x: (x.sin().sum(), x.cos() * p), has_aux=True)(x)[1], p)
+# Nested gradients are not confused
+grad(lambda x: x * grad(lambda y: x + y)(x))(x[0]), grad(lambda x: x * grad(lambda y: x * y)(x))(x[0])
+grad(lambda a, b: (a * b.sin()).sum(), (0, 1))(p, p)
+grad(lambda x: t.autograd.grad(x.sin().sum(), x, create_graph=True)[0].sum())(x)
+vmap(lambda r: grad(lambda w: vmap(lambda s: grad(lambda v: (v * w * r * s).sin().sum())(w))(rows).sum())(x))(rows)
+vmap(vmap(grad(lambda w, a, b: (w * a).sin().dot(w * b)), (None, None, 0)), (None, 0, None))(x, rows, w)
+vmap(vmap(grad(lambda w, a: (w * a).sin().sum()), (0, None)), (None, 0))(w, rows)
+vmap(grad(lambda w, x: w.square().sum()), (None, 0))(w, rows), vmap(grad(lambda x: w.sum()))(rows)
+vmap(grad(lambda w, x: (w @ x).sum() if w.sum() > -9 else None), (None, 0))(w, rows)
+# Arguments and trees
+grad(lambda a, b, c=1: (a["k"][0] * b * c).sum(), (-1, 0))({"k": [x, w]}, x.cos(), c=3)
+jacrev(lambda a, b: {"s": a.sum(), "m": (a * b, b.float())}, (0, 1), chunk_size=4)(x, w)
+jacrev(lambda a: (a.sin(), a), has_aux=True, chunk_size=1)(w), jacrev(t.sin)(x[0]), jacrev(t.sin)(x[:0])
+hessian(lambda a, b: (a @ b).sin(), (0, 1))(w, x), vjp(lambda a: {"k": a * a}, x)[1]({"k": x})
+vmap(jacrev(t.sin))(rows[:0]), vmap(grad(lambda w, x: (w @ x).sum()), (None, 0))(w, rows[:0])
+vmap(jacrev(lambda x: t.take(x, t.tensor([0, 0]))), chunk_size=3)(rows)
+grad(lambda z: z.abs().sum())(x * (1 + 2j)), vjp(lambda z: z * z, x * 1j)[1](x * (1 + 1j))
+grad(lambda x: x)(x)
+grad(lambda x: (x.sum(), x))(x)
+grad(lambda x: x.sum(), has_aux=True)(x)
+grad(lambda x: x.sum(), 1)(x)
+grad(lambda x: x.sum(), (0, -1))(x)
+grad(lambda x: x.sum(), ())(x)
+grad(lambda x: x.sum(), [0])(x)
+grad(lambda x: x.sum())(x.long())
+grad(lambda x: x)(1.0)
+grad(lambda x: x.add_(1).sum())(x)
+grad(lambda x: x.add_(1).sum())(p * 2)
+vjp(lambda x: x.long(), x)
+vjp(lambda x: (), x)
+vjp(lambda x: (x, x), x)[1]([x, x])
+vjp(t.sin, x)[1](w)
+jacrev(t.sin, chunk_size=0)
+jacrev(t.sin)(x * 1j)
+vmap(lambda x: (x * p).sum().backward())(rows)
+vmap(lambda x: t.autograd.grad((x * p).sum(), p))(rows)
+# Modules
+vmap(grad(loss), (None, 0))(dict(model.named_parameters()), rows)
+vmap(grad(loss), (0, None))(func.stack_module_state([model, model])[0], x)
+jacrev(loss)({"0.weight": w}, x), hessian(loss)({"0.bias": x}, x)
+under_autocast(t, vmap(grad(lambda w, x: F.linear(x, w).sum()), (None, 0)), w.float(), rows.float())
+under_autocast(t, jacrev(lambda x: F.linear(x, w.float())), x.float())
+vmap(grad(lambda w, i: F.embedding(i, w, 1).sin().sum()), (None, 0))(w, t.tensor([[0, 0], [1, 2]]))
+# Batches of gradients
+t.autograd.grad((p * q).sin(), (p, q), w.expand(2, 3, 3), is_grads_batched=True, create_graph=True)
+t.autograd.grad(p.sin(), (p, q), rows, is_grads_batched=True, allow_unused=True)
+t.autograd.grad(p.sin(), p, x, is_grads_batched=True)
+(lambda y: vmap(lambda v: t.autograd.grad(y, p, v, retain_graph=True))(rows))(p.sin())
+functional.jacobian(lambda a, b: (a @ b, b.sum()), (w, x), vectorize=True)
+functional.jacobian(t.sin, p, create_graph=True, vectorize=True)
+functional.jacobian(lambda a, b: (a @ b, b.sum()), (w, x), vectorize=True, strategy="forward-mode")
+functional.hessian(lambda a, b: (a @ b).sin().sum(), (w, x), vectorize=True)
+functional.hessian(lambda a: a.sin().prod(), x, vectorize=True, outer_jacobian_strategy="forward-mode")
+functional.jacobian(t.sin, x, strict=True, vectorize=True)
+functional.jacobian(t.sin, x, strategy="forward-mode")
+functional.jacobian(t.sin, x, strategy="sideways")
+# Functions and custom operators
+vmap(generated, (0, None))(rows, x), vmap(vmap(generated, (None, 0)), (0, None))(rows, w)
+after_backward(vmap(generated, (0, None))(q, p), p, q)
+vmap(grad(lambda w, x: generated(x, w).sum(), (0, 1)), (None, 0))(x, rows)
+vmap(jacrev(jacrev(generated, 1)), (0, None))(rows, x), jacrev(vmap(generated, (0, None)), 1)(rows, x)
+vmap(ruled, (0, None))(rows, x), vmap(vmap(ruled, (0, None)), (0, None))(t.stack([w, w.cos()]), x)
+after_backward(vmap(ruled, (0, None))(q, p), p, q), jacrev(opaque, 1)(w, x)
+vmap(grad(lambda w, x: ruled(x, w).sum(), (0, 1)), (None, 0))(x, rows)
+vmap(grad(lambda w, x: straight(x, w).sum(), (0, 1)), (None, 0))(x, rows)
+vmap(opaque, (0, None))(rows, x)
+vmap(operator_of(t, True), 1)(rows), after_backward(vmap(operator_of(t, False))(q), q)
+"""
+
+
+@pytest.mark.parametrize("line", [each for each in CASES.splitlines() if each and each[0] != "#"])
+def test_a_case(line):
+    def program(t):
+        func, nn = t.func, t.nn
+        model = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3), nn.GELU(), nn.Linear(3, 1)).double()
+        for seed, each in enumerate(model.parameters()):
+            each.data = numbers(t, *each.shape, seed=seed)
+        names = {name: getattr(func, name) for name in "grad vjp jacrev hessian vmap".split()}
+        names |= {"t": t, "func": func, "F": nn.functional, "functional": t.autograd.functional}
+        names |= {
+            "x": numbers(t, 3),
+            "w": numbers(t, 3, 3),
+            "rows": numbers(t, 4, 3),
+            "model": model,
+        }
+        names["p"] = numbers(t, 3, seed=1).requires_grad_()
+        names["q"] = numbers(t, 3, 3, seed=1).requires_grad_()
+        names["loss"] = lambda state, x: func.functional_call(model, state, x).square().sum()
+        return described(t, eval(line, globals() | functions_of(t) | names))
+
+    agree(program, strides=False)
+
+
+def described(t, result):
+    """Each tensor's values, and whether it requires grad."""
+    if isinstance(result, t.Tensor):
+        return result.detach(), result.requires_grad
+    if isinstance(result, dict):
+        return [(key, described(t, each)) for key, each in result.items()]
+    return [described(t, each) for each in result] if isinstance(result, (tuple, list)) else result
+
+
+def test_each_sample_gets_the_gradient_of_its_own_dropout():
+    def loss(w, x):
+        dropped = rushlight.nn.functional.dropout(w, 0.5)
+        return dropped.sum(), dropped
+
+    per_sample = rushlight.func.grad(loss, has_aux=True)
+    mapped = rushlight.vmap(per_sample, (None, 0), randomness="different")
+    grads, dropped = mapped(rushlight.ones(64), rushlight.ones(3))
+    assert grads.equal(dropped) and not grads[0].equal(grads[1])
+
+
+def test_no_graph_is_built_for_a_gradient_that_nobody_can_differentiate():
+    modes = []
+
+    def function(x):
+        y = x.sin()
+        y.register_hook(lambda grad: modes.append(rushlight.is_grad_enabled()))
+        return y.sum()
+
+    rushlight.func.grad(function)(rushlight.ones(2))
+    rushlight.func.grad(function)(rushlight.ones(2, requires_grad=True))
+    assert modes == [False, True]

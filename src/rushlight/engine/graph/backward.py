@@ -344,9 +344,7 @@ def _propagate(
             if (arrived := pending.get(edges[0])) and saved[0] not in arrived:
                 arrived[saved[0]] = grad
                 continue
-        elif (
-            rule in ADDING_FORMS and edges[0] in pending and not (supervisor or grad._is_batched)
-        ):
+        elif rule in ADDING_FORMS and edges[0] in pending and not (supervisor or grad._is_batched):
             source = edges[0]
             if _is_private(pending, source) and ADDING_FORMS[rule](pending[source], grad, *saved):
                 continue

@@ -68,7 +68,7 @@ class Differentiation:
     def variable(self, primal: Any) -> Tensor:
         """The primal's values under a node of their own, which keeps their history if they have one."""
         if not isinstance(primal, Tensor):
-            raise RuntimeError(f"only tensors can be differentiated, not {type(primal).__name__}")
+            raise ValueError(f"only tensors can be differentiated, not {type(primal).__name__}")
         if not primal._spec.dtype.differentiable:
             raise RuntimeError(
                 f"only floating point and complex tensors can require gradients, not {primal._spec}"
