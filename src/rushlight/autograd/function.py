@@ -27,7 +27,7 @@ from rushlight.engine.graph.nodes import (
 )
 from rushlight.engine.graph.recording import node_of
 from rushlight.engine.interception import layers
-from rushlight.engine.interception.overrides import overriders
+from rushlight.engine.interception.overrides import Disabled, overriders
 
 
 class _Unread(Held):
@@ -47,6 +47,8 @@ class _Call(Node):
     is_custom = True
     materialize = True
     to_save: Sequence[Any] = ()
+    for_forward: Sequence[Any] = ()
+    for_jvp: tuple[Any, ...] | None = None  # what `saved_tensors` gives while `jvp` runs
     dirty: Sequence[Tensor] = ()
     constant: Sequence[Tensor] = ()
 
@@ -79,6 +81,8 @@ class _Call(Node):
         return node
 
     def saved_tensors(self) -> tuple[Any, ...]:
+        if self.for_jvp is not None:
+            return self.for_jvp
         if self.saved is None:
             raise freed_error(self)
         values = self.saved.values if self.saved else self.to_save
@@ -125,6 +129,25 @@ class _Call(Node):
             )
         return grad
 
+    def forward(
+        self, args: Sequence[Any], keywords: dict[str, Any], inputs: tuple[Any, ...]
+    ) -> Any:
+        function, ctx = self.function, self.shown()[0]
+        ctx.needs_input_grad = _needs_input_grad(inputs)
+        with no_grad():
+            if function.setup_context is Function.setup_context:
+                return function.forward(ctx, *args, **keywords)
+            output = function.forward(*args, **keywords)
+            function.setup_context(ctx, inputs, output)
+            return output
+
+    def result(self, inputs: Sequence[Any], output: Any) -> Any:
+        """What `apply` returns for what `forward` did."""
+        if not isinstance(output, tuple):
+            return self.record(inputs, (output,))[0]
+        kind = type(output) if hasattr(output, "_make") else tuple
+        return tuple.__new__(kind, self.record(inputs, output))
+
     def record(self, args: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """After `forward`: give the outputs their history, and keep what was saved."""
         for tensor in self.dirty:
@@ -156,7 +179,7 @@ class _Call(Node):
                 places[id(output)] = at
         if recorded:
             self._keep(places)
-        self.to_save = self.dirty = self.constant = ()
+        self.to_save = self.for_forward = self.dirty = self.constant = ()
         return results
 
     def _keep(self, places: dict[int, int]) -> None:
@@ -230,7 +253,9 @@ class FunctionCtx:
         self._rushlight_call.to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for `jvp`. Only reverse mode exists, so nothing reads them."""
+        """Keep tensors for `jvp`. It gets them as `saved_tensors`."""
+        _tensors("save_for_forward", [each for each in tensors if each is not None])
+        self._rushlight_call.for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -316,6 +341,11 @@ class Function:
     vjp = backward
 
     @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """Given a tangent, or None, for each argument, return one for each output."""
+        raise NotImplementedError("this Function does not define jvp")
+
+    @staticmethod
     def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
         """Compute a whole batch under `vmap`, and return `(output, out_dims)`."""
         raise NotImplementedError("this Function does not define vmap")
@@ -328,24 +358,42 @@ class Function:
         if separate or kwargs:
             args, keywords = _by_position(cls.forward, args, kwargs, separate)
         inputs = (*args, *keywords.values())
-        if layers.state.are_up and _has_batched(inputs):
-            return _apply_mapped(cls, args, keywords)
+        if layers.state.are_up:
+            if layers.has_rank(layers.TANGENTS):
+                return _apply_dual(cls, args, keywords)
+            if _has_batched(inputs):
+                return _apply_mapped(cls, args, keywords)
         call = _Call(cls, inputs)
-        ctx = call.shown()[0]
-        ctx.needs_input_grad = tuple(
-            isinstance(each, Tensor) and node_of(each) is not None for each in inputs
-        )
-        with no_grad():
-            if separate:
-                output = cls.forward(*args, **keywords)
+        return call.result(inputs, call.forward(args, keywords, inputs))
+
+
+def _apply_dual(cls: type[Function], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """`apply` while forward mode is open."""
+    from rushlight.autograd import _dual
+
+    inputs = (*args, *keywords.values())
+    is_dual, call = _dual.has_duals(inputs), _Call(cls, inputs)
+    if is_dual and cls.jvp is Function.jvp:
+        raise NotImplementedError(f"{cls.__name__} must implement jvp to be used in forward mode")
+    with Disabled(layers.TANGENTS):
+        if not _has_batched(inputs):
+            output = call.forward(args, keywords, inputs)
+            marks = call.for_forward, call.dirty, call.constant
+            result = call.result(inputs, output)
+        else:
+            output = result = _apply_mapped(cls, args, keywords)
+            if is_dual:  # that call's `ctx`, if it had one, holds whole batches
+                ctx = call.shown()[0]
+                ctx.needs_input_grad = _needs_input_grad(inputs)
                 cls.setup_context(ctx, inputs, output)
-            else:
-                output = cls.forward(ctx, *args, **keywords)
-        if not isinstance(output, tuple):
-            return call.record(inputs, (output,))[0]
-        return tuple.__new__(
-            type(output) if hasattr(output, "_make") else tuple, call.record(inputs, output)
-        )
+            marks = call.for_forward, call.dirty, call.constant
+    if is_dual:
+        _dual.give_tangents(call, inputs, output, result, marks)
+    return result
+
+
+def _needs_input_grad(inputs: Sequence[Any]) -> tuple[bool, ...]:
+    return tuple([isinstance(each, Tensor) and node_of(each) is not None for each in inputs])
 
 
 def _has_batched(values: Iterable[Any]) -> bool:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+import rushlight
+from rushlight.autograd import forward_ad
 from rushlight.core import dtypes
 from rushlight.core.devices import strided
 from rushlight.core.tensor import Tensor
@@ -91,22 +94,15 @@ def _compare(
     rtol: float,
     nondet_tol: float,
 ) -> None:
-    def outputs() -> dict[int, Tensor]:
-        return {
-            at: each
-            for at, each in enumerate(_as_tuple(func(*inputs)))
-            if isinstance(each, Tensor) and each.dtype.differentiable
-        }
-
     tracked = {at: each for at, each in enumerate(inputs) if _is_tracked(each)}
-    results = outputs()
+    results = _differentiable(func(*inputs))
     # Outputs without a gradient are passed over, unless that would leave nothing to check.
     results = {at: each for at, each in results.items() if each.requires_grad} or results
     if not results:
         return
 
     def evaluate() -> Array:
-        current = outputs()
+        current = _differentiable(func(*inputs))
         return np.concatenate([_coordinates(current[at]) for at in results])
 
     ends = np.cumsum([_count(each) for each in results.values()])
@@ -125,6 +121,97 @@ def _compare(
                     f"Jacobian mismatch for {where},\nnumerical:\n{numerical}\n"
                     f"analytical:\n{analytical}"
                 )
+
+
+def _differentiable(results: Any) -> dict[int, Tensor]:
+    numbered = enumerate(_as_tuple(results))
+    return {
+        at: each for at, each in numbered if isinstance(each, Tensor) and each.dtype.differentiable
+    }
+
+
+def _tangents(
+    func: Callable[..., Any], inputs: tuple[Any, ...], at: int, direction: Tensor
+) -> list[Tensor]:
+    """The outputs' tangents, where one input moves in a direction."""
+    with forward_ad.dual_level():
+        given = [each.detach().requires_grad_() if _is_tracked(each) else each for each in inputs]
+        given[at] = forward_ad.make_dual(given[at], direction)
+        pairs = map(forward_ad.unpack_dual, _differentiable(func(*given)).values())
+        return [
+            primal.new_zeros(primal.shape) if tangent is None else tangent.detach()
+            for primal, tangent in pairs
+        ]
+
+
+def _compare_forward(
+    func: Callable[..., Any], inputs: tuple[Any, ...], eps: float, atol: float, rtol: float
+) -> None:
+    """The Jacobian for each input, a forward pass for each column."""
+    results = _differentiable(func(*inputs))
+    ends = np.cumsum([_count(each) for each in results.values()])
+
+    def joined(tensors: Iterable[Tensor]) -> Array:
+        return np.concatenate([*map(_coordinates, tensors)])
+
+    def evaluate() -> Array:
+        return joined(_differentiable(func(*inputs)).values())
+
+    for input_at, input in enumerate(inputs):
+        if not (results and _is_tracked(input)):
+            continue
+        measured = _numerical(evaluate, input, ends[-1], eps)
+        exact = np.empty_like(measured)
+        for column in range(count := _count(input)):
+            direction = _from_coordinates(np.eye(1, count, column)[0], input)
+            exact[:, column] = joined(_tangents(func, inputs, input_at, direction))
+        blocks = (np.split(each, ends[:-1]) for each in (measured, exact))
+        for output_at, numerical, analytical in zip(results, *blocks, strict=True):
+            if not np.allclose(analytical, numerical, rtol, atol):
+                raise GradcheckError(
+                    f"Jacobian computed with forward mode mismatch for output {output_at} with "
+                    f"respect to input {input_at},\nnumerical:\n{numerical}\n"
+                    f"analytical:\n{analytical}"
+                )
+
+
+def _compare_batched(
+    function: Callable[[Tensor], Sequence[Tensor]], like: Tensor, what: str, option: str
+) -> None:
+    """`vmap` of a function that takes a gradient or a tangent must equal the loop."""
+    generator = np.random.default_rng(0)
+    given = [_from_coordinates(generator.standard_normal(_count(like)), like) for _ in range(2)]
+    looped = [rushlight.stack(column) for column in zip(*map(function, given), strict=True)]
+    try:
+        mapped = rushlight.func.vmap(function)(rushlight.stack(given)) if looped else ()
+    except RuntimeError as error:
+        raise GradcheckError(
+            f"While computing batched {what}, got: {error}\nPass {option}=False if the function "
+            "need not work under vmap"
+        ) from error
+    for ours, wanted in zip(mapped, looped, strict=True):
+        if not ours.allclose(wanted, equal_nan=True):
+            raise GradcheckError(f"The batched {what} are\n{ours}\nbut a loop gives\n{wanted}")
+
+
+def _compare_batched_gradients(func: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
+    tracked = [*filter(_is_tracked, inputs)]
+
+    def gradients(output: Tensor, seed: Tensor) -> list[Tensor]:
+        grads = grad(output, tracked, seed, retain_graph=True, allow_unused=True)
+        return [each for each in grads if each is not None]
+
+    for at, output in _differentiable(func(*inputs)).items():
+        if output.requires_grad:
+            what = f"gradients of output {at}"
+            _compare_batched(partial(gradients, output), output, what, "check_batched_grad")
+
+
+def _compare_batched_tangents(func: Callable[..., Any], inputs: tuple[Any, ...]) -> None:
+    for at, input in enumerate(inputs):
+        if _is_tracked(input):
+            tangents, what = partial(_tangents, func, inputs, at), f"tangents for input {at}"
+            _compare_batched(tangents, input, what, "check_batched_forward_grad")
 
 
 def gradcheck(
@@ -147,11 +234,15 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match finite differences.
 
-    The whole Jacobian is compared, even in `fast_mode`. The engine never passes a rule an undefined,
-    mistyped or batched gradient, so those three checks always hold.
+    The whole Jacobian is compared, even in `fast_mode`. The engine never passes a rule an undefined
+    or mistyped gradient, so those two checks always hold.
     """
-    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
-        raise NotImplementedError("gradcheck: forward-mode differentiation is not supported")
+    if not (check_forward_ad or check_backward_ad):
+        raise AssertionError("gradcheck: check_forward_ad or check_backward_ad must be True")
+    if check_batched_grad and not check_backward_ad:
+        raise AssertionError("gradcheck: check_batched_grad needs check_backward_ad")
+    if check_batched_forward_grad and not check_forward_ad:
+        raise AssertionError("gradcheck: check_batched_forward_grad needs check_forward_ad")
     inputs = _as_tuple(inputs)
     if not any(map(_is_tracked, inputs)):
         raise ValueError("gradcheck: at least one input must require gradients")
@@ -167,7 +258,14 @@ def gradcheck(
             warnings.warn(problem, stacklevel=2)
     try:
         with enable_grad(), np.errstate(all="ignore"):
-            _compare(func, inputs, eps, atol, rtol, nondet_tol)
+            if check_backward_ad:
+                _compare(func, inputs, eps, atol, rtol, nondet_tol)
+            if check_forward_ad:
+                _compare_forward(func, inputs, eps, atol, rtol)
+            if check_batched_forward_grad:
+                _compare_batched_tangents(func, inputs)
+            if check_batched_grad:
+                _compare_batched_gradients(func, inputs)
     except GradcheckError:
         if raise_exception:
             raise

@@ -19,6 +19,7 @@ from rushlight.engine.formulas.maths import exp, log1p, where
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.graph.nodes import Needs, rule, saved_result
 from rushlight.engine.graph.recording import record
+from rushlight.engine.interception.layers import step_of_engine
 from rushlight.engine.ops.random.sampling import _sample_dirichlet
 
 _NODES, _SPACING = 64, 0.1
@@ -69,6 +70,12 @@ def _backward(grad: Tensor, needs: Needs, concentration: Tensor, sample: Tensor)
     return (slopes * (grad - (sample * grad).sum(-1, True)),)
 
 
+@step_of_engine
+def _reparameterized(concentration: Tensor) -> Tensor:
+    sample = _sample_dirichlet(alias(concentration))
+    return record(sample, _backward, (concentration,), concentration, saved_result(sample))
+
+
 class Dirichlet(ExponentialFamily):
     """Shares that add up to 1, on average in proportion to `concentration`."""
 
@@ -102,8 +109,7 @@ class Dirichlet(ExponentialFamily):
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
         concentration = self.concentration.expand(self._extended_shape(sample_shape))
-        sample = _sample_dirichlet(alias(concentration))
-        return record(sample, _backward, (concentration,), concentration, saved_result(sample))
+        return _reparameterized(concentration)
 
     def _log_beta(self) -> Tensor:
         return self.concentration.lgamma().sum(-1) - self.concentration.sum(-1).lgamma()

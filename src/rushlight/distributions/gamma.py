@@ -9,7 +9,6 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.distribution import SCALAR
 from rushlight.distributions.exp_family import ExponentialFamily
-from rushlight.engine.ops.random.sampling import _standard_gamma
 
 
 class Gamma(ExponentialFamily):
@@ -33,7 +32,7 @@ class Gamma(ExponentialFamily):
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
         shapes = self.concentration.expand(self._extended_shape(sample_shape))
-        value: Tensor = _standard_gamma(shapes) / self.rate
+        value: Tensor = rushlight._standard_gamma(shapes) / self.rate
         value.detach().clamp_(min=rushlight.finfo(value.dtype).tiny)
         return value
 

@@ -103,9 +103,13 @@ def _between_normals(loc: Any, scale: Any, other_loc: Any, other_scale: Any) -> 
     return 0.5 * (ratio * ratio + gap * gap - 1) - log(ratio)
 
 
+def _between_snapshots(*parameters: Tensor) -> Tensor:
+    return _between_normals.apply(*snapshots(*parameters))
+
+
 @register_kl(Normal, Normal)
 def _normals(p: Normal, q: Normal) -> Tensor:
-    return fused_formula(_between_normals.apply, *snapshots(p.loc, p.scale, q.loc, q.scale))
+    return fused_formula(_between_snapshots, p.loc, p.scale, q.loc, q.scale)
 
 
 def _weighted(p: Tensor, q: Tensor, log_ratio: Tensor) -> Tensor:

@@ -65,6 +65,7 @@ class _Callable:
         self._call = layers.register(f"ops.{path}", call, op)
         ENTRIES[f"ops.{path}"].public = self
         OPS[op].is_composite, OPS[op].batch = True, _mapped
+        OPS[op].jvp = _with_tangents
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -96,6 +97,21 @@ def _mapped(entry: Entry, levels: Any, args: Any, kwargs: dict[str, Any]) -> Any
             raise RuntimeError(f"vmap: {name} mutates its arguments, so it needs register_vmap")
         return LOOP
     return layers.DECLINED
+
+
+def _with_tangents(call: Any, *args: Any, **kwargs: Any) -> Any:
+    """The forward rule of every operator: its composite kernel, or else its backward formula."""
+    from rushlight.engine.transforms.forward.declaring import TRANSPOSE
+
+    overloads = [*call.entry.public._candidates()]
+    keys = {key for overload in overloads for key in KERNELS[overload.name()]}
+    if keys == {IMPLICIT} or (mode.enabled and any(key.startswith("Autograd") for key in keys)):
+        return call.level.watching(call.entry.implementation, *call.args, **call.kwargs)
+    if any(overload._schema.written for overload in overloads):
+        raise NotImplementedError(
+            f"{call.entry.public} mutates its arguments, so it has no tangents"
+        )
+    return TRANSPOSE
 
 
 class OpOverloadPacket(_Callable):

@@ -9,7 +9,12 @@ import rushlight
 from rushlight.autograd import forward_ad
 from rushlight.func import jvp
 
-DIFFERENTIABLE = [each for each in OPS if each.values[0].order and "float" in each.values[0].dtypes]
+DETACHING = ("module_load", "native_layer_norm")  # some of their results have no derivative
+DIFFERENTIABLE = [
+    each
+    for each in OPS
+    if (op := each.values[0]).order and "float" in op.dtypes and op.name not in DETACHING
+]
 
 
 def tensors_of(result):

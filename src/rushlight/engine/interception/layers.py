@@ -194,6 +194,11 @@ def with_layer(stack: Stack, rank: int, layer: Layer) -> Stack:
     return (*stack[:at], (rank, layer), *stack[at:])
 
 
+def has_rank(rank: int) -> bool:
+    """Whether a layer of this rank would see a call that this thread made now."""
+    return any(each == rank for each, _ in thread.stack)
+
+
 def push(rank: int, layer: Layer) -> None:
     """From now on, this thread's calls pass through the layer."""
     _pushed.add((get_ident(), layer))

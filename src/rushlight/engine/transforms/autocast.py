@@ -73,6 +73,8 @@ def cast(value: Any, kind: str, dtype: dtypes.dtype) -> Any:
         return value
     if value._spec.dtype is dtype or not _is_eligible(value, kind):
         return value
+    if layers.thread.stack and layers.has_rank(layers.TANGENTS):  # its tangent is cast with it
+        return value.to(dtype)
     if hasattr(value, "with_value"):  # one sample of a batch
         return value.to(dtype)
     is_weight = type(value._node) is AccumulateGrad and value._spec.layout is strided

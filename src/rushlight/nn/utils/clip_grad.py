@@ -20,6 +20,7 @@ from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.reducing import plan_reduction
 from rushlight.engine.formulas.statistics import SUM_OF_SQUARES
 from rushlight.engine.graph.grad_mode import no_grad
+from rushlight.engine.interception import layers
 from rushlight.engine.language.values import Value
 
 __all__ = [
@@ -67,6 +68,10 @@ def _euclidean_norm(*specs: Spec) -> Launch | None:
 def _total_norm(tensors: list[Tensor], order: float, must_be_finite: bool) -> tuple[float, Tensor]:
     if not tensors:
         return 0.0, rushlight.zeros(())
+    if layers.state.are_up and layers.has_rank(layers.TANGENTS):
+        from rushlight.engine.transforms.forward.tangents import refuse_duals
+
+        refuse_duals("a total norm", tensors)
     launch = _euclidean_norm(*[each._spec for each in tensors]) if order == 2 else None
     if launch is not None:
         value, norm = launch(tensors)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, TypeVar
 
+import rushlight
 from rushlight.core.shapes import wrap_dim
 from rushlight.core.tensor import Tensor
-from rushlight.engine.ops.layers.weight_norm import _weight_norm, norm_except_dim
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 from rushlight.nn.utils._orthogonal import _Orthogonal
@@ -61,10 +61,10 @@ class _WeightNorm(Module):
         self.dim = -1 if dim is None else dim
 
     def forward(self, weight_g: Tensor, weight_v: Tensor) -> Tensor:
-        return _weight_norm(weight_v, weight_g, self.dim)
+        return rushlight._weight_norm(weight_v, weight_g, self.dim)
 
     def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        return norm_except_dim(weight, 2, self.dim), weight
+        return rushlight.norm_except_dim(weight, 2, self.dim), weight
 
 
 def _rename_hook_keys(name: str, entries: dict[str, Any], prefix: str, *others: Any) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any, TypeVar
 
+import rushlight
 from rushlight.core.tensor import Tensor
-from rushlight.engine.ops.layers.weight_norm import _weight_norm, norm_except_dim
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter, is_lazy
 
@@ -22,7 +22,7 @@ class WeightNorm:
 
     def compute_weight(self, module: Module) -> Tensor:
         direction, length = getattr(module, f"{self.name}_v"), getattr(module, f"{self.name}_g")
-        return _weight_norm(direction, length, self.dim)
+        return rushlight._weight_norm(direction, length, self.dim)
 
     def __call__(self, module: Module, inputs: Any) -> None:
         setattr(module, self.name, self.compute_weight(module))
@@ -30,7 +30,9 @@ class WeightNorm:
     @classmethod
     def apply(cls, module: Module, name: str, dim: int | None) -> WeightNorm:
         hook, weight = cls(name, dim), take_parameter(module, cls, name)
-        module.register_parameter(f"{name}_g", Parameter(norm_except_dim(weight, 2, hook.dim)))
+        module.register_parameter(
+            f"{name}_g", Parameter(rushlight.norm_except_dim(weight, 2, hook.dim))
+        )
         module.register_parameter(f"{name}_v", Parameter(weight))
         hook(module, ())
         module.register_forward_pre_hook(hook)

@@ -42,7 +42,7 @@ from rushlight.engine.formulas.reductions import PRODUCT, RUNNING_MAX, RUNNING_M
 from rushlight.engine.formulas.statistics import COMPLEX_PRODUCT, LOG_ADD_EXP, PRODUCT_AND_ZEROS
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, relabelled, rule, saved_result
-from rushlight.engine.graph.recording import record
+from rushlight.engine.graph.recording import is_recorded, record
 from rushlight.engine.ops.shape.copying import convert
 from rushlight.engine.planning.loops import as_pairs
 from rushlight.lazy import np
@@ -218,7 +218,11 @@ def _logcumsumexp_backward(
         return (logs.flip(dim).logcumsumexp(dim).flip(dim) + input).exp()
 
     grad = convert(grad, dtypes.widened(grad._spec.dtype))
-    return (part(grad) - part(-grad),)
+    found = part(grad) - part(-grad)
+    if is_recorded(grad):  # this adds nothing, except a derivative where the gradient is zero
+        ones = grad.masked_fill(grad != 0, 0) + 1
+        found = found + (part(ones) - part(alias(ones)))
+    return (found,)
 
 
 @op(out=True)

@@ -6,7 +6,7 @@ a new tangent, and its views catch up when they are next used.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import ref
 
@@ -176,6 +176,14 @@ def tangents_of(tensor: Tensor) -> list[Tensor]:
         if (tangent := level.read(tensor)) is not None:
             found += [tangent, *level.beneath(tangents_of, tangent)]
     return found
+
+
+def refuse_duals(name: str, tensors: Iterable[Tensor | None]) -> None:
+    """For code that goes round the op seam."""
+    if any(each is not None and tangents_of(each) for each in tensors):
+        raise NotImplementedError(
+            f"{name} doesn't support forward mode, but a tensor has a tangent"
+        )
 
 
 def share_tangents(source: Tensor, other: Tensor) -> Tensor:

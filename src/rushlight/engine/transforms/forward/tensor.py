@@ -6,6 +6,7 @@ from typing import Any
 
 from rushlight.core.tensor import Tensor
 from rushlight.engine.transforms.forward.declaring import Call, composed, constant, rule
+from rushlight.engine.transforms.forward.tangents import refuse_duals
 
 constant("""
     size stride dim numel nelement __len__ element_size storage_offset data_ptr dim_order get_device
@@ -42,11 +43,6 @@ def _data(call: Call, input: Tensor, *value: Any) -> Any:
 
 @rule("optimizer_step", always=True)
 def _optimizer_step(call: Call, optimizer: Any, group: dict[str, Any]) -> Any:
-    for parameter in group["params"]:
-        for each in (parameter, parameter._grad):
-            if each is not None and call.level.tangent_of(each) is not None:
-                raise NotImplementedError(
-                    f"{type(optimizer).__name__}.step doesn't support forward mode, but a parameter "
-                    "or its gradient has a tangent"
-                )
+    tensors = [*group["params"], *(each._grad for each in group["params"])]
+    call.level.watching(refuse_duals, f"{type(optimizer).__name__}.step", tensors)
     return call.run()

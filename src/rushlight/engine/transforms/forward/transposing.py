@@ -61,12 +61,20 @@ def gradients(outputs: Any, inputs: Any, seeds: Any, create_graph: bool) -> Any:
     return grad(outputs, inputs, seeds, True, create_graph, allow_unused=True)
 
 
+def _moves_with_seed(gradient: Tensor) -> bool:
+    if gradient.requires_grad:
+        return True
+    if not gradient.is_meta and value_of(gradient).to_dense().any():
+        raise NotImplementedError("forward mode needs this op's backward to be differentiable")
+    return False
+
+
 def _by_two_passes(
     results: list[Tensor], variables: list[Tensor], tangents: list[Tensor], create_graph: bool
 ) -> Sequence[Any]:
-    seeds = [_leaf(each.new_zeros(each._spec.shape)) for each in results]
+    seeds = [_leaf(each.new_ones(each._spec.shape)) for each in results]
     pairs = zip(gradients(results, variables, seeds, True), tangents, strict=True)
-    live = [pair for pair in pairs if pair[0] is not None and pair[0].requires_grad]
+    live = [pair for pair in pairs if pair[0] is not None and _moves_with_seed(pair[0])]
     if not live:
         return [None] * len(results)
     pulled, directions = zip(*live, strict=True)
