@@ -29,7 +29,7 @@ def written_through_views(t, x):
     whole[:2, :3] = x.sin()
     row.mul_(x.sum())
     column += x[0]
-    whole.view(-1)[::5].tanh_()
+    whole.view(-1)[::5].sin_()
     whole[whole > 0.5] = 2
     return t.cat([whole.flatten(), row, column])
 
@@ -47,14 +47,14 @@ def written_over_itself(t, x):
 
 
 def written_pieces(t, x):
-    y = x.detach().clone()
+    y = x.new_ones(2, 3)
     first, second = y[0], y.diagonal()
     y.index_add_(0, t.tensor([1, 1]), x.exp()).masked_fill_(x > 1, 0.5)
     return t.cat([first, second, y.as_strided((2,), (2,), 1)])
 
 
 def complex_parts(t, x):
-    z = t.complex(x, x * x).exp()
+    z = t.complex(x, x * x).sin()
     z.real.mul_(x)
     z.conj()[0].add_(x[1] * 1j)
     return t.view_as_real(z * z.abs()) + t.fft.fft(z).angle()[..., None]
@@ -207,6 +207,18 @@ def test_tangents_die_with_their_tensors():
         assert tangent() is None
 
 
+def test_a_training_step_inside_a_level():
+    def program(t):
+        ad, w = t.autograd.forward_ad, normal(t, 3).requires_grad_()
+        with ad.dual_level():
+            y = (ad.make_dual(normal(t, 3, seed=1), w.detach().cos()) * w).tanh()
+            (y + ad.unpack_dual(y).tangent).sum().backward()
+            t.optim.SGD([w], 0.1).step()
+        return w
+
+    assert agree(program)
+
+
 def test_forward_over_reverse():
     def program(t):
         ad, found = t.autograd.forward_ad, []
@@ -216,7 +228,7 @@ def test_forward_over_reverse():
             inner = (dual * w).exp()
             seed = ad.make_dual(w.detach(), x.detach())
             found += t.autograd.grad(inner.sin() * dual, (x, w, inner), seed, retain_graph=True)
-            (inner * inner).sum().backward()
+            (inner * inner).sum().backward(create_graph=True)
             return [[each.detach() for each in ad.unpack_dual(g)] for g in (*found, w.grad)]
 
     assert agree(program, strides=False)
@@ -403,7 +415,7 @@ def test_a_reparameterized_sample_has_the_tangent_that_its_gradient_implies(name
         return getattr(distributions, name)(x, 2.0).rsample()
 
     x = normal(rushlight, 3).exp()
-    close(func.jacfwd(function)(x), func.jacrev(function)(x))
+    close(func.jacfwd(function, randomness="same")(x), func.jacrev(function)(x))
 
 
 def test_a_custom_operator_gets_tangents_from_its_backward():

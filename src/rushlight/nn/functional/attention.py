@@ -11,6 +11,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.graph.recording import is_recorded
 from rushlight.engine.ops.layers import attention
+from rushlight.engine.ops.layers.dropout import drop
 from rushlight.engine.ops.linalg.matmul import linear
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
@@ -177,7 +178,7 @@ def attend_heads(
         return scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal), None
     scores = query * width**-0.5 @ key.mT
     weights = (scores if mask is None else scores.add_(mask)).softmax(-1)
-    weights = FUNCTIONS["dropout"](weights, dropout_p, True)
+    weights = drop("dropout", weights, dropout_p, True)
     return weights @ value, weights
 
 

@@ -24,7 +24,7 @@ from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Gradients, Needs
 from rushlight.engine.graph.recording import is_recorded, pinned, record_several
 from rushlight.engine.interception.layers import step_of_engine
-from rushlight.engine.ops.layers import dropout as _  # noqa: F401 - it publishes the function
+from rushlight.engine.ops.layers.dropout import drop
 from rushlight.engine.ops.linalg.matmul import linear, plan_product
 from rushlight.engine.ops.reductions.sums import total
 from rushlight.engine.ops.shape.copying import filler
@@ -343,7 +343,7 @@ def through_layers(
         if len(outputs) == directions:
             data, outputs = cat(outputs, -1) if directions > 1 else output, []
             if dropout and at + 1 < len(parameters):
-                data = FUNCTIONS["dropout"](data, dropout, True)
+                data = drop("dropout", data, dropout, True)
     return data, *(stack(each) for each in zip(*finals, strict=True))
 
 

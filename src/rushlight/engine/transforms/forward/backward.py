@@ -154,7 +154,10 @@ def _of_tensors(
     create_graph: bool = False,
     inputs: Any = None,
 ) -> None:
-    """`backward` also adds to the tangent of each `.grad`."""
+    """As in PyTorch, `.grad` is detached in both modes, unless a graph is made."""
+    if not create_graph:
+        call.run()
+        return
     level, outputs, seeds = call.level, _listed(tensors), _listed(grad_tensors)
     inputs = _listed(inputs)
     leaves = _leaves(outputs) if inputs is None else inputs

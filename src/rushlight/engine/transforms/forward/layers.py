@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.core import dtypes, limits
@@ -62,11 +62,23 @@ def _constant_pad(call: Call, input: Tensor, pad: Any, value: Any = 0) -> Any:
     return applied_to_tangent(call, input, pad)
 
 
+def _scaled_by_mask(call: Call, input: Tensor, drop: Callable[[Tensor], Tensor]) -> Tensor:
+    ones = input.detach().clone().fill_(1)  # laid out as the input, so that it draws the same mask
+    scales = drop(ones)
+    return input if scales is ones else call.give(input * scales, call.tangent(input) * scales)
+
+
 @rule("dropout dropout1d dropout2d dropout3d feature_dropout")
 def _dropout(call: Call, input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    ones = input.detach().clone().fill_(1)  # laid out as the input, so that it draws the same mask
-    scales = call(ones, *args, **kwargs)
-    return input if scales is ones else call.give(input * scales, call.tangent(input) * scales)
+    return _scaled_by_mask(call, input, lambda ones: call(ones, *args, **kwargs))
+
+
+@rule("drop")
+def _drop(call: Call, name: str, input: Tensor, p: float, train: bool, **kind: bool) -> Any:
+    """The step by which attention and recurrent layers drop out."""
+    if any(kind.values()):
+        return TRANSPOSE
+    return _scaled_by_mask(call, input, lambda ones: call(name, ones, p, train))
 
 
 @rule("""
