@@ -53,7 +53,7 @@ def form_of(*rules: Rule) -> Callable[[Form], Form]:
     return declare
 
 
-def _shifted(dims: Sequence[Any], batch: Shape) -> Shape:
+def _shifted(dims: Sequence[Any], batch: Shape) -> tuple[Any, ...]:
     return tuple([dim if dim is None else dim + len(batch) for dim in dims])
 
 
@@ -246,7 +246,9 @@ def _added_product(
     beta, alpha, name = saved
     if name in ("addr", "addbmm"):
         return None
-    parts = _product(matmul.product_backward, grad, batch, needs[1:], a, b, *addmm._RANKS[name])
+    parts: Any = _product(
+        matmul.product_backward, grad, batch, needs[1:], a, b, *addmm._RANKS[name]
+    )
     return needs[0] and addmm._times(grad, beta), *(addmm._times(each, alpha) for each in parts)
 
 

@@ -7,7 +7,7 @@ ops; or else to the rule once for each sample.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -48,6 +48,11 @@ from rushlight.engine.transforms.batching.per_sample import (
 refused("backward", "each sample has its own gradient; use func.grad")
 
 
+def _all_levels(tensors: Iterable[Any]) -> Levels:
+    levels: Levels = reduce(union, map(levels_of, tensors), ())
+    return levels
+
+
 def _step(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
     """Run one node. Only a Function's own code sees the program's layers."""
     if node.is_custom:
@@ -58,10 +63,7 @@ def _step(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
     saved, outer = tuple(saved), thread.stack
     thread.stack = ()
     try:
-        if type(grad) is Gradients:
-            levels = reduce(union, map(levels_of, grad.values()), ())
-        else:
-            levels = levels_of(grad)
+        levels = _all_levels(grad.values()) if type(grad) is Gradients else levels_of(grad)
         if levels and rule is not sharing_backward:
             return _batched_step(rule, grad, levels, needs, saved)
         if backward.supervisor or (outer and outer[-1][0] == layers.OBSERVERS):
@@ -177,7 +179,7 @@ def _unwrapped_grad(
     outputs, seeds = backward.paired(outputs, grad_outputs)
     names = list(inputs) if isinstance(inputs, dict) else None
     inputs = backward.as_sequence(inputs if names is None else inputs.values())
-    _check_separate(inputs, reduce(union, map(levels_of, outputs), ()))
+    _check_separate(inputs, _all_levels(outputs))
     seeds = [*map(_plain_seed, range(len(outputs)), outputs, seeds)]
     plain = [*map(value_of, outputs)], [*map(value_of, inputs)], seeds
     before, mode.step = mode.step, _step
@@ -192,7 +194,9 @@ def _unwrapped_grad(
     return tuple(grads) if names is None else dict(zip(names, grads, strict=True))
 
 
-def grad_of_rows(outputs: Any, inputs: Any, rows: Any, *options: Any) -> list[Any]:
+def grad_of_rows(
+    outputs: Any, inputs: Any, rows: Any, retain_graph: bool | None, create_graph: bool
+) -> list[Any]:
     """`autograd.grad` for each row of the outputs' gradients. An unused input gets None."""
     rows = () if rows is None else backward.as_sequence(rows)
     sizes = {len(each) if isinstance(each, Tensor) and each.ndim else None for each in rows}
@@ -200,5 +204,5 @@ def grad_of_rows(outputs: Any, inputs: Any, rows: Any, *options: Any) -> list[An
         raise RuntimeError("is_grads_batched needs grad_outputs that share their first dimension")
     with Level(size) as level:
         seeds = [add_level(each, level) for each in rows]
-        grads = backward.grad(outputs, inputs, seeds, *options, allow_unused=True)
+        grads = backward.grad(outputs, inputs, seeds, retain_graph, create_graph, allow_unused=True)
         return [each if each is None else remove_level(each, level) for each in grads]
