@@ -109,20 +109,22 @@ def test_vmap_maps_over_a_collection_whole():
     class Collection(dict):
         """As much of a TensorDict as `vmap` uses."""
 
-        _add_batch_dim, ndim = None, 1
+        shape = (2,)
 
-        def size(self, dim):
-            return len(self["x"])
+        def _add_batch_dim(self, in_dim, vmap_level):
+            return Collection(x=hooks._add_batch_dim(self["x"], in_dim, vmap_level))
 
-        def unbind(self, dim):
-            return [Collection(x=row) for row in self["x"]]
+        def _maybe_remove_batch_dim(self, name, vmap_level, batch_size, out_dim):
+            return hooks._maybe_remove_batch_dim(name, self["x"], vmap_level, batch_size, out_dim)
 
         def clone(self, recurse):
             return Collection(self)
 
+    hooks = import_module("rushlight._functorch.vmap")
+
     def scale(shared, own):
         shared["x"] = shared["x"] * own["x"]
-        return shared["x"]
+        return shared
 
     shared, rows = Collection(x=rushlight.ones(2)), Collection(x=rushlight.tensor([2.0, 3.0]))
     assert rushlight.vmap(scale, (None, 0))(shared, rows).tolist() == [[2, 2], [3, 3]]

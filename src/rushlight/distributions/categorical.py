@@ -11,11 +11,12 @@ from rushlight.core import dtypes, shapes
 from rushlight.core.plans import planner
 from rushlight.core.shapes import Shape, Size
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, alias, make
+from rushlight.core.tensor import Tensor, make
 from rushlight.distributions import constraints
 from rushlight.distributions.distribution import SCALAR, Distribution
 from rushlight.distributions.utils import (
     fused_formula,
+    is_watched,
     lazy_property,
     logits_to_probs,
     probs_to_logits,
@@ -64,12 +65,11 @@ def _surprise(logit: Any, prob: Any) -> Any:
     return where(logit == -math.inf, 0, -logit * prob)
 
 
-def _one_draw_each(rows: Tensor, result: Spec) -> Tensor:
-    return make(result, multinomial(rows, 1, True)._storage)
-
-
 def _picked(logits: Tensor, index: Tensor) -> Tensor:
     selection = _selection(logits._spec.shape, index._spec.shape)
+    if is_watched():
+        rows, places = logits.expand(*selection.shape, -1), index.expand(selection.shape)
+        return rows.gather(-1, places.unsqueeze(-1)).squeeze(-1)
     return read(logits, selection, index, rule=_pick_backward)
 
 
@@ -119,16 +119,16 @@ class Categorical(Distribution):
     def sample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
         probs = self.probs
         spec = probs._spec
-        rows = probs if spec.ndim <= 2 else alias(probs).reshape(-1, self._num_events)
-        if not len(sample_shape):
-            return fused_formula(_one_draw_each, rows, _layout(spec)[2])
+        rows = probs if spec.ndim <= 2 else probs.detach().reshape(-1, self._num_events)
+        if not (len(sample_shape) or is_watched()):
+            return make(_layout(spec)[2], multinomial(rows, 1, True)._storage)
         picks = rows.multinomial(math.prod(sample_shape), True)
         return picks.t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         spec = self._checked(value)._spec
         index = value if spec.dtype is dtypes.int64 else value.long()
-        return fused_formula(_picked, self.logits, index)
+        return _picked(self.logits, index)
 
     def entropy(self) -> Tensor:
         return fused_formula(_surprise.apply, self.logits, self.probs).sum(-1)

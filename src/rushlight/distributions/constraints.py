@@ -11,6 +11,7 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of, number_kind
+from rushlight.distributions.utils import all_true, is_watched
 from rushlight.engine.dispatch.reducing import plan_reduction
 from rushlight.engine.formulas.maths import floor
 from rushlight.engine.formulas.reductions import ALL
@@ -70,7 +71,7 @@ class Constraint:
 
     def _holds(self, value: Tensor) -> bool:
         """Whether every value is in the set."""
-        return bool(rushlight.as_tensor(self.check(value)).all())
+        return all_true(rushlight.as_tensor(self.check(value)))
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
@@ -139,6 +140,8 @@ class _Elementwise(Constraint):
         return type(self)._test(value, *[getattr(self, name) for name in self._shown])
 
     def _holds(self, value: Tensor) -> bool:
+        if is_watched():
+            return super()._holds(value)
         test = type(self)._test
         if not self._shown:
             return bool(_plan_all(test, value._spec)(value).item())
@@ -340,14 +343,14 @@ class _Symmetric(_Square):
 
 class _PositiveSemidefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
-        if not (found := super().check(value)).all():
+        if not all_true(found := super().check(value)):
             return found
         return (rushlight.linalg.eigvalsh(value.detach()) >= 0).all(-1)
 
 
 class _PositiveDefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
-        if not (found := super().check(value)).all():
+        if not all_true(found := super().check(value)):
             return found
         return rushlight.linalg.cholesky_ex(value.detach()).info == 0
 

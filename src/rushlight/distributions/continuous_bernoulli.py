@@ -79,7 +79,7 @@ class ContinuousBernoulli(Trials, ExponentialFamily):
         )
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
-        return self.icdf(self._blank(self.probs, sample_shape).uniform_())
+        return self.icdf(self._uniform_noise(self.probs, sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         unscaled = fused_formula(coin_log_prob.apply, self.logits, self._checked(value))

@@ -12,7 +12,7 @@ from rushlight.core.shapes import Shape, Size
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.distributions.constraints import Constraint, _Dependent
-from rushlight.distributions.utils import broadcast_all, lazy_property
+from rushlight.distributions.utils import broadcast_all, is_watched, lazy_property
 from rushlight.engine.ops.random.random_fills import NORMAL, draw
 
 SCALAR = Size()
@@ -168,7 +168,16 @@ class Distribution:
     def _normal_noise(self, model: Tensor, sample_shape: Sequence[int]) -> Tensor:
         """Standard normal numbers in the shape of a sample, with the dtype and device of `model`."""
         spec = _sample_spec(model._spec, tuple(sample_shape), self._batch_shape, self._event_shape)
+        if is_watched():
+            return rushlight.randn(spec.shape, dtype=spec.dtype, device=spec.device)
         return draw("normal", NORMAL, spec, None, 0.0, 1.0)
+
+    def _uniform_noise(self, model: Tensor, sample_shape: Sequence[int]) -> Tensor:
+        """As `_normal_noise`, from [0, 1)."""
+        if is_watched():
+            shape = self._extended_shape(sample_shape)
+            return rushlight.rand(shape, dtype=model.dtype, device=model.device)
+        return self._blank(model, sample_shape).uniform_()
 
     def _blank(self, model: Tensor, sample_shape: Sequence[int]) -> Tensor:
         return model.new_empty(self._extended_shape(sample_shape))

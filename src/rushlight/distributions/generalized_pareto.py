@@ -63,7 +63,7 @@ class GeneralizedPareto(Distribution):
         return rushlight.where(is_zero, x, curve(shape * x) / shape)
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
-        return self.icdf(self._blank(self.loc, sample_shape).uniform_())
+        return self.icdf(self._uniform_noise(self.loc, sample_shape))
 
     def log_survival_function(self, value: Tensor) -> Tensor:
         """The logarithm of the probability of drawing more than `value`."""

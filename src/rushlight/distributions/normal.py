@@ -11,7 +11,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions._location_scale import LocationScale
 from rushlight.distributions.distribution import SCALAR
 from rushlight.distributions.exp_family import ExponentialFamily
-from rushlight.distributions.utils import fused_formula
+from rushlight.distributions.utils import fused_formula, is_watched
 from rushlight.engine.dispatch.elementwise import PASS, TO_FLOAT
 from rushlight.engine.dispatch.pointwise import elementwise
 from rushlight.engine.formulas.maths import log
@@ -58,11 +58,11 @@ class Normal(LocationScale, ExponentialFamily):
 
     def sample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
         loc, scale = self.loc, self.scale
-        if not self._validate_args or loc._spec.dtype is not scale._spec.dtype:
+        if not self._validate_args or loc._spec.dtype is not scale._spec.dtype or is_watched():
             shape = self._extended_shape(sample_shape)  # `normal` refuses a negative scale
             return rushlight.normal(loc.detach().expand(shape), scale.detach().expand(shape))
         noise = self._normal_noise(loc, sample_shape)
-        return fused_formula(_placed.plan(loc._spec, scale._spec, noise._spec), loc, scale, noise)
+        return _placed.plan(loc._spec, scale._spec, noise._spec)(loc, scale, noise)
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
         return fused_formula(

@@ -9,7 +9,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.categorical import Categorical
 from rushlight.distributions.distribution import SCALAR, Distribution, forwarded
-from rushlight.engine.ops.layers.embedding import one_hot
+from rushlight.nn.functional import one_hot
 
 
 class OverCategories(Distribution):

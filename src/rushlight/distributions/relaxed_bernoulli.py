@@ -33,7 +33,7 @@ class LogitRelaxedBernoulli(Trials):
         super().__init__(probs, logits, validate_args)
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
-        noise = probs_to_logits(self._blank(self.probs, sample_shape).uniform_(), is_binary=True)
+        noise = probs_to_logits(self._uniform_noise(self.probs, sample_shape), is_binary=True)
         return (noise + probs_to_logits(self.probs, is_binary=True)) / self.temperature
 
     def log_prob(self, value: Tensor) -> Tensor:

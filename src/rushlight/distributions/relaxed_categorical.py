@@ -34,7 +34,7 @@ class ExpRelaxedCategorical(OverCategories):
         super().__init__(probs, logits, validate_args)
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
-        waits = -clamp_probs(self._blank(self.logits, sample_shape).uniform_()).log()
+        waits = -clamp_probs(self._uniform_noise(self.logits, sample_shape)).log()
         return ((self.logits - waits.log()) / self.temperature).log_softmax(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Uniform(Distribution):
     variance = property(lambda self: (self.high - self.low).pow(2) / 12)
 
     def rsample(self, sample_shape: Sequence[int] = SCALAR) -> Tensor:
-        return self.icdf(self._blank(self.low, sample_shape).uniform_())
+        return self.icdf(self._uniform_noise(self.low, sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         inside = (self.low <= self._checked(value)) & (value < self.high)

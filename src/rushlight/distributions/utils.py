@@ -10,7 +10,7 @@ import rushlight
 from rushlight.core.dtypes import dtype
 from rushlight.core.tensor import Tensor, number_kind
 from rushlight.engine.graph.grad_mode import enable_grad, mode
-from rushlight.engine.interception.layers import step_of_engine
+from rushlight.engine.interception.layers import state, step_of_engine
 
 euler_constant = 0.5772156649015329
 
@@ -19,6 +19,17 @@ euler_constant = 0.5772156649015329
 def fused_formula(formula: Callable[..., Tensor], *operands: Any) -> Tensor:
     """Call a formula that is no public op, so that a subclass of Tensor survives it."""
     return formula(*operands)
+
+
+def is_watched() -> bool:
+    """Whether a transform or a subclass may need to see each op, so that shortcuts are off."""
+    return state.are_up
+
+
+@step_of_engine
+def all_true(tests: Tensor) -> bool:
+    """Whether every element is; under `vmap`, in every sample."""
+    return bool(tests.all())
 
 
 def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:

@@ -18,6 +18,7 @@ from rushlight.utils._pytree import (
 )
 
 Function = Callable[..., Any]
+_DIM_TYPES = {int, type(None)}
 
 
 def _is_collection(value: Any) -> bool:
@@ -29,6 +30,15 @@ def _is_batch(value: Any) -> bool:
     return isinstance(value, Tensor) or _is_collection(value)
 
 
+def _reordered(dims: Any, tree: Any) -> Any:
+    """With the keys of each dict in the order that they have in `tree`."""
+    if isinstance(dims, dict) and isinstance(tree, dict) and dims.keys() == tree.keys():
+        return type(tree)({key: _reordered(dims[key], tree[key]) for key in tree})
+    if type(dims) in (tuple, list) and type(dims) is type(tree) and len(dims) == len(tree):
+        return type(dims)(map(_reordered, dims, tree))
+    return dims
+
+
 def _flattened(role: str, dims: Any, tree: Any) -> tuple[Sequence[Any], Sequence[Any], Any]:
     """The leaves, a dimension for each, and the structure, which is None for a tuple of tensors."""
     is_uniform = dims is None or type(dims) is int
@@ -38,13 +48,14 @@ def _flattened(role: str, dims: Any, tree: Any) -> tuple[Sequence[Any], Sequence
         if type(dims) is tuple and len(dims) == len(tree) and {*map(type, dims)} <= _DIM_TYPES:
             return tree, dims, None
     leaves, structure = tree_flatten(tree, _is_collection)
-    spread = [dims] * len(leaves) if is_uniform else _broadcast_to_and_flatten(dims, structure)
+    if is_uniform:
+        return leaves, [dims] * len(leaves), structure
+    spread = _broadcast_to_and_flatten(dims, structure)
+    if spread is None:
+        spread = _broadcast_to_and_flatten(_reordered(dims, tree), structure)
     if spread is None:
         raise ValueError(f"vmap: {role} {dims} does not have the structure of the values")
     return leaves, spread, structure
-
-
-_DIM_TYPES = {int, type(None)}
 
 
 def _rebuilt(leaves: list[Any], structure: Any) -> Any:

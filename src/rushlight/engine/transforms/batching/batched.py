@@ -53,7 +53,10 @@ class Batched(Tensor):
     @property
     def _storage(self) -> NoReturn:  # type: ignore[override]
         check_open(self.levels)
-        raise RuntimeError("vmap: a tensor that is being mapped over has no memory of its own")
+        raise RuntimeError(
+            "vmap: this needs a tensor's own memory or its value as a number, and a mapped tensor "
+            "has neither"
+        )
 
     _offset = _storage
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from rushlight.core.devices import strided
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor
 from rushlight.engine.interception import layers
@@ -17,6 +18,8 @@ from rushlight.engine.transforms.batching.loop import LOOP, is_write, loop
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Expander = Callable[[Tensor, Levels], Tensor]
+
+_PLAIN = frozenset({Tensor, int, float, bool, slice, type(None)})
 
 KINDS: dict[str, Callable[..., Any]] = {}  # for the ops of a kind that have no rule of their own
 UNEXPANDED: set[Op] = set()  # the expander is not shown their operands
@@ -83,15 +86,20 @@ def _expand(given: Any, expander: Expander, levels: Levels) -> Any:
 def batching(entry: Entry, args: Args, kwargs: Kwargs) -> Any:
     """The layer."""
     levels: Levels = ()
+    has_sparse = False
     for given in (*args, *kwargs.values()) if kwargs else args:
         kind = type(given)
         if kind is Batched:
             if given.levels is not levels:
                 levels = union(levels, given.levels) if levels else given.levels
-        elif kind is not int and isinstance(given, (tuple, list)):
+        elif kind in _PLAIN:
+            continue
+        elif isinstance(given, (tuple, list)):
             for each in given:
                 if type(each) is Batched and each.levels is not levels:
                     levels = union(levels, each.levels)
+        elif isinstance(given, Tensor) and given._spec.layout is not strided:
+            has_sparse = True
     op = entry.op
     if not levels:
         return op.batch(entry, levels, args, kwargs) if op.is_always_shown else DECLINED  # type: ignore[misc]
@@ -110,7 +118,7 @@ def batching(entry: Entry, args: Args, kwargs: Kwargs) -> Any:
         kept = 1 if is_write(entry) else 0
         args = args[:kept] + _expand(args[kept:], expander, levels)
         kwargs = kwargs and {key: _expand(each, expander, levels) for key, each in kwargs.items()}
-    if rule is not None and (result := rule(entry, levels, args, kwargs)) is not LOOP:
+    if rule and not has_sparse and (result := rule(entry, levels, args, kwargs)) is not LOOP:
         return result
     return loop(entry, levels, args, kwargs)
 

@@ -31,7 +31,7 @@ _ACTIVATIONS = """
 """
 _OTHERS = """
     positive isclose isreal frexp ldexp ldexp_ float_power float_power_ polygamma polygamma_ mvlgamma
-    mvlgamma_ conj_physical conj_physical_ angle complex polar rsub __rpow__ copy_ zero_
+    mvlgamma_ conj_physical conj_physical_ angle complex polar fused_formula rsub __rpow__ copy_ zero_
     special.polygamma special.airy_ai special.bessel_j0 special.bessel_j1 special.bessel_y0
     special.bessel_y1 special.modified_bessel_k0 special.modified_bessel_k1
     special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1

@@ -84,7 +84,8 @@ def _randperm(entry: Entry, own: Levels, args: Args, kwargs: Kwargs) -> Any:
         return proceed(entry, args, kwargs)
     sizes = sizes_of(levels)
     rows = FUNCTIONS["stack"]([proceed(entry, args, kwargs) for _ in range(prod(sizes) or 1)])
-    return wrap(rows[: prod(sizes)].view(*sizes, rows._spec.shape[1]), levels)
+    drawn = rows[: prod(sizes)].view(*sizes[::-1], rows._spec.shape[1])  # the innermost is slowest
+    return wrap(drawn.permute(*reversed(range(len(sizes))), -1).contiguous(), levels)
 
 
 def model_for(input: Tensor, levels: Levels) -> Tensor:
@@ -134,7 +135,7 @@ def _fill(entry: Entry, own: Levels, args: Args, kwargs: Kwargs) -> Any:
 
 
 @raw_rule(
-    "bernoulli normal poisson binomial _standard_gamma _sample_dirichlet",
+    "bernoulli normal poisson binomial _standard_gamma _sample_dirichlet reparameterized",
     always=True,
     expands=False,
 )

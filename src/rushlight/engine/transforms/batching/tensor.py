@@ -41,7 +41,7 @@ def _requires_grad(entry: Entry, levels: Levels, args: Args, kwargs: Kwargs) -> 
 
 
 @raw_rule(
-    "is_conj is_neg is_inference is_pinned is_shared storage_offset _version _is_view",
+    "all_true is_conj is_neg is_inference is_pinned is_shared storage_offset _version _is_view",
     expands=False,
 )
 def _of_the_value(entry: Entry, levels: Levels, args: Args, kwargs: Kwargs) -> Any:
