@@ -16,12 +16,12 @@ from rushlight.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 # The ops that run once for each sample, on some or all of their calls.
 LOOPED = set(
     """
-    bincount bucketize corrcoef cov ctc_loss fake_quantize_per_channel_affine
-    fake_quantize_per_tensor_affine frobenius_norm histc index_add index_select isin
-    linalg.tensorsolve median nanmedian nanquantile native_batch_norm native_layer_norm
+    bincount bucketize cov ctc_loss fake_quantize_per_channel_affine
+    fake_quantize_per_tensor_affine histc index_add index_select isin
+    median nanmedian nanquantile native_batch_norm
     nn.functional.cross_entropy nn.functional.embedding nn.functional.gaussian_nll_loss
-    nn.functional.linear_cross_entropy nn.functional.multi_margin_loss nn.functional.pdist
-    nonzero_static nuclear_norm quantile renorm searchsorted segment_reduce stft tensordot topk
+    nn.functional.multi_margin_loss
+    nonzero_static quantile renorm searchsorted segment_reduce stft tensordot topk
 """.split()
 )
 # The ops that raise for some choice of mapped operands, as the result or its shape is a sample's own.

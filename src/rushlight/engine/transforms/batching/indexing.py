@@ -338,7 +338,7 @@ def _index_write(
     if places._spec.shape != source._spec.shape:
         return LOOP
     if (alpha := kwargs.pop("alpha", 1) if "add" in name else 1) != 1:
-        source = watching(source.mul, alpha)
+        source = watching(lambda: (source * alpha).to(source._spec.dtype))
     scatter = METHODS[name.replace("index", "scatter").replace("_copy", "")]
     return watching(scatter, input, dim, places, source, *args, **kwargs)
 

@@ -159,7 +159,7 @@ def _kthvalue(call: Call, input: Any, k: int, dim: int = -1, keepdim: bool = Fal
 def _quantile(
     call: Call, input: Any, q: Any, dim: int | None = None, keepdim: bool = False, **options: Any
 ) -> Any:
-    if type(q) is Batched or not input._spec.ndim:
+    if type(q) is Batched or not (input._spec.ndim and call.size):
         return LOOP
 
     def reduce(value: Tensor, dim: int, keepdim: bool) -> Tensor:
