@@ -155,7 +155,7 @@ def _kthvalue(call: Call, input: Any, k: int, dim: int = -1, keepdim: bool = Fal
     return call(value, k, own, keepdim)
 
 
-@nested_rule("quantile nanquantile", expands=False)
+@nested_rule("quantile nanquantile")
 def _quantile(
     call: Call, input: Any, q: Any, dim: int | None = None, keepdim: bool = False, **options: Any
 ) -> Any:
