@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from rushlight.engine.transforms.batching.layer import state
 from rushlight.engine.transforms.batching.per_sample import (
     for_each_sample,
     is_separate,
+    reopened,
     with_levels,
     without_levels,
 )
@@ -162,10 +162,7 @@ class MappedCall:
         return tuple.__new__(self.kind if hasattr(self.kind, "_make") else tuple, outputs)
 
     def backward(self, ctx: Any, function: Callable[..., Any], grads: Sequence[Any]) -> list[Any]:
-        with ExitStack() as reopened:
-            for level in reduce(union, self.outputs, self.levels):
-                if not level.is_open:
-                    reopened.enter_context(level)
+        with reopened(reduce(union, self.outputs, self.levels)):
             seeds = [
                 grad if grad is None else with_levels(grad, levels)
                 for grad, levels in zip(grads, self.outputs, strict=True)

@@ -4,7 +4,11 @@ from rushlight.engine.ops.shape._rearrange import rearrange
 from rushlight.func.forward_mode import jacfwd, jvp, linearize
 from rushlight.func.hessians import hessian
 from rushlight.func.mapping import vmap
-from rushlight.func.modules import functional_call, stack_module_state
+from rushlight.func.modules import (
+    functional_call,
+    replace_all_batch_norm_modules_,
+    stack_module_state,
+)
 from rushlight.func.reverse_mode import grad, grad_and_value, jacrev, vjp
 
 __all__ = [
@@ -17,6 +21,7 @@ __all__ = [
     "jvp",
     "linearize",
     "rearrange",
+    "replace_all_batch_norm_modules_",
     "stack_module_state",
     "vjp",
     "vmap",

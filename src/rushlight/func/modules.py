@@ -7,6 +7,7 @@ from typing import Any
 
 import rushlight
 from rushlight.core.tensor import Tensor
+from rushlight.nn.modules.batchnorm import _BatchNorm
 from rushlight.nn.modules.module import Module
 from rushlight.nn.utils import stateless
 from rushlight.utils._pytree import tree_map
@@ -34,3 +35,13 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], ...
 
     states = [(dict(model.named_parameters()), dict(model.named_buffers())) for model in models]
     return tree_map(stacked, *states)
+
+
+def replace_all_batch_norm_modules_(root: Module) -> Module:
+    """Make every batch norm in a model keep no running statistics, which samples can't share."""
+    for module in root.modules():
+        if isinstance(module, _BatchNorm) and module.track_running_stats:
+            module.track_running_stats = False
+            for name in ("running_mean", "running_var", "num_batches_tracked"):
+                setattr(module, name, None)
+    return root

@@ -206,6 +206,18 @@ def operator_of(t, ruled):
     return lambda x: scale(x, 2.0)
 
 
+def hooked(w, x):
+    shared = w.sin()
+    own = shared @ x
+    shared.register_hook(lambda grad: grad * grad.sum())
+    own.register_hook(lambda grad: grad / grad.norm())
+    return own.tanh().sum()
+
+
+def without_statistics(t):
+    return t.func.replace_all_batch_norm_modules_(t.nn.Sequential(t.nn.BatchNorm1d(3).double()))
+
+
 def after_backward(result, *leaves):
     result.sin().sum().backward()
     return [result, *(each.grad for each in leaves)]
@@ -240,6 +252,7 @@ vmap(vmap(grad(lambda w, a, b: (w * a).sin().dot(w * b)), (None, None, 0)), (Non
 vmap(vmap(grad(lambda w, a: (w * a).sin().sum()), (0, None)), (None, 0))(w, rows)
 vmap(grad(lambda w, x: w.square().sum()), (None, 0))(w, rows), vmap(grad(lambda x: w.sum()))(rows)
 vmap(grad(lambda w, x: (w @ x).sum() if w.sum() > -9 else None), (None, 0))(w, rows)
+vmap(grad(hooked), (None, 0))(w, rows), jacrev(hooked)(w, x)
 # Arguments and trees
 grad(lambda a, b, c=1: (a["k"][0] * b * c).sum(), (-1, 0))({"k": [x, w]}, x.cos(), c=3)
 jacrev(lambda a, b: {"s": a.sum(), "m": (a * b, b.float())}, (0, 1), chunk_size=4)(x, w)
@@ -267,6 +280,7 @@ jacrev(t.sin, chunk_size=0)
 jacrev(t.sin)(x * 1j)
 vmap(lambda x: (x * p).sum().backward())(rows)
 vmap(lambda x: t.autograd.grad((x * p).sum(), p))(rows)
+grad(lambda w: vmap(lambda x: t.autograd.grad(w.dot(x), w)[0])(rows).sum())(x)
 # Modules
 vmap(grad(loss), (None, 0))(dict(model.named_parameters()), rows)
 vmap(grad(loss), (0, None))(func.stack_module_state([model, model])[0], x)
@@ -274,6 +288,7 @@ jacrev(loss)({"0.weight": w}, x), hessian(loss)({"0.bias": x}, x)
 under_autocast(t, vmap(grad(lambda w, x: F.linear(x, w).sum()), (None, 0)), w.float(), rows.float())
 under_autocast(t, jacrev(lambda x: F.linear(x, w.float())), x.float())
 vmap(grad(lambda w, i: F.embedding(i, w, 1).sin().sum()), (None, 0))(w, t.tensor([[0, 0], [1, 2]]))
+vmap(jacrev(without_statistics(t)))(t.stack([w, w.cos()])), list(without_statistics(t).state_dict())
 # Batches of gradients
 t.autograd.grad((p * q).sin(), (p, q), w.expand(2, 3, 3), is_grads_batched=True, create_graph=True)
 t.autograd.grad(p.sin(), (p, q), rows, is_grads_batched=True, allow_unused=True)
@@ -342,6 +357,33 @@ def test_each_sample_gets_the_gradient_of_its_own_dropout():
     mapped = rushlight.vmap(per_sample, (None, 0), randomness="different")
     grads, dropped = mapped(rushlight.ones(64), rushlight.ones(3))
     assert grads.equal(dropped) and not grads[0].equal(grads[1])
+
+
+@pytest.mark.filterwarnings("ignore:.*[Aa]nomaly")
+def test_per_sample_gradients_under_anomaly_detection():
+    with rushlight.autograd.detect_anomaly():
+        grads = rushlight.vmap(rushlight.func.grad(rushlight.dot), (None, 0))(
+            rushlight.ones(2), rushlight.eye(2)
+        )
+    assert grads.tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_function_that_takes_its_ctx_in_forward_is_mapped():
+    class Exp(rushlight.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.result = x.exp()
+            return x.exp()
+
+        @staticmethod
+        @rushlight.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return grad * ctx.result
+
+    x = numbers(rushlight, 2, 3).requires_grad_()
+    rushlight.vmap(Exp.apply)(x).sum().backward()
+    assert x.grad.equal(x.exp())
+    assert rushlight.vmap(rushlight.func.jacrev(Exp.apply))(x).equal(x.exp().diag_embed())
 
 
 def test_no_graph_is_built_for_a_gradient_that_nobody_can_differentiate():

@@ -40,6 +40,7 @@ from rushlight.engine.transforms.batching.layer import Args, Kwargs, Level, stat
 from rushlight.engine.transforms.batching.per_sample import (
     for_each_sample,
     is_separate,
+    reopened,
     sharing_backward,
     with_levels,
     without_levels,
@@ -64,7 +65,9 @@ def _step(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]:
     thread.stack = ()
     try:
         levels = _all_levels(grad.values()) if type(grad) is Gradients else levels_of(grad)
-        if levels and rule is not sharing_backward:
+        if rule is sharing_backward:
+            return sharing_backward(grad, needs, *saved)
+        if levels:
             return _batched_step(rule, grad, levels, needs, saved)
         if backward.supervisor or (outer and outer[-1][0] == layers.OBSERVERS):
             thread.stack = tuple(each for each in outer if each[0] == layers.OBSERVERS)
@@ -138,6 +141,18 @@ def _looped(rule: Any, grad: Any, levels: Levels, needs: Needs, saved: Args) -> 
     return [joined(column) if need and column[0] is not None else None for need, column in columns]
 
 
+@raw_rule("register_hook", expands=False)
+def _register_hook(entry: Entry, levels: Levels, args: Args, kwargs: Kwargs) -> Any:
+    hook = kwargs["hook"] if "hook" in kwargs else args[1]
+
+    def on_sample(grad: Tensor | None) -> Tensor | None:
+        with reopened(levels):
+            replaced = hook(grad if grad is None else with_levels(grad, levels))
+            return replaced if replaced is None else without_levels(replaced, levels)
+
+    return args[0].value.register_hook(on_sample)
+
+
 def _plain_seed(at: int, output: Any, seed: Any) -> Any:
     if type(output) is not Batched:
         return seed
@@ -152,9 +167,13 @@ def _check_separate(inputs: Sequence[Any], levels: Levels) -> None:
     """Raise where the graph would add up the samples' gradients."""
     for at, given in enumerate(inputs):
         node = node_of(given) if isinstance(given, Tensor) else None
-        if node is None or node.is_variable:
+        if node is None:
             continue
-        if not all(level in levels_of(given) or is_separate(given, level) for level in levels):
+        for level in levels:
+            if level in levels_of(given) or (node.is_variable and node.order > level.order):
+                continue
+            if is_separate(given, level):
+                continue
             raise RuntimeError(
                 f"vmap: the samples share input {at} of autograd.grad, so it does not require grad "
                 "for each of them; use func.grad"

@@ -7,6 +7,8 @@ is therefore repeated for each sample, with stride 0, where it first meets a Bat
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -27,6 +29,16 @@ from rushlight.engine.transforms.batching.batched import (
     wrap,
 )
 from rushlight.engine.transforms.batching.layer import Level, state
+
+
+@contextmanager
+def reopened(levels: Levels) -> Iterator[None]:
+    """A block in which a program's own backward code can work on one sample of a finished `vmap`."""
+    with ExitStack() as stack:
+        for level in levels:
+            if not level.is_open:
+                stack.enter_context(level)
+        yield
 
 
 def with_levels(tensor: Tensor, added: Levels) -> Tensor:
