@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-NO_ARGUMENTS, FASTCALL = 0x04, 0x80  # two of CPython's calling conventions
+KEYWORDS, NO_ARGUMENTS, FASTCALL = 0x02, 0x04, 0x80  # of CPython's calling conventions
 _Instance = TypeVar("_Instance")
 
 # Native code borrows references and shares tables, which only the GIL makes safe.
@@ -33,11 +33,16 @@ def definition(name: str, code: int, convention: int) -> int:
     return ctypes.addressof(immortal(words))
 
 
+def address_of_function(name: str) -> int:
+    """Of a function of CPython's."""
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
 def blanks_of(cls: type[_Instance]) -> Callable[[], _Instance]:
     """`lambda: object.__new__(cls)` in under half the time, which each view and node would feel.
 
     A builtin without arguments is called as `code(cls, NULL)`, and that suits CPython's allocator.
     """
-    code = ctypes.cast(ctypes.pythonapi.PyType_GenericAlloc, ctypes.c_void_p).value or 0
+    code = address_of_function("PyType_GenericAlloc")
     maker: Callable[[], _Instance] = new_builtin(definition("blank", code, NO_ARGUMENTS), cls, None)
     return maker

@@ -1,7 +1,7 @@
 """Memoisation of everything that depends only on operands' specs.
 
 An op checks shapes, promotes dtypes and picks a kernel in a `@planner`, so a repeated call costs
-one lookup.
+one lookup. A planner that keeps meeting new sizes gets templates (`engine/runtime/templates`).
 
 Plans share their parts, so no one of them can be freed alone. Their memory is bounded by counting
 the bytes that go into them, and forgetting them all when the count passes a budget.
@@ -9,44 +9,144 @@ the bytes that go into them, and forgetting them all when the count passes a bud
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from operator import index
+from threading import get_ident
 from typing import Any, TypeVar, cast
 
-from rushlight.core import events
+from rushlight.core import events, natives
 
 Launch = Callable[..., Any]
+Key = tuple[
+    Any, ...
+]  # the arguments; if typed, their classes; if some are named, names and Planner
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 BUDGET = 96 << 20
 _PLANS_PER_OP = 2048
 _PLAN_BYTES, _ITEM_BYTES = 1024, 160  # guesses: for any plan, and for each item of its arguments
-_planners: list[Any] = []
+_used: set[Planner] = set()
 _spent = _largest = 0
 
+traces: dict[int, Any] = {}  # by thread, while it runs a planner on symbols
 
-def planner(function: _Function, typed: bool = False) -> _Function:
-    """Remember the function's recent results. Arguments must hash; 1 equals 1.0 unless `typed`."""
+# Every planner is a builtin of this one definition. Its code calls the Planner, or else looks the
+# plan up natively once the runtime has loaded.
+_IN_PYTHON = natives.address_of_function("PyObject_Vectorcall")
+_DEFINITION = natives.definition("plan", _IN_PYTHON, natives.FASTCALL | natives.KEYWORDS)
+_code = ctypes.c_size_t.from_address(_DEFINITION + ctypes.sizeof(ctypes.c_size_t))
 
-    def plan(*arguments: Any, **named: Any) -> Any:
-        items = len(arguments)
-        for each in arguments:
+
+class _Runtime:
+    """What the layers above add."""
+
+    lookup = _IN_PYTHON
+    learner: Callable[[Planner], Callable[[Key], Any]]  # gives a planner its new `missing`
+    patience = 40  # plans of one planner; few programs of fixed sizes need so many
+
+
+runtime = _Runtime()
+
+
+class Planner:
+    """A function and the plans that it has made."""
+
+    __slots__ = ("function", "is_typed", "known", "missing")
+
+    def __init__(self, function: Callable[..., Any], is_typed: bool) -> None:
+        self.function, self.is_typed = function, is_typed
+        self.known: dict[Key, Any] = {}
+        self.missing: Callable[[Key], Any] = (
+            self._first
+        )  # gives the plan for a key that is not known
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        key = (*arguments, *named.values())
+        key += tuple(map(type, key)) if self.is_typed else ()
+        key += (tuple(named), self) if named else ()
+        if get_ident() in traces:
+            return self.run(key)
+        plan = self.known.get(key, self)
+        return self.missing(key) if plan is self else plan
+
+    def run(self, key: Key) -> Any:
+        """Call the function."""
+        names: tuple[str, ...] = ()
+        if key and key[-1] is self:
+            key, names = key[:-2], key[-2]
+        key = key[: len(key) // 2] if self.is_typed else key
+        named = dict(zip(names, key[-len(names) :], strict=True)) if names else {}
+        arguments = key[: len(key) - len(names)]
+        if not events.observers:
+            return self.function(*arguments, **named)
+        with events.announced("planning", getattr(self.function, "__name__", "")):
+            return self.function(*arguments, **named)
+
+    def keep(self, key: Key, plan: Any) -> None:
+        items = len(key)
+        for each in key:
             if type(each) is tuple:
                 items += len(each)
         charge(_PLAN_BYTES + _ITEM_BYTES * items)
-        if not events.observers:
-            return function(*arguments, **named)
-        with events.announced("planning", getattr(function, "__name__", "")):
-            return function(*arguments, **named)
+        if len(self.known) >= _PLANS_PER_OP:
+            self.known.clear()
+        self.known[key] = plan
+        _used.add(self)
 
-    remembering = lru_cache(_PLANS_PER_OP, typed)(plan)
-    _planners.append(remembering)
-    return cast(_Function, remembering)
+    def make(self, key: Key) -> Any:
+        plan = self.run(key)
+        self.keep(key, plan)
+        return plan
+
+    def _first(self, key: Key) -> Any:
+        """As `make`, until this planner has made so many plans that templates may pay."""
+        if len(self.known) < runtime.patience or runtime.lookup == _IN_PYTHON:
+            return self.make(key)
+        runtime.patience = 2  # what templates need has now been loaded
+        self.missing = runtime.learner(self)
+        return self.missing(key)
+
+    def forget(self) -> None:
+        self.known.clear()
+        self.missing = self._first
+
+
+def planner(function: _Function, typed: bool = False) -> _Function:
+    """Remember the function's results. Arguments must hash; 1 equals 1.0 unless `typed`."""
+    return cast(_Function, natives.new_builtin(_DEFINITION, Planner(function, typed), None))
+
+
+def use_lookup(address: int) -> None:
+    """From now on, that native code does what `Planner.__call__` does."""
+    runtime.lookup = address
+    _code.value = _IN_PYTHON if traces else address
+
+
+@contextmanager
+def on_symbols(trace: Any) -> Iterator[None]:
+    """Meanwhile this thread's planners remember nothing, and the trace makes its specs."""
+    try:
+        traces[get_ident()] = trace
+        _code.value = _IN_PYTHON
+        yield
+    finally:
+        traces.pop(get_ident(), None)
+        _code.value = _IN_PYTHON if traces else runtime.lookup
+
+
+def integers(sizes: Any) -> tuple[int, ...]:
+    """`index` of each size, which planners use because it lets a symbol through."""
+    if traces and (trace := traces.get(get_ident())):
+        return cast(tuple[int, ...], trace.integers(sizes))
+    return tuple(map(index, sizes))
 
 
 def charge(nbytes: int) -> None:
     """Count memory that a plan is about to keep. A table that grows with a shape needs this."""
     global _spent, _largest
+    nbytes = index(nbytes)
     # The largest table is not counted, or one over the budget would be rebuilt for every call.
     if _spent + (nbytes if nbytes < _largest else _largest) > BUDGET:
         forget_plans()
@@ -59,5 +159,6 @@ def forget_plans() -> None:
     """To be called when a setting that plans depend on has changed."""
     global _spent, _largest
     _spent = _largest = 0
-    for remembering in _planners:
-        remembering.cache_clear()
+    for each in [*_used]:
+        _used.discard(each)
+        each.forget()

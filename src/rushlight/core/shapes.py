@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import index
 from typing import Any
 
-from rushlight.core.plans import planner
+from rushlight.core.plans import integers, planner
 
 Shape = tuple[int, ...]
 Dims = int | Sequence[int] | None
@@ -19,7 +19,7 @@ class Size(tuple[int, ...]):
     plain: Shape  # indexing it is quicker than calling tuple's method
 
     def __new__(cls, sizes: Iterable[Any] = ()) -> Size:
-        plain = tuple(map(index, sizes))
+        plain = integers(sizes)
         made = tuple.__new__(cls, plain)
         made.plain = plain
         return made
@@ -61,7 +61,7 @@ def as_shape(name: str, sizes: Sequence[Any]) -> Shape:
         if isinstance(sizes, Size):
             return sizes.plain
     try:
-        return tuple(map(index, sizes))
+        return integers(sizes)
     except TypeError:
         raise TypeError(f"{name}: expected integers, got {tuple(sizes)!r}") from None
 

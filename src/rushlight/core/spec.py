@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
-from operator import index
+from threading import get_ident
+from types import MethodType
 from typing import Any
 from weakref import ref
 
 from rushlight.core import devices, dtypes
 from rushlight.core.devices import CPU, strided
+from rushlight.core.plans import integers, traces
 from rushlight.core.shapes import Shape, Size
 
 MAX_DIMS = 64
 _LIMIT = 1 << 63
-_live: dict[tuple[Any, ...], ref[Spec]] = {}
+live: dict[tuple[Any, ...], ref[Spec]] = {}
 
 
 class Spec:
@@ -63,14 +64,18 @@ class Spec:
         shape = tuple(shape)
         strides = dense_strides(shape) if strides is None else tuple(strides)
         key = (dtype, shape, strides, device, layout)
-        known = _live.get(key)
-        if known is not None and (spec := known()) is not None:
-            return spec
-        spec = object.__new__(cls)
+        if traces and (trace := traces.get(get_ident())):
+            found: Spec = trace.spec(*key)
+            return found
+        return interned(key)
+
+    @staticmethod
+    def measured(dtype: Any, shape: Shape, strides: Shape, device: Any, layout: Any) -> Spec:
+        """A new one, which the caller interns."""
+        spec = object.__new__(Spec)
         spec.dtype, spec.device, spec.layout = dtype, device, layout
-        spec._measure(shape, tuple(map(index, strides)))
-        # Entering and forgetting run no Python code, so threads can't make a spec twice.
-        return _live.setdefault(key, ref(spec, partial(_live.pop, key)))() or spec
+        spec._measure(shape, integers(strides))
+        return spec
 
     def _measure(self, shape: Shape, strides: Shape) -> None:
         self.size = Size(shape)
@@ -164,6 +169,15 @@ class Spec:
     def fresh(self, dtype: dtypes.dtype | None = None, shape: Iterable[int] | None = None) -> Spec:
         """The spec of a new contiguous tensor on the same device."""
         return Spec(dtype or self.dtype, self.shape if shape is None else shape, None, self.device)
+
+
+def interned(key: tuple[Any, ...]) -> Spec:
+    known = live.get(key)
+    if known is not None and (spec := known()) is not None:
+        return spec
+    spec = Spec.measured(*key)
+    # Entering and forgetting run no Python code, so threads can't make a spec twice.
+    return live.setdefault(key, ref(spec, MethodType(live.pop, key)))() or spec
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

@@ -12,6 +12,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from rushlight.core import plans
 from rushlight.core.devices import CPU, META, device, strided
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
@@ -75,6 +76,14 @@ def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     launch = _on_device(path, call, *options, **named)
     return wrapped(launch, path, call, *options) if wrappers and launch is not None else launch
 
+
+def _learner(planner: plans.Planner) -> Launch:
+    from rushlight.engine.runtime.templates.learning import Learner  # few programs need it
+
+    return Learner(planner).plan
+
+
+plans.runtime.learner = _learner
 
 # While FLOPs are counted, what stands between each new launch and its callers.
 wrappers: list[Callable[..., Launch]] = []

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
-from array import array
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rushlight.core import storage
 from rushlight.core.plans import Launch, charge, planner
@@ -34,16 +33,29 @@ def _snapshot(tensor: Tensor) -> Tensor:
     return make(spec, copy, -spec.first)
 
 
+class _About(NamedTuple):
+    """What the launches of one template mostly share."""
+
+    name: str
+    results: int
+    in_place: bool
+    recipe: Recipe
+    refused: Callable[..., NoReturn]
+    kept: object
+
+
 class _Table(native.Table):
     """The launcher calls its table with whatever it can't settle itself."""
 
-    call: Call
-    refused: Callable[..., NoReturn]
-    lengths: Sequence[int]
-    recipe: Recipe
+    kept: tuple[Any, ...]  # an _About, then the results and the operands
+
+    @property
+    def call(self) -> Call:
+        about, *specs = self.kept
+        return Call(about.name, specs[: about.results], specs[about.results :], about.in_place)
 
     def action(self) -> Action:
-        return Action("kernel", self.launch(), self.call, self.recipe)
+        return Action("kernel", self.launch(), self.call, self.kept[0].recipe)
 
     def __call__(self, problem: int, *arguments: Any) -> Any:
         call = self.call
@@ -63,7 +75,7 @@ class _Table(native.Table):
         if problem == launcher.PROTECTED:
             raise storage.read_only_error()
         if problem == task.REFUSED:
-            self.refused(*arguments)
+            self.kept[0].refused(*arguments)
         if problem == task.OUT_OF_MEMORY:
             raise RuntimeError(f"{call.name}: not enough memory for its work space")
         for argument in arguments:
@@ -86,7 +98,6 @@ def bind(
     nanoseconds: float = 0,
     elementwise: bool = False,
     refused: Callable[..., NoReturn] = _changed_meanwhile,
-    lengths: Sequence[int] = (),
     kept: object = None,
 ) -> Launch:
     """The launch of `kernel`, which is a function of a Task followed by its parameters.
@@ -96,7 +107,6 @@ def bind(
     nanoseconds: a guess at the time that all the items take on one thread.
     elementwise: whether the kernel reads each element only just before writing the same one.
     refused: raises the error behind `Task.refuse_if`, given the launch's arguments.
-    lengths: where the tensors are short runs, which of the sizes are their length; see `resized`.
     kept: what must live as long as the launch, because the sizes hold addresses in it.
     """
     everything = (*call.results, *call.operands)
@@ -110,7 +120,7 @@ def bind(
         *_SHARED,
         threads.STATE,
         threads.share_code() if long else 0,
-        min(items, int(nanoseconds // _CHUNK_NANOSECONDS)),
+        min(items, math.floor(nanoseconds / _CHUNK_NANOSECONDS)) if long else 0,
         jit.address_of(task.entry, *kernel) if items else 0,
         items,
         len(call.results) - written,
@@ -122,37 +132,13 @@ def bind(
         if isinstance(each, Spec):
             itemsize = each.dtype.itemsize
             low = each.first * itemsize
-            words += (id(each), itemsize, low, low + each.nbytes, id(each.nbytes))
+            words += (id(each), itemsize, low, low + each.nbytes)
         else:
-            words += (_NUMBERS[each], 0, 0, 0, 0)
+            words += (_NUMBERS[each], 0, 0, 0)
     words += sizes
     charge(8 * len(words))
-    table = native.table(words, (everything, kept), _Table)
-    table.call, table.refused, table.lengths = call, refused, lengths if items == 1 else ()
-    table.recipe = kernel
-    return native.builtin(table, launcher.launch)
-
-
-def resized(model: Launch, run: Spec) -> Launch | None:
-    """A launch over contiguous tensors of one shape, for those of `run`'s shape instead."""
-    old = getattr(model, "__self__", None)
-    if not isinstance(old, _Table) or not old.lengths:
-        return None
-    name, results, operands, in_place = old.call
-    words, at, everything = array("q", old), launcher.HEADER_WORDS, []
-    for each in (*results, *operands):
-        if isinstance(each, Spec) and each.ndim:
-            each = run if each.dtype is run.dtype else run.fresh(each.dtype)
-            words[at + launcher.SPEC], words[at + launcher.NBYTES] = id(each), id(each.nbytes)
-            words[at + launcher.HIGH] = each.nbytes
-        everything.append(each)
-        at += launcher.ENTRY_WORDS
-    for place in old.lengths:
-        words[at + place] = run.numel
-    table, count = _Table(words), len(results)
-    table.call = Call(name, everything[:count], everything[count:], in_place)
-    table.refused, table.lengths, table.recipe = old.refused, old.lengths, old.recipe
-    return native.builtin(table, launcher.launch)
+    about = _About(call.name, len(call.results), call.in_place, kernel, refused, kept)
+    return native.builtin(native.table(words, (about, *everything), _Table), launcher.launch)
 
 
 def nothing(call: Call) -> Launch:

@@ -204,7 +204,3 @@ def bind(
 def nothing(call: Call) -> Launch:
     """Allocates the results and leaves them as they are."""
     return bind(call, (), items=0)
-
-
-def resized(model: Launch, run: Spec) -> None:
-    """A GPU's plans are not adapted to other lengths."""

@@ -15,7 +15,6 @@ from rushlight.core.strides import pointwise_strides
 from rushlight.core.tensor import Tensor, number_kind
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.backend.runs import run_planner
 from rushlight.engine.dispatch.derivatives import PASS as PASS
 from rushlight.engine.dispatch.derivatives import Derivative, parameters_of
 from rushlight.engine.dispatch.derivatives import Formula as Formula
@@ -114,7 +113,7 @@ class Elementwise:
         self._start()
 
     def _start(self) -> None:
-        self.plan, self.plan_into = run_planner(self._plan), run_planner(self._plan_into)
+        self.plan, self.plan_into = planner(self._plan), planner(self._plan_into)
         self.derivative = Derivative(self)
 
     def variant(self, **changes: Any) -> Elementwise:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 from rushlight.core.devices import META
-from rushlight.core.plans import Launch
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
@@ -29,6 +29,13 @@ class Fused:
     inputs = slice(1)  # the operands that have gradients
     launch: Launch | None = None  # None leaves the work to `composed`
     extras = 0  # how many values are saved after the operands, such as the launch's further results
+
+    arguments: tuple[Any, ...]  # the constructor's
+
+    def __new__(cls, *arguments: Any) -> Self:
+        made = super().__new__(cls)
+        made.arguments = arguments
+        return made
 
     composed: Callable[..., Any]  # the twin, which takes the same operands
     gradients: Rule  # the backward routine: `(grad, needs, *saved)` gives one for each input
@@ -82,6 +89,18 @@ class Fused:
     @cached_property
     def rule(self) -> Rule:
         return relabelled(self._backward, self.label)[0]
+
+
+def method_planner(method: Callable[..., Any]) -> Any:
+    """`planner` for a Fused layer's method. The key has the layer's specs, as templates need."""
+
+    def plan(cls: Any, count: int, *key: Any) -> Any:
+        return method(cls(*key[:count]), *key[count:])
+
+    recall = planner(plan)
+    return cached_property(
+        lambda self: partial(recall, type(self), len(self.arguments), *self.arguments)
+    )
 
 
 def plan_fused(path: str, call: Call, *options: Any, layouts: Sequence[Any] = ()) -> Launch | None:

@@ -14,7 +14,6 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.backend.runs import run_planner
 from rushlight.engine.dispatch.elementwise import Elementwise
 from rushlight.engine.formulas.reductions import Reduction
 from rushlight.engine.graph import recording
@@ -74,36 +73,6 @@ def plan_reduction(
     routine: str = "reduce.reduce",
 ) -> Launch:
     """Reduce `dims` of real operands (specs, or `float` or `int` for numbers), which broadcast."""
-    if not keepdim and all(len(dims) >= getattr(each, "ndim", 0) for each in operands):
-        return _plan_whole(name, reduction, computed, tuple(results), cost, routine, *operands)
-    return _plan(name, reduction, operands, dims, keepdim, computed, results, cost, routine)
-
-
-@run_planner
-def _plan_whole(
-    name: str,
-    reduction: Reduction,
-    computed: dtype,
-    results: Sequence[dtype],
-    cost: float,
-    routine: str,
-    *operands: Any,
-) -> Launch:
-    dims = tuple(range(max(getattr(each, "ndim", 0) for each in operands)))
-    return _plan(name, reduction, operands, dims, False, computed, results, cost, routine)
-
-
-def _plan(
-    name: str,
-    reduction: Reduction,
-    operands: Sequence[Any],
-    dims: Shape,
-    keepdim: bool,
-    computed: dtype,
-    results: Sequence[dtype],
-    cost: float,
-    routine: str,
-) -> Launch:
     device = backend.device_of(name, operands)
     shape = shapes.broadcast(name, *(each.shape for each in operands if isinstance(each, Spec)))
     specs = [Spec(each, reduced_shape(shape, dims, keepdim), None, device) for each in results]

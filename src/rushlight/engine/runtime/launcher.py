@@ -43,7 +43,7 @@ from rushlight.engine.runtime.objects import (
 ) = range(COMMON_WORDS, COMMON_WORDS + 14)
 
 # Then an entry for each created result and each argument, and then the kernel's sizes.
-SPEC, ITEMSIZE, LOW, HIGH, NBYTES, ENTRY_WORDS = range(6)
+SPEC, ITEMSIZE, LOW, HIGH, ENTRY_WORDS = range(5)
 FLOAT, INTEGER, TRUTH = 1, 2, 3  # in place of a spec: a Python number
 
 # With these, or a kernel's own status, the table is called as `table(problem, *arguments)`.
@@ -72,8 +72,8 @@ class _Launcher(Builtin):
             finish(answer)
 
     def allocate(self, entry: Pointer, address: Pointer) -> Value:
-        held, zero, nbytes = self.result.value, self.objects[ZERO], entry.cast(ADDRESS)[NBYTES]
-        storage = Variable(NULL)
+        held, zero, spec = self.result.value, self.objects[ZERO], entry.cast(ADDRESS)[SPEC]
+        nbytes, storage = self.read(spec, self.slots.spec_nbytes), Variable(NULL)
         for large in cases(entry[HIGH] >= self.words[LARGE]):
             if large:
                 made = call("PyObject_CallOneArg", ADDRESS, self.objects[ALLOCATE], nbytes)
@@ -85,7 +85,7 @@ class _Launcher(Builtin):
                 start = contents(self.checked(block, held)).address.to(I64)
                 address.store((start + slack) & ~slack)
                 storage.value = self.new_storage(block, address.load(), nbytes, zero, held)
-        return self.new_tensor(entry.cast(ADDRESS)[SPEC], storage.value, zero, held)
+        return self.new_tensor(spec, storage.value, zero, held)
 
     def create_results(self) -> None:
         several = self.created > 1

@@ -7,13 +7,19 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from threading import get_ident
 from typing import Any
 
+from rushlight.core import plans
 from rushlight.core.natives import FASTCALL, definition, immortal, new_builtin
 from rushlight.core.plans import Launch
+from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage, Twin, first_version
 from rushlight.core.tensor import Tensor
-from rushlight.engine.runtime.objects import BYTES_HEADER, Slots
+from rushlight.engine.language.control import finish
+from rushlight.engine.language.values import index
+from rushlight.engine.runtime.objects import BYTES_HEADER, DEFINITION, NULL, Builtin, Slots
+from rushlight.engine.runtime.plan_lookup import look_up
 from rushlight.engine.runtime.program import Action, Call, Program
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
@@ -43,21 +49,20 @@ def slots() -> Slots:
         slot_of(Twin if name == "origin" else Storage, name)
         if hasattr(Storage, name)
         else slot_of(Tensor, f"_{name}")
-        for name in Slots._fields[2:]
+        for name in Slots._fields[3:]
     )
     parent = offset_of(type("Probe", (Table,), {}), id(Table))
-    return Slots(offset_of(object(), id(object)), parent, *offsets)
+    return Slots(offset_of(object(), id(object)), parent, slot_of(Spec, "nbytes"), *offsets)
 
 
 class Table(bytes):
     """The words that a builtin reads; it keeps alive the objects whose addresses they hold."""
 
     kept: object
-    definition: int  # of its builtin
     program: Program | None = None  # for the builtin that runs one
 
     def launch(self) -> Launch:
-        made: Launch = new_builtin(self.definition, self, None)
+        made: Launch = new_builtin(_definition_word(self).value, self, None)
         return made
 
     def action(self) -> Action:
@@ -71,6 +76,7 @@ _watching: list[object] = []
 _COMMON = (
     *map(id, (Tensor, Storage, None, 0, first_version, NotImplemented)),
     ctypes.addressof(_watcher),
+    0,
 )
 
 
@@ -87,19 +93,42 @@ def watched(watcher: Callable[..., Any]) -> Iterator[None]:
 
 
 def table(words: Iterable[int], kept: object, cls: type[Table] = Table) -> Any:
-    made = cls(array("q", (*_COMMON, *words)))
+    """`kept` must lead to every object whose address is among the words."""
+    trace = plans.traces.get(get_ident())
+    made = trace.table(cls, (*_COMMON, *words)) if trace else cls(array("q", (*_COMMON, *words)))
     made.kept = kept
     return made
+
+
+def _definition_word(words: Table) -> ctypes.c_size_t:
+    return ctypes.c_size_t.from_address(id(words) + BYTES_HEADER + _WORD * DEFINITION)
+
+
+def _refuse(slots: Slots) -> None:
+    """A launch that was planned on symbols may be listed in a program, but not run."""
+    Builtin(slots).expect(index(0) != 0)
+    finish(NULL)
+
+
+@cache
+def _speed_up_planners() -> None:
+    from rushlight.engine.language import jit
+
+    offsets = (slot_of(plans.Planner, name) for name in ("is_typed", "known", "missing"))
+    plans.use_lookup(jit.address_of(look_up, slots().cls, *offsets))
 
 
 @cache
 def _definition(function: Callable[..., None], *parameters: Any) -> int:
     from rushlight.engine.language import jit  # LLVM takes longer to load than all of rushlight
 
+    _speed_up_planners()
     return definition(function.__name__, jit.address_of(function, slots(), *parameters), FASTCALL)
 
 
 def builtin(words: Table, function: Callable[..., None], *parameters: Any) -> Launch:
     """`function(slots, *parameters)`, which starts by making a `Builtin`, as a Python callable."""
-    words.definition = _definition(function, *parameters)
+    if get_ident() in plans.traces:
+        function, parameters = _refuse, ()
+    _definition_word(words).value = _definition(function, *parameters)
     return words.launch()

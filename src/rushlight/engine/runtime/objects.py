@@ -15,15 +15,18 @@ NULL = constant(ADDRESS, 0)
 BYTES_HEADER = bytes.__basicsize__ - 1
 _STARTS_WITH_COUNT = object.__basicsize__ == 16 and sys.byteorder == "little"
 
-# Every builtin's table starts with the addresses of these objects, and of a word that may hold one.
-TENSOR, STORAGE, NONE, ZERO, FIRST_VERSION, NOT_IMPLEMENTED, WATCHER, COMMON_WORDS = range(8)
+# Every builtin's table starts with the addresses of these objects, of a word that may hold one,
+# and of the builtin's definition.
+TENSOR, STORAGE, NONE, ZERO, FIRST_VERSION, NOT_IMPLEMENTED, WATCHER, DEFINITION = range(8)
+COMMON_WORDS = DEFINITION + 1
 
 
 class Slots(NamedTuple):
-    """Byte offsets in an object, a class, a Tensor and a Storage or Twin, as measured at run time."""
+    """Byte offsets in an object, a class, a Spec, a Tensor and a Storage or Twin, as measured at run time."""
 
     cls: int
     parent: int
+    spec_nbytes: int
     spec: int
     storage: int
     offset: int
@@ -40,7 +43,7 @@ class Slots(NamedTuple):
     origin: int
 
 
-def field(owner: Value, offset: int) -> Pointer:
+def field(owner: Value, offset: int | Value) -> Pointer:
     return (Pointer(U8, owner) + offset).cast(ADDRESS)
 
 
@@ -55,6 +58,11 @@ def retain(thing: Value) -> Value:
         count = Pointer(I32, thing)
         count.store(select(count.load() < 0, count.load(), count.load() + 1))
     return thing
+
+
+def has_references(thing: Value, count: int) -> Value:
+    """Never true where the layout is not known."""
+    return (Pointer(I32, thing).load() == count) if _STARTS_WITH_COUNT else index(0) != 0
 
 
 def contents(text: Value) -> Pointer:
@@ -81,12 +89,16 @@ def new_integer(number: Value) -> Value:
 class Builtin:
     """A METH_FASTCALL function whose `self` is a bytes object: a table of 64-bit words."""
 
-    def __init__(self, slots: Slots) -> None:
+    def __init__(self, slots: Slots, is_watched: bool = True) -> None:
         self.slots = slots
         self.self, arguments, self.count = define(ADDRESS, ADDRESS, ADDRESS, I64)
         self.arguments = Pointer(ADDRESS, arguments)
         self.words = contents(self.self)
         self.objects = self.words.cast(ADDRESS)
+        if is_watched:
+            self._ask_watcher()
+
+    def _ask_watcher(self) -> None:
         watcher = Pointer(ADDRESS, self.objects[WATCHER]).load()
         with when(watcher != 0):
             answer = self.ask(watcher, self.self)

@@ -14,7 +14,7 @@ from rushlight.core.conjugated import Conjugated
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
-from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
+from rushlight.core.tensor import Tensor, address_of, key_of, make
 from rushlight.engine.runtime import native, runner
 from rushlight.engine.runtime.program import Action, Call, Operand, Places, Program, Step, spread
 
@@ -28,6 +28,7 @@ class _Thread(local):
 
 
 thread = _Thread()
+_USES_BEFORE_JOINING = 100
 _PACK = Action("host", lambda *parts: parts, Call("tuple", ()))
 
 
@@ -63,13 +64,13 @@ class Tracer:
                 raise NotRepeatable(
                     "a program can't take a conj() view; call resolve_conj() outside"
                 )
-            known, span = self._over.get(id(value._storage.owner), ()), span_of(value)
+            known = self._over.get(id(value._storage.owner), ())
             for place, other in known:
                 if other._spec is value._spec and address_of(other) == address_of(value):
                     return place
             for place, other in known:
-                if span_of(other).start <= span.start and span.stop <= span_of(other).stop:
-                    shift = address_of(value) - address_of(other)
+                shift = address_of(value) - address_of(other)
+                if _lies_within(value._spec, shift, other._spec):
                     action = runner.view(other._spec, value._spec, shift)
                     self.steps.append(Step(action, (place,), self._hold(value)))
                     return len(self._values) - 1
@@ -120,6 +121,11 @@ class Tracer:
                 )
         outputs = program.outputs
         return values[outputs] if isinstance(outputs, int) else tuple(values[at] for at in outputs)
+
+
+def _lies_within(part: Spec, shift: int, whole: Spec) -> bool:
+    start = shift + part.first * part.dtype.itemsize - whole.first * whole.dtype.itemsize
+    return 0 <= start <= whole.nbytes - part.nbytes
 
 
 def _is_tensor(value: Any) -> bool:
@@ -173,13 +179,13 @@ def joined(operands: Sequence[Operand], function: Callable[..., Any]) -> Launch:
 
 
 def composed(call: Call, function: Callable[..., Any]) -> Launch:
-    """`joined`, from its second use on: a shape that never comes back doesn't repay the tracing."""
-    run, is_new = function, True
+    """`joined`, once it has been used often enough to repay the tracing."""
+    run, uses = function, 0
 
     def launch(*arguments: Any) -> Any:
-        nonlocal run, is_new
-        if run is function:
-            run, is_new = function if is_new else joined(call.arguments, function), False
+        nonlocal run, uses
+        if run is function and (uses := uses + 1) > _USES_BEFORE_JOINING:
+            run = joined(call.arguments, function)
         return run(*arguments)
 
     vars(launch)["join"] = partial(joined, call.arguments, function)

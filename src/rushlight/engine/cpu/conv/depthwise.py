@@ -5,6 +5,7 @@ The filters have a row of channels for each tap. Rows are numbered through the w
 
 from __future__ import annotations
 
+import math
 from collections import namedtuple
 from collections.abc import Iterator
 from itertools import accumulate
@@ -250,7 +251,7 @@ def correlate(call: Call, problem: Problem) -> Launch:
 def weight_gradient(call: Call, problem: Problem) -> Launch:
     (weight, bias), channels = call.results, problem.columns
     words, rows, nanoseconds = _describe(problem)
-    shares = min(rows, _MOST_SHARES, 1 << int(nanoseconds // _SHARE_NANOSECONDS).bit_length())
+    shares = min(rows, _MOST_SHARES, 1 << math.floor(nanoseconds / _SHARE_NANOSECONDS).bit_length())
     parts = weight.fresh(shape=(shares, weight.numel + channels))
     kernel = (weight_gradient_kernel, weight.dtype.element)
     words += Shares(rows, shares, size=parts.shape[1])

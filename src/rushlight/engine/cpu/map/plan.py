@@ -36,7 +36,6 @@ NANOSECONDS_PER_RESULT_BYTE = 3 * _NANOSECONDS_PER_BYTE
 _CROSSING_ROWS = 512
 _SHORTEST_STREAM = 512
 _EFFORT = {STRIDED: 4, kernels.CROSSING: 3, **dict.fromkeys(kernels.EVERY.values(), 3)}
-_LENGTHS = [kernels.Sizes._fields.index(name) for name in ("columns", "width")]
 
 
 def step_of(stride: int, size: int) -> str:
@@ -107,7 +106,6 @@ class _Nest:
             items=math.prod(dim.size for dim in tiles),
             nanoseconds=self.elements * per_element,
             elementwise=True,
-            lengths=_LENGTHS if columns.size == self.call.results[0].numel else (),
         )
 
 

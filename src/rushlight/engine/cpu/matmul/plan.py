@@ -62,7 +62,7 @@ def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
     room = _BLOCK_ELEMENTS >> 2 * (loops.type.kind == "h")
     downs = -(-rows // (_BLOCK_ROWS * max(128 // max(loops.depth.size, 16), 1)))
     alongs = -(-columns * rows // (downs * room))
-    team = max(min(threads.count(), int(loops.nanoseconds // _THREAD_NANOSECONDS)), 1)
+    team = max(min(threads.count(), math.floor(loops.nanoseconds / _THREAD_NANOSECONDS)), 1)
     if team == downs == alongs == 1:
         return rows, -(-columns // tile.columns) * tile.columns
 
@@ -271,7 +271,9 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
         return _small(call, loops)
     # The parts decide the order of the sums, so their number is not the threads'.
-    wanted = min(int(loops.nanoseconds // _PART_NANOSECONDS), 8 if loops.nanoseconds < 2e7 else 64)
+    wanted = min(
+        math.floor(loops.nanoseconds / _PART_NANOSECONDS), 8 if loops.nanoseconds < 2e7 else 64
+    )
     parts = min(wanted // max(loops.matrices, 1), depth // _SHORTEST_PART)
     if parts < 4 or not 0 < loops.elements <= _SMALL_RESULT:
         return _in_blocks(call, loops, depth)

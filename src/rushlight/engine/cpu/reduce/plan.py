@@ -41,7 +41,6 @@ _BEYOND_L1 = 1 << 15  # elements
 _COMPARED_AT_ONCE, _START_RATIO = 4096, 128
 _ROWS = 8  # that a pass across the results takes
 _NANOSECONDS_PER_ELEMENT, _NANOSECONDS_PER_RUN = 0.07, 5
-_LENGTHS = [kernels.Sizes._fields.index(name) for name in ("divisor", "total", "part", "run")]
 
 
 class _Loops:
@@ -173,13 +172,11 @@ def _bind(
         loop = (kernels.along_short_rows, run.size >= 64)
     effort = 1 if vector.strides[0] in (0, 1) else 4
     each = _NANOSECONDS_PER_ELEMENT * cost * effort + _NANOSECONDS_PER_RUN / max(vector.size, 1)
-    is_run = outputs == 1 and count == loops.total == run.size and not given
     return bind(
         call._replace(operands=given) if given else call,
         (*loop, reduction, start, written, operands),
         sizes,
         loops=items,
-        lengths=_LENGTHS if is_run else (),
         nanoseconds=outputs * (loops.total * each + 1),
     )
 

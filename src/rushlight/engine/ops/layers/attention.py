@@ -12,7 +12,7 @@ from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.dispatch.fused import Fused
+from rushlight.engine.dispatch.fused import Fused, method_planner
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, saved_result
 from rushlight.engine.graph.recording import copied, is_recorded, record
@@ -131,7 +131,7 @@ class _Attention(Fused):
         flash = "ScaledDotProductFlashAttentionForCpuBackward0"
         self.label = flash if self.keeps_layout else "UnsafeViewBackward0"
 
-    @planner
+    @method_planner
     def plan_forward(self, decodes: bool) -> Launch | None:
         """None if the device has no kernel for this call."""
         path = "attention.decode" if decodes else "attention.forward"
@@ -165,7 +165,7 @@ class _Attention(Fused):
         is_bool = mask is not None and mask._spec.dtype is dtypes.bool_
         return query, key, value, copied(mask) if is_bool else mask, *rest, saved_result(result)
 
-    @planner
+    @method_planner
     def _plan_backward(self, to_mask: bool, grad: Spec) -> tuple[Launch, int]:
         problem = self.problem
         parts = max(min(_PARTS // math.prod(problem.batch), problem.queries // _PART_QUERIES), 1)

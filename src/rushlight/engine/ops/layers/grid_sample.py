@@ -12,7 +12,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.dispatch.fused import Fused, plan_copying, plan_fused
+from rushlight.engine.dispatch.fused import Fused, method_planner, plan_copying, plan_fused
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.formulas.grid_sample import Sampler, combined
 from rushlight.engine.graph.nodes import Needs
@@ -88,7 +88,7 @@ class _Sampling(Fused):
             total = total.addcmul(planes.gather(2, offsets), weight)
         return total.view(*shape[:2], *grid.shape[1:-1])
 
-    @planner
+    @method_planner
     def _plan_backward(self, images: Spec, grid: Spec, grad: Spec, *wanted: bool) -> Launch:
         results = [each.fresh() for each, want in zip((images, grid), wanted, strict=True) if want]
         call = Call("grid_sample", results, [images, grid, grad])

@@ -17,7 +17,13 @@ from rushlight.core.strides import has_format
 from rushlight.core.tensor import Tensor, alias, key_of, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.fused import (
+    Fused,
+    method_planner,
+    labelled,
+    plan_copying,
+    plan_fused,
+)
 from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.graph.grad_mode import mode
@@ -144,7 +150,7 @@ class Norm(Fused):
         grads = (pull * scale).reshape(input.shape), of_weight, of_bias
         return _fitted(needs, grads, key_of(weight), bias)
 
-    @planner
+    @method_planner
     def _plan_backward(self, grad: Spec, input: Spec, weight: Any, bias: Any) -> Launch:
         grouping, out = self.grouping, self.out
         count = grouping.batches

@@ -17,7 +17,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call, empty
-from rushlight.engine.dispatch.fused import Fused, plan_fused
+from rushlight.engine.dispatch.fused import Fused, method_planner, plan_fused
 from rushlight.engine.dispatch.registry import FUNCTIONS, function
 from rushlight.engine.formulas.cells import CELLS, Cell, Course
 from rushlight.engine.graph.grad_mode import mode
@@ -153,7 +153,7 @@ class _Step(Fused):
             record_several((state,) if c is None else (state, memory), self.rule, inputs, *saved)
         return state, None if c is None else memory
 
-    @planner
+    @method_planner
     def _plan_backward(self) -> Launch:
         results = [self.shares, self.nothing if self.cell.adds_shares else self.shares, self.state]
         call = Call("cell", results, [self.kept, *[self.state] * 3])
@@ -251,7 +251,7 @@ class _Sequence(Fused):
         weight = _as(self.weights[0], inputs[4])
         return [weight, weight if inputs[7] is None else _as(self.weights[1], inputs[7])]
 
-    @planner
+    @method_planner
     def _plan_backward(self) -> tuple[Launch, list[Spec]]:
         course, nothing = self.course, self.gates.fresh(shape=(0,))
         extra, before = self.buffers[:2]

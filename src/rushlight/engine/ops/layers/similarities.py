@@ -16,7 +16,13 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import PASS, TO_FLOAT, Elementwise
-from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.fused import (
+    Fused,
+    method_planner,
+    labelled,
+    plan_copying,
+    plan_fused,
+)
 from rushlight.engine.dispatch.reducing import (
     fused,
     one_dim,
@@ -161,7 +167,7 @@ class _Pairs(Fused):
     def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
         return *values, saved_result(result)
 
-    @planner
+    @method_planner
     def _plan_backward(self, input: Spec, ratios: Spec, pairs: Spec) -> Launch:
         call = Call("pdist", [input.fresh()], [input, ratios, pairs, float])
         return plan_copying("distances.distances", call, self.order)

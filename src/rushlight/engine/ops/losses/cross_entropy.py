@@ -11,7 +11,13 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.fused import (
+    Fused,
+    method_planner,
+    labelled,
+    plan_copying,
+    plan_fused,
+)
 from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.graph.nodes import Needs
@@ -116,7 +122,7 @@ class _Indexed(Fused):
             return losses.sum() / weights.sum()
         return reduced(losses, self.reduction)
 
-    @planner
+    @method_planner
     def _plan_backward(self, *keys: Any) -> Launch:
         call = Call(f"{self.name} backward", self.layouts[:1], [*keys[:3], int, float, *keys[3:]])
         return plan_copying("cross_entropy.gradient", call, *self.options, layouts=self.layouts)

@@ -10,7 +10,13 @@ from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine.backend import Call
-from rushlight.engine.dispatch.fused import Fused, labelled, plan_copying, plan_fused
+from rushlight.engine.dispatch.fused import (
+    Fused,
+    method_planner,
+    labelled,
+    plan_copying,
+    plan_fused,
+)
 from rushlight.engine.dispatch.registry import functional
 from rushlight.engine.formulas.maths import where
 from rushlight.engine.graph.nodes import Needs
@@ -190,7 +196,7 @@ class _MultiMargin(Fused):
         losses = (shortfalls**self.p * weights).mean(1).reshape(target.shape)
         return losses.clone() if self.reduction == "none" else reduced(losses, self.reduction)
 
-    @planner
+    @method_planner
     def _plan_backward(self, grad: Spec, input: Any, target: Any, weight: Any) -> Launch:
         call = Call(self.name, [input.fresh()], [input, target, weight, float, float, grad])
         return plan_copying("distances.margins", call, *self.options)

@@ -10,7 +10,6 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.backend.runs import run_planner
 from rushlight.engine.dispatch.reducing import hashable, plan_reduction, reduced_dims, require_kind
 from rushlight.engine.dispatch.registry import op
 from rushlight.engine.formulas.reductions import ALL, ANY, SUM, XOR
@@ -73,7 +72,7 @@ def hash_tensor(input: Tensor, dim: Dims = None, *, keepdim: bool = False, mode:
     return _plan_hash(bits._spec, hashable(dim), keepdim)(bits).view(uint64)
 
 
-@run_planner
+@planner
 def _plan_equal(a: Spec, b: Spec) -> Launch:
     if a.shape != b.shape:
         return lambda input, other: False

@@ -13,7 +13,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import to_float
-from rushlight.engine.dispatch.fused import Fused, plan_copying, plan_fused
+from rushlight.engine.dispatch.fused import Fused, method_planner, plan_copying, plan_fused
 from rushlight.engine.dispatch.registry import function, op
 from rushlight.engine.graph import backward
 from rushlight.engine.graph.nodes import Needs, saved_result
@@ -120,7 +120,7 @@ class _Between(Fused):
     def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
         return *values, saved_result(result)
 
-    @planner
+    @method_planner
     def _plan_backward(self, a: Spec, b: Spec, *pairs: Spec) -> Launch:
         """The gradient of `a`, given that of the distances and themselves."""
         call = Call("cdist", [a.fresh(shape=self.batch + a.shape[-2:])], [a, b, *pairs, float])

@@ -13,7 +13,6 @@ from rushlight.core.strides import has_format, like
 from rushlight.core.tensor import Number, Tensor, number_kind
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
-from rushlight.engine.backend.runs import run_planner
 from rushlight.engine.dispatch.fitting import fitting
 from rushlight.engine.dispatch.registry import attach, check_result, method, op, sparse_form
 from rushlight.engine.graph.grad_mode import mode
@@ -21,7 +20,7 @@ from rushlight.engine.graph.nodes import Needs, pass_on, relabelled
 from rushlight.engine.graph.recording import check_write, is_recorded, record, record_write
 
 
-@run_planner
+@planner
 def copier(target: Spec, source: Spec) -> Launch:
     if shapes.broadcast("copy_", target.shape, source.shape) != target.shape:
         raise RuntimeError(f"copy_: {source} does not broadcast to the destination, {target}")
@@ -33,18 +32,11 @@ def copier(target: Spec, source: Spec) -> Launch:
     return backend.plan_copy("copy_", target, source)
 
 
-@run_planner
-def _copy_alike(source: Spec, dtype: dtypes.dtype) -> Launch:
-    return backend.plan("map.copy", Call("clone", [like(source, dtype)], [source]))
-
-
 @planner
 def _copy_as(
     source: Spec, dtype: dtypes.dtype, device: devices.device, memory_format: memory_format | None
 ) -> Launch:
     backend.device_of("clone", [source])
-    if device is source.device and memory_format is None:
-        return _copy_alike(source, dtype)
     target = like(source, dtype, device, memory_format)
     if device is source.device:
         return backend.plan("map.copy", Call("clone", [target], [source]))
@@ -76,7 +68,7 @@ def copy_(input: Tensor, other: Tensor | Number, non_blocking: bool = False) -> 
     return input
 
 
-@run_planner
+@planner
 def filler(target: Spec, cls: type, in_place: bool) -> Launch:
     """The launch that fills an existing or a new tensor with a number of class `cls`."""
     kind = number_kind(cls)

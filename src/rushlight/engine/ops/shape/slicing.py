@@ -97,7 +97,7 @@ def _edited(spec: Spec, edits: tuple[Any, ...]) -> tuple[Spec, Rule]:
             dims[at] = length, dims[at][1] * (step if length > 1 or 0 < step < _LONGEST_STEP else 1)
         at += edit is not _DROP
         if edit is not _KEEP:
-            last = _RULES.get(edit, slice_backward)
+            last = slice_backward if type(edit) is tuple else _RULES[edit]
     return spec.viewed([size for size, _ in dims], [stride for _, stride in dims]), last
 
 

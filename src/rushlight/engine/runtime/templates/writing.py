@@ -1,0 +1,364 @@
+"""Writes a template: the steps that make a plan again, out of the plan that symbols gave.
+
+That plan is walked beside its *twin*, the ordinary plan for the same sizes. Whatever holds no symbol
+is taken from the twin as it is. Any disagreement between the two means that there is no template.
+"""
+
+from __future__ import annotations
+
+import weakref
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from struct import pack
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, NoneType
+from typing import Any
+
+from rushlight.core import spec as specs
+from rushlight.core.shapes import Size
+from rushlight.core.spec import Spec
+from rushlight.core.storage import Storage
+from rushlight.core.tensor import Tensor
+from rushlight.engine.runtime import native
+from rushlight.engine.runtime.objects import DEFINITION
+from rushlight.engine.runtime.templates import machine
+from rushlight.engine.runtime.templates.machine import (
+    CALL,
+    GIVE,
+    INSTANCE,
+    INTEGER,
+    LAUNCH,
+    REAL,
+    RECYCLE,
+    SKIP,
+    TABLE,
+    TUPLE,
+    Header,
+    Sum,
+)
+from rushlight.engine.runtime.templates.symbols import (
+    ADD,
+    INPUT,
+    Symbol,
+    Term,
+    Trace,
+    Unknown,
+    plain,
+    term_of,
+)
+
+_EXACT = 1 << 52  # the most that either part of a term may be
+_PLAIN_VALUES = (int, float, complex, str, bytes, range, frozenset)
+_PARTS: dict[type, tuple[str, ...]] = {  # what each of these classes is called with
+    MethodType: ("__func__", "__self__"),
+    slice: ("start", "stop", "step"),
+    FunctionType: ("__code__", "__globals__", "__name__", "__defaults__", "__closure__"),
+}
+_MEASURES = ("ndim", "numel", "contiguous", "first", "last", "nbytes")
+
+
+class NoTemplate(Exception):
+    """The plan holds something that steps can't make."""
+
+
+class Template(bytes):
+    kept: object  # the objects whose addresses it holds
+
+
+class Made(int):
+    """The place of an object that a step makes, or that the key holds."""
+
+
+@cache
+def _offset(name: str) -> int:
+    return native.slot_of(Spec, name)
+
+
+class Writer:
+    """Each `_copy…` method returns a `Made`, or else the twin."""
+
+    def __init__(self, trace: Trace, key_specs: Sequence[tuple[Spec, Spec]]) -> None:
+        self.trace = trace
+        self.places: list[Any] = [Made() for _ in key_specs]  # a constant, or any Made
+        self.constants: dict[int, int] = {}  # their places, by id
+        self.steps: list[int | Unknown] = []
+        self.copies: dict[Any, Any] = {
+            id(spec): twin if spec is twin else Made(at)
+            for at, (spec, twin) in enumerate(key_specs)
+        }
+        self.entered: dict[int, Any] = {}  # the objects being copied, with their blanks
+
+    def place(self, thing: Any) -> int:
+        if type(thing) is Made:
+            return thing
+        if id(thing) not in self.constants:
+            self.constants[id(thing)] = len(self.places)
+            self.places.append(thing)
+        return self.constants[id(thing)]
+
+    def step(self, op: int, words: Sequence[Any], place: Made | None = None) -> Made:
+        if len(words) > machine.MOST_WORDS:
+            raise NoTemplate("a step is too long")
+        if place is None:
+            place = Made(len(self.places))
+            self.places.append(place)
+        self.steps += (op, place, len(words), *words)
+        return place
+
+    def call(self, *things: Any, place: Made | None = None) -> Made:
+        return self.step(CALL, [*map(self.place, things)], place)
+
+    def tuple_of(self, items: Iterable[Any]) -> Made:
+        return self.step(TUPLE, [*map(self.place, items)])
+
+    def unknown_of(self, symbol: Symbol) -> Unknown:
+        if (symbol.scale, symbol.shift) == (1, 0):
+            return symbol.unknown
+        return self.trace.computed(ADD, term_of(symbol), term_of(0), symbol.value)
+
+    def number(self, symbol: Any) -> Any:
+        if type(symbol := plain(symbol)) is not Symbol:
+            return symbol
+        return self.step(REAL if symbol.is_real else INTEGER, [self.unknown_of(symbol)])
+
+    def copy(self, thing: Any, twin: Any) -> Any:
+        if thing is twin:
+            return twin
+        cls, key = type(thing), id(thing)
+        if key in self.copies:
+            return self.copies[key]
+        if cls is Symbol or cls in _PLAIN_VALUES:
+            value = thing.value if cls is Symbol else thing
+            if type(value) is not type(twin) or value != twin:
+                raise NoTemplate(f"symbols gave {value!r} in place of {twin!r}")
+            made = self.number(thing)
+        elif cls is not type(twin):
+            raise NoTemplate(f"symbols gave a {cls.__name__} in place of a {type(twin).__name__}")
+        elif key in self.entered:
+            return self._blank(thing)
+        else:
+            self.entered[key] = None
+            made = self._copy_parts(thing, twin)
+        self.copies[key] = made = made if type(made) is Made else twin
+        self.entered[key] = thing  # alive, so that its id stays its own
+        return made
+
+    def _blank(self, thing: Any) -> Made:
+        """For an object that its own parts lead back to."""
+        if self.entered[id(thing)] is None:
+            is_cell = type(thing) is CellType
+            if not (is_cell or _is_instance(thing)):
+                raise NoTemplate(f"a {type(thing).__name__} holds itself")
+            blank = self.call(CellType) if is_cell else self.call(object.__new__, type(thing))
+            self.entered[id(thing)] = blank
+        made: Made = self.entered[id(thing)]
+        return made
+
+    def _copy_each(self, things: Sequence[Any], twins: Sequence[Any]) -> tuple[list[Any], bool]:
+        """The copies, and whether any of them is made by a step."""
+        if len(things) != len(twins):
+            raise NoTemplate("symbols gave a sequence of another length")
+        copies = [*map(self.copy, things, twins)]
+        return copies, Made in map(type, copies)
+
+    def _copy_parts(self, thing: Any, twin: Any) -> Any:
+        cls = type(thing)
+        if cls is Spec:
+            return self._copy_spec(thing, twin)
+        if cls is BuiltinFunctionType and isinstance(thing.__self__, native.Table):
+            return self._copy_launch(thing.__self__, twin.__self__)
+        if cls is CellType:
+            return self._copy_cell(thing, twin)
+        attributes, changes = self._copy_attributes(thing, twin)
+        if isinstance(thing, native.Table):
+            patches = self._patches(thing, twin)
+            made = bool(changes or patches) and self.step(TABLE, [self.place(twin), *patches])
+        elif _is_instance(thing):
+            made = changes and self._blank(thing)
+        else:
+            parts, differs = self._copy_each(_parts_of(thing), _parts_of(twin))
+            made = (changes or differs) and self._joined(thing, parts)
+        for name, value in attributes.items() if type(made) is Made else ():
+            self.call(setattr, made, name, value)
+        return made
+
+    def _copy_attributes(self, thing: Any, twin: Any) -> tuple[dict[str, Any], bool]:
+        names = _attributes_of(thing)
+        values, changes = self._copy_each(
+            *([getattr(x, name) for name in names] for x in (thing, twin))
+        )
+        return dict(zip(names, values, strict=True)), changes
+
+    def _copy_cell(self, cell: Any, twin: Any) -> Any:
+        if cell == CellType():
+            return twin
+        value = self.copy(cell.cell_contents, twin.cell_contents)
+        if blank := self.entered[id(cell)]:
+            self.call(setattr, blank, "cell_contents", value)
+        return blank or (type(value) is Made and self.call(CellType, value))
+
+    def _joined(self, thing: Any, parts: list[Any]) -> Made:
+        cls = type(thing)
+        if cls in _PARTS:
+            made = self.call(cls, *parts)
+            if getattr(thing, "__kwdefaults__", None):
+                raise NoTemplate(f"{thing.__name__} has keyword defaults")
+            return made
+        if cls is partial:
+            return self.call(partial, *parts)
+        items = self.tuple_of(parts)
+        if cls is tuple:
+            return items
+        return (
+            self.call(tuple.__new__, cls, items)
+            if isinstance(thing, tuple)
+            else self.call(cls, items)
+        )
+
+    def _patches(self, table: Any, twin: Any) -> list[Any]:
+        """A word that varies is a symbol, or else the address of something that the table keeps."""
+        symbols, patches = self.trace.tables[id(table)][1], []
+        for at, (word, other) in enumerate(zip(array("q", table), array("q", twin), strict=True)):
+            if word == other:
+                if at in symbols and type(plain(symbols[at])) is Symbol:
+                    patches += (at, self.unknown_of(symbols[at]))
+            elif word in self.copies:
+                patches += (at, self.place(self.copies[word]))
+            elif at != DEFINITION:
+                raise NoTemplate(f"symbols gave a table the word {word} in place of {other}")
+        return patches
+
+    def _copy_launch(self, table: Any, twin: Any) -> Any:
+        if type(table.kept) is not tuple or len(vars(table)) > 1:
+            made = self.copy(table, twin)
+            return type(made) is Made and self.step(LAUNCH, [made])
+        items, changes = self._copy_each(table.kept, twin.kept)
+        patches, last = self._patches(table, twin), []  # type: ignore[var-annotated]
+        if not (changes or patches):
+            return None
+        launch = self.step(
+            RECYCLE, [self.place(last), len(items), *map(self.place, items), *patches]
+        )
+        with self._if_none(launch):
+            kept, made = self.tuple_of(items), self.step(TABLE, [self.place(twin), *patches])
+            self.call(setattr, made, "kept", kept)
+            self.step(LAUNCH, [made], launch)
+            self.call(last.__init__, self.tuple_of([launch, made, kept]))  # type: ignore[misc]
+        return launch
+
+    @contextmanager
+    def _if_none(self, place: Made) -> Iterator[None]:
+        self.step(SKIP, [0], place)
+        start = len(self.steps)
+        yield
+        self.steps[start - 1] = len(self.steps) - start
+
+    def _copy_spec(self, spec: Spec, twin: Spec) -> Any:
+        """Steps that do what `Spec(…)` does. Its measures were computed on symbols."""
+        shape, strides = self.copy(spec.shape, twin.shape), self.copy(spec.strides, twin.strides)
+        if (spec.dtype, spec.device, spec.layout) != (twin.dtype, twin.device, twin.layout):
+            raise NoTemplate(f"symbols gave {spec} in place of {twin}")
+        if type(shape) is not Made and type(strides) is not Made:
+            return twin
+        key = self.tuple_of([spec.dtype, shape, strides, spec.device, spec.layout])
+        found = self.call(self.call(specs.live.get, key, NoneType))
+        with self._if_none(found):
+            size = self.call(tuple.__new__, Size, shape)
+            self.call(setattr, size, "plain", shape)
+            fields = {name: self.number(getattr(spec, name)) for name in _MEASURES}
+            fields |= {"dtype": spec.dtype, "device": spec.device, "layout": spec.layout}
+            fields |= {"shape": shape, "strides": strides, "size": size}
+            pairs = [word for name in fields for word in (_offset(name), self.place(fields[name]))]
+            new = self.step(INSTANCE, [self.place(Spec), *pairs])
+            reference = self.call(weakref.ref, new, self.call(MethodType, specs.live.pop, key))
+            self.call(self.call(specs.live.setdefault, key, reference), place=found)
+            with self._if_none(found):  # an equal spec is dying just now
+                self.call(lambda spec: spec, new, place=found)
+        return found
+
+    def finish(self, plan: Any, numbers: Sequence[Any]) -> Template:
+        """`numbers` are the key's, with symbols for those that may vary."""
+        self.step(GIVE, [], Made(self.place(plan)))
+        wanted = [each for each in self.steps if type(each) is Unknown]
+        bounds, sums, positions = _arithmetic(self.trace, numbers, wanted)
+        steps = [~positions[each] if isinstance(each, Unknown) else each for each in self.steps]
+        if (
+            len(numbers) + len(sums) > machine.MOST_NUMBERS
+            or len(self.places) > machine.MOST_PLACES
+        ):
+            raise NoTemplate("the plan is too large")
+        places = [0 if type(each) is Made else id(each) for each in self.places]
+        template = Template(
+            array("q", Header(len(sums), len(places))).tobytes()
+            + array("d", bounds).tobytes()
+            + b"".join([pack("3q6d", *each) for each in sums])
+            + array("q", places + steps).tobytes()
+        )
+        template.kept = self.places
+        return template
+
+
+def _is_instance(thing: Any) -> bool:
+    """Whether it is one of our own objects that are nothing but their attributes."""
+    cls = type(thing)
+    if not cls.__module__.startswith("rushlight.") or isinstance(thing, (Tensor, Storage)):
+        return False
+    return all(base is object or base.__module__ != "builtins" for base in cls.__mro__)
+
+
+def _attributes_of(thing: Any) -> list[str]:
+    if type(thing) is MethodType:  # which shows its function's
+        return []
+    slots = [name for base in type(thing).__mro__ for name in vars(base).get("__slots__", ())]
+    return [
+        *getattr(thing, "__dict__", ()),
+        *(x for x in slots if x[:2] != "__" and hasattr(thing, x)),
+    ]
+
+
+def _parts_of(thing: Any) -> Sequence[Any]:
+    cls = type(thing)
+    if cls in _PARTS:
+        return [getattr(thing, name) for name in _PARTS[cls]]
+    if cls is partial and not thing.keywords:
+        return (thing.func, *thing.args)
+    if cls is dict:
+        return [*thing.items()]
+    if cls is list or isinstance(thing, tuple):
+        return [*thing]
+    raise NoTemplate(f"the plan holds a {cls.__name__}")
+
+
+def _arithmetic(
+    trace: Trace, numbers: Sequence[Any], wanted: Iterable[Unknown]
+) -> tuple[list[float], list[Sum], dict[Unknown, int]]:
+    """The bounds of the key's numbers, the sums that checks and steps need, and each one's position."""
+    needed = {*wanted, *(each for each in trace.unknowns.values() if each.is_checked)}
+    for unknown in reversed(trace.unknowns.values()):
+        for source, scale, shift in (unknown.left, unknown.right) if unknown in needed else ():
+            if type(shift) is int and abs(shift) > _EXACT:
+                raise NoTemplate("a number is too large")
+            if source is not None:
+                needed.add(source)
+                if type(source.value) is int:
+                    source.narrow(-(_EXACT // abs(scale)), _EXACT // abs(scale))
+    positions: dict[Unknown, int] = {}
+    sums: list[Sum] = []
+
+    def read(term: Term) -> tuple[int, float, float]:
+        return (0 if term[0] is None else positions[term[0]], *term[1:])
+
+    for unknown in trace.unknowns.values():
+        if unknown.op == INPUT:
+            positions[unknown] = unknown.left[2]
+        elif unknown in needed:
+            (left, *of_left), (right, *of_right) = read(unknown.left), read(unknown.right)
+            positions[unknown] = len(numbers) + len(sums)
+            sums.append(
+                Sum(unknown.op, left, right, *of_left, *of_right, unknown.low, unknown.high)
+            )
+    bounds: list[float] = []
+    for each in numbers:
+        bounds += (each.unknown.low, each.unknown.high) if type(each) is Symbol else (each, each)
+    return bounds, sums, positions
