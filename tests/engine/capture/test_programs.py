@@ -153,10 +153,10 @@ def test_other_threads_are_not_recorded():
     assert len(record(function, torch.ones(1))[1].steps) == 1 and seen == [[3]]
 
 
-def test_a_plan_of_several_launches_is_one_native_call_once_it_is_used_again():
+def test_a_plan_of_several_launches_is_one_native_call_once_it_is_much_used():
     a, b = torch.randn(4, 30_000), torch.randn(30_000, 4)
     product = plan_product("mm", a._spec, b._spec)
     assert [step.action.kind for step in program_of(product).steps] == ["kernel", "kernel", "view"]
-    first, second = product(a, b), product(a, b)
+    first, *_, second = (product(a, b) for _ in range(101))
     third, python = python_run_by(product, a, b)
     assert torch.equal(first, second) and torch.equal(first, third) and python == {"launch"}

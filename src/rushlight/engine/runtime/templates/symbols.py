@@ -257,7 +257,7 @@ def _operators(usual: Any, symbolic: Any = None) -> tuple[Any, Any]:
     return _operator(usual, symbolic), _operator(usual, symbolic, swapped=True)
 
 
-def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
+def _pinning(function: Any) -> Callable[..., Any]:
     return lambda self, *arguments: function(pinned(self), *arguments)
 
 

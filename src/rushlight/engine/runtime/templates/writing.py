@@ -218,7 +218,8 @@ class Writer:
 
     def _patches(self, table: Any, twin: Any) -> list[Any]:
         """A word that varies is a symbol, or else the address of something that the table keeps."""
-        symbols, patches = self.trace.tables[id(table)][1], []
+        symbols = self.trace.tables[id(table)][1]
+        patches: list[Any] = []
         for at, (word, other) in enumerate(zip(array("q", table), array("q", twin), strict=True)):
             if word == other:
                 if at in symbols and type(plain(symbols[at])) is Symbol:
@@ -234,7 +235,8 @@ class Writer:
             made = self.copy(table, twin)
             return type(made) is Made and self.step(LAUNCH, [made])
         items, changes = self._copy_each(table.kept, twin.kept)
-        patches, last = self._patches(table, twin), []  # type: ignore[var-annotated]
+        patches = self._patches(table, twin)
+        last: Any = []
         if not (changes or patches):
             return None
         launch = self.step(
@@ -244,7 +246,7 @@ class Writer:
             kept, made = self.tuple_of(items), self.step(TABLE, [self.place(twin), *patches])
             self.call(setattr, made, "kept", kept)
             self.step(LAUNCH, [made], launch)
-            self.call(last.__init__, self.tuple_of([launch, made, kept]))  # type: ignore[misc]
+            self.call(last.__init__, self.tuple_of([launch, made, kept]))
         return launch
 
     @contextmanager
@@ -354,10 +356,8 @@ def _arithmetic(
             positions[unknown] = unknown.left[2]
         elif unknown in needed:
             (left, *of_left), (right, *of_right) = read(unknown.left), read(unknown.right)
-            positions[unknown] = len(numbers) + len(sums)
-            sums.append(
-                Sum(unknown.op, left, right, *of_left, *of_right, unknown.low, unknown.high)
-            )
+            positions[unknown], ends = len(numbers) + len(sums), (unknown.low, unknown.high)
+            sums.append(Sum._make((unknown.op, left, right, *of_left, *of_right, *ends)))
     bounds: list[float] = []
     for each in numbers:
         bounds += (each.unknown.low, each.unknown.high) if type(each) is Symbol else (each, each)
