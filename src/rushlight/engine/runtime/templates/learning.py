@@ -55,12 +55,13 @@ class Learner:
     def unmatched(self, key: Key, name: bytes, numbers: bytes) -> Any:
         if not numbers or _thread.is_covered:
             return self.planner.make(key)
-        kind = self.kinds.get(name) or self._new_kind(name, key, len(numbers) // 8)
+        kind = self.kinds.get(name)
         try:
-            _thread.is_covered = kind.failures < 2
+            _thread.is_covered = kind is None or kind.failures < 2
             plan = self.planner.make(key)
         finally:
             _thread.is_covered = False
+        kind = kind or self._new_kind(name, key, len(numbers) // 8)
         kind.wait -= 1
         if any(varying := kind.note(array("d", numbers))) and kind.wait <= 0:
             self._learn(name, kind, key, plan, varying)
