@@ -62,7 +62,8 @@ def _from_overrides(path: str) -> Any:
 
 
 def _from_vmap(path: str) -> Any:
-    return getattr(import_module("rushlight._functorch.vmap"), path.rpartition(".")[2])
+    hooks = import_module("rushlight.engine.transforms.batching.by_depth")
+    return getattr(hooks, path.rpartition(".")[2])
 
 
 TABLE: dict[str, dict[str, Maker]] = {

@@ -123,29 +123,9 @@ def proceed_watching(
 def _intercept(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Takes every call that a guard has stopped."""
     if state.are_permanent:
-        return _intercept_with_overrides(entry, args, kwargs)
-    if not _pushed:
-        state.countdown -= 1
-        if state.countdown < 0:
-            _settle()
-    elif stack := thread.stack:
-        rank, layer = stack[-1]
-        if rank != OVERRIDES:
-            if len(stack) > 2 or stack[0][0] not in (OVERRIDES, rank) or layer not in _selective:
-                return proceed(entry, args, kwargs)
-            thread.stack = ()  # the one other layer has nothing to do, as nothing overrides ops
-            try:
-                if (result := layer(entry, args, kwargs)) is not DECLINED:
-                    return result
-            finally:
-                thread.stack = stack
-        elif len(stack) > 1:
+        passing = guards.passing
+        if not passing or (_pushed and entry.op.is_always_shown):
             return proceed(entry, args, kwargs)
-    return entry.implementation(*args, **kwargs) if kwargs else entry.implementation(*args)
-
-
-def _intercept_with_overrides(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if (passing := guards.passing) and not (_pushed and entry.op.is_always_shown):
         unusual = None
         for given in (*args, *kwargs.values()) if kwargs else args:
             if (kind := type(given)) in passing:
@@ -157,8 +137,23 @@ def _intercept_with_overrides(entry: Entry, args: tuple[Any, ...], kwargs: dict[
                     unusual = kind
         if unusual is not None:
             return _of_one_class(unusual, entry, args, kwargs)
-        return entry.implementation(*args, **kwargs)
-    return proceed(entry, args, kwargs)
+    elif not _pushed:
+        state.countdown -= 1
+        if state.countdown < 0:
+            _settle()
+    elif (stack := thread.stack) and stack[-1][0] > OVERRIDES:
+        rank, layer = stack[-1]
+        if len(stack) > 2 or stack[0][0] not in (OVERRIDES, rank) or layer not in _selective:
+            return proceed(entry, args, kwargs)
+        thread.stack = ()  # the one other layer has nothing to do, as nothing overrides ops
+        try:
+            if (result := layer(entry, args, kwargs)) is not DECLINED:
+                return result
+        finally:
+            thread.stack = stack
+    elif stack and stack[0][0] == MODES:
+        return proceed(entry, args, kwargs)
+    return entry.implementation(*args, **kwargs) if kwargs else entry.implementation(*args)
 
 
 def _guard(entry: Entry, up: bool) -> None:

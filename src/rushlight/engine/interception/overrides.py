@@ -118,7 +118,7 @@ def as_class(result: Any, cls: type) -> Any:
     if isinstance(result, Tensor):
         is_kept = isinstance(result, cls) or hasattr(result, "with_value")  # one sample of a batch
         if not is_kept and thread.stack and layers.has_rank(layers.TANGENTS):
-            return result.as_subclass(cls)  # type: ignore[arg-type]
+            return result.as_subclass(cls)
         return result if is_kept else _as_subclass()(result, cls)
     if isinstance(result, (tuple, list)) and type(result) is not Size:
         return type(result)([as_class(each, cls) for each in result])

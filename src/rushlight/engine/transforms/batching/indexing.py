@@ -129,12 +129,12 @@ def _dims_of_indices(call: Call, selection: _Selection) -> tuple[Shape, Shape]:
 
 @nested_rule("__getitem__")
 def _get_item(call: Call, input: Any, key: Any) -> Any:
-    kind = type(key)
+    kind: type = type(key)
     if kind in BASIC:
         return call(input.value, _ALL * call.count + (key,))
     if kind is tuple and BASIC.issuperset(map(type, key)):
         return call(input.value, _ALL * call.count + key)
-    if isinstance(key, Tensor) and key._spec.dtype is dtypes.int64 and input._spec.ndim:
+    if issubclass(kind, Tensor) and key._spec.dtype is dtypes.int64 and input._spec.ndim:
         if kind is not Batched:
             return call(input.value, (*_ALL * call.count, key))
         if type(input) is not Batched:
