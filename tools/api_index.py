@@ -9,7 +9,7 @@ import rushlight
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 MODULES = """
-    linalg fft special signal.windows masked sparse autograd autograd.functional
+    linalg fft special signal.windows masked sparse autograd autograd.forward_ad autograd.functional
     nn nn.functional nn.init nn.utils
     nn.utils.prune nn.utils.rnn nn.attention.bias optim optim.lr_scheduler distributions
     utils.data serialization cuda distributed

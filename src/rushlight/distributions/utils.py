@@ -9,16 +9,11 @@ from typing import Any
 import rushlight
 from rushlight.core.dtypes import dtype
 from rushlight.core.tensor import Tensor, number_kind
+from rushlight.engine.dispatch.pointwise import fused_formula as fused_formula
 from rushlight.engine.graph.grad_mode import enable_grad, mode
 from rushlight.engine.interception.layers import state, step_of_engine
 
 euler_constant = 0.5772156649015329
-
-
-@step_of_engine
-def fused_formula(formula: Callable[..., Tensor], *operands: Any) -> Tensor:
-    """Call a formula that is no public op, so that a subclass of Tensor survives it."""
-    return formula(*operands)
 
 
 def is_watched() -> bool:

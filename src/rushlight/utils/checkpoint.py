@@ -16,6 +16,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph import backward as engine
 from rushlight.engine.graph.grad_mode import enable_grad, mode
+from rushlight.engine.interception import layers
 from rushlight.engine.planning import counters
 from rushlight.utils._pytree import tree_leaves
 
@@ -188,6 +189,9 @@ def checkpoint(
             f"determinism_check must be 'default' or 'none', not {determinism_check!r}"
         )
     first, second = context_fn()
+    if layers.has_rank(layers.TANGENTS):  # a second run would have no tangents, and so save less
+        with first:
+            return function(*args, **kwargs)
 
     def again() -> None:
         with second:

@@ -481,3 +481,56 @@ def in_level(t, program):
 ])  # fmt: skip
 def test_bad_input(program):
     assert not agree(lambda t: program(t, t.ones(3)))
+
+
+def test_a_checkpoint_keeps_tangents_and_their_gradients():
+    from rushlight.utils.checkpoint import checkpoint
+
+    def gradient(wrap):
+        w = normal(rushlight, 3).requires_grad_()
+        function = wrap(lambda x: nn.functional.gelu((x * w).sin() * w).cos())
+        output, tangent = func.jvp(function, (w.detach() * 2,), (w.detach(),))
+        return rushlight.autograd.grad((output * tangent).sum(), w)[0]
+
+    wanted = gradient(lambda f: f)
+    close(gradient(lambda f: lambda x: checkpoint(f, x, use_reentrant=False)), wanted)
+
+
+def test_tensors_without_tangents_work_as_usual_inside_a_level():
+    def program(t):
+        x = normal(t, 2, 3)
+        with t.autograd.forward_ad.dual_level():
+            sparse = x.to_sparse()
+            pieces = (
+                t.split(tensor=x, split_size_or_sections=1),
+                t.transpose(input=x, dim0=0, dim1=1),
+            )
+            others = x.long()[0].t_(), x.to("meta").t().shape, x.view(t.int64), x.type()
+            return pieces, others, sparse.t().to_dense(), sparse.clone().to_dense(), [*x]
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_tangent_has_the_dtype_of_its_tensor(dtype):
+    def program(t):
+        def function(x, scale):
+            return (x * scale).tanh(), x + scale, x.double() / scale, t.cat([x, t.arange(2)])
+
+        primals = normal(t, 4, dtype=dtype), normal(t)
+        outputs, tangents = t.func.jvp(function, primals, primals)
+        return outputs, [a.to(b.dtype) for a, b in zip(tangents, outputs, strict=True)], tangents
+
+    outputs, _, tangents = program(rushlight)
+    assert [each.dtype for each in tangents] == [each.dtype for each in outputs]
+    assert agree(lambda t: program(t)[:2])
+
+
+def test_an_embedding_with_max_norm():
+    def program(t):
+        def function(weight):
+            return t.nn.functional.embedding(t.tensor([2, 0, 2]), weight * 1, 0, 0.5)
+
+        return t.func.jvp(function, (normal(t, 3, 2),), (normal(t, 3, 2, seed=1),))
+
+    assert agree(program)

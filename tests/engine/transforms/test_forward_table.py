@@ -41,10 +41,9 @@ def as_function(call, sample, dtype):
     return function, leaves
 
 
-def check(call, sample, dtype):
-    function, leaves = as_function(call, sample, dtype)
+def check(function, leaves):
     directions = [noise(rushlight, each, at) for at, each in enumerate(leaves)]
-    if "complex" in dtype:
+    if leaves and leaves[0].is_complex():
         directions = [each + 1j * noise(rushlight, each, 99) for each in directions]
 
     def moved(step):
@@ -74,7 +73,7 @@ def test_tangents(op):
     call = resolve(op.name, rushlight)
     for sample in op.samples:
         with noting(sample):
-            check(call, sample, "float64")
+            check(*as_function(call, sample, "float64"))
     first = op.samples[0]
     for form, dtype in ((in_place, "float64"), (call, "complex128")):
         if form is call and "complex" not in op.dtypes:
@@ -85,7 +84,20 @@ def test_tangents(op):
         except (AttributeError, RuntimeError, TypeError):
             continue
         with noting(first, form, dtype):
-            check(form, first, dtype)
+            check(*as_function(form, first, dtype))
+
+
+@pytest.mark.parametrize("op", [each for each in DIFFERENTIABLE if each.values[0].order > 1])
+def test_tangents_of_tangents(op):
+    """An earlier level sees a rule's work only if that keeps to the op seam."""
+    function, leaves = as_function(resolve(op.name, rushlight), op.samples[0], "float64")
+    directions = tuple(noise(rushlight, each, 50 + at) for at, each in enumerate(leaves))
+
+    def tangents(*given):
+        return jvp(function, tuple(each.clone() for each in given), directions)[1]
+
+    if leaves and function(*[each.clone() for each in leaves]):
+        check(tangents, leaves)
 
 
 @pytest.mark.parametrize("op", DIFFERENTIABLE)

@@ -13,7 +13,7 @@ from rushlight.engine.dispatch.elementwise import Elementwise, Formula, OperandE
 from rushlight.engine.dispatch.registry import Function, attach, dressed, export, public
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.recording import is_recorded
-from rushlight.engine.interception.layers import DECLINED, register
+from rushlight.engine.interception.layers import DECLINED, register, step_of_engine
 from rushlight.engine.interception.overrides import overridden
 from rushlight.engine.interception.records import OPS
 from rushlight.lazy import np
@@ -30,6 +30,12 @@ WITH_ALPHA: dict[Elementwise, Elementwise] = {}  # the twins of ops that take an
 def elementwise(**options: Any) -> Callable[[Formula], Elementwise]:
     """Declare a formula that has no public name of its own. See `Elementwise` for the options."""
     return lambda formula: Elementwise(formula, **options)
+
+
+@step_of_engine
+def fused_formula(formula: Callable[..., Tensor], *operands: Any) -> Tensor:
+    """Call a formula that is no public op, so that subclasses of Tensor and transforms see it."""
+    return formula(*operands)
 
 
 def _usable(operand: Any, beside: Any) -> Any:

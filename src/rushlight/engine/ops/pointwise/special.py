@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from rushlight.core import dtypes
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.elementwise import COMMON, Elementwise, Formula, to_float
-from rushlight.engine.dispatch.pointwise import elementwise, pointwise
+from rushlight.engine.dispatch.pointwise import elementwise, fused_formula, pointwise
 from rushlight.engine.dispatch.registry import FUNCTIONS, function, method, op
 from rushlight.engine.formulas import maths, special
 from rushlight.engine.language.values import Value
@@ -133,7 +133,9 @@ def igammac(x: Value, other: Value) -> Value:
 
 def in_gradient(declared: Elementwise, *operands: Any) -> Any:
     """An op within a gradient's formula, whose operands are tensors under `create_graph`."""
-    return declared(*operands) if isinstance(operands[0], Tensor) else declared.formula(*operands)
+    if isinstance(operands[0], Tensor):
+        return fused_formula(declared.apply, *operands)
+    return declared.formula(*operands)
 
 
 def _i0_gradient(grad: Value, x: Value) -> Value:

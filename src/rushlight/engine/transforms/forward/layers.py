@@ -44,10 +44,13 @@ def _affine(
 
 @rule("embedding")
 def _embedding(call: Call, *args: Any, **kwargs: Any) -> Any:
-    is_functional = call.entry.path != "embedding"
-    if is_functional and (args[3] if len(args) > 3 else kwargs.get("max_norm")) is not None:
-        raise NotImplementedError("embedding: max_norm doesn't support forward mode")
-    return call.give(call.run(), call.run_with(lambda each: call.tangents.get(id(each), each)))
+    names = ("weight", "indices") if call.entry.path == "embedding" else ("input", "weight")
+    given = dict(zip(names, args, strict=False)) | kwargs
+    given["weight"] = call.tangent(given["weight"])
+    # As in PyTorch, `max_norm` shrinks the weight's rows and leaves their tangents.
+    padding = args[2] if len(args) > 2 else kwargs.get("padding_idx")
+    rest = () if padding is None else (padding,)
+    return call.give(call.run(), call(*map(given.get, names), *rest))
 
 
 @rule("pad")
@@ -73,12 +76,14 @@ def _dropout(call: Call, input: Tensor, *args: Any, **kwargs: Any) -> Any:
     return _scaled_by_mask(call, input, lambda ones: call(ones, *args, **kwargs))
 
 
-@rule("drop")
-def _drop(call: Call, name: str, input: Tensor, p: float, train: bool, **kind: bool) -> Any:
+@rule("mask_at_random")
+def _mask_at_random(
+    call: Call, name: str, input: Tensor, p: float, by_channel: bool, alpha: bool, in_place: bool
+) -> Any:
     """The step by which attention and recurrent layers drop out."""
-    if any(kind.values()):
+    if alpha:
         return TRANSPOSE
-    return _scaled_by_mask(call, input, lambda ones: call(name, ones, p, train))
+    return _scaled_by_mask(call, input, lambda ones: call(name, ones, p, by_channel, False, False))
 
 
 @rule("""
@@ -194,15 +199,17 @@ def _channel_norm(call: Call, *args: Any, **kwargs: Any) -> Any:
     is_batch = call.entry.op.name == "batch_norm"
     own = "training" if is_batch else "use_input_stats"
     names = "input", "running_mean", "running_var", "weight", "bias", own, "momentum", "eps"
-    given = {own: not is_batch, "eps": 1e-5} | dict(zip(names, args, strict=False)) | kwargs
-    input, mean, variance, weight, bias = map(given.get, names[:5])
+    given: dict[str, Any] = (
+        {own: not is_batch, "eps": 1e-5} | dict(zip(names, args, strict=False)) | kwargs
+    )
+    input, (mean, variance, weight, bias) = given["input"], map(given.get, names[1:5])
     if call.tangent(mean) is not None or call.tangent(variance) is not None:
         raise RuntimeError(f"{call.entry.op.name} is not differentiable by its running statistics")
     result, tangent = call.run(), call.tangent(input)
     ndim = result._spec.ndim
     if given[own]:
         dims = (0, *range(2, ndim)) if is_batch else tuple(range(2, ndim))
-        normal, tangent = _normalized(given["input"], tangent, dims, given["eps"])
+        normal, tangent = _normalized(input, tangent, dims, given["eps"])
     else:
         channels = -1, *(1,) * (ndim - 2)
         scale = (_widened(variance) + given["eps"]).rsqrt().reshape(channels)

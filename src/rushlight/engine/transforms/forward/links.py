@@ -78,7 +78,7 @@ class Window(Link):
         flat = whole.reshape(-1)
         return flat.new_zeros(len(flat) + 1).slice_scatter(flat, 0, 0, len(flat))
 
-    def read(self, whole: Tensor) -> Tensor:  # type: ignore[override]
+    def read(self, whole: Tensor) -> Tensor:
         return self._padded(whole)[self._positions]
 
     def written(self, whole: Tensor, part: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ def _viewing(names: str) -> Callable[..., Any]:
     def declare(link: Callable[[Call, Tensor], Link]) -> Any:
         @rule(names, always=True)
         def apply(call: Call, *args: Any, **kwargs: Any) -> Any:
-            source = args[0] if args else kwargs.get("input", kwargs.get("data", kwargs.get("obj")))
+            source = args[0] if args else next(iter(call.operands()), None)
             if not isinstance(source, Tensor) or source._spec.layout is not strided:
                 return TRANSPOSE if call.tangents and isinstance(source, Tensor) else call.run()
             result = call.run()
@@ -71,8 +71,8 @@ def again(call: Call) -> Read:
     """The call, as a function of its first operand."""
     entry, rest, named = call.entry, call.args[1:], call.kwargs
     if not call.args:
-        named = dict(named)
-        del named["input"]
+        first = next(key for key, each in named.items() if isinstance(each, Tensor))
+        named = {key: each for key, each in named.items() if key != first}
     blank = Call(call.level, entry, (), {}, {})  # a link must not keep the operand alive
     return lambda tangent: blank(tangent, *rest, **named)
 
