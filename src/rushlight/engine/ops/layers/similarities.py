@@ -18,8 +18,8 @@ from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.elementwise import PASS, TO_FLOAT, Elementwise
 from rushlight.engine.dispatch.fused import (
     Fused,
-    method_planner,
     labelled,
+    method_planner,
     plan_copying,
     plan_fused,
 )

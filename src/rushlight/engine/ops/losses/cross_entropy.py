@@ -13,8 +13,8 @@ from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.fused import (
     Fused,
-    method_planner,
     labelled,
+    method_planner,
     plan_copying,
     plan_fused,
 )

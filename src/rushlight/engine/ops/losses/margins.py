@@ -12,8 +12,8 @@ from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.fused import (
     Fused,
-    method_planner,
     labelled,
+    method_planner,
     plan_copying,
     plan_fused,
 )

@@ -8,8 +8,9 @@ from rushlight.core import dtypes
 from rushlight.core.shapes import Shape, broadcast, wrap_dim
 from rushlight.core.tensor import Tensor
 from rushlight.engine.dispatch.registry import FUNCTIONS, METHODS
+from rushlight.engine.interception.layers import thread
 from rushlight.engine.ops.indexing import getitem
-from rushlight.engine.ops.shape.slicing import BASIC, basic_view, too_many_indices
+from rushlight.engine.ops.shape.slicing import BASIC, basic_view, select, too_many_indices
 from rushlight.engine.ops.shape.views import reshaped
 from rushlight.engine.transforms.batching.batched import (
     Batched,
@@ -130,6 +131,8 @@ def _dims_of_indices(call: Call, selection: _Selection) -> tuple[Shape, Shape]:
 @nested_rule("__getitem__")
 def _get_item(call: Call, input: Any, key: Any) -> Any:
     kind: type = type(key)
+    if kind is int and input._spec.ndim and not thread.stack:
+        return select(input.value, call.count, key)
     if kind in BASIC:
         return call(input.value, _ALL * call.count + (key,))
     if kind is tuple and BASIC.issuperset(map(type, key)):

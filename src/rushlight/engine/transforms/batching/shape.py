@@ -14,7 +14,7 @@ from rushlight.core.storage import Storage
 from rushlight.core.strides import has_format, like
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine.dispatch.registry import FUNCTIONS, METHODS
-from rushlight.engine.interception.layers import DECLINED
+from rushlight.engine.interception.layers import DECLINED, thread
 from rushlight.engine.interception.records import Entry
 from rushlight.engine.ops.shape import views
 from rushlight.engine.ops.shape.joining import check_list
@@ -70,11 +70,15 @@ def _sizes(name: str, given: Args, named: Kwargs) -> Shape:
 def _reshape(call: Call, input: Batched, *sizes: Any, **named: Any) -> Tensor:
     if named:
         sizes = (*sizes, *named.values())
-    if len(sizes) == 1 and isinstance(sizes[0], (dtype, type)):
+    if len(sizes) == 1 and type(sizes[0]) in (dtype, type):
         if not input._spec.ndim and as_dtype(sizes[0]).itemsize != input._spec.dtype.itemsize:
             raise RuntimeError(f"view: {input._spec} has no dimension to divide into {sizes[0]}")
         return call(input.value, sizes[0])
     shape = views.planned(views.inferred, call.entry.op.name, input._spec, sizes)
+    if (
+        input._spec.contiguous and not thread.stack
+    ):  # then it is a view, whatever the batch's strides
+        return views.reshaped(input.value, input.value._spec.shape[: call.count] + shape)
     return call(input.value, call.sizes + shape)
 
 
