@@ -51,7 +51,7 @@ def positions_of(argnums: Any, count: int) -> list[int]:
     return positions
 
 
-class _Recording:
+class Recording:
     """One call of a function, with the graph from its chosen arguments to its outputs."""
 
     def __init__(
@@ -99,6 +99,12 @@ class _Recording:
                     f"{name}: the function must return floating point or complex tensors, not {given}"
                 )
 
+    def check_real(self, name: str) -> None:
+        self.check_outputs(name)
+        for each in (*self.variables, *self.outputs):
+            if each._spec.dtype.is_complex:
+                raise RuntimeError(f"{name}: inputs and outputs must be real, not {each._spec}")
+
     def value(self) -> Any:
         return self.like_outputs(self.differentiation.released(self.outputs, self.is_watched))
 
@@ -113,7 +119,7 @@ class _Recording:
 
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, a function from cotangents to the primals' gradients, and any `aux`."""
-    call = _Recording("vjp", func, primals, {}, ..., has_aux)
+    call = Recording("vjp", func, primals, {}, ..., has_aux)
     call.check_outputs("vjp")
 
     def pull_back(cotangents: Any, retain_graph: bool = True, create_graph: Any = None) -> Any:
@@ -129,7 +135,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     return (call.value(), pull_back, call.aux()) if has_aux else (call.value(), pull_back)
 
 
-def _gradient(name: str, call: _Recording) -> Any:
+def _gradient(name: str, call: Recording) -> Any:
     output = call.output
     if not isinstance(output, Tensor):
         raise RuntimeError(
@@ -148,7 +154,7 @@ def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False
 
     @wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        call = _Recording("grad_and_value", func, args, kwargs, argnums, has_aux)
+        call = Recording("grad_and_value", func, args, kwargs, argnums, has_aux)
         gradient = _gradient("grad_and_value", call)
         return gradient, (call.value(), call.aux()) if has_aux else call.value()
 
@@ -160,7 +166,7 @@ def grad(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Funct
 
     @wraps(func, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        call = _Recording("grad", func, args, kwargs, argnums, has_aux)
+        call = Recording("grad", func, args, kwargs, argnums, has_aux)
         gradient = _gradient("grad", call)
         return (gradient, call.aux()) if has_aux else gradient
 
@@ -182,7 +188,7 @@ def basis(tensors: Sequence[Tensor], start: int, count: int) -> list[Tensor]:
     return parts
 
 
-def _rows(call: _Recording, start: int, count: int, is_last: bool) -> list[Tensor]:
+def _rows(call: Recording, start: int, count: int, is_last: bool) -> list[Tensor]:
     """Some rows of the Jacobian, for each variable."""
     seeds, options = (
         basis(call.outputs, start, count),
@@ -195,25 +201,29 @@ def _rows(call: _Recording, start: int, count: int, is_last: bool) -> list[Tenso
         return [remove_level(each, level) for each in grads]
 
 
-def _jacobian(call: _Recording, chunk_size: int | None) -> Any:
-    total = sum([each._spec.numel for each in call.outputs])
-    if chunk_size is None or chunk_size >= total:
-        wholes = _rows(call, 0, total, True)
-    else:
-        chunks = [
-            _rows(call, start, min(chunk_size, total - start), start + chunk_size >= total)
-            for start in range(0, total, chunk_size)
-        ]
-        wholes = [rushlight.cat(column) for column in zip(*chunks, strict=True)]
+def split_rows(wholes: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Sequence[Tensor]]:
+    """For each output, its rows of every whole, with its shape in place of their first dimension."""
     blocks, start = [], 0
-    for output in call.outputs:
+    for output in outputs:
         shape, count = output._spec.shape, output._spec.numel
-        parts = wholes if count == total else [each[start : start + count] for each in wholes]
+        parts = wholes if len(outputs) == 1 else [each[start : start + count] for each in wholes]
         if len(shape) != 1:
             parts = [each.view(shape + each._spec.shape[1:]) for each in parts]
-        blocks.append(call.like_inputs(parts))
+        blocks.append(parts)
         start += count
-    return call.like_outputs(blocks)
+    return blocks
+
+
+def jacobian_blocks(call: Recording, chunk_size: int | None) -> list[Sequence[Tensor]]:
+    """For each output, its Jacobian by each variable."""
+    total = sum([each._spec.numel for each in call.outputs])
+    if chunk_size is None or chunk_size >= total:
+        return split_rows(_rows(call, 0, total, True), call.outputs)
+    chunks = [
+        _rows(call, start, min(chunk_size, total - start), start + chunk_size >= total)
+        for start in range(0, total, chunk_size)
+    ]
+    return split_rows([rushlight.cat(each) for each in zip(*chunks, strict=True)], call.outputs)
 
 
 def jacrev(
@@ -228,14 +238,9 @@ def jacrev(
 
     @wraps(func, updated=())
     def differentiated(*args: Any) -> Any:
-        call = _Recording("jacrev", func, args, {}, argnums, has_aux)
-        call.check_outputs("jacrev")
-        for each in (*call.variables, *call.outputs):
-            if each._spec.dtype.is_complex:
-                raise RuntimeError(
-                    f"jacrev: inputs and outputs must be real, but one is {each._spec}"
-                )
-        jacobian = _jacobian(call, chunk_size)
+        call = Recording("jacrev", func, args, {}, argnums, has_aux)
+        call.check_real("jacrev")
+        jacobian = call.like_outputs([*map(call.like_inputs, jacobian_blocks(call, chunk_size))])
         return (jacobian, call.aux()) if has_aux else jacobian
 
     return differentiated
