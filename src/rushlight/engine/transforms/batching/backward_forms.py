@@ -20,6 +20,7 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.engine.backend import empty
 from rushlight.engine.dispatch import reducing
 from rushlight.engine.graph import recording
+from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, Rule, pass_on
 from rushlight.engine.ops.indexing import masks, selection
 from rushlight.engine.ops.indexing.selection import Selection
@@ -211,11 +212,23 @@ def _rows(grad: Tensor, batch: Shape) -> Tensor:
     return reshaped(grad, (*batch, prod(shape[len(batch) : -1]), shape[-1]))
 
 
+def _times_shared(grad: Tensor, factor: Tensor, flip: bool) -> Tensor:
+    """Rows that the gradient only repeats, as a Hessian's seeds do, are multiplied once."""
+    spec = grad._spec
+    if mode.enabled or factor._spec.ndim > 2 or not (spec.repeats_elements and spec.numel):
+        return matmul._product(grad, factor, flip_b=flip)
+    rows = [size if step else 1 for size, step in zip(spec.shape, spec.strides, strict=True)]
+    distinct = make(
+        spec.viewed((*rows[:-1], spec.shape[-1]), spec.strides), grad._storage, grad._offset
+    )
+    return matmul._product(distinct, factor, flip_b=flip).expand(*spec.shape[:-1], -1)
+
+
 @form_of(matmul._linear_backward)
 def _linear(rule: Rule, grad: Tensor, batch: Shape, needs: Needs, input: Any, weight: Any) -> Any:
     if grad._spec.dtype.is_complex:
         return None
-    of_input = needs[0] and matmul._product(grad, weight)
+    of_input = needs[0] and _times_shared(grad, weight, False)
     of_weight = needs[1] and matmul._product(_rows(grad, batch), matmul._rows(input), flip_a=True)
     return of_input, of_weight, needs[2] and grad
 
@@ -230,7 +243,7 @@ def _product(
         grad, b = grad.unsqueeze(-1), b if b is None else b.unsqueeze(-1)
     if a_ndim == 1:
         grad, a = grad.unsqueeze(-2), a if a is None else a.unsqueeze(-2)
-    of_a = needs[0] and matmul._product(grad, b, flip_b=True)
+    of_a = needs[0] and _times_shared(grad, b, True)
     if not needs[1]:
         return of_a, None
     if b_ndim <= 2:
