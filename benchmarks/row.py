@@ -18,6 +18,7 @@ class Row:
     The statement's first value (or `check`'s, afterwards) must agree between the libraries.
     `setup` is source text, or a function from the library to the statement's further names.
     `bytes` (the least that it reads, and writes) or float32 `flops` give its share of a limit.
+    A row with a `warm_up` has a process to itself, which runs that and then the statement once.
     """
 
     group: str
@@ -28,6 +29,7 @@ class Row:
     tolerance: float = 1e-3
     bytes: tuple[int, int] | None = None
     flops: int = 0
+    warm_up: str = ""
 
     @property
     def title(self):
@@ -85,14 +87,19 @@ def measure(row, torch, seconds):
         names |= row.setup(torch)
     else:
         exec(row.setup, names)
+    if row.warm_up:
+        exec(row.warm_up, names)
+        settle(torch)
     if buffers := sys.modules.get("rushlight.engine.runtime.buffers"):
         buffers.idle.trim(0)  # a block left idle by the set-up would hide what the statement needs
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
-    before = _resident("VmRSS")
+    before, start = _resident("VmRSS"), time.perf_counter()
     result = (exec if row.check else eval)(row.statement, names)
-    peak = _resident("VmHWM") - before
+    first, peak = time.perf_counter() - start, _resident("VmHWM") - before
     digest = _digest(eval(row.check, names) if row.check else result)
+    if row.warm_up:
+        return {"seconds": first, "peak": peak, "digest": digest}
     del result
     timer = timeit.Timer(row.statement, gc.enable, globals=names)
     number = max(int(0.004 / timer.timeit(1) + 0.5), 1)

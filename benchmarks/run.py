@@ -33,6 +33,8 @@ def work(options):
     if options.threads:
         library.set_num_threads(options.threads)
     chosen = [row for row in selected(options.pattern) if row.group == options.group]
+    if options.row is not None:
+        chosen = [chosen[options.row]]
     if options.library == MACHINE:
         from machine import shortest_time
 
@@ -41,14 +43,22 @@ def work(options):
         print(json.dumps([measure(row, library, options.seconds) for row in chosen]))
 
 
-def best_of_rounds(group, rounds, with_limits):
+def in_process(*arguments):
+    command = [sys.executable, *sys.argv, *arguments]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def best_of_rounds(group, rows, rounds):
     """Each library's best run of each row, then the machine's."""
+    with_limits = any(row.bytes or row.flops for row in rows)
+    apart = any(row.warm_up for row in rows)
+    parts = [("--row", str(at)) for at in range(len(rows))] if apart else [()]
     runs = {library: [] for library in (*LIBRARIES, *[MACHINE] * with_limits)}
     for _ in range(rounds):
         for library, found in runs.items():
-            command = [sys.executable, *sys.argv, "--library", library, "--group", group]
-            output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-            found.append(json.loads(output.splitlines()[-1]))
+            arguments = "--library", library, "--group", group
+            found.append([run for part in parts for run in in_process(*arguments, *part)])
     return [
         [min(tries, key=lambda run: run["seconds"] or 0) for tries in zip(*found, strict=True)]
         for found in runs.values()
@@ -111,6 +121,7 @@ def main():
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     parser.add_argument("--library", help=argparse.SUPPRESS)
     parser.add_argument("--group", help=argparse.SUPPRESS)
+    parser.add_argument("--row", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.library:
         return work(options)
@@ -118,8 +129,7 @@ def main():
     for row in selected(options.pattern):
         groups.setdefault(row.group, []).append(row)
     for group, rows in groups.items():
-        with_limits = any(row.bytes or row.flops for row in rows)
-        results += report(group, rows, *best_of_rounds(group, options.rounds, with_limits))
+        results += report(group, rows, *best_of_rounds(group, rows, options.rounds))
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     return not results or not all(result["agrees"] for result in results)

@@ -1,8 +1,6 @@
-"""Other spellings of tiny ops, small graphs, and shapes that never repeat."""
+"""Other spellings of tiny ops, and small graphs."""
 
-from itertools import count
-
-from row import Row, rows
+from row import rows
 
 SETUP = """
 a, b, out, v = data(4, 4), data(4, 4), data(4, 4), data(4)
@@ -31,44 +29,4 @@ ROWS = rows(
     torch.autograd.grad(torch.stack(w.unbind()).sum(), w)
     torch.autograd.grad(sum(steps[:, t] for t in range(32)).sum(), steps)
     """,
-)
-
-
-def new_shapes(torch):
-    """Each call has another shape; one comes round again only after every plan has been dropped."""
-    shapes = [(m, n) for m in range(2, 400) for n in range(2, 400) if m * n < 2000]
-    turn = count()
-
-    def step():
-        x = torch.ones(shapes[next(turn) % len(shapes)])
-        y = (x * 2 + x).relu()
-        return torch.cat([x, y])[1:].sum()
-
-    return {"step": step}
-
-
-ROWS.append(Row("Tiny ops", "step()", new_shapes, "seven ops on a shape not seen before"))
-
-
-def new_graphs(torch):
-    first, second = torch.nn.Linear(32, 64), torch.nn.Linear(64, 8)
-    optimizer = torch.optim.Adam([*first.parameters(), *second.parameters()])
-    sizes = count(200)
-
-    def step():
-        nodes = next(sizes)
-        sources, targets = torch.randint(nodes, (2, 4 * nodes))
-        hidden = first(torch.randn(nodes, 32))
-        hidden = torch.zeros_like(hidden).index_add_(0, targets, hidden[sources]).relu()
-        loss = torch.nn.functional.cross_entropy(second(hidden), torch.randint(8, (nodes,)))
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return {"step": step}
-
-
-ROWS.append(
-    Row("Tiny ops", "step()", new_graphs, "a GNN's step on 200+ nodes, a size not seen before")
 )
