@@ -260,6 +260,7 @@ jacrev(lambda a: (a.sin(), a), has_aux=True, chunk_size=1)(w), jacrev(t.sin)(x[0
 hessian(lambda a: {'s': a.prod(), 'm': (w * a * p).sin(), 'c': w})(x), hessian(t.sin)(x[:0])
 vmap(hessian(lambda a, b: (a * b).softmax(0)), (None, 0))(p, rows), hessian(t.sin)(x[:1])
 after_backward(hessian(lambda a: F.linear(a, q).tanh())(p), p, q)
+hessian(lambda a: convolved(t, w, a))(x), hessian(lambda a: convolved(t, a, x))(w)
 jacrev(hessian(lambda a: (w @ a).sin()))(x), func.jacfwd(hessian(lambda a: (w @ a).sin()))(x)
 hessian(lambda a, b: (a @ b).sin(), (0, 1))(w, x), vjp(lambda a: {"k": a * a}, x)[1]({"k": x})
 vmap(jacrev(t.sin))(rows[:0]), vmap(grad(lambda w, x: (w @ x).sum()), (None, 0))(w, rows[:0])

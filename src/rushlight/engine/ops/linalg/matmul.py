@@ -158,7 +158,7 @@ def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -
         a, b = a.mT if flip_a else a, b.mT if flip_b else b
         if a._spec.dtype.is_complex:
             a, b = a.conj() if flip_a else a, b.conj() if flip_b else b
-        return matmul(a, b)
+        return a @ b
     return plan_product("matmul", a._spec, b._spec, None, flip_a, flip_b)(a, b)
 
 
@@ -330,7 +330,7 @@ def _linear_backward(grad: Tensor, needs: Needs, input: Any, weight: Any) -> tup
         if rows._spec.dtype.is_complex:
             grad_weight = grad_weight.conj_physical()
     if needs[2] and needs[2].spec.shape == rows._spec.shape[1:]:
-        grad_bias = total(rows, 0)
+        grad_bias = rows.sum(0) if rows._is_batched else total(rows, 0)
     return grad_input, grad_weight, grad_bias
 
 

@@ -35,6 +35,8 @@ from rushlight.engine.ops.signal import fft
 
 Form = Callable[..., Sequence[Any] | None]
 FORMS: dict[CodeType, Form] = {}
+# For a form that takes only the specs of some saved tensors: `(needs, *saved)` gives the others.
+READS: dict[Form, Callable[..., Sequence[Any]]] = {}
 
 
 def function_of(rule: Any) -> Any:
@@ -315,6 +317,9 @@ def _convolution(
     if needs[2]:
         grads[2] = grad.sum(_shifted((0, *range(2, len(shape))), batch))
     return grads
+
+
+READS[_convolution] = lambda needs, role, sliding, a, b: (needs[1] and a, needs[0] and b)
 
 
 @planner

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from itertools import product
+from math import prod
 from typing import Any
 
 from rushlight.core.tensor import Tensor, alias
@@ -21,12 +21,11 @@ from rushlight.engine.interception import layers
 from rushlight.engine.interception.layers import thread
 from rushlight.engine.interception.records import Entry
 from rushlight.engine.ops.shape.joining import stack
-from rushlight.engine.transforms.batching.backward_forms import FORMS, function_of
+from rushlight.engine.transforms.batching.backward_forms import FORMS, READS, function_of
 from rushlight.engine.transforms.batching.batched import (
     Batched,
     Levels,
     add_level,
-    expanded,
     levels_of,
     merged,
     remove_level,
@@ -83,7 +82,9 @@ def _batched_step(rule: Any, grad: Any, levels: Levels, needs: Needs, saved: Arg
         separate = tuple([for_each_sample(each, levels) for each in saved])
     function = function_of(rule)
     form = FORMS.get(function.__code__)
-    if form and (separate is saved or Batched not in map(type, separate)):
+    # A form shares the saved tensors among the samples, so none may be owed a gradient for each.
+    read = READS[form](needs, *separate) if form in READS else separate
+    if form and (separate is saved or Batched not in map(type, read)):
         grads = form(function, grad.value, sizes_of(levels), needs, *saved)
         if grads is not None:
             return [each if each is None else wrap(each, levels) for each in grads]
@@ -120,23 +121,23 @@ def _composed(rule: Any, grad: Any, needs: Needs, saved: Args) -> Sequence[Any]:
 
 def _looped(rule: Any, grad: Any, levels: Levels, needs: Needs, saved: Args) -> Sequence[Any]:
     sizes = sizes_of(levels)
+    count = max(prod(sizes), 1)
 
-    def sample(given: Any, place: tuple[int, ...]) -> Any:
+    def samples(given: Any) -> Sequence[Any]:
+        if type(given) is Gradients:
+            rows = zip(*map(samples, given.values()), strict=True)
+            return [Gradients(zip(given, row, strict=True)) for row in rows]
         if type(given) is not Batched:
-            return given
-        if 0 in sizes:  # a stand-in, from which to learn the gradients' shapes
-            return merged(given, levels).sum(0)
-        return expanded(given, levels)[place]
-
-    def run(place: tuple[int, ...]) -> Sequence[Any]:
-        own = _each_gradient(lambda each: sample(each, place), grad)
-        return rule(own, needs, *(sample(each, place) for each in saved))
+            return [given] * count
+        whole = merged(given, levels)
+        # An empty batch gets a stand-in, from which to learn the gradients' shapes.
+        return [whole.sum(0)] if 0 in sizes else whole.unbind(0)
 
     def joined(column: Sequence[Tensor]) -> Tensor:
         whole = stack([each.to_dense() for each in column])
         return wrap((whole[:0] if 0 in sizes else whole).reshape(sizes + column[0].shape), levels)
 
-    rows = [*map(run, product(*(range(max(size, 1)) for size in sizes)))]
+    rows = [*map(rule, samples(grad), [needs] * count, *map(samples, saved))]
     columns = zip(needs, zip(*rows, strict=True), strict=False)
     return [joined(column) if need and column[0] is not None else None for need, column in columns]
 
