@@ -51,7 +51,7 @@ def _selection(table: Shape, values: Shape) -> Selection:
     shape = shapes.broadcast("log_prob", table[:-1], values)
     axes: list[int | None] = [None] * (len(shape) - len(table) + 1)
     axes += [None if size == 1 else axis for axis, size in enumerate(table[:-1])]
-    return Selection("log_prob", table, shape, axes, [len(table) - 1], error=RuntimeError)
+    return Selection("log_prob", table, shape, tuple(axes), (len(table) - 1,), error=RuntimeError)
 
 
 @elementwise(

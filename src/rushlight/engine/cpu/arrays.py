@@ -134,26 +134,28 @@ def to_array(tensor: Tensor) -> Any:
     return viewer(tensor._spec)(tensor)
 
 
+@planner
+def _adoption(access: int, theirs: Any, *key: int) -> native.Table:
+    shape, strides = key[DIMS::2], key[DIMS + 1 :: 2]
+    dtype = dtypes.from_numpy(theirs)
+    if not theirs.isnative:
+        raise ValueError(f"can't share an array in the foreign byte order {theirs.str}; copy it")
+    if any(stride % dtype.itemsize for stride in strides):
+        raise ValueError(
+            f"can't share an array whose strides {tuple(strides)} split its {theirs} elements"
+        )
+    spec = Spec(dtype, shape, [stride // dtype.itemsize for stride in strides])
+    objects = (spec, -spec.first, spec.nbytes, access, READ_ONLY)
+    words = [*map(id, objects), -spec.first * dtype.itemsize, *key]
+    plan: native.Table = native.table(words, (objects, theirs))
+    return plan
+
+
 class _Adopter(Planner):
     access: int
 
     def plan(self, key: Sequence[int], *context: Any) -> native.Table:
-        (theirs,) = context
-        shape, strides = key[DIMS::2], key[DIMS + 1 :: 2]
-        dtype = dtypes.from_numpy(theirs)
-        if not theirs.isnative:
-            raise ValueError(
-                f"can't share an array in the foreign byte order {theirs.str}; copy it"
-            )
-        if any(stride % dtype.itemsize for stride in strides):
-            raise ValueError(
-                f"can't share an array whose strides {tuple(strides)} split its {theirs} elements"
-            )
-        spec = Spec(dtype, shape, [stride // dtype.itemsize for stride in strides])
-        objects = (spec, -spec.first, spec.nbytes, self.access, READ_ONLY)
-        words = [*map(id, objects), -spec.first * dtype.itemsize, *key]
-        plan: native.Table = native.table(words, (objects, theirs))
-        return plan
+        return _adoption(self.access, *context, *key)
 
 
 @planner

@@ -233,7 +233,7 @@ def pieces(call: Call, rows: int, strides: Sequence[int]) -> Launch:
     """Each operand is `rows` gapless runs, a stride apart. The result is dense and not empty."""
     (result,), count = call.results, len(strides)
     words = _words(result)
-    columns = all(spec.numel == rows for spec in call.operands) and set(strides) == {1}
+    columns = all(spec.numel == rows for spec in call.operands) and all(s == 1 for s in strides)
     if columns and words == 1 and 2 <= count <= 8 and rows >= _INTERLEAVED_ROWS:
         return bind(
             call,

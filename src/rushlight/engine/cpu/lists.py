@@ -17,7 +17,7 @@ import numpy as np
 from rushlight.core import dtypes, element_types
 from rushlight.core.devices import CPU, strided
 from rushlight.core.element_types import ADDRESS, BOOL, F64, I32, I64, U8, U32, U64, Type
-from rushlight.core.plans import Launch
+from rushlight.core.plans import Launch, planner
 from rushlight.core.promotion import joint_dtype, scalar_dtype
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import MAX_DIMS, Spec
@@ -384,7 +384,7 @@ class _Reader(Planner):
     def _body(self, markers: tuple[Any, ...], outer: Shape, arrays: Shape) -> tuple[list[int], Any]:
         """A plan's words from FILL on and the object that they need; no words mean declining."""
         if 0 in outer:
-            return _filling(Spec(dtypes.as_dtype(self.dtype), outer), 1, [])
+            return _filling(dtypes.as_dtype(self.dtype), outer, 1, [])
         leaves = [leaf for marker in markers if (leaf := _describe(marker, arrays))]
         if not len(leaves) == len(markers) == len(set(markers)) <= MAX_SOURCES:
             return [], None
@@ -397,12 +397,19 @@ class _Reader(Planner):
             return [], None
         # In a fixed order, so that data which differs only in its order shares one kernel.
         marked = sorted(zip(sources, markers, strict=True), key=lambda pair: repr(pair[0]))
-        return _filling(Spec(dtype, outer + shapes[0]), inner, marked)
+        return _filling(dtype, outer + shapes[0], inner, marked)
 
 
-def _filling(spec: Spec, inner: int, marked: list[tuple[Source, Any]]) -> tuple[list[int], Any]:
-    sources, allocate = tuple(source for source, _ in marked), allocator(spec)
-    code = jit.address_of(fill, native.slots(), layout(), spec.dtype.element, sources)
+@planner
+def _allocator(dtype: dtypes.dtype, shape: Shape) -> Launch:
+    return allocator(Spec(dtype, shape))
+
+
+def _filling(
+    dtype: dtypes.dtype, shape: Shape, inner: int, marked: list[tuple[Source, Any]]
+) -> tuple[list[int], Any]:
+    sources, allocate = tuple(source for source, _ in marked), _allocator(dtype, shape)
+    code = jit.address_of(fill, native.slots(), layout(), dtype.element, sources)
     return [code, id(allocate), inner, *(id(marker) for _, marker in marked)], allocate
 
 

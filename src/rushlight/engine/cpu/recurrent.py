@@ -9,10 +9,9 @@ from __future__ import annotations
 import math
 from collections import namedtuple
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
-from rushlight.core.element_types import Type
+from rushlight.core.element_types import I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
@@ -45,7 +44,7 @@ _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
 _SHARED_STEP_NANOSECONDS = 5000
 _BLOCK_ROWS = 48
 PackSizes = namedtuple("PackSizes", "depth units gates")
-Sizes = namedtuple("Sizes", "units width keeps batch height span")
+Sizes = namedtuple("Sizes", "units width keeps batch height span steps descends")
 
 
 class _Lanes:
@@ -160,14 +159,23 @@ class _Job:
     def __init__(self, task: Task, type: Type, tile: Tile, cell: Cell, tensors: int) -> None:
         self.task, self.type, self.tile = task, type, tile
         self.tensors = [task.pointer(type) for _ in range(tensors)]
+        self._starts = task.pointer(I64)  # of each step, and the end of the last
         self._first, self._last = task.number(int), task.number(int)
         self.sizes = task.read(Sizes)
-        self._steps = task.table(0)
         self._pitch = self.sizes.span * cell.gates + tile.columns * (cell.gates + 1)
         self._products = task.scratch(type, self._pitch * (self.sizes.height + tile.rows))
 
+    def _step(self, turn: Value) -> _Step:
+        """The one that is worked on at that turn. Turns before and after all steps have no rows."""
+        sizes = self.sizes
+        exists = (turn >= 0) & (turn < sizes.steps)
+        number = select(exists, select(sizes.descends != 0, sizes.steps - 1 - turn, turn), 0)
+        start = self._starts[number]
+        slot = select(sizes.keeps != 0, start, (number & 1) * sizes.batch)
+        return _Step(start, select(exists, self._starts[number + 1] - start, 0), slot)
+
     def steps(self) -> Iterator[list[_Step]]:
-        """Each step between its neighbours. Those at the table's ends have no rows."""
+        """Each step between its neighbours."""
         stacks = (self.sizes.batch + self.sizes.height - 1) // self.sizes.height
         for item in self.task.items():
             self.top = item % stacks * self.sizes.height
@@ -175,8 +183,7 @@ class _Job:
             self._bottom = smaller(self.top + self.sizes.height, self.sizes.batch)
             for number in loop(self._first, self._last):
                 self._is_odd = number & 1 == 1
-                table = self._steps + number * 3
-                yield [_Step(*(table[at + field] for field in range(3))) for at in (-3, 0, 3)]
+                yield [self._step(number + at) for at in (-1, 0, 1)]
 
     def rows(self, stop: Value, start: Value | None = None) -> Iterator[Value]:
         """This item's share of a range of rows."""
@@ -352,23 +359,14 @@ def _packer(
     return bind(call, kernel, sizes, items=panels, nanoseconds=packed.nbytes / 30), packed
 
 
-def _table(course: Course, back: bool, keeps: bool) -> list[int]:
-    """Each step's start, rows and slot, in the order of work, with two empty steps at each end."""
-    counts = course.counts
-    steps = [
-        (start, rows, start if keeps else number % 2 * counts[0])
-        for number, (start, rows) in enumerate(
-            zip(accumulate(counts, initial=0), counts, strict=False)
-        )
-    ]
-    ordered = reversed(steps) if course.reverse != back else steps
-    return [*[0] * 6, *(word for each in ordered for word in each), *[0] * 6]
-
-
 def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
-    """All steps, in place. The last operands are the recurrent weight and the projection's."""
-    *others, weight, projection = call.operands
-    cell, batch, units, team = course.cell, course.counts[0], course.units, threads.count()
+    """All steps, in place.
+
+    The last operands are the recurrent weight, the projection's, and the row at which each step
+    starts, followed by the number of all rows.
+    """
+    *others, weight, projection, starts = call.operands
+    cell, batch, units, team = course.cell, course.batch, course.units, threads.count()
     type, projects = weight.dtype.element, bool(course.projection)
     lanes = jit.host().lanes(type)
     # Few rows leave the multipliers waiting for the weight.
@@ -390,23 +388,23 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
         _packer(call.name, projection, tile, not back, 1) if projects else (None, projection)
     )
     # The first step forward, and the last one back, has no rows: it moves the initial state.
-    steps = range(1 + back, len(course.counts) + 2 + back)
-    sizes = Sizes(units, course.projection or units, keeps, batch, height, span)
+    first, last = back - 1, course.steps + back
+    width, descends = course.projection or units, course.reverse != back
     run = bind(
-        call._replace(operands=[*others, packed, packed_projection, int, int]),
+        call._replace(operands=[*others, packed, packed_projection, starts, int, int]),
         (backward if back else forward, type, tile, cell, projects),
-        [*sizes, *_table(course, back, keeps)],
+        Sizes(units, width, keeps, batch, height, span, course.steps, descends),
         items=items,
-        nanoseconds=max(step_time, 8000) if splits else step_time * len(course.counts),
+        nanoseconds=max(step_time, 8000) if splits else step_time * course.steps,
     )
 
     def launch(*tensors: Tensor) -> Any:
-        *others, weight, projection = tensors
+        *others, weight, projection, starts = tensors
         others += pack(weight), pack_projection(projection) if pack_projection else projection
         if not splits:
-            return run(*others, steps.start, steps.stop)
-        for number in steps:
-            run(*others, number, number + 1)
+            return run(*others, starts, first, last)
+        for number in range(first, last):
+            run(*others, starts, number, number + 1)
         return others[0]
 
     return composed(call, launch)

@@ -28,7 +28,9 @@ class Course(NamedTuple):
     """One direction of one layer. The rows of all steps are stacked, as in a packed sequence."""
 
     cell: Cell
-    counts: tuple[int, ...]  # of each step's rows; they never rise
+    steps: int
+    batch: int  # the first step's rows; no step has more than the one before
+    opening: int  # the rows of the step that is computed first
     reverse: bool
     units: int
     projection: int  # the width of the state, or 0 if that is `units`

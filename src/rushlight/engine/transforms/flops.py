@@ -66,9 +66,9 @@ def _attention_backward(scope: Scope, call: Call, problem: Any, *options: Any) -
 
 def _recurrence(scope: Scope, call: Call, course: Any, backward: bool, *options: Any) -> Count:
     """The products with the state. Those with the input are launches of their own."""
-    rows = states = sum(course.counts)
+    rows = states = call.results[0].shape[0]
     if backward and scope.needs and not scope.needs[1]:  # the first state needs no gradient
-        states -= course.counts[-1 if course.reverse else 0]
+        states -= course.opening
     gates = states * (course.projection or course.units) * course.cell.gates
     return "mm" if backward else "addmm", 2 * course.units * (gates + rows * course.projection)
 

@@ -71,7 +71,7 @@ class _Loops:
         if narrow and outer and outer[-1].size >= _MANY_SHEETS:  # a vector takes one of each
             self.kept, outer[-1] = outer[-1], self.kept
         kept, run, self.channels, self.bundle = self.kept, self.run, 1, 1
-        gapless = {*kept.strides} == {1} and {*run.strides} == {kept.size}
+        gapless = all(s == 1 for s in kept.strides) and all(s == kept.size for s in run.strides)
         if (
             gapless
             and kept.size == 2

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from rushlight.core.dtypes import uint64
-from rushlight.core.plans import Launch
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu.arrays import to_array
@@ -47,6 +47,8 @@ class _Rows:
         self.others, self.height = merged(by_stride(others)), math.prod(size for size, _ in others)
         self.length, self.descending = self.along.size, descending
         self.first, self.count = first, count
+        hashable = call._replace(results=tuple(call.results), operands=(source,))
+        self.key = hashable, dim, descending, first, count  # for a planner that runs later
 
     def bind(
         self,
@@ -73,56 +75,90 @@ class _Rows:
         )
 
 
+def _packing(rows: _Rows) -> Call:
+    """Gives the words, and two numbers for each row."""
+    words, each_row = Spec(uint64, (rows.height, rows.length)), Spec(uint64, (rows.height,))
+    return rows.call._replace(results=[words, each_row, each_row])
+
+
+@planner
+def _inexact_sorter(*key: Any) -> Launch:
+    """For words from which packing has dropped some of the keys' bits."""
+    rows = _Rows(*key)
+    packing = _packing(rows)
+    repairing = rows.call._replace(results=packing.results[:1], in_place=True)
+    repair = rows.bind(kernels.repair, call=repairing, cost=rows.length)
+
+    def run(words: Tensor, dropped: Tensor, input: Tensor) -> None:
+        array = to_array(words)
+        array.sort()
+        try:
+            repair(words, input)
+        except _Crowded:
+            array[...] = to_array(_key_packer(*key)(input)[0]).argsort(kind="stable")
+            to_array(dropped).fill(1)  # no row's words hold its keys now
+
+    return run
+
+
+@planner
+def _key_packer(*key: Any) -> Launch:
+    rows = _Rows(*key)
+    return rows.bind(kernels.pack, True, call=_packing(rows), cost=rows.length, indexed=False)
+
+
 def _by_words(rows: _Rows) -> Launch:
-    call, length, last = rows.call, rows.length, rows.first + rows.count
-    words_spec, each_row = Spec(uint64, (rows.height, length)), Spec(uint64, (rows.height,))
-    packing = call._replace(results=[words_spec, each_row, each_row])
-    fits = ordering.key_type(rows.stored).bits + length.bit_length() <= 64
-    pack = rows.bind(kernels.pack, fits, call=packing, cost=length * 0.3)
+    call, packing, last = rows.call, _packing(rows), rows.first + rows.count
+    fits = ordering.key_type(rows.stored).bits + rows.length.bit_length() <= 64
+    pack = rows.bind(kernels.pack, fits, call=packing, cost=rows.length * 0.3)
     numbered = zip(rows.others, dense_strides(tuple(size for size, _ in rows.others)), strict=True)
     blocks = [Dim(size, (*strides, number, 0)) for (size, strides), number in numbered]
     blocks.append(Dim(rows.count, (0, 0, 0)).blocks(kernels.BLOCK, 1))
     unpacking = call._replace(operands=[*packing.results, *call.operands])
     unpack = rows.bind(kernels.unpack, call=unpacking, cost=rows.count, loops=blocks)
+    wanted = last if 2 * last < rows.length else None
+    return partial(_sort_words, pack, unpack, wanted, None if fits else rows.key)
 
-    def sort_inexact(words: Tensor, dropped: Tensor, input: Tensor) -> None:
+
+def _sort_words(pack: Launch, unpack: Launch, wanted: int | None, key: Any, input: Tensor) -> Any:
+    """Orders the first `wanted` words of each row, or all. There is a `key` if they may be inexact."""
+    words, dropped, lows = pack(input)
+    if key and to_array(dropped).any():
+        _inexact_sorter(*key)(words, dropped, input)
+    elif wanted:
         array = to_array(words)
-        array.sort()
-        try:
-            repairing = call._replace(results=[words_spec], in_place=True)
-            rows.bind(kernels.repair, call=repairing, cost=length)(words, input)
-        except _Crowded:
-            whole_keys = rows.bind(kernels.pack, True, call=packing, cost=length, indexed=False)
-            array[...] = to_array(whole_keys(input)[0]).argsort(kind="stable")
-            to_array(dropped).fill(1)  # no row's words hold its keys now
-
-    def run(input: Tensor) -> Any:
-        words, dropped, lows = pack(input)
-        if not fits and to_array(dropped).any():
-            sort_inexact(words, dropped, input)
-        elif 2 * last < length:
-            array = to_array(words)
-            array.partition(last - 1)
-            array[:, :last].sort()
-        else:
-            to_array(words).sort()
-        return unpack(words, dropped, lows, input)
-
-    return run
+        array.partition(wanted - 1)
+        array[:, :wanted].sort()
+    else:
+        to_array(words).sort()
+    return unpack(words, dropped, lows, input)
 
 
-def _by_counting(rows: _Rows, otherwise: Callable[[], Launch]) -> Launch:
-    """`otherwise` is planned only when a row turns out to have too wide a range."""
+def _is_short(rows: _Rows) -> bool:
+    return rows.length <= _COMPARED and rows.length <= 48 + rows.count
+
+
+def _by_comparing(rows: _Rows, nan_wins: bool) -> Launch:
+    return rows.bind(kernels.compare_all, nan_wins, cost=10 + rows.length * (2 + rows.length / 40))
+
+
+@planner
+def _uncounted(*key: Any) -> Launch:
+    rows = _Rows(*key)
+    return _by_comparing(rows, False) if _is_short(rows) else _by_words(rows)
+
+
+def _by_counting(rows: _Rows) -> Launch:
+    """Another way is planned only when a row turns out to have too wide a range."""
     most = min(max(rows.length // 4, min(rows.length, 256)), _MOST_BUCKETS)
     most = 256 if rows.stored.bytes == 1 else most
-    launch = rows.bind(kernels.count_values, cost=2 * rows.length, more=[most])
-    otherwise = cache(otherwise)
+    launch, key = rows.bind(kernels.count_values, cost=2 * rows.length, more=[most]), rows.key
 
     def run(input: Tensor) -> Any:
         try:
             return launch(input)
         except _Crowded:
-            return otherwise()(input)
+            return _uncounted(*key)(input)
 
     return run
 
@@ -156,23 +192,19 @@ def ranked(
             loops=[*(each.padded(after=1) for each in outer), down.blocks(lanes, 1)],
             more=kernels.Abreast(down.size, *down.strides),
         )
-    by_comparing = None
-    if length <= min(_COMPARED, 48 + count):
-        cost = 10 + length * (2 + length / 40)
-        by_comparing = partial(rows.bind, kernels.compare_all, nan_wins, cost=cost)
     if (
         count == length >= _COMPARED // 2
         and stored.kind in "biu"
         and rows.height * length >= _COUNTED
     ):
-        return _by_counting(rows, by_comparing or partial(_by_words, rows))
-    if by_comparing:
-        return by_comparing()
+        return _by_counting(rows)
+    if _is_short(rows):
+        return _by_comparing(rows, nan_wins)
     if in_registers and length >= 80 * last:
         return rows.bind(kernels.best, nan_wins, cost=length * 0.1 + last * 20)
     if count <= 2:
         return rows.bind(topk.select_each, nan_wins, False, cost=count * (60 + length / 4))
-    if not first and fits_int32 and last <= min(kernels.SHORT_ROW, math.isqrt(32 * length)):
+    if not first and fits_int32 and last <= kernels.SHORT_ROW and last * last <= 32 * length:
         return rows.bind(topk.select_first, cost=60 + length / 4 + count * (2 + count / 40))
     return _by_words(rows)
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 import warnings
 from functools import partial
-from operator import index
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import Launch, integers, planner
 from rushlight.core.promotion import common_dtype
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Number, Tensor
@@ -43,14 +42,15 @@ def _generator(name: str, spec: Spec, formula: Any, in_place: bool, *kinds: type
 
 def _generated(name: str, spec: Spec, formula: Any, options: Options, *numbers: Any) -> Maker:
     in_place = options.get("out") is not None and spec.contiguous
-    launch = _generator(name, spec, formula, in_place, *map(type, numbers))
+    kinds = [each.__class__ for each in numbers]  # a symbol shows the class of its value
+    launch = _generator(name, spec, formula, in_place, *kinds)
     write = (lambda out: launch(out, *numbers)) if in_place else None
     return finishing(partial(launch, *numbers), options, write)
 
 
 def _read_steps(name: str, *given: Any) -> tuple[Any, Any, Any]:
     start, end, step = given
-    if not type(start) is type(end) is type(step) is int:
+    if not start.__class__ is end.__class__ is step.__class__ is int:
         numbers: list[Any] = [read_number(name, each) for each in given]
         start, end, step = numbers
         if complex in map(type, numbers) or not (math.isfinite(start) and math.isfinite(end)):
@@ -61,8 +61,11 @@ def _read_steps(name: str, *given: Any) -> tuple[Any, Any, Any]:
 
 
 def _stepped(name: str, spec: Spec, start: Any, step: Any, options: Options) -> Maker:
-    kind = float if spec.dtype.differentiable else int
-    return _generated(name, spec, sequences.stepped, options, kind(start), kind(step))
+    if spec.dtype.differentiable:
+        start, step = start * 1.0, step * 1.0
+    else:
+        start, step = (each if each.__class__ is int else int(each) for each in (start, step))
+    return _generated(name, spec, sequences.stepped, options, start, step)
 
 
 def _count(name: str, start: float, end: float, step: float) -> float:
@@ -110,7 +113,9 @@ def _read_span(
     # Adding zero drops the sign of -0.0, which a remembered call can't tell from 0.0.
     first, last = read_number(name, start) + 0, read_number(name, end) + 0
     is_complex = type(first) is complex or type(last) is complex
-    spec = describe(name, (index(steps),), options, common_dtype([complex]) if is_complex else None)
+    spec = describe(
+        name, integers([steps]), options, common_dtype([complex]) if is_complex else None
+    )
     if is_complex and not spec.dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends need a complex dtype, not {spec.dtype}")
     for each in (first, last):

@@ -31,17 +31,17 @@ _take_backward = read_rule("TakeBackward0")
 def by_element(name: str, table: Spec, dim: int, index: Spec) -> Selection:
     """Each element of the index replaces its own position's coordinate in `dim`."""
     dim = wrap_dim(name, dim, table.ndim)
-    axes: list[int | None] = [None] * index.ndim
+    axes: tuple[int | None, ...] = (None,) * index.ndim
     if index.numel:
         check_index(name, index)
         if (index.ndim or 1) != (table.ndim or 1):
             raise RuntimeError(f"{name}: the index, {index}, needs as many dimensions as {table}")
-        axes = [None if axis == dim else axis for axis in range(index.ndim)]
+        axes = tuple(None if axis == dim else axis for axis in range(index.ndim))
         if any(axis is not None and index.shape[axis] > table.shape[axis] for axis in axes):
             raise RuntimeError(
                 f"{name}: the index, {index}, is larger than {table} outside dimension {dim}"
             )
-    return Selection(name, table.shape, index.shape, axes, [dim], error=RuntimeError)
+    return Selection(name, table.shape, index.shape, axes, (dim,), error=RuntimeError)
 
 
 def by_slice(name: str, table: Spec, dim: int, index: Spec, wraps: bool = False) -> Selection:
@@ -51,17 +51,17 @@ def by_slice(name: str, table: Spec, dim: int, index: Spec, wraps: bool = False)
         raise IndexError(f"{name}: the index must have at most one dimension, but is {index}")
     check_index(name, index)
     if not table.ndim:
-        return Selection(name, (), index.shape, [None] * index.ndim, [0], wraps=wraps)
+        return Selection(name, (), index.shape, (None,) * index.ndim, (0,), wraps=wraps)
     shape = (*table.shape[:dim], index.numel, *table.shape[dim + 1 :])
-    axes = [None if axis == dim else axis for axis in range(table.ndim)]
-    return Selection(name, table.shape, shape, axes, [dim], table.ndim - dim - 1, wraps)
+    axes = tuple(None if axis == dim else axis for axis in range(table.ndim))
+    return Selection(name, table.shape, shape, axes, (dim,), table.ndim - dim - 1, wraps)
 
 
 def by_position(name: str, table: Spec, index: Spec) -> Selection:
     """Each element of the index is a position in the flattened table."""
     check_index(name, index, [dtypes.int64])
-    axes = [None] * index.ndim
-    return Selection(name, table.shape, index.shape, axes, [0], wraps=True, flat=True)
+    axes = (None,) * index.ndim
+    return Selection(name, table.shape, index.shape, axes, (0,), wraps=True, flat=True)
 
 
 def _read(
@@ -94,8 +94,8 @@ def gather(
 @planner
 def _index_select_plan(table: Spec, dim: int, index: Spec) -> tuple[Selection, Launch]:
     selection = by_slice("index_select", table, dim, index)
-    if selection.dims == [1]:
-        selection.error = RuntimeError  # as PyTorch has it
+    if selection.dims == (1,):
+        selection = selection._replace(error=RuntimeError)  # as PyTorch has it
     if not table.ndim and index.numel != 1:
         raise RuntimeError(f"index_select: a 0-dim tensor takes a single index, not {index}")
     return selection, reader(selection, table, index)
@@ -135,9 +135,9 @@ def _along(table: Spec, dim: int, index: Spec) -> Selection:
         raise RuntimeError(f"{name}: the index, {index}, needs as many dimensions as {table}")
     dim = wrap_dim(name, dim, table.ndim)
     others = tuple(1 if axis == dim else size for axis, size in enumerate(table.shape))
-    axes = [None if size == 1 else axis for axis, size in enumerate(others)]
+    axes = tuple(None if size == 1 else axis for axis, size in enumerate(others))
     shape = shapes.broadcast(name, others, index.shape)
-    return Selection(name, table.shape, shape, axes, [dim], wraps=True, error=RuntimeError)
+    return Selection(name, table.shape, shape, axes, (dim,), wraps=True, error=RuntimeError)
 
 
 @op(out=True)

@@ -235,7 +235,7 @@ def _tally(selection: Selection, index: Spec) -> tuple[Selection, Spec, Spec]:
     for dim, axis in enumerate(selection.axes):
         if axis is not None and not strides[dim] and 0 < shape[dim] == table[axis]:
             shape[dim] = table[axis] = 1
-    narrowed = Selection(selection.name, tuple(table), shape, selection.axes, selection.dims)
+    narrowed = Selection(selection.name, tuple(table), tuple(shape), selection.axes, selection.dims)
     return narrowed, index.viewed(shape, strides), index.fresh(dtypes.int64, ())
 
 
@@ -308,7 +308,7 @@ def _slices(
         check_result(name, table, table)
     selection = by_slice(name, table, dim, index)
     if name == "index_add" and table.ndim > 1:
-        selection.error = RuntimeError  # as PyTorch has it
+        selection = selection._replace(error=RuntimeError)  # as PyTorch has it
     if (source.shape or (1,)) != (selection.shape or (1,)):
         sizes, (dim,) = source.shape or (1,), selection.dims
         miscounted = name == "index_copy" and dim < len(sizes) and sizes[dim] != index.numel

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from operator import add, attrgetter
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rushlight.core import dtypes
+from rushlight.core.devices import device
 from rushlight.core.plans import Launch, planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
@@ -30,7 +31,7 @@ _spec_of = attrgetter("_spec")
 INDEX_DTYPES = (dtypes.int64, dtypes.int32)
 
 
-class Selection:
+class Selection(NamedTuple):
     """How index tensors pick an element of a table for each position in `shape`.
 
     axes: for each dimension of `shape`, the table's dimension that it walks along, if any.
@@ -41,23 +42,18 @@ class Selection:
     flat: whether the one index chooses among all the table's elements, in row-major order.
     """
 
-    __slots__ = ("after", "axes", "dims", "error", "flat", "name", "shape", "table", "wraps")
+    name: str
+    table: Shape
+    shape: Shape
+    axes: tuple[int | None, ...]
+    dims: Shape
+    after: int = 0
+    wraps: bool = False
+    error: type[Exception] = IndexError
+    flat: bool = False
 
-    def __init__(
-        self,
-        name: str,
-        table: Shape,
-        shape: Sequence[int],
-        axes: Sequence[int | None],
-        dims: Sequence[int],
-        after: int = 0,
-        wraps: bool = False,
-        error: type[Exception] = IndexError,
-        flat: bool = False,
-    ) -> None:
-        self.name, self.table, self.shape = name, table, tuple(shape)
-        self.axes, self.dims, self.after = axes, dims, after
-        self.wraps, self.error, self.flat = wraps, error, flat
+    # Templates find the sizes in a tuple, but a known plan is found sooner by identity.
+    __hash__, __eq__, __ne__ = object.__hash__, object.__eq__, object.__ne__
 
     def table_strides(self, table: Spec) -> Shape:
         return tuple(0 if axis is None else table.strides[axis] for axis in self.axes)
@@ -162,29 +158,29 @@ def writer(
 
 
 @planner
-def _scalar_plan(like: Spec, cls: type) -> Launch:
-    return filler(like.fresh(shape=()), cls, False)
+def _scalar_plan(dtype: dtypes.dtype, where: device, cls: type) -> Launch:
+    return filler(Spec(dtype, (), (), where), cls, False)
 
 
 @planner
-def _bit(like: Spec, value: Number) -> Tensor | None:
+def _bit(dtype: dtypes.dtype, where: device, value: Number) -> Tensor | None:
     """None where it would be shared between streams, and would count as memory in use."""
-    if not backend.traits(like.device).is_synchronous:
+    if not backend.traits(where).is_synchronous:
         return None
-    bit: Tensor = _scalar_plan(like, bool)(bool(value))
+    bit: Tensor = _scalar_plan(dtype, where, bool)(bool(value))
     return bit
 
 
 def scalar_for(like: Tensor, value: Number) -> Tensor:
     """A number as a 0-dim tensor with the dtype and device of `like`, which must not be written."""
-    cls = type(value)
+    cls, spec = type(value), like._spec
     if (
         (cls is int or cls is bool)
         and value in (0, 1)
-        and (bit := _bit(like._spec, value)) is not None
+        and (bit := _bit(spec.dtype, spec.device, value)) is not None
     ):
         return bit
-    scalar: Tensor = _scalar_plan(like._spec, cls)(value)
+    scalar: Tensor = _scalar_plan(spec.dtype, spec.device, cls)(value)
     return scalar
 
 

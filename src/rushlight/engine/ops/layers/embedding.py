@@ -29,14 +29,14 @@ def _plan(weight: Spec, indices: Spec) -> tuple[Selection, Launch]:
     if weight.ndim != 2:
         raise RuntimeError(f"embedding: the weight must be a matrix, not {weight}")
     check_index("embedding", indices)
-    shape, axes = (*indices.shape, weight.shape[1]), [*[None] * indices.ndim, 1]
-    selection = Selection("embedding", weight.shape, shape, axes, [0], after=1)
+    shape, axes = (*indices.shape, weight.shape[1]), (*[None] * indices.ndim, 1)
+    selection = Selection("embedding", weight.shape, shape, axes, (0,), after=1)
     return selection, reader(selection, weight, indices)
 
 
 @planner
 def _rows(count: int, indices: Spec) -> Selection:
-    return Selection("embedding", (count,), indices.shape, [None] * indices.ndim, [0])
+    return Selection("embedding", (count,), indices.shape, (None,) * indices.ndim, (0,))
 
 
 @rule("EmbeddingBackward0")
@@ -119,8 +119,8 @@ def embedding(
 
 @planner
 def _classes(labels: Spec, count: int) -> Selection:
-    table, axes = (*labels.shape, count), range(labels.ndim)
-    return Selection("one_hot", table, labels.shape, axes, [labels.ndim], error=RuntimeError)
+    table, axes = (*labels.shape, count), tuple(range(labels.ndim))
+    return Selection("one_hot", table, labels.shape, axes, (labels.ndim,), error=RuntimeError)
 
 
 @functional

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 from rushlight.core import dtypes
+from rushlight.core.devices import CPU
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, alias, make
@@ -24,6 +26,7 @@ from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Gradients, Needs
 from rushlight.engine.graph.recording import is_recorded, pinned, record_several
 from rushlight.engine.interception.layers import step_of_engine
+from rushlight.engine.ops.creation.from_data import as_tensor
 from rushlight.engine.ops.layers.dropout import drop
 from rushlight.engine.ops.linalg.matmul import linear, plan_product
 from rushlight.engine.ops.reductions.sums import total
@@ -183,23 +186,49 @@ def checked_composed_step(kind: str, *inputs: Any) -> tuple[Tensor, Any]:
     return _Step(kind, *_specs(inputs)).composed(*inputs)
 
 
-def _stepwise(advance: Callable[..., Any], kind: str, course: Course, *inputs: Any) -> list[Any]:
-    """`sequence`, by calling `advance` for each step."""
-    input, h, c, *weights, projection = inputs
+def _stepwise(advance: Callable[..., Any], kind: str, reverse: bool, *operands: Any) -> list[Any]:
+    """`sequence`, by calling `advance` for each step. The counts follow the inputs."""
+    input, h, c, *weights, projection, counts = operands
     rows = input.flatten(0, -2)
-    chunks = rows.split(course.counts) if len(course.counts) > 1 else [rows]
+    chunks = rows.split(counts) if len(counts) > 1 else [rows]
     state, outputs = [h, c], []
-    for chunk in reversed(chunks) if course.reverse else chunks:
+    for chunk in reversed(chunks) if reverse else chunks:
         count = chunk._spec.shape[0]
-        whole = count == course.counts[0]
+        whole = count == counts[0]
         active = state if whole else [None if each is None else each[:count] for each in state]
         h, c = advance(kind, chunk, *active, *weights)
         h = h if projection is None else linear(h, projection)
         outputs.append(h)
         pairs = zip((h, c), state, strict=True)
         state = [new if whole or new is None else cat([new, old[count:]]) for new, old in pairs]
-    output = cat(outputs[::-1] if course.reverse else outputs)
+    output = cat(outputs[::-1] if reverse else outputs)
     return [output.view(*input._spec.shape[:-1], output._spec.shape[1]), *state]
+
+
+@lru_cache(256)
+def _measured(counts: tuple[int, ...]) -> tuple[int, int, int]:
+    """The steps, the first one's rows, and all rows, which are -1 if no sequences have such steps."""
+    batch = counts[0] if counts else 0
+    falls = list(counts) == sorted(counts, reverse=True) and min(counts, default=0) >= min(batch, 1)
+    return len(counts), batch, sum(counts) if falls and batch >= 0 else -1
+
+
+@lru_cache(256)
+def _starts(counts: tuple[int, ...]) -> Tensor:
+    """Kernels take these as an operand, so that one plan serves sequences of any lengths."""
+    return as_tensor([*accumulate(counts, initial=0)], dtypes.int64, CPU)
+
+
+def _plan_sequence(
+    kind: str, counts: tuple[int, ...], reverse: bool, keeps: bool, inputs: Sequence[Any]
+) -> Any:
+    (steps, batch, rows), input = _measured(counts), inputs[0]._spec
+    if not steps:
+        raise RuntimeError(f"{kind}: a sequence needs a step or more, but the input is {input}")
+    if rows != math.prod(input.shape[:-1]):
+        raise RuntimeError(f"{kind}: batch sizes {list(counts)} don't describe the input {input}")
+    opening = counts[-1] if reverse else batch
+    return _Sequence(kind, steps, batch, opening, reverse, keeps, *_specs(inputs))
 
 
 @planner
@@ -209,25 +238,22 @@ class _Sequence(Fused):
     inputs, extras = slice(8), 5
 
     def __init__(
-        self, kind: str, counts: tuple[int, ...], reverse: bool, keeps: bool, *specs: Any
+        self,
+        kind: str,
+        steps: int,
+        batch: int,
+        opening: int,
+        reverse: bool,
+        keeps: bool,
+        *specs: Any,
     ) -> None:
         input, cell = specs[0], CELLS[kind]
-        rows, batch = math.prod(input.shape[:-1]), counts[0] if counts else 0
-        if not counts:
-            raise RuntimeError(f"{kind}: a sequence needs a step or more, but the input is {input}")
-        if (
-            sum(counts) != rows
-            or counts[-1] < min(batch, 1)
-            or list(counts) != sorted(counts, reverse=True)
-        ):
-            raise RuntimeError(
-                f"{kind}: batch sizes {list(counts)} don't describe the input {input}"
-            )
+        rows = math.prod(input.shape[:-1])
         _check(kind, batch, specs)
         units, width = specs[4].shape[0] // cell.gates, specs[4].shape[1]
         self.kind, projects = kind, specs[7] is not None
-        self.course = Course(cell, counts, reverse, units, width * projects)
-        self.composed = partial(_stepwise, _composed_step, kind, self.course)
+        self.course = Course(cell, steps, batch, opening, reverse, units, width * projects)
+        self.composed = partial(_stepwise, _composed_step, kind, reverse)
         self.label = "MkldnnRnnLayerBackward0" if specs[2] else "StackBackward0"
 
         def matrix(*shape: int) -> Spec:
@@ -241,7 +267,8 @@ class _Sequence(Fused):
         inner = matrix(slots * projects, units)
         self.buffers = [extra, matrix(slots, width), inner, self.output, self.state, self.memory]
         self.weights = [specs[4].fresh(), (specs[7] or specs[4]).fresh()]
-        operands = [self.state, self.memory, self.bias, *self.weights]
+        self.starts = input.fresh(dtypes.int64, [steps + 1])
+        operands = [self.state, self.memory, self.bias, *self.weights, self.starts]
         call = Call(kind, [self.gates, *self.buffers], operands, in_place=True)
         usable = input.dtype in (dtypes.float32, dtypes.float64) and width and self.gates.numel
         if usable and backend.offers(input.device, "recurrent.sequence"):
@@ -258,16 +285,24 @@ class _Sequence(Fused):
         results = [self.gates, nothing if course.cell.adds_shares else self.gates]
         results += [before if course.projection else nothing, self.state, self.memory]
         operands = [self.gates, extra, before, self.output, self.state, self.memory, *self.weights]
-        call = Call(self.kind, results, operands, in_place=True)
+        call = Call(self.kind, results, [*operands, self.starts], in_place=True)
         return backend.plan("recurrent.sequence", call, course, True, True), results
 
     def gradients(self, grads: Gradients, needs: Needs, *saved: Any) -> Any:
-        *inputs, rows, gates, extra, before, inner = saved
+        *inputs, counts, rows, gates, extra, before, inner = saved
         launch, specs = self._plan_backward()
         dxs, dhs, dprojected, dh0, bypass = results = [empty(spec) for spec in specs]
         wanted = enumerate((self.output, self.state, self.memory))
         arrived = [_arrived(grads, at, spec) for at, spec in wanted]
-        launch(*results, gates, extra, before, *arrived, *self.recurrent_weights(inputs))
+        launch(
+            *results,
+            gates,
+            extra,
+            before,
+            *arrived,
+            *self.recurrent_weights(inputs),
+            _starts(counts),
+        )
         dhs = dxs if self.course.cell.adds_shares else dhs
         return (
             _product(dxs, inputs[3]).view(inputs[0]._spec.shape) if needs[0] else None,
@@ -281,7 +316,7 @@ class _Sequence(Fused):
 def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) -> list[Any]:
     """Every step's state, then the last state and memory. Step `t` has the next `counts[t]` rows."""
     keeps = mode.enabled and is_recorded(*inputs)
-    plan = _Sequence(kind, counts, reverse, keeps, *_specs(inputs))
+    plan = _plan_sequence(kind, counts, reverse, keeps, inputs)
     input, h, c, weight_ih, _, bias_ih, bias_hh, _ = inputs
     dtype = input._spec.dtype
     if dtype is not dtypes.widened(dtype):
@@ -290,24 +325,24 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
         return [None if each is None else each.to(dtype) for each in found]
     if plan.launch is None or len(counts) == 1:  # one step would not repay packing the weight
         advance = _composed_step if plan.course.projection else step
-        return _stepwise(advance, kind, plan.course, *inputs)
+        return _stepwise(advance, kind, reverse, *inputs, counts)
     rows = _as(plan.rows, input)
     gates = _affine(rows, weight_ih, bias_ih)
     extra, before, inner, output, state, memory = buffers = [empty(spec) for spec in plan.buffers]
     initial = _as(plan.state, h), _as(plan.memory, h if c is None else c)
     bias = _zeros(plan.bias) if bias_hh is None else _as(plan.bias, bias_hh)
-    plan.launch(gates, *buffers, *initial, bias, *plan.recurrent_weights(inputs))
+    plan.launch(gates, *buffers, *initial, bias, *plan.recurrent_weights(inputs), _starts(counts))
     if keeps:
         results = (output, state) if c is None else (output, state, memory)
-        saved = *map(pinned, inputs), rows, gates, extra, before, inner
+        saved = *map(pinned, inputs), counts, rows, gates, extra, before, inner
         record_several(results, plan.rule, inputs, *saved)
     return [output, state, None if c is None else memory]
 
 
 def composed_sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) -> list[Any]:
     """`sequence`, made of public ops."""
-    plan = _Sequence(kind, counts, reverse, False, *_specs(inputs))
-    return _stepwise(_composed_step, kind, plan.course, *inputs)
+    _plan_sequence(kind, counts, reverse, False, inputs)  # for its checks
+    return _stepwise(_composed_step, kind, reverse, *inputs, counts)
 
 
 def through_layers(

@@ -155,7 +155,7 @@ class _Pairs(Fused):
     label, extras = "PdistBackward0", 1
 
     def __init__(self, input: Spec, order: float | None) -> None:
-        self.order, pairs = order, input.fresh(shape=[math.comb(input.shape[0], 2)])
+        self.order, pairs = order, input.fresh(shape=[input.shape[0] * (input.shape[0] - 1) // 2])
         self.launch = plan_fused(
             "distances.distances", Call("pdist", [pairs], [input, float]), order
         )

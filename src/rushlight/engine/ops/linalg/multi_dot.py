@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from operator import itemgetter
 
 from rushlight.core.plans import planner
 from rushlight.core.spec import Spec
@@ -42,7 +41,11 @@ def _plan_chain(*specs: Spec) -> Callable[[Sequence[Tensor]], Tensor]:
     def product(start: int, stop: int) -> Callable[[Sequence[Tensor]], Tensor]:
         cut = cheapest(start, stop)[1]
         if not cut:
-            return itemgetter(start) if specs[start].ndim == 2 else lambda each: each[start][:]
+            return (
+                (lambda each: each[start])
+                if specs[start].ndim == 2
+                else lambda each: each[start][:]
+            )
         left, right = product(start, cut), product(cut, stop)
         return lambda tensors: left(tensors) @ right(tensors)
 

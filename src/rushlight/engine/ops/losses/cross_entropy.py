@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NoReturn
 
 from rushlight.core import dtypes
@@ -48,6 +49,18 @@ def _check_weight(name: str, input: Spec, weight: Any) -> None:
         raise RuntimeError(f"{name}: {input} has {classes} classes, but the weight is {weight}")
 
 
+def _strays(classes: int, target: Tensor, ignored: int) -> Tensor:
+    target = target.long()
+    return target[(target != ignored) & ((target < 0) | (target >= classes))]
+
+
+def _refuse(
+    name: str, classes: int, input: Tensor, target: Tensor, weight: Any, ignored: int, *rest: Any
+) -> NoReturn:
+    found = ", ".join(map(str, _strays(classes, target, ignored)[:1].tolist()))
+    raise IndexError(f"{name}: target {found} is out of bounds for {classes} classes")
+
+
 class _Indexed(Fused):
     """A loss against class indices, for operands of one set of specs. No weight is passed as 1.0."""
 
@@ -69,7 +82,7 @@ class _Indexed(Fused):
         classes_last = input.ndim > 2 and input.follows([0, *range(2, input.ndim), 1])
         self.layouts = [input if classes_last else input.fresh(), target.fresh(dtypes.int64)]
         inner = 1 if classes_last else math.prod(input.shape[2:])
-        self.options = self._refuse, inner, reduction, self.logits, smooths
+        self.options = partial(_refuse, name, self.classes), inner, reduction, self.logits, smooths
         wide = dtypes.widened(input.dtype)
         results = [input.fresh(shape=self.shape)]
         if reduction != "none":
@@ -80,16 +93,6 @@ class _Indexed(Fused):
             self.launch = plan_fused(
                 "cross_entropy.losses", call, *self.options, layouts=self.layouts
             )
-
-    def _strays(self, target: Tensor, ignored: int) -> Tensor:
-        target = target.long()
-        return target[(target != ignored) & ((target < 0) | (target >= self.classes))]
-
-    def _refuse(
-        self, input: Tensor, target: Tensor, weight: Any, ignored: int, *rest: Any
-    ) -> NoReturn:
-        found = ", ".join(map(str, self._strays(target, ignored)[:1].tolist()))
-        raise IndexError(f"{self.name}: target {found} is out of bounds for {self.classes} classes")
 
     def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
         input, target, kept = values[0], values[1], values[5:]
@@ -113,8 +116,8 @@ class _Indexed(Fused):
         return hits * (1 - smoothing) + spread, hits.sum(self.dim)
 
     def composed(self, input: Tensor, target: Tensor, *others: Any) -> Tensor:
-        if not input.is_meta and len(self._strays(target, others[1])):
-            self._refuse(input, target, *others)
+        if not input.is_meta and len(_strays(self.classes, target, others[1])):
+            _refuse(self.name, self.classes, input, target, *others)
         shares, weights = self._shares(input, target, *others)
         logs = input.log_softmax(self.dim) if self.logits else input
         losses = (logs.masked_fill(shares == 0, 0) * -shares).sum(self.dim)

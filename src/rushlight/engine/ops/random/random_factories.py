@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from functools import partial
-from operator import index
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import Launch, integers, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
@@ -86,7 +85,7 @@ def _integers(
 ) -> Maker:
     if len(bounds) not in (1, 2):
         raise TypeError(f"{name} takes high, or low and high, but got the bounds {bounds}")
-    plan, start, span = integer_range(name, spec.dtype, *map(index, [0, *bounds][-2:]))
+    plan, start, span = integer_range(name, spec.dtype, *integers([0, *bounds][-2:]))
     return maker(name, plan, spec, generator, options, start, span)
 
 
@@ -129,5 +128,5 @@ def _permutation(name: str, spec: Spec, in_place: bool) -> Launch:
 @factory
 def randperm(n: int, *, generator: Generator | None = None, **options: Any) -> Maker:
     """The integers from 0 to `n - 1`, shuffled."""
-    spec = describe("randperm", (index(n),), options, dtypes.int64)
+    spec = describe("randperm", integers([n]), options, dtypes.int64)
     return maker("randperm", _permutation, spec, generator, options)

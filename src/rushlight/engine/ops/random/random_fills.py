@@ -241,7 +241,7 @@ def integer_range(name: str, dtype: dtypes.dtype, low: int, high: int | None) ->
         return _WIDE_INTEGER, 0, 0
     span = end - start
     plan = _WIDE_INTEGER if span >= _WIDE_SPAN else _NARROW_INTEGER
-    return plan, start, (span - _LOWEST) % (1 << 64) + _LOWEST
+    return plan, start, span if span <= _HIGHEST else span - (1 << 64)
 
 
 @method(direct=True)

@@ -82,6 +82,7 @@ def _dim_to_cut(name: str, spec: Spec, dim: int) -> int:
     return wrap_dim(name, dim, spec.ndim)
 
 
+@planner
 def _narrowed(spec: Spec, dim: int, size: int) -> Spec:
     return spec.viewed((*spec.shape[:dim], size, *spec.shape[dim + 1 :]), spec.strides)
 
@@ -99,10 +100,9 @@ def _sized(name: str, spec: Spec, dim: int, sizes: Shape) -> _Cuts:
             f"{name}: the sizes {list(sizes)} must be non-negative and add up to "
             f"{spec.shape[dim]}, the size of {spec} in dimension {dim}"
         )
-    specs = {size: _narrowed(spec, dim, size) for size in set(sizes)}
     starts = [*accumulate(sizes, initial=0)][:-1]
     shifts = [start * spec.strides[dim] for start in starts]
-    return _Cuts([specs[size] for size in sizes], shifts, starts, dim)
+    return _Cuts([_narrowed(spec, dim, size) for size in sizes], shifts, starts, dim)
 
 
 @planner

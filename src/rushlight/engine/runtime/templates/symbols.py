@@ -286,12 +286,16 @@ class Symbol:
     __ge__, __le__ = _operators(operator.ge, lambda a, b: not _is_negative(_subtract(a, b)))
     __eq__ = _operator(operator.eq, lambda a, b: _is_zero(_subtract(a, b)))
     __index__, __int__, __float__ = map(_pinning, (operator.index, int, float))
-    __hash__, __repr__, __format__, __round__ = map(_pinning, (hash, repr, format, round))
+    __hash__, __format__, __round__ = map(_pinning, (hash, format, round))
     __class__: Any = property(lambda self: type(self.value))  # for `isinstance`
 
     @property
     def is_real(self) -> bool:
         return type(self.value) is float
+
+    def __repr__(self) -> str:
+        """A message that is never raised pins nothing. One in a plan will differ from its twin."""
+        return "?" if plain(self) is self else repr(self.value)
 
     def __bool__(self) -> bool:
         return not _is_zero(plain(self))

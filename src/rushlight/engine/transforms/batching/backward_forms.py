@@ -165,11 +165,12 @@ def _through_strides(
 @planner
 def _widened(chosen: Selection, batch: Shape) -> Selection:
     """The same choice from each of a batch of tables."""
-    wide = copy(chosen)
-    wide.table, wide.shape = batch + chosen.table, batch + chosen.shape
-    wide.axes = (*range(len(batch)), *_shifted(chosen.axes, batch))
-    wide.dims = _shifted(chosen.dims, batch)
-    return wide
+    return chosen._replace(
+        table=batch + chosen.table,
+        shape=batch + chosen.shape,
+        axes=(*range(len(batch)), *_shifted(chosen.axes, batch)),
+        dims=tuple(_shifted(chosen.dims, batch)),
+    )
 
 
 @form_of(selection._gather_backward, selection._add_backward, selection._replace_backward)
