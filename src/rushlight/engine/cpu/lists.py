@@ -373,43 +373,48 @@ class _Reader(Planner):
 
     def plan(self, key: Sequence[int], *context: Any) -> _Plan:
         narrower, marker = context
-        markers = (*(narrower.markers if narrower else ()), marker)
-        split = SHAPE + key[LEVELS]
-        body, kept = self._body(markers, tuple(key[SHAPE:split]), tuple(key[split:]))
-        body += [0] * (KEY - FILL - len(body))
-        plan: _Plan = native.table([*_CLASSES, *body, *key], (narrower, kept), _Plan)
-        plan.markers = markers
-        return plan
-
-    def _body(self, markers: tuple[Any, ...], outer: Shape, arrays: Shape) -> tuple[list[int], Any]:
-        """A plan's words from FILL on and the object that they need; no words mean declining."""
-        if 0 in outer:
-            return _filling(dtypes.as_dtype(self.dtype), outer, 1, [])
-        leaves = [leaf for marker in markers if (leaf := _describe(marker, arrays))]
-        if not len(leaves) == len(markers) == len(set(markers)) <= MAX_SOURCES:
-            return [], None
-        sources, wanted, shapes = zip(*leaves, strict=True)
-        dtype, inner = self.dtype or joint_dtype(wanted), math.prod(shapes[0])
-        if len(set(shapes)) > 1 or not inner or len(outer + shapes[0]) > MAX_DIMS:
-            return [], None
-        alone = not outer and (sources[0].form == "tensor" or inner >= _THREADED_COPY)
-        if alone or dtype.is_complex:
-            return [], None
-        # In a fixed order, so that data which differs only in its order shares one kernel.
-        marked = sorted(zip(sources, markers, strict=True), key=lambda pair: repr(pair[0]))
-        return _filling(dtype, outer + shapes[0], inner, marked)
+        if narrower is None and type(marker) in (type, type(np.dtype)):
+            return _first_plan(self.dtype, None, marker, *key)
+        return _plan(self.dtype, narrower, marker, *key)
 
 
-@planner
-def _allocator(dtype: dtypes.dtype, shape: Shape) -> Launch:
-    return allocator(Spec(dtype, shape))
+def _plan(dtype: dtypes.dtype | None, narrower: _Plan | None, marker: Any, *key: int) -> _Plan:
+    markers = (*(narrower.markers if narrower else ()), marker)
+    split = SHAPE + key[LEVELS]
+    body, kept = _body(dtype, markers, key[SHAPE:split], key[split:])
+    body += [0] * (KEY - FILL - len(body))
+    plan: _Plan = native.table([*_CLASSES, *body, *key], (narrower, kept), _Plan)
+    plan.markers = markers
+    return plan
 
 
-def _filling(
-    dtype: dtypes.dtype, shape: Shape, inner: int, marked: list[tuple[Source, Any]]
+_first_plan = planner(_plan)  # for leaves of one class, which is the usual case
+
+
+def _body(
+    given: dtypes.dtype | None, markers: tuple[Any, ...], outer: Shape, arrays: Shape
 ) -> tuple[list[int], Any]:
-    sources, allocate = tuple(source for source, _ in marked), _allocator(dtype, shape)
-    code = jit.address_of(fill, native.slots(), layout(), dtype.element, sources)
+    """A plan's words from FILL on and the object that they need; no words mean declining."""
+    if 0 in outer:
+        return _filling(Spec(dtypes.as_dtype(given), outer), 1, [])
+    leaves = [leaf for marker in markers if (leaf := _describe(marker, arrays))]
+    if not len(leaves) == len(markers) == len(set(markers)) <= MAX_SOURCES:
+        return [], None
+    sources, wanted, shapes = zip(*leaves, strict=True)
+    dtype, inner = given or joint_dtype(wanted), math.prod(shapes[0])
+    if shapes.count(shapes[0]) < len(shapes) or not inner or len(outer + shapes[0]) > MAX_DIMS:
+        return [], None
+    alone = not outer and (sources[0].form == "tensor" or inner >= _THREADED_COPY)
+    if alone or dtype.is_complex:
+        return [], None
+    # In a fixed order, so that data which differs only in its order shares one kernel.
+    marked = sorted(zip(sources, markers, strict=True), key=lambda pair: repr(pair[0]))
+    return _filling(Spec(dtype, outer + shapes[0]), inner, marked)
+
+
+def _filling(spec: Spec, inner: int, marked: list[tuple[Source, Any]]) -> tuple[list[int], Any]:
+    sources, allocate = tuple(source for source, _ in marked), allocator(spec)
+    code = jit.address_of(fill, native.slots(), layout(), spec.dtype.element, sources)
     return [code, id(allocate), inner, *(id(marker) for _, marker in marked)], allocate
 
 

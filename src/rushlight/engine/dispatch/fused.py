@@ -16,7 +16,7 @@ from rushlight.engine.graph import backward
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Gradients, Needs, Rule, relabelled
 from rushlight.engine.graph.recording import is_recorded, new_node, node_of
-from rushlight.engine.runtime.tracing import joined
+from rushlight.engine.runtime.tracing import composed
 
 
 class Fused:
@@ -135,7 +135,7 @@ def after_copying(launch: Launch, given: Sequence[Any], wanted: Sequence[Any]) -
     def run(*operands: Any) -> Any:
         return launch(*[copies[at](x) if at in copies else x for at, x in enumerate(operands)])
 
-    return joined(given, run) if copies else launch
+    return composed(Call("copy", (), given), run) if copies else launch
 
 
 def _lies_as(operand: Spec, wanted: Spec) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import count
 from threading import local
 from typing import Any
@@ -178,18 +177,31 @@ def joined(operands: Sequence[Operand], function: Callable[..., Any]) -> Launch:
     return runner.bind(program._replace(inputs=operands))
 
 
+class _Composition:
+    """A function of launches, and how often it has run; that is None once they are joined."""
+
+    __slots__ = ("operands", "run", "uses")
+
+    def __init__(self, operands: Sequence[Operand], run: Callable[..., Any]) -> None:
+        self.operands, self.run = operands, run
+        self.uses: int | None = 0
+
+    def join(self) -> Launch:
+        if self.uses is not None:
+            self.run, self.uses = joined(self.operands, self.run), None
+        return self.run
+
+    def launch(self, *arguments: Any) -> Any:
+        if (uses := self.uses) is not None:
+            self.uses = uses + 1
+            if uses >= _USES_BEFORE_JOINING:
+                self.join()
+        return self.run(*arguments)
+
+
 def composed(call: Call, function: Callable[..., Any]) -> Launch:
     """`joined`, once it has been used often enough to repay the tracing."""
-    run, uses = function, 0
-
-    def launch(*arguments: Any) -> Any:
-        nonlocal run, uses
-        if run is function and (uses := uses + 1) > _USES_BEFORE_JOINING:
-            run = joined(call.arguments, function)
-        return run(*arguments)
-
-    vars(launch)["join"] = partial(joined, call.arguments, function)
-    return launch
+    return _Composition(tuple(call.arguments), function).launch
 
 
 def _alone(action: Action) -> Program:
@@ -226,15 +238,15 @@ def host(function: Callable[..., Sequence[float]], *arguments: Any) -> Sequence[
 
 def is_data(launch: Launch) -> bool:
     """Whether `program_of` can read it."""
-    is_native = isinstance(getattr(launch, "__self__", None), native.Table)
-    return is_native or hasattr(launch, "action") or hasattr(launch, "join")
+    owner = getattr(launch, "__self__", None)
+    return isinstance(owner, (native.Table, _Composition)) or hasattr(launch, "action")
 
 
 def program_of(launch: Launch) -> Program:
     """Any launch as data."""
     if hasattr(launch, "action"):
         return _alone(launch.action)
-    if hasattr(launch, "join"):
-        launch = launch.join()
+    if isinstance(owner := getattr(launch, "__self__", None), _Composition):
+        launch = owner.join()
     table: native.Table = launch.__self__  # type: ignore[attr-defined]
     return table.program or _alone(table.action())

@@ -26,7 +26,7 @@ _STREAMED_BYTES = 30 << 20  # of a result, where the call moves twice as much in
 _TRANSPOSING_COLUMNS = 64
 _SQUARES_COLUMNS = 512
 _PAGE = 4096
-_SHORT_ROW = 8
+_SHORT_ROW, _LONG_ROW = 8, 256
 MANY = 2048  # elements; fewer do not repay compiling a specialised loop
 _MANY_ROWS = 64
 _NANOSECONDS_PER_ROW = 4
@@ -213,16 +213,22 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     large = not call.in_place and min(call.results[0].nbytes, moved // 2) >= _STREAMED_BYTES
     if large and columns.strides[0] == 1 and width >= _SHORTEST_STREAM:
         steps[0] = kernels.STREAMED
-    lanes, whole_rows = kernels.lanes_for(nest.accesses(steps), host()), width == columns.size < 256
+    lanes = kernels.lanes_for(nest.accesses(steps), host())
     # Two whole, narrow vectors beat a wide one under a mask, which would straddle cache lines.
-    repays = nest.elements >= MANY // 4 if STRIDED in steps else short
-    narrow = repays and cost <= 1 and 2 <= width < lanes
-    if whole_rows and not block and (narrow or _stalls(nest, lanes)):
+    narrow = (short or STRIDED in steps) and cost <= 1 and 2 <= width < lanes
+    narrow = narrow and nest.elements >= MANY // 4
+    if not block and (narrow or _stalls(nest, lanes)) and width == columns.size < _LONG_ROW:
         early = min(lanes, 1 << width.bit_length() - 1)
         return nest.bind((kernels.apply, formula, False, 0, False, early), steps, height, width)
-    overlaps = many and whole_rows and width >= lanes and not (call.in_place or block)
+    overlaps = many and not (call.in_place or block) and lanes <= width == columns.size < _LONG_ROW
     unrolled = many and STRIDED not in steps and width >= 8 * lanes and not (block or overlaps)
-    kernel = (kernels.apply, formula, unrolled or (cost >= 3 and width >= 256), block, overlaps)
+    kernel = (
+        kernels.apply,
+        formula,
+        unrolled or (cost >= 3 and width >= _LONG_ROW),
+        block,
+        overlaps,
+    )
     return nest.bind(kernel, steps, height, width)
 
 

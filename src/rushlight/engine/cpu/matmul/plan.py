@@ -40,6 +40,7 @@ _SHALLOW_SLAB = 32  # rows of a right operand that is read once: so many streams
 _BLOCK_ROWS = 768  # a slab of so many stays in the L2 cache
 _BLOCK_ELEMENTS = 1 << 19  # of the result, which is met again for each slab
 _PACKING_ROWS, _READING_COLUMNS = 10, 24  # a block costs as if it had so many more
+_TALL_TILES, _HALVED_ROWS = 8, 400  # for each thread
 _SMALL_RESULT, _SHORTEST_PART = 1 << 14, 1024  # such a product is shared out along its depth
 _SMALL_PRODUCT, _MANY_MATRICES = 1024, 32
 _MANY_POINTS = 4096
@@ -62,9 +63,17 @@ def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
     room = _BLOCK_ELEMENTS >> 2 * (loops.type.kind == "h")
     downs = -(-rows // (_BLOCK_ROWS * max(128 // max(loops.depth.size, 16), 1)))
     alongs = -(-columns * rows // (downs * room))
-    team = max(min(threads.count(), math.floor(loops.nanoseconds / _THREAD_NANOSECONDS)), 1)
+    wanted = math.floor(loops.nanoseconds / _THREAD_NANOSECONDS)
+    team = min(threads.count(), wanted) if threads.count() > 1 and wanted > 1 else 1
     if team == downs == alongs == 1:
         return rows, -(-columns // tile.columns) * tile.columns
+
+    tall = rows >= columns * team and rows >= _TALL_TILES * tile.rows * team
+    if team > 1 and copies == alongs == 1 and tall:  # the search would come to much the same
+        down = -(-downs // team) * team
+        down *= 2 if down == team and rows > _HALVED_ROWS * team else 1
+        width = -(-columns // tile.columns) * tile.columns
+        return -(-rows // (down * tile.rows)) * tile.rows, width
 
     def cut(down: int, along: int) -> tuple[float, int, int]:
         height = -(-rows // (down * tile.rows)) * tile.rows
@@ -79,7 +88,7 @@ def _blocks(loops: _Loops, tile: Tile, copies: int) -> tuple[int, int]:
         for down in range(downs, downs + wanted):
             along = max(alongs, -(-wanted // down))
             ways += (down, along), (down, along + 1)
-    return min(cut(*way) for way in ways)[1:]
+    return min(cut(*way) for way in dict.fromkeys(ways))[1:]
 
 
 def _type_of(spec: Spec) -> Type:
@@ -157,7 +166,9 @@ def _tile(loops: _Loops) -> tuple[Tile, int]:
     tile = tile_for(jit.host(), loops.type, rows, columns)
     if loops.nanoseconds < _LONG_NANOSECONDS:
         return tile, 0
-    if (tile[:2] == (6, 4) and 10 * (-rows % 6 - -rows % 4) > rows) or rows <= 4 < tile.rows:
+    if (
+        tile[:2] == (6, 4) and rows < 50 and 10 * (-rows % 6 - -rows % 4) > rows
+    ) or rows <= 4 < tile.rows:
         tile = tile._replace(rows=4)
     spare = -columns % tile.columns // tile.lanes
     return tile, tile.vectors - spare if 12 * spare * tile.lanes > columns else 0
@@ -199,6 +210,22 @@ def _tile_sizes(tiling: kernels.Tiling, slab: int, height: int, width: int) -> S
     return Slabs(slab, span, share=-(-(TURNS_A_FETCH << pairs) * tile.rows // height))
 
 
+def _by_dots(loops: _Loops, types: tuple[Type, Type]) -> tuple[Any, ...]:
+    """The kernel that takes each element as a dot product, if the result is thin enough for it."""
+    rows, columns, depth = loops.rows.size, loops.columns.size, loops.depth.size
+    if loops.depth.strides[1:3] != (1, 1) or loops.row_bias or depth == 1:
+        return ()
+    if rows > 3 * _THIN and columns > 3 * _THIN:
+        return ()
+    thin, long = sorted((rows, columns))
+    paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
+    if (thin > _THIN and not (paired and depth >= 128)) or (thin > 1 and depth < 16 and long > 64):
+        return ()
+    if long == 1:
+        return kernels.dot, *types
+    return kernels.dots, *types, rows > columns, 1 + paired, thin == 1
+
+
 def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     """The result has a further first dimension if `part` is less than the depth."""
     rows, columns, depth = loops.rows, loops.columns, loops.depth
@@ -206,15 +233,8 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     parts = Dim(parts.size, (loops.elements, *parts.strides[1:]))
     copies = max(loops.matrices * parts.size, 1)
     types = loops.type, loops.type if loops.type.kind == "c" else call.results[0].dtype.element
-    thin, long = sorted((rows.size, columns.size))
-    shallow = depth.size == 1 or (depth.size < 16 and thin > 1 and long > 64)
     extra: tuple[int, ...] = ()
-    paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
-    is_thin = thin <= (3 * _THIN if paired and depth.size >= 128 else _THIN)
-    if depth.strides[1:3] == (1, 1) and is_thin and not (shallow or loops.row_bias):
-        shape = rows.size > columns.size, 1 + paired, thin == 1
-        kernel: tuple[Any, ...] = (kernels.dots, *types, *shape)
-        kernel = (kernels.dot, *types) if long == 1 else kernel
+    if kernel := _by_dots(loops, types):
         block = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies)
     elif rows.size == 1 and columns.strides[2] == 1 and not loops.row_bias:
         kernel = (kernels.scaled_rows, *types)
@@ -271,11 +291,12 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
     if narrow and loops.matrices >= _MANY_MATRICES and rows * columns * depth <= _SMALL_PRODUCT:
         return _small(call, loops)
     # The parts decide the order of the sums, so their number is not the threads'.
-    wanted = min(
-        math.floor(loops.nanoseconds / _PART_NANOSECONDS), 8 if loops.nanoseconds < 2e7 else 64
-    )
-    parts = min(wanted // max(loops.matrices, 1), depth // _SHORTEST_PART)
-    if parts < 4 or not 0 < loops.elements <= _SMALL_RESULT:
+    if depth < 4 * _SHORTEST_PART or not 0 < loops.elements <= _SMALL_RESULT:
+        return _in_blocks(call, loops, depth)
+    most = 8 if loops.nanoseconds < 2e7 else 64
+    wanted = min(math.floor(loops.nanoseconds / _PART_NANOSECONDS), most)
+    parts = min(wanted // loops.matrices, depth // _SHORTEST_PART)
+    if parts < 4:
         return _in_blocks(call, loops, depth)
     launch = _in_parts(call._replace(in_place=False), loops, parts & -2)
     if not call.in_place:

@@ -65,10 +65,9 @@ class _Loops:
         self.rows = innermost(self.outer_reduced, self.operands)
 
         outer = self.outer_kept
-        narrow = self.kept.size * self.total <= _SMALL_SHEET and self.kept.size <= min(
-            self.total, 6
-        )
-        if narrow and outer and outer[-1].size >= _MANY_SHEETS:  # a vector takes one of each
+        sheets = outer and outer[-1].size >= _MANY_SHEETS
+        narrow = sheets and self.kept.size <= 6 and self.kept.size <= self.total
+        if narrow and self.kept.size * self.total <= _SMALL_SHEET:  # a vector takes one of each
             self.kept, outer[-1] = outer[-1], self.kept
         kept, run, self.channels, self.bundle = self.kept, self.run, 1, 1
         gapless = all(s == 1 for s in kept.strides) and all(s == kept.size for s in run.strides)
@@ -90,7 +89,7 @@ class _Loops:
             self.kept = kept = Dim(bundle * kept.size, kept.strides)
             self.run = run = Dim(run.size // bundle, (kept.size,) * self.operands)
             self.total //= bundle
-        if min(kept.size, run.size) < 8:
+        if kept.size < 8 or run.size < 8:
             self.is_across = kept.size > run.size
         else:
             self.is_across = abs(kept.strides[0]) < abs(run.strides[0])

@@ -173,7 +173,7 @@ def _spec_for(
     memory_format = given.get("memory_format")
     if isinstance(model, Spec):
         return like(model, dtype, device, memory_format)
-    if min(model, default=0) < 0:
+    if any(size < 0 for size in model):
         raise RuntimeError(f"{name}: the size {list(model)} has a negative dimension")
     order = None if memory_format is None else order_of(memory_format, len(model))
     return Spec(dtype, model, dense_strides(model, order), device)

@@ -99,7 +99,7 @@ def plan_product(
         return backend.wrapped(_by_parts(result, *views), "matmul.product", call, *views)
     height, width = views[0].shape[-2], views[1].shape[-1]
     shares_factor = b.ndim == 2 and not flip_a and result.numel
-    joins_rows = shares_factor and height < _FEW_ROWS <= 4 * width and _is_scattered(a)
+    joins_rows = shares_factor and _is_scattered(a) and height < _FEW_ROWS <= 4 * width
     if joins_rows or _is_worth_packing(a, *views[:2]):
         a = a.fresh()
     elif _is_worth_packing(b, *views[:2]):

@@ -95,7 +95,7 @@ def _multiples(step: int, count: int) -> Sequence[int]:
 @planner
 def _sized(name: str, spec: Spec, dim: int, sizes: Shape) -> _Cuts:
     dim = _dim_to_cut(name, spec, dim)
-    if min(sizes, default=0) < 0 or sum(sizes) != spec.shape[dim]:
+    if any(size < 0 for size in sizes) or sum(sizes) != spec.shape[dim]:
         raise RuntimeError(
             f"{name}: the sizes {list(sizes)} must be non-negative and add up to "
             f"{spec.shape[dim]}, the size of {spec} in dimension {dim}"

@@ -19,7 +19,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.engine.language.control import call, cases, finish, loop, repeat, when
 from rushlight.engine.language.memory import Pointer, Variable, stack
-from rushlight.engine.language.values import Value, index, intrinsic, select
+from rushlight.engine.language.values import Value, index, intrinsic, larger, select
 from rushlight.engine.runtime import native
 from rushlight.engine.runtime.objects import (
     COMMON_WORDS,
@@ -35,7 +35,14 @@ from rushlight.engine.runtime.objects import (
     release,
     retain,
 )
-from rushlight.engine.runtime.templates.symbols import ADD, FLOOR_DIVIDE, LARGEST, MULTIPLY
+from rushlight.engine.runtime.templates.symbols import (
+    ADD,
+    BIT_LENGTH,
+    FLOOR_DIVIDE,
+    LARGEST,
+    MULTIPLY,
+    POWER_OF_TWO,
+)
 
 MOST_WORDS = 512  # of a kind
 MOST_NUMBERS = MOST_PLACES = 2048
@@ -96,6 +103,15 @@ def _items(sequence: Value) -> Value:
 
 def _item(sequence: Value, at: Value) -> Value:
     return field(sequence, tuple.__basicsize__)[at]
+
+
+def _rarer(op: Value, left: Value, right: Value) -> Value:
+    """A quotient, or a conversion between a number and its float64's exponent."""
+    quotient = left / right
+    length = larger((left.bits_as(I64) >> 52 & 2047) - 1022, 0).to(F64)
+    power = (left.to(I64) + 1023 << 52).bits_as(F64)
+    divided = select(op == FLOOR_DIVIDE, intrinsic("floor", quotient), quotient)
+    return select(op == BIT_LENGTH, length, select(op == POWER_OF_TWO, power, divided))
 
 
 class _Machine(Builtin):
@@ -201,10 +217,7 @@ class _Machine(Builtin):
             right = step.right_scale * numbers[step.right] + step.right_shift
             result = Variable(select(step.op == ADD, left + right, left * right))
             with when(step.op > MULTIPLY):
-                quotient = left / right
-                result.value = select(
-                    step.op == FLOOR_DIVIDE, intrinsic("floor", quotient), quotient
-                )
+                result.value = _rarer(step.op, left, right)
             leave_if(~((step.low <= result.value) & (result.value <= step.high)))
             numbers[at.value] = result.value
             at.value += 1

@@ -15,7 +15,7 @@ from typing import Any
 
 from rushlight.core.spec import Spec, interned
 
-INPUT, ADD, MULTIPLY, DIVIDE, FLOOR_DIVIDE = range(5)
+INPUT, ADD, MULTIPLY, DIVIDE, FLOOR_DIVIDE, BIT_LENGTH, POWER_OF_TWO = range(7)
 LARGEST = 1 << 48  # templates compute in float64, which must hold every integer exactly
 _LARGEST_REAL = 1e300  # infinities and NaNs are out of every range
 
@@ -102,6 +102,10 @@ def _implied(op: int, left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[in
     """The range of an integer result, if it follows from those of its terms."""
     if op == ADD:
         return left[0] + right[0], left[1] + right[1]
+    if op == BIT_LENGTH:
+        return left[0].bit_length(), left[1].bit_length()
+    if op == POWER_OF_TWO:
+        return 1 << left[0], 1 << left[1]
     if op == FLOOR_DIVIDE and (right[0] <= 0 <= right[1] or type(left[0]) is float):
         return None
     combine = operator.mul if op == MULTIPLY else operator.floordiv
@@ -142,12 +146,14 @@ def _is_real(a: Any, b: Any) -> bool:
 
 
 def _add(a: Any, b: Any) -> Any:
+    if type(b) is int and type(a.value) is int:
+        return Symbol(a.unknown, a.scale, a.shift + b, a.value + b)
     if _is_real(a, b):
         return _computed(ADD, a, b, _value(a) + _value(b))
     if type(a) is not Symbol or (type(b) is Symbol and b.unknown.number < a.unknown.number):
         a, b = b, a
     if type(b) is not Symbol:
-        return Symbol(a.unknown, a.scale, a.shift + b, a.value + b)
+        return _add(a, b)
     if a.unknown is b.unknown:
         return _scaled(a.unknown, a.scale + b.scale, a.shift + b.shift)
     # One Unknown serves all multiples of a sum, so what is learned of `a - b` holds for `b - a`.
@@ -158,12 +164,14 @@ def _add(a: Any, b: Any) -> Any:
 
 
 def _multiply(a: Any, b: Any) -> Any:
+    if type(b) is int and type(a.value) is int:
+        return _scaled(a.unknown, a.scale * b, a.shift * b)
     if _is_real(a, b):
         return _computed(MULTIPLY, a, b, _value(a) * _value(b))
     if type(a) is not Symbol or (type(b) is Symbol and b.unknown.number < a.unknown.number):
         a, b = b, a
     if type(b) is not Symbol:
-        return _scaled(a.unknown, a.scale * b, a.shift * b)
+        return _multiply(a, b)
     of_a, of_b = math.gcd(a.scale, a.shift), math.gcd(b.scale, b.shift)
     left = a.unknown, a.scale // of_a, a.shift // of_a
     right = b.unknown, b.scale // of_b, b.shift // of_b
@@ -190,6 +198,12 @@ def _floor_divide(a: Any, b: Any) -> Any:
 
 def _remainder(a: Any, b: Any) -> Any:
     return a - a // b * b if not _is_real(a, b) else pinned(a) % pinned(b)
+
+
+def _power_of_two(exponent: Any) -> Any:
+    if type(exponent) is Symbol and 0 <= exponent < LARGEST.bit_length():
+        return _computed(POWER_OF_TWO, exponent, 0, 1 << exponent.value)
+    return 1 << pinned(exponent)
 
 
 def _masked(a: Any, b: Any) -> Any:
@@ -241,12 +255,16 @@ def pinned(number: Any) -> Any:
 
 def _operator(usual: Any, symbolic: Any, swapped: bool = False) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
-        if type(b) is bool:
+        if (cls := type(b)) is Symbol:
+            b = plain(b)
+        elif cls is bool:
             b = int(b)
-        elif type(b) not in (int, float, Symbol):
+        elif cls is not int and cls is not float:
             return NotImplemented
-        a, b = (plain(b), plain(a)) if swapped else (plain(a), plain(b))
-        return symbolic(a, b) if type(a) is Symbol or type(b) is Symbol else usual(a, b)
+        function = symbolic
+        if a.unknown.low == a.unknown.high:
+            a, function = a.value, symbolic if type(b) is Symbol else usual
+        return function(b, a) if swapped else function(a, b)
 
     return apply
 
@@ -276,8 +294,8 @@ class Symbol:
     __floordiv__, __rfloordiv__ = _operators(operator.floordiv, _floor_divide)
     __mod__, __rmod__ = _operators(operator.mod, _remainder)
     __divmod__, __rdivmod__ = _operators(divmod, lambda a, b: (a // b, a % b))
-    __lshift__, __rlshift__ = _operators(operator.lshift, lambda a, b: a * (1 << pinned(b)))
-    __rshift__, __rrshift__ = _operators(operator.rshift, lambda a, b: a // (1 << pinned(b)))
+    __lshift__, __rlshift__ = _operators(operator.lshift, lambda a, b: a * _power_of_two(b))
+    __rshift__, __rrshift__ = _operators(operator.rshift, lambda a, b: a // _power_of_two(b))
     __and__, __rand__ = _operators(operator.and_, _masked)
     __or__, __ror__ = _operators(operator.or_)
     __xor__, __rxor__ = _operators(operator.xor)
@@ -301,7 +319,7 @@ class Symbol:
         return not _is_zero(plain(self))
 
     def __neg__(self) -> Any:
-        return self * -1
+        return self * -1 if self.is_real else _scaled(self.unknown, -self.scale, -self.shift)
 
     def __abs__(self) -> Any:
         return -self if self < 0 else self
@@ -312,8 +330,7 @@ class Symbol:
     def __ceil__(self) -> Any:
         return -math.floor(-self)
 
-    def bit_length(self) -> int:
-        length: int = self.value.bit_length()
-        for bound in (1 << length >> 1, 1 << length):
-            _is_negative(abs(self) - bound)  # for the check that it makes
-        return length
+    def bit_length(self) -> Any:
+        size = plain(abs(self))
+        length = _value(size).bit_length()
+        return _computed(BIT_LENGTH, size, 0, length) if type(size) is Symbol else length

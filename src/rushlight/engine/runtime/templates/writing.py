@@ -70,9 +70,7 @@ class Made(int):
     """The place of an object that a step makes, or that the key holds."""
 
 
-@cache
-def _offset(name: str) -> int:
-    return native.slot_of(Spec, name)
+_offset = cache(native.slot_of)
 
 
 class Writer:
@@ -175,6 +173,8 @@ class Writer:
             patches = self._patches(thing, twin)
             made = bool(changes or patches) and self.step(TABLE, [self.place(twin), *patches])
         elif _is_instance(thing):
+            if changes and not (self.entered[id(thing)] or hasattr(thing, "__dict__")):
+                return self._instance(cls, attributes)
             made = changes and self._blank(thing)
         else:
             parts, differs = self._copy_each(_parts_of(thing), _parts_of(twin))
@@ -182,6 +182,10 @@ class Writer:
         for name, value in attributes.items() if type(made) is Made else ():
             self.call(setattr, made, name, value)
         return made
+
+    def _instance(self, cls: type, slots: dict[str, Any]) -> Made:
+        pairs = [word for name in slots for word in (_offset(cls, name), self.place(slots[name]))]
+        return self.step(INSTANCE, [self.place(cls), *pairs])
 
     def _copy_attributes(self, thing: Any, twin: Any) -> tuple[dict[str, Any], bool]:
         names = _attributes_of(thing)
@@ -271,8 +275,7 @@ class Writer:
             fields = {name: self.number(getattr(spec, name)) for name in _MEASURES}
             fields |= {"dtype": spec.dtype, "device": spec.device, "layout": spec.layout}
             fields |= {"shape": shape, "strides": strides, "size": size}
-            pairs = [word for name in fields for word in (_offset(name), self.place(fields[name]))]
-            new = self.step(INSTANCE, [self.place(Spec), *pairs])
+            new = self._instance(Spec, fields)
             reference = self.call(weakref.ref, new, self.call(MethodType, specs.live.pop, key))
             self.call(self.call(specs.live.setdefault, key, reference), place=found)
             with self._if_none(found):  # an equal spec is dying just now
