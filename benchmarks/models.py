@@ -54,6 +54,34 @@ def resnet18(classes=1000):
     return nn.Sequential(*stem, *blocks, *head)
 
 
+class Bottleneck(nn.Module):
+    def __init__(self, inputs, width, stride):
+        super().__init__()
+        self.narrow = _normalised_convolution(inputs, width, 1)
+        self.middle = _normalised_convolution(width, width, 3, stride)
+        self.widen = _normalised_convolution(width, 4 * width, 1)
+        keeps = inputs == 4 * width
+        self.shortcut = (
+            nn.Identity() if keeps else _normalised_convolution(inputs, 4 * width, 1, stride)
+        )
+        self.relu = nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        y = self.widen(self.relu(self.middle(self.relu(self.narrow(x)))))
+        y += self.shortcut(x)
+        return self.relu(y)
+
+
+def resnet50(classes=1000):
+    layers = [_normalised_convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
+    inputs = 64
+    for width, count in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        layers.append(Bottleneck(inputs, width, 1 if width == 64 else 2))
+        inputs = 4 * width
+        layers += [Bottleneck(inputs, width, 1) for _ in range(count - 1)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes))
+
+
 class LSTMLanguageModel(nn.Module):
     """Tokens (batch, time) to scores for each next token, one row a token."""
 
