@@ -31,6 +31,7 @@ _used: set[Planner] = set()
 _spent = _largest = 0
 
 traces: dict[int, Any] = {}  # by thread, while it runs a planner on symbols
+memos: dict[int, dict[Key, Any]] = {}  # by thread, while it plans for a recording
 
 # Every planner is a builtin of this one definition. Its code calls the Planner, or else looks the
 # plan up natively once the runtime has loaded.
@@ -68,6 +69,10 @@ class Planner:
         key += (tuple(named), self) if named else ()
         if get_ident() in traces:
             return self.run(key)
+        if (memo := memos.get(get_ident())) is not None:
+            if (plan := memo.get((self, key), self)) is self:
+                plan = memo[self, key] = self.run(key)
+            return plan
         plan = self.known.get(key, self)
         return self.missing(key) if plan is self else plan
 
@@ -121,7 +126,7 @@ def planner(function: _Function, typed: bool = False) -> _Function:
 def use_lookup(address: int) -> None:
     """From now on, that native code does what `Planner.__call__` does."""
     runtime.lookup = address
-    _code.value = _IN_PYTHON if traces else address
+    _code.value = _IN_PYTHON if traces or memos else address
 
 
 @contextmanager
@@ -133,7 +138,19 @@ def on_symbols(trace: Any) -> Iterator[None]:
         yield
     finally:
         traces.pop(get_ident(), None)
-        _code.value = _IN_PYTHON if traces else runtime.lookup
+        use_lookup(runtime.lookup)
+
+
+@contextmanager
+def afresh() -> Iterator[None]:
+    """Meanwhile this thread neither finds nor leaves plans where the others do."""
+    try:
+        memos[get_ident()] = {}
+        _code.value = _IN_PYTHON
+        yield
+    finally:
+        memos.pop(get_ident(), None)
+        use_lookup(runtime.lookup)
 
 
 def integers(sizes: Any) -> tuple[int, ...]:
@@ -159,6 +176,8 @@ def forget_plans() -> None:
     """To be called when a setting that plans depend on has changed."""
     global _spent, _largest
     _spent = _largest = 0
+    for memo in [*memos.values()]:
+        memo.clear()
     for each in [*_used]:
         _used.discard(each)
         each.forget()

@@ -216,7 +216,7 @@ class FusedOptimizer(GroupwiseOptimizer):
             check_options(name, group)
         decay = group.get("weight_decay", 0)
         update = _complete(formula, len(keys) + 1, group["maximize"], bool(decay != 0))
-        is_traced = tracing.thread.tracer is not None
+        is_traced = tracing.thread.listener is not None
         numbered, step = None, 1.0  # the parameters of a group are nearly always at one step
         for param in params:
             grad = param._grad

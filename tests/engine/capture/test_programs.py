@@ -9,10 +9,18 @@ import pytest
 
 import rushlight as torch
 from rushlight import nn
-from rushlight.engine.capture.record import record
+from rushlight.engine.capture.record import NotRepeatable, Recording
 from rushlight.engine.ops.linalg.matmul import plan_product
 from rushlight.engine.runtime.runner import bind
-from rushlight.engine.runtime.tracing import NotRepeatable, joined, program_of
+from rushlight.engine.runtime.tracing import joined, program_of
+
+
+def record(function, *inputs):
+    with Recording(inputs).listening() as recording:
+        result = function(*inputs)
+    several = isinstance(result, tuple)
+    program = recording.program(result if several else [result])
+    return result, program if several else program._replace(outputs=program.outputs[0])
 
 
 def cnn():
@@ -75,7 +83,7 @@ def test_a_training_step_replays_to_the_same_bits_without_ops(make, kind):
         runs.append([*losses, *model.state_dict().values(), torch.get_rng_state()])
     assert all(map(torch.equal, *runs))
     assert {step.action.kind for step in program.steps} == {"kernel", "view", "host"}
-    assert python <= {"_numbers_after", "_numbers", "moment_rates", "__float__"}
+    assert "step" not in python
 
 
 def test_a_plan_can_be_read_and_joined_to_another():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from threading import get_ident
 from typing import Any
 
 from rushlight.core import plans
@@ -23,7 +24,8 @@ from rushlight.engine.planning.placement import LayoutError as LayoutError
 from rushlight.engine.planning.placement import device_of as device_of
 from rushlight.engine.planning.traits import Traits
 from rushlight.engine.runtime.program import Call as Call
-from rushlight.engine.runtime.tracing import is_data, library
+from rushlight.engine.runtime.program import Routine
+from rushlight.engine.runtime.tracing import is_data, library, marked
 
 
 @cache
@@ -74,6 +76,8 @@ def _pretend(call: Call) -> Launch:
 def plan(path: str, call: Call, *options: Any, **named: Any) -> Launch:
     """The launch that does `call` on its tensors' device."""
     launch = _on_device(path, call, *options, **named)
+    if plans.memos and get_ident() in plans.memos and is_data(launch):
+        launch = marked(launch, call, Routine(path, options, named))
     return wrapped(launch, path, call, *options) if wrappers and launch is not None else launch
 
 

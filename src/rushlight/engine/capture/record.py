@@ -1,23 +1,169 @@
-"""Records everything that a call launches, so that it can be done again with no op's Python."""
+"""Records what a call launches, so that it can be done again with no op's Python.
+
+In a recorded program:
+- Each place that is no view has memory of its own, which only that place and its views reach.
+- A step in place has its destinations as its first operands, and no results.
+- A step with a `routine` can be planned again, by `planned`, with another Call or other options.
+- A step must stay, even if nothing uses its results, where `lowering.has_effects` says so.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import get_ident
+from types import FrameType
 from typing import Any
 
-from rushlight.core.tensor import Tensor, span_of
-from rushlight.engine.runtime.program import Program
-from rushlight.engine.runtime.tracing import NotRepeatable, trace
+from rushlight.core import plans
+from rushlight.core.spec import Spec
+from rushlight.core.storage import OWNED
+from rushlight.core.tensor import Tensor, key_of
+from rushlight.engine.capture.lowering import check, planned
+from rushlight.engine.capture.places import NotRepeatable as NotRepeatable
+from rushlight.engine.capture.places import Places
+from rushlight.engine.runtime import tracing
+from rushlight.engine.runtime.program import Action, Call, Program, Step
+from rushlight.engine.runtime.tracing import unheard
+
+_PACKAGE = os.path.dirname(os.path.dirname(plans.__file__)) + os.sep
 
 
-def record(function: Callable[..., Any], *inputs: Tensor) -> tuple[Any, Program]:
-    """Call a function of tensors. Returns its result, and a program that `runner.bind` can replay.
+class Recording(tracing.Listener):
+    """One call's launches, on its inputs: the tensors and floats that a replay is given anew.
 
-    The program repeats the call's effects on memory, backward pass and optimizer included, with new
-    inputs of the same specs. Other tensors are read and written where they lie now. Python's own
-    state is neither read nor changed again; a call that shows it a tensor's values is refused.
+    Any other tensor from before the call is read and written where it lies.
+
+    A truth that Python reads from a tensor becomes a check. An int or a float that it reads is added
+    to `reads`, and refuses the call unless `may_read`: the caller then answers for its only being
+    returned, and may name it among the outputs.
     """
-    spans = sorted(filter(None, map(span_of, inputs)), key=lambda span: span.start)
-    if any(first.stop > second.start for first, second in zip(spans, spans[1:], strict=False)):  # noqa: RUF007
-        raise NotRepeatable("the inputs share memory, so a launch's operands can't be told apart")
-    return trace(function, inputs, pretends=False)
+
+    def __init__(self, inputs: Sequence[Any], may_read: bool = False) -> None:
+        self.result: Any = None
+        self.refusal: str | None = None
+        self.reads: list[int | float] = []
+        self._may_read = may_read
+        self._keys = [*map(key_of, inputs)]
+        self._places = Places()
+        self._last_checks: list[Callable[[], str | None]] = []
+        try:
+            self._places.take_inputs(inputs)
+        except NotRepeatable as reason:
+            self.refusal = str(reason)
+
+    @contextmanager
+    def listening(self) -> Iterator[Recording]:
+        """Record what this thread launches meanwhile."""
+        if self.refusal is None and is_recording():
+            self.refusal = "another call is being recorded"
+        if self.refusal:
+            yield self
+            return
+        with tracing.heard_by(self), plans.afresh():
+            yield self
+        for reason in (self._places.changed_inputs(), *[each() for each in self._last_checks]):
+            self.refusal = self.refusal or reason
+
+    def program(self, outputs: Sequence[Any]) -> Program:
+        """From the inputs to a tuple of the outputs. Raises NotRepeatable if there is none."""
+        if self.refusal:
+            raise NotRepeatable(self.refusal)
+        places = self._places
+        results = tuple(map(places.of_output, outputs))
+        return Program(self._keys, {**places.constants}, [*places.steps], results, places.terms())
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or f"{reason} ({users_line()})"
+
+    def step(self, action: Action, arguments: Sequence[Any]) -> Any:
+        if self.refusal:
+            return unheard(action.run, *arguments)
+        try:
+            made = unheard(action.run, *arguments)
+        except Exception as error:  # the caller may catch it, and take another way
+            self.refuse(f"{action.call.name} raised {type(error).__name__}")
+            raise
+        try:
+            return unheard(self._list, action, arguments, made)
+        except NotRepeatable as reason:
+            self.refuse(str(reason))
+            return made
+
+    def _list(self, action: Action, arguments: Sequence[Any], made: Any) -> Any:
+        """Returns what the caller gets, which equals `made`."""
+        call, places = action.call, self._places
+        if action.kind == "library" and not (call.results or call.operands):
+            return self._convert(call.name, arguments, made)
+        written = len(call.results) if call.in_place else 0
+        operands = (*map(places.of_destination, arguments[:written]),)
+        operands += (*map(places.of, arguments[written:]),)
+        if action.kind == "host":  # each number gets an identity of its own
+            made = tuple([float.fromhex(float(each).hex()) for each in made])
+            places.steps.append(Step(action, operands, tuple(map(places.add_number, made))))
+        elif call.in_place or not call.results:
+            places.steps.append(Step(action, operands, ()))
+        elif isinstance(made, (int, float)):
+            self._read(action, operands, made)
+        else:
+            parts = made if isinstance(made, tuple) else (made,)
+            if [*map(key_of, parts)] != [*call.results]:
+                raise NotRepeatable(f"the size of {call.name}'s result depends on values")
+            results = tuple(map(places.add_result, parts))
+            places.steps.append(Step(action, operands, results if parts is made else results[0]))
+        return made
+
+    def _read(self, action: Action, operands: tuple[int, ...], number: int | float) -> None:
+        places, spec = self._places, action.call.operands[0]
+        is_item = action.routine is not None and action.routine.path == "map.item"
+        if is_item and isinstance(number, bool):
+            places.steps.append(Step(check(spec, number), operands, ()))
+        elif is_item and self._may_read:
+            self.reads.append(number)
+            places.steps.append(Step(action, operands, places.add_read(number)))
+        else:
+            raise NotRepeatable(f"it reads a tensor's values with {action.call.name}")
+
+    def _convert(self, builtin: str, arguments: Sequence[Any], made: Any) -> Any:
+        """For the builtins that go between tensors and Python's lists or NumPy's arrays."""
+        if builtin not in ("read", "tensor_of") or _holds_tensors(arguments):
+            raise NotRepeatable("it shows a tensor's values to Python or to NumPy")
+        if made is None:
+            return None
+        places = self._places
+        if made._storage.access != OWNED:
+            places.add_borrowed(made)
+            return made
+        spec: Spec = made._spec
+        copy = planned("map.copy", Call("tensor", [spec], [spec]))
+        constant = places.add_constant(copy.run(made))
+        places.steps.append(Step(copy, (constant,), places.add_result(made)))
+        return made
+
+
+def _holds_tensors(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(map(_holds_tensors, value))
+    return isinstance(value, Tensor)
+
+
+def users_line() -> str:
+    """Where the innermost code that is not rushlight's stands."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, "<rushlight")):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def is_recording() -> bool:
+    """Whether this thread is inside a call that is being recorded."""
+    return bool(plans.memos) and get_ident() in plans.memos
+
+
+def record(function: Callable[[], Any], inputs: Sequence[Any], may_read: bool = False) -> Recording:
+    """Call a function, which reaches the inputs in its own way. Only its own errors are raised."""
+    with Recording(inputs, may_read).listening() as recording:
+        recording.result = function()
+    return recording

@@ -30,6 +30,14 @@ class Call(NamedTuple):
         return (*self.results, *self.operands) if self.in_place else self.operands
 
 
+class Routine(NamedTuple):
+    """What `backend.plan` was asked for, besides the Call."""
+
+    path: str
+    options: tuple[Any, ...]
+    named: dict[str, Any]
+
+
 class Action(NamedTuple):
     """What a step does: `run(*operands)`.
 
@@ -37,18 +45,30 @@ class Action(NamedTuple):
     view: gives its operand's memory another spec.
     library: Python that makes tensors from tensors, usually by calling NumPy or CuPy.
     host: Python that gives numbers, such as an optimizer's rates for its next step.
+    check: gives nothing, and raises unless its operand holds what it held when it was recorded.
+
+    A step that has a `routine` may take several kernels, which `program_of(run)` lists.
     """
 
-    kind: Literal["kernel", "view", "library", "host"]
+    kind: Literal["kernel", "view", "library", "host", "check"]
     run: Callable[..., Any]
     call: Call
     recipe: Recipe = ()
+    routine: Routine | None = None
 
 
 class Step(NamedTuple):
     action: Action
     operands: Places
     results: int | Places  # a tuple is spread over several places; `()` drops what was returned
+
+
+class Terms(NamedTuple):
+    """What a recorded program asks of its inputs besides their specs, and does besides its steps."""
+
+    ties: Sequence[tuple[int, int, int]] = ()  # two inputs, and the bytes from one to the other
+    offsets: Sequence[tuple[int, int]] = ()  # an input, and its offset in its storage
+    versions: Sequence[tuple[int, int]] = ()  # an input, and how many writes its storage counts
 
 
 class Program(NamedTuple):
@@ -58,10 +78,11 @@ class Program(NamedTuple):
     constants: dict[int, Any]
     steps: Sequence[Step]
     outputs: int | Places
+    terms: Terms = Terms()
 
     def __str__(self) -> str:
         lines = [f"takes {', '.join(f'%{at}: {_named(x)}' for at, x in enumerate(self.inputs))}"]
-        for (kind, _, call, _), operands, results in self.steps:
+        for (kind, _, call, *_), operands, results in self.steps:
             shown = ", ".join(map(_named, call.results))
             made = f"{_listed(results)} = " if results != () else ""
             lines.append(f"{made}{kind} {call.name}({_listed(operands)}): {shown}")

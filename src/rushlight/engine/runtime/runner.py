@@ -92,7 +92,7 @@ def _words(places: int | Places) -> Places:
 
 def bind(program: Program) -> Launch:
     """The launch of a program, on whatever devices its steps use. It frees each value after its last use."""
-    inputs, constants, steps, outputs = program
+    inputs, constants, steps, outputs, _ = program
     last = {
         place: at
         for at, step in enumerate(steps)
@@ -128,8 +128,14 @@ def _view(slots: Slots) -> None:
     finish(made)
 
 
+def shift_of(view: Action) -> int:
+    """The bytes from a view's operand to its result."""
+    shift: int = view.recipe[0]
+    return shift
+
+
 def view(source: Spec, spec: Spec, shift: int) -> Action:
     """The view that starts `shift` bytes after its operand does."""
     words = id(source), id(spec), source.dtype.itemsize, spec.dtype.itemsize, shift
     run = native.builtin(native.table(words, (source, spec)), _view)
-    return Action("view", run, Call(f"+{shift}", [spec], [source]))
+    return Action("view", run, Call(f"+{shift}", [spec], [source]), (shift,))

@@ -9,33 +9,64 @@ from threading import local
 from typing import Any
 
 from rushlight.core import events
-from rushlight.core.conjugated import Conjugated
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
-from rushlight.core.tensor import Tensor, address_of, key_of, make
+from rushlight.core.tensor import Tensor, address_of, make
 from rushlight.engine.runtime import native, runner
-from rushlight.engine.runtime.program import Action, Call, Operand, Places, Program, Step, spread
-
-
-class NotRepeatable(RuntimeError):
-    """A function did something that its program could not do again."""
+from rushlight.engine.runtime.program import (
+    Action,
+    Call,
+    Operand,
+    Places,
+    Program,
+    Routine,
+    Step,
+    spread,
+)
 
 
 class _Thread(local):
-    tracer: Tracer | None = None
+    listener: Listener | None = None
 
 
 thread = _Thread()
 _USES_BEFORE_JOINING = 100
-_PACK = Action("host", lambda *parts: parts, Call("tuple", ()))
+PACK = Action("host", lambda *parts: parts, Call("tuple", ()))
 
 
-class Tracer:
-    """Lists the launches of one function. It keeps every value alive, so that ids stay unique."""
+class Listener:
+    """Takes this thread's launches in their place."""
 
-    def __init__(self, inputs: Sequence[Any], pretends: bool) -> None:
-        self.pretends = pretends  # whether the launches are only listed, on tensors without memory
+    def step(self, action: Action, arguments: Sequence[Any]) -> Any:
+        """List one action, and return what it returns."""
+        raise NotImplementedError
+
+    def refuse(self, reason: str) -> None:
+        """Something is about to happen that no step can repeat."""
+        raise RuntimeError(f"a plan can't be joined: {reason}")
+
+    def run(self, program: Program, arguments: Sequence[Any]) -> Any:
+        """List each of a program's steps."""
+        values = dict(enumerate(arguments)) | program.constants
+        for action, operands, results in program.steps:
+            given = [values[at] for at in operands]
+            if action.kind == "view" or action is PACK:  # listed when some step takes it
+                made = unheard(action.run, *given)
+            else:
+                made = self.step(action, given)
+            if results != ():
+                values.update(
+                    zip(spread(results), [made] if type(results) is int else made, strict=True)
+                )
+        outputs = program.outputs
+        return values[outputs] if isinstance(outputs, int) else tuple(values[at] for at in outputs)
+
+
+class _Joiner(Listener):
+    """Runs nothing, as its tensors have no memory. It keeps every value alive, so ids stay unique."""
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
         self.constants: dict[int, Any] = {}
         self.steps: list[Step] = []
         self._values: list[Any] = []
@@ -59,23 +90,19 @@ class Tracer:
         if id(value) in self._places:
             return self._places[id(value)]
         if isinstance(value, Tensor):
-            if type(value._storage) is Conjugated:
-                raise NotRepeatable(
-                    "a program can't take a conj() view; call resolve_conj() outside"
-                )
             known = self._over.get(id(value._storage.owner), ())
             for place, other in known:
                 if other._spec is value._spec and address_of(other) == address_of(value):
                     return place
             for place, other in known:
                 shift = address_of(value) - address_of(other)
-                if _lies_within(value._spec, shift, other._spec):
+                if lies_within(value._spec, shift, other._spec):
                     action = runner.view(other._spec, value._spec, shift)
                     self.steps.append(Step(action, (place,), self._hold(value)))
                     return len(self._values) - 1
             value = make(value._spec, value._storage, value._offset)
         elif isinstance(value, (tuple, list)) and any(map(_is_tensor, value)):
-            self.steps.append(Step(_PACK, tuple(map(self.place_of, value)), self._hold(value)))
+            self.steps.append(Step(PACK, tuple(map(self.place_of, value)), self._hold(value)))
             return len(self._values) - 1
         place = len(self._values)
         self.constants[place] = value.copy() if type(value) is list else value
@@ -83,46 +110,17 @@ class Tracer:
         return place
 
     def step(self, action: Action, arguments: Sequence[Any]) -> Any:
-        """List one action, and return what it returns."""
         call, operands = action.call, tuple(map(self.place_of, arguments))
-        if not self.pretends:
-            with paused():
-                made = action.run(*arguments)
-        elif call.in_place:
-            made = arguments[0]
-        else:
-            several = tuple(map(_pretended, call.results))
-            made = several[0] if len(several) == 1 else several
-        if action.kind == "host":  # each number gets an identity of its own
-            made = tuple([float.fromhex(float(each).hex()) for each in made])
-        results: int | Places = ()
-        if made is not None and not call.in_place:
-            parts = made if isinstance(made, tuple) else (made,)
-            if not (self.pretends or action.kind == "host" or all(map(_is_tensor, parts))):
-                raise NotRepeatable(f"{call.name} shows a tensor's values to Python")
-            results = tuple(map(self._hold, parts)) if parts is made else self._hold(made)
-        self.steps.append(Step(action, operands, results))
-        return made
-
-    def run(self, program: Program, arguments: Sequence[Any]) -> Any:
-        """Join a program's steps to these."""
-        values = dict(enumerate(arguments)) | program.constants
-        for action, operands, results in program.steps:
-            given = [values[at] for at in operands]
-            if action.kind == "view" or action is _PACK:  # listed when some step takes it
-                with paused():
-                    made = action.run(*given)
-            else:
-                made = self.step(action, given)
-            if results != ():
-                values.update(
-                    zip(spread(results), [made] if type(results) is int else made, strict=True)
-                )
-        outputs = program.outputs
-        return values[outputs] if isinstance(outputs, int) else tuple(values[at] for at in outputs)
+        if call.in_place:
+            self.steps.append(Step(action, operands, ()))
+            return arguments[0]
+        made = tuple(map(_pretended, call.results))
+        places = tuple(map(self._hold, made))
+        self.steps.append(Step(action, operands, places[0] if len(made) == 1 else places))
+        return made[0] if len(made) == 1 else made
 
 
-def _lies_within(part: Spec, shift: int, whole: Spec) -> bool:
+def lies_within(part: Spec, shift: int, whole: Spec) -> bool:
     start = shift + part.first * part.dtype.itemsize - whole.first * whole.dtype.itemsize
     return 0 <= start <= whole.nbytes - part.nbytes
 
@@ -142,39 +140,54 @@ def _pretended(operand: Operand) -> Any:
 
 
 def _on_launch(table: native.Table, *arguments: Any) -> Any:
-    """Every native launch asks this first, while some thread traces."""
-    if (tracer := thread.tracer) is None:
+    """Every native launch asks this first, while some thread has a listener."""
+    if (listener := thread.listener) is None:
         return NotImplemented
     if table.program:
-        return tracer.run(table.program, arguments)
-    return tracer.step(table.action(), arguments)
+        return listener.run(table.program, arguments)
+    return listener.step(table.action(), arguments)
 
 
 @contextmanager
 def paused(*event: str) -> Iterator[None]:
-    tracer, thread.tracer = thread.tracer, None
+    listener, thread.listener = thread.listener, None
     try:
         yield
     finally:
-        thread.tracer = tracer
+        thread.listener = listener
 
 
-def trace(
-    function: Callable[..., Any], inputs: Sequence[Any], pretends: bool
-) -> tuple[Any, Program]:
-    """What the function returns, and the program of its launches. Planning is no part of that."""
+def unheard(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A call whose launches are not listed."""
+    listener, thread.listener = thread.listener, None
+    try:
+        return function(*arguments)
+    finally:
+        thread.listener = listener
+
+
+@contextmanager
+def heard_by(listener: Listener) -> Iterator[None]:
+    """Meanwhile it takes this thread's launches, but for those that planning makes."""
     with paused(), native.watched(_on_launch), events.observed(paused):
-        tracer = thread.tracer = Tracer(inputs, pretends)
-        result = function(*inputs)
-    place = tracer.place_of
-    outputs = tuple(map(place, result)) if isinstance(result, tuple) else place(result)
-    return result, Program([*map(key_of, inputs)], tracer.constants, tracer.steps, outputs)
+        thread.listener = listener
+        yield
+
+
+def refuse(reason: str) -> None:
+    """Tell a recording, if there is one, that the call can't be replayed: "it prints a tensor"."""
+    if events.observers and thread.listener:
+        thread.listener.refuse(reason)
 
 
 def joined(operands: Sequence[Operand], function: Callable[..., Any]) -> Launch:
     """One launch for a function that only makes other launches, and views, of such operands."""
-    program = trace(function, [*map(_pretended, operands)], pretends=True)[1]
-    return runner.bind(program._replace(inputs=operands))
+    inputs = [*map(_pretended, operands)]
+    with heard_by(joiner := _Joiner(inputs)):
+        result = function(*inputs)
+    place = joiner.place_of
+    outputs = tuple(map(place, result)) if isinstance(result, tuple) else place(result)
+    return runner.bind(Program(operands, joiner.constants, joiner.steps, outputs))
 
 
 class _Composition:
@@ -214,16 +227,22 @@ def _alone(action: Action) -> Program:
 
 
 def in_python(action: Action) -> Launch:
-    """The launch of an action that is not native. To a tracer it is one step, whatever it does."""
+    """The launch of an action that is not native. To a listener it is one step, whatever it does."""
     run = action.run
 
     def launch(*arguments: Any) -> Any:
-        if events.observers and thread.tracer:
-            return thread.tracer.step(action, arguments)
+        if events.observers and thread.listener:
+            return thread.listener.step(action, arguments)
         return run(*arguments)
 
     vars(launch)["action"] = action
     return launch
+
+
+def marked(launch: Launch, call: Call, routine: Routine) -> Launch:
+    """The same launch, as one step that says which routine it is."""
+    is_library = hasattr(launch, "action") and launch.action.kind == "library"
+    return in_python(Action("library" if is_library else "kernel", launch, call, (), routine))
 
 
 def library(call: Call, function: Callable[..., Any]) -> Launch:
