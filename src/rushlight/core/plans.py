@@ -123,6 +123,22 @@ def planner(function: _Function, typed: bool = False) -> _Function:
     return cast(_Function, natives.new_builtin(_DEFINITION, Planner(function, typed), None))
 
 
+class _Untraced(Planner):
+    __slots__ = ()
+
+    def run(self, key: Key) -> Any:
+        no_template()
+        return super().run(key)
+
+    def _first(self, key: Key) -> Any:
+        return self.make(key)
+
+
+def untraced_planner(function: _Function) -> _Function:
+    """`planner` for a function that can't run on symbols, such as one that builds a table."""
+    return cast(_Function, natives.new_builtin(_DEFINITION, _Untraced(function, False), None))
+
+
 def use_lookup(address: int) -> None:
     """From now on, that native code does what `Planner.__call__` does."""
     runtime.lookup = address
@@ -158,6 +174,12 @@ def integers(sizes: Any) -> tuple[int, ...]:
     if traces and (trace := traces.get(get_ident())):
         return cast(tuple[int, ...], trace.integers(sizes))
     return tuple(map(index, sizes))
+
+
+def no_template() -> None:
+    """For a planner that can't follow symbols. Those that it calls get templates in its place."""
+    if traces and get_ident() in traces:
+        raise NotImplementedError("the planner asks for no template")
 
 
 def charge(nbytes: int) -> None:

@@ -116,7 +116,7 @@ def stand_in_case(draw):
 
 def test_stand_ins(choose):
     draw = random.Random(0)
-    choose(lambda ways: draw.choice(ways[1:] or ways) if hasattr(ways[0], "plan") else ways[0])
+    choose(lambda ways: draw.choice(ways[1:] or ways) if hasattr(ways[0], "stand_in") else ways[0])
     assert sum(agree(stand_in_case(draw), strides=False, slack=10) for _ in range(60)) > 30
 
 
@@ -437,3 +437,19 @@ def test_narrow_groups_of_a_large_batch_whose_channels_lie_last(stride, choose):
     choose(lambda ways: next((way for way in ways if isinstance(way, cost_model.Planes)), ways[0]))
     shapes = (7, 64, 70, 71), (64, 4, 3, 3)
     check(shapes, ([stride] * 2, [1, 1], [1, 1], 16), (True, False))
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(("channels", "groups", "stride"), [(3, 1, 2), (20, 1, 1), (6, 6, 1)])
+def test_images_of_ever_new_sizes(channels, groups, stride, last):
+    """Their plans come from templates, with methods that were chosen for rounder sizes."""
+    draw, filters = random.Random(0), (6, channels // groups, 3, 3)
+    arguments = [stride] * 2, [1, 0], [1, 1], groups
+    for turn in range(80):
+        images = 2, channels, draw.randrange(28, 48), draw.randrange(28, 48)
+        case = (images, filters), arguments, (last, False)
+        check(*case) if turn >= 70 else products(rushlight, *case)
+    found = products(rushlight, *case)
+    forget_plans()
+    for ours, afresh in zip(found, products(rushlight, *case), strict=True):
+        assert np.array_equal(ours, afresh)

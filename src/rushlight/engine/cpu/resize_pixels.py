@@ -10,7 +10,7 @@ from collections import namedtuple
 from typing import Any
 
 from rushlight.core.element_types import ADDRESS, I16, I32, I64, U8
-from rushlight.core.plans import Launch, charge, planner
+from rushlight.core.plans import Launch, charge, untraced_planner
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import loop
@@ -114,7 +114,7 @@ def down_kernel(task: Task) -> None:
             (result + item * sizes.width + left).store(filter.output(row, source + left, sizes.row))
 
 
-@planner
+@untraced_planner
 def _table(build: Any, *arguments: Any) -> tuple[Table, list[Any]]:
     """From taps whose weights fit 16 bits, and in which each output reads a run of inputs."""
     taps = build(*arguments)

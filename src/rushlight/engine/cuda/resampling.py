@@ -24,7 +24,7 @@ from rushlight.engine.formulas.resampling import (
 )
 from rushlight.engine.language.control import loop
 from rushlight.engine.language.values import Value, constant, index
-from rushlight.engine.planning.resampling import Taps
+from rushlight.engine.planning.resampling import Dimension, taps_and_codes
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import joined
 
@@ -76,7 +76,9 @@ def resample_kernel(thread: Thread, how: str, stored: Type, coded: Any, rank: in
             codes[item] = total.code.value
 
 
-def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: int) -> Launch:
+def resample(
+    call: Call, how: str, planes: int, dimensions: Sequence[Dimension], channels: int
+) -> Launch:
     """Every tensor is dense, and lies in memory as [planes, *dims, channels].
 
     ARGMAX has codes as a second result; FETCH and ROUTE have them as a second operand.
@@ -84,6 +86,7 @@ def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: 
     result = call.results[0]
     if not result.numel:
         return nothing(call)
+    dims, _ = taps_and_codes(dimensions)
     integers: list[Any] = []
     reals: list[Any] = []
 

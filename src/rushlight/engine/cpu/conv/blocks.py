@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
+from rushlight.engine.cpu.conv.offsets import of_grid
 from rushlight.engine.cpu.conv.staging import AXES, BoxSizes, Edge, FilterSizes
 from rushlight.engine.planning.loops import Dim, grid
 
@@ -142,6 +143,11 @@ class Problem(NamedTuple):
         if not self.depthwise:
             return self
         return self._replace(depthwise=False, groups=self.columns, columns=1)
+
+    def as_planes(self) -> Problem:
+        """By groups, on planar copies of the images."""
+        source, result = (image._replace(planar=True) for image in (self.source, self.result))
+        return self.by_groups()._replace(source=source, result=result)
 
     @property
     def taps(self) -> int:
@@ -279,9 +285,8 @@ class Box(NamedTuple):
             width = min(sizes[3], extents[3])
             if whole_rows and shifts[3] <= 0 and shifts[3] + extents[3] >= sizes[3]:
                 rows = min(sizes[2], extents[2])
-            places = offsets((rows, width), pitches[2:])
             # The spare lanes of a run go on into the following rows, or past the end.
-            places += [places[-1] + pitches[3]] * lanes
+            places = of_grid((rows, width), pitches[2:], spare=lanes)
             space += (lanes + (rows > 1) * pieces(lanes, width) * (extents[3] - width)) * channels
         own = BoxSizes(channel_stride, channel_pitch, rows > 1, rounded(space, lanes))
         listed = map(Edge, sizes, (batch, *strides), steps, shifts, extents, pitches)
@@ -291,4 +296,4 @@ class Box(NamedTuple):
 
 def skewed(size: int, lanes: int) -> int:
     """An odd number of vectors, so that blocks of this size spread over the cache's sets."""
-    return (pieces(size, lanes) | 1) * lanes
+    return (pieces(size, lanes) // 2 * 2 + 1) * lanes

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from rushlight.core.element_types import F32
 from rushlight.core.shapes import Shape
-from rushlight.engine.cpu.conv.blocks import Axis, Problem, evenly, pieces, rounded
+from rushlight.engine.cpu.conv.blocks import Problem, evenly, pieces, rounded
 from rushlight.engine.cpu.conv.kernels import Depthwise, Direct
 from rushlight.engine.cpu.conv.planes import Patch
 from rushlight.engine.cpu.matmul.tiles import Tile
@@ -148,13 +148,12 @@ def _patches(problem: Problem) -> Iterator[Patch]:
 
 def _planes(problem: Problem) -> Planes | None:
     """Images whose channels are last must be copied for it."""
-    problem, images = problem.by_groups(), (problem.source, problem.result)
+    problem, images = problem.as_planes(), (problem.source, problem.result)
     is_narrow = problem.columns <= 2 * _lanes(problem) or problem.channels <= 4
     if not is_narrow or problem.axes[3].step > 2:
         return None
-    source, result = (image._replace(planar=True) for image in images)
-    problem = problem._replace(source=source, result=result)
-    ways = [_with_patch(problem, patch, _TEAM) for patch in _patches(problem)]
+    source, result = images
+    ways = [with_patch(problem, patch, _TEAM) for patch in _patches(problem)]
     best = cheapest(ways)
     if all(image.planar for image in images):
         return best
@@ -163,7 +162,7 @@ def _planes(problem: Problem) -> Planes | None:
     return best._replace(wait=best.wait + 20_000 + 0.3 * copied)
 
 
-def _with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
+def with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
     (height, width), channels, lanes = problem.axes[2:], problem.channels, patch.lanes
     down, along = (patch.vectors, lanes) if height.periods > 1 else (1, patch.vectors * lanes)
     room = _PLANES_BYTES // problem.weight.dtype.itemsize
@@ -205,19 +204,9 @@ def for_images(problem: Problem) -> Cut | Planes:
     return cheapest(ways)
 
 
-def for_team(best: Cut | Planes, threads: int) -> Cut | Planes:
+def for_team(best: Cut, threads: int) -> Cut:
     """The same sums, in blocks for so many threads."""
-    if threads == _TEAM:
-        return best
-    if isinstance(best, Cut):
-        return with_best_blocks(best, threads)
-    return _with_patch(best.problem, best.patch, threads)
-
-
-def for_batch(way: Planes, images: int, threads: int) -> Planes:
-    """The same sums, for a part of the batch."""
-    axes = [Axis.pointwise(images), *way.problem.axes[1:]]
-    return _with_patch(way.problem._replace(axes=axes), way.patch, threads)
+    return best if threads == _TEAM else with_best_blocks(best, threads)
 
 
 def _with_best_shares(way: Cut) -> Cut:

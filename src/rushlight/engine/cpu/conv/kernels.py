@@ -13,6 +13,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rushlight.core.element_types import BF16, BF16_PAIR, BOOL, Type
+from rushlight.engine.cpu.conv.offsets import write_out
 from rushlight.engine.cpu.conv.staging import (
     AXES,
     Box,
@@ -150,12 +151,12 @@ class Direct:
     ) -> None:
         self.tile, lanes = layout.tile, layout.tile.lanes
         self.sizes = task.read(Sizes)
-        self.source = Box(source, read_table(task), lanes, layout.planar_source, self.turns_source)
-        self.result = Box(result, read_table(task), lanes, layout.planar_result, True)
+        self.source = Box.of(task, source, lanes, layout.planar_source, self.turns_source)
+        self.result = Box.of(task, result, lanes, layout.planar_result, True)
         self.filters = Filters(filters, read_table(task), lanes, layout.turned_filters)
         self.blocks = Blocks(task)
         # Pairs of offsets: in the source and the result, and in the source and the filters.
-        self.pixels, self.steps = read_table(task), read_table(task)
+        self.pixels, self.steps = write_out(task), write_out(task)
         self.phase_table = read_table(task)
         self.left = task.scratch(layout.type, self.sizes.left_space)
         self.right = task.scratch(layout.type, self.sizes.right_space)

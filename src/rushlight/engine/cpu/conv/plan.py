@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.element_types import BF16_PAIR
 from rushlight.core.natives import immortal
-from rushlight.core.plans import Launch
+from rushlight.core.plans import Launch, planner
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import task, threads
-from rushlight.engine.cpu.conv import cost_model, depthwise, kernels, planes, subroutines
-from rushlight.engine.cpu.conv.blocks import Problem, evenly, offsets, pieces, table
+from rushlight.engine.cpu.conv import choosing, cost_model, depthwise, kernels, planes, subroutines
+from rushlight.engine.cpu.conv.blocks import Axis, Problem, evenly, offsets, pieces, table
+from rushlight.engine.cpu.conv.choosing import OVERLAPPING, TAPWISE, Columns, nominal
 from rushlight.engine.cpu.conv.cost_model import Cut, Planes
 from rushlight.engine.cpu.conv.edges import sparing_edges
 from rushlight.engine.cpu.conv.kernels import Layout, Phase, Sizes
+from rushlight.engine.cpu.conv.offsets import of_grid, of_taps
+from rushlight.engine.cpu.conv.planes import Patch
 from rushlight.engine.cpu.conv.regrouping import (
     as_product,
     by_overlapping,
+    can_overlap,
     in_pairs,
-    overlapping_wait,
 )
 from rushlight.engine.cpu.conv.tapwise import Tapwise
 from rushlight.engine.cpu.launch import allocator, bind, seen_as
@@ -38,7 +40,6 @@ from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
 _CYCLES_A_NANOSECOND = 4
-_MARGIN = 1.1
 _STAGED_BYTES = 8 << 20
 _CACHED_BYTES = 1 << 20  # of a weight that stays in the L2 caches
 
@@ -69,17 +70,6 @@ def _bind(
     return bind(call, kernel, [_links(*kernel), *words], loops=loops, nanoseconds=nanoseconds)
 
 
-def _pairs(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    return [word for pair in zip(first, second, strict=True) for word in pair]
-
-
-def _steps(taps: Sequence[tuple[int, int]], channels: int, pitch: int, *strides: int) -> list[int]:
-    """For each tap of each channel: its offset in the source, and in the filters by `strides`."""
-    own = [(at, tap * strides[1]) for tap, at in taps]
-    starts = [(channel * pitch, channel * strides[0]) for channel in range(channels)]
-    return [word for a, b in starts for at, tap in own for word in (a + at, b + tap)]
-
-
 def _times(first: Sequence[int], second: Sequence[int]) -> list[int]:
     return [a * b for a, b in zip(first, second, strict=True)]
 
@@ -97,14 +87,15 @@ def _words(cut: Cut, of_weight: bool) -> tuple[list[int], Layout]:
     filters, turned_filters = problem.filters(cut.slab, width, lanes)
 
     periods, row = [axis.period for axis in problem.axes], problem.taps * width
-    in_source = offsets(cut.block, _times([axis.step for axis in problem.axes], source.pitches))
-    in_result = offsets(cut.block, _times(periods, result.pitches))
-    steps: list[int] = []
+    in_source = _times([axis.step for axis in problem.axes], source.pitches)
+    pixels = of_grid(cut.block, in_source, _times(periods, result.pitches))
+    phase_taps = [*problem.phase_taps(source.pitches)]
+    steps = of_taps(phase_taps, cut.slab, source.sizes.channel_pitch, row, width)
     phases: list[int] = []
-    starts = offsets(periods, result.pitches)
-    for start, taps in zip(starts, problem.phase_taps(source.pitches), strict=True):
-        phases += Phase(start, len(steps), len(taps))
-        steps += _steps(taps, cut.slab, source.sizes.channel_pitch, row, width)
+    first_step = 0
+    for start, taps in zip(offsets(periods, result.pitches), phase_taps, strict=True):
+        phases += Phase(start, first_step, len(taps))
+        first_step += 2 * len(taps) * cut.slab
 
     right, sums = (cut.slab + lanes) * row, result.sizes.space
     if of_weight:
@@ -113,8 +104,8 @@ def _words(cut: Cut, of_weight: bool) -> tuple[list[int], Layout]:
     spaces = source.sizes.space, right, sums * (cut.block_columns // width if kept else 1)
     counts = problem.channels, problem.columns, cut.slab, cut.block_columns
     words = [*Sizes(*counts, *spaces, sums * kept, problem.phases)]
-    words += (*table(source.words), *table(result.words), *table(filters), *problem.walk(cut.block))
-    words += (*table(_pairs(in_source, in_result)), *table(steps), *table(phases))
+    words += (*source.words, *result.words, *table(filters), *problem.walk(cut.block))
+    words += (*pixels, *steps, *table(phases))
     planar = problem.source.planar, problem.result.planar
     return words, Layout(problem.weight.dtype.element, cut.tile, *planar, turned_filters)
 
@@ -146,12 +137,13 @@ def _by_planes(call: Call, way: Planes) -> Launch:
         first, second = (tap for tap, _ in sorted(height.phases[0], key=lambda pair: pair[1])[:2])
         tap_stride = (second - first) * width.kernel * strides[1]
         sliding = problem._replace(axes=[*axes[:2], height._replace(phases=[[(first, 0)]]), width])
-    steps: list[int] = []
+    phase_taps = [*sliding.phase_taps(box.pitches)]
+    steps = of_taps(phase_taps, problem.channels, box.sizes.channel_pitch, *strides)
     phases: list[int] = []
-    starts = product(*(range(axis.period) for axis in axes[1:]))
-    for (layer, row, pixel), taps in zip(starts, sliding.phase_taps(box.pitches), strict=True):
-        phases += planes.Phase(layer, row, pixel, len(steps), len(taps) * problem.channels)
-        steps += _steps(taps, problem.channels, box.sizes.channel_pitch, *strides)
+    starts, first_step = product(*(range(axis.period) for axis in axes[1:])), 0
+    for (layer, row, pixel), taps in zip(starts, phase_taps, strict=True):
+        phases += planes.Phase(layer, row, pixel, first_step, len(taps) * problem.channels)
+        first_step += 2 * len(taps) * problem.channels
 
     limits = [axis.result for axis in axes]
     batch, plane, *inner = dense_strides((limits[0], problem.result.channels, *limits[1:]))
@@ -165,32 +157,26 @@ def _by_planes(call: Call, way: Planes) -> Launch:
     blocks = problem.block_count(block)
     counts = problem.groups, groups, problem.channels, problem.columns, group_stride
     spare = patch.lines * line_pitch + lanes * width.step
-    words = [*planes.Sizes(*counts, blocks // limits[0], problem.phases, spare), *table(box.words)]
-    words += (*table(planes.Spacing(*spacing)), *table(steps), *table(phases))
+    words = [*planes.Sizes(*counts, blocks // limits[0], problem.phases, spare), *box.words]
+    words += (*table(planes.Spacing(*spacing)), *steps, *table(phases))
     words += (*limits, batch, *inner, *(axis.period for axis in axes), *problem.walk(block))
     kernel = (planes.correlate, problem.weight.dtype.element, patch)
     return _bind(call, kernel, words, _loops((blocks, 1), (problem.groups, groups)), way.cycles)
 
 
-def _correlate(call: Call, problem: Problem, way: Cut | Planes) -> Launch:
+def _through_planes(call: Call, problem: Problem, patch: Patch) -> Launch:
+    """For images whose channels are last: a few at a time, so that their copies stay in the cache."""
     (result,), (source, *others) = call.results, call.operands
-    way = cost_model.for_team(way, threads.count())
-    if isinstance(way, Cut):
-        return _by_columns(call, way)
-    if problem.source.planar and problem.result.planar:
-        return _by_planes(call, way)
-    # A few images at a time, so that their copies stay in the cache.
-    count = evenly(
-        source.shape[0], source.shape[0] * _STAGED_BYTES // (source.nbytes + result.nbytes)
-    )
+    batch = source.shape[0]
+    count = evenly(batch, batch * _STAGED_BYTES // (source.nbytes + result.nbytes))
 
-    @cache
     def mover(images: int) -> Callable[..., None]:
         taken, made = (each.fresh(shape=(images, *each.shape[1:])) for each in (source, result))
         into = result.viewed(made.shape, result.strides)
         read = maps.copier(call.name, taken, source.viewed(taken.shape, source.strides))
-        part = cost_model.for_batch(way, images, threads.count())
-        launch = _by_planes(Call(call.name, [made], [taken, *others]), part)
+        part = problem.as_planes()._replace(axes=[Axis.pointwise(images), *problem.axes[1:]])
+        way = cost_model.with_patch(part, patch, threads.count())
+        launch = _by_planes(Call(call.name, [made], [taken, *others]), way)
         write = maps.copy(Call(call.name, [into], [made], in_place=True))
 
         def move(first: int, whole: Tensor, given: Tensor, *others: Tensor) -> None:
@@ -199,47 +185,68 @@ def _correlate(call: Call, problem: Problem, way: Cut | Planes) -> Launch:
 
         return move
 
+    move = mover(count)
+    move_rest = mover(batch % count) if batch % count else move
+
     def by_copies(*operands: Tensor) -> Tensor:
         whole = allocator(result)()
-        for first in range(0, source.shape[0], count):
-            mover(min(count, source.shape[0] - first))(first, whole, *operands)
+        for first in range(0, batch, count):
+            (move if first + count <= batch else move_rest)(first, whole, *operands)
         return whole
 
     return composed(call, by_copies)
 
 
-class _Way(NamedTuple):
-    wait: float  # in cycles
-    plan: Callable[[], Launch]
+def _roles(call: Call, transposed: bool) -> tuple[Spec, Spec, Spec]:
+    """The input, the weight and the output, as in a convolution that is not transposed."""
+    result, source, weight = call.results[0], call.operands[0], call.operands[1]
+    return (result, weight, source) if transposed else (source, weight, result)
 
 
-def _best(plain: _Way, *stand_ins: _Way) -> _Way:
-    """A stand-in must win by a margin, as its estimate is rougher."""
-    others = [way._replace(wait=_MARGIN * way.wait) for way in stand_ins if way.wait < math.inf]
-    return cost_model.cheapest([plain, *others])
+def _problem(call: Call, sliding: Sliding, transposed: bool) -> Problem:
+    return Problem.of(call.operands[0], call.operands[1], call.results[0], sliding, transposed)
 
 
-def _for_images(call: Call, sliding: Sliding, transposed: bool) -> _Way:
-    (result,), (source, weight, *_) = call.results, call.operands
-    problem = Problem.of(source, weight, result, sliding, transposed)
-    way = cost_model.for_images(problem)
-    ways = [_Way(way.wait, lambda: _correlate(call, problem, way))]
-    input, output = (result, source) if transposed else (source, result)
-    tapwise = Tapwise(input, weight, output, sliding)
-    ways.append(_Way(tapwise.wait, partial(tapwise.images, call, transposed)))
-    if transposed:
-        wait = overlapping_wait(source, weight, result, sliding)
-        ways.append(_Way(wait, partial(by_overlapping, call, sliding)))
-    return _best(*ways)
+def _correlate(
+    call: Call, sliding: Sliding, transposed: bool, way: Columns | Patch, stand_in: str
+) -> Launch:
+    input, weight, output = _roles(call, transposed)
+    if stand_in == TAPWISE and (tapwise := Tapwise(input, weight, output, sliding)).is_useful:
+        return tapwise.images(call, transposed)
+    if stand_in == OVERLAPPING and can_overlap(output, weight, input, sliding):
+        return by_overlapping(call, sliding)
+    problem = _problem(call, sliding, transposed)
+    if isinstance(way, Columns):
+        return _by_columns(call, way.fitted(problem))
+    if problem.source.planar and problem.result.planar:
+        return _by_planes(call, cost_model.with_patch(problem.by_groups(), way, threads.count()))
+    return _through_planes(call, problem, way)
+
+
+# A choice can't be made on symbols, so the work before it and after it has planners of its own.
+
+
+@planner
+def _images_without_choice(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
+    launch = as_product(call, sliding, transposed)
+    if not launch and depthwise.suits(problem := _problem(call, sliding, transposed)):
+        launch = depthwise.correlate(call, problem)
+    return sparing_edges(call, sliding, launch) if launch and transposed else launch
+
+
+@planner
+def _images_as_chosen(call: Call, sliding: Sliding, transposed: bool, *choice: Any) -> Launch:
+    launch = _correlate(call, sliding, transposed, *choice)
+    return sparing_edges(call, sliding, launch) if transposed else launch
 
 
 def _images(call: Call, sliding: Sliding, transposed: bool) -> Launch:
-    if launch := as_product(call, sliding, transposed):
+    input, weight, output = _roles(call, transposed)
+    is_special = weight.shape[1] == 1 or weight.numel == weight.shape[0] * weight.shape[1]
+    if is_special and (launch := _images_without_choice(call, sliding, transposed)):
         return launch
-    problem = Problem.of(call.operands[0], call.operands[1], call.results[0], sliding, transposed)
-    if depthwise.suits(problem):
-        return depthwise.correlate(call, problem)
-    return _for_images(call, sliding, transposed).plan()
+    choice = choosing.for_images(nominal(input, weight, output, sliding), transposed)
+    return _images_as_chosen(call, sliding, transposed, choice.way, choice.stand_in)
 
 
 def forward(call: Call, sliding: Sliding) -> Launch:
@@ -247,28 +254,30 @@ def forward(call: Call, sliding: Sliding) -> Launch:
     return _images(call, sliding, False)
 
 
+def input_gradient(call: Call, sliding: Sliding) -> Launch:
+    """A tensor like the input, from one like the output, the weight and perhaps a bias."""
+    return _images(call, sliding, True)
+
+
 def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
     """`forward` or `input_gradient`, two channels at a time. None if float32 would be faster."""
-    (result,), (source, weight, *bias) = call.results, call.operands
     if not jit.host().multiplies_pairs:
         return None
-    if (launch := as_product(call, sliding, transposed)) or source.shape[1] // sliding.groups % 2:
+    launch = as_product(call, sliding, transposed)
+    if launch or call.operands[0].shape[1] // sliding.groups % 2:
         return launch
+    way = choosing.for_pairs(nominal(*_roles(call, transposed), sliding), transposed)
+    return way and _by_pairs(call, sliding, transposed, way)
+
+
+@planner
+def _by_pairs(call: Call, sliding: Sliding, transposed: bool, way: Columns) -> Launch:
+    (result,), (source, weight, *bias) = call.results, call.operands
     sources, pair_source = in_pairs(call.name, source, 1)
     weights, pair_weight = in_pairs(call.name, weight, int(not transposed))
     problem = Problem.of(sources, weights, result, sliding, transposed).by_groups()
-    wide = [Spec(dtypes.float32, each.shape, each.strides) for each in (result, *call.operands)]
-    widened = _for_images(Call(call.name, wide[:1], wide[1:]), sliding, transposed)
-    converting = 6000 + 0.1 * (source.numel + weight.numel + result.numel)
-    cut = cost_model.directly(problem)
-    ways: list[_Way | Cut] = [widened._replace(wait=widened.wait + converting), cut]
-    if cost_model.cheapest(ways) is not cut:
-        return None
     operands = [sources if pair_source else source, weights if pair_weight else weight, *bias]
-    cut = cost_model.with_best_blocks(cut, threads.count())
-    if cut.tile.vectors == 1:  # these products take longer, so more must be under way
-        cut = cut._replace(tile=cut.tile._replace(rows=12))
-    launch = _by_columns(call._replace(operands=operands), cut)
+    launch = _by_columns(call._replace(operands=operands), way.fitted(problem))
 
     def by_pairs(source: Tensor, weight: Tensor, *bias: Tensor) -> Any:
         source = pair_source(source) if pair_source else source
@@ -278,24 +287,30 @@ def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None
     return sparing_edges(call, sliding, paired) if transposed else paired
 
 
-def input_gradient(call: Call, sliding: Sliding) -> Launch:
-    """A tensor like the input, from one like the output, the weight and perhaps a bias."""
-    return sparing_edges(call, sliding, _images(call, sliding, True))
-
-
 def weight_gradient(call: Call, sliding: Sliding) -> Launch:
     """Tensors like the weight and the bias, from the input and one like the output.
 
     The bias is empty if it isn't wanted.
     """
-    source, gradient = call.operands
-    problem = Problem.of(source, call.results[0], gradient, sliding, False)
-    if depthwise.suits(problem):
-        return depthwise.weight_gradient(call, problem)
-    cut = cost_model.for_weight(problem)
-    tapwise = Tapwise(source, call.results[0], gradient, sliding)
-    direct = _Way(cut.wait, partial(_in_shares, call, cut))
-    return _best(direct, _Way(tapwise.wait, partial(tapwise.weight_gradient, call))).plan()
+    (source, gradient), weight = call.operands, call.results[0]
+    if weight.shape[1] == 1 and (launch := _weight_without_choice(call, sliding)):
+        return launch
+    choice = choosing.for_weight(nominal(source, weight, gradient, sliding))
+    return _weight_as_chosen(call, sliding, choice.way, choice.stand_in)
+
+
+@planner
+def _weight_without_choice(call: Call, sliding: Sliding) -> Launch | None:
+    problem = Problem.of(call.operands[0], call.results[0], call.operands[1], sliding, False)
+    return depthwise.weight_gradient(call, problem) if depthwise.suits(problem) else None
+
+
+@planner
+def _weight_as_chosen(call: Call, sliding: Sliding, way: Columns, stand_in: str) -> Launch:
+    roles = call.operands[0], call.results[0], call.operands[1], sliding
+    if stand_in == TAPWISE and (tapwise := Tapwise(*roles)).is_useful:
+        return tapwise.weight_gradient(call)
+    return _in_shares(call, way.fitted(Problem.of(*roles, False)))
 
 
 def _in_shares(call: Call, cut: Cut) -> Launch:

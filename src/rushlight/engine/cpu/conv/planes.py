@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rushlight.core.element_types import Type
 from rushlight.engine.cpu.conv.kernels import Blocks
+from rushlight.engine.cpu.conv.offsets import write_out
 from rushlight.engine.cpu.conv.staging import AXES, Box, Size, read_table, record_at
 from rushlight.engine.cpu.conv.subroutines import subroutine
 from rushlight.engine.cpu.task import Task
@@ -135,8 +136,8 @@ def correlate(task: Task, type: Type, patch: Patch) -> None:
     """An item is some groups of a block, which lies in one 2-D sheet of periods."""
     result, source, filters, bias = (task.pointer(type) for _ in range(4))
     sizes = task.read(Sizes)
-    box = Box(source, read_table(task), patch.lanes, True, False)
-    spacing, steps, phases = (read_table(task) for _ in range(3))
+    box = Box.of(task, source, patch.lanes, True, False)
+    spacing, steps, phases = read_table(task), write_out(task), read_table(task)
     limits, strides, periods = (task.sizes(AXES) for _ in range(3))  # of the result
     blocks, items = Blocks(task), task.grid(2)
     column_stride, filter_stride = (

@@ -84,16 +84,22 @@ def _is_patch(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> boo
     return is_plain and is_alike and math.prod(source.shape[2:]) == 1
 
 
+def can_overlap(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> bool:
+    """Whether `by_overlapping` can do this transposed convolution."""
+    if _is_patch(source, weight, result, sliding):
+        return True
+    is_planar = source.contiguous and weight.contiguous and result.contiguous
+    is_plain = is_planar and source.ndim <= 4 and source.dtype.is_floating_point
+    return is_plain and sliding.positions(result.shape[2:], weight.shape[2:]) == source.shape[2:]
+
+
 def overlapping_wait(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> float:
-    """The cycles that `by_overlapping` takes, if it can do this transposed convolution."""
-    sizes, kernel, pixels = source.shape[2:], weight.shape[2:], math.prod(source.shape[2:])
-    columns = source.shape[0] * result.shape[1] * math.prod(kernel) * pixels
+    """The cycles that `by_overlapping` takes."""
+    pixels = math.prod(source.shape[2:])
+    columns = source.shape[0] * result.shape[1] * math.prod(weight.shape[2:]) * pixels
     if _is_patch(source, weight, result, sliding):
         return 10_000 + 0.02 * (source.shape[0] + 10) * weight.numel
-    is_planar = source.contiguous and weight.contiguous and result.contiguous
-    if not (is_planar and source.ndim <= 4 and source.dtype.is_floating_point):
-        return math.inf
-    if columns > _MOST_COLUMNS or tuple(sliding.positions(result.shape[2:], kernel)) != sizes:
+    if columns > _MOST_COLUMNS or not can_overlap(source, weight, result, sliding):
         return math.inf
     lanes = jit.host().lanes(source.dtype.element, F32)
     vectors = 1 / lanes if pixels == sliding.groups == 1 else pieces(pixels, lanes) / pixels
@@ -141,22 +147,24 @@ def by_overlapping(call: Call, sliding: Sliding) -> Launch:
     return composed(call, launch)
 
 
-def in_pairs(name: str, spec: Spec, dim: int) -> tuple[Spec, Launch | None]:
-    """A dense bfloat16 tensor as one of words, each holding two neighbours along `dim`.
-
-    There is no launch if it can be read so as it is.
-    """
+def paired(spec: Spec, dim: int) -> Spec:
+    """A dense bfloat16 tensor as one of words, each holding two neighbours along `dim`."""
     shape = tuple(size // 2 if at == dim else size for at, size in enumerate(spec.shape))
     order = None if spec.contiguous else (0, *range(2, spec.ndim), 1)
-    paired = Spec(dtypes.float32, shape, dense_strides(shape, order))
+    return Spec(dtypes.float32, shape, dense_strides(shape, order))
+
+
+def in_pairs(name: str, spec: Spec, dim: int) -> tuple[Spec, Launch | None]:
+    """`paired`, and the launch that makes it, unless the tensor can be read so as it is."""
+    words = paired(spec, dim)
     length = spec.strides[dim]
     if length == 1:
-        return paired, None
-    total, stretch = paired.numel // length, pieces(_STRETCH, length)
-    return paired, bind(
-        Call(name, [paired], [spec]),
+        return words, None
+    total, stretch = words.numel // length, pieces(_STRETCH, length)
+    return words, bind(
+        Call(name, [words], [spec]),
         (pair_up,),
         Runs(length, total, stretch),
         items=pieces(total, stretch),
-        nanoseconds=0.04 * paired.numel + total,
+        nanoseconds=0.04 * words.numel + total,
     )

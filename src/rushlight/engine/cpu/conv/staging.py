@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rushlight.core.element_types import BOOL
+from rushlight.engine.cpu.conv.offsets import write_out
 from rushlight.engine.cpu.conv.subroutines import subroutine
 from rushlight.engine.cpu.matmul.tiles import Ahead, Matrix, Tile, counts
 from rushlight.engine.cpu.task import Task
@@ -136,10 +137,17 @@ class Box(NamedTuple):
     """
 
     start: Pointer
-    table: Pointer  # the edges, the sizes, and the places of a run
+    table: Pointer  # the edges and the sizes
+    places: Pointer  # of a run
     lanes: int
     planar: bool
     turned: bool
+
+    @staticmethod
+    def of(task: Task, start: Pointer, lanes: int, planar: bool, turned: bool) -> Box:
+        table = task.table(AXES * len(Edge._fields) + len(BoxSizes._fields))
+        places = write_out(task) if planar and turned else table
+        return Box(start, table, places, lanes, planar, turned)
 
     def edge(self, axis: int) -> Edge:
         edge: Edge = record_at(self.table, Edge, axis)
@@ -178,10 +186,9 @@ class Box(NamedTuple):
     def _runs(self, sheet: _Overlap, channels: Value) -> Runs:
         height, sizes, (rows, width) = self.edge(2), self.sizes, sheet.sizes[2:]
         joins = sizes.joins_rows != 0
-        places = self.table + (AXES * len(Edge._fields) + len(sizes))
         shape = select(joins, rows, 1) * width, select(joins, 1, rows)
         spacing = sizes.channel_stride, *shape, height.stride, height.pitch
-        return Runs(self.lanes, sheet.own, sheet.staged, places, channels, *spacing)
+        return Runs(self.lanes, sheet.own, sheet.staged, self.places, channels, *spacing)
 
     def _pixels(self, sheet: _Overlap) -> Iterator[tuple[Matrix, Matrix]]:
         """Each row as a matrix of pixels and channels, in the tensor and in the scratch space."""

@@ -57,7 +57,8 @@ class Tapwise:
         rows = self._images * math.prod(sum(each.length for each in axis) for axis in self._axes)
         pixels = max(output.numel // made, input.numel // taken // math.prod(sliding.stride))
         padded = pixels * math.prod(weight.shape[2:])
-        if sliding.groups == 1 and 0 < rows < _MOST_USEFUL * padded:
+        self.is_useful = sliding.groups == 1 and 0 < rows < _MOST_USEFUL * padded
+        if self.is_useful:
             lanes = jit.host().lanes(weight.dtype.element, F32)
             vectors = rounded(made, lanes) * rounded(taken, lanes) // lanes
             moved = input.numel + output.numel + (weight.numel + taps * made * taken) // 2

@@ -32,6 +32,8 @@ from rushlight.engine.language.values import Value, constant, index, pack, selec
 Sizes = namedtuple("Sizes", "planes source_plane rows width")
 # A table's outputs, or vectors of them, and the addresses of its parts.
 Parts = namedtuple("Parts", "outputs starts entries picks marks divisors")
+# An outer table's places are in units of `stride`, and its codes in units of `codes`.
+Units = namedtuple("Units", "stride codes")
 
 
 def _permuted(window: Sequence[Value], picks: Value) -> Value:
@@ -83,6 +85,7 @@ class _Resampler:
             self.codes = task.pointer(coded)
         self.sizes = task.read(Sizes)
         self.outer = [_Table(task, self.marked) for _ in range(rank)]
+        self.units = [task.read(Units) for _ in range(rank)]
         if reach:
             self.inner = _Table(task, self.marked)
 
@@ -103,9 +106,11 @@ class _Resampler:
         if depth == len(self.outer):
             yield index(0), constant(self.marked, self.how not in CODED)
             return
-        table = self.outer[depth]
+        table, units = self.outer[depth], self.units[depth]
         for entry in loop(*self.ranges[depth]):
-            offset, own = table.entries[entry], table.marks[entry]
+            offset, own = table.entries[entry] * units.stride, table.marks[entry]
+            if self.how in CODED:
+                own *= units.codes.to(I32)
             for further, mark in self.source_rows(depth + 1):
                 yield offset + further, own + mark if self.how in CODED else own * mark
 

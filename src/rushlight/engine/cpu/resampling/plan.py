@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rushlight.core.element_types import I32, Type
-from rushlight.core.plans import Launch, charge, planner
+from rushlight.core.plans import Launch, charge, no_template, planner, untraced_planner
 from rushlight.engine.cpu.launch import bind, nothing
 from rushlight.engine.cpu.resampling import kernels
 from rushlight.engine.cpu.resampling import tables as tap_tables
 from rushlight.engine.cpu.resampling.kernels import Parts, Sizes
 from rushlight.engine.formulas.resampling import ARGMAX, CODED, computed_as
 from rushlight.engine.language import jit
-from rushlight.engine.planning.resampling import Taps, unchanged
+from rushlight.engine.planning.resampling import WEIGHTS, Dimension, Taps, taps_and_codes, unchanged
 from rushlight.engine.runtime.program import Call
 from rushlight.lazy import np
 
@@ -40,12 +40,24 @@ def _flattened(outer: Taps, inner: Taps, coded: bool) -> Taps:
     )
 
 
-def _flattening_pays(outer: Taps, inner: Taps, lanes: int) -> bool:
-    """Short rows leave lanes idle, but in one long row each pair of taps costs a permutation."""
-    width, height = (max(taps.size, taps.length) for taps in (inner, outer))
-    if all(len(taps.inputs) <= taps.length for taps in (inner, outer)):
-        return width < 4 * lanes and width * height <= _FLATTENED_PICKS
-    return width <= lanes // 2 and width * height <= _FLATTENED_ELEMENTS
+def _flattening_pays(dims: Sequence[Dimension], channels: int, lanes: int) -> bool:
+    """Whether the first dimension should join the others in a row.
+
+    Short rows leave lanes idle, but in one long row each pair of taps costs a permutation.
+    """
+    outer, size, length = dims[0], channels, channels
+    for dim in dims[1:]:
+        size, length = size * dim.size, length * dim.length
+    if size >= 4 * lanes or length >= 4 * lanes:
+        return False
+    width = max(size, length)
+    elements = width * max(outer.size, outer.length)
+    if elements > _FLATTENED_PICKS:
+        return False
+    if width <= lanes // 2 and elements <= _FLATTENED_ELEMENTS:
+        return True
+    first, *rest = (len(taps.inputs) for taps in taps_and_codes(dims)[0])
+    return first <= outer.length and channels * math.prod(rest) <= length
 
 
 @planner
@@ -72,22 +84,45 @@ class _Table(NamedTuple):
 
     words: Parts
     blocks: list[Any]
+    size: int
+    length: int
+    taps: int
+    codes: int
+    reach: int = 0  # how many vectors wide a window is, if it has windows
 
 
-def _outer_table(taps: Taps, stride: int, marked: Type) -> _Table:
+def _by_output(taps: Taps, codes: int, marked: Type) -> _Table:
     count, padded = len(taps.inputs), taps.length + tap_tables.SPARE
     block, (starts, places, marks) = _arrays(8 * padded, 8 * count + 8, marked.bytes * (count + 1))
     divisors = np.empty(padded * marked.bytes, np.uint8)
     parts = starts, places, marks, _address(divisors)
     given = [*map(np.ascontiguousarray, taps[2:], (np.int64, np.int64, float, float))]
-    sort = _builder(11, tap_tables.by_output, marked)
-    sort(*parts, *map(_address, given), count, taps.length, stride)
-    return _Table(Parts(taps.length, starts, places, 0, *parts[2:]), [block, divisors])
+    _builder(10, tap_tables.by_output, marked)(*parts, *map(_address, given), count, taps.length)
+    words = Parts(taps.length, starts, places, 0, *parts[2:])
+    return _Table(words, [block, divisors], taps.size, taps.length, count, codes)
 
 
-def _inner_table(taps: Taps, marked: Type, lanes: int) -> tuple[_Table, int]:
-    """The table of windows, and how many vectors wide they are."""
-    ordered = _outer_table(taps, 1, marked)
+def _charged(table: _Table) -> _Table:
+    charge(sum(block.nbytes for block in table.blocks))
+    return table
+
+
+@untraced_planner
+def _outer_table(dim: Dimension, marked: Type) -> _Table:
+    (taps,), codes = taps_and_codes([dim])
+    return _charged(_by_output(taps, codes, marked))
+
+
+@untraced_planner
+def _inner_table(dims: tuple[Dimension, ...], channels: int, marked: Type, lanes: int) -> _Table:
+    """The table of windows, for these dimensions and the channels as one row."""
+    (*outer, taps), codes = taps_and_codes(dims)
+    coded = dims[0].marks != WEIGHTS
+    if channels > 1:
+        taps = _flattened(taps, unchanged(channels, not coded), coded)
+    for each in reversed(outer):
+        taps = _flattened(each, taps, coded)
+    ordered = _by_output(taps, codes, marked)
     _, starts, places, _, marks, divisors = ordered.words
     chunks = -(-taps.length // lanes)
     entries, picks = 2 * chunks + taps.size // lanes, min(2 * len(taps.inputs) + 4 * lanes, 2048)
@@ -101,50 +136,54 @@ def _inner_table(taps: Taps, marked: Type, lanes: int) -> tuple[_Table, int]:
             picks *= 4
         else:
             words = Parts._make([chunks, *parts, divisors])
-            return _Table(words, [block, ordered.blocks[1]]), reach
+            blocks = [block, ordered.blocks[1]]
+            return _charged(ordered._replace(words=words, blocks=blocks, reach=reach))
 
 
-def resample(call: Call, how: str, planes: int, dims: Sequence[Taps], channels: int) -> Launch:
+def resample(
+    call: Call, how: str, planes: int, dims: tuple[Dimension, ...], channels: int
+) -> Launch:
     """Every tensor is dense, and lies in memory as [planes, *dims, channels].
 
     ARGMAX has codes as a second result; FETCH and ROUTE have them as a second operand.
     """
     result, source, coded = call.results[0], call.operands[0], how in CODED
+    no_template()
     if not result.numel:
         return nothing(call)
     stored = result.dtype.element
     computed = computed_as(how, stored)
     lanes = jit.host().lanes(computed)
     marked = I32 if coded else computed
-    outer, tables, reach = list(dims), [], 0
-    width = stride = channels
+    rank, reach, kept, words = len(dims), 0, [], []
+    width = stride = taps = channels
     if channels >= lanes:
-        group = next(each for each in (_GROUP, 2, 1) if channels >= each * lanes)
+        group, codes = next(each for each in (_GROUP, 2, 1) if channels >= each * lanes), 1
     else:
-        inner = outer.pop()
-        if channels > 1:
-            inner = _flattened(inner, unchanged(channels, not coded), coded)
-        while outer and _flattening_pays(outer[-1], inner, lanes):
-            inner = _flattened(outer.pop(), inner, coded)
-        table, reach = _inner_table(inner, marked, lanes)
-        tables.append(table)
-        width, stride = inner.length, inner.size
-        is_long = max(source.numel, result.numel) >= _GROUPED_ELEMENTS
+        rank -= 1
+        while rank and _flattening_pays(dims[rank - 1 :], channels, lanes):
+            rank -= 1
+        inner = _inner_table(dims[rank:], channels, marked, lanes)
+        kept, words, (stride, width, taps, codes, reach) = [inner], [*inner.words], inner[2:]
+        is_long = source.numel >= _GROUPED_ELEMENTS or result.numel >= _GROUPED_ELEMENTS
         group = _GROUP if is_long and planes >= _GROUP - 1 else 1
-    for taps in reversed(outer):
-        tables.insert(0, _outer_table(taps, stride, marked))
-        stride *= taps.size
-    charge(sum(block.nbytes for table in tables for block in table.blocks))
-    codes = (call.results if how == ARGMAX else call.operands)[1].dtype.element if coded else None
-    rows = math.prod(taps.length for taps in outer)
-    work = planes * channels * math.prod(len(taps.inputs) for taps in dims)
-    is_tall = math.prod(len(taps.inputs) for taps in outer) >= _TALL * rows
-    by_taps = bool(reach) and coded and not (how == ARGMAX and is_tall)
+    rows = row_taps = 1
+    outer_words: list[int] = []
+    for dim in reversed(dims[:rank]):
+        kept.append(table := _outer_table(dim, marked))
+        outer_words[:0], words[:0] = table.words, (stride, codes)  # the latter are its Units
+        stride, codes = stride * table.size, codes * table.codes
+        rows, row_taps = rows * table.length, row_taps * table.taps
+    coded_as = (
+        (call.results if how == ARGMAX else call.operands)[1].dtype.element if coded else None
+    )
+    by_taps = bool(reach) and coded and not (how == ARGMAX and row_taps >= _TALL * rows)
+    work = planes * taps * row_taps + result.numel
     return bind(
         call,
-        (kernels.resample, how, stored, codes, len(outer), reach, group, by_taps),
-        [*Sizes(planes, stride, rows, width), *(word for table in tables for word in table.words)],
+        (kernels.resample, how, stored, coded_as, rank, reach, group, by_taps),
+        [*Sizes(planes, stride, rows, width), *outer_words, *words],
         items=rows * (-(-planes // group) if reach else planes),
-        nanoseconds=(work + result.numel) * 0.5 * max(reach, 1) / lanes + planes * rows * 2,
-        kept=tables,
+        nanoseconds=work * 0.5 * (reach or 1) / lanes + planes * rows * 2,
+        kept=kept,
     )

@@ -22,14 +22,11 @@ def _arrays(task: Task, *types: Type) -> list[Pointer]:
 
 
 def by_output(task: Task, marked: Type) -> None:
-    """Sort taps by output, and each output's from the last input to the first.
-
-    Inputs are multiplied by a stride.
-    """
+    """Sort taps by output, and each output's from the last input to the first."""
     task.pointer(I64)[0] = 0
     starts, places, marks, divisors = _arrays(task, I64, I64, marked, marked)
     outputs, inputs, given_marks, given_divisors = _arrays(task, I64, I64, F64, F64)
-    count, length, stride = (task.number(int) for _ in range(3))
+    count, length = task.number(int), task.number(int)
     for output in loop(length + SPARE):
         starts[output], divisors[output] = 0, 1
     for tap in loop(count):
@@ -40,7 +37,7 @@ def by_output(task: Task, marked: Type) -> None:
         starts[output] += starts[output - 1]
     for tap in loop(count):  # each end moves back to its start
         starts[outputs[tap]] = at = starts[outputs[tap]] - 1
-        places[at], marks[at] = inputs[tap] * stride, given_marks[tap]
+        places[at], marks[at] = inputs[tap], given_marks[tap]
     for output in loop(length):
         for tap in loop(starts[output] + 1, starts[output + 1]):
             place, mark, hole = places[tap], marks[tap], Variable(tap)

@@ -8,6 +8,7 @@ is the product that gives the input.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from sys import intern
 from typing import Any
 
 from rushlight.core import dtypes
@@ -58,7 +59,7 @@ def _as_computed(spec: Spec) -> Spec:
 def _plan_bfloat16(call: Call, role: int, sliding: Sliding) -> Launch | None:
     """A backend may take dense bfloat16 tensors as they are."""
     path, (result,) = "conv.of_bfloat16", call.results
-    if result.dtype is not dtypes.bfloat16 or not backend.offers(result.device, path):
+    if not backend.offers(result.device, path):
         return None
     if any(_as_computed(each).strides != each.strides for each in call.operands):
         return None
@@ -66,6 +67,13 @@ def _plan_bfloat16(call: Call, role: int, sliding: Sliding) -> Launch | None:
 
 
 @planner
+def _computed(name: str, results: tuple[Spec, ...], operands: tuple[Spec, ...]) -> Call | None:
+    """What the backend is asked for, unless a tensor is empty."""
+    if not all(spec.numel for spec in (results[0], *operands)):
+        return None
+    return Call(name, tuple(map(_as_computed, results)), tuple(map(_as_computed, operands)))
+
+
 def _plan_product(
     name: str, role: int, results: tuple[Spec, ...], sliding: Sliding, *operands: Spec
 ) -> Launch:
@@ -74,31 +82,37 @@ def _plan_product(
     def packed(tensors: list[Tensor]) -> Any:
         return tensors if role == WEIGHT else tensors[0]
 
-    if not all(spec.numel for spec in (results[0], *operands)):
+    if (call := _computed(name, results, operands)) is None:
         return lambda *_: packed([backend.empty(spec).zero_() for spec in results])
-    call = Call(name, tuple(map(_as_computed, results)), tuple(map(_as_computed, operands)))
-    if role != WEIGHT and (own := _plan_bfloat16(Call(name, results, operands), role, sliding)):
+    dtype = results[0].dtype
+    may_pair = dtype is dtypes.bfloat16 and role != WEIGHT
+    if may_pair and (own := _plan_bfloat16(Call(name, results, operands), role, sliding)):
         return own
-    launch = after_copying(backend.plan(_ROUTINES[role], call, sliding), operands, call.operands)
-    if call.results[0].dtype is results[0].dtype:
+    launch = backend.plan(_ROUTINES[role], call, sliding)
+    if call.operands != operands:
+        launch = after_copying(launch, operands, call.operands)
+    if call.results[0].dtype is dtype:
         return launch
 
     def converting(*tensors: Tensor) -> Any:
         found = launch(*tensors) if role == WEIGHT else [launch(*tensors)]
-        return packed([convert(each, results[0].dtype) for each in found])
+        return packed([convert(each, dtype) for each in found])
 
     return converting
+
+
+@planner
+def _gradient_specs(role: int, like: Spec, b: Spec, biased: bool) -> tuple[Spec, ...]:
+    if role == WEIGHT:  # laid out as the parameter is, which saves a copy
+        return _result(like.shape, like), like.fresh(shape=[like.shape[0] * biased])
+    return (_result(like.shape, like, b),)
 
 
 @planner
 def _plan_gradient(
     role: int, like: Spec, sliding: Sliding, a: Spec, b: Spec, biased: bool
 ) -> Launch:
-    if role == WEIGHT:  # laid out as the parameter is, which saves a copy
-        bias = like.fresh(shape=[like.shape[0] * biased])
-        results: tuple[Spec, ...] = (_result(like.shape, like), bias)
-    else:
-        results = (_result(like.shape, like, b),)
+    results = _gradient_specs(role, like, b, biased)
     return _plan_product("convolution", role, results, sliding, a, b)
 
 
@@ -139,11 +153,14 @@ def _check_operands(
     """Returns the number of output channels. `swapped`: the weight lists input channels first."""
     operands = [input, weight, *([bias] if bias else [])]
     backend.device_of(name, operands)
-    both = f"input {list(input.shape)} and weight {list(weight.shape)}"
+
+    def both() -> str:
+        return f"input {list(input.shape)} and weight {list(weight.shape)}"
+
     if input.ndim != dims + 2 or weight.ndim != dims + 2:
         raise RuntimeError(
             f"{name}: expected a {dims + 1}-D or {dims + 2}-D input and a {dims + 2}-D weight, "
-            f"but got {both}"
+            f"but got {both()}"
         )
     if any(each.dtype is not input.dtype for each in operands):
         raise RuntimeError(f"{name}: the operands must have the same dtype, but are {operands}")
@@ -151,7 +168,7 @@ def _check_operands(
     if not weight.shape[0] or weight.shape[0] % groups:
         raise RuntimeError(
             f"{name}: the weight's first size must be a positive multiple of groups={groups}; "
-            f"got {both}"
+            f"got {both()}"
         )
     channels = weight.shape[0], weight.shape[1] * groups
     made, taken = reversed(channels) if swapped else channels
@@ -166,7 +183,7 @@ def _check_operands(
             f"not {list(bias.shape)}"
         )
     if not made or 0 in weight.shape[2:] or (0 in input.shape[2:] and 0 not in input.shape[:2]):
-        raise RuntimeError(f"{name}: only the batch and the channels may be empty; got {both}")
+        raise RuntimeError(f"{name}: only the batch and the channels may be empty; got {both()}")
     return made if taken else 0
 
 
@@ -251,7 +268,7 @@ def _plan(
     """The arguments are stride, padding, dilation, groups and, if transposed, output_padding."""
     refuse_tensors(*arguments)
     transposed, unbatched = len(arguments) == 5, input.ndim == dims + 1
-    name = f"conv{'_transpose' * transposed}{dims}d"
+    name = intern(f"conv{'_transpose' * transposed}{dims}d")  # templates compare its address
     if unbatched:
         input = input.viewed((1, *input.shape))
     result, sliding = checked(dims, input, weight, bias, *arguments)

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import Launch, integers, planner, untraced_planner
 from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
 from rushlight.core.tensor import Tensor
@@ -20,8 +20,8 @@ from rushlight.engine.dispatch.registry import FUNCTIONS, functional
 from rushlight.engine.formulas.resampling import PICK, SUM
 from rushlight.engine.ops.layers import pixel_shuffle as _publishes_the_shuffles  # noqa: F401
 from rushlight.engine.ops.layers.pooling import adaptive_avg_pool_of
-from rushlight.engine.ops.layers.resampling import Recipe, Resampling, laid_out
-from rushlight.engine.planning.resampling import Taps, taps_of
+from rushlight.engine.ops.layers.resampling import Resampling, laid_out
+from rushlight.engine.planning.resampling import Recipe, Taps, taps_of
 from rushlight.lazy import np
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
@@ -67,7 +67,8 @@ _FILTERS: dict[str, tuple[Callable[[Any], Any], int]] = {
 }
 
 
-def _sampled(mode: str, real: Any, size: int, length: int, step: Any, corners: bool) -> Taps:
+def _sampled(mode: str, real: Any, size: int, length: int, factor: Any, corners: bool) -> Taps:
+    step = _step(real, size, length, factor, corners)
     cubic, shift = mode == "bicubic", 0 if corners else 0.5
     places = ((np.arange(length) + shift) * float(step) - shift).astype(real).astype(float)
     places = places if cubic else np.maximum(places, 0)
@@ -79,8 +80,9 @@ def _sampled(mode: str, real: Any, size: int, length: int, step: Any, corners: b
     return taps_of(size, inputs, weights)
 
 
-def _filtered(mode: str, real: Any, size: int, length: int, step: Any, corners: bool) -> Taps:
+def _filtered(mode: str, real: Any, size: int, length: int, factor: Any, corners: bool) -> Taps:
     """With the kernel widened to the distance between outputs."""
+    step = _step(real, size, length, factor, corners)
     width = max(float(step), 1)
     kernel, reach = _FILTERS[mode]
     radius = width * reach
@@ -107,6 +109,11 @@ def _in_fixed_point(build: Callable[..., Taps], *arguments: Any) -> Taps:
     return taps._replace(outputs=taps.outputs[firsts], inputs=taps.inputs[firsts], marks=weights)
 
 
+def _truncated(length: Any) -> int:
+    """`int`, in a form that symbols can follow."""
+    return math.floor(length) if length > 0 else int(length)
+
+
 def _lengths(spec: Spec, size: Any, factor: Any) -> tuple[list[int], tuple[Any, ...]]:
     """The result's sizes, and each dimension's scale factor if they came from one."""
     if (size is None) == (factor is None):
@@ -116,10 +123,10 @@ def _lengths(spec: Spec, size: Any, factor: Any) -> tuple[list[int], tuple[Any, 
     if len(listed) != rank:
         raise ValueError(f"interpolate: {spec} has {rank} dimensions to resize, but got {given}")
     if size is None:
-        return [int(n * by) for n, by in zip(spec.shape[2:], listed, strict=True)], listed
+        return [_truncated(n * by) for n, by in zip(spec.shape[2:], listed, strict=True)], listed
     if not all(isinstance(length, Integral) for length in listed):
         raise TypeError(f"interpolate: size must be made of integers, but is {size}")
-    return [*map(int, listed)], (None,) * rank
+    return [*integers(listed)], (None,) * rank
 
 
 def _check_mode(spec: Spec, mode: str, corners: bool | None, antialias: bool) -> None:
@@ -151,7 +158,7 @@ def _has_long_rows(spec: Spec, length: int, last: bool) -> bool:
     return is_run and min(width, length) * (depth if last else 1) >= _VECTOR_BYTES
 
 
-@planner  # crops of ever new sizes still repeat their second pass
+@untraced_planner  # crops of ever new sizes still repeat their second pass
 def _pass(routine: str, result: Spec, source: Spec, recipe: Recipe, last: bool) -> Launch:
     return backend.plan(routine, Call("interpolate", [result], [source]), recipe, last)
 
@@ -174,9 +181,10 @@ def _in_passes(spec: Spec, lengths: list[int], recipes: list[Any], last: bool) -
 
 
 @planner
-def _plan(
+def _checked(
     spec: Spec, size: Any, factor: Any, mode: str, corners: Any, recompute: Any, antialias: bool
-) -> Callable[[Tensor], Tensor]:
+) -> tuple[list[int], list[Recipe], bool]:
+    """The result's sizes, each dimension's recipe, and whether the channels lie last."""
     device_of("interpolate", [spec])
     lengths, factors = _lengths(spec, size, factor)
     _check_mode(spec, mode, corners, antialias)
@@ -184,8 +192,7 @@ def _plan(
         raise ValueError("interpolate: recompute_scale_factor needs a scale_factor, not a size")
     rank = len(lengths)
     if mode == "area":
-        pool = adaptive_avg_pool_of(rank)
-        return lambda input: pool(input, lengths)
+        return lengths, [], False
     if min(*lengths, *spec.shape[1:]) <= 0:
         raise RuntimeError(f"interpolate: can't resize {spec} to {lengths}; sizes must be positive")
     pixels = spec.dtype is dtypes.uint8 and (rank == 2 or mode in _NEAREST)
@@ -205,10 +212,21 @@ def _plan(
         elif old == new and (mode != "bicubic" or antialias or pixels):
             recipes.append(None)
         else:
-            step = _step(real, old, new, by, corners)
             build = _filtered if antialias else _sampled
-            recipes.append((build, mode, real, old, new, step, corners))
-    if pixels and mode in _RANKS:
+            recipes.append((build, mode, real, old, new, by, corners))
+    return lengths, recipes, last
+
+
+@untraced_planner
+def _plan(
+    spec: Spec, size: Any, factor: Any, mode: str, corners: Any, recompute: Any, antialias: bool
+) -> Callable[[Tensor], Tensor]:
+    lengths, recipes, last = _checked(spec, size, factor, mode, corners, recompute, antialias)
+    rank = len(lengths)
+    if mode == "area":
+        pool = adaptive_avg_pool_of(rank)
+        return lambda input: pool(input, lengths)
+    if spec.dtype is dtypes.uint8 and mode in _RANKS:
         return _in_passes(spec, lengths, recipes, last)
     label = f"Upsample{_NEAREST.get(mode, mode.title())}{rank}D{'Aa' * antialias}Backward0"
     how = PICK if mode in _NEAREST else SUM

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from sys import intern
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.plans import planner
+from rushlight.core.plans import planner, untraced_planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.core.strides import looks_channels_last
@@ -53,6 +54,7 @@ def _bins(size: int, length: int) -> Taps:
     return taps_of(size, inputs, 1, stops - starts, inputs < stops[:, None])
 
 
+@planner
 def _windows(name: str, spec: Spec, rank: int, ceil_mode: bool, *sizes: Any) -> list[Window]:
     kernel, stride, padding, dilation = sizes
     given = {
@@ -158,9 +160,9 @@ def _reduces_well(spec: Spec, rank: int, keep: int) -> bool:
     return keep != _INDICES and spec.contiguous and math.prod(spec.shape[-rank:]) >= 32
 
 
-@planner
+@untraced_planner
 def _plan_max(spec: Spec, rank: int, keep: int, ceil_mode: bool, *sizes: Any) -> Pool:
-    name = f"max_pool{rank}d"
+    name = intern(f"max_pool{rank}d")
     windows = _windows(name, spec, rank, ceil_mode, *sizes)
     require_kind(name, spec.dtype, "uif")
     whole = all(size == kernel and rest == [0, 1] for size, _, kernel, _, *rest in windows)
@@ -205,11 +207,11 @@ def max_pool_of(rank: int) -> Callable[..., Any]:
     return max_pool
 
 
-@planner
+@untraced_planner
 def _plan_average(
     spec: Spec, rank: int, ceil_mode: bool, with_padding: bool, divisor: Any, *sizes: Any
 ) -> Pool:
-    name = f"avg_pool{rank}d"
+    name = intern(f"avg_pool{rank}d")
     windows = _windows(name, spec, rank, ceil_mode, *sizes, 1)
     if divisor == 0:
         raise RuntimeError(f"{name}: divisor_override must not be zero")
@@ -249,6 +251,7 @@ def avg_pool_of(rank: int) -> Callable[..., Tensor]:
     return avg_pool
 
 
+@planner
 def _adaptive_lengths(name: str, spec: Spec, rank: int, output_size: Any) -> Shape:
     wanted = output_size if isinstance(output_size, tuple) else (output_size,) * rank
     if len(wanted) != rank:
@@ -266,11 +269,11 @@ def _adaptive_lengths(name: str, spec: Spec, rank: int, output_size: Any) -> Sha
     return lengths
 
 
-@planner
+@untraced_planner
 def _plan_adaptive_average(spec: Spec, rank: int, output_size: Any) -> Callable[[Tensor], Tensor]:
-    name = f"adaptive_avg_pool{rank}d"
+    name = intern(f"adaptive_avg_pool{rank}d")
     lengths = _adaptive_lengths(name, spec, rank, output_size)
-    if set(lengths) == {1} and (rank > 1 or spec.ndim <= 3):
+    if lengths == (1,) * rank and (rank > 1 or spec.ndim <= 3):
         dims = tuple(range(-rank, 0))
         return lambda input: mean(input, dims, True)
     if spec.ndim > rank + 2:
@@ -292,14 +295,14 @@ def adaptive_avg_pool_of(rank: int) -> Callable[..., Tensor]:
     return adaptive_avg_pool
 
 
-@planner
+@untraced_planner
 def _plan_adaptive_max(spec: Spec, rank: int, keep: int, output_size: Any) -> Pool:
-    name = f"adaptive_max_pool{rank}d"
+    name = intern(f"adaptive_max_pool{rank}d")
     lengths = _adaptive_lengths(name, spec, rank, output_size)
     check_images(name, spec, rank)
     require_kind(name, spec.dtype, "f")
     pairs = list(zip(spec.shape[-rank:], lengths, strict=True))
-    if set(lengths) == {1} and _reduces_well(spec, rank, keep):
+    if lengths == (1,) * rank and _reduces_well(spec, rank, keep):
         return lambda input: _global_max(input, rank, keep)
     spans = [min(size // (length or 1) + 2, size) for size, length in pairs]
     recipes = [(_bins, *pair) for pair in pairs]

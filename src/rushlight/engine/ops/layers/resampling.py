@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from operator import index
 from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.devices import contiguous_format
-from rushlight.core.plans import Launch, charge, planner
+from rushlight.core.plans import Launch, integers, planner, untraced_planner
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
@@ -23,14 +24,11 @@ from rushlight.engine.dispatch.fused import after_copying
 from rushlight.engine.formulas.resampling import ARGMAX, CODED, FETCH, MAX, MEAN, ROUTE, SUM
 from rushlight.engine.graph.nodes import Needs, Rule, relabelled
 from rushlight.engine.graph.recording import record
-from rushlight.engine.planning.resampling import Taps, unchanged
-from rushlight.lazy import np
+from rushlight.engine.planning.resampling import NUMBERS, POSITIONS, WEIGHTS, Dimension, Recipe
 
-_REMEMBERED_LENGTH = 2048
 _MANY_CHANNELS = 16
 _WIDE = {MAX: 7, ARGMAX: 7, MEAN: 80}  # inputs to an output, from which transposing them pays
 Sizes = int | Sequence[int]
-Recipe = tuple[Any, ...] | None  # what gives Taps, then its arguments; None for no change
 
 
 def as_key(sizes: Any) -> Any:
@@ -47,7 +45,7 @@ def per_dim(name: str, what: str, sizes: Any, rank: int) -> Shape:
     listed = sizes if isinstance(sizes, tuple) else (sizes,)
     if len(listed) not in (1, rank):
         raise RuntimeError(f"{name}: {what} must be one integer or {rank}, not {sizes}")
-    return tuple(map(index, listed * (rank // len(listed))))
+    return integers(listed * (rank // len(listed)))
 
 
 def check_images(name: str, spec: Spec, rank: int) -> None:
@@ -74,7 +72,7 @@ def _backward(
     return (result,)
 
 
-@planner
+@cache
 def _rule(label: str) -> Rule:
     return relabelled(_backward, label)[0]
 
@@ -98,7 +96,7 @@ class Resampling:
         *,
         codes: dtypes.dtype | None = None,
     ) -> None:
-        self.name, self.rule, self.recipes = name, _rule(label), recipes
+        self.name, self.rule, self.recipes = name, _rule(label), tuple(recipes)
         self.how, self.channels_last, self.codes = how, channels_last, codes
         self.shapes = source.shape, (*source.shape[: source.ndim - len(lengths)], *lengths)
         self.run = _planned(self, how, source, True)
@@ -114,31 +112,6 @@ class Resampling:
         return result, codes
 
 
-def _with_codes(dims: Sequence[Taps], positions: bool) -> list[Taps]:
-    """Taps whose marks add up, over the dimensions, to a code."""
-    coded, scale = [], 1
-    for taps in reversed(dims):
-        places = np.arange(len(taps.inputs)) - taps.outputs.searchsorted(taps.outputs)
-        marks = (taps.inputs if positions else places) * scale
-        coded.append(taps._replace(marks=marks, divisors=np.ones(taps.length)))
-        scale *= taps.size if positions else places.max(initial=0) + 1
-    return coded[::-1]
-
-
-@planner
-def _remembered(build: Any, *arguments: Any) -> Taps:
-    """Images of ever new sizes still repeat their widths and their heights."""
-    taps: Taps = build(*arguments)
-    charge(sum(array.nbytes for array in taps[2:]))
-    return taps
-
-
-def _taps_for(recipe: Recipe, size: int, length: int) -> Taps:
-    build, *arguments = recipe or (unchanged, size)
-    is_short = size + length <= _REMEMBERED_LENGTH
-    return _remembered(build, *arguments) if is_short else build(*arguments)
-
-
 def _contiguously(launch: Launch) -> Launch:
     def run(tensor: Tensor) -> Any:
         found = launch(tensor)
@@ -151,36 +124,50 @@ def _packed(tensor: Tensor) -> Tensor:
     return tensor.clone(memory_format=contiguous_format)
 
 
-def _planned(plan: Resampling, how: str, given: Spec, forward: bool) -> Launch:
-    shape, recipes = plan.shapes[0], plan.recipes
+@planner
+def _arranged(
+    name: str,
+    how: str,
+    given: Spec,
+    shapes: tuple[Shape, Shape],
+    recipes: tuple[Recipe, ...],
+    channels_last: bool,
+    codes: dtypes.dtype | None,
+    turns: int,
+) -> tuple[Call, bool, tuple[Any, ...]]:
+    """The routine's call, whether its channels lie last, and its planes, dimensions and channels."""
+    (shape, lengths), forward = shapes, turns != 1
     moving = [at - len(recipes) for at, recipe in enumerate(recipes) if recipe] or [-1]
-    moved = range(moving[0], moving[-1] + 1)
-    dims = [_taps_for(recipes[dim], shape[dim], plan.shapes[1][dim]) for dim in moved]
+    marks = WEIGHTS if how not in CODED else POSITIONS if codes is dtypes.int64 else NUMBERS
+    dims = tuple(
+        Dimension(shapes[not forward][dim], shapes[forward][dim], recipes[dim], marks, turns)
+        for dim in range(moving[0], moving[-1] + 1)
+    )
     # Along a signal, wide windows would leave most lanes idle: a vector takes channels instead.
     is_signal = how in _WIDE and len(recipes) == 1 and len(shape) == 3
-    across = is_signal and shape[1] >= _MANY_CHANNELS and shape[2] >= _WIDE[how] * dims[0].length
-    last = plan.channels_last or across
+    across = is_signal and shape[1] >= _MANY_CHANNELS and shape[2] >= _WIDE[how] * lengths[2]
+    last = channels_last or across
     planes = math.prod(shape[: moving[0]])
     channels = math.prod(shape[len(shape) + moving[-1] + 1 :])
     if last:
         planes, channels = shape[0] * math.prod(shape[2 : moving[0]]), channels * shape[1]
-    if how in CODED:
-        dims = _with_codes(dims, plan.codes is dtypes.int64)
-    if not forward:
-        dims = [taps.transposed() for taps in dims]
-    elif how == SUM and plan.how == MEAN:
-        dims = [taps.transposed().transposed() for taps in dims]  # divisors become weights
     source = laid_out(given, given.shape, last)
     in_order = given is source or given.follows(source.memory_order())
-    results = [laid_out(given, plan.shapes[forward], last)]
+    results = [laid_out(given, shapes[forward], last)]
     operands = [given if in_order else source]
     if how in CODED:
-        codes = laid_out(given, plan.shapes[1], last, plan.codes)
-        (results if how == ARGMAX else operands).append(codes)
-    call = Call(plan.name, results, operands)
-    launch = backend.plan("resampling.resample", call, how, planes, dims, channels)
-    launch = after_copying(launch, [given, *operands[1:]], operands)
+        (results if how == ARGMAX else operands).append(laid_out(given, lengths, last, codes))
+    return Call(name, results, operands), last, (planes, dims, channels)
+
+
+def _planned(plan: Resampling, how: str, given: Spec, forward: bool) -> Launch:
+    turns = 1 if not forward else 2 if how == SUM and plan.how == MEAN else 0
+    layout = plan.shapes, plan.recipes, plan.channels_last, plan.codes
+    call, last, sizes = _arranged(plan.name, how, given, *layout, turns)
+    launch = backend.plan("resampling.resample", call, how, *sizes)
+    if call.operands[0] is not given:
+        launch = after_copying(launch, [given, *call.operands[1:]], call.operands)
     return launch if last == plan.channels_last else _contiguously(launch)
 
 
-_launch = planner(_planned)
+_launch = untraced_planner(_planned)

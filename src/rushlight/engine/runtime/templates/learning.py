@@ -56,6 +56,9 @@ class Learner:
         if not numbers or _thread.is_covered:
             return self.planner.make(key)
         kind = self.kinds.get(name)
+        if kind is not None and kind.failures >= 2 and kind.wait > 1:
+            kind.wait -= 1
+            return self.planner.make(key)
         try:
             _thread.is_covered = kind is None or kind.failures < 2
             plan = self.planner.make(key)
