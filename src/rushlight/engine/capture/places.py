@@ -166,6 +166,11 @@ class Places:
                 return each.place
         return self.of(value)
 
+    def varies(self, value: Any) -> bool:
+        if not isinstance(value, Tensor):
+            return id(value) in self._numbers
+        return bool(self._made(value) or self._is_lent(value) or self._input_around(value))
+
     def _made(self, tensor: Tensor) -> _Memory | None:
         address = _storage_of(tensor).address
         return address.memory if type(address) is _Made and address.by is self._mark else None

@@ -75,6 +75,10 @@ class Recording(tracing.Listener):
         results = tuple(map(places.of_output, outputs))
         return Program(self._keys, {**places.constants}, [*places.steps], results, places.terms())
 
+    def varies(self, value: Any) -> bool:
+        """Whether a tensor or a number of the recorded call is another on each replay."""
+        return self._places.varies(value)
+
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or f"{reason} ({users_line()})"
 

@@ -40,6 +40,9 @@ supervisor: Callable[..., Sequence[Any]] | None = None
 # For `is_grads_batched`, which needs `vmap`. `rushlight.autograd` puts it here.
 grad_of_rows: Any = None
 
+# Whether a compiled call has ever made a node that stands for many. See `Node.unfold`.
+meets_folded_nodes = False
+
 # Weak references to functions that are called after each outermost `backward`, with the ids of the
 # leaves that it reached.
 watchers: list[Callable[[], Callable[[set[int]], None] | None]] = []
@@ -292,7 +295,7 @@ def supervised(node: Node, grad: Any, needs: Needs, saved: Any) -> Sequence[Any]
     return (_custom_node if node.is_custom else _node)(node, grad, needs, tuple(saved))
 
 
-def _propagate(
+def propagate(
     pending: dict[Node, Any], retain: bool, targets: set[Node] | None, accumulate: bool
 ) -> None:
     """Run the graph from the roots in `pending`, leaving there what reached leaves and targets.
@@ -461,8 +464,11 @@ def _run(
         if inputs is not None and accumulate:
             for tensor in inputs:
                 tensor.retain_grad()
+        if meets_folded_nodes and (create_graph or wanted or supervisor or layers.thread.stack):
+            for node in reachable(pending):
+                node.unfold()
         retain = create_graph if retain_graph is None else retain_graph
-        _propagate(pending, retain, None if wanted is None else set(wanted), accumulate)
+        propagate(pending, retain, None if wanted is None else set(wanted), accumulate)
         for node in list(pending) if accumulate else ():
             if isinstance(node, AccumulateGrad) and (wanted is None or node in wanted):
                 _finish_leaf(node, [pending.pop(node)])

@@ -126,6 +126,9 @@ class Node:
             self.__class__ = _class_named(self.name())
         return self, 0
 
+    def unfold(self) -> None:
+        """If this node stands for many of a compiled call's, put those in its place."""
+
     def own_hooks(self) -> Hooks:
         if self.hooks is None:
             self.hooks = Hooks()
