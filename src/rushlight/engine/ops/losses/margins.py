@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rushlight.core import dtypes
@@ -145,6 +146,11 @@ def cosine_embedding_loss(
     return _COSINE.apply(reduction, cosines, target.detach(), float(margin))
 
 
+def _refuse(name: str, lowest: int, input: Tensor, target: Tensor, *rest: Any) -> None:
+    _check_classes(name, target, lowest, input._spec.shape[-1] if input._spec.ndim else 1)
+    raise RuntimeError(f"{name}: the target changed while it was being read")
+
+
 def _matrix(name: str, input: Spec, target: Spec) -> tuple[int, int]:
     """The numbers of samples and of classes."""
     if input.ndim > 2 or 0 in input.shape[-1:]:
@@ -169,7 +175,7 @@ class _MultiMargin(Fused):
         if p not in (1, 2) or (weight is not float and weight.ndim != 1):
             raise ValueError(f"{self.name}: p must be 1 or 2, and the weight a vector")
         self.p, self.reduction = p, reduction
-        self.options = self.refuse, p == 2, get_enum(reduction) > 0
+        self.options = partial(_refuse, self.name, 0), p == 2, get_enum(reduction) > 0
         self.shape = samples, classes = _matrix(self.name, input, target)
         unfit = weight is not float and (weight.numel, weight.dtype) != (classes, input.dtype)
         if target.ndim > 1 or target.numel != samples or unfit:
@@ -179,10 +185,6 @@ class _MultiMargin(Fused):
         loss = input.fresh(shape=target.shape if reduction == "none" else ())
         call = Call(self.name, [loss], [input, target, weight, float, float])
         self.launch = plan_fused("distances.margins", call, *self.options) if samples else None
-
-    def refuse(self, input: Tensor, target: Tensor, *rest: Any) -> None:
-        _check_classes(self.name, target, 0, self.shape[1])
-        raise RuntimeError(f"{self.name}: the target changed while it was being read")
 
     def _shortfalls(self, *operands: Any) -> tuple[Any, ...]:
         input, target, weight, margin, _ = operands
@@ -244,11 +246,9 @@ class _Multilabel(Fused):
         results = [input.fresh(shape=input.shape[:-1]), input.fresh()][: 1 + with_slopes]
         call = Call(self.name, results, [input, target])
         if input.numel:
-            self.launch = plan_fused("distances.label_margins", call, self.refuse)
-
-    def refuse(self, input: Tensor, target: Tensor) -> None:
-        _check_classes(self.name, target, -1, self.shape[1])
-        raise RuntimeError(f"{self.name}: the target changed while it was being read")
+            self.launch = plan_fused(
+                "distances.label_margins", call, partial(_refuse, self.name, -1)
+            )
 
     def composed(self, input: Tensor, target: Tensor) -> Tensor:
         scores, target, classes = (

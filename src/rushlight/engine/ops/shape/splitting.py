@@ -23,6 +23,7 @@ from rushlight.engine.ops.shape.slicing import zeros_for
 from rushlight.engine.ops.shape.views import existing_dim
 
 Pieces = tuple[Tensor, ...]
+_FEW_PIECES = 32
 
 
 class _Cuts(NamedTuple):
@@ -88,6 +89,8 @@ def _narrowed(spec: Spec, dim: int, size: int) -> Spec:
 
 
 def _multiples(step: int, count: int) -> Sequence[int]:
+    if count <= _FEW_PIECES:  # a list can be in a template, whatever the step
+        return [step * at for at in range(count)]
     charge(16 * count)  # for the pieces' specs too
     return range(0, step * count, step) if step else (0,) * count
 

@@ -16,6 +16,7 @@ from rushlight.engine.runtime.templates.symbols import LARGEST, Symbol, Trace
 from rushlight.engine.runtime.templates.writing import NoTemplate, Template, Writer
 
 _VALUES = 3  # a number that has had so many is taken to vary
+_PLANS_A_TRACE = 12  # take as long
 _MOST_KINDS, _MOST_TEMPLATES = 256, 96  # of a planner, and of a kind
 
 
@@ -32,7 +33,7 @@ class _Kind:
     def __init__(self, example: Key, count: int) -> None:
         self.example = example  # a kind holds addresses, which must not be used again
         self.values: list[set[float]] = [set() for _ in range(count)]
-        self.wait = 0  # plans until the next trace, which costs as much as a dozen
+        self.wait = 0  # plans until the next trace
         self.failures = 0
 
     def note(self, numbers: Sequence[float]) -> list[bool]:
@@ -87,7 +88,7 @@ class Learner:
             kind.failures += 1
             kind.wait = 4**kind.failures
             return
-        kind.wait = 1 + len(known) // 2
+        kind.wait = 1 + len(known) // 2 + _PLANS_A_TRACE * template.pins
         template.kept = template.kept, kind.example, plan
         self.templates.setdefault(name, known).append(template)
         plans.charge(8 * len(template))
@@ -145,6 +146,13 @@ class _Substitution:
 def template_of(planner: Planner, key: Key, twin: Any, varying: list[bool]) -> Template:
     """The template for the keys that the planner treats as it treats this one, whose plan is `twin`."""
     trace = Trace()
+    try:
+        return _traced(trace, planner, key, twin, varying)
+    finally:
+        vars(trace).clear()  # its symbols refer to it, and would wait for the garbage collector
+
+
+def _traced(trace: Trace, planner: Planner, key: Key, twin: Any, varying: list[bool]) -> Template:
     substitute = _Substitution(trace, varying)
     with plans.on_symbols(trace):
         plan = planner.run(substitute(key))
@@ -152,4 +160,6 @@ def template_of(planner: Planner, key: Key, twin: Any, varying: list[bool]) -> T
     if not given:
         raise NoTemplate("the planner pins every size")
     writer = Writer(trace, substitute.specs)
-    return writer.finish(writer.copy(plan, twin), substitute.numbers)
+    template = writer.finish(writer.copy(plan, twin), substitute.numbers)
+    template.pins = len(given) < len(substitute.named)
+    return template

@@ -64,6 +64,7 @@ class NoTemplate(Exception):
 
 class Template(bytes):
     kept: object  # the objects whose addresses it holds
+    pins: bool  # whether it serves only one value of a number that varies
 
 
 class Made(int):
