@@ -171,8 +171,8 @@ def pad_sequence(
     padded = tensors[0].new_full((*sizes, *tensors[0].shape[1:]), float(padding_value))
     for number, (each, length) in enumerate(zip(tensors, lengths, strict=True)):
         start = steps - length if padding_side == "left" else 0
-        part = padded[number] if batch_first else padded.select(1, number)
-        part[start : start + length].copy_(each)
+        span = slice(start, start + length)
+        padded[(number, span) if batch_first else (span, number)].copy_(each)
     return padded
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from rushlight.core import devices, dtypes
 from rushlight.core.devices import CPU, as_device, defaults, strided
@@ -140,7 +140,7 @@ def read_size(name: str, size: tuple[Any, ...], options: Options) -> Shape:
 def read_number(name: str, value: Any) -> Number:
     """A Python number, from one of NumPy's or from a tensor of one element too."""
     if value.__class__ is int:  # unlike `type`, this lets a symbol through
-        return cast(int, value)
+        return value
     kind = number_kind(type(value))
     if kind is not None:
         return kind(value)
