@@ -16,6 +16,7 @@ from rushlight.engine.language import jit
 from rushlight.engine.planning.conjugated import run_resolved
 from rushlight.engine.planning.loops import Dim, grid
 from rushlight.engine.runtime import buffers, launcher, native
+from rushlight.engine.runtime.objects import BYTES_HEADER
 from rushlight.engine.runtime.program import Action, Call, Recipe
 
 MAX_OPERANDS = 4096  # their addresses go on the stack
@@ -139,6 +140,25 @@ def bind(
     charge(8 * len(words))
     about = _About(call.name, len(call.results), call.in_place, kernel, refused, kept)
     return native.builtin(native.table(words, (about, *everything), _Table), launcher.launch)
+
+
+class Binding(NamedTuple):
+    """What another kernel needs in order to call a bound one. The first two are addresses."""
+
+    code: int
+    sizes: int
+    items: int
+    nanoseconds: float
+
+
+def binding_of(launch: Launch) -> Binding:
+    table: _Table = launch.__self__  # type: ignore[attr-defined]
+    words = memoryview(table).cast("q")
+    entries = words[launcher.CREATED] + words[launcher.ARGUMENTS]
+    sizes = id(table) + BYTES_HEADER + 8 * (launcher.HEADER_WORDS + entries * launcher.ENTRY_WORDS)
+    shared = max(words[launcher.PIECES] * _CHUNK_NANOSECONDS, _SHARED_NANOSECONDS)
+    nanoseconds = shared if words[launcher.SHARE] else 0
+    return Binding(words[launcher.KERNEL], sizes, words[launcher.ITEMS], nanoseconds)
 
 
 def nothing(call: Call) -> Launch:

@@ -103,7 +103,7 @@ class Task:
         with when(condition):
             self.leave(REFUSED)
 
-    def leave(self, status: int = 0) -> None:
+    def leave(self, status: Index = 0) -> None:
         for block in self._scratch:
             call("free", None, block)
         finish(index(status))

@@ -24,6 +24,7 @@ from rushlight.engine.cpu.conv.staging import (
     record_at,
 )
 from rushlight.engine.cpu.conv.subroutines import subroutine
+from rushlight.engine.cpu.epilogue import Finished, reporting
 from rushlight.engine.cpu.matmul.tiles import Ahead, Tile, sum_products
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import cases, loop, when
@@ -262,9 +263,10 @@ class Unstaged(Direct):
             self.multiply(operands, rows, steps, slab.first > 0, Pointer(bias.type, line))
 
 
+@reporting
 def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
     """The output or the input's gradient. An item is a block of pixels and of columns."""
-    stored = BF16 if layout.type is BF16_PAIR else layout.type
+    stored, finished = BF16 if layout.type is BF16_PAIR else layout.type, Finished(task)
     result, source, filters, bias = map(task.pointer, (stored, layout.type, layout.type, stored))
     job = method(task, layout, source, filters, result)
     sizes, items = job.sizes, task.grid(3)
@@ -279,6 +281,9 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
                 job.aim_after(start, panel, slab)
                 job.filters.read(job.right, panel, slab)
                 job.add_products(sums, block, panel, slab, bias)
+                with when(finished.is_wanted & (slab.first + slab.size == sizes.channels)):
+                    for runs in job.result.runs(*job.in_result(block, panel)):
+                        finished.report(*runs)
 
 
 def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:

@@ -199,6 +199,24 @@ class Box(NamedTuple):
                 _rows(sheet.staged + row * height.pitch, width.pitch),
             )
 
+    def runs(
+        self, block: tuple[Value, ...], channel: Value, channels: Value
+    ) -> Iterator[tuple[Pointer, Value, Value, Value]]:
+        """The box in the tensor, as sets of runs: their corner, number, spacing and length."""
+        overlap, sizes = self._overlap(self.start, block, channel), self.sizes
+        (images, layers, rows, width), height = overlap.sizes, self.edge(2)
+        joins = height.stride == width * self.edge(3).stride
+        pixels = select(joins, rows, 1) * width
+        for image in loop(select((rows > 0) & (width > 0), images, 0)):
+            for layer in loop(layers):
+                sheet = overlap.own + (image * self.edge(0).stride + layer * self.edge(1).stride)
+                for row in loop(select(joins, 1, rows)):
+                    corner = sheet + row * height.stride
+                    if self.planar:
+                        yield corner, channels, sizes.channel_stride, pixels
+                    else:
+                        yield corner, pixels, self.edge(3).stride, channels
+
     @subroutine
     def read(
         self,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rushlight.core.element_types import BF16, BF16_PAIR, F32, Type
+from rushlight.engine.cpu.epilogue import Finished, reporting
 from rushlight.engine.cpu.matmul.factors import Sum, across, joined, pointer_to, rounded_sum
 from rushlight.engine.cpu.matmul.tiles import (
     FROM_ANYWHERE,
@@ -102,7 +103,7 @@ class _Product:
     """
 
     def __init__(self, task: Task, type: Type, result: Type) -> None:
-        self.task = task
+        self.task, self.finished = task, Finished(task)
         self.matrices = _matrices(task, result, type, type, type)
         self.is_biased: Value = self.matrices[3].start.address != 0
         self.sizes, self.block = task.read(Sizes), task.read(Sizes)
@@ -191,6 +192,9 @@ class _Tiled(_Product):
                 if how == IN_PLACE:
                     lines = lines.unless(column < unpacked, right.at(0, column))
                 self.add_tile(left.at(row, 0), lines, row, column)
+            with when(self.finished.is_wanted & (self.step + self.length == self.depth)):
+                corner, rows = self.result.at(row, first), smaller(self.rows - row, tile.rows)
+                self.finished.report(corner.start, rows, corner.down, last - first)
 
     def shapes(self, width: Value) -> Iterator[Tile]:
         tile = self.tiling.tile
@@ -225,6 +229,7 @@ class _Tiled(_Product):
                 sums.store(into if is_last else self.waiting.at(row, column), self.pairs)
 
 
+@reporting
 def tiled(task: Task, type: Type, stored: Type, tiling: Tiling) -> None:
     """Operands of `type` give a result that is `stored`."""
     _Tiled(task, type, stored, tiling).run()
