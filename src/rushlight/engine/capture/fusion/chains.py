@@ -1,0 +1,234 @@
+"""Pointwise steps that can run as one loop, and the formula that they make together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rushlight.core.devices import CPU
+from rushlight.core.dtypes import dtype, widened
+from rushlight.core.element_types import Type
+from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec
+from rushlight.engine.capture.fusion.flow import Flow, Node, Ref
+from rushlight.engine.formulas.lanes import narrowed
+from rushlight.engine.formulas.reductions import unchanged
+from rushlight.engine.language.values import Value
+from rushlight.engine.planning.loops import by_stride, dims_of, merged
+
+_MOST_LINKS, _MOST_TENSORS = 96, 16
+_WHOLE_VECTOR = 16  # elements
+
+
+class Link(NamedTuple):
+    """One step's formula. `computed` is as for `map.elementwise`."""
+
+    formula: Callable[..., Any]
+    results: Sequence[Ref]
+    operands: Sequence[Ref]
+    computed: Sequence[dtype]
+    cost: float
+
+
+def spread_over(ref: Ref, shape: Shape) -> Ref:
+    """Broadcast to a shape, less its dimensions of size 1. Equal walks then make equal refs."""
+    if not ref.is_tensor:
+        return ref
+    steps = [
+        step for size, step in zip(shape, ref.spec.strides_for(shape), strict=True) if size > 1
+    ]
+    return _walking(ref, tuple([size for size in shape if size > 1]), tuple(steps))
+
+
+def _walking(ref: Ref, shape: Shape, strides: Shape) -> Ref:
+    spec = ref.spec
+    if not any(strides):
+        shape = strides = ()
+    if spec.shape == shape and spec.strides == strides:
+        return ref
+    return Ref(ref.memory, spec.viewed(shape, strides), ref.shift)
+
+
+def is_plain(keys: Iterable[Any]) -> bool:
+    """Whether each is a real number, a real dtype, or a real tensor on the CPU with elements."""
+    for key in keys:
+        if isinstance(key, Spec):
+            if key.dtype.is_complex or key.device is not CPU or not key.numel:
+                return False
+        elif key.is_complex if isinstance(key, dtype) else key not in (bool, int, float):
+            return False
+    return True
+
+
+def declared(refs: Sequence[Ref], keys: Sequence[Any]) -> list[Ref]:
+    """With each number's class as its launch reads it."""
+    pairs = zip(refs, keys, strict=True)
+    return [ref if ref.is_tensor else Ref(ref.memory, key) for ref, key in pairs]
+
+
+class Chain:
+    """All its refs walk one shape, and it reaches any memory that it writes by one ref alone.
+
+    So an element's turn depends on no other element's, and the links can share a loop.
+    """
+
+    def __init__(self, shape: Shape, links: Sequence[Link]) -> None:
+        self.shape, self.links = shape, links
+        self.written = {ref.memory: ref for link in links for ref in link.results}
+        everything = (ref for link in links for ref in (*link.results, *link.operands))
+        self.tensors = {ref: None for ref in everything if ref.is_tensor}
+
+    @staticmethod
+    def of(node: Node, flow: Flow) -> Chain | None:
+        call, routine = node.action.call, node.action.routine
+        if node.path not in ("map.elementwise", "map.copy") or node.action.kind != "kernel":
+            return None
+        assert routine is not None
+        formula, computed, cost = unchanged, [widened(call.results[0].dtype)], 1.0
+        if node.path == "map.elementwise":
+            formula, computed, cost = _options(*routine.options, **routine.named)
+        if not is_plain((*call.results, *call.operands, *computed)):
+            return None
+        targets, shape = node.destinations or node.results, call.results[0].shape
+        if any(ref.spec.overlaps or ref.memory in flow.constants for ref in targets):
+            return None
+        given = declared(node.operands[len(node.destinations) :], call.operands)
+        results, operands = ([spread_over(ref, shape) for ref in refs] for refs in (targets, given))
+        link = Link(formula, results, operands, computed, cost)
+        chain = Chain(tuple([size for size in shape if size > 1]), [link])
+        return chain if chain._is_elementwise() else None
+
+    def _is_elementwise(self) -> bool:
+        return all(self.written.get(ref.memory, ref) == ref for ref in self.tensors)
+
+    def _row(self) -> int:
+        """The length of its innermost loop."""
+        dims = merged(by_stride(dims_of(self.shape, [ref.spec for ref in self.tensors])))
+        return dims[-1].size if dims else 1
+
+    def reshaped(self, own: Ref, seen: Ref) -> Chain | None:
+        """The same work in the shape of `seen`, a view with just the elements that `own` has."""
+        if own == seen:
+            return self
+        a, b = own.spec, seen.spec
+        if (own.memory, own.shift, a.dtype, a.numel) != (seen.memory, seen.shift, b.dtype, b.numel):
+            return None
+        if a.first or b.first or not (a.is_dense and b.is_dense):
+            return None
+        dims = merged(by_stride(dims_of(self.shape, [a, *(ref.spec for ref in self.tensors)])))
+        table = []
+        for size, step in zip(b.shape, b.strides, strict=True):
+            # The loop that this dimension is a part of.
+            within = [
+                dim
+                for dim in dims
+                if step % dim.strides[0] == 0 == dim.size * dim.strides[0] % (size * step)
+            ]
+            if size > 1 and not within:
+                return None
+            whole = within[0].strides if size > 1 else (1,) + (0,) * len(self.tensors)
+            table.append([each * (step // whole[0]) for each in whole[1:]])
+        columns = zip(*table, strict=True) if table else [()] * len(self.tensors)
+        new = {x: _walking(x, b.shape, own) for x, own in zip(self.tensors, columns, strict=True)}
+        return Chain(b.shape, [_renamed(link, new) for link in self.links])
+
+    def then(self, later: Chain) -> Chain | None:
+        """Both in one loop, if `later` reads what this writes, and the loop would be no slower."""
+        seen = next((ref for ref in later.tensors if ref.memory in self.written), None)
+        if seen is None or math.prod(self.shape) != math.prod(later.shape):
+            return None
+        own = self.written[seen.memory]
+        first, second = self, later.reshaped(seen, own)
+        if second is None:
+            first, second = self.reshaped(own, seen), later  # type: ignore[assignment]
+        if first is None or first.shape != second.shape:
+            return None
+        both = Chain(first.shape, [*first.links, *second.links])
+        if len(both.links) > _MOST_LINKS or not both._is_elementwise():
+            return None
+        loaded = sum(ref.memory not in both.written for ref in both.tensors)
+        # Operands that lie different ways round would slow the steps that had none such.
+        orders = {tuple(ref.spec.memory_order()) for ref in both.written.values()}
+        if loaded > _MOST_TENSORS or len(orders) > 1:
+            return None
+        is_short = len(both.shape) > 1 and both._row() < _WHOLE_VECTOR < math.prod(both.shape) // 8
+        return None if is_short and both._row() < max(first._row(), second._row()) else both
+
+
+def _options(formula: Any, computed: Sequence[dtype], cost: float = 1) -> tuple[Any, Any, float]:
+    return formula, computed, cost
+
+
+def _renamed(link: Link, new: dict[Ref, Ref]) -> Link:
+    results, operands = ([new.get(ref, ref) for ref in refs] for refs in link[1:3])
+    return link._replace(results=results, operands=operands)
+
+
+class _Part(NamedTuple):
+    formula: Callable[..., Any]
+    sources: tuple[tuple[int, Type], ...]  # each operand's number, and what it is converted to
+    stored: tuple[Type, ...]
+
+
+@dataclass(frozen=True)
+class Composed:
+    """A formula made of others. It holds no sizes, and equal ones share their compiled kernels.
+
+    Values are numbered: the operands backwards from -1, and the parts' results onwards from 0.
+    Each is rounded as if it had been stored.
+    """
+
+    parts: tuple[_Part, ...]
+    gives: tuple[int, ...]
+
+    def __call__(self, *operands: Value) -> tuple[Value, ...]:
+        lanes, values = max(each.lanes for each in operands), list[Value]()
+        for formula, sources, stored in self.parts:
+            given = [values[at].to(to).widen() if at >= 0 else operands[~at] for at, to in sources]
+            found = formula(*given)
+            found = found if isinstance(found, tuple) else (found,)
+            if not stored:  # a reduction's term
+                return found
+            values += map(narrowed, [each.broadcast(lanes) for each in found], stored)
+        return tuple(values[at] for at in self.gives)
+
+
+def composed(links: Sequence[Link], results: Sequence[Ref]) -> Link:
+    """One link that gives only those results. A last link that has none gives its own values."""
+    wanted, needed = set(results), []
+    for link in reversed(links):
+        if not (link.results and wanted.isdisjoint(link.results)):
+            wanted = wanted.difference(link.results).union(link.operands)
+            needed.append(link)
+    loads: dict[tuple[Ref, dtype], int] = {}
+    values: dict[Ref, int] = {}
+    parts, count = [], 0
+    for link in reversed(needed):
+        sources = [
+            (values[ref] if ref in values else ~loads.setdefault((ref, to), len(loads)), to.element)
+            for ref, to in zip(link.operands, link.computed, strict=True)
+        ]
+        stored = tuple([ref.spec.dtype.element for ref in link.results])
+        parts.append(_Part(link.formula, tuple(sources), stored))
+        values.update(zip(link.results, range(count, count + len(stored)), strict=True))
+        count += len(stored)
+    formula = Composed(tuple(parts), tuple([values[ref] for ref in results]))
+    # A link's cost includes its trip through memory, which is most of an addition's.
+    cost = 1 + sum(link.cost - 0.8 for link in needed[1:]) + (needed[0].cost - 1)
+    return Link(formula, results, [ref for ref, _ in loads], [to for _, to in loads], cost)
+
+
+def with_widest(link: Link, links: Sequence[Link], flow: Flow) -> Link:
+    """A loop's vectors suit the widest operand. An unused one stands for a wider inner value."""
+
+    def dtypes_of(each: Link) -> list[dtype]:
+        tensors = (ref.spec.dtype for ref in (*each.results, *each.operands) if ref.is_tensor)
+        return [*map(widened, (*each.computed, *tensors))]
+
+    widest = max((x for each in links for x in dtypes_of(each)), key=lambda x: x.itemsize)
+    if any(each.itemsize >= widest.itemsize for each in dtypes_of(link)):
+        return link
+    operands = [*link.operands, flow.new_number(0)]
+    return link._replace(operands=operands, computed=[*link.computed, widest])
