@@ -144,7 +144,7 @@ def test_a_shifted_read_of_a_write_is_not_fused():
 def test_a_step_does_not_move_past_a_write_to_what_it_reads():
     def function(x):
         doubled = x * 2
-        x.t().add_(1)
+        x[1:].add_(1)
         return [doubled + x]
 
     assert len(compare(function, normal((20, 20)))) == 3

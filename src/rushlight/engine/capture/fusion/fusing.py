@@ -47,14 +47,10 @@ def _time(node: Node) -> float:
     if routine and node.path == "matmul.product":
         terms = routine.options[0].numel * routine.options[1].shape[-1]
     elif node.path.startswith("conv."):
-        first, second, *_ = node.action.call.operands
-        result = node.action.call.results[0]
-        weight, images = (
-            (result, second)
-            if "weight" in node.path
-            else (second, min(first, result, key=lambda x: math.prod(x.shape[2:])))
-        )
-        terms = weight.numel * images.numel // max(images.shape[1], 1)
+        images, weight, *_ = node.action.call.operands
+        if node.path == "conv.weight_gradient":
+            images, weight = weight, node.action.call.results[0]
+        terms = weight.numel * images.shape[0] * math.prod(images.shape[2:])
     return _moving((*node.results, *node.uses)) + terms * _MULTIPLY_ADD
 
 
@@ -203,11 +199,12 @@ def _with_neighbours(
             is_shared = len(first.later) > 1 or not flow.returned.isdisjoint(_made([node]))
             if fusion := _as_epilogue(node, group, chain, results, is_shared, flow):
                 yield first, group, fusion
-    private = flow.temporaries.keys() - flow.returned
-    for last in group.later if len(group.later) == 1 and private >= chain.written.keys() else ():
-        if len(last.nodes) == 1 and last.nodes[0].path == "reduce.reduce":
-            if fusion := _as_term(group, chain, last.nodes[0], flow):
-                yield group, last, fusion
+    is_private = all(at in flow.temporaries and at not in flow.returned for at in chain.written)
+    if is_private and len(group.later) == 1:
+        (last,) = group.later
+        node = last.nodes[0]
+        if node.path == "reduce.reduce" and (fusion := _as_term(group, chain, node, flow)):
+            yield group, last, fusion
 
 
 def _repaying(fusions: Iterable[_Fusion], total: float, room: int) -> set[Hashable]:

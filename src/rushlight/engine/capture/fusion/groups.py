@@ -85,9 +85,10 @@ def join_chains(groups: list[Group]) -> list[Group]:
 
 def _join_one(group: Group, chain: Chain) -> bool:
     for first in group.latest_first():
-        if first.chain and group.meeting_point(first) is not None:
-            if both := first.chain.then(chain):
-                group.absorb(first)
-                group.chain = both
-                return True
+        if first.chain is None or group.meeting_point(first) is None:
+            continue
+        if both := first.chain.then(chain):
+            group.absorb(first)
+            group.chain = both
+            return True
     return False

@@ -27,9 +27,8 @@ def drop_repeats(flow: Flow) -> int:
     for position, node in enumerate(flow.nodes):
         last_write.update((flow.region(each), position) for each in node.destinations)
         for each in node.uses:
-            if each.memory in flow.temporaries:
-                if each.spec.dtype is not flow.temporaries[each.memory].dtype:
-                    retyped.add(each.memory)
+            if (whole := flow.temporaries.get(each.memory)) and each.spec.dtype is not whole.dtype:
+                retyped.add(each.memory)
     writes: Counter[int] = Counter()
     earlier: dict[Any, Node] = {}
     moved: dict[int, Ref] = {}
