@@ -11,7 +11,16 @@ from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Action, Call, Routine
 
 # These routines refuse no values and draw no numbers.
-_PURE = ("map.", "reduce.", "matmul.", "conv.", "softmax.", "normalization.", "launch.")
+_PURE = (
+    "map.",
+    "reduce.",
+    "matmul.",
+    "conv.",
+    "epilogue.",
+    "softmax.",
+    "normalization.",
+    "launch.",
+)
 
 
 class Differs(Exception):

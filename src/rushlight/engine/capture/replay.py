@@ -6,15 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.core.plans import Launch
+from rushlight.engine.capture.fusion.optimiser import optimised
 from rushlight.engine.runtime import runner
 from rushlight.engine.runtime.program import Program
 
 EAGER = None  # a launch's answer when it has done nothing, and the call must run eagerly
-
-
-def optimised(program: Program) -> Program:
-    """The same results and effects from fewer steps."""
-    return program
 
 
 def bind(program: Program, optimise: Callable[[Program], Program] = optimised) -> Launch:
