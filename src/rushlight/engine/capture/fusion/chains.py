@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rushlight.core.devices import CPU
 from rushlight.core.dtypes import dtype, widened
 from rushlight.core.element_types import Type
 from rushlight.core.shapes import Shape
@@ -17,6 +16,7 @@ from rushlight.engine.formulas.lanes import narrowed
 from rushlight.engine.formulas.reductions import unchanged
 from rushlight.engine.language.values import Value
 from rushlight.engine.planning.loops import by_stride, dims_of, merged
+from rushlight.engine.runtime.program import Call
 
 _MOST_LINKS, _MOST_TENSORS = 96, 16
 _WHOLE_VECTOR = 16  # elements
@@ -51,15 +51,14 @@ def _walking(ref: Ref, shape: Shape, strides: Shape) -> Ref:
     return Ref(ref.memory, spec.viewed(shape, strides), ref.shift)
 
 
-def is_plain(keys: Iterable[Any]) -> bool:
-    """Whether each is a real number, a real dtype, or a real tensor on the CPU with elements."""
-    for key in keys:
-        if isinstance(key, Spec):
-            if key.dtype.is_complex or key.device is not CPU or not key.numel:
-                return False
-        elif key.is_complex if isinstance(key, dtype) else key not in (bool, int, float):
-            return False
-    return True
+def is_plain(call: Call, computed: Sequence[dtype] = ()) -> bool:
+    """Whether it has only real numbers, and real tensors that are on one device and not empty."""
+    keys = (*call.results, *call.operands)
+    specs = [key for key in keys if isinstance(key, Spec)]
+    if any(each.is_complex for each in (*computed, *(spec.dtype for spec in specs))):
+        return False
+    is_whole = all(spec.numel and spec.device is specs[0].device for spec in specs)
+    return is_whole and complex not in keys
 
 
 def declared(refs: Sequence[Ref], keys: Sequence[Any]) -> list[Ref]:
@@ -89,7 +88,7 @@ class Chain:
         formula, computed, cost = unchanged, [widened(call.results[0].dtype)], 1.0
         if node.path == "map.elementwise":
             formula, computed, cost = _options(*routine.options, **routine.named)
-        if not is_plain((*call.results, *call.operands, *computed)):
+        if not is_plain(call, computed):
             return None
         targets, shape = node.destinations or node.results, call.results[0].shape
         if any(ref.spec.overlaps or ref.memory in flow.constants for ref in targets):

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from rushlight.core.devices import CPU
 from rushlight.core.element_types import Type
 from rushlight.engine import backend
 from rushlight.engine.capture.fusion import chains
@@ -106,6 +105,8 @@ def _as_epilogue(
     if first.path not in _WITH_EPILOGUES or len(first.results) != 1:
         return None
     (product,), inner = first.results, first.action.call
+    if not backend.offers(product.spec.device, "epilogue.attached"):
+        return None
     seen = [ref for ref in chain.tensors if ref.memory == product.memory]
     if len(seen) != 1 or not flow.covers(seen[0]) or seen[0].spec.shape != chain.shape:
         return None
@@ -118,7 +119,8 @@ def _as_epilogue(
     link = with_widest(composed(chain.links, results), chain.links, flow)
     pointwise = Call(inner.name, _specs(results), _specs(link.operands))
     options = link.formula, link.computed, link.cost
-    if not backend.routine(CPU.type, "epilogue.is_possible")(first.action.run, pointwise, *options):
+    is_possible = backend.routine(product.spec.device.type, "epilogue.is_possible")
+    if not is_possible(first.action.run, pointwise, *options):
         return None
     # A product that nothing else needs is put where a result will replace it.
     home, fresh = seen[0], _made(group.nodes)
@@ -153,9 +155,7 @@ def _as_term(group: Group, chain: Chain, last: Node, flow: Flow) -> _Fusion | No
     call, routine = last.action.call, last.action.routine
     assert routine is not None
     reduction, shape, dims, computed, cost = _reduce_options(*routine.options, **routine.named)
-    if not (
-        chains.is_plain((*call.operands, *computed)) and all(x.is_tensor for x in last.results)
-    ):
+    if not (chains.is_plain(call, computed) and all(x.is_tensor for x in last.results)):
         return None
     given = [
         chains.spread_over(ref, shape) for ref in chains.declared(last.operands, call.operands)

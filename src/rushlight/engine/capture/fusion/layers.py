@@ -38,7 +38,7 @@ def _opened(node: Node, used: set[int], flow: Flow) -> list[Node]:
     fits = all(
         each.shape == (channels,) and each.dtype.itemsize <= wide.itemsize for each in tensors
     )
-    if not (fits and is_plain(call.operands)):
+    if not (fits and is_plain(call)):
         return [node]
     factors = [flow.new_temporary(x.spec.fresh(wide, [channels])) for _ in range(3)]
     by_channel = x.spec.fresh(wide, [channels] + [1] * (x.spec.ndim - 2))
