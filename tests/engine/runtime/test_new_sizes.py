@@ -157,9 +157,9 @@ def test_new_sizes_are_seldom_planned(name, monkeypatch):
     ]
     for each in sizes[:100]:
         outcome(case, *each)
-    run, trace = Planner.run, tracing.trace
+    run, join = Planner.run, tracing.joined
     monkeypatch.setattr(Planner, "run", lambda *given: runs.append(each) or run(*given))
-    monkeypatch.setattr(tracing, "trace", lambda *a, **k: runs.append(each) or trace(*a, **k))
+    monkeypatch.setattr(tracing, "joined", lambda *given: runs.append(each) or join(*given))
     for each in sizes[100:]:
         outcome(case, *each)
     assert len(set(runs)) <= 20  # of 60 sizes

@@ -53,8 +53,7 @@ class Selection(NamedTuple):
     flat: bool = False
 
     # Templates find the sizes in a tuple, but a known plan is found sooner by identity.
-    __hash__ = object.__hash__  # type: ignore[misc]
-    __eq__, __ne__ = object.__eq__, object.__ne__  # type: ignore[misc]
+    __hash__, __eq__, __ne__ = object.__hash__, object.__eq__, object.__ne__  # type: ignore[misc]
 
     def table_strides(self, table: Spec) -> Shape:
         return tuple(0 if axis is None else table.strides[axis] for axis in self.axes)

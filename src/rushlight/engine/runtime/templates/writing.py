@@ -2,6 +2,7 @@
 
 That plan is walked beside its *twin*, the ordinary plan for the same sizes. Whatever holds no symbol
 is taken from the twin as it is. Any disagreement between the two means that there is no template.
+So a plan's own changing state, such as a counter, belongs in an object that holds sizes too.
 """
 
 from __future__ import annotations
