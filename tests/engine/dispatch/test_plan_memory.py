@@ -1,13 +1,15 @@
 """What plans keep is bounded in bytes, however many sizes a program meets."""
 
 import gc
+import random
+import sys
 import tracemalloc
 
 import pytest
 from simulator import simulated_gpus
 
 import rushlight as torch
-from rushlight.core import plans
+from rushlight.core import plans, spec
 
 F = torch.nn.functional
 BUDGET = 1 << 20
@@ -51,6 +53,37 @@ def test_ever_new_sizes_keep_no_more_than_the_budget(name):
         assert tracemalloc.get_traced_memory()[0] < 2 * BUDGET
     finally:
         tracemalloc.stop()
+
+
+def tiny_ops(height, width):
+    x = torch.ones(height, width)
+    torch.cat([x, (x * 2 + x).relu()])[1:].sum(0)
+
+
+def image_ops(height, width):
+    features = F.conv2d(ones(1, 2, height, width), ones(2, 2, 3, 3), padding=1)
+    F.max_pool2d(features, 2).sum().backward()
+
+
+@pytest.mark.parametrize("step", [tiny_ops, image_ops])
+def test_plans_from_templates_leave_nothing_behind(step, monkeypatch):
+    monkeypatch.setattr(plans, "BUDGET", 1 << 40)  # so that no template is forgotten
+    sizes = [(height, width) for height in range(65, 97) for width in range(65, 97)]
+    random.Random(0).shuffle(sizes)
+
+    def held_after(sizes):
+        for size in sizes:
+            step(*size)
+        for planner in plans._used:  # as happens to each when it is full
+            planner.known.clear()
+        gc.collect()
+        return sys.getallocatedblocks(), len(spec.live)
+
+    specs = held_after([])[1]
+    before, _ = held_after(sizes)  # learns the templates
+    blocks, live = held_after(sizes)
+    assert blocks - before < len(sizes) // 2
+    assert live - specs < len(sizes)
 
 
 def test_tables_on_a_gpu_count_too():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from support import agree
 
 import rushlight
@@ -233,3 +234,28 @@ def test_fractional_pooling_picks_the_last_nan():
         return pool(x, 2, 3, return_indices=True, _random_samples=samples)
 
     assert agree(program)
+
+
+NEW_SIZES = {
+    "max": lambda F, x: F.max_pool2d(x, 3, 2, 1),
+    "indices": lambda F, x: F.max_pool2d(x, 2, return_indices=True)[1] * x.sum(),
+    "average": lambda F, x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+    "adaptive": lambda F, x: F.adaptive_avg_pool2d(x, 3),
+    "bilinear": lambda F, x: F.interpolate(x, scale_factor=1.5, mode="bilinear"),
+    "reflect": lambda F, x: F.pad(x, (1, 2, 2, 1), "reflect"),
+}
+
+
+@pytest.mark.parametrize("name", NEW_SIZES)
+def test_images_of_ever_new_sizes(name):
+    """Their launches come from templates, and their tables from earlier images."""
+    rng = np.random.default_rng(0)
+    for _ in range(80):
+        images, found = rng.random((1, 2, *rng.integers(3, 70, 2))), []
+        for library in (rushlight, torch):
+            x = library.from_numpy(images).requires_grad_()
+            result = NEW_SIZES[name](library.nn.functional, x)
+            (gradient,) = library.autograd.grad(result, x, result.detach())
+            found.append([result.detach().numpy(), gradient.numpy()])
+        for ours, theirs in zip(*found, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-10)

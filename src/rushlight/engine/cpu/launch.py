@@ -161,6 +161,12 @@ def binding_of(launch: Launch) -> Binding:
     return Binding(words[launcher.KERNEL], sizes, words[launcher.ITEMS], nanoseconds)
 
 
+def keeping(launch: Launch, kept: object) -> Launch:
+    """As `bind`'s `kept`, for a launch from a template, whose key can hold only the addresses."""
+    launch.__self__.memory = kept  # type: ignore[attr-defined]
+    return launch
+
+
 def nothing(call: Call) -> Launch:
     """Allocates the results and leaves them as they are."""
     return bind(call, (), items=0)

@@ -10,8 +10,8 @@ from collections import namedtuple
 from typing import Any
 
 from rushlight.core.element_types import ADDRESS, I16, I32, I64, U8
-from rushlight.core.plans import Launch, charge, untraced_planner
-from rushlight.engine.cpu.launch import bind
+from rushlight.core.plans import Launch, charge, planner, untraced_planner
+from rushlight.engine.cpu.launch import bind, keeping
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import loop
 from rushlight.engine.language.memory import Pointer, Variable
@@ -128,8 +128,14 @@ def _table(build: Any, *arguments: Any) -> tuple[Table, list[Any]]:
 
 def across(call: Call, recipe: Any, channels_last: bool) -> Launch:
     """A row is one run of bytes, of one channel or of all. `channels_last` is the result's layout."""
+    table, arrays = _table(*recipe)
+    return keeping(_across(call, table, channels_last), arrays)
+
+
+@planner
+def _across(call: Call, table: Table, channels_last: bool) -> Launch:
     result, images = call.results[0], call.operands[0]
-    (batch, depth, rows, width), (table, arrays) = images.shape, _table(*recipe)
+    batch, depth, rows, width = images.shape
     channels = images.strides[3]
     planes = depth // channels
     sizes = Across(planes, rows, width * channels, channels, result.shape[3], *images.strides[:3])
@@ -139,7 +145,6 @@ def across(call: Call, recipe: Any, channels_last: bool) -> Launch:
         [*sizes, *table],
         items=batch * planes * -(-rows // _LANES),
         nanoseconds=(images.numel + result.numel) * 0.2,
-        kept=arrays,
     )
 
 

@@ -25,7 +25,7 @@ from rushlight.engine.cpu.conv.tapwise import Tapwise
 from rushlight.engine.cpu.matmul.tiles import Tile
 
 TAPWISE, OVERLAPPING = "tapwise", "overlapping"
-_EXACT = 32  # shorter dimensions are not rounded
+_EXACT = 8  # longer dimensions are rounded
 _MARGIN = 1.1  # by which a stand-in must win, as its estimate is rougher
 
 

@@ -306,7 +306,7 @@ def _weight_without_choice(call: Call, sliding: Sliding) -> Launch | None:
 
 
 @planner
-def _weight_as_chosen(call: Call, sliding: Sliding, way: Columns, stand_in: str) -> Launch:
+def _weight_as_chosen(call: Call, sliding: Sliding, way: Any, stand_in: str) -> Launch:
     roles = call.operands[0], call.results[0], call.operands[1], sliding
     if stand_in == TAPWISE and (tapwise := Tapwise(*roles)).is_useful:
         return tapwise.weight_gradient(call)

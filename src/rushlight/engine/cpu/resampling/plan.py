@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from rushlight.core.element_types import I32, Type
 from rushlight.core.plans import Launch, charge, no_template, planner, untraced_planner
-from rushlight.engine.cpu.launch import bind, nothing
+from rushlight.engine.cpu.launch import bind, keeping, nothing
 from rushlight.engine.cpu.resampling import kernels
 from rushlight.engine.cpu.resampling import tables as tap_tables
-from rushlight.engine.cpu.resampling.kernels import Parts, Sizes
+from rushlight.engine.cpu.resampling.kernels import Parts, Sizes, Units
 from rushlight.engine.formulas.resampling import ARGMAX, CODED, computed_as
 from rushlight.engine.language import jit
 from rushlight.engine.planning.resampling import WEIGHTS, Dimension, Taps, taps_and_codes, unchanged
@@ -79,16 +79,20 @@ def _address(array: Any) -> int:
     return ctypes.addressof(_NOTHING.from_buffer(array))
 
 
-class _Table(NamedTuple):
-    """One dimension as the kernel reads it, and the memory that it lies in."""
+class _Summary(NamedTuple):
+    """One dimension, in plain numbers."""
 
     words: Parts
-    blocks: list[Any]
     size: int
     length: int
     taps: int
     codes: int
     reach: int = 0  # how many vectors wide a window is, if it has windows
+
+
+class _Table(NamedTuple):
+    summary: _Summary
+    blocks: list[Any]  # the memory that its words point into
 
 
 def _by_output(taps: Taps, codes: int, marked: Type) -> _Table:
@@ -99,7 +103,7 @@ def _by_output(taps: Taps, codes: int, marked: Type) -> _Table:
     given = [*map(np.ascontiguousarray, taps[2:], (np.int64, np.int64, float, float))]
     _builder(10, tap_tables.by_output, marked)(*parts, *map(_address, given), count, taps.length)
     words = Parts(taps.length, starts, places, 0, *parts[2:])
-    return _Table(words, [block, divisors], taps.size, taps.length, count, codes)
+    return _Table(_Summary(words, taps.size, taps.length, count, codes), [block, divisors])
 
 
 def _charged(table: _Table) -> _Table:
@@ -123,7 +127,7 @@ def _inner_table(dims: tuple[Dimension, ...], channels: int, marked: Type, lanes
     for each in reversed(outer):
         taps = _flattened(each, taps, coded)
     ordered = _by_output(taps, codes, marked)
-    _, starts, places, _, marks, divisors = ordered.words
+    _, starts, places, _, marks, divisors = ordered.summary.words
     chunks = -(-taps.length // lanes)
     entries, picks = 2 * chunks + taps.size // lanes, min(2 * len(taps.inputs) + 4 * lanes, 2048)
     while True:
@@ -136,8 +140,8 @@ def _inner_table(dims: tuple[Dimension, ...], channels: int, marked: Type, lanes
             picks *= 4
         else:
             words = Parts._make([chunks, *parts, divisors])
-            blocks = [block, ordered.blocks[1]]
-            return _charged(ordered._replace(words=words, blocks=blocks, reach=reach))
+            summary = ordered.summary._replace(words=words, reach=reach)
+            return _charged(_Table(summary, [block, ordered.blocks[1]]))
 
 
 def resample(
@@ -147,33 +151,49 @@ def resample(
 
     ARGMAX has codes as a second result; FETCH and ROUTE have them as a second operand.
     """
-    result, source, coded = call.results[0], call.operands[0], how in CODED
     no_template()
-    if not result.numel:
+    if not call.results[0].numel:
         return nothing(call)
-    stored = result.dtype.element
-    computed = computed_as(how, stored)
-    lanes = jit.host().lanes(computed)
-    marked = I32 if coded else computed
-    rank, reach, kept, words = len(dims), 0, [], []
-    width = stride = taps = channels
-    if channels >= lanes:
-        group, codes = next(each for each in (_GROUP, 2, 1) if channels >= each * lanes), 1
-    else:
+    marked, lanes = _arithmetic(how, call.results[0].dtype.element)
+    rank, tables = len(dims), []
+    if channels < lanes:
         rank -= 1
         while rank and _flattening_pays(dims[rank - 1 :], channels, lanes):
             rank -= 1
-        inner = _inner_table(dims[rank:], channels, marked, lanes)
-        kept, words, (stride, width, taps, codes, reach) = [inner], [*inner.words], inner[2:]
+        tables.append(_inner_table(dims[rank:], channels, marked, lanes))
+    tables += [_outer_table(dim, marked) for dim in reversed(dims[:rank])]
+    launch = _bound(call, how, planes, channels, *[table.summary for table in tables])
+    return keeping(launch, tables)
+
+
+@planner
+def _arithmetic(how: str, stored: Type) -> tuple[Type, int]:
+    """The type of the marks, and the lanes of a vector."""
+    computed = computed_as(how, stored)
+    return I32 if how in CODED else computed, jit.host().lanes(computed)
+
+
+@planner
+def _bound(call: Call, how: str, planes: int, channels: int, *tables: _Summary) -> Launch:
+    """The tables are innermost first. Their addresses are mere numbers here, as templates need."""
+    result, source, coded = call.results[0], call.operands[0], how in CODED
+    stored = result.dtype.element
+    _, lanes = _arithmetic(how, stored)
+    if channels >= lanes:
+        outer, words = tables, []
+        stride, width, taps, codes, reach = channels, channels, channels, 1, 0
+        group = next(each for each in (_GROUP, 2, 1) if channels >= each * lanes)
+    else:
+        outer, words = tables[1:], [*tables[0].words]
+        _, stride, width, taps, codes, reach = tables[0]
         is_long = source.numel >= _GROUPED_ELEMENTS or result.numel >= _GROUPED_ELEMENTS
         group = _GROUP if is_long and planes >= _GROUP - 1 else 1
     rows = row_taps = 1
-    outer_words: list[int] = []
-    for dim in reversed(dims[:rank]):
-        kept.append(table := _outer_table(dim, marked))
-        outer_words[:0], words[:0] = table.words, (stride, codes)  # the latter are its Units
+    for table in outer:
+        words[:0] = Units(stride, codes)
         stride, codes = stride * table.size, codes * table.codes
         rows, row_taps = rows * table.length, row_taps * table.taps
+    words[:0] = [word for table in reversed(outer) for word in table.words]
     coded_as = (
         (call.results if how == ARGMAX else call.operands)[1].dtype.element if coded else None
     )
@@ -181,9 +201,8 @@ def resample(
     work = planes * taps * row_taps + result.numel
     return bind(
         call,
-        (kernels.resample, how, stored, coded_as, rank, reach, group, by_taps),
-        [*Sizes(planes, stride, rows, width), *outer_words, *words],
+        (kernels.resample, how, stored, coded_as, len(outer), reach, group, by_taps),
+        [*Sizes(planes, stride, rows, width), *words],
         items=rows * (-(-planes // group) if reach else planes),
         nanoseconds=work * 0.5 * (reach or 1) / lanes + planes * rows * 2,
-        kept=kept,
     )

@@ -159,21 +159,33 @@ def _has_long_rows(spec: Spec, length: int, last: bool) -> bool:
 
 
 @untraced_planner  # crops of ever new sizes still repeat their second pass
-def _pass(routine: str, result: Spec, source: Spec, recipe: Recipe, last: bool) -> Launch:
-    return backend.plan(routine, Call("interpolate", [result], [source]), recipe, last)
+def _pass(routine: str, call: Call, recipe: tuple[Any, ...], last: bool) -> Launch:
+    return backend.plan(routine, call, (_in_fixed_point, *recipe), last)
+
+
+@planner
+def _pixel_calls(spec: Spec, height: int, width: int, widens: bool, last: bool) -> tuple[Call, ...]:
+    """For the two routines of `resize_pixels`; none if they can't do the work."""
+    if not (
+        _has_long_rows(spec, width, last) and backend.offers(spec.device, "resize_pixels.down")
+    ):
+        return ()
+    wide = laid_out(spec, (*spec.shape[:3], width), last) if widens else spec
+    result = laid_out(spec, (*spec.shape[:2], height, width), last)
+    return Call("interpolate", (wide,), (spec,)), Call("interpolate", (result,), (wide,))
 
 
 def _in_passes(spec: Spec, lengths: list[int], recipes: list[Any], last: bool) -> Any:
     """Pixels are resized along their rows, rounded, and then resized along their columns."""
+    rows, columns = recipes
+    if (rows or columns) and (
+        calls := _pixel_calls(spec, lengths[0], lengths[1], bool(columns), last)
+    ):
+        first = columns and _pass("resize_pixels.across", calls[0], columns, last)
+        second = rows and _pass("resize_pixels.down", calls[1], rows, last)
+        return (lambda input: second(first(input))) if first and second else first or second
     rows, columns = (recipe and (_in_fixed_point, *recipe) for recipe in recipes)
     sizes = [spec.shape[2], lengths[1]]
-    if _has_long_rows(spec, lengths[1], last) and backend.offers(spec.device, "resize_pixels.down"):
-        wide = laid_out(spec, (*spec.shape[:2], *sizes), last) if columns else spec
-        result = laid_out(spec, (*spec.shape[:2], *lengths), last)
-        first = columns and _pass("resize_pixels.across", wide, spec, columns, last)
-        second = rows and _pass("resize_pixels.down", result, wide, rows, last)
-        if first or second:
-            return (lambda input: second(first(input))) if first and second else first or second
     across = Resampling("interpolate", "", SUM, spec, sizes, [None, columns], last)
     between = laid_out(spec, across.shapes[1], last)
     down = Resampling("interpolate", "", SUM, between, lengths, [rows, None], last)

@@ -54,9 +54,11 @@ def _sources(mode: str, size: int, before: int, after: int) -> Taps:
     return taps_of(size, places[:, None])
 
 
-def _by_taps(label: str, mode: str, spec: Spec, edges: list[Edge], last: bool) -> Resampling:
+def _by_taps(
+    label: str, mode: str, spec: Spec, edges: list[Edge], last: bool, run: Launch | None = None
+) -> Resampling:
     recipes = [(_sources, mode, *edge) if any(edge[1:]) else None for edge in edges]
-    return Resampling("pad", label, PICK, spec, [*map(sum, edges)], recipes, last)
+    return Resampling("pad", label, PICK, spec, [*map(sum, edges)], recipes, last, run=run)
 
 
 def _suits_taps(spec: Spec, edges: list[Edge]) -> bool:
@@ -202,11 +204,11 @@ def plan_edges(spec: Spec, pad: Shape, mode: str) -> Callable[[Tensor], Tensor]:
     if not _suits_taps(spec, edges):
         return lambda input: _by_pieces(input, mode, edges)
     last = mode != "circular" and rank > 1 and looks_channels_last(spec, rank)
-    padding = _by_taps(_LABELS.get(mode, "CopySlices").format(rank), mode, spec, edges, last)
+    label, run = _LABELS.get(mode, "CopySlices").format(rank), None
     plain = rank == 2 and spec.contiguous and not last and mode in _LABELS and min(pad) >= 0
     wide = spec.shape[-1] * spec.dtype.itemsize >= _WIDE_ROW_BYTES * (1 + max(pad[:2]) // 2)
     if plain and wide and backend.offers(spec.device, "join.extended"):
-        call = Call("pad", [spec.fresh(shape=padding.shapes[1])], [spec])
+        call = Call("pad", [spec.fresh(shape=(*spec.shape[:-2], *map(sum, edges)))], [spec])
         down, across = ((before, size, size + before + after) for size, before, after in edges)
-        padding.run = backend.plan("join.extended", call, down, across, mode == "reflect")
-    return padding
+        run = backend.plan("join.extended", call, down, across, mode == "reflect")
+    return _by_taps(label, mode, spec, edges, last, run)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from sys import intern
 from typing import Any
 
@@ -83,6 +84,7 @@ def _windows(name: str, spec: Spec, rank: int, ceil_mode: bool, *sizes: Any) -> 
     return windows
 
 
+@cache
 def label_of(stem: str, rank: int, suffix: str = "") -> str:
     return "SqueezeBackward1" if rank == 1 else f"{stem}{rank}D{suffix}Backward0"
 
@@ -143,7 +145,9 @@ def _global_max(input: Tensor, rank: int, keep: int) -> Tensor:
     return (planes.amax(-1) if keep == _NOTHING else planes.max(-1)[0]).view(shape)
 
 
-def _maxima(name: str, label: str, spec: Spec, keep: int, spans: list[int], *layout: Any) -> Pool:
+def _maxima(
+    name: str, label: str, spec: Spec, keep: int, spans: Sequence[int], *layout: Any
+) -> Pool:
     """`spans` bounds each dimension's taps, and `layout` is the rest of a Resampling's arguments."""
     if keep == _NOTHING:
         return Resampling(name, label, MAX, spec, *layout).run
@@ -165,8 +169,8 @@ def _plan_max(spec: Spec, rank: int, keep: int, ceil_mode: bool, *sizes: Any) ->
     name = intern(f"max_pool{rank}d")
     windows = _windows(name, spec, rank, ceil_mode, *sizes)
     require_kind(name, spec.dtype, "uif")
-    whole = all(size == kernel and rest == [0, 1] for size, _, kernel, _, *rest in windows)
-    lengths = [window[1] for window in windows]
+    sizes, lengths, kernels, _, paddings, dilations = zip(*windows, strict=True)
+    whole = sizes == kernels and not any(paddings) and max(dilations) == 1
     if whole and _reduces_well(spec, rank, keep):
         return lambda input: _global_max(input, rank, keep)
     if _is_long(windows) and spec.numel:
@@ -176,7 +180,7 @@ def _plan_max(spec: Spec, rank: int, keep: int, ceil_mode: bool, *sizes: Any) ->
         label_of("MaxPool", rank, "WithIndices"),
         spec,
         keep,
-        [window[2] for window in windows],
+        kernels,
         lengths,
         [(_sliding, window) for window in windows],
         looks_channels_last(spec, rank) and (rank > 1 or keep != _NOTHING),
@@ -269,7 +273,7 @@ def _adaptive_lengths(name: str, spec: Spec, rank: int, output_size: Any) -> Sha
     return lengths
 
 
-@untraced_planner
+@planner
 def _plan_adaptive_average(spec: Spec, rank: int, output_size: Any) -> Callable[[Tensor], Tensor]:
     name = intern(f"adaptive_avg_pool{rank}d")
     lengths = _adaptive_lengths(name, spec, rank, output_size)
@@ -295,7 +299,7 @@ def adaptive_avg_pool_of(rank: int) -> Callable[..., Tensor]:
     return adaptive_avg_pool
 
 
-@untraced_planner
+@planner
 def _plan_adaptive_max(spec: Spec, rank: int, keep: int, output_size: Any) -> Pool:
     name = intern(f"adaptive_max_pool{rank}d")
     lengths = _adaptive_lengths(name, spec, rank, output_size)

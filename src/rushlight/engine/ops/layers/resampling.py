@@ -80,8 +80,9 @@ def _rule(label: str) -> Rule:
 class Resampling:
     """A planned map from the last dimensions of `source` to `lengths`.
 
-    `run` gives the result, and with ARGMAX the codes too. Codes of int64 are positions in the
-    source's plane; narrower ones number the taps of a window.
+    `run` gives the result, and with ARGMAX the codes too; a caller that has a quicker routine
+    passes its launch. Codes of int64 are positions in the source's plane; narrower ones number the
+    taps of a window.
     """
 
     def __init__(
@@ -95,11 +96,12 @@ class Resampling:
         channels_last: bool,
         *,
         codes: dtypes.dtype | None = None,
+        run: Launch | None = None,
     ) -> None:
         self.name, self.rule, self.recipes = name, _rule(label), tuple(recipes)
         self.how, self.channels_last, self.codes = how, channels_last, codes
         self.shapes = source.shape, (*source.shape[: source.ndim - len(lengths)], *lengths)
-        self.run = _planned(self, how, source, True)
+        self.run = run or _planned(self, how, source, True)
 
     def __call__(self, input: Tensor) -> Tensor:
         result: Tensor = self.run(input)
@@ -157,7 +159,7 @@ def _arranged(
     operands = [given if in_order else source]
     if how in CODED:
         (results if how == ARGMAX else operands).append(laid_out(given, lengths, last, codes))
-    return Call(name, results, operands), last, (planes, dims, channels)
+    return Call(name, tuple(results), tuple(operands)), last, (planes, dims, channels)
 
 
 def _planned(plan: Resampling, how: str, given: Spec, forward: bool) -> Launch:
