@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rushlight.core.element_types import I64
 from rushlight.engine.cpu.conv.subroutines import subroutine
 from rushlight.engine.cpu.task import Task
-from rushlight.engine.language.control import loop
+from rushlight.engine.language.control import loop, vectors
 from rushlight.engine.language.memory import Pointer, Variable
 from rushlight.engine.language.values import Value, pack
 
@@ -74,15 +74,16 @@ def of_taps(
 @subroutine
 def _fill(table: Pointer, seeds: Pointer, seed_count: Value, repeat_count: Value) -> None:
     """A copy's last vector may run over into words that are written later."""
-    for at in loop(seed_count):
-        table[at] = seeds[at]
+    for at, count in vectors(seed_count, _LANES):
+        (table + at).store((seeds + at).load(_LANES, count))
     fields = len(Repeat._fields)
     for number in loop(repeat_count):
         record = seeds + (seed_count + number * fields)
         repeat = Repeat(*(record[at] for at in range(fields)))
         step = pack([repeat.even_step, repeat.odd_step] * (_LANES // 2))
-        moved = Variable(step * 0)
-        for copy in loop(repeat.count):
+        first = (repeat.source == repeat.target).to(I64)  # that copy is there already
+        moved = Variable(step * first)
+        for copy in loop(first, repeat.count):
             into = table + (repeat.target + copy * repeat.length)
             for at in loop(0, repeat.length, _LANES):
                 (into + at).store((table + (repeat.source + at)).load(_LANES) + moved.value)
