@@ -93,6 +93,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
     for each in (tensor, tangent):
         if not isinstance(each, Tensor):
             raise TypeError(f"make_dual: expected a tensor, but got {type(each).__name__}")
+    own.expose(tangent)
     return own.make_dual(tensor, tangent)
 
 

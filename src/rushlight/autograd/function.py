@@ -378,7 +378,7 @@ def _apply_dual(cls: type[Function], args: tuple[Any, ...], keywords: dict[str, 
     with Disabled(layers.TANGENTS):
         if not _has_batched(inputs):
             output = call.forward(args, keywords, inputs)
-            marks = call.for_forward, call.dirty, call.constant
+            marks = call.for_forward, call.to_save, call.dirty, call.constant
             result = call.result(inputs, output)
         else:
             output = result = _apply_mapped(cls, args, keywords)
@@ -386,10 +386,32 @@ def _apply_dual(cls: type[Function], args: tuple[Any, ...], keywords: dict[str, 
                 ctx = call.shown()[0]
                 ctx.needs_input_grad = _needs_input_grad(inputs)
                 cls.setup_context(ctx, inputs, output)
-            marks = call.for_forward, call.dirty, call.constant
+            marks = call.for_forward, call.to_save, call.dirty, call.constant
     if is_dual:
-        _dual.give_tangents(call, inputs, output, result, marks)
+        _dual.give_tangents(call, inputs, output, result, marks, _Tangents.apply)
     return result
+
+
+class _Tangents(Function):
+    """Returns another Function's tangents as they are, with a backward pass that `own` supplies."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(own: Any, *values: Any) -> Any:
+        return tuple([each.view(each.shape) for each in values[: len(own.places)]])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.own = inputs[0]
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return tangents[1 : 1 + len(ctx.own.places)]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return ctx.own.gradients(grads, ctx.needs_input_grad)
 
 
 def _needs_input_grad(inputs: Sequence[Any]) -> tuple[bool, ...]:

@@ -38,7 +38,7 @@ class TorchFinder:
     aliases_torch = True
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _PACKAGES and not name.startswith("torch."):
+        if name.partition(".")[0] not in _PACKAGES:
             return None
         from importlib.util import find_spec
 

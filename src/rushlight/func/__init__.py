@@ -1,8 +1,8 @@
 """Transforms of functions."""
 
 from rushlight.engine.ops.shape._rearrange import rearrange
-from rushlight.func.forward_mode import jacfwd, jvp, linearize
-from rushlight.func.hessians import hessian
+from rushlight.func.forward_mode import hessian, jacfwd, jvp
+from rushlight.func.linearizing import linearize
 from rushlight.func.mapping import vmap
 from rushlight.func.modules import (
     functional_call,

@@ -22,13 +22,13 @@ from rushlight.func.reverse_mode import (
     Rebuild,
     basis,
     flattened,
+    jacrev,
     positions_of,
-    vjp,
 )
 from rushlight.utils._pytree import tree_structure
 
 
-def _check_tensors(name: str, role: str, values: Sequence[Any]) -> None:
+def check_tensors(name: str, role: str, values: Sequence[Any]) -> None:
     if not values:
         raise RuntimeError(f"{name}: the {role} must hold at least one tensor")
     for each in values:
@@ -52,7 +52,7 @@ def _pushed(
                 )
             result, aux = result
         outputs, like_outputs = flattened(result)
-        _check_tensors(name, "function's outputs", outputs)
+        check_tensors(name, "function's outputs", outputs)
         found = [level.read(each) for each in outputs]
     return outputs, found, like_outputs, aux
 
@@ -85,8 +85,8 @@ def jvp(
     is_flat = like_primals is like_tangents is tuple and len(primals) == len(tangents)
     if not is_flat and tree_structure(primals) != tree_structure(tangents):
         raise RuntimeError("jvp: the tangents must have the structure of the primals")
-    _check_tensors("jvp", "primals", values)
-    _check_tensors("jvp", "tangents", directions)
+    check_tensors("jvp", "primals", values)
+    check_tensors("jvp", "tangents", directions)
     outputs, found, like_outputs, aux = _pushed(
         "jvp", lambda duals: func(*like_primals(duals)), values, directions, has_aux
     )
@@ -94,31 +94,6 @@ def jvp(
         raise RuntimeError("jvp: strict=True, but an output is independent of the primals")
     results = like_outputs(outputs), like_outputs(_separate(outputs, found, directions))
     return (*results, aux) if has_aux else results
-
-
-def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
-    """`func(*primals)`, and a function from the primals' tangents to the output's.
-
-    `func` runs once. Each call then takes one pass through the graph of its gradients.
-    """
-    values, like_primals = flattened(primals)
-    _check_tensors("linearize", "primals", values)
-    specs, structure = [each._spec for each in values], tree_structure(primals)
-    output, pull_back = vjp(func, *like_primals([each.clone() for each in values]))
-    outputs, like_outputs = flattened(output)
-    seeds = like_outputs([*map(_zeros_like, outputs)])
-    # Pulling back is linear, so its own vjp is the same everywhere, and is the Jacobian itself.
-    push = vjp(pull_back, seeds)[1]
-
-    def jvp_fn(*tangents: Any) -> Any:
-        if tree_structure(tangents) != structure:
-            raise RuntimeError("linearize: the tangents must have the structure of the primals")
-        for spec, each in zip(specs, flattened(tangents)[0], strict=True):
-            if (each.shape, each.dtype, each.device) != (spec.shape, spec.dtype, spec.device):
-                raise RuntimeError(f"linearize: a primal is {spec}, but its tangent {each._spec}")
-        return push(tangents)[0]
-
-    return output, jvp_fn
 
 
 def _check_real(role: str, tensors: Sequence[Tensor]) -> None:
@@ -153,7 +128,7 @@ def jacfwd(
         places = positions_of(argnums, len(args))
         chosen = args[places[0]] if is_single else tuple([args[at] for at in places])
         primals, like_primals = flattened(chosen)
-        _check_tensors("jacfwd", "inputs", primals)
+        check_tensors("jacfwd", "inputs", primals)
         _check_real("inputs", primals)
 
         def of_chosen(duals: Sequence[Tensor]) -> Any:
@@ -182,6 +157,11 @@ def jacfwd(
         return (jacobian, aux) if has_aux else jacobian
 
     return differentiated
+
+
+def hessian(func: Function, argnums: Positions = 0) -> Function:
+    """A function that gives the second derivatives of `func`, as `jacfwd` of `jacrev`."""
+    return jacfwd(jacrev(func, argnums), argnums)
 
 
 def _zeros_like(output: Tensor) -> Tensor:

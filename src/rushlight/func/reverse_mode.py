@@ -201,7 +201,7 @@ def _rows(call: Recording, start: int, count: int, is_last: bool) -> list[Tensor
         return [remove_level(each, level) for each in grads]
 
 
-def split_rows(wholes: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Sequence[Tensor]]:
+def _split_rows(wholes: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Sequence[Tensor]]:
     """For each output, its rows of every whole, with its shape in place of their first dimension."""
     blocks, start = [], 0
     for output in outputs:
@@ -214,16 +214,16 @@ def split_rows(wholes: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Sequ
     return blocks
 
 
-def jacobian_blocks(call: Recording, chunk_size: int | None) -> list[Sequence[Tensor]]:
+def _jacobian_blocks(call: Recording, chunk_size: int | None) -> list[Sequence[Tensor]]:
     """For each output, its Jacobian by each variable."""
     total = sum([each._spec.numel for each in call.outputs])
     if chunk_size is None or chunk_size >= total:
-        return split_rows(_rows(call, 0, total, True), call.outputs)
+        return _split_rows(_rows(call, 0, total, True), call.outputs)
     chunks = [
         _rows(call, start, min(chunk_size, total - start), start + chunk_size >= total)
         for start in range(0, total, chunk_size)
     ]
-    return split_rows([rushlight.cat(each) for each in zip(*chunks, strict=True)], call.outputs)
+    return _split_rows([rushlight.cat(each) for each in zip(*chunks, strict=True)], call.outputs)
 
 
 def jacrev(
@@ -240,7 +240,7 @@ def jacrev(
     def differentiated(*args: Any) -> Any:
         call = Recording("jacrev", func, args, {}, argnums, has_aux)
         call.check_real("jacrev")
-        jacobian = call.like_outputs([*map(call.like_inputs, jacobian_blocks(call, chunk_size))])
+        jacobian = call.like_outputs([*map(call.like_inputs, _jacobian_blocks(call, chunk_size))])
         return (jacobian, call.aux()) if has_aux else jacobian
 
     return differentiated

@@ -94,10 +94,7 @@ def transformed(t, kind, f, at):
         "jacrev": func.jacrev(f, at),
         "chunks": func.jacrev(f, at, chunk_size=2),
         "jacfwd": func.jacfwd(f, at),
-        # PyTorch's `hessian` is forward over reverse, which `no_grad` does not stop.
-        "hessian": func.jacrev(func.jacrev(scalar, at), at)
-        if t is torch
-        else func.hessian(scalar, at),
+        "hessian": func.hessian(scalar, at),
         "vmap": mapped,
         "vjp": pulled,
         "rows": pulled_rows,

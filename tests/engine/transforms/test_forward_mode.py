@@ -330,7 +330,9 @@ def test_gradcheck():
     assert gradcheck(wrong, x)
     with pytest.raises(RuntimeError, match="forward mode mismatch"):
         gradcheck(wrong, x, check_forward_ad=True)
-    assert not gradgradcheck(wrong, x, check_fwd_over_rev=True, raise_exception=False)
+    assert not gradgradcheck(
+        lambda x: wrong(x).sin(), x, check_fwd_over_rev=True, raise_exception=False
+    )
 
     class Reads(rushlight.autograd.Function):
         forward = staticmethod(lambda ctx, x: x.sum())

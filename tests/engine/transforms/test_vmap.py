@@ -254,7 +254,7 @@ BEYOND_PYTORCH = """
 put(a.clone(), a > 0, 2.0)
 put(a.clone(), (..., a[0] > 0), a[0, 0])
 put(a.clone(), (slice(None), j), w[:, None])
-y[j[0] % 3, :, j]
+y[j[0] % 3, j % 2]
 torch.where(w > 0, a[0, 0], w.half())
 torch.tensor([a[0, 0], a[1, 1]])
 torch.full((2,), a[0, 0])

@@ -149,12 +149,20 @@ def _all_replaced(old: Sequence[Any], new: Sequence[Any] | None) -> Sequence[Any
     ]
 
 
+def skip_hook(hook: Callable[..., Any], *grads: Any) -> None:
+    """For `mode.call_hook`, in a pass that the program didn't ask for."""
+
+
+def _called(hook: Callable[..., Any], *grads: Any) -> Any:
+    return hook(*grads) if mode.call_hook is None else mode.call_hook(hook, *grads)
+
+
 def _hooked_gradient(node: Node, grad: Any) -> Any:
     assert node.hooks is not None
     for hook in list(node.hooks.on_gradient.values()):
-        grad = _replaced(grad, hook(grad))
+        grad = _replaced(grad, _called(hook, grad))
     retainer = node.hooks.retainer() if node.hooks.retainer else None
-    if retainer is not None and grad is not None:
+    if retainer is not None and grad is not None and mode.call_hook is not skip_hook:
         _add_to_grad(retainer, [grad], apart=True)
     return grad
 
@@ -163,7 +171,7 @@ def _run_prehooks(node: Node, grad: Any) -> Any:
     assert node.hooks is not None
     for hook in list(node.hooks.before.values()):
         listed = _listed(node, grad)
-        grads = _all_replaced(listed, hook(listed))
+        grads = _all_replaced(listed, _called(hook, listed))
         present = ((at, each) for at, each in enumerate(grads) if each is not None)
         grad = grads[0] if node.spec else Gradients(present) or None
     return grad
@@ -176,7 +184,7 @@ def _run_posthooks(node: Node, grads: Sequence[Any], grad: Any) -> Sequence[Any]
             _conformed(each, edge.spec) if edge and edge.spec and each is not None else None
             for edge, each in zip(node.edges, grads, strict=False)
         )
-        grads = _all_replaced(grads, hook(grads, _listed(node, grad)))
+        grads = _all_replaced(grads, _called(hook, grads, _listed(node, grad)))
     return grads
 
 

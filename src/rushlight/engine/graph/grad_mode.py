@@ -22,6 +22,8 @@ class _Mode(threading.local):
         self.selective = False  # whether a backward pass for chosen inputs is running
         self.leaves: set[int] | None = None  # those that a watched backward pass has reached
         self.step: Any = None  # what runs each node of a pass whose gradients may be Batched
+        self.differentiation: Any = None  # the transform whose function or backward pass is running
+        self.call_hook: Any = None  # if set, a backward pass gives it each hook and its arguments
         self.outer: Any = None  # the open blocks and the settings before each, as a linked list
 
 

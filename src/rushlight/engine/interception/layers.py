@@ -41,6 +41,8 @@ class _Guards:
 thread, state = _Thread(), _Guards()
 _pushed: set[tuple[int, Layer]] = set()  # by thread
 _selective: dict[Layer, type] = {}
+# Layers whose tensors no other thread may use, each with its thread and what raises for such a call.
+private: dict[Layer, tuple[int, Handler]] = {}
 _registered: dict[Function, Entry] = {}
 plain: set[type] = set()  # classes whose instances never override an op
 _of_one_class: Function
@@ -122,6 +124,10 @@ def proceed_watching(
 
 def _intercept(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Takes every call that a guard has stopped."""
+    if private:
+        for owner, check in [*private.values()]:
+            if owner != get_ident():
+                check(entry, args, kwargs)
     if state.are_permanent:
         passing = guards.passing
         if not passing or (_pushed and entry.op.is_always_shown):

@@ -7,7 +7,7 @@ be confused, and gives up the history of any result that nobody outside it could
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rushlight.core.devices import strided
@@ -44,7 +44,7 @@ def _bare(tensor: Tensor) -> Tensor:
 class Differentiation:
     """Its `with` block records, whatever the mode, and ordinary tensors go in through `variable`."""
 
-    __slots__ = ("_expander", "_recording", "horizon", "nodes", "start", "was_recording")
+    __slots__ = ("_expander", "_outer", "_recording", "horizon", "nodes", "start", "was_recording")
 
     def __enter__(self) -> Differentiation:
         self.was_recording, self._expander = mode.enabled, batching.state.expander
@@ -58,12 +58,26 @@ class Differentiation:
             earlier = getattr(self._expander, "starts", ())
             batching.state.expander = Expander((*earlier, self.start))
         state.opened = (*state.opened, self)
+        self._outer, mode.differentiation = mode.differentiation, self
         return self
 
     def __exit__(self, *exception: Any) -> None:
         state.opened, batching.state.expander = state.opened[:-1], self._expander
+        mode.differentiation = self._outer
         if self._recording:
             self._recording.__exit__(*exception)
+
+    def confined(self, hook: Callable[..., Any], tensor: Tensor) -> Callable[..., Any]:
+        """A hook on a tensor of the block is for this gradient, and not for those taken of it."""
+        start = self.start
+        if node_of(tensor).order < start:  # type: ignore[union-attr]
+            return hook
+
+        def if_own(grad: Any) -> Any:
+            running = mode.differentiation
+            return hook(grad) if running is not None and running.start == start else None
+
+        return if_own
 
     def variable(self, primal: Any) -> Tensor:
         """The primal's values under a node of their own, which keeps their history if they have one."""
@@ -151,7 +165,12 @@ class Differentiation:
             outputs, seeds = [outputs[at] for at in live], [seeds[at] for at in live]
         grads: Sequence[Any] = [None] * len(variables)
         if live and variables:
-            grads = backward.grad(outputs, variables, seeds, retain_graph, create_graph, True, True)
+            running, mode.differentiation = mode.differentiation, self
+            try:
+                options = retain_graph, create_graph, True, True
+                grads = backward.grad(outputs, variables, seeds, *options)
+            finally:
+                mode.differentiation = running
         if create_graph:
             grads = self.released(grads, True)
         return [

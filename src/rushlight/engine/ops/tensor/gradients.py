@@ -11,6 +11,7 @@ from rushlight.core.tensor import Tensor, make, rebind
 from rushlight.engine.dispatch.registry import attribute, method, op
 from rushlight.engine.graph import backward as engine
 from rushlight.engine.graph import view_gradients
+from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import AccumulateGrad, Hooks, Mark, Node, RemovableHandle
 from rushlight.engine.graph.recording import CUT, PLAIN, node_of
 
@@ -177,7 +178,10 @@ def _hooks(name: str, input: Tensor) -> Hooks:
 @method
 def register_hook(input: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with this tensor's whole gradient; it may return a replacement."""
-    return RemovableHandle(_hooks("register_hook", input).on_gradient, hook)
+    hooks = _hooks("register_hook", input)
+    if mode.differentiation is not None:
+        hook = mode.differentiation.confined(hook, input)
+    return RemovableHandle(hooks.on_gradient, hook)
 
 
 @method

@@ -109,8 +109,10 @@ def _selection(call: Call, input: Tensor, view: Tensor, indices: dict[int, Tenso
     except RuntimeError as error:
         raise IndexError(error) from None
     kept = [dim for dim in range(view._spec.ndim - count) if dim not in indices]
-    # A 0-dim index is an int to a sample, so it has no say in where the others' dimensions go.
-    places = [sum(other < dim for other in kept) for dim, x in indices.items() if x._spec.ndim]
+    # A shared 0-dim index is an int, with no say in where the others' dimensions go. A mapped one
+    # has a say, as in PyTorch and NumPy.
+    placing = [dim for dim, x in indices.items() if x._spec.ndim or type(x) is Batched]
+    places = [sum(other < dim for other in kept) for dim in placing]
     before = places[0] if len(set(places)) == 1 else 0
     order = [*indices, *kept]
     if order != sorted(order):

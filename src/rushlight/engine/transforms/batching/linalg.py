@@ -16,7 +16,7 @@ from rushlight.engine.transforms.batching.loop import LOOP
 
 def _with_placeholders(call: Call, results: Any) -> Any:
     """An empty vector stands for a result that was not asked for. Each sample gets one."""
-    if not isinstance(results, tuple):
+    if not isinstance(results, tuple) or call.entry.op.name == "linalg.solve_ex":
         return results
     shape = (*call.sizes, 0)
     return type(results)([each.expand(shape) if each.shape == (0,) else each for each in results])

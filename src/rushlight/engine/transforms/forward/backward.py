@@ -7,13 +7,13 @@ the level began with are held fixed.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rushlight.core.tensor import Tensor
 from rushlight.engine.graph import recording
-from rushlight.engine.graph.backward import backward, reachable
-from rushlight.engine.graph.grad_mode import set_grad_enabled
+from rushlight.engine.graph.backward import backward, reachable, skip_hook
+from rushlight.engine.graph.grad_mode import mode, set_grad_enabled
 from rushlight.engine.graph.nodes import AccumulateGrad, Needs
 from rushlight.engine.graph.nodes import rule as backward_rule
 from rushlight.engine.graph.recording import node_of
@@ -59,13 +59,32 @@ def _roots(level: Tangents, outputs: list[Any], seeds: Any) -> list[tuple[Tensor
     return roots
 
 
+def _only_reading(hook: Callable[..., Any], *grads: Any) -> None:
+    """A hook sees no tangents, so the tangent of what it returns is unknown."""
+    result = hook(*grads)
+    if result is not None and result is not grads[0]:
+        raise NotImplementedError(
+            "forward mode can't follow a gradient through a hook that replaces it; differentiate "
+            "twice in reverse mode instead, as with jacrev(jacrev(f))"
+        )
+
+
+def _with_hooks(call_hook: Callable[..., Any], run: Callable[..., Any], *args: Any) -> Any:
+    outer = mode.call_hook
+    mode.call_hook = outer if outer is skip_hook else call_hook
+    try:
+        return run(*args)
+    finally:
+        mode.call_hook = outer
+
+
 def _pulled(
     level: Tangents, roots: Sequence[Any], inputs: Sequence[Tensor], create_graph: bool
 ) -> Sequence[Any]:
     outputs, seeds = zip(*roots, strict=True)
     was_in_backward, level.is_in_backward = level.is_in_backward, True
     try:
-        return gradients(outputs, inputs, seeds, create_graph)
+        return _with_hooks(skip_hook, gradients, outputs, inputs, seeds, create_graph)
     finally:
         level.is_in_backward = was_in_backward
 
@@ -111,13 +130,13 @@ def _grad(
     outputs, seeds, listed = _listed(outputs), _listed(grad_outputs), _listed(inputs)
     level, inputs = call.level, inputs if isinstance(inputs, dict) else listed
     options = only_inputs, allow_unused, is_grads_batched, materialize_grads
+    arguments = outputs, inputs, seeds, retain_graph, create_graph, *options
     if not _roots(level, outputs, seeds):
-        return call(outputs, inputs, seeds, retain_graph, create_graph, *options)
+        return call(*arguments)
     if is_grads_batched:
-        arguments = outputs, inputs, seeds, retain_graph, create_graph, *options
         return level.watching(call.entry.implementation, *arguments)
     tangents = _gradient_tangents(level, outputs, seeds, listed, create_graph)
-    grads = call(outputs, inputs, seeds, retain_graph, create_graph, *options)
+    grads = _with_hooks(_only_reading, call, *arguments)
     results = []
     for each, tangent in zip(_listed(grads), tangents, strict=True):
         if each is not None:  # it may be a seed, or another of the gradients
@@ -163,7 +182,9 @@ def _of_tensors(
     leaves = _leaves(outputs) if inputs is None else inputs
     tangents = _gradient_tangents(level, outputs, seeds, leaves, create_graph) if leaves else []
     earlier = [None if each._grad is None else level.tangent_of(each._grad) for each in leaves]
-    backward(outputs, seeds, retain_graph, create_graph, inputs)
+    arguments = outputs, seeds, retain_graph, create_graph, inputs
+    call_hook = _only_reading if _roots(level, outputs, seeds) else mode.call_hook
+    _with_hooks(call_hook, backward, *arguments)
     for leaf, old, new in zip(leaves, earlier, tangents, strict=True):
         if leaf._grad is not None and (tangent := total(old, new)) is not None:
             level.write(leaf._grad, tangent)

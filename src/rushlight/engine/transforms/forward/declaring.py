@@ -64,6 +64,8 @@ class Call:
     def give(self, result: Tensor, tangent: Tensor | None) -> Tensor:
         """Set a result's tangent, which is first broadcast and converted to match it."""
         if tangent is not None and result._spec.dtype.differentiable:
+            if self.level.exposed:
+                tangent = self.level.unexposed(tangent)
             self.level.give(result, conformed(tangent, result))
         return result
 

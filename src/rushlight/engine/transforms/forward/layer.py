@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from threading import get_ident
 from typing import Any
 
 from rushlight.core.storage import clock
@@ -24,6 +25,7 @@ from rushlight.engine.transforms.forward.declaring import (
     Kwargs,
     runs_composed,
     runs_plainly,
+    tensors_in,
 )
 from rushlight.engine.transforms.forward.pointwise import by_formula
 from rushlight.engine.transforms.forward.shape import watch_mapping
@@ -59,13 +61,16 @@ class Level(Tangents):
             batching.state.expander = Expander(
                 (*getattr(self._expander, "starts", ()), next(clock))
             )
+        layers.private[self] = get_ident(), self._refuse_duals
         layers.push(layers.TANGENTS, self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         layers.pop(self)
+        del layers.private[self]
         batching.state.expander = self._expander
         self.records.clear()
+        self.exposed.clear()
 
     def __call__(self, entry: Entry, args: Args, kwargs: Kwargs) -> Any:
         rule = rule_of(entry)
@@ -88,6 +93,20 @@ class Level(Tangents):
             named = {SYNONYMS.get(key, key): each for key, each in kwargs.items() if key != "out"}
             result = rule(call, *args, **named)
         return transposed(call) if result is TRANSPOSE else result
+
+    def _refuse_duals(self, entry: Entry, args: Args, kwargs: Kwargs) -> None:
+        """Another thread's call would lose their tangents."""
+        if rule_of(entry) is runs_plainly or entry.op.name == "data":
+            return
+        for each in tensors_in((*args, *kwargs.values())):
+            record = self.records.get(id(each)) or self.records.get(id(each._base))
+            while record is not None and record.parent is not None:
+                record = record.parent
+            if record is not None and record.tangent is not None:
+                raise RuntimeError(
+                    f"{entry.op.name}: a dual tensor can be used only in the thread that opened its "
+                    "level of forward mode"
+                )
 
     def _collect(self, values: Iterable[Any], tangents: dict[int, Tensor]) -> None:
         for each in values:
@@ -133,6 +152,7 @@ class Level(Tangents):
             with enable_grad():
                 tangent = record.tangent = record.unpacked = tangent.clone()
             self.writes += 1
+            self.expose(tangent)
         primal = dual.view(dual._spec.shape)
         self.give(primal, None)
         return primal, tangent

@@ -19,7 +19,7 @@ from rushlight.engine.graph.grad_mode import set_grad_enabled
 from rushlight.engine.interception import layers
 from rushlight.engine.interception.layers import TANGENTS, thread
 from rushlight.engine.interception.records import Entry
-from rushlight.engine.transforms.batching.batched import Batched
+from rushlight.engine.transforms.batching.batched import Batched, value_of
 from rushlight.engine.transforms.forward.links import Link, Window
 
 
@@ -60,6 +60,7 @@ class Tangents:
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}
         self.writes = 0
+        self.exposed: dict[int, Any] = {}  # by `id`, the storages of tangents that the program has
         self.is_in_backward = False  # whether the tangents of gradients are being found
         records = self.records
         self._forget: Callable[[Any], Any] = lambda record: records.pop(record.key, None)
@@ -77,6 +78,18 @@ class Tangents:
         record.tangent, record.parent = tangent, None
         self.records[key] = record
         return record
+
+    def expose(self, tangent: Tensor) -> None:
+        """The program has this tangent, and may write to it."""
+        if tangent._spec.layout is strided:
+            storage = value_of(tangent)._storage
+            self.exposed[id(storage)] = storage
+
+    def unexposed(self, tangent: Tensor) -> Tensor:
+        """The tangent, or a copy of it, where the program's writes don't reach."""
+        if tangent._spec.layout is strided and id(value_of(tangent)._storage) in self.exposed:
+            return tangent.clone()
+        return tangent
 
     def link(self, view: Tensor, parent: Record, link: Link) -> Record:
         """Make a view's tangent follow its parent's."""
@@ -131,6 +144,8 @@ class Tangents:
     def write(self, target: Tensor, tangent: Tensor | None) -> None:
         """After a write: `target` has this tangent, and so has its part of the tensors over its memory."""
         record = self.record_of(target)
+        if self.exposed and tangent is not None:
+            tangent = self.unexposed(tangent)
         while (parent := record.parent) is not None:
             whole = self._caught_up(parent)
             if tangent is not None or whole is not None:

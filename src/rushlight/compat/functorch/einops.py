@@ -1,0 +1,5 @@
+"""`func.rearrange` under its former name."""
+
+from rushlight.func import rearrange
+
+__all__ = ["rearrange"]
