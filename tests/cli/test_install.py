@@ -17,6 +17,8 @@ PROGRAM = """
 import importlib.metadata, inspect, pickle, sys
 assert "rushlight" not in sys.modules
 from functorch import vmap
+from functorch.einops import rearrange
+from functorch.experimental import replace_all_batch_norm_modules_
 from torch.nn import Linear
 import torch, rushlight
 assert torch is rushlight and Linear is torch.nn.Linear and inspect.getsource(Linear)

@@ -352,9 +352,8 @@ def _stack(call: Call, tensors: Sequence[Tensor], dim: int = 0) -> Any:
 def _cat(call: Call, tensors: Sequence[Tensor], dim: int = 0) -> Any:
     check_list("cat", tensors)
     ranks = {each._spec.ndim for each in tensors}
-    if (
-        len(ranks) > 1 or 0 in ranks
-    ):  # empty vectors, which count for their dtype alone; or an error
+    # Ranks differ for empty vectors, which count for their dtype alone, or else by mistake.
+    if len(ranks) > 1 or 0 in ranks:
         return _cat_unlike(call, tensors, dim)
     if ranks == {1} and not any(each._spec.numel for each in tensors):
         dim = 0  # as they have no say in the number of dimensions, any is accepted
