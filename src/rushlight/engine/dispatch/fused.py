@@ -124,10 +124,15 @@ def plan_copying(path: str, call: Call, *options: Any, layouts: Sequence[Any] = 
     return after_copying(launch, call.operands, operands)
 
 
+@planner  # for templates of its own, where the routine after it can have none
+def _copier(wanted: Spec, given: Spec) -> Launch:
+    return backend.plan("map.copy", Call("copy", [wanted], [given]))
+
+
 def after_copying(launch: Launch, given: Sequence[Any], wanted: Sequence[Any]) -> Launch:
     """From a launch for the `wanted` operands, one for those `given`."""
     copies = {
-        at: backend.plan("map.copy", Call("copy", [spec], [given[at]]))
+        at: _copier(spec, given[at])
         for at, spec in enumerate(wanted)
         if spec is not given[at] and spec.device is not META
     }

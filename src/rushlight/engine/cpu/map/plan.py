@@ -46,7 +46,8 @@ def operand_step(stride: int, size: int) -> str:
     """As `step_of`, with the quicker ways to read many elements that some strides allow."""
     if stride == -1:
         return kernels.REVERSED
-    thinned = stride in kernels.EVERY and size >= _SHORT_ROW // 2 and host().has_masks
+    is_listed = stride <= max(kernels.EVERY) and stride in kernels.EVERY  # a look-up pins a symbol
+    thinned = is_listed and size >= _SHORT_ROW // 2 and host().has_masks
     return kernels.EVERY[stride] if thinned else step_of(stride, size)
 
 
