@@ -1,15 +1,30 @@
 """Over the whole op table, a batch of gradients equals a loop over them."""
 
+import sys
+
 import numpy as np
 import pytest
 from test_table import OPS, noise, noting, outputs_of, resolve
 
 import rushlight
 from rushlight import func
+from rushlight.engine.transforms.batching import backward_pass
 
 DIFFERENTIABLE = [each for each in OPS if each.values[0].order and "float" in each.values[0].dtypes]
 each_op = pytest.mark.parametrize("op", DIFFERENTIABLE)
 SAMPLES = 3  # of each record
+
+
+@pytest.fixture(autouse=True)
+def loops_hide_no_error(monkeypatch, op):
+    """A rule may loop for launching its own kernel, and not because a batching rule has failed."""
+    looped = backward_pass._looped
+
+    def checked(*args):
+        assert "own memory" in str(sys.exc_info()[1]) or op.name.endswith(("cdist", "pdist"))
+        return looped(*args)
+
+    monkeypatch.setattr(backward_pass, "_looped", checked)
 
 
 def check(found, rows):

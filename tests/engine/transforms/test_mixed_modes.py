@@ -183,3 +183,14 @@ def test_a_mapped_number_places_dimensions_as_an_index_tensor_does():
         return t.vmap(read_and_write)(t.zeros(2, 3, 4, 5), t.tensor([0, 2])).tolist()
 
     assert program(rushlight) == program(torch)
+
+
+def test_per_sample_gradients_of_shared_fractions_and_an_offset_copy():
+    def loss(x, q):
+        return x.quantile(q).square().sum() + rushlight.as_strided_copy(x, (2,), (2,), 1).prod()
+
+    rows, q = rushlight.randn(4, 7), rushlight.tensor([0.3, 0.6])
+    gradient = func.grad(loss, (0, 1))
+    columns = zip(*[gradient(row.clone(), q) for row in rows], strict=True)
+    for whole, column in zip(func.vmap(gradient, (0, None))(rows, q), columns, strict=True):
+        np.testing.assert_allclose(whole.numpy(), rushlight.stack(column).numpy(), 1e-5, 1e-6)
