@@ -130,6 +130,22 @@ def check_options(name: str, options: Group) -> None:
         raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
 
 
+def _steady(name: str, group: Group) -> Callable[[], str | None]:
+    """A replay reads the options before its first step, so the call must leave them alone."""
+    options = {key: each for key, each in group.items() if key != "params"}
+    start = tracing.thread.listener.start  # type: ignore[union-attr]
+
+    def reason() -> str | None:
+        for key, option in options.items():
+            parts = option if isinstance(option, (tuple, list)) else [option]
+            is_written = any(isinstance(x, Tensor) and x._storage.written_at > start for x in parts)
+            if is_written or group.get(key) is not option:
+                return f"it changes {name}'s {key}"
+        return None
+
+    return reason
+
+
 @step_of_engine
 def _optimizer_step(optimizer: GroupwiseOptimizer, group: Group) -> None:
     optimizer._step_group(group)
@@ -202,22 +218,55 @@ class FusedOptimizer(GroupwiseOptimizer):
     def _step_group(self, group: Group) -> None:
         self._update(group, group["params"], *self._formula(group))
 
-    def _numbers_after(self, group: Group, steps: Any) -> Sequence[float]:
-        """The weight decay's two numbers, and then the formula's."""
+    def _numbers_after(self, group: Group, steps: float = 0, *others: float) -> tuple[float, ...]:
+        """The weight decay's two numbers, and then the formula's.
+
+        A replay passes the counts of all the parameters that it updates with the same numbers.
+        """
+        if others.count(steps) != len(others):
+            raise RuntimeError("the parameters are no longer at one step")
         decay, is_decoupled = group.get("weight_decay", 0), group.get("decoupled_weight_decay")
         shared = (0.0, 1 - group["lr"] * decay) if is_decoupled else (decay, 1.0)
-        return shared + self._numbers(group, float(steps) + 1)
+        return shared + self._numbers(group, steps + 1)
+
+    def _recorded_numbers(
+        self, group: Group, params: Sequence[Tensor], keys: Sequence[str]
+    ) -> dict[int, Sequence[float]]:
+        """By each parameter's id. A program asks for them anew each time that it runs."""
+        peers: dict[float, list[Tensor]] = {}
+        for param in params:
+            if param._grad is not None:
+                if any(self.state[param].get(key) is None for key in keys):
+                    self._start(group, param, self.state[param], keys)
+                count = self.state[param]["step"] if self._counts_steps else None
+                step = 0 if count is None else tracing.unheard(count.item)
+                peers.setdefault(step, []).append(param)
+        found = {}
+        for alike in peers.values():
+            counts = [self.state[each]["step"] for each in alike if self._counts_steps]
+            numbers = tracing.host(self._numbers_after, group, *counts)
+            found |= dict.fromkeys(map(id, alike), numbers)
+        return found
 
     def _update(
-        self, group: Group, params: Sequence[Tensor], formula: Formula, keys: Sequence[str]
+        self,
+        group: Group,
+        params: Sequence[Tensor],
+        formula: Formula,
+        keys: Sequence[str],
+        numbers: Sequence[float] = (),
     ) -> None:
+        """`numbers` stand in for those of `_numbers_after`."""
         name, counts = type(self).__name__, self._counts_steps
         if group["differentiable"]:
             check_options(name, group)
         decay = group.get("weight_decay", 0)
         update = _complete(formula, len(keys) + 1, group["maximize"], bool(decay != 0))
-        is_traced = tracing.thread.listener is not None
-        numbered, step = None, 1.0  # the parameters of a group are nearly always at one step
+        given = dict.fromkeys(map(id, params), numbers) if numbers else None
+        if listener := tracing.thread.listener:
+            listener.require(_steady(name, group))
+            given = given or self._recorded_numbers(group, params, keys)
+        numbered, step = None, 0.0  # the parameters of a group are nearly always at one step
         for param in params:
             grad = param._grad
             if grad is None:
@@ -236,11 +285,11 @@ class FusedOptimizer(GroupwiseOptimizer):
             if counts:
                 count = state["step"]
                 advance, read = _counter(count._spec)
-                step = step if is_traced else read(count) + 1
-            if is_traced:  # a program asks for them anew each time that it runs
-                numbers = tracing.host(self._numbers_after, group, count if counts else 0)
+                step = step if given else read(count)
+            if given:
+                numbers = given[id(param)]
             elif step != numbered:
-                numbered, numbers = step, self._numbers_after(group, step - 1)
+                numbered, numbers = step, self._numbers_after(group, float(step))
             if specs[0].layout is strided:
                 _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
             else:

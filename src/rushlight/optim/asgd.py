@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rushlight.core.tensor import Tensor
 from rushlight.engine.language.values import Value, fma, select
+from rushlight.engine.runtime.tracing import host
 from rushlight.optim._fused import FusedOptimizer, scalar
 from rushlight.optim.optimizer import Group, ParamsT
 
@@ -45,17 +46,23 @@ class ASGD(FusedOptimizer):
 
     def _step_group(self, group: Group) -> None:
         """Each parameter keeps the rate and weight of its next step, so they go one by one."""
-        lr = float(group["lr"])
         for param in group["params"]:
             if param._grad is not None:
                 state = self.state[param]
                 if not state:
-                    state.update(step=scalar(0), eta=scalar(lr), mu=scalar(1))
-                own = group | {"eta": state["eta"].item(), "mu": state["mu"].item()}
-                self._update(own, [param], _asgd, ("ax",))
-                step = state["step"].item()
-                state["eta"].fill_(lr / (1 + group["lambd"] * lr * step) ** group["alpha"])
-                state["mu"].fill_(1 / max(1, step - group["t0"]))
+                    state.update(step=scalar(0), eta=scalar(float(group["lr"])), mu=scalar(1))
+                step, eta, mu = state["step"], state["eta"], state["mu"]
+                *numbers, next_eta, next_mu = host(self._own_numbers, group, step, eta, mu)
+                self._update(group, [param], _asgd, ("ax",), numbers)
+                eta.fill_(next_eta)
+                mu.fill_(next_mu)
+
+    def _own_numbers(self, group: Group, steps: float, eta: float, mu: float) -> tuple[float, ...]:
+        """This step's, and then the next one's rate and weight."""
+        lr, step = float(group["lr"]), steps + 1
+        rate = lr / (1 + group["lambd"] * lr * step) ** group["alpha"]
+        numbers = self._numbers_after(group | {"eta": eta, "mu": mu}, steps)
+        return *numbers, rate, 1 / max(1, step - group["t0"])
 
     def _numbers(self, group: Group, step: float) -> tuple[float, ...]:
         return 1 - group["lambd"] * group["eta"], group["eta"], group["mu"]

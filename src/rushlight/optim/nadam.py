@@ -5,6 +5,7 @@ from __future__ import annotations
 from rushlight.core.tensor import Tensor
 from rushlight.engine.formulas.maths import sqrt
 from rushlight.engine.language.values import Value, fma
+from rushlight.engine.runtime.tracing import host
 from rushlight.optim._fused import FusedOptimizer, scalar
 from rushlight.optim.adam import moment_rates, moments
 from rushlight.optim.optimizer import Group, ParamsT
@@ -20,6 +21,10 @@ def _nadam(
 
 def _momentum(group: Group, step: float) -> float:
     return group["betas"][0] * (1 - 0.5 * 0.96 ** (step * group["momentum_decay"]))
+
+
+def _next_momentum(group: Group, steps: float) -> tuple[float]:
+    return (_momentum(group, steps + 1),)
 
 
 class NAdam(FusedOptimizer):
@@ -61,10 +66,14 @@ class NAdam(FusedOptimizer):
                 state = self.state[param]
                 if not state:
                     state.update(step=scalar(0), mu_product=scalar(1))
-                product = state["mu_product"] * _momentum(group, state["step"].item() + 1)
-                own = group | {"mu_product": product.item()}
-                self._update(own, [param], _nadam, ("exp_avg", "exp_avg_sq"))
+                step, product = state["step"], state["mu_product"]
+                product = product * host(_next_momentum, group, step)[0]
+                numbers = host(self._own_numbers, group, step, product)
+                self._update(group, [param], _nadam, ("exp_avg", "exp_avg_sq"), numbers)
                 state["mu_product"].copy_(product)
+
+    def _own_numbers(self, group: Group, steps: float, product: float) -> tuple[float, ...]:
+        return self._numbers_after(group | {"mu_product": product}, steps)
 
     def _numbers(self, group: Group, step: float) -> tuple[float, ...]:
         now, ahead = _momentum(group, step), _momentum(group, step + 1)

@@ -9,18 +9,27 @@ import pytest
 
 import rushlight as torch
 from rushlight import nn
+from rushlight.engine.capture import replay as replaying
 from rushlight.engine.capture.record import NotRepeatable, Recording
 from rushlight.engine.ops.linalg.matmul import plan_product
-from rushlight.engine.runtime.runner import bind
 from rushlight.engine.runtime.tracing import joined, program_of
 
 
 def record(function, *inputs):
     with Recording(inputs).listening() as recording:
         result = function(*inputs)
-    several = isinstance(result, tuple)
-    program = recording.program(result if several else [result])
-    return result, program if several else program._replace(outputs=program.outputs[0])
+    return result, recording.program(result if isinstance(result, tuple) else [result])
+
+
+def bind(program):
+    """Without fusion, so that the bits are eager's. A lone output comes alone."""
+    launch = replaying.bind(program, lambda same: same)
+
+    def run(*inputs):
+        outputs = launch(*inputs)
+        return outputs[0] if outputs and len(outputs) == 1 else outputs
+
+    return run
 
 
 def cnn():
@@ -83,7 +92,7 @@ def test_a_training_step_replays_to_the_same_bits_without_ops(make, kind):
         runs.append([*losses, *model.state_dict().values(), torch.get_rng_state()])
     assert all(map(torch.equal, *runs))
     assert {step.action.kind for step in program.steps} == {"kernel", "view", "host"}
-    assert "step" not in python
+    assert python <= {"run", "_numbers_after", "_numbers", "moment_rates", "allocate", "__del__"}
 
 
 def test_a_plan_can_be_read_and_joined_to_another():
@@ -101,6 +110,103 @@ def test_a_plan_can_be_read_and_joined_to_another():
     ]
     result, python = python_run_by(four_times, a, b)
     assert torch.equal(result, (a @ b @ b @ b @ b)[1:3].t()) and not python
+
+
+FUSED = "SGD Adam AdamW NAdam RAdam Adamax Adagrad Adadelta RMSprop Rprop ASGD".split()
+
+
+@pytest.mark.parametrize("kind", FUSED)
+def test_an_optimizer_replays_with_a_scheduler_and_loaded_state(kind):
+    runs = []
+    for replays in (False, True):
+        torch.manual_seed(0)
+        model, x, y = nn.Linear(3, 4), torch.randn(5, 3), torch.randint(4, (5,))
+        decay = {} if kind == "Rprop" else {"weight_decay": 0.1}
+        optimizer = getattr(torch.optim, kind)(model.parameters(), lr=0.05, **decay)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.7)
+        step = training_step(model, optimizer)
+        step(x, y)
+        state = [each for own in optimizer.state.values() for each in own.values()]
+        inputs = [*model.parameters(), *state]
+
+        def twice(*inputs, step=step, x=x, y=y):
+            step(x, y)
+            return step(x, y)
+
+        run = bind(record(twice, *inputs)[1]) if replays else (twice(), twice)[1]
+        for turn in range(4):
+            scheduler.step()
+            for own in optimizer.state.values():
+                if turn == 2 and "step" in own:
+                    own["step"].add_(10)
+            assert run(*inputs) is not replaying.EAGER
+        runs.append([*inputs, *[torch.tensor(each._version) for each in inputs[:2]]])
+    assert all(map(torch.equal, *runs))
+
+
+def test_a_replay_declines_parameters_that_are_no_longer_at_one_step():
+    model = nn.Linear(3, 4)
+    optimizer = torch.optim.Adam(model.parameters())
+    step, batch = training_step(model, optimizer), (torch.randn(5, 3), torch.randint(4, (5,)))
+    step(*batch)
+    replay, before = bind(record(step, *batch)[1]), model.weight.clone()
+    optimizer.state[model.bias]["step"].add_(1)
+    assert replay(*batch) is replaying.EAGER and torch.equal(model.weight, before)
+
+
+@pytest.mark.parametrize("lr", [0.1, torch.tensor(0.1)])
+def test_a_call_that_changes_a_learning_rate_is_refused(lr):
+    weight = torch.ones(2, requires_grad=True)
+    optimizer, weight.grad = torch.optim.SGD([weight], lr), torch.ones(2)
+
+    def step():
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] *= 0.5
+
+    with pytest.raises(NotRepeatable, match="SGD's lr"):
+        record(step)
+
+
+@pytest.mark.parametrize("is_index", [False, True])
+def test_a_step_that_fails_undoes_the_writes_and_draws_before_it(is_index):
+    def function(total, index):
+        total[1:].add_(torch.rand(3))
+        return total[index] if is_index else total * bool((index < 4).all())
+
+    total = torch.zeros(4)
+    replay = bind(record(function, total, torch.tensor([1]))[1])
+    before = total.clone(), torch.get_rng_state(), total._version
+    assert replay(total, torch.tensor([7])) is replaying.EAGER and total._version == before[2]
+    assert torch.equal(total, before[0]) and torch.equal(torch.get_rng_state(), before[1])
+    assert replay(total, torch.tensor([2])) is not None and not torch.equal(total, before[0])
+
+
+def test_a_replay_declines_inputs_that_share_memory_in_another_way():
+    x, y = torch.ones(4), torch.ones(4)
+    apart = bind(record(lambda a, b: a.add_(1) * b, x[:2], y[:2])[1])
+    assert apart(x[:2], x[1:3]) is replaying.EAGER
+    assert apart(x[:2], x[2:]).tolist() == [3, 3]
+    tied = bind(record(lambda a, b: b.add_(1).sum() * a, x, x[1:3])[1])
+    assert tied(x, y[1:3]) is tied(x, x[:2]) is replaying.EAGER
+    assert tied(y, y[1:3]).tolist() == [4, 8, 8, 4]
+
+
+def test_results_are_new_for_each_replay_and_views_stay_views():
+    def function(x):
+        made = torch.tensor([1.0, 2.0]).add_(x[:2])
+        return made, made[1:], x[2:], torch.zeros(0)
+
+    replay, x = bind(record(function, torch.ones(3))[1]), torch.arange(4.0)[1:]
+    first, second = replay(x), replay(x)
+    first[1].zero_(), first[2].zero_()
+    assert (first[0].tolist(), second[0].tolist(), x.tolist()) == ([2, 0], [2, 4], [1, 2, 0])
+
+
+def test_a_recording_keeps_no_temporary_alive():
+    def function(x):
+        return torch.tensor(len({(x + 1)._storage.address for _ in range(5)}))
+
+    assert record(function, torch.ones(1 << 19))[0] == 1
 
 
 @pytest.mark.parametrize(
@@ -134,11 +240,9 @@ def test_a_call_that_reads_values_is_refused(read):
 def test_a_replay_checks_its_inputs_and_indices():
     table = torch.randn(4)
     replay = bind(record(lambda index: table[index[1:]], torch.tensor([0, 1, 2]))[1])
-    with pytest.raises(IndexError):
-        replay(torch.tensor([0, 1, 9]))
-    for wrong in ((torch.tensor([0]),), ("text",), ()):
-        with pytest.raises(TypeError):
-            replay(*wrong)
+    assert torch.equal(replay(torch.tensor([0, 3, 1])), table[[3, 1]])
+    for wrong in (torch.tensor([0, 1, 9]), torch.tensor([0]), "text"):
+        assert replay(wrong) is replaying.EAGER
 
 
 def test_a_program_keeps_its_generator_going():

@@ -7,17 +7,20 @@ that: its storage's address is exchanged for an equal int that names the place.
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import META, strided
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, address_of, make, span_of
 from rushlight.engine import backend
+from rushlight.engine.capture.lowering import planned
 from rushlight.engine.runtime import runner, tracing
-from rushlight.engine.runtime.program import Step, Terms
+from rushlight.engine.runtime.program import Call, Step, Terms
 
 
 class NotRepeatable(RuntimeError):
@@ -73,6 +76,9 @@ class Places:
         self._ties: list[tuple[int, int, int]] = []
         self._overlapping: set[int] = set()
         self._offsets: dict[int, int] = {}
+        self._writes: Counter[int] = Counter()
+        self._versions: list[tuple[int, int]] = []
+        self._inference: set[int] = set()
         self._older: list[_Memory] = []  # tensors from before the call that are not inputs
 
     def _new(self) -> int:
@@ -105,9 +111,21 @@ class Places:
         return None
 
     def terms(self) -> Terms:
-        written = {id(each.storage): each for each in self._inputs}.values()
-        counts = [(each.place, each.storage.version - each.version) for each in written]
-        return Terms(self._ties, [*self._offsets.items()], [pair for pair in counts if pair[1]])
+        return Terms(self._ties, [*self._offsets.items()], self._versions, [*self._inference])
+
+    def count_writes(self) -> None:
+        """At the call's end. Inputs may share a storage, and some writes are noted by no launch."""
+        unexplained = {id(x.storage): x.storage.version - x.version for x in self._inputs}
+        for each in self._inputs:
+            unexplained[id(each.storage)] -= self._writes[each.place]
+        for each in self._inputs:
+            if count := self._writes[each.place] + max(unexplained.pop(id(each.storage), 0), 0):
+                self._versions.append((each.place, count))
+
+    def pin_offset(self, tensor: Tensor) -> None:
+        """What follows depends on where the tensor lies in its storage."""
+        if not self._made(tensor) and (found := self._input_around(tensor)):
+            self._offsets[found.place] = found.offset
 
     def add_number(self, number: Any) -> int:
         self._numbers[id(number)] = (place := self._new()), number
@@ -154,16 +172,33 @@ class Places:
         memory = self._memory(tensor)
         if memory.place in self._overlapping:
             raise NotRepeatable("it writes to one of two tensors whose memory overlaps")
+        if (found := self._input_around(tensor)) and found.storage is tensor._storage:
+            self._writes[found.place] += 1
         return self._view(memory, tensor)
 
     def of_output(self, value: Any) -> int:
         if id(value) in self._reads:
             return self._reads[id(value)][0]
-        if isinstance(value, Tensor) and self._is_lent(value):
+        if not isinstance(value, Tensor):
+            return self.of(value)
+        if self._is_lent(value):
             raise NotRepeatable("it returns a tensor over a NumPy array's memory")
-        for each in self._inputs:
-            if each.tensor is value:
-                return each.place
+        if self._made(value):
+            if value._storage.version < 0:
+                self._inference.add(self.of(value))
+            return self.of(value)
+        if not value._spec.numel:
+            return self.of(value)
+        for each in self._inputs:  # the result shares this one's record of writes
+            shift = address_of(value) - each.address
+            if each.storage is value._storage and tracing.lies_within(
+                value._spec, shift, each.spec
+            ):
+                if found := self._input_around(value):
+                    each = found if found.storage is each.storage else each
+                return self._view(_Memory(each.place, each.spec, each.address), value)
+        if self._input_around(value):
+            raise NotRepeatable("it returns the `.data` of a tensor that it did not make")
         return self.of(value)
 
     def varies(self, value: Any) -> bool:
@@ -193,13 +228,16 @@ class Places:
             return _Memory(found.place, found.spec, found.address)
         spec, storage, span = tensor._spec, tensor._storage, span_of(tensor)
         if not span:
-            return _Memory(self.add_constant(backend.empty(spec)), spec, address_of(tensor))
+            self.steps.append(
+                Step(planned("launch.nothing", Call("empty", [spec])), (), self._new())
+            )
+            return _Memory(self._count - 1, spec, address_of(tensor))
         for each in self._inputs:
             meets = span.start < each.span.stop and each.span.start < span.stop
             if meets or each.storage.origin is storage.origin:
                 raise NotRepeatable("it reaches memory that lies beside a tensor's own")
         if self._is_lent(tensor):
-            return _Memory(self.add_constant(_snapshot(tensor)), spec, address_of(tensor))
+            return _Memory(self.add_constant(snapshot(tensor)), spec, address_of(tensor))
         for memory in self._older:
             if self.constants[memory.place]._storage.origin is storage.origin:
                 return memory
@@ -229,10 +267,23 @@ def _storage_of(tensor: Tensor) -> Storage:
     return tensor._storage
 
 
-def _snapshot(tensor: Tensor) -> Tensor:
-    """A copy of the same spec, whatever its strides."""
+def _flat(tensor: Tensor) -> Tensor:
     spec = tensor._spec
     flat = spec.fresh(shape=[spec.last - spec.first + 1])
-    copy = backend.plan_copy("tensor", flat, flat)
-    made = copy(backend.empty(flat), make(flat, tensor._storage, tensor._offset + spec.first))
-    return make(spec, made._storage, -spec.first)
+    return make(flat, tensor._storage, tensor._offset + spec.first)
+
+
+@planner
+def _copier(spec: Spec) -> Launch:
+    return backend.plan_copy("copy_", spec, spec)
+
+
+def snapshot(tensor: Tensor) -> Tensor:
+    """A copy of the same spec, whatever its strides."""
+    copy = make(tensor._spec, backend.empty(_flat(tensor)._spec)._storage, -tensor._spec.first)
+    write_back(copy, tensor)
+    return copy
+
+
+def write_back(tensor: Tensor, copy: Tensor) -> None:
+    _copier(_flat(tensor)._spec)(_flat(tensor), _flat(copy))

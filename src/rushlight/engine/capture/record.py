@@ -12,14 +12,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from rushlight.core import plans
 from rushlight.core.spec import Spec
-from rushlight.core.storage import OWNED
+from rushlight.core.storage import OWNED, clock
 from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine.capture.lowering import check, planned
 from rushlight.engine.capture.places import NotRepeatable as NotRepeatable
@@ -45,6 +45,7 @@ class Recording(tracing.Listener):
         self.result: Any = None
         self.refusal: str | None = None
         self.reads: list[int | float] = []
+        self.start = next(clock)
         self._may_read = may_read
         self._keys = [*map(key_of, inputs)]
         self._places = Places()
@@ -64,6 +65,7 @@ class Recording(tracing.Listener):
             return
         with tracing.heard_by(self), plans.afresh():
             yield self
+        self._places.count_writes()
         for reason in (self._places.changed_inputs(), *[each() for each in self._last_checks]):
             self.refusal = self.refusal or reason
 
@@ -81,6 +83,13 @@ class Recording(tracing.Listener):
 
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or f"{reason} ({users_line()})"
+
+    def require(self, reason: Callable[[], str | None]) -> None:
+        self._last_checks.append(reason)
+
+    def pin_offset(self, tensor: Tensor) -> None:
+        with suppress(NotRepeatable):  # a step that takes the tensor will say so
+            self._places.pin_offset(tensor)
 
     def step(self, action: Action, arguments: Sequence[Any]) -> Any:
         if self.refusal:

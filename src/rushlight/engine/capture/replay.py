@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
+from rushlight.engine import backend
 from rushlight.core.plans import Launch
+from rushlight.engine.capture import tables
 from rushlight.engine.capture.fusion.optimiser import optimised
-from rushlight.engine.runtime import runner
-from rushlight.engine.runtime.program import Program
+from rushlight.engine.capture.lowering import Lowered, hosts_first, parts_in
+from rushlight.engine.capture.stepwise import Stepwise
+from rushlight.engine.runtime.program import Program, spread
 
 EAGER = None  # a launch's answer when it has done nothing, and the call must run eagerly
 
@@ -18,10 +20,14 @@ def bind(program: Program, optimise: Callable[[Program], Program] = optimised) -
 
     It checks the inputs' specs, that they share memory as the recorded ones did, and that those it
     writes are writable and apart from the others. It answers EAGER if not, or if a step fails.
+    Raises NotRepeatable if being ready to undo the steps would cost too much.
     """
-    run = runner.bind(optimise(program)._replace(terms=program.terms))
-
-    def launch(*inputs: Any) -> Any:
-        return run(*inputs)
-
-    return launch
+    terms = program.terms
+    inference = [at for at, place in enumerate(spread(program.outputs)) if place in terms.inference]
+    program = hosts_first(optimise(program))._replace(terms=terms)
+    lowered = Lowered(program)
+    values = [each for work in lowered.works for each in (*work.operands, *work.results)]
+    devices = {part.spec.device for part in parts_in(values)}
+    if all(backend.traits(each).is_synchronous for each in devices):
+        return tables.bind(lowered, terms, inference)
+    return Stepwise(program, lowered, inference)

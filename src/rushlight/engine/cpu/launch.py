@@ -23,7 +23,7 @@ MAX_OPERANDS = 4096  # their addresses go on the stack
 _SHARED_NANOSECONDS = 7000  # less work than this does not repay calling a worker
 _CHUNK_NANOSECONDS = 2500
 _NUMBERS = {float: launcher.FLOAT, int: launcher.INTEGER, bool: launcher.TRUTH}
-_SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffers.LARGE)
+SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffers.LARGE)
 
 
 def _snapshot(tensor: Tensor) -> Tensor:
@@ -56,7 +56,9 @@ class _Table(native.Table):
         return Call(about.name, specs[: about.results], specs[about.results :], about.in_place)
 
     def action(self) -> Action:
-        return Action("kernel", self.launch(), self.call, self.kept[0].recipe)
+        about = self.kept[0]
+        refuses = about.refused is not _changed_meanwhile
+        return Action("kernel", self.launch(), self.call, about.recipe, None, refuses)
 
     def __call__(self, problem: int, *arguments: Any) -> Any:
         call = self.call
@@ -118,7 +120,7 @@ def bind(
     long = nanoseconds >= _SHARED_NANOSECONDS
     written = len(call.results) if call.in_place else 0
     words = [
-        *_SHARED,
+        *SHARED,
         threads.STATE,
         threads.share_code() if long else 0,
         min(items, math.floor(nanoseconds / _CHUNK_NANOSECONDS)) if long else 0,
@@ -165,6 +167,31 @@ def keeping(launch: Launch, kept: object) -> Launch:
     """As `bind`'s `kept`, for a launch from a template, whose key can hold only the addresses."""
     launch.__self__.memory = kept  # type: ignore[attr-defined]
     return launch
+
+
+class Job(NamedTuple):
+    """What a launch runs, for a caller that has made the frame itself."""
+
+    code: int
+    sizes: int  # their address, in the launch's own table
+    items: int
+    pieces: int
+    is_long: bool
+    elementwise: bool
+
+
+def job_of(action: Action) -> Job:
+    table, call = action.run.__self__, action.call  # type: ignore[attr-defined]
+    words = memoryview(table).cast("q")
+    first = launcher.HEADER_WORDS + launcher.ENTRY_WORDS * (len(call.results) + len(call.operands))
+    return Job(
+        words[launcher.KERNEL],
+        id(table) + BYTES_HEADER + 8 * first,
+        words[launcher.ITEMS],
+        words[launcher.PIECES],
+        bool(words[launcher.SHARE]),
+        bool(words[launcher.ELEMENTWISE]),
+    )
 
 
 def nothing(call: Call) -> Launch:

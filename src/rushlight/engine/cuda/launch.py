@@ -198,7 +198,7 @@ def bind(
     """
     run = _Launch(call, kernel, sizes, items, team, elementwise, refused, wide)
     written = len(call.results) * call.in_place
-    return in_python(Action("kernel", resolving(run, written), call, kernel))
+    return in_python(Action("kernel", resolving(run, written), call, kernel, None, bool(refused)))
 
 
 def nothing(call: Call) -> Launch:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from rushlight.core.devices import device
+from rushlight.engine.formulas.random_state import LENGTH
 
 
 class Counter:
@@ -53,6 +57,20 @@ def restore(saved: Snapshot, only: list[device] | None = None) -> None:
         _first_seed, only = first, [*_defaults]
     for counter in map(default_counter, only):
         counter.seed, counter.offset = states.get(counter.device, (first, 0))
+
+
+def kept(stream: State | Counter) -> Callable[[], None]:
+    """A function that puts a launch's stream back where it is now."""
+    if isinstance(stream, Counter):
+        return partial(setattr, stream, "offset", stream.offset)
+    words, defaults = ctypes.string_at(stream, 4 * LENGTH), snapshot()
+
+    def put_back() -> None:
+        ctypes.memmove(stream, words, len(words))
+        if isinstance(stream, DefaultState):
+            restore(defaults)
+
+    return put_back
 
 
 def seed_all(seed: int) -> None:

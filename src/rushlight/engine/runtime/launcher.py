@@ -50,6 +50,26 @@ FLOAT, INTEGER, TRUTH = 1, 2, 3  # in place of a spec: a Python number
 MISMATCH, PROTECTED, OVERLAP, CONJUGATED = -1, -2, -3, -4
 
 
+def new_memory(
+    builtin: Builtin, size: Value, nbytes: Value, address: Pointer, held: Value
+) -> Value:
+    """A Storage of `size` bytes, which `nbytes` gives as an object. Its address goes to `address`."""
+    storage = Variable(NULL)
+    for large in cases(size >= builtin.words[LARGE]):
+        if large:
+            made = call("PyObject_CallOneArg", ADDRESS, builtin.objects[ALLOCATE], nbytes)
+            storage.value = builtin.checked(made, held)
+            address.store(as_integer(builtin.read(made, builtin.slots.address)))
+        else:
+            slack = select(size < 256, index(15), 63)
+            block = call("PyBytes_FromStringAndSize", ADDRESS, NULL, size + slack)
+            start = contents(builtin.checked(block, held)).address.to(I64)
+            address.store((start + slack) & ~slack)
+            zero = builtin.objects[ZERO]
+            storage.value = builtin.new_storage(block, address.load(), nbytes, zero, held)
+    return storage.value
+
+
 class _Launcher(Builtin):
     def __init__(self, slots: Slots) -> None:
         super().__init__(slots)
@@ -73,19 +93,10 @@ class _Launcher(Builtin):
 
     def allocate(self, entry: Pointer, address: Pointer) -> Value:
         held, zero, spec = self.result.value, self.objects[ZERO], entry.cast(ADDRESS)[SPEC]
-        nbytes, storage = self.read(spec, self.slots.spec_nbytes), Variable(NULL)
-        for large in cases(entry[HIGH] >= self.words[LARGE]):
-            if large:
-                made = call("PyObject_CallOneArg", ADDRESS, self.objects[ALLOCATE], nbytes)
-                storage.value = self.checked(made, held)
-                address.store(as_integer(self.read(made, self.slots.address)))
-            else:
-                slack = select(entry[HIGH] < 256, index(15), 63)
-                block = call("PyBytes_FromStringAndSize", ADDRESS, NULL, entry[HIGH] + slack)
-                start = contents(self.checked(block, held)).address.to(I64)
-                address.store((start + slack) & ~slack)
-                storage.value = self.new_storage(block, address.load(), nbytes, zero, held)
-        return self.new_tensor(spec, storage.value, zero, held)
+        storage = new_memory(
+            self, entry[HIGH], self.read(spec, self.slots.spec_nbytes), address, held
+        )
+        return self.new_tensor(spec, storage, zero, held)
 
     def create_results(self) -> None:
         several = self.created > 1

@@ -55,6 +55,7 @@ class Action(NamedTuple):
     call: Call
     recipe: Recipe = ()
     routine: Routine | None = None
+    refuses: bool = False  # whether a kernel checks its operands' values
 
 
 class Step(NamedTuple):
@@ -69,6 +70,7 @@ class Terms(NamedTuple):
     ties: Sequence[tuple[int, int, int]] = ()  # two inputs, and the bytes from one to the other
     offsets: Sequence[tuple[int, int]] = ()  # an input, and its offset in its storage
     versions: Sequence[tuple[int, int]] = ()  # an input, and how many writes its storage counts
+    inference: Sequence[int] = ()  # the outputs' places that `inference_mode` made
 
 
 class Program(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from threading import local
 from typing import Any
@@ -38,6 +39,8 @@ PACK = Action("host", lambda *parts: parts, Call("tuple", ()))
 class Listener:
     """Takes this thread's launches in their place."""
 
+    start = 0  # on the clock of writes
+
     def step(self, action: Action, arguments: Sequence[Any]) -> Any:
         """List one action, and return what it returns."""
         raise NotImplementedError
@@ -45,6 +48,12 @@ class Listener:
     def refuse(self, reason: str) -> None:
         """Something is about to happen that no step can repeat."""
         raise RuntimeError(f"a plan can't be joined: {reason}")
+
+    def require(self, reason: Callable[[], str | None]) -> None:
+        """The steps hold only if, at the end, that function gives no reason against them."""
+
+    def pin_offset(self, tensor: Tensor) -> None:
+        """The steps hold only where the tensor has this offset in its storage."""
 
     def run(self, program: Program, arguments: Sequence[Any]) -> Any:
         """List each of a program's steps."""
@@ -180,6 +189,13 @@ def refuse(reason: str) -> None:
         thread.listener.refuse(reason)
 
 
+def offset_of(tensor: Tensor) -> int:
+    """The tensor's offset in its storage, for code that does more with it than move a view."""
+    if events.observers and thread.listener:
+        thread.listener.pin_offset(tensor)
+    return tensor._offset
+
+
 def joined(operands: Sequence[Operand], function: Callable[..., Any]) -> Launch:
     """One launch for a function that only makes other launches, and views, of such operands."""
     inputs = [*map(_pretended, operands)]
@@ -250,9 +266,21 @@ def library(call: Call, function: Callable[..., Any]) -> Launch:
     return in_python(Action("library", function, call))
 
 
-def host(function: Callable[..., Sequence[float]], *arguments: Any) -> Sequence[float]:
-    """Numbers for later launches, which a program asks `function` for each time that it runs."""
-    return in_python(Action("host", function, Call(function.__name__, ())))(*arguments)
+def host(function: Callable[..., tuple[float, ...]], *arguments: Any) -> Sequence[float]:
+    """Numbers for later launches, which a program asks `function` for each time that it runs.
+
+    Its last arguments may be tensors of one element, which it is given as floats.
+    """
+
+    if thread.listener is None:
+        return _ask(function, *arguments)
+    action = Action("host", partial(_ask, function), Call(function.__name__, ()), (function,))
+    numbers: Sequence[float] = thread.listener.step(action, arguments)
+    return numbers
+
+
+def _ask(function: Callable[..., tuple[float, ...]], *arguments: Any) -> Sequence[float]:
+    return function(*[float(each.item()) if _is_tensor(each) else each for each in arguments])
 
 
 def is_data(launch: Launch) -> bool:

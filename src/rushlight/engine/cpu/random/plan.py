@@ -49,6 +49,8 @@ def _drawing(
     # Letting go of the GIL needs the pool's code, which a model's first weights needn't wait for.
     nanoseconds = work if work > 1 << 20 else 0
     sizes = [jit.address_of(twister.next_words), *sizes]
+    if not refusal:
+        return bind(call, kernel, sizes, nanoseconds=nanoseconds)
     return bind(call, kernel, sizes, nanoseconds=nanoseconds, refused=refused)
 
 
