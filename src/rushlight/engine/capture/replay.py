@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rushlight.engine import backend
 from rushlight.core.plans import Launch
+from rushlight.engine import backend
 from rushlight.engine.capture import tables
 from rushlight.engine.capture.fusion.optimiser import optimised
 from rushlight.engine.capture.lowering import Lowered, hosts_first, parts_in
