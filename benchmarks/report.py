@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 from run import duration
 
 DOCS = Path(__file__).parents[1] / "docs"
-IN_FULL = ("Start-up", "DQN", "Training steps", "Inference", "New sizes", "Huge lists")
+IN_FULL = ("Start-up", "DQN", "Training steps", "Inference", "Huge lists")
 
 
 def summary(groups):
