@@ -82,6 +82,11 @@ class History:
                 result._base = whole = whole if whole._base is None else whole._base
                 result._base_node = whole._node
 
+    def forget(self, positions: Sequence[int]) -> None:
+        """The caller answers for these inputs' new `requires_grad`, and for no pass reaching them."""
+        for at in positions:
+            self._before[at] = node_of(self._values[at])
+
     def read(self, outputs: Sequence[Any], recording: Recording) -> bool:
         """Whether there is anything to attach. Raises NotRepeatable if that can't be done."""
         try:

@@ -1,0 +1,236 @@
+"""Watches which instructions one call executes, to learn which names it reads and writes."""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from threading import get_ident
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from rushlight.core import events
+from rushlight.engine.capture import trust
+from rushlight.engine.runtime import tracing
+
+Tracer = Callable[[FrameType, str, Any], Any]
+
+observing: set[int] = set()  # threads
+
+_MOST_INSTRUCTIONS = 3_000_000
+_BUILTINS = vars(builtins)
+_REAL = {name: _BUILTINS[name] for name in trust.REFLECTIVE}
+_WHOLESALE = ("__dict__", "__getattribute__", "__setattr__", "__delattr__")
+# These index a `__dict__` only with constants, and with names that their callers have executed.
+_BY_KNOWN_NAMES = ("_calling.py", "_members.py", "optimizer.py")
+
+
+class Instruction(NamedTuple):
+    name: str
+    value: Any
+    offset: int
+    line: int
+    effect: int  # on the stack's depth, if it doesn't jump
+
+
+class Listing(NamedTuple):
+    instructions: list[Instruction]
+    positions: dict[int, int]  # by offset; a prefix stands for the instruction that it extends
+    reflective: dict[int, int]  # the positions that may reach attributes without naming them
+
+
+@lru_cache(4096)
+def listing(code: CodeType, filename: str) -> Listing:
+    """Equal code objects may come from different files."""
+    made, line, prefixes = Listing([], {}, {}), code.co_firstlineno, []
+    knows_names = trust.is_own_file(filename) and filename.endswith(_BY_KNOWN_NAMES)
+    for each in dis.get_instructions(code):
+        prefixes.append(each.offset)
+        if each.opname == "EXTENDED_ARG":
+            continue
+        line = (each.positions and each.positions.lineno) or line
+        found = dict.fromkeys(prefixes, len(made.instructions))
+        made.positions.update(found)
+        if each.opcode in dis.hasname:
+            is_builtin = each.opname == "LOAD_GLOBAL" and each.argval in _REAL
+            if is_builtin or (each.argval in _WHOLESALE and not knows_names):
+                made.reflective[prefixes[0]] = len(made.instructions)
+        effect = dis.stack_effect(each.opcode, each.arg, jump=False)
+        made.instructions.append(Instruction(each.opname, each.argval, each.offset, line, effect))
+        prefixes = []
+    return made
+
+
+class Run(NamedTuple):
+    """What one code object did."""
+
+    code: CodeType
+    globals: dict[str, Any]
+    builtins: dict[str, Any]
+    listing: Listing
+    offsets: set[int]
+    raised_at: set[int]
+
+    def positions(self) -> list[int]:
+        """Of the executed instructions; of all, if the interpreter has reported none."""
+        known = self.listing.positions
+        found = {known[each] for each in self.offsets if each in known}
+        return sorted(found or {*known.values()})
+
+
+class Observation:
+    """Everything but trusted code is watched, on this thread only."""
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.trusted: dict[int, CodeType] = {}  # by id
+        self.computed: set[str] = set()  # names that `getattr` and its kin were given
+        self.exposed: set[type] = set()  # classes whose instances showed all their attributes
+        self.trouble: str | None = None
+        self._tracers: dict[tuple[int, int], Tracer] = {}
+        self._left = _MOST_INSTRUCTIONS
+        self._is_importing = self._is_recorded = False
+        self._swapped: str | None = None
+        self._thread = get_ident()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """An earlier tracer, such as a debugger's, is put back afterwards."""
+        self._is_recorded = tracing.thread.listener is not None
+        earlier, self._tracer = sys.gettrace(), self._on_call
+        _allow_opcode_events()
+        observing.add(self._thread)
+        try:
+            with events.observed(self._looking_away):
+                sys.settrace(self._tracer)
+                try:
+                    yield
+                finally:
+                    now = sys.gettrace()
+                    sys.settrace(earlier if now in (self._tracer, None) else now)
+                    if now is not self._tracer:
+                        self.trouble = self.trouble or "a debugger or an error stopped its tracing"
+        finally:
+            observing.discard(self._thread)
+            self._restore_builtin()
+            self._tracers.clear()
+            del self._tracer
+
+    @contextmanager
+    def _looking_away(self, *event: str) -> Iterator[None]:
+        """Planning and compiling are long, and would be three times as long if traced."""
+        if get_ident() != self._thread or sys.gettrace() is not self._tracer:
+            yield
+            return
+        sys.settrace(None)
+        try:
+            yield
+        finally:
+            sys.settrace(self._tracer)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
+        code = frame.f_code
+        if id(code) in self.trusted or self._is_importing:
+            return None
+        if trust.is_trusted_file(code.co_filename):
+            if code.co_name == "_find_and_load":
+                return self._skip_import(frame)
+            if "warn" not in code.co_names or not trust.is_engine_file(code.co_filename):
+                self.trusted[id(code)] = code
+                return None
+        if self._is_recorded and tracing.thread.listener is None:
+            return None  # it is part of a step, which a replay runs again
+        if not (frame.f_back and frame.f_back.f_trace) and trust.is_standard(frame):
+            return None  # the engine has called it, for ends of its own
+        key = id(code), id(frame.f_globals)
+        tracer = self._tracers.get(key) or self._tracers.setdefault(key, self._tracer_of(frame))
+        frame.f_trace, frame.f_trace_lines = tracer, False
+        frame.f_trace_opcodes = True
+        return tracer
+
+    def _skip_import(self, frame: FrameType) -> Tracer:
+        def until_return(frame: FrameType, event: str, argument: Any) -> Tracer:
+            self._is_importing = event != "return"
+            return until_return
+
+        self._is_importing, frame.f_trace_lines = True, False
+        self.trouble = self.trouble or f"it imports {frame.f_locals.get('name')}"
+        return until_return
+
+    def _tracer_of(self, first: FrameType) -> Tracer:
+        code = first.f_code
+        listed = listing(code, code.co_filename)
+        run = Run(code, first.f_globals, first.f_builtins, listed, set(), set())
+        self.runs.append(run)
+        note, reflective = run.offsets.add, listed.reflective
+
+        def on_event(frame: FrameType, event: str, argument: Any) -> Tracer:
+            if self._swapped:
+                self._restore_builtin()
+            if event == "opcode":
+                note(at := frame.f_lasti)
+                if at in reflective:
+                    self._before_reflection(frame, listed.instructions, reflective[at])
+                self._left -= 1
+                if self._left < 0:
+                    self.trouble = "it runs too much Python to be watched"
+                    sys.settrace(None)
+            elif event == "exception":
+                run.raised_at.add(frame.f_lasti)
+            return on_event
+
+        return on_event
+
+    def _before_reflection(self, frame: FrameType, code: list[Instruction], at: int) -> None:
+        name, before = code[at].value, code[at - 1]
+        if code[at].name == "LOAD_GLOBAL":
+            # Arguments can't be seen from here, so this one instruction finds a stand-in.
+            if _BUILTINS[name] is _REAL[name] and _can_stand_in(code, at):
+                self._swapped, _BUILTINS[name] = name, self._stand_in(name, frame.f_code)
+            else:
+                self.trouble = self.trouble or f"it can't be seen what its {name} reaches"
+        elif name != "__dict__":
+            self.exposed.update(map(type, frame.f_locals.values()))
+        elif before.name.startswith("LOAD_FAST") and at not in _targets(code):
+            local = before.value if isinstance(before.value, str) else before.value[-1]
+            self._expose(frame.f_locals.get(local))
+        else:
+            self.exposed.update((object, type))
+
+    def _expose(self, owner: Any) -> None:
+        self.exposed.add(type if issubclass(type(owner), type) else type(owner))
+
+    def _stand_in(self, name: str, code: CodeType) -> Callable[..., Any]:
+        real, file = _REAL[name], code.co_filename
+        knows_names = trust.is_own_file(file) and file.endswith(_BY_KNOWN_NAMES)
+
+        def noting(*arguments: Any, **named: Any) -> Any:
+            if len(arguments) > 1 and isinstance(arguments[1], str):
+                self.computed.add(arguments[1])
+            elif arguments and not knows_names:
+                self._expose(arguments[0])
+            return real(*arguments, **named)
+
+        return noting
+
+    def _restore_builtin(self) -> None:
+        if name := self._swapped:
+            _BUILTINS[name], self._swapped = _REAL[name], None
+
+
+def _targets(code: list[Instruction]) -> set[int]:
+    offsets = {each.value for each in code if "JUMP" in each.name}
+    return {at for at, each in enumerate(code) if each.offset in offsets}
+
+
+def _can_stand_in(code: list[Instruction], at: int) -> bool:
+    """Not for `vars()`, which reads its caller's frame."""
+    return code[at].value != "vars" or "CALL" not in code[at + 1].name
+
+
+def _allow_opcode_events() -> None:
+    """Python 3.12 reports them only if some frame has asked before the tracer is set."""
+    sys._getframe().f_trace_opcodes = True

@@ -1,0 +1,100 @@
+"""Which code needs no watching, and which of C's functions and classes do nothing but compute."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from functools import cache
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from rushlight import lazy
+
+PACKAGE = os.path.dirname(lazy.__file__) + os.sep
+_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+# What these do to memory is recorded, and the settings that they read are guarded as modes.
+_ENGINE = (
+    *(PACKAGE + name + os.sep for name in ("engine", "core", "compat")),
+    *(PACKAGE + name for name in ("lazy.py", "exports.py")),
+    "<rushlight",
+)
+# Their answers depend on nothing but their arguments.
+_PURE_FILES = (
+    *(_LIBRARY + name for name in ("abc.py", "typing.py", "annotationlib.py", "re" + os.sep)),
+    "<frozen abc>",
+    "<frozen importlib",
+)
+_PURE_MODULES = frozenset(
+    "math cmath operator _operator itertools functools _functools collections _collections _heapq "
+    "_bisect _abc _typing typing types re weakref _weakref _string unicodedata _json "
+    "_contextvars".split()
+)
+_IMPURE_BUILTINS = frozenset(
+    "print input open id eval exec compile globals locals dir breakpoint memoryview bytearray "
+    "__import__ __build_class__".split()
+)
+# Which attribute these reach is seen only where a call names them as builtins.
+REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "delattr", "vars"})
+_PURE_OTHERS = frozenset(
+    "sys.intern sys.exc_info sys.exception _thread.get_ident _thread._local posix.fspath nt.fspath "
+    "threading.local".split()
+)
+_IMPURE_IN_NUMPY = tuple(
+    "load save fromfile fromregex genfromtxt memmap set get errstate printoptions info show".split()
+)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def is_engine_file(filename: str) -> bool:
+    return filename.startswith(_ENGINE)
+
+
+def is_own_file(filename: str) -> bool:
+    return filename.startswith((PACKAGE, "<rushlight"))
+
+
+@cache
+def is_trusted_file(filename: str) -> bool:
+    in_numpy = f"{os.sep}numpy{os.sep}" in filename
+    return in_numpy or filename.startswith((*_ENGINE, *_PURE_FILES))
+
+
+def is_standard(frame: FrameType) -> bool:
+    """Whether it runs code of the standard library's."""
+    module = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_there = frame.f_code.co_filename.startswith((_LIBRARY, "<"))
+    return is_there and (module in sys.stdlib_module_names or module.startswith("namedtuple_"))
+
+
+def is_engine_module(module: ModuleType) -> bool:
+    return is_engine_file(vars(module).get("__file__") or "")
+
+
+def is_engine_class(cls: type) -> bool:
+    """Some take a public module's name, so their methods are looked at too."""
+    if str(vars(cls).get("__module__")).startswith(("rushlight.engine.", "rushlight.core.")):
+        return True
+    return str(vars(cls).get("__module__")).startswith(("rushlight", "torch")) and any(
+        type(each) is FunctionType and is_engine_file(each.__code__.co_filename)
+        for each in vars(cls).values()
+    )
+
+
+def is_in_c(cls: type) -> bool:
+    """Whether a class is not Python code. A few of C's can be changed, and count as Python's."""
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE)
+
+
+def is_pure(thing: Any) -> bool:
+    """For a class or a function that is not watched: whether calling it can only compute."""
+    module, name = getattr(thing, "__module__", None) or "", getattr(thing, "__name__", "")
+    if module.partition(".")[0] == "numpy":
+        is_random = module.startswith("numpy.random")
+        return not is_random and not name.startswith(_IMPURE_IN_NUMPY)
+    if module == "builtins":
+        if isinstance(thing, BuiltinFunctionType) and thing.__self__ is not builtins:
+            return False
+        return name not in _IMPURE_BUILTINS and name not in REFLECTIVE
+    return module in _PURE_MODULES or f"{module}.{name}" in _PURE_OTHERS
