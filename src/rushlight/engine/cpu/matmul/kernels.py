@@ -116,7 +116,11 @@ class _Product:
             ends = zip(self.block, self.sizes, offsets[4:], strict=True)
             rows, columns, self.depth = (smaller(most, size - first) for most, size, first in ends)
             self.has_bias = self.is_biased & (offsets[-1] == 0)
-            yield [*map(Matrix.shifted, self.matrices, offsets)], rows, columns
+            matrices = [*map(Matrix.shifted, self.matrices, offsets)]
+            yield matrices, rows, columns
+            # Reporting each tile would be slower: its runs are too short to be prefetched.
+            with when(self.finished.is_wanted):
+                self.finished.report(matrices[0].start, rows, matrices[0].down, columns)
 
 
 class Tiling(NamedTuple):
@@ -192,9 +196,6 @@ class _Tiled(_Product):
                 if how == IN_PLACE:
                     lines = lines.unless(column < unpacked, right.at(0, column))
                 self.add_tile(left.at(row, 0), lines, row, column)
-            with when(self.finished.is_wanted & (self.step + self.length == self.depth)):
-                corner, rows = self.result.at(row, first), smaller(self.rows - row, tile.rows)
-                self.finished.report(corner.start, rows, corner.down, last - first)
 
     def shapes(self, width: Value) -> Iterator[Tile]:
         tile = self.tiling.tile
@@ -291,6 +292,7 @@ def points(task: Task, type: Type, depth: int, columns: int) -> None:
                 (result + top * columns).store_where(own, total)
 
 
+@reporting
 def scaled_rows(task: Task, type: Type, stored: Type) -> None:
     """One row times a matrix, as a sum of the matrix's rows, which are read in order."""
     job, lanes = _Product(task, type, stored), target().lanes(type, F32)
@@ -337,6 +339,7 @@ def dot(task: Task, type: Type, stored: Type) -> None:
         result.start.store(total.value)
 
 
+@reporting
 def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int, lone: bool) -> None:
     """Each element as a dot product, where both operands are contiguous along the depth.
 
