@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as torch
 from rushlight.engine.capture.fusion import fusing
@@ -101,7 +102,7 @@ def random_program(seed, dtypes, length):
     return function
 
 
-def check_random_program(seed):
+def check_random_program(seed, device="cpu"):
     mixed = [torch.float32, torch.bfloat16, torch.float64, torch.int32, torch.bool]
     dtypes = mixed if seed % 3 == 0 else mixed[:1]
 
@@ -110,7 +111,7 @@ def check_random_program(seed):
         first[1, 2], second[3, 4] = float("nan"), float("inf")
         return [first, second, row] if len(dtypes) == 1 else [first.nan_to_num(), row]
 
-    compare(random_program(seed, dtypes, 14), make_inputs)
+    compare(random_program(seed, dtypes, 14), lambda at: [x.to(device) for x in make_inputs(at)])
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -176,13 +177,14 @@ def test_a_chain_becomes_a_sums_term(dims):
 @pytest.mark.parametrize(("dtype", "depth"), [(torch.float32, 500), (torch.bfloat16, 20)])
 @pytest.mark.parametrize("keeps_product", [False, True])
 def test_a_products_epilogue(dtype, depth, keeps_product):
-    def function(x, weight, bias, scale, total):
+    def function(x, weight, bias, scale, start):
+        total = start.flip(0)
         product = functional.linear(x, weight, bias)
         total += (product * scale).relu()
-        return [product] if keeps_product else [total]
+        return [product, total] if keeps_product else [total]
 
     shapes = (3, 67, depth), (101, depth), (101,), (3, 1, 101), (3, 67, 101)
-    assert compare(function, normal(*shapes, dtype=dtype)) == ["epilogue.attached"]
+    assert compare(function, normal(*shapes, dtype=dtype)) == ["flip.copy", "epilogue.attached"]
 
 
 @pytest.mark.parametrize(
@@ -206,3 +208,46 @@ def test_a_convolution_takes_its_batch_norm_residual_and_activation(layout, size
         return images + [each.abs() for each in normal(*[(64,)] * 4)(seed)]
 
     assert compare(function, make_inputs) == ["map.elementwise", "epilogue.attached"]
+
+
+def test_a_group_norm_takes_its_activation():
+    def function(x, gain):
+        return [functional.silu(functional.group_norm(x, 4, gain))]
+
+    assert compare(function, normal((5, 12, 19, 21), (12,))) == ["epilogue.attached"]
+
+
+@pytest.mark.parametrize(("rows", "columns", "flips"), [(1, 16500, False), (8300, 2, True)])
+def test_a_thin_products_epilogue(rows, columns, flips):
+    def function(x, weight):
+        return [(x @ (weight.t() if flips else weight)).relu()]
+
+    shapes = (rows, 32), (columns, 32) if flips else (32, columns)
+    assert compare(function, normal(*shapes)) == ["epilogue.attached"]
+
+
+def test_a_repeated_weight_is_transposed_again_only_after_a_write():
+    def function(state, weight, bias):
+        for turn in range(9):
+            state = functional.linear(state, weight, bias)
+            if turn == 3:
+                weight[0].zero_()
+        return [state]
+
+    assert compare(function, normal((8, 20), (20, 20), (20,))).count("map.copy") == 3
+
+
+def test_a_running_sum_does_not_keep_its_large_terms_alive():
+    def function(x):
+        total = x.flip(0)
+        for shift in range(1, 5):
+            total += x.roll(shift, 0)
+        return [total]
+
+    assert compare(function, normal((300, 300))).count("map.elementwise") == 4
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("seed", range(3))
+def test_random_programs_on_a_gpu(seed):
+    check_random_program(seed, "cuda")

@@ -16,13 +16,14 @@ from rushlight.core import dtypes
 from rushlight.core.element_types import F64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec, dense_strides
+from rushlight.engine.cpu.epilogue import Finished, reporting
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.map.plan import elementwise
 from rushlight.engine.cpu.matmul.tiles import LINE_BYTES
 from rushlight.engine.cpu.softmax import lanes_along, summed_as
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.maths import sqrt
-from rushlight.engine.language.control import loop, vectors
+from rushlight.engine.language.control import loop, vectors, when
 from rushlight.engine.language.jit import host
 from rushlight.engine.language.memory import Index, Pointer, Variable, first_lanes, stack
 from rushlight.engine.language.values import Value, constant, fma, fold, larger, select, smaller
@@ -247,11 +248,12 @@ def _measured(groups: _Groups, x: Pointer, partial: Pointer) -> tuple[Value, Val
     return _moments(origin, plain.value, squared.value, groups.share)
 
 
+@reporting
 def channels_kernel(
     task: Task, planar: bool, lanes: int, stored: Type, held: tuple[Held, ...]
 ) -> None:
     """`held` has the weight and the bias, and then the mean and the variance if they are given."""
-    groups = _Groups(task, planar, lanes, stored, 3)
+    finished, groups = Finished(task), _Groups(task, planar, lanes, stored, 3)
     means, variances, x = task.pointer(F64), task.pointer(F64), task.pointer(stored)
     weight, bias, *given = (parameter(task, each, F64) for each in held)
     eps, partial = task.number(float), task.pointer(F64)
@@ -263,6 +265,11 @@ def channels_kernel(
             factor = scale * weight(channel)
             shift = bias(channel) - rest * factor
             groups.apply(scaled_and_shifted, [x], channel, centre, factor, shift)
+        if planar:  # otherwise a further kernel makes the result
+            with when(finished.is_wanted):
+                (_, width, depth, area, *_), pitch = groups.sizes, groups.count * groups.sizes.area
+                corner = groups.outs[0] + (groups.origin + groups.first * area)
+                finished.report(corner, depth, pitch, width * area)
 
 
 def features(task: Task, planar: bool, lanes: int, stored: Type, held: tuple[Held, Held]) -> None:

@@ -7,6 +7,7 @@ TRAITS = Traits(
     reduces_to_numbers=True,
     multiplies_complex=True,
     multiplies_in_place=True,
+    tunes_products=True,
     prefers_packed_vectors=True,
     narrows_factors=True,
     is_synchronous=True,

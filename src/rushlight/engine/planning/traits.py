@@ -11,6 +11,7 @@ class Traits(NamedTuple):
     multiplies_in_place: bool = False  # `matmul.product` can write to a given tensor
     multiplies_in_float32: bool = False  # so widening 16-bit operands first costs little
     prefers_packed_vectors: bool = False  # `matmul.product` is slow on vectors with gaps
+    tunes_products: bool = False  # `matmul.product` takes `repeats`, and packs transposed weights
     narrows_factors: bool = False  # as in PyTorch, `alpha` must fit its 16-bit operands' dtype
     is_synchronous: bool = False  # reading a value waits for nothing, and there are no streams
     counts_draws: bool = False  # a random stream is a `Counter`, and not a Mersenne Twister

@@ -152,8 +152,11 @@ class Chain:
         orders = {tuple(ref.spec.memory_order()) for ref in both.written.values()}
         if loaded > _MOST_TENSORS or len(orders) > 1:
             return None
-        is_short = len(both.shape) > 1 and both._row() < _WHOLE_VECTOR < math.prod(both.shape) // 8
-        return None if is_short and both._row() < max(first._row(), second._row()) else both
+        if len(both.shape) > 1 and math.prod(both.shape) > 2 * _WHOLE_VECTOR:
+            row = both._row()  # short rows would leave vectors part empty for all the steps
+            if row < _WHOLE_VECTOR and row < max(first._row(), second._row()):
+                return None
+        return both
 
 
 def _options(formula: Any, computed: Sequence[dtype], cost: float = 1) -> tuple[Any, Any, float]:
@@ -181,6 +184,7 @@ class Composed:
 
     parts: tuple[_Part, ...]
     gives: tuple[int, ...]
+    is_composed = True
 
     def __call__(self, *operands: Value) -> tuple[Value, ...]:
         lanes, values = max(each.lanes for each in operands), list[Value]()

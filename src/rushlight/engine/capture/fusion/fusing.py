@@ -24,7 +24,13 @@ LEAST_GAIN = 150  # of a new kernel, in each call
 LEAST_SHARE = 0.002  # of the call's time
 _SMALLEST_EPILOGUE = 1 << 14  # elements; a smaller result is still in the cache afterwards
 _MOST_KERNELS = 24
-_WITH_EPILOGUES = ("matmul.product", "conv.forward", "conv.input_gradient", "conv.of_bfloat16")
+_WITH_EPILOGUES = (
+    "matmul.product",
+    "conv.forward",
+    "conv.input_gradient",
+    "conv.of_bfloat16",
+    "normalization.channels",
+)
 
 
 class _Fusion(NamedTuple):
@@ -102,9 +108,9 @@ def _as_epilogue(
     first: Node, group: Group, chain: Chain, results: list[Ref], keeps_product: bool, flow: Flow
 ) -> _Fusion | None:
     """The chain runs on each block of a product or a convolution, as soon as that is finished."""
-    if first.path not in _WITH_EPILOGUES or len(first.results) != 1:
+    if first.path not in _WITH_EPILOGUES or not first.results:
         return None
-    (product,), inner = first.results, first.action.call
+    (product, *besides), inner = first.results, first.action.call
     if not backend.offers(product.spec.device, "epilogue.attached"):
         return None
     seen = [ref for ref in chain.tensors if ref.memory == product.memory]
@@ -113,6 +119,10 @@ def _as_epilogue(
     if product.spec.numel < _SMALLEST_EPILOGUE or product.spec.dtype is not seen[0].spec.dtype:
         return None
     if any(ref.memory in chain.written for ref in first.uses):
+        return None
+    if not {ref.memory for ref in besides}.isdisjoint(ref.memory for ref in chain.tensors):
+        return None
+    if not chain.written.keys() <= flow.temporaries.keys():  # an optimizer's update gains nothing
         return None
     if any(ref.spec.strides != seen[0].spec.strides for ref in results):
         return None
@@ -127,7 +137,7 @@ def _as_epilogue(
     if not keeps_product and seen[0] not in results:
         alike = (ref for ref in results if ref.memory in fresh and ref.spec is seen[0].spec)
         home = next(alike, home)
-    written = [home, *(ref for ref in results if ref != home)]
+    written = [home, *besides, *(ref for ref in results if ref != home)]
     others = [*dict.fromkeys(ref for ref in link.operands if ref not in (*written, seen[0]))]
     places = {ref: at for at, ref in enumerate(written)} | {seen[0]: 0}
     places |= {ref: at for at, ref in enumerate(others, len(written) + len(first.operands))}
@@ -136,7 +146,7 @@ def _as_epilogue(
     whole = Call(name, _specs(written), [*inner.operands, *_specs(others)], in_place=True)
     arguments = [*written, *first.operands, *others]
     routine = "epilogue.attached", whole, arguments, [], first.action.run, pointwise, origins
-    gain = _gain(chain.links, link) + _moving([product, product])
+    gain = _gain(chain.links, link) + _moving([product])
     return _Fusion(("after", link.formula), gain, partial(new_node, *routine, *options))
 
 

@@ -8,14 +8,17 @@ from operator import attrgetter
 from rushlight.engine.capture.fusion.chains import Chain
 from rushlight.engine.capture.fusion.flow import Flow, Node
 
+_SPARE_BYTES = 128 << 10
 _by_position = attrgetter("position")
 
 
 class Group:
     """Steps that run one after another. `earlier` groups must run before it, and `later` after."""
 
-    def __init__(self, node: Node, position: int, chain: Chain | None) -> None:
+    def __init__(self, node: Node, position: int, chain: Chain | None, others: list[int]) -> None:
         self.nodes, self.position, self.chain = [node], position, chain
+        self.growth = 0  # the bytes that it allocates, less those that it is the last to use
+        self._others = others  # for each position, how many steps before it aren't pointwise
         self.earlier: set[Group] = set()
         self.later: set[Group] = set()
 
@@ -23,10 +26,16 @@ class Group:
         return sorted(self.earlier, key=_by_position, reverse=True)
 
     def meeting_point(self, first: Group) -> int | None:
-        """A position at which an earlier group and this can run together."""
-        if all(each.position >= self.position for each in first.later):
+        """A position at which an earlier group and this can run together.
+
+        Neither moves past other work if more memory would then be in use during that.
+        """
+        are_close = self._others[self.position] == self._others[first.position + 1]
+        may_wait = are_close or first.growth >= -_SPARE_BYTES
+        if may_wait and all(each.position >= self.position for each in first.later):
             return self.position
-        if all(each.position <= first.position for each in self.earlier):
+        may_hurry = are_close or self.growth <= _SPARE_BYTES
+        if may_hurry and all(each.position <= first.position for each in self.earlier):
             return first.position
         return None
 
@@ -35,6 +44,7 @@ class Group:
         position = self.meeting_point(first)
         assert position is not None
         self.position, self.nodes, first.nodes = position, first.nodes + self.nodes, []
+        self.growth += first.growth
         for each in first.earlier:
             each.later.remove(first)
             _order(each, self)
@@ -54,11 +64,12 @@ def in_order(groups: list[Group]) -> list[Group]:
 
 
 def one_for_each_step(flow: Flow) -> list[Group]:
-    groups, last_effect = [], None
+    groups, others, last_effect = [], [0], None
     writer: dict[int, Group] = {}
     readers: dict[int, list[Group]] = defaultdict(list)
     for position, node in enumerate(flow.nodes):
-        groups.append(group := Group(node, position, Chain.of(node, flow)))
+        groups.append(group := Group(node, position, Chain.of(node, flow), others))
+        others.append(others[-1] + (group.chain is None))
         written = {*map(flow.region, (*node.results, *node.destinations))}
         for region in written.union(map(flow.region, node.uses)):
             if region in writer:
@@ -72,7 +83,19 @@ def one_for_each_step(flow: Flow) -> list[Group]:
         if last_effect and (node.has_effects or not written <= flow.temporaries.keys()):
             _order(last_effect, group)
         last_effect = group if node.has_effects else last_effect
+    _count_growth(groups, flow)
     return groups
+
+
+def _count_growth(groups: list[Group], flow: Flow) -> None:
+    last_user: dict[int, Group] = {}
+    for group in groups:
+        for memory, *_ in (*group.nodes[0].results, *group.nodes[0].uses):
+            if memory in flow.temporaries:
+                group.growth += 0 if memory in last_user else flow.temporaries[memory].nbytes
+                last_user[memory] = group
+    for memory in last_user.keys() - flow.returned:
+        last_user[memory].growth -= flow.temporaries[memory].nbytes
 
 
 def join_chains(groups: list[Group]) -> list[Group]:

@@ -208,14 +208,14 @@ def apply(
     formula: Callable[..., Any],
     results: tuple[Access, ...],
     operands: tuple[Access, ...],
-    interleaved: bool = False,
+    interleaved: int = 0,
     block: int = 0,
     overlaps: bool = False,
     early: int = 0,
 ) -> None:
     """Vectors run along the columns. Crossing operands are read in squares of side `block`.
 
-    `interleaved` works on two registers at once, which hides the latency of a long formula.
+    It works on so many further registers `interleaved`, which hides the latency of a long formula.
     With `overlaps`, a row's last vector steps back over the one before it, and needs no mask.
     With `early`, vectors have so many lanes, and a row's last steps back too. It is computed first
     and stored last, so that the row may be updated in place.

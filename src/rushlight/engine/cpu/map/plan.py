@@ -176,6 +176,14 @@ def _stalls(nest: _Nest, lanes: int) -> bool:
     return many_rows and rows.size > 1 and 0 < rows.strides[0] < -(-columns.size // lanes) * lanes
 
 
+def _further_vectors(width: int, lanes: int, cost: float) -> int:
+    """A formula made of others is a long line of instructions, each waiting for the one before."""
+    for count in (4, 2) if cost >= 8 else (2,):
+        if width >= 16 * count * lanes or not width % (count * lanes):
+            return count - 1
+    return 0
+
+
 def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float = 1) -> Launch:
     nest, count = _Nest(call, dims, types, cost), len(call.results)
     many = nest.elements >= MANY
@@ -223,13 +231,10 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
         return nest.bind((kernels.apply, formula, False, 0, False, early), steps, height, width)
     overlaps = many and not (call.in_place or block) and lanes <= width == columns.size < _LONG_ROW
     unrolled = many and STRIDED not in steps and width >= 8 * lanes and not (block or overlaps)
-    kernel = (
-        kernels.apply,
-        formula,
-        unrolled or (cost >= 3 and width >= _LONG_ROW),
-        block,
-        overlaps,
-    )
+    further: int = unrolled or (cost >= 3 and width >= _LONG_ROW)
+    if getattr(formula, "is_composed", False) and cost >= 3 and not block:
+        further, overlaps = _further_vectors(width, lanes, cost), False
+    kernel = (kernels.apply, formula, further, block, overlaps)
     return nest.bind(kernel, steps, height, width)
 
 

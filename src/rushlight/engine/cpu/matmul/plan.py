@@ -98,7 +98,8 @@ def _type_of(spec: Spec) -> Type:
 class _Loops:
     """The loops of a product, with the strides of the result, both operands and the bias."""
 
-    def __init__(self, left: Spec, right: Spec, bias: Spec | None) -> None:
+    def __init__(self, left: Spec, right: Spec, bias: Spec | None, repeats: int) -> None:
+        self.repeats = repeats
         *batch, height, depth = left.shape
         shape = (*batch, height, right.shape[-1])
         bias_strides = bias.strides if bias else (0,) * len(shape)
@@ -164,7 +165,7 @@ def _tile(loops: _Loops) -> tuple[Tile, int]:
     """The tile, and the vectors of a narrower one for the last columns if that repays compiling."""
     rows, columns = loops.rows.size, loops.columns.size
     tile = tile_for(jit.host(), loops.type, rows, columns)
-    if loops.nanoseconds < _LONG_NANOSECONDS:
+    if loops.nanoseconds * loops.repeats < _LONG_NANOSECONDS:
         return tile, 0
     if (
         tile[:2] == (6, 4) and rows < 50 and 10 * (-rows % 6 - -rows % 4) > rows
@@ -267,12 +268,14 @@ def _is_better_transposed(left: Spec, right: Spec, bias: Spec | None) -> bool:
     return left.strides[-2] == 1 or (shares_left and bool(right.strides[-3]))
 
 
-def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> Launch:
+def product(
+    call: Call, left: Spec, right: Spec, bias: Spec | None = None, *, repeats: int = 1
+) -> Launch:
     """`left @ right + bias`, for any dtype but bool.
 
     The three specs say how to read the operands: as stacks of matrices with the same leading
     sizes. The depth is not zero, and a bias's columns are adjacent or all one. The result is
-    contiguous.
+    contiguous. `repeats` is the number of like products in a compiled call.
     """
     depth = left.shape[-1]
     if _is_better_transposed(left, right, bias):
@@ -282,7 +285,7 @@ def product(call: Call, left: Spec, right: Spec, bias: Spec | None = None) -> La
         if call.in_place:
             return composed(call, lambda out, a, b, *c: launch(out, b, a, *c))
         return composed(call, lambda a, b, *c: launch(b, a, *c))
-    loops = _Loops(left, right, bias)
+    loops = _Loops(left, right, bias, repeats)
     rows, columns = loops.rows.size, loops.columns.size
     is_plain = bias is None and not call.in_place and call.results[0].dtype is left.dtype
     if is_plain and _is_points(loops):
