@@ -6,6 +6,7 @@ import pytest
 from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as torch
+from rushlight.engine.capture import replay
 from rushlight.engine.capture.fusion import fusing
 from rushlight.engine.capture.fusion.optimiser import optimised
 from rushlight.engine.capture.record import record
@@ -24,8 +25,9 @@ def compare(function, make_inputs, exact=True):
     inputs = make_inputs(0)
     recording = record(lambda: function(*inputs), inputs)
     program = optimised(recording.program(recording.result))
+    launch = replay.bind(recording.program(recording.result), lambda _: program)
     ours, theirs = make_inputs(1), make_inputs(1)
-    found, wanted = runner.bind(program)(*ours), function(*theirs)
+    found, wanted = launch(*ours), function(*theirs)
     tolerance = {"rtol": 0, "atol": 0} if exact else {}
     for a, b in zip((*found, *ours), (*wanted, *theirs), strict=True):
         torch.testing.assert_close(a, b, equal_nan=True, check_stride=True, **tolerance)

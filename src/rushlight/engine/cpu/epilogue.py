@@ -214,7 +214,6 @@ def attached(
         [*parts, *in_kernel, *origins, *sizes],
         items=inner.items,
         nanoseconds=inner.nanoseconds + _elements(whole) * cost * _NANOSECONDS_PER_ELEMENT,
-        elementwise=True,
         kept=last.action.run,
     )
 
