@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight.core import devices
 from rushlight.engine.backend import routine
+from rushlight.engine.runtime import tracing
 
 
 def get_num_threads() -> int:
@@ -16,6 +17,7 @@ def get_num_threads() -> int:
 
 def set_num_threads(num: int, /) -> None:
     """Limit the threads that one op uses. Results do not depend on it."""
+    tracing.refuse("it sets the number of threads")
     if index(num) < 1:
         raise RuntimeError(f"set_num_threads expects a positive integer, not {num}")
     routine("cpu", "threads.set_count")(index(num))

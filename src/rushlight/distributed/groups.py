@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from rushlight.distributed import launchers, runtime, work
 from rushlight.distributed.runtime import job
 from rushlight.distributed.transfers import GREETING, exchange, greeting, read_greeting
+from rushlight.engine.runtime import tracing
 
 __all__ = [
     "Backend", "GroupMember", "ProcessGroup", "default_pg_timeout", "destroy_process_group",
@@ -113,6 +114,7 @@ def _resolved(group: Any) -> ProcessGroup:
 
 def joined(name: str, group: Any) -> ProcessGroup | None:
     """The group that a `group=` argument means. A rank outside it gets a warning and None."""
+    tracing.refuse("it communicates with other processes")
     if group == GroupMember.NON_GROUP_MEMBER:
         warnings.warn(f"{name} does nothing on rank {get_rank()}, outside its group", stacklevel=3)
         return None

@@ -2,9 +2,12 @@
 
 import copy
 import gc
+import pickle
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import rushlight as torch
@@ -229,12 +232,59 @@ def test_a_replay_computes_from_its_own_inputs(function):
 
 
 @pytest.mark.parametrize(
-    "read", [torch.Tensor.tolist, torch.Tensor.numpy, lambda x: x[0].item(), lambda x: x[x > 0]]
+    "read",
+    [
+        *(torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.data_ptr, torch.Tensor.__dlpack__),
+        *(torch.Tensor.untyped_storage, torch.Tensor.share_memory_, repr, pickle.dumps),
+        lambda x: x[0].item(),
+        lambda x: x[x > 0],
+        lambda x: x._version,
+        lambda x: x.resize_(100),
+        lambda x: x.unsqueeze_(0),
+        lambda x: torch.tensor([x[0], x[1]]),
+        lambda x: torch.manual_seed(0),
+        lambda x: torch.get_rng_state(),
+        lambda x: torch.from_numpy(np.ones(2, np.float32)).add_(x),
+    ],
 )
 def test_a_call_that_reads_values_is_refused(read):
     with pytest.raises(NotRepeatable):
         record(read, torch.ones(2))
     assert torch.ones(2).tolist() == [1, 1]
+
+
+def test_a_replay_declines_another_offset_if_the_call_used_it():
+    x = torch.arange(6.0)
+    replay = bind(record(lambda x: x.as_strided([2], [1], 2) * 1, x[1:5])[1])
+    assert replay(x[1:5]).tolist() == [2, 3] and replay(x[2:6]) is replaying.EAGER
+
+
+@pytest.mark.parametrize("order", [1, 2, "inf"])
+def test_clipping_replays_whether_or_not_the_recorded_call_had_to_shrink(order):
+    weight = torch.zeros(3, requires_grad=True)
+
+    def clip(grad):
+        weight.grad = grad * 1
+        return nn.utils.clip_grad_norm_([weight], 1.0, order, True), weight.grad
+
+    replay = bind(record(clip, torch.full([3], 0.1))[1])
+    for grad in (torch.tensor([3.0, 4.0, 0.0]), torch.tensor([0.3, 0.0, 0.1])):
+        assert all(map(torch.equal, replay(grad), clip(grad)))
+    assert replay(torch.full([3], torch.inf)) is replaying.EAGER
+
+
+def test_a_result_made_under_inference_mode_is_an_inference_tensor():
+    x = torch.ones(2)
+    assert bind(record(torch.inference_mode()(lambda x: x + 1), x)[1])(x).is_inference()
+
+
+def test_threads_replay_one_program_at_once():
+    function = lambda x: (x.exp() + x).sum(0).cumsum(0)  # noqa: E731
+    xs = [torch.rand(300, 1000) for _ in range(3)]
+    replay = bind(record(function, xs[0])[1])
+    with ThreadPoolExecutor(3) as pool:
+        found = [*pool.map(replay, xs * 10)]
+    assert all(map(torch.equal, found, [*map(function, xs)] * 10))
 
 
 def test_a_replay_checks_its_inputs_and_indices():

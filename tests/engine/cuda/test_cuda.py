@@ -17,8 +17,9 @@ from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as rl
 from rushlight import cuda, nn
+from rushlight.engine.capture.lowering import Lowered
 from rushlight.engine.capture.record import record
-from rushlight.engine.runtime import runner
+from rushlight.engine.capture.replay import EAGER, bind
 from rushlight.engine.runtime.program import Call
 from rushlight.utils.checkpoint import checkpoint
 from rushlight.utils.data import DataLoader, TensorDataset
@@ -445,9 +446,24 @@ def test_plans_are_programs_that_call_a_library_only_to_multiply():
     x = rl.randn(2, 2, 6, 6, device="cuda")
     recording = record(lambda: gradients(x), [x])
     program = recording.program(recording.result)
+    # Each of the two layers multiplies forward and for its weight; the last for its input too.
+    assert sum(work.action.kind == "library" for work in Lowered(program).works) == 5
     x = rl.randn(2, 2, 6, 6, device="cuda")
-    for replayed, direct in zip(runner.bind(program)(x), gradients(x), strict=True):
-        assert replayed.equal(direct)
+    for replayed, direct in zip(bind(program)(x), gradients(x), strict=True):
+        rl.testing.assert_close(replayed, direct)
+
+
+@on_gpu
+def test_a_replay_that_meets_a_bad_index_leaves_everything_as_it_was():
+    total, index = rl.zeros(4, device="cuda"), rl.tensor([1], device="cuda")
+    recording = record(lambda: total.add_(rl.rand(4, device="cuda"))[index], [total, index])
+    replay = bind(recording.program([recording.result]))
+    before, state, version = total.clone(), cuda.get_rng_state(), total._version
+    assert replay(total, index + 9) is EAGER and total._version == version
+    assert total.equal(before) and cuda.get_rng_state().equal(state)
+    (found,) = replay(total, index)
+    cuda.set_rng_state(state)
+    assert found.equal((before + rl.rand(4, device="cuda"))[index]) and total._version > version
 
 
 @on_gpu

@@ -13,6 +13,8 @@ from rushlight.core.storage import BORROWED, OWNED
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import device_of, routine
 from rushlight.engine.planning.numpy_warnings import quietly as quietly
+from rushlight.engine.runtime import tracing
+from rushlight.engine.runtime.program import Action, Call
 from rushlight.lazy import np
 
 Array = Any
@@ -71,7 +73,18 @@ def repeated_positions(counts: Array) -> Tensor:
 
 def computed(function: Callable[..., Any], tensors: tuple[Tensor, ...], options: Any) -> Any:
     """A NumPy function of the tensors' arrays, as a new contiguous tensor or a list of them."""
-    return _computer(*[tensor._spec for tensor in tensors])(function, tensors, options)
+    specs = [tensor._spec for tensor in tensors]
+    compute = _computer(*specs)
+    if (listener := tracing.thread.listener) is None:
+        return compute(function, tensors, options)
+
+    def run(*given: Tensor) -> Any:
+        made = compute(function, given, options)
+        return tuple(made) if type(made) is list else made
+
+    call = Call(getattr(function, "__name__", "an array function"), tracing.FOUND_BY_RUNNING, specs)
+    made = listener.step(Action("library", run, call), tensors)
+    return [*made] if type(made) is tuple else made
 
 
 @planner

@@ -36,15 +36,14 @@ def planned(path: str, call: Call, *options: Any, **named: Any) -> Action:
     return action
 
 
-def check(spec: Spec, expected: bool) -> Action:
-    """The step that stands for Python's reading a truth from a tensor."""
-    read = backend.plan("map.item", Call("item", [bool], [spec]))
+def check(read: Action, expected: bool) -> Action:
+    """The step that stands for Python's reading a truth from tensors."""
 
-    def run(tensor: Tensor) -> None:
-        if read(tensor) is not expected:
+    def run(*operands: Any) -> None:
+        if read.run(*operands) is not expected:
             raise Differs
 
-    return Action("check", run, Call("check", [], [spec]), (read, expected))
+    return Action("check", run, Call("check", [], read.call.operands), (read, expected))
 
 
 def has_effects(action: Action) -> bool:
@@ -180,7 +179,7 @@ class Lowered:
             return self._follow(opened, operands)
         results: list[Any] = [] if call.in_place else [*map(_unknown, call.results)]
         if action.kind == "check":
-            operands = [*self._follow(tracing.program_of(action.recipe[0]), operands)]
+            operands = [*self._do(action.recipe[0], operands, 1)]
         elif action.kind == "host":
             operands = [self._read(each) if type(each) is Part else each for each in operands]
             results = [Number(float) for _ in range(count)]

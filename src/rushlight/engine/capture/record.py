@@ -18,12 +18,15 @@ from types import FrameType
 from typing import Any
 
 from rushlight.core import plans
+from rushlight.core.conjugated import Conjugated
+from rushlight.core.devices import strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, clock
 from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine.capture.lowering import check, planned
 from rushlight.engine.capture.places import NotRepeatable as NotRepeatable
 from rushlight.engine.capture.places import Places
+from rushlight.engine.planning.conjugated import run_resolved
 from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Action, Call, Program, Step
 from rushlight.engine.runtime.tracing import unheard
@@ -73,6 +76,8 @@ class Recording(tracing.Listener):
         """From the inputs to a tuple of the outputs. Raises NotRepeatable if there is none."""
         if self.refusal:
             raise NotRepeatable(self.refusal)
+        if not {*map(id, self.reads)} <= {*map(id, outputs)}:
+            raise NotRepeatable("it reads a tensor's value, and does not return it")
         places = self._places
         results = tuple(map(places.of_output, outputs))
         return Program(self._keys, {**places.constants}, [*places.steps], results, places.terms())
@@ -94,6 +99,9 @@ class Recording(tracing.Listener):
     def step(self, action: Action, arguments: Sequence[Any]) -> Any:
         if self.refusal:
             return unheard(action.run, *arguments)
+        if action.call.arguments and any(map(_is_conjugated, arguments)):
+            written = len(action.call.results) * action.call.in_place
+            return run_resolved(lambda *plain: self.step(action, plain), written, *arguments)
         try:
             made = unheard(action.run, *arguments)
         except Exception as error:  # the caller may catch it, and take another way
@@ -110,10 +118,13 @@ class Recording(tracing.Listener):
         call, places = action.call, self._places
         if action.kind == "library" and not (call.results or call.operands):
             return self._convert(call.name, arguments, made)
+        if call.results is tracing.FOUND_BY_RUNNING:
+            call = call._replace(results=[*map(key_of, made if type(made) is tuple else [made])])
+            action = action._replace(call=call)
         written = len(call.results) if call.in_place else 0
         operands = (*map(places.of_destination, arguments[:written]),)
         operands += (*map(places.of, arguments[written:]),)
-        if action.kind == "host":  # each number gets an identity of its own
+        if action.kind == "host" and not call.results:  # each number gets an identity of its own
             made = tuple([float.fromhex(float(each).hex()) for each in made])
             places.steps.append(Step(action, operands, tuple(map(places.add_number, made))))
         elif call.in_place or not call.results:
@@ -129,10 +140,10 @@ class Recording(tracing.Listener):
         return made
 
     def _read(self, action: Action, operands: tuple[int, ...], number: int | float) -> None:
-        places, spec = self._places, action.call.operands[0]
+        places = self._places
         is_item = action.routine is not None and action.routine.path == "map.item"
-        if is_item and isinstance(number, bool):
-            places.steps.append(Step(check(spec, number), operands, ()))
+        if isinstance(number, bool) and [*action.call.results] == [bool]:
+            places.steps.append(Step(check(action, number), operands, ()))
         elif is_item and self._may_read:
             self.reads.append(number)
             places.steps.append(Step(action, operands, places.add_read(number)))
@@ -154,6 +165,13 @@ class Recording(tracing.Listener):
         constant = places.add_constant(copy.run(made))
         places.steps.append(Step(copy, (constant,), places.add_result(made)))
         return made
+
+
+def _is_conjugated(value: Any) -> bool:
+    has_memory = (
+        isinstance(value, Tensor) and value._spec.layout is strided and not value._is_batched
+    )
+    return has_memory and type(value._storage) is Conjugated
 
 
 def _holds_tensors(value: Any) -> bool:

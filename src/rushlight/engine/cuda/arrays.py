@@ -17,6 +17,7 @@ from rushlight.core.tensor import Tensor, address_of, make
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import memory, runtime
 from rushlight.engine.planning.conjugated import resolving
+from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import library
 
@@ -42,6 +43,7 @@ def viewer(spec: Spec) -> Launch:
 
 def interface(tensor: Tensor) -> dict[str, Any]:
     """Version 3 of the CUDA array interface, whose consumer waits for the stream that it names."""
+    tracing.refuse("it shows a tensor's memory to another library")
     spec, dtype = tensor._spec, tensor._spec.dtype
     return {
         "version": 3,

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from threading import local
-from typing import Any
+from typing import Any, cast
 
 from rushlight.core import events
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
-from rushlight.core.tensor import Tensor, address_of, make
+from rushlight.core.tensor import Tensor, address_of, key_of, make
 from rushlight.engine.runtime import native, runner
 from rushlight.engine.runtime.program import (
     Action,
@@ -33,6 +33,7 @@ class _Thread(local):
 
 thread = _Thread()
 _USES_BEFORE_JOINING = 100
+FOUND_BY_RUNNING: list[Spec] = []  # in place of the results of a Call that is being recorded
 PACK = Action("host", lambda *parts: parts, Call("tuple", ()))
 
 
@@ -273,14 +274,29 @@ def host(function: Callable[..., tuple[float, ...]], *arguments: Any) -> Sequenc
     """
 
     if thread.listener is None:
-        return _ask(function, *arguments)
+        return cast(Sequence[float], _ask(function, *arguments))
     action = Action("host", partial(_ask, function), Call(function.__name__, ()), (function,))
     numbers: Sequence[float] = thread.listener.step(action, arguments)
     return numbers
 
 
-def _ask(function: Callable[..., tuple[float, ...]], *arguments: Any) -> Sequence[float]:
-    return function(*[float(each.item()) if _is_tensor(each) else each for each in arguments])
+def holds(test: Callable[..., bool], *arguments: Any) -> bool:
+    """A test of numbers, or of tensors of one element, which a replay must pass in the same way."""
+    if thread.listener is None:
+        return bool(_ask(test, *arguments))
+    call, as_host = Call(test.__name__, [bool], [*map(key_of, arguments)]), partial(_verdict, test)
+    action = Action("host", lambda *given: bool(_ask(test, *given)), call, (as_host,))
+    return bool(thread.listener.step(action, arguments))
+
+
+def _verdict(test: Callable[..., bool], *numbers: float) -> tuple[float]:
+    return (float(test(*numbers)),)
+
+
+def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(
+        *[float(each.item()) if isinstance(each, Tensor) else each for each in arguments]
+    )
 
 
 def is_data(launch: Launch) -> bool:

@@ -22,6 +22,7 @@ from rushlight.engine.formulas.statistics import SUM_OF_SQUARES
 from rushlight.engine.graph.grad_mode import no_grad
 from rushlight.engine.interception import layers
 from rushlight.engine.language.values import Value
+from rushlight.engine.runtime import tracing
 
 __all__ = [
     "clip_grad_norm",
@@ -36,6 +37,19 @@ Tensors = Tensor | Iterable[Tensor]
 
 def _scaled(x: Value, factor: Value) -> Value:
     return x * factor
+
+
+def _root_of_sum(*squares: float) -> tuple[float]:
+    return (math.sqrt(sum(squares)),)
+
+
+def _factor(max_norm: float, norm: float) -> tuple[float]:
+    factor = max_norm / (norm + 1e-6)
+    return (1.0 if factor >= 1 else factor,)  # a NaN spreads to the gradients
+
+
+def _alone(norm: float) -> tuple[float]:
+    return (norm,)
 
 
 @planner
@@ -57,6 +71,10 @@ def _euclidean_norm(*specs: Spec) -> Launch | None:
     wrap = backend.plan("map.copy", Call("norm", [result], [float]))
 
     def launch(tensors: list[Tensor]) -> tuple[float, Tensor]:
+        if tracing.thread.listener:
+            squares = [each(tensor) for each, tensor in zip(sums, tensors, strict=True)]
+            (norm,) = tracing.host(_root_of_sum, *squares)
+            return norm, wrap(norm)
         total = 0.0
         for sum_of_squares, tensor in zip(sums, tensors):  # noqa: B905 - the keyword is slow
             total += read(sum_of_squares(tensor))
@@ -77,8 +95,8 @@ def _total_norm(tensors: list[Tensor], order: float, must_be_finite: bool) -> tu
         value, norm = launch(tensors)
     else:
         norm = rushlight.stack([each.detach().norm(order) for each in tensors]).norm(order)
-        value = 0.0 if norm.is_meta else norm.item()
-    if must_be_finite and not math.isfinite(value):
+        value = 0.0 if norm.is_meta else tracing.host(_alone, norm)[0]
+    if must_be_finite and not tracing.holds(math.isfinite, value):
         raise RuntimeError(
             f"the gradients' total norm of order {order} is non-finite ({value}), so they can't "
             "be clipped; pass error_if_nonfinite=False to scale them regardless"
@@ -94,9 +112,9 @@ def _scaler(spec: Spec) -> Launch:
     return backend.plan("map.elementwise", call, _scaled, [dtypes.widened(spec.dtype)] * 2)
 
 
-def _shrink(grads: list[Tensor], max_norm: float, norm: float) -> None:
-    factor = float(max_norm) / (norm + 1e-6)
-    if not factor >= 1:  # a NaN spreads to the gradients
+def _shrink(grads: list[Tensor], max_norm: float, norm: float | Tensor) -> None:
+    (factor,) = tracing.host(_factor, float(max_norm), norm)
+    if factor != 1 or tracing.thread.listener:  # a replay may meet larger gradients
         for grad in grads:
             _scaler(grad._spec)(grad, grad, factor)
 
@@ -123,7 +141,7 @@ def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """Scale the gradients down by `max_norm / total_norm`, if that is less than one."""
-    _shrink(_grads(_listed(parameters)), max_norm, float(total_norm))
+    _shrink(_grads(_listed(parameters)), max_norm, total_norm)
 
 
 def clip_grad_norm_(

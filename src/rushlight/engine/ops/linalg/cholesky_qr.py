@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from typing import Any
 
@@ -20,6 +21,7 @@ from rushlight.engine.ops.linalg.lapack import (
 )
 from rushlight.engine.ops.linalg.solving import inverse, solve_triangular, with_status
 from rushlight.engine.ops.shape.joining import cat
+from rushlight.engine.runtime import tracing
 from rushlight.lazy import np
 
 _QR = result_type("linalg_qr", "Q R")
@@ -48,8 +50,8 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     if upper:
         return cholesky(input.mT).mT
     lower = compute("linalg.cholesky", np.linalg.cholesky, input)
-    trace = make(diagonal_spec(lower._spec), lower._storage, lower._offset).sum().item()
-    if trace != trace:
+    trace = make(diagonal_spec(lower._spec), lower._storage, lower._offset).sum()
+    if tracing.holds(math.isnan, trace.real):
         raise LinAlgError(f"linalg.cholesky: matrix is not positive definite, given {input._spec}")
     if input._node is not None:
         record(lower, _cholesky_backward, (input,), saved_result(lower))

@@ -51,13 +51,13 @@ def _check_weight(name: str, input: Spec, weight: Any) -> None:
 
 def _strays(classes: int, target: Tensor, ignored: int) -> Tensor:
     target = target.long()
-    return target[(target != ignored) & ((target < 0) | (target >= classes))]
+    return (target != ignored) & ((target < 0) | (target >= classes))
 
 
 def _refuse(
     name: str, classes: int, input: Tensor, target: Tensor, weight: Any, ignored: int, *rest: Any
 ) -> NoReturn:
-    found = ", ".join(map(str, _strays(classes, target, ignored)[:1].tolist()))
+    found = ", ".join(map(str, target[_strays(classes, target, ignored)][:1].long().tolist()))
     raise IndexError(f"{name}: target {found} is out of bounds for {classes} classes")
 
 
@@ -116,7 +116,7 @@ class _Indexed(Fused):
         return hits * (1 - smoothing) + spread, hits.sum(self.dim)
 
     def composed(self, input: Tensor, target: Tensor, *others: Any) -> Tensor:
-        if not input.is_meta and len(_strays(self.classes, target, others[1])):
+        if not input.is_meta and _strays(self.classes, target, others[1]).any():
             _refuse(self.name, self.classes, input, target, *others)
         shares, weights = self._shares(input, target, *others)
         logs = input.log_softmax(self.dim) if self.logits else input

@@ -16,6 +16,7 @@ from rushlight.engine.graph.recording import is_recorded, pinned, snapshots
 from rushlight.engine.ops.layers.activation_formulas import soft_excess
 from rushlight.engine.ops.losses.pointwise import Loss, require_tensors
 from rushlight.engine.ops.losses.reduction import chosen, reduced
+from rushlight.engine.runtime import tracing
 
 _LOG_FLOOR, _SPREAD_FLOOR = -100, 1e-12
 
@@ -26,8 +27,8 @@ def _at_least(x: Any, floor: Any) -> Any:
 
 def _has_nan(losses: Tensor) -> bool:
     """Formulas give NaN for operands out of range, so a valid call takes no pass to check them."""
-    return not losses.is_meta and math.isnan(
-        (alias(losses).sum() if losses.ndim else losses).item()
+    return not losses.is_meta and tracing.holds(
+        math.isnan, alias(losses).sum() if losses.ndim else losses
     )
 
 

@@ -161,7 +161,8 @@ def _matrix(name: str, input: Spec, target: Spec) -> tuple[int, int]:
 
 
 def _check_classes(name: str, target: Tensor, lowest: int, count: int) -> None:
-    if not target.is_meta and len(strays := target[(target < lowest) | (target >= count)]):
+    if not target.is_meta and (is_stray := (target < lowest) | (target >= count)).any():
+        strays = target[is_stray]
         raise RuntimeError(f"{name}: target {strays[0]} is out of range for {count} classes")
 
 

@@ -25,6 +25,7 @@ from rushlight.engine.formulas.random_state import (
     WORDS,
 )
 from rushlight.engine.planning import counters
+from rushlight.engine.runtime import tracing
 from rushlight.lazy import np
 
 # Held while any state is read or changed. Plan first: compiling takes a lock of its own.
@@ -84,6 +85,7 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Restart the stream from a seed."""
+        tracing.refuse("it sets a random generator's state")
         if not hasattr(seed, "__index__"):
             raise RuntimeError(f"manual_seed expects an integer, not {type(seed).__name__}")
         seed = index(seed)
@@ -102,10 +104,12 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed from which the stream started."""
+        tracing.refuse("it reads a random generator's state")
         return self._seed
 
     def get_state(self) -> Tensor:
         """The state as a tensor of bytes, in PyTorch's format."""
+        tracing.refuse("it reads a random generator's state")
         expand = _seed_expander()
         with lock:
             is_fresh = self._state[NEXT] == ONLY_SEEDED
@@ -119,6 +123,7 @@ class Generator:
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Continue from what `get_state` returned, here or in PyTorch."""
+        tracing.refuse("it sets a random generator's state")
         seed, left, seeded, position, *words, spare, has_spare = _fields(new_state, _SAVED)
         if not (seeded and 0 < left <= WORDS and position <= WORDS):
             raise RuntimeError("these bytes are not a generator's state")
@@ -166,28 +171,34 @@ class CountingGenerator(Generator):
         return self._address.device
 
     def manual_seed(self, seed: int) -> Generator:
+        tracing.refuse("it sets a random generator's state")
         with lock:
             self._address.seed, self._address.offset = Generator().manual_seed(seed)._seed, 0
         return self
 
     def initial_seed(self) -> int:
+        tracing.refuse("it reads a random generator's state")
         return self._address.seed
 
     def get_offset(self) -> int:
         """How far the stream has come since it was seeded."""
+        tracing.refuse("it reads a random generator's state")
         return self._address.offset
 
     def set_offset(self, offset: int) -> Generator:
         """Go to a place that `get_offset` returned."""
+        tracing.refuse("it sets a random generator's state")
         self._address.offset = index(offset) % (1 << 64)
         return self
 
     def get_state(self) -> Tensor:
+        tracing.refuse("it reads a random generator's state")
         with lock:
             saved = _COUNTED.pack(self._address.seed, self._address.offset)
         return from_array(np.frombuffer(saved, np.uint8).copy(), OWNED)
 
     def set_state(self, new_state: Tensor) -> Generator:
+        tracing.refuse("it sets a random generator's state")
         with lock:
             self._address.seed, self._address.offset = _fields(new_state, _COUNTED)
         return self

@@ -36,6 +36,7 @@ from rushlight.engine.ops.random.random_fills import (
     fill,
     read_std,
 )
+from rushlight.engine.runtime import tracing
 
 _MOST_CATEGORIES = 1 << 24
 _BAD_WEIGHTS = "weights must be finite and not negative, and each row's sum must be positive"
@@ -107,6 +108,14 @@ def bernoulli_(
     return input
 
 
+def _is_not_negative(least: float) -> bool:
+    return least >= 0
+
+
+def _are_weights(least: float, lowest_peak: float, highest_peak: float) -> bool:
+    return least >= 0 < lowest_peak and highest_peak < math.inf
+
+
 def _any_values(tensor: Tensor) -> bool:
     return tensor._spec.numel > 0 and tensor._spec.device is not META
 
@@ -135,7 +144,7 @@ def normal(
         prepare_out("normal", out, spec, *tensors)
     if isinstance(std, Tensor):
         require_kind("normal", std._spec.dtype, "buif")
-        if _any_values(std) and not alias(std).amin().item() >= 0:
+        if _any_values(std) and not tracing.holds(_is_not_negative, alias(std).amin()):
             raise RuntimeError("normal: no element of std may be negative or NaN")
         result = draw("normal", NORMAL, spec, generator, 0.0, read_std("normal", spec.dtype, 1.0))
         result.mul_(alias(std))
@@ -177,7 +186,7 @@ def multinomial(
         return _sample("multinomial", "categories", spec, _packed(input), generator, _BAD_WEIGHTS)
     weights = alias(input)
     peaks = weights.amax(-1)
-    if not (weights.amin().item() >= 0 < peaks.amin().item() and peaks.amax().item() < math.inf):
+    if not tracing.holds(_are_weights, weights.amin(), peaks.amin(), peaks.amax()):
         raise RuntimeError(f"multinomial: {_BAD_WEIGHTS}")
     waits = draw("multinomial", EXPONENTIAL, _laid_like(weights._spec), generator, 1.0)
     speeds = _speed.in_place(waits, weights)

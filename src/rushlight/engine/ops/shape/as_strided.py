@@ -14,6 +14,7 @@ from rushlight.engine import backend
 from rushlight.engine.dispatch.registry import method, op
 from rushlight.engine.graph.nodes import Needs, rule
 from rushlight.engine.graph.recording import read_backward, record, view
+from rushlight.engine.runtime import tracing
 
 
 @planner
@@ -35,6 +36,7 @@ def window_in(input: Tensor, size: Any, stride: Any, storage_offset: Any) -> tup
             shape, strides = (*map(index, shape),), (*map(index, strides),)
             break
     spec, itemsize = _restrided(input._spec, shape, strides), input._spec.dtype.itemsize
+    tracing.offset_of(input)  # an offset that is given counts from the storage's start
     offset = input._offset if storage_offset is None else index(storage_offset)
     room = input._storage.nbytes // itemsize
     if not 0 <= offset + spec.first < 1 << 60 or (spec.numel and offset + spec.last >= room):

@@ -24,10 +24,12 @@ from rushlight.engine.interception.layers import DECLINED
 from rushlight.engine.interception.overrides import overridden
 from rushlight.engine.ops.shape.views import unsqueezed
 from rushlight.engine.planning.loops import Dim, merged
+from rushlight.engine.runtime import tracing
 
 Tensors = Sequence[Tensor]
 
 _FEW = 32  # up to this many tensors, a plan is made for their exact sequence of specs
+_RECORDED = 1024  # a program's steps are planned once, so a long plan is no burden there
 _LISTS = (list, tuple)
 
 
@@ -227,7 +229,7 @@ def _joiner(name: str, backward: Rule, doc: str) -> Callable[..., Tensor]:
                 specs.append(each._spec)
                 if each._node is not None and (each._node is not PLAIN or each._base._node):  # type: ignore[union-attr]
                     tracked = True
-            if len(specs) > _FEW:
+            if len(specs) > _FEW and (len(specs) > _RECORDED or not tracing.thread.listener):
                 result = _join_many(name, tuple(tensors), dim, specs)
             else:
                 plain = type(out) is Tensor and not tracked and out._node is None

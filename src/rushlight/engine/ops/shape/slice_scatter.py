@@ -18,6 +18,7 @@ from rushlight.engine.graph.recording import record
 from rushlight.engine.ops.shape.copying import clone, copier, fill_, zero_
 from rushlight.engine.ops.shape.diagonals import diagonal
 from rushlight.engine.ops.shape.slicing import select, stepped, zeros_for
+from rushlight.engine.runtime import tracing
 
 Take = Callable[..., Tensor]
 
@@ -107,7 +108,7 @@ def as_strided_scatter(
     """A copy with `src` in place of what `as_strided` shows of the tensor's storage."""
     if src._spec.shape != tuple(size):
         raise RuntimeError(f"as_strided_scatter: src is {src._spec}, but size is {list(size)}")
-    spec, start = input._spec, input._offset
+    spec, start = input._spec, tracing.offset_of(input)
     room = input._storage.nbytes // spec.dtype.itemsize
     memory = clone(input.as_strided((room,), (1,), 0))
     memory.as_strided(size, stride, start if storage_offset is None else storage_offset).copy_(src)

@@ -10,6 +10,7 @@ from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import routine
 from rushlight.engine.dispatch.registry import attach, method
 from rushlight.engine.ops.shape.reinterpreting import check_resolved
+from rushlight.engine.runtime import tracing
 
 
 @method
@@ -26,6 +27,7 @@ def cuda(
 @method
 def is_pinned(input: Tensor, device: Any = None) -> bool:
     """Whether the memory is page-locked for an accelerator."""
+    tracing.refuse("it asks whether a tensor is pinned")
     return input._spec.layout is strided and hasattr(input._storage.owner, "page_locked")
 
 

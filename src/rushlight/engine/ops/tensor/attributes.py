@@ -17,6 +17,7 @@ from rushlight.engine.backend.arrays import to_array, viewer
 from rushlight.engine.dispatch.registry import attribute, function, method, op, sparse_form
 from rushlight.engine.interception.layers import register
 from rushlight.engine.ops.shape.copying import convert
+from rushlight.engine.runtime import tracing
 
 for _name in ("shape", "dtype", "device", "layout", "ndim"):
     register(f"Tensor.{_name}", vars(Tensor)[_name])
@@ -70,12 +71,13 @@ def __len__(input: Tensor) -> int:
 @method(direct=True)
 def storage_offset(input: Tensor) -> int:
     """How many elements of its storage precede the tensor's first."""
-    return input._offset
+    return tracing.offset_of(input)
 
 
 @method
 def data_ptr(input: Tensor) -> int:
     """The address of the first element."""
+    tracing.refuse("it asks for a tensor's address")
     return address_of(input) if input._spec.numel else 0
 
 

@@ -14,6 +14,7 @@ from rushlight.engine.graph import view_gradients
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import AccumulateGrad, Hooks, Mark, Node, RemovableHandle
 from rushlight.engine.graph.recording import CUT, PLAIN, node_of
+from rushlight.engine.runtime import tracing
 
 
 def requires_grad(input: Tensor) -> bool:
@@ -119,6 +120,7 @@ def retains_grad(input: Tensor) -> bool:
 
 
 def _version(input: Tensor) -> int:
+    tracing.refuse("it asks for a tensor's version")
     return input._storage.version % -INFERENCE
 
 

@@ -23,6 +23,7 @@ from rushlight.engine.ops.creation.sequences import read_sequence
 from rushlight.engine.ops.shape.copying import clone, convert
 from rushlight.engine.ops.shape.resizing import grow, repoint
 from rushlight.engine.ops.tensor.interop import bytes_of
+from rushlight.engine.runtime import tracing
 
 # What goes before "Tensor" and "Storage" in the names of the typed classes.
 TYPE_NAMES = {
@@ -70,6 +71,7 @@ class StorageBase:
 
     def elements(self) -> Tensor:
         """A vector over all of the memory."""
+        tracing.refuse("it uses a storage")
         return make(Spec(self.dtype, [self.size()], None, self.device), self._storage)
 
     def size(self) -> int:
@@ -308,6 +310,7 @@ def storage_type(dtype: dtypes.dtype) -> StorageType:
 
 
 def _memory(name: str, input: Tensor) -> Storage:
+    tracing.refuse("it asks for a tensor's storage")
     if input._spec.layout is not strided:
         raise NotImplementedError(f"{name}: a sparse tensor has no single storage")
     return underlying(input._storage)
@@ -378,6 +381,7 @@ def set_(
 @method
 def is_set_to(input: Tensor, tensor: Tensor) -> bool:
     """Whether both are the same view of the same memory."""
+    tracing.refuse("it asks where tensors lie in memory")
     ours, theirs = (
         (each._storage.address or id(each._storage), each._offset, each._spec)
         for each in (input, tensor)
