@@ -68,12 +68,22 @@ def loss_on_a_batch(model, codes):
     return functional.cross_entropy(scores.flatten(0, 1), passages[:, 1:].flatten())
 
 
+def learn(model, optimizer, codes):
+    loss = loss_on_a_batch(model, codes)
+    optimizer.zero_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    return loss.detach()
+
+
 def main():
     parser = argparse.ArgumentParser(description="Train a character-level GPT, and sample from it.")
     parser.add_argument("file", nargs="?", type=Path, help="UTF-8 text to learn")
     parser.add_argument("--steps", type=int, default=800)
     parser.add_argument("--sample", type=int, default=400, help="characters to write afterwards")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compile", action="store_true", help="compile the training step")
     options = parser.parse_args()
     torch.manual_seed(options.seed)
 
@@ -93,13 +103,10 @@ def main():
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 8e-3, total_steps=options.steps)
     print(f"{len(text):,} characters, {sum(p.numel() for p in model.parameters()):,} parameters")
+    training_step = torch.compile(learn) if options.compile else learn
     start = time.perf_counter()
     for step in range(1, options.steps + 1):
-        loss = loss_on_a_batch(model, train)
-        optimizer.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        loss = training_step(model, optimizer, train)
         schedule.step()
         if step % max(options.steps // REPORTS, 1) == 0:
             with torch.no_grad():

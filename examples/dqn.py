@@ -50,7 +50,9 @@ class Agent:
     def learn(self):
         """Take one gradient step on remembered transitions, and return the loss."""
         batch = random.sample(self.memory, BATCH_SIZE)
-        states, actions, rewards, next_states, ended = map(torch.tensor, zip(*batch, strict=True))
+        return self.update(*map(torch.tensor, zip(*batch, strict=True))).item()
+
+    def update(self, states, actions, rewards, next_states, ended):
         with torch.no_grad():
             future = self.target(next_states).max(dim=1).values
             expected = rewards + DISCOUNT * future * (1 - ended)
@@ -60,15 +62,17 @@ class Agent:
         loss.backward()
         nn.utils.clip_grad_norm_(self.network.parameters(), 10.0)
         self.optimizer.step()
-        return loss.item()
+        return loss.detach()
 
 
-def train(seed):
+def train(seed, compiled=False):
     """Play and learn for ever. Each step yields its loss and, if it ends an episode, the return."""
     random.seed(seed)
     torch.manual_seed(seed)
     env = gymnasium.make("CartPole-v1")
     agent = Agent(env.observation_space.shape[0], int(env.action_space.n))
+    if compiled:
+        agent.update = torch.compile(agent.update)
     state, total = env.reset(seed=seed)[0], 0.0
     for step in itertools.count():
         action = agent.act(state, exploration=max(0.02, 1 - step / EXPLORATION_STEPS))
@@ -90,8 +94,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=50_000, help="give up after this many")
     parser.add_argument("--losses", type=int, metavar="N", help="print the first N losses and stop")
+    parser.add_argument("--compile", action="store_true", help="compile the training step")
     options = parser.parse_args()
-    steps = itertools.islice(train(options.seed), options.steps)
+    steps = itertools.islice(train(options.seed, options.compile), options.steps)
 
     if options.losses is not None:
         losses = (loss for loss, _ in steps if loss is not None)

@@ -117,6 +117,7 @@ _exports.load_lazily(
             "view_as_real_copy view_copy"
         ),
         "engine.ops.tensor._control_flow": "cond while_loop",
+        "compiler": "compile",
         "foreach": (
             "_foreach_clone _foreach_copy_ _foreach_max _foreach_mm _foreach_norm _foreach_powsum "
             "_foreach_zero_ " + " ".join(f"_foreach_{op} _foreach_{op}_" for op in _FOREACH.split())

@@ -23,6 +23,7 @@ from rushlight.nn.functional import celu_ as celu_
 from rushlight.core.devices import channels_last as channels_last
 from rushlight.core.devices import channels_last_3d as channels_last_3d
 from rushlight.amp.autocast_mode import clear_autocast_cache as clear_autocast_cache
+from rushlight.compiler import compile as compile
 from rushlight.engine.ops.tensor._control_flow import cond as cond
 from rushlight.core.devices import contiguous_format as contiguous_format
 from rushlight.nn.functional import cosine_similarity as cosine_similarity

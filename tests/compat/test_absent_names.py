@@ -75,7 +75,7 @@ def test_settings_of_absent_features():
 
 def test_hints_return_an_empty_container():
     empty = rushlight.nn.Sequential()
-    assert rushlight.compiler.disable(fn=empty) is empty
+    assert rushlight.compiler.allow_in_graph(fn=empty) is empty
 
 
 def test_symbolic_extremes_promote_to_float():

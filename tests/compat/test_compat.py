@@ -89,21 +89,20 @@ def test_other_names_are_absent():
         import_module("rushlight.fx.no_such_module")
 
 
-def test_compilers_return_what_they_are_given():
+def test_hints_return_what_they_are_given():
     t, model = rushlight, rushlight.nn.ReLU()
-    for decorator in (t.compile, t.compile(mode="default"), t.jit.script, t.compiler.disable()):
+    for decorator in (t.jit.script, t.jit.ignore(), t.compiler.allow_in_graph):
         assert decorator(model) is model
 
 
 def test_hints_keep_targets_that_are_not_callable():
     jit = rushlight.jit
-    for hint in (jit.unused, jit.ignore(True), jit.script, rushlight.compiler.disable):
+    for hint in (jit.unused, jit.ignore(True), jit.script):
         for target in (property(abs), classmethod(abs), {"a": 1}):
             assert hint(target) is target
 
 
 def test_a_custom_backend_is_refused():
-    assert rushlight._dynamo.optimize("eager")(abs) is abs
     for use in (rushlight.compile, rushlight.compiler.compile, rushlight._dynamo.optimize):
         with pytest.raises(NotImplementedError, match="custom backend"):
             use(backend=lambda graph, inputs: graph)

@@ -18,8 +18,6 @@ from rushlight.compat.stand_ins import (
     Maker,
     MissingDtype,
     answering,
-    compiler,
-    compiler_by_backend,
     constant,
     description,
     flags,
@@ -37,7 +35,7 @@ from rushlight.engine.graph.grad_mode import no_grad
 no, zero, nothing = answering(False), answering(0), answering(None)
 block, on, off = constant(Block), constant(True), constant(False)
 
-_HINTS = "allow_in_graph assume_constant_result disable"
+_HINTS = "allow_in_graph assume_constant_result"
 _SEEDS = "empty_cache manual_seed manual_seed_all seed seed_all"
 _PLACEMENTS = "Partial Placement Replicate Shard"
 _SHARDING = "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard"
@@ -61,6 +59,20 @@ def _from_overrides(path: str) -> Any:
     return getattr(rushlight.overrides, path.rpartition(".")[2])
 
 
+def _from_compiler(path: str) -> Any:
+    return getattr(rushlight.compiler, path.rpartition(".")[2])
+
+
+def _optimize(backend: Any = "inductor", *, nopython: bool = False, **options: Any) -> Any:
+    """The older spelling of `compile`."""
+    return rushlight.compile(backend=backend, fullgraph=nopython, **options)
+
+
+def _refusal(path: str) -> Any:
+    """What `fullgraph=True` raises."""
+    return import_module("rushlight.engine.capture.places").NotRepeatable
+
+
 def _from_vmap(path: str) -> Any:
     hooks = import_module("rushlight.engine.transforms.batching.by_depth")
     return getattr(hooks, path.rpartition(".")[2])
@@ -68,7 +80,6 @@ def _from_vmap(path: str) -> Any:
 
 TABLE: dict[str, dict[str, Maker]] = {
     "": {
-        "compile": compiler,
         "torch": constant(rushlight),  # PyTorch imports itself, and some libraries spell that
         "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt": missing,
         "TensorType": missing,
@@ -93,22 +104,20 @@ TABLE: dict[str, dict[str, Maker]] = {
     "_custom_ops": {"get_ctx": missing},
     "compiler": {
         f"{_HINTS} nested_compile_region": unchanged,
-        "compile": compiler,
-        "is_compiling is_dynamo_compiling is_exporting": no,
-        "cudagraph_mark_step_begin reset": nothing,
-        "set_stance": block,
+        "is_exporting": no,
+        "cudagraph_mark_step_begin": nothing,
         "config": settings(),
     },
     "_dynamo": {
         _HINTS: unchanged,
-        "optimize": compiler_by_backend,
-        "is_compiling": no,
-        "graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic reset": nothing,
-        "OptimizedModule": missing,
+        "optimize": constant(_optimize),
+        "disable is_compiling reset set_stance OptimizedModule": _from_compiler,
+        "graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic": nothing,
     },
     "_dynamo.config": {"patch": block},
     "_dynamo.utils": {"is_compile_supported": no},
-    "_dynamo.eval_frame": {"OptimizedModule": missing},
+    "_dynamo.eval_frame": {"OptimizedModule": _from_compiler},
+    "_dynamo.exc": {"Unsupported TorchDynamoException": _refusal},
     "_dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": block},
     "_functorch.vmap": {"_get_name": missing},
     "_C._distributed_rpc": {"PyRRef": missing, "_is_current_rpc_agent_set": no},

@@ -48,22 +48,6 @@ def unchanged(path: str) -> Any:
     return decorate
 
 
-def compiler(path: str) -> Any:
-    """Like `unchanged`, but a program that brings its own backend expects that to be called."""
-
-    def compile(model: Any = None, *, backend: Any = None, **options: Any) -> Any:
-        if callable(backend):
-            missing(f"{path} with a custom backend")()
-        return unchanged(path)(model)
-
-    return compile
-
-
-def compiler_by_backend(path: str) -> Any:
-    """`compiler`, for a function whose first argument is the backend."""
-    return lambda backend=None, **options: compiler(path)(backend=backend)
-
-
 class Block(ContextDecorator):
     """A `with` block, or a decorator, that only labels or tunes something which is absent."""
 

@@ -6,7 +6,7 @@ import builtins
 import os
 import sys
 from functools import cache
-from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
 
 from rushlight import lazy
@@ -83,8 +83,11 @@ def is_engine_class(cls: type) -> bool:
 
 
 def is_in_c(cls: type) -> bool:
-    """Whether a class is not Python code. A few of C's can be changed, and count as Python's."""
-    return bool(cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE)
+    """Whether a class is not Python code. Some of C's, such as `_random.Random`, can be changed."""
+    if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
+        return True
+    methods = (each for each in vars(cls).values() if type(each) is MethodDescriptorType)
+    return any(each.__objclass__ is cls for each in methods)
 
 
 def is_pure(thing: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from rushlight.autograd.function import Function
 from rushlight.core.tensor import Tensor
 from rushlight.engine.backend import empty
+from rushlight.engine.capture import calls
 from rushlight.engine.graph.nodes import RemovableHandle
 from rushlight.engine.graph.recording import is_recorded
 from rushlight.nn.modules._members import REGISTRATION_HOOKS, Members
@@ -201,6 +202,8 @@ class Calling(Members):
             raise AttributeError(f"{self._get_name()} has not called super().__init__()") from None
         if is_hooked:
             return self._call_with_hooks(args, kwargs)
+        if calls.diverting:
+            return calls.call_part(self, self.forward, args, kwargs)
         if kwargs:
             return self.forward(*args, **kwargs)
         return self.forward(args[0]) if len(args) == 1 else self.forward(*args)
@@ -215,7 +218,7 @@ class Calling(Members):
         try:
             args, kwargs = self._run_pre_hooks(args, kwargs)
             args = tap.inputs(args) if tap else args
-            result = self.forward(*args, **kwargs)
+            result = calls.call_part(self, self.forward, args, kwargs)
             for key, hook in (*_global_forward_hooks.items(), *self._forward_hooks.items()):
                 done.add(key)
                 result = self._run_forward_hook(key, hook, args, kwargs, result)
@@ -315,7 +318,7 @@ def call_in_turn(modules: Iterable[Any], input: Any) -> Any:
         or _global_backward_hooks
         or _global_backward_pre_hooks
     )
-    plain_call = None if watched else _CALL
+    plain_call = None if watched or calls.diverting else _CALL
     for module in modules:
         try:
             own = module.__dict__

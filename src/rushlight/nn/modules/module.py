@@ -135,7 +135,12 @@ class Module(Calling, Saving):
             super().__init__(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__.copy()
+        state = self.__dict__.copy()
+        if hasattr(forward := state.get("forward"), "_compile_handle"):  # a copy is not compiled
+            state["forward"] = forward = forward.__wrapped__  # type: ignore[union-attr]
+            if getattr(forward, "__func__", None) is type(self).forward:
+                del state["forward"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(_blank_state() | self.__dict__ | state)
@@ -228,7 +233,11 @@ class Module(Calling, Saving):
         return self._apply(methodcaller("share_memory_"))
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Accepted for compatibility: results are the same, and kernels compile as they are met."""
+        """Compile this module's `forward` in place, with the options of `rushlight.compile`."""
+        forward = self.forward
+        if hasattr(forward, "_compile_handle"):
+            forward = forward.__wrapped__  # type: ignore[attr-defined]
+        self.__dict__["forward"] = rushlight.compile(forward, *args, **kwargs)
 
     def _cast(self, dtype: Any) -> Self:
         return self._apply(lambda each: each.to(dtype) if each.is_floating_point() else each)
