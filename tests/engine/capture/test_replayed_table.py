@@ -16,7 +16,7 @@ TABLES = sorted((Path(__file__).parents[2] / "table").glob("*.py"))
 # In some sample these show Python a tensor's values, size a result by them, or return `.data`.
 REFUSED = """
 __getitem__ argwhere bincount ctc_loss gru histc index_fill index_put is_nonzero isin
-linalg.matrix_exp lstm masked_scatter masked_select 
+linalg.matrix_exp lstm masked_scatter masked_select
 nn.functional.one_hot nonzero nonzero_static repeat_interleave rnn_relu rnn_tanh special.airy_ai
 special.bessel_j0 special.bessel_j1 special.bessel_y0 special.bessel_y1 special.modified_bessel_k0
 special.modified_bessel_k1 special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1
