@@ -15,6 +15,7 @@ from rushlight import nn
 from rushlight.engine.capture import replay as replaying
 from rushlight.engine.capture.record import NotRepeatable, Recording
 from rushlight.engine.ops.linalg.matmul import plan_product
+from rushlight.engine.runtime import buffers
 from rushlight.engine.runtime.tracing import joined, program_of
 
 
@@ -95,7 +96,15 @@ def test_a_training_step_replays_to_the_same_bits_without_ops(make, kind):
         runs.append([*losses, *model.state_dict().values(), torch.get_rng_state()])
     assert all(map(torch.equal, *runs))
     assert {step.action.kind for step in program.steps} == {"kernel", "view", "host"}
-    assert python <= {"run", "_numbers_after", "_numbers", "moment_rates", "allocate", "__del__"}
+    assert python <= {
+        "run",
+        "_numbers_after",
+        "_numbers",
+        "moment_rates",
+        "lease_arena",
+        "allocate",
+        "__del__",
+    }
 
 
 def test_a_plan_can_be_read_and_joined_to_another():
@@ -276,6 +285,19 @@ def test_clipping_replays_whether_or_not_the_recorded_call_had_to_shrink(order):
 def test_a_result_made_under_inference_mode_is_an_inference_tensor():
     x = torch.ones(2)
     assert bind(record(torch.inference_mode()(lambda x: x + 1), x)[1])(x).is_inference()
+
+
+def test_programs_share_one_arena_which_goes_when_they_do():
+    xs = torch.ones(1 << 19), torch.ones(1 << 20)
+    replays = [bind(record(lambda x: x.exp().sum(), x)[1]) for x in xs]
+    buffers.idle.arenas.clear()
+    replays[1](xs[1])
+    (arena,) = buffers.idle.arenas
+    replays[0](xs[0])
+    assert buffers.idle.arenas == [arena]
+    replays.clear()
+    gc.collect()
+    assert not buffers.idle.arenas
 
 
 def test_threads_replay_one_program_at_once():

@@ -116,11 +116,11 @@ class Stretch:
         recording = record(lambda: self._run(grad, needs, tensors), [*grads, *tensors])
         found: list[Tensor | None] = recording.result
         try:
-            program = recording.program([each for each in found if each is not None])
+            launch = bind(recording.program([each for each in found if each is not None]))
         except NotRepeatable:
             self._recordings = _MOST_RECORDINGS
         else:
-            self._replays[key] = bind(program), [each is not None for each in found]
+            self._replays[key] = launch, [each is not None for each in found]
         return found
 
     def _run(self, grad: Any, needs: Needs, tensors: Sequence[Tensor]) -> list[Tensor | None]:

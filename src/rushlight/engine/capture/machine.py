@@ -67,6 +67,7 @@ class Block(NamedTuple):
 
     nbytes: Any
     counted: Any  # the same, as an object
+    allocate: Any  # the function that gives it, if it is large
     version: Any  # null for the usual
 
 
@@ -171,7 +172,9 @@ class _Replay(Builtin):
         for at, block in self.blocks:
             cell = FIRST_CELL + self.outers.count + at
             counted = _object(block.counted)
-            storage = launcher.new_memory(self, block.nbytes, counted, self.cells + cell, self.held)
+            storage = launcher.new_memory(
+                self, _object(block.allocate), block.nbytes, counted, self.cells + cell, self.held
+            )
             self.storages[cell] = storage
             self.hold(2 * self.outers.count + at, storage)
             with when(block.version != 0):

@@ -29,7 +29,7 @@ from rushlight.engine.capture.undoing import generators_of, undoing
 from rushlight.engine.cpu import launch, threads
 from rushlight.engine.formulas import random_state
 from rushlight.engine.ops.random.generators import lock
-from rushlight.engine.runtime import native
+from rushlight.engine.runtime import buffers, native
 from rushlight.engine.runtime.program import Program, Terms
 
 Word = tuple[int, int]  # a cell, and what is added to it
@@ -40,6 +40,16 @@ _DOUBLE, _INTEGER = struct.Struct("d"), struct.Struct("q")
 class _Table(native.Table):
     # What a recording takes this launch for: it declines, so that the ops themselves are recorded.
     program = Program((), {0: None}, (), 0)
+
+
+class _Claim:
+    """The shared arena goes when the program that it was made for does."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes, self.arenas = nbytes, buffers.idle.arenas
+
+    def __del__(self) -> None:
+        self.arenas[:] = [each for each in self.arenas if each.capacity != self.nbytes]
 
 
 def _low(spec: Spec) -> int:
@@ -135,7 +145,9 @@ class _Writer:
         self.blocks = []
         for cell, memory in enumerate(self.results, FIRST_CELL + len(self.uses)):
             self.starts[memory] = cell, -_low(memory.spec)
-            self.blocks.append(self._block(memory.spec.nbytes, memory in inference))
+            self.blocks.append(
+                self._block(memory.spec.nbytes, buffers.allocate, memory in inference)
+            )
             self.lives.pop(memory, None)
         lives = [arena.Life(each, each.spec.nbytes, *life) for each, life in self.lives.items()]
         for at, work in enumerate(self.works):
@@ -150,11 +162,13 @@ class _Writer:
         for key, offset in offsets.items():
             self.starts[key] = cell, offset - (_low(key.spec) if type(key) is Memory else 0)
         if nbytes:
-            self.blocks.append(self._block(nbytes, False))
+            self.blocks.append(self._block(nbytes, buffers.lease_arena))
+            self.kept.append(_Claim(nbytes))
         self.cells = cell + 1
 
-    def _block(self, nbytes: int, is_inference: bool) -> machine.Block:
-        return machine.Block(nbytes, self._keep(nbytes), id(INFERENCE) if is_inference else 0)
+    def _block(self, nbytes: int, allocate: Launch, is_inference: bool = False) -> machine.Block:
+        version = id(INFERENCE) if is_inference else 0
+        return machine.Block(nbytes, self._keep(nbytes), id(allocate), version)
 
     def _keep(self, thing: Any) -> int:
         self.kept.append(thing)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -25,11 +27,13 @@ class _Block:
 class _Idle:
     """Finalizers add blocks at any moment, so a shelf is only ever changed by a single call."""
 
-    __slots__ = ("nbytes", "shelves")
+    __slots__ = ("arenas", "grown", "nbytes", "shelves")
 
     def __init__(self) -> None:
         self.nbytes = 0
         self.shelves: dict[int, list[_Block]] = {}  # by capacity; each has its oldest block first
+        self.arenas: list[_Block] = []  # at most one, which all replays share, outside the limit
+        self.grown = 0  # bytes of new blocks since it was last used
 
     def trim(self, limit: int) -> None:
         """Free the blocks that have been idle longest."""
@@ -64,14 +68,25 @@ class _Lease:
                 idle.trim(limit)
 
 
+class _ArenaLease(_Lease):
+    __slots__ = ()
+
+    def __del__(self, idle: _Idle = idle) -> None:  # type: ignore[override]
+        idle.arenas[:], idle.grown = [self.block], 0
+
+
 def _new_block(capacity: int) -> _Block:
     # Idle blocks of other sizes make way, so that they add little to the peak.
     idle.trim(max(idle.nbytes - capacity, 0))
     idle.shelves.setdefault(capacity, [])
+    idle.grown += capacity
+    if any(idle.grown > each.capacity for each in idle.arenas[:]):
+        idle.arenas.clear()
     try:
         return _Block(np.empty(capacity + _ALIGNMENT, np.uint8), capacity)
     except (MemoryError, ValueError):
         idle.trim(0)
+        idle.arenas.clear()
         raise RuntimeError(f"not enough memory to allocate {capacity} bytes") from None
 
 
@@ -88,6 +103,28 @@ def allocate(nbytes: int) -> Storage:
     lease = _new(_Lease)
     lease.block = block
     return Storage(lease, block.address, nbytes)
+
+
+def lease_arena(nbytes: int) -> Storage:
+    """For a replay's temporaries, of `LARGE` bytes or more. Any block that is big enough will do."""
+    try:
+        block = idle.arenas.pop()
+    except IndexError:
+        block = None
+    if block is None or block.capacity < nbytes:
+        del block
+        block = _new_block(nbytes)
+        if nbytes >= 4 * LARGE:
+            _return_free_pages()
+    lease = _new(_ArenaLease)
+    lease.block = block
+    return Storage(lease, block.address, nbytes)
+
+
+def _return_free_pages() -> None:
+    """glibc keeps what the eager calls have freed, and an arena is too big to be put there."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 # Once glibc has seen a block this big freed, it stops handing smaller ones back to the system,

@@ -51,13 +51,13 @@ MISMATCH, PROTECTED, OVERLAP, CONJUGATED = -1, -2, -3, -4
 
 
 def new_memory(
-    builtin: Builtin, size: Value, nbytes: Value, address: Pointer, held: Value
+    builtin: Builtin, allocate: Value, size: Value, nbytes: Value, address: Pointer, held: Value
 ) -> Value:
     """A Storage of `size` bytes, which `nbytes` gives as an object. Its address goes to `address`."""
     storage = Variable(NULL)
     for large in cases(size >= builtin.words[LARGE]):
         if large:
-            made = call("PyObject_CallOneArg", ADDRESS, builtin.objects[ALLOCATE], nbytes)
+            made = call("PyObject_CallOneArg", ADDRESS, allocate, nbytes)
             storage.value = builtin.checked(made, held)
             address.store(as_integer(builtin.read(made, builtin.slots.address)))
         else:
@@ -94,7 +94,12 @@ class _Launcher(Builtin):
     def allocate(self, entry: Pointer, address: Pointer) -> Value:
         held, zero, spec = self.result.value, self.objects[ZERO], entry.cast(ADDRESS)[SPEC]
         storage = new_memory(
-            self, entry[HIGH], self.read(spec, self.slots.spec_nbytes), address, held
+            self,
+            self.objects[ALLOCATE],
+            entry[HIGH],
+            self.read(spec, self.slots.spec_nbytes),
+            address,
+            held,
         )
         return self.new_tensor(spec, storage, zero, held)
 
