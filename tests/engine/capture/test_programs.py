@@ -300,6 +300,18 @@ def test_programs_share_one_arena_which_goes_when_they_do():
     assert not buffers.idle.arenas
 
 
+def test_a_temporary_may_lie_where_a_result_will():
+    def function(x):
+        small = x[0].exp()
+        total = (small.sin() + small.cos()).sum()
+        return x * total
+
+    x = torch.rand(4, 1 << 18)
+    replay = bind(record(function, x)[1])
+    buffers.idle.arenas.clear()
+    assert torch.equal(replay(x), function(x)) and not buffers.idle.arenas
+
+
 def test_threads_replay_one_program_at_once():
     function = lambda x: (x.exp() + x).sum(0).cumsum(0)  # noqa: E731
     xs = [torch.rand(300, 1000) for _ in range(3)]

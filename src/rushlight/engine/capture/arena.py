@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 _ALIGNMENT = 64
+_WORTH_MOVING = 1 << 16  # bytes
 
 
 class Life(NamedTuple):
@@ -60,3 +62,28 @@ def packed(lives: Iterable[Life]) -> tuple[dict[Hashable, int], int]:
         else:
             offsets[key] = gaps.take(-negated)
     return offsets, gaps.end
+
+
+def lent(lives: Sequence[Life], results: Iterable[Life]) -> dict[Hashable, tuple[Hashable, int]]:
+    """Temporaries that can use a result's memory before it does: that result, and the offset there.
+
+    Only those that are alive at the fullest moment are worth moving. In a training step these are
+    the activations, and the results are the gradients.
+    """
+    changes = [(x.first, x.nbytes) for x in lives] + [(x.last + 0.5, -x.nbytes) for x in lives]
+    if not changes:
+        return {}
+    moments, sizes = zip(*sorted(changes), strict=True)
+    totals = [*accumulate(sizes)]
+    fullest = moments[totals.index(max(totals))]
+    waiting = [x for x in lives if x.first <= fullest <= x.last and x.nbytes >= _WORTH_MOVING]
+    waiting.sort(key=lambda life: -life.nbytes)
+    found: dict[Hashable, tuple[Hashable, int]] = {}
+    for result in sorted(results, key=lambda life: life.first):
+        used = 0
+        for life in waiting if result.nbytes >= _WORTH_MOVING else ():
+            fits = used + life.nbytes <= result.nbytes and life.last < result.first
+            if fits and life.key not in found:
+                found[life.key] = result.key, used
+                used += -(-life.nbytes // _ALIGNMENT) * _ALIGNMENT
+    return found

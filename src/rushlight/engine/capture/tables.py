@@ -148,8 +148,12 @@ class _Writer:
             self.blocks.append(
                 self._block(memory.spec.nbytes, buffers.allocate, memory in inference)
             )
-            self.lives.pop(memory, None)
-        lives = [arena.Life(each, each.spec.nbytes, *life) for each, life in self.lives.items()]
+        everything = [arena.Life(x, x.spec.nbytes, *life) for x, life in self.lives.items()]
+        lives = [life for life in everything if life.key not in self.starts]
+        lent = arena.lent(lives, [life for life in everything if life.key in self.starts])
+        for key, (result, offset) in lent.items():
+            self._place(key, self.starts[result][0], offset)
+        lives = [life for life in lives if life.key not in lent]
         for at, work in enumerate(self.works):
             overlapped = self._overlapped(work)
             lives += [arena.Life((at, part), part.spec.nbytes, at, at) for part in overlapped]
@@ -160,11 +164,14 @@ class _Writer:
         offsets, nbytes = arena.packed(lives)
         cell = FIRST_CELL + len(self.uses) + len(self.blocks)
         for key, offset in offsets.items():
-            self.starts[key] = cell, offset - (_low(key.spec) if type(key) is Memory else 0)
+            self._place(key, cell, offset)
         if nbytes:
             self.blocks.append(self._block(nbytes, buffers.lease_arena))
             self.kept.append(_Claim(nbytes))
         self.cells = cell + 1
+
+    def _place(self, key: Hashable, cell: int, offset: int) -> None:
+        self.starts[key] = cell, offset - (_low(key.spec) if type(key) is Memory else 0)
 
     def _block(self, nbytes: int, allocate: Launch, is_inference: bool = False) -> machine.Block:
         version = id(INFERENCE) if is_inference else 0
