@@ -104,13 +104,13 @@ def random_program(seed, dtypes, length):
     return function
 
 
-def check_random_program(seed, device="cpu"):
+def check_random_program(seed, device="cpu", shape=(8, 8)):
     mixed = [torch.float32, torch.bfloat16, torch.float64, torch.int32, torch.bool]
     dtypes = mixed if seed % 3 == 0 else mixed[:1]
 
     def make_inputs(seed):
-        first, second, row = normal((8, 8), (8, 8), (8,))(seed)
-        first[1, 2], second[3, 4] = float("nan"), float("inf")
+        first, second, row = normal(shape, shape, shape[-1:])(seed)
+        first[1, 1], second[2, 0] = float("nan"), float("inf")
         return [first, second, row] if len(dtypes) == 1 else [first.nan_to_num(), row]
 
     compare(random_program(seed, dtypes, 14), lambda at: [x.to(device) for x in make_inputs(at)])
@@ -119,6 +119,11 @@ def check_random_program(seed, device="cpu"):
 @pytest.mark.parametrize("seed", range(24))
 def test_random_programs(seed):
     check_random_program(seed)
+
+
+@pytest.mark.parametrize(("seed", "shape"), enumerate([(64, 64), (700, 3), (12, 20, 12)] * 2))
+def test_larger_random_programs(seed, shape):
+    check_random_program(seed, shape=shape)
 
 
 def test_a_chain_is_one_loop_through_a_reshape_and_a_write_in_place():

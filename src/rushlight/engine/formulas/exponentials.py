@@ -61,6 +61,12 @@ def exp(x: Value) -> Value:
     return scaled(_small_exp(r), n)
 
 
+def moderate_exp(x: Value) -> Value:
+    """`exp(x)`, in fewer steps, where that is known to be a normal number."""
+    n, r = _reduced(x)
+    return _small_exp(r) * power_of_two(n)
+
+
 def decay(x: Value) -> Value:
     """`exp(x)` for `x <= 0`. It is 0 well before it is denormal, as those slow some products."""
     n, r = _reduced(x)

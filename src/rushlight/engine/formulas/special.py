@@ -6,7 +6,7 @@ import math
 
 from rushlight.core.element_types import F32, F64
 from rushlight.engine.formulas import coefficients
-from rushlight.engine.formulas.exponentials import exp, exp_of_sum, log, pow
+from rushlight.engine.formulas.exponentials import exp, exp_of_sum, log, moderate_exp, pow
 from rushlight.engine.formulas.lanes import (
     exact_product,
     fitted,
@@ -32,7 +32,8 @@ def _small_erf(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     a = smaller(4 if x.type is F32 else 6, abs(x))
-    return with_sign(select(a < 1, _small_erf(a), 1 - exp(fitted(a - 1, coefficients.ERF_TAIL))), x)
+    tail = moderate_exp(fitted(a - 1, coefficients.ERF_TAIL))
+    return with_sign(select(a < 1, _small_erf(a), 1 - tail), x)
 
 
 def _scaled_erfc(a: Value) -> Value:
