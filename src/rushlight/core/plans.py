@@ -19,9 +19,8 @@ from typing import Any, TypeVar, cast
 from rushlight.core import events, natives
 
 Launch = Callable[..., Any]
-Key = tuple[
-    Any, ...
-]  # the arguments; if typed, their classes; if some are named, names and Planner
+# The arguments; then, if typed, their classes; then, if some are named, the names and the Planner.
+Key = tuple[Any, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 BUDGET = 96 << 20
@@ -59,9 +58,7 @@ class Planner:
     def __init__(self, function: Callable[..., Any], is_typed: bool) -> None:
         self.function, self.is_typed = function, is_typed
         self.known: dict[Key, Any] = {}
-        self.missing: Callable[[Key], Any] = (
-            self._first
-        )  # gives the plan for a key that is not known
+        self.missing: Callable[[Key], Any] = self._first  # gives the plan for any other key
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         key = (*arguments, *named.values())
@@ -142,19 +139,12 @@ def untraced_planner(function: _Function) -> _Function:
 def use_lookup(address: int) -> None:
     """From now on, that native code does what `Planner.__call__` does."""
     runtime.lookup = address
-    _code.value = _IN_PYTHON if traces or memos else address
+    choose_lookup()
 
 
-@contextmanager
-def on_symbols(trace: Any) -> Iterator[None]:
-    """Meanwhile this thread's planners remember nothing, and the trace makes its specs."""
-    try:
-        traces[get_ident()] = trace
-        _code.value = _IN_PYTHON
-        yield
-    finally:
-        traces.pop(get_ident(), None)
-        use_lookup(runtime.lookup)
+def choose_lookup() -> None:
+    """Native code knows nothing of traces and memos, so it serves only while there are none."""
+    _code.value = _IN_PYTHON if traces or memos else runtime.lookup
 
 
 @contextmanager
@@ -162,11 +152,11 @@ def afresh() -> Iterator[None]:
     """Meanwhile this thread neither finds nor leaves plans where the others do."""
     try:
         memos[get_ident()] = {}
-        _code.value = _IN_PYTHON
+        choose_lookup()
         yield
     finally:
         memos.pop(get_ident(), None)
-        use_lookup(runtime.lookup)
+        choose_lookup()
 
 
 def integers(sizes: Any) -> tuple[int, ...]:

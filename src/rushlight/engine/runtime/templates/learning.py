@@ -12,11 +12,13 @@ from rushlight.core.plans import Key, Planner
 from rushlight.core.shapes import Size
 from rushlight.core.spec import Spec
 from rushlight.engine.runtime.templates import machine
+from rushlight.engine.runtime.templates.isolation import apart_from_handlers, on_symbols
 from rushlight.engine.runtime.templates.symbols import LARGEST, Symbol, Trace
 from rushlight.engine.runtime.templates.writing import NoTemplate, Template, Writer
 
 _VALUES = 3  # a number that has had so many is taken to vary
-_PLANS_A_TRACE = 12  # take as long
+_PLANS_A_TRACE = 12  # so many ordinary plans take as long as one trace
+_FAILURES = 2  # after so many traces gave no template, inner planners may get their own
 _MOST_KINDS, _MOST_TEMPLATES = 256, 96  # of a planner, and of a kind
 
 
@@ -54,21 +56,23 @@ class Learner:
         self.plan = machine.bind(self.templates, self.unmatched, planner.keep)
 
     def unmatched(self, key: Key, name: bytes, numbers: bytes) -> Any:
+        """The plan for a key that passes no template's checks. `name` is its kind."""
         if not numbers or _thread.is_covered:
             return self.planner.make(key)
         kind = self.kinds.get(name)
-        if kind is not None and kind.failures >= 2 and kind.wait > 1:
+        if kind is not None and kind.failures >= _FAILURES and kind.wait > 1:
             kind.wait -= 1
             return self.planner.make(key)
         try:
-            _thread.is_covered = kind is None or kind.failures < 2
+            _thread.is_covered = kind is None or kind.failures < _FAILURES
             plan = self.planner.make(key)
         finally:
             _thread.is_covered = False
         kind = kind or self._new_kind(name, key, len(numbers) // 8)
         kind.wait -= 1
-        if any(varying := kind.note(array("d", numbers))) and kind.wait <= 0:
-            self._learn(name, kind, key, plan, varying)
+        varying = kind.note(array("d", numbers))
+        if any(varying) and kind.wait <= 0 and not plans.traces:  # one trace at a time
+            apart_from_handlers(lambda: self._learn(name, kind, key, plan, varying))
         return plan
 
     def _new_kind(self, name: bytes, key: Key, count: int) -> _Kind:
@@ -154,8 +158,7 @@ def template_of(planner: Planner, key: Key, twin: Any, varying: list[bool]) -> T
 
 def _traced(trace: Trace, planner: Planner, key: Key, twin: Any, varying: list[bool]) -> Template:
     substitute = _Substitution(trace, varying)
-    with plans.on_symbols(trace):
-        plan = planner.run(substitute(key))
+    plan = on_symbols(trace, lambda: planner.run(substitute(key)))
     given = [each for each in substitute.named.values() if each.unknown.low < each.unknown.high]
     if not given:
         raise NoTemplate("the planner pins every size")

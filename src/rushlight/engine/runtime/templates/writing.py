@@ -2,7 +2,8 @@
 
 That plan is walked beside its *twin*, the ordinary plan for the same sizes. Whatever holds no symbol
 is taken from the twin as it is. Any disagreement between the two means that there is no template.
-So a plan's own changing state, such as a counter, belongs in an object that holds sizes too.
+So that plans share no changing state, each gets its own dicts and empty lists. Other such state, as
+a counter is, belongs in an object that holds sizes too.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from opcode import opmap
 from struct import pack
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, NoneType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, NoneType
 from typing import Any
 
 from rushlight.core import spec as specs
@@ -76,7 +78,7 @@ _offset = cache(native.slot_of)
 
 
 class Writer:
-    """Each `_copy…` method returns a `Made`, or else the twin."""
+    """`copy` returns a `Made`, or else the twin. For its helpers, anything but a `Made` means that."""
 
     def __init__(self, trace: Trace, key_specs: Sequence[tuple[Spec, Spec]]) -> None:
         self.trace = trace
@@ -170,6 +172,8 @@ class Writer:
             return self._copy_launch(thing.__self__, twin.__self__)
         if cls is CellType:
             return self._copy_cell(thing, twin)
+        if cls is FunctionType and _rebinds(thing.__code__):
+            raise NoTemplate(f"{thing.__name__} assigns to a nonlocal variable")
         attributes, changes = self._copy_attributes(thing, twin)
         if isinstance(thing, native.Table):
             patches = self._patches(thing, twin)
@@ -180,7 +184,8 @@ class Writer:
             made = changes and self._blank(thing)
         else:
             parts, differs = self._copy_each(_parts_of(thing), _parts_of(twin))
-            made = (changes or differs) and self._joined(thing, parts)
+            may_fill = cls is dict or (cls is list and not thing)
+            made = (changes or differs or may_fill) and self._joined(thing, parts)
         for name, value in attributes.items() if type(made) is Made else ():
             self.call(setattr, made, name, value)
         return made
@@ -191,9 +196,8 @@ class Writer:
 
     def _copy_attributes(self, thing: Any, twin: Any) -> tuple[dict[str, Any], bool]:
         names = _attributes_of(thing)
-        values, changes = self._copy_each(
-            *([getattr(x, name) for name in names] for x in (thing, twin))
-        )
+        own, twins = ([getattr(owner, name) for name in names] for owner in (thing, twin))
+        values, changes = self._copy_each(own, twins)
         return dict(zip(names, values, strict=True)), changes
 
     def _copy_cell(self, cell: Any, twin: Any) -> Any:
@@ -205,22 +209,18 @@ class Writer:
         return blank or (type(value) is Made and self.call(CellType, value))
 
     def _joined(self, thing: Any, parts: list[Any]) -> Made:
+        """The inverse of `_parts_of`."""
         cls = type(thing)
-        if cls in _PARTS:
-            made = self.call(cls, *parts)
-            if getattr(thing, "__kwdefaults__", None):
-                raise NoTemplate(f"{thing.__name__} has keyword defaults")
-            return made
-        if cls is partial:
-            return self.call(partial, *parts)
+        if getattr(thing, "__kwdefaults__", None):
+            raise NoTemplate(f"{thing.__name__} has keyword defaults")
+        if cls in _PARTS or cls is partial:
+            return self.call(cls, *parts)
         items = self.tuple_of(parts)
         if cls is tuple:
             return items
-        return (
-            self.call(tuple.__new__, cls, items)
-            if isinstance(thing, tuple)
-            else self.call(cls, items)
-        )
+        if isinstance(thing, tuple):
+            return self.call(tuple.__new__, cls, items)
+        return self.call(cls, items)
 
     def _patches(self, table: Any, twin: Any) -> list[Any]:
         """A word that varies is a symbol, or else the address of something that the table keeps."""
@@ -237,14 +237,15 @@ class Writer:
         return patches
 
     def _copy_launch(self, table: Any, twin: Any) -> Any:
+        """Steps that rewrite the template's last launch if it is idle, and else make a new one."""
         if type(table.kept) is not tuple or len(vars(table)) > 1:
             made = self.copy(table, twin)
             return type(made) is Made and self.step(LAUNCH, [made])
         items, changes = self._copy_each(table.kept, twin.kept)
         patches = self._patches(table, twin)
-        last: Any = []
         if not (changes or patches):
             return None
+        last: Any = []  # the launch, its table, and what the table keeps
         launch = self.step(
             RECYCLE, [self.place(last), len(items), *map(self.place, items), *patches]
         )
@@ -257,6 +258,7 @@ class Writer:
 
     @contextmanager
     def _if_none(self, place: Made) -> Iterator[None]:
+        """The steps written meanwhile run only where that place holds None."""
         self.step(SKIP, [0], place)
         start = len(self.steps)
         yield
@@ -270,7 +272,7 @@ class Writer:
         if type(shape) is not Made and type(strides) is not Made:
             return twin
         key = self.tuple_of([spec.dtype, shape, strides, spec.device, spec.layout])
-        found = self.call(self.call(specs.live.get, key, NoneType))
+        found = self.call(self.call(specs.live.get, key, NoneType))  # `NoneType()` is None
         with self._if_none(found):
             size = self.call(tuple.__new__, Size, shape)
             self.call(setattr, size, "plain", shape)
@@ -312,6 +314,13 @@ def _is_instance(thing: Any) -> bool:
     if not cls.__module__.startswith("rushlight.") or isinstance(thing, (Tensor, Storage)):
         return False
     return all(base is object or base.__module__ != "builtins" for base in cls.__mro__)
+
+
+@cache
+def _rebinds(code: CodeType) -> bool:
+    first_nonlocal = len({*code.co_varnames, *code.co_cellvars})
+    instructions = zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    return any(op == opmap["STORE_DEREF"] and at >= first_nonlocal for op, at in instructions)
 
 
 def _attributes_of(thing: Any) -> list[str]:
