@@ -79,6 +79,8 @@ class Names:
         self.codes[id(run.code)] = run
         code, file = run.listing.instructions, run.code.co_filename
         is_users = not trust.is_own_file(file)
+        if not is_users and file.endswith("_members.py"):  # it finds a module's tables by variables
+            self.attributes |= {"_parameters", "_buffers", "_modules"}
         scope = self.scopes.setdefault(id(run.globals), Scope(run.globals, run.builtins, {}))
         for at in range(len(code)) if is_whole else run.positions():
             kind, value, offset, line, _ = code[at]
