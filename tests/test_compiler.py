@@ -239,4 +239,5 @@ def test_the_parts_of_an_unrepeatable_step_are_replayed():
     assert_close(found, train(lambda step: step)[1], rtol=1e-4, atol=1e-4)
     lines = compiler.explain(step).splitlines()
     assert "ran eagerly" in lines[0]
-    assert [line for line in lines if "Net.forward" in line and "replayed" in line]
+    for part in ("Net.forward", ".step"):
+        assert [line for line in lines if f"{part} was replayed" in line]

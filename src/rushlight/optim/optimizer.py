@@ -7,9 +7,11 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import wraps
+from types import MethodType
 from typing import Any
 
 from rushlight.core.tensor import Tensor
+from rushlight.engine.capture import calls
 from rushlight.engine.graph.leaves import clear_grads
 from rushlight.engine.graph.nodes import RemovableHandle
 
@@ -75,6 +77,8 @@ def _with_hooks(step: Hook) -> Hook:
             or _global_optimizer_post_hooks
         ) and "_inside_step" not in own:
             return _step_between_hooks(step, self, (self, *args), kwargs)
+        if calls.diverting and not (args or kwargs):
+            return calls.call_part(self, MethodType(step, self), args, kwargs)
         return step(self, *args, **kwargs)
 
     hooked.hooked = True  # type: ignore[attr-defined]

@@ -8,6 +8,7 @@ import pytest
 
 import rushlight as t
 from rushlight import nn
+from rushlight.engine.capture.folded import Stretch
 from rushlight.nn import functional
 from rushlight.testing import assert_close
 
@@ -181,6 +182,19 @@ def test_results_serve_as_eager_ones(function, requires_grad):
         expected = outcome(function, use, theirs, requires_grad, seed)
         found = outcome(compiled, use, ours, requires_grad, seed)
         assert_close(found, expected, msg=lambda text, use=use: f"{use.__name__}: {text}")
+
+
+def test_a_plain_backward_pass_is_replayed_and_its_gradients_are_kept(monkeypatch):
+    compiled, net, x = t.compile(with_hidden, fullgraph=True), Net(), t.randn(5, 4)
+    for _ in range(5):
+        compiled(net, x)[2].backward()
+    monkeypatch.setattr(Stretch, "build", None)  # which makes the eager nodes
+    grads = []
+    for _ in range(2):
+        net.zero_grad()
+        compiled(net, x)[2].backward()
+        grads.append(net.first.weight.grad)
+    assert t.equal(*grads) and grads[0].data_ptr() != grads[1].data_ptr()
 
 
 def test_calls_may_wait_for_one_backward_pass():

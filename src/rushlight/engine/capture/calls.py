@@ -9,8 +9,9 @@ from typing import Any
 
 
 class _Thread(local):
-    is_compiling = False
-    parts: Any = None  # those of the compiled function that is running eagerly
+    def __init__(self) -> None:
+        self.is_compiling = False
+        self.parts: Any = None  # those of the compiled function that is running eagerly
 
 
 thread = _Thread()
@@ -20,7 +21,7 @@ diverting: list[None] = []
 
 
 def call_part(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Call a module's `forward`; compiled on its own, if a compiled function is running eagerly."""
+    """Call a module's `forward` or an optimizer's `step`, as a part if this thread has parts."""
     parts = thread.parts
     return function(*args, **kwargs) if parts is None else parts.call(owner, function, args, kwargs)
 
@@ -29,15 +30,15 @@ def run_with(
     is_compiling: bool, parts: Any, function: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
     """Call a function with these as the thread's."""
-    own = thread
-    was_compiling, earlier = own.is_compiling, own.parts
-    own.is_compiling = is_compiling
+    own = thread.__dict__  # one thread-local lookup instead of several
+    was_compiling, earlier = own["is_compiling"], own["parts"]
+    own["is_compiling"] = is_compiling
     if parts is not earlier:
         _exchange(earlier, parts)
     try:
         return function(*args, **kwargs)
     finally:
-        own.is_compiling = was_compiling
+        own["is_compiling"] = was_compiling
         if parts is not earlier:
             _exchange(parts, earlier)
 

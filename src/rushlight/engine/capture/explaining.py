@@ -18,9 +18,9 @@ def explained(compiled: Compiled) -> str:
     text = _account(compiled, "was replayed whole")
     parts = Counter(_account(each, "was replayed") for each in compiled.parts)
     if parts:
-        text += "\nThe modules that it calls were compiled on their own:"
+        text += "\nThese parts of it were compiled on their own:"
     for account, count in parts.items():
-        text += "\n" + indent(f"({count} modules) " * (count > 1) + account, "  ")
+        text += "\n" + indent(f"({count} times) " * (count > 1) + account, "  ")
     return text
 
 

@@ -1,4 +1,4 @@
-"""A function that can't be replayed whole runs eagerly, and the modules that it calls are compiled.
+"""A function that can't be replayed whole runs eagerly, and its modules and optimizers are compiled.
 
 The same goes for each of those, so what is replayed is the outermost modules that can be.
 """
@@ -11,16 +11,22 @@ from types import FunctionType, MethodType
 from typing import Any
 from weakref import ref
 
+from rushlight.core.plans import Launch
 from rushlight.engine.capture import calls, trust
 from rushlight.engine.capture.captured import Args, Captured, Kwargs
+from rushlight.engine.capture.record import NotRepeatable
 from rushlight.engine.capture.script import MISS
+from rushlight.engine.runtime.program import Program
 
+_FEWEST = 4  # steps in a part
 _PATIENCE = 64  # calls; if no part was replayed in as many, they rest for `_REST` calls
 _REST = 4096
 
 
 class Part(Captured):
-    """One module's `forward`. Its hooks stay outside, so one that logs costs no replay."""
+    """A module's `forward` or an optimizer's `step`. Hooks stay outside, so they may do anything."""
+
+    is_too_short = False
 
     def running(self) -> AbstractContextManager[None]:
         return calls.within(True, None)
@@ -28,12 +34,21 @@ class Part(Captured):
     def run_eagerly(self, args: Args, kwargs: Kwargs) -> Any:
         return self.function(*args, **kwargs)
 
+    def bind(self, program: Program) -> Launch:
+        if (
+            not self.captures
+            and sum(each.action.kind != "view" for each in program.steps) < _FEWEST
+        ):
+            self.is_too_short = True
+            raise NotRepeatable("it has too few ops to repay its guards")
+        return super().bind(program)
+
 
 class Parts:
-    """Those of one compiled function. They keep no module alive."""
+    """Those of one compiled function. They keep no owner alive."""
 
     def __init__(self) -> None:
-        self._parts: dict[int, Part | None] = {}  # by a module's id
+        self._parts: dict[int, Part | None] = {}  # by their owners' ids
         self._met: dict[int, ref[Any]] = {}
         self._calls = self._replays = 0
 
@@ -49,30 +64,37 @@ class Parts:
             self._replays = replays
         return self if self._calls >= 0 else None
 
-    def call(self, module: Any, forward: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(self, owner: Any, method: Any, args: Args, kwargs: Kwargs) -> Any:
         try:
-            part = self._parts[id(module)]
+            part = self._parts[id(owner)]
         except KeyError:
-            part = self._meet(module, forward)
-        if part is None or type(forward) is not MethodType or forward.__func__ is not part.function:
-            return forward(*args, **kwargs)
-        return part(forward.__self__, *args, **kwargs)
+            part = self._meet(owner, method)
+        if part is None or type(method) is not MethodType or method.__func__ is not part.function:
+            return method(*args, **kwargs)
+        args = (method.__self__, *args)
+        if (result := part._first(args, kwargs)) is not MISS:
+            return result
+        if part.is_too_short:
+            self._parts[id(owner)] = None
+            return part.run_eagerly(args, kwargs)
+        return part._otherwise(args, kwargs)
 
-    def _meet(self, module: Any, forward: Any) -> Part | None:
-        """A module must come twice, as some are made for one call."""
-        key, parts, met = id(module), self._parts, self._met
+    def _meet(self, owner: Any, method: Any) -> Part | None:
+        """An owner must come twice, as some modules are made for one call."""
+        key, parts, met = id(owner), self._parts, self._met
         if key not in met:
-            met[key] = ref(module, lambda _: (met.pop(key, None), parts.pop(key, None)))
+            met[key] = ref(owner, lambda _: (met.pop(key, None), parts.pop(key, None)))
             return None
-        parts[key] = Part(forward.__func__) if _is_worth_compiling(module, forward) else None
+        parts[key] = Part(method.__func__) if _may_gain(owner, method) else None
         return parts[key]
 
 
-def _is_worth_compiling(module: Any, forward: Any) -> bool:
-    """A layer of `nn` that holds no others is one op, which a replay would not speed up."""
-    if type(forward) is not MethodType or type(forward.__func__) is not FunctionType:
+def _may_gain(owner: Any, method: Any) -> bool:
+    """A layer of `nn` that holds no others is one op."""
+    if type(method) is not MethodType or type(method.__func__) is not FunctionType:
         return False
-    return bool(module._modules) or not trust.is_own_file(forward.__code__.co_filename)
+    is_leaf = vars(owner).get("_modules") == {}
+    return not (is_leaf and trust.is_own_file(method.__code__.co_filename))
 
 
 class Compiled(Captured):

@@ -447,6 +447,11 @@ def checked_seed(at: int, spec: Spec, grad: Any) -> Tensor:
     return _conformed(grad, spec)
 
 
+def _is_watched() -> bool:
+    """Whether a mode, a profiler or a transform would see each node run."""
+    return layers.state.are_up and any(rank != layers.OVERRIDES for rank, _ in layers.thread.stack)
+
+
 def _run(
     outputs: Tensors,
     grads: Any,
@@ -472,7 +477,7 @@ def _run(
         if inputs is not None and accumulate:
             for tensor in inputs:
                 tensor.retain_grad()
-        if meets_folded_nodes and (create_graph or wanted or supervisor or layers.thread.stack):
+        if meets_folded_nodes and (create_graph or wanted or supervisor or _is_watched()):
             for node in reachable(pending):
                 node.unfold()
         retain = create_graph if retain_graph is None else retain_graph
