@@ -8,6 +8,10 @@ from test_table import OPS, accepted, is_refused, noise, noting, outputs_of, res
 import rushlight as t
 from rushlight.testing import assert_close
 
+EAGER = """
+linalg.matrix_exp masked_scatter masked_select unsafe_chunk unsafe_split unsafe_split_with_sizes
+"""
+
 
 def gradients(function, arguments, create_graph):
     args, kwargs, leaves = arguments
@@ -40,6 +44,5 @@ def test_gradients_are_those_of_the_eager_call():
         if op.order and not is_refused(op, "gradient"):
             with noting(op.name), warnings.catch_warnings(action="ignore"):
                 replayed[op.name] = is_replayed(resolve(op.name, t), op.samples[0])
-    outcomes = [*replayed.values()]
-    print([k for k, v in replayed.items() if v is False], outcomes.count(True))
-    assert outcomes.count(True) > 6 * outcomes.count(False)
+    assert {name for name, found in replayed.items() if found is False} <= set(EAGER.split())
+    assert sum(map(bool, replayed.values())) > 400
