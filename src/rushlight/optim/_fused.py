@@ -229,6 +229,12 @@ class FusedOptimizer(GroupwiseOptimizer):
         shared = (0.0, 1 - group["lr"] * decay) if is_decoupled else (decay, 1.0)
         return shared + self._numbers(group, steps + 1)
 
+    def _numbers_while(self, has_momentum: bool, group: Group, *steps: float) -> tuple[float, ...]:
+        """A scheduler may cycle the momentum, but with none the formula is another."""
+        if (group["momentum"] != 0) is not has_momentum:
+            raise RuntimeError("the momentum has been turned on or off")
+        return self._numbers_after(group, *steps)
+
     def _recorded_numbers(
         self, group: Group, params: Sequence[Tensor], keys: Sequence[str]
     ) -> dict[int, Sequence[float]]:
@@ -241,10 +247,13 @@ class FusedOptimizer(GroupwiseOptimizer):
                 count = self.state[param]["step"] if self._counts_steps else None
                 step = 0 if count is None else tracing.unheard(count.item)
                 peers.setdefault(step, []).append(param)
-        found = {}
+        found: dict[int, Sequence[float]] = {}
+        ask: Callable[..., tuple[float, ...]] = self._numbers_after
+        if "momentum" in group:
+            ask = partial(self._numbers_while, group["momentum"] != 0)
         for alike in peers.values():
             counts = [self.state[each]["step"] for each in alike if self._counts_steps]
-            numbers = tracing.host(self._numbers_after, group, *counts)
+            numbers = tracing.host(ask, group, *counts)
             found |= dict.fromkeys(map(id, alike), numbers)
         return found
 

@@ -99,6 +99,7 @@ def test_a_training_step_replays_to_the_same_bits_without_ops(make, kind):
     assert python <= {
         "run",
         "_numbers_after",
+        "_numbers_while",
         "_numbers",
         "moment_rates",
         "lease_arena",
@@ -154,6 +155,17 @@ def test_an_optimizer_replays_with_a_scheduler_and_loaded_state(kind):
             assert run(*inputs) is not replaying.EAGER
         runs.append([*inputs, *[torch.tensor(each._version) for each in inputs[:2]]])
     assert all(map(torch.equal, *runs))
+
+
+def test_a_replay_follows_the_momentum_until_it_is_turned_off():
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer, weight.grad = torch.optim.SGD([weight], 1, momentum=0.5), torch.ones(1)
+    optimizer.step()
+    replay = bind(record(lambda: optimizer.step() or ())[1])
+    optimizer.param_groups[0]["momentum"] = 2
+    assert replay() == () and weight.item() == -1 - 1.5 - 4
+    optimizer.param_groups[0]["momentum"] = 0
+    assert replay() is replaying.EAGER and weight.item() == -6.5
 
 
 def test_a_replay_declines_parameters_that_are_no_longer_at_one_step():

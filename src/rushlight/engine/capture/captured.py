@@ -145,6 +145,8 @@ class Captured(Transparent):
             reason = self._note(self.refusal)
             if self.fullgraph:
                 raise NotRepeatable(f"fullgraph=True, but {self.refusal}") from None
+        finally:
+            attempt.let_go()
         self._charge(price if known else 0, reason)
         return result
 
@@ -176,6 +178,12 @@ class _Attempt:
         self.recording: Recording | None = None
         self.is_first = True
         self._passed: list[str] = []  # the inputs with history through which a gradient went
+        self._holders: list[object] = [self.snapshot]
+
+    def let_go(self) -> None:
+        """These lie in cycles, which would keep the call's tensors until a full collection."""
+        for each in self._holders:
+            vars(each).clear()
 
     def run(self, known: list[Observation]) -> Any:
         function, self.known, self.is_first = self.owner.function, known, not known
@@ -217,6 +225,7 @@ class _Attempt:
         function = self.owner.function
         while True:
             walk = Walk(names, self.snapshot, Script())
+            self._holders.append(walk)
             modes.guard_watchers(walk.script)
             walk.arguments(_parameters_of(function), self.args, self.kwargs)
             modes.guard(walk)
@@ -261,7 +270,8 @@ class _Attempt:
             except Unseen:
                 return None
         try:
-            return self._finish(walk, recording, Results(walk, result, recording.reads))
+            self._holders.append(results := Results(walk, result, recording.reads))
+            return self._finish(walk, recording, results)
         except Changes as change:
             raise NotRepeatable(_with_line("it changes", change.path, names)) from None
 

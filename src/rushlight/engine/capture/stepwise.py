@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import nullcontext
+from threading import local
 from typing import Any
 
 from rushlight.core.conjugated import Conjugated
@@ -15,7 +17,7 @@ from rushlight.engine.capture.undoing import generators_of, undoing
 from rushlight.engine.ops.random.generators import lock
 from rushlight.engine.planning import counters
 from rushlight.engine.runtime import runner, tracing
-from rushlight.engine.runtime.program import Program
+from rushlight.engine.runtime.program import Action, Call, Program, Step
 
 
 class Stepwise:
@@ -27,7 +29,11 @@ class Stepwise:
         self._written = {part.memory for work in works for part in work.written}
         self._undo = undoing(lowered)
         self._lock = lock if generators_of(works) else nullcontext()
-        self._run = runner.bind(program)
+        self._thread = thread = local()
+        passed = Action("host", lambda: setattr(thread, "can_undo", False), Call("passed", ()))
+        steps = [*program.steps]
+        steps.insert(bisect_left([0, *lowered.ends], self._undo.steps), Step(passed, (), ()))
+        self._run = runner.bind(program._replace(steps=steps))
 
     def _fits(self, inputs: Sequence[Any]) -> bool:
         terms = self._program.terms
@@ -59,10 +65,11 @@ class Stepwise:
         with self._lock:
             saved = [(x := _tensor(each, hidden), snapshot(x)) for each in self._undo.spans]
             streams = [counters.kept(each) for each in self._undo.generators]
+            self._thread.can_undo = True
             try:
                 outputs = self._run(*hidden)
-            except Exception as error:
-                if not self._can_undo(error):
+            except Exception:
+                if not self._thread.can_undo:
                     raise
                 for tensor, copy in saved:
                     write_back(tensor, copy)
@@ -73,11 +80,6 @@ class Stepwise:
             storage = inputs[at]._storage
             storage.version, storage.written_at = storage.version + count, next(clock)
         return self._results(outputs, hidden, inputs)
-
-    @staticmethod
-    def _can_undo(error: Exception) -> bool:
-        """A step after the last that checks its operands can fail only for want of memory."""
-        return "memory" not in f"{type(error).__name__} {error}".lower()
 
     def _results(self, outputs: Any, hidden: Sequence[Any], inputs: Sequence[Any]) -> Any:
         pairs = zip(hidden, inputs, strict=True)

@@ -663,7 +663,11 @@ class Walk:
 
     def _is_free_option(self, key: Any, value: Any) -> bool:
         is_named = key in self.names.attributes or self.names.reads_rates
-        return not is_named and key in ("lr", "betas", "eps") and not isinstance(value, Tensor)
+        return (
+            not is_named
+            and key in ("lr", "betas", "eps", "momentum")
+            and not isinstance(value, Tensor)
+        )
 
     def _free_options(self, path: str, group: int) -> None:
         """The user's code reaches a group in a way of its own, so it may read any option."""

@@ -275,7 +275,8 @@ def host(function: Callable[..., tuple[float, ...]], *arguments: Any) -> Sequenc
 
     if thread.listener is None:
         return cast(Sequence[float], _ask(function, *arguments))
-    action = Action("host", partial(_ask, function), Call(function.__name__, ()), (function,))
+    name = getattr(function, "func", function).__name__
+    action = Action("host", partial(_ask, function), Call(name, ()), (function,))
     numbers: Sequence[float] = thread.listener.step(action, arguments)
     return numbers
 
