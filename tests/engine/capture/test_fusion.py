@@ -7,7 +7,7 @@ from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as torch
 from rushlight.engine.capture import replay
-from rushlight.engine.capture.fusion import fusing
+from rushlight.engine.capture.fusion import costs
 from rushlight.engine.capture.fusion.optimiser import optimised
 from rushlight.engine.capture.record import record
 from rushlight.engine.runtime import runner
@@ -16,8 +16,8 @@ from rushlight.nn import functional
 
 @pytest.fixture(autouse=True)
 def _everything_repays(monkeypatch):
-    monkeypatch.setattr(fusing, "LEAST_GAIN", -1e9)
-    monkeypatch.setattr(fusing, "LEAST_SHARE", -1e9)
+    monkeypatch.setattr(costs, "LEAST_GAIN", -1e9)
+    monkeypatch.setattr(costs, "LEAST_SHARE", -1e9)
 
 
 def compare(function, make_inputs, exact=True):

@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from rushlight.core.dtypes import dtype
 from rushlight.core.element_types import ADDRESS, I64, U32
 from rushlight.core.plans import Launch
-from rushlight.core.spec import Spec
 from rushlight.engine.cpu.launch import bind, binding_of
 from rushlight.engine.cpu.map.kernels import (
     CONSTANT,
@@ -153,7 +152,8 @@ def _formula_kernel(
     strides = [*zip(*(dim.strides for dim in dims), strict=True)]
     if len({*strides[:count]}) > 1 or any(each[-1] not in (0, 1) for each in strides):
         return None
-    results = tuple(Access(*[each.dtype.element] * 2, CONTIGUOUS) for each in pointwise.results)
+    stored = [each.dtype.element for each in pointwise.results]
+    results = tuple(Access(each, each, CONTIGUOUS) for each in stored)
     operands = tuple(
         Access(stored_as(operand), to.element, CONTIGUOUS if own[-1] else CONSTANT)
         for operand, to, own in zip(pointwise.operands, computed, strides[count:], strict=True)
@@ -213,7 +213,7 @@ def attached(
         (_with_formula,),
         [*parts, *in_kernel, *origins, *sizes],
         items=inner.items,
-        nanoseconds=inner.nanoseconds + _elements(whole) * cost * _NANOSECONDS_PER_ELEMENT,
+        nanoseconds=inner.nanoseconds + whole.results[0].numel * cost * _NANOSECONDS_PER_ELEMENT,
         kept=last.action.run,
     )
 
@@ -231,8 +231,3 @@ def attached(
     steps.append(Step(action, (*range(arguments), *moved_all(last.operands)), ()))
     constants = {moved(place): value for place, value in program.constants.items()}
     return runner.bind(Program(whole.arguments, constants, steps, 0))
-
-
-def _elements(whole: Call) -> int:
-    first: Spec = whole.results[0]
-    return first.numel

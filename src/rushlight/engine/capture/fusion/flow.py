@@ -71,6 +71,18 @@ def new_node(
     return Node(planned(path, call, *options), arguments, made, len(made) > 1)
 
 
+def specs_of(refs: Iterable[Ref]) -> list[Any]:
+    return [ref.spec for ref in refs]
+
+
+def made_by(nodes: Iterable[Node]) -> set[int]:
+    return {ref.memory for node in nodes for ref in node.results}
+
+
+def name_of(nodes: Iterable[Node]) -> str:
+    return ", ".join(node.action.call.name for node in nodes)
+
+
 class Flow:
     """A temporary that no node makes is allocated just before its first use."""
 

@@ -1,4 +1,4 @@
-"""Rewrites layers into steps that are quicker, or that fuse with their neighbours."""
+"""With given statistics, a batch norm is a pointwise formula of a few numbers for each channel."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ def _normalised(x: Value, centre: Value, scale: Value, shift: Value) -> Value:
     return fma(x - centre, scale, shift)
 
 
-def open_batch_norms(flow: Flow) -> None:
-    """With given statistics, a batch norm is a pointwise formula of a few numbers a channel."""
+def make_pointwise(flow: Flow) -> None:
+    """So that it fuses with its neighbours."""
     used = flow.returned.union(ref.memory for node in flow.nodes for ref in node.uses)
     flow.nodes = [each for node in flow.nodes for each in _opened(node, used, flow)]
 

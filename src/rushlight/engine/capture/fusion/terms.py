@@ -1,0 +1,72 @@
+"""A reduction computes a chain's values as it goes, so that they are never stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from rushlight.core.dtypes import dtype
+from rushlight.core.element_types import Type
+from rushlight.core.shapes import Shape
+from rushlight.engine.capture.fusion import chains
+from rushlight.engine.capture.fusion.chains import Link
+from rushlight.engine.capture.fusion.costs import Fusion, gain_of
+from rushlight.engine.capture.fusion.flow import Flow, name_of, new_node, specs_of
+from rushlight.engine.capture.fusion.groups import Group
+from rushlight.engine.formulas.reductions import Reduction
+from rushlight.engine.runtime.program import Call
+
+_COMPILING = 3  # its kernels take so many times as long to compile as a pointwise loop
+
+
+class _Options(NamedTuple):
+    """Those of `reduce.reduce`."""
+
+    reduction: Reduction
+    shape: Shape
+    dims: Shape
+    computed: Sequence[dtype]
+    cost: float = 1
+
+
+@dataclass(frozen=True)
+class _Start:
+    """A reduction's first state, whatever the type of the operands that its term now takes."""
+
+    state: tuple[tuple[Type, float], ...]
+
+    def __call__(self, type: Type) -> tuple[tuple[Type, float], ...]:
+        return self.state
+
+
+def as_term(group: Group, last: Group, flow: Flow) -> Fusion | None:
+    """`last` is the only group that must follow the chain's."""
+    chain, node = group.chain, last.nodes[0]
+    call, routine = node.action.call, node.action.routine
+    if chain is None or routine is None or routine.path != "reduce.reduce":
+        return None
+    if any(at in flow.returned or at not in flow.temporaries for at in chain.written):
+        return None
+    reduction, shape, dims, computed, cost = _Options(*routine.options, **routine.named)
+    if not (chains.is_plain(call, computed) and all(ref.is_tensor for ref in node.results)):
+        return None
+    given = [chains.spread_over(x, shape) for x in chains.declared(node.operands, call.operands)]
+    read = [ref for ref in given if ref.memory in chain.written]
+    feeding = chain.reshaped(chain.written[read[0].memory], read[0]) if read else None
+    kept = [dim for dim, size in enumerate(shape) if size > 1]
+    sizes, axes = tuple(shape[dim] for dim in kept), tuple(kept.index(x) for x in dims if x in kept)
+    if feeding is None or feeding.shape != sizes or not {*read} <= {*feeding.written.values()}:
+        return None
+    links = [*feeding.links, Link(reduction.term, (), given, computed, cost)]
+    link = chains.with_widest(chains.composed(links, []), links, flow)
+    leader = link.operands[0]  # the reduction's loops follow it
+    if not (axes and leader.is_tensor and leader.spec.strides == read[0].spec.strides):
+        return None
+    start = _Start(reduction.start(computed[0].element.widened))
+    fused = reduction._replace(start=start, term=link.formula)
+    whole = Call(name_of([*group.nodes, node]), call.results, specs_of(link.operands))
+    options = _Options(fused, sizes, axes, link.computed, max(link.cost / len(link.operands), 1))
+    make = partial(new_node, "reduce.reduce", whole, link.operands, node.results, *options)
+    return Fusion(fused, gain_of(links, link) / _COMPILING, make)
