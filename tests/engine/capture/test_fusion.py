@@ -121,7 +121,7 @@ def test_random_programs(seed):
     check_random_program(seed)
 
 
-@pytest.mark.parametrize(("seed", "shape"), enumerate([(64, 64), (700, 3), (12, 20, 12)] * 2))
+@pytest.mark.parametrize(("seed", "shape"), [*enumerate([(64, 64), (700, 3), (12, 20, 12)] * 2)])
 def test_larger_random_programs(seed, shape):
     check_random_program(seed, shape=shape)
 
