@@ -324,6 +324,14 @@ def test_a_temporary_may_lie_where_a_result_will():
     assert torch.equal(replay(x), function(x)) and not buffers.idle.arenas
 
 
+def test_an_input_over_an_array_is_never_taken_for_a_constant():
+    array = np.ones(2, np.float32)
+    replay = bind(record(lambda x: torch.tensor(array) * 2, torch.from_numpy(array))[1])
+    assert replay(torch.tensor([3.0, 4.0])).tolist() == [6, 8]
+    with pytest.raises(NotRepeatable):
+        record(lambda x: torch.tensor([array, array]), torch.from_numpy(array))
+
+
 def test_threads_replay_one_program_at_once():
     function = lambda x: (x.exp() + x).sum(0).cumsum(0)  # noqa: E731
     xs = [torch.rand(300, 1000) for _ in range(3)]

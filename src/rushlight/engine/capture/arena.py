@@ -51,7 +51,7 @@ class _Gaps:
 
 def packed(lives: Iterable[Life]) -> tuple[dict[Hashable, int], int]:
     """The offset of each, and the arena's size. Each takes the smallest gap that it fits in."""
-    moments = []
+    moments: list[tuple[int, bool, int, Hashable]] = []
     for life in lives:
         size = max(-(-life.nbytes // _ALIGNMENT), 1) * _ALIGNMENT
         moments += (life.first, False, -size, life.key), (life.last, True, -size, life.key)

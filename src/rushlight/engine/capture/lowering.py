@@ -10,7 +10,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
 from rushlight.engine.runtime import runner, tracing
-from rushlight.engine.runtime.program import Action, Call, Operand, Program, Routine, spread
+from rushlight.engine.runtime.program import Action, Call, Operand, Program, Routine, Step, spread
 
 # These routines refuse no values and draw no numbers.
 _PURE = (
@@ -57,7 +57,7 @@ def hosts_first(program: Program) -> Program:
     """Moves up the host steps that read nothing computed: if one fails there is nothing to undo."""
     roots: dict[int, int] = {}
     changed: set[int] = set()
-    first, rest = [], []
+    first, rest = list[Step](), list[Step]()
     for step in program.steps:
         action, operands, results = step
         is_ready = action.kind == "host" and action is not tracing.PACK
@@ -144,7 +144,7 @@ class Lowered:
     def __init__(self, program: Program) -> None:
         self.works: list[Work] = []
         self._opened: dict[Any, Program] = {}
-        self.inputs = [
+        self.inputs: list[Any] = [
             Part(Memory(each, at), each) if isinstance(each, Spec) else Number(each)
             for at, each in enumerate(program.inputs)
         ]

@@ -45,6 +45,7 @@ class Names:
         self.engine_files: set[str] = set()
         self.lines: dict[str, str] = {}  # where the user's code names each
         self.uses_grads = self.reads_rates = False
+        self.strings: set[str] = set()  # the user's, which may be a dict's keys
         self.trouble: str | None = None
         for observation in observations:
             self._add(observation, is_generous)
@@ -52,6 +53,7 @@ class Names:
     def _add(self, observation: Observation, is_generous: bool) -> None:
         self.trouble = self.trouble or observation.trouble
         self.attributes |= observation.computed
+        self.strings |= observation.computed
         self.probed |= observation.computed
         self.exposed |= observation.exposed
         for code in observation.trusted.values():
@@ -100,6 +102,7 @@ class Names:
                 self.cells.add(value)
             elif kind.endswith("_CONST"):
                 self.attributes.update(_strings(value))
+                self.strings.update(_strings(value) if is_users else ())
                 continue
             elif kind == "IMPORT_NAME":
                 self._add_import(run, at)

@@ -131,6 +131,12 @@ class Places:
         self._numbers[id(number)] = (place := self._new()), number
         return place
 
+    def has_number(self, number: Any) -> bool:
+        return id(number) in self._numbers
+
+    def meets_input(self, span: range) -> bool:
+        return any(span.start < x.span.stop and x.span.start < span.stop for x in self._outermost)
+
     def add_read(self, number: Any) -> int:
         """Small ints have no identity of their own, so it is known only as an output."""
         if id(number) in self._reads:
@@ -232,10 +238,8 @@ class Places:
                 Step(planned("launch.nothing", Call("empty", [spec])), (), self._new())
             )
             return _Memory(self._count - 1, spec, address_of(tensor))
-        for each in self._inputs:
-            meets = span.start < each.span.stop and each.span.start < span.stop
-            if meets or each.storage.origin is storage.origin:
-                raise NotRepeatable("it reaches memory that lies beside a tensor's own")
+        if self.meets_input(span) or any(x.storage.origin is storage.origin for x in self._inputs):
+            raise NotRepeatable("it reaches memory that lies beside a tensor's own")
         if self._is_lent(tensor):
             return _Memory(self.add_constant(snapshot(tensor)), spec, address_of(tensor))
         for memory in self._older:

@@ -23,6 +23,7 @@ from rushlight.core.devices import strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, clock
 from rushlight.core.tensor import Tensor, key_of
+from rushlight.engine.backend.arrays import from_array
 from rushlight.engine.capture.lowering import check, planned
 from rushlight.engine.capture.places import NotRepeatable as NotRepeatable
 from rushlight.engine.capture.places import Places
@@ -30,6 +31,7 @@ from rushlight.engine.planning.conjugated import run_resolved
 from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Action, Call, Program, Step
 from rushlight.engine.runtime.tracing import unheard
+from rushlight.lazy import np
 
 _PACKAGE = os.path.dirname(os.path.dirname(plans.__file__)) + os.sep
 
@@ -152,7 +154,9 @@ class Recording(tracing.Listener):
 
     def _convert(self, builtin: str, arguments: Sequence[Any], made: Any) -> Any:
         """For the builtins that go between tensors and Python's lists or NumPy's arrays."""
-        if builtin not in ("read", "tensor_of") or _holds_tensors(arguments):
+        if builtin == "read" and (made is None or self._copies_input(arguments[0], made)):
+            return made
+        if builtin != "tensor_of" and (builtin != "read" or self._holds_unknowns(arguments)):
             raise NotRepeatable("it shows a tensor's values to Python or to NumPy")
         if made is None:
             return None
@@ -166,18 +170,35 @@ class Recording(tracing.Listener):
         places.steps.append(Step(copy, (constant,), places.add_result(made)))
         return made
 
+    def _copies_input(self, data: Any, made: Tensor) -> bool:
+        """List the step for `tensor(array)`, where the array's memory is an input's."""
+        if type(data) is not np.ndarray or not self._holds_unknowns(data):
+            return False
+        try:
+            source = from_array(data)
+        except (TypeError, ValueError):  # no tensor can lie over it
+            return False
+        spec, places = made._spec, self._places
+        if not (spec.dtype is source.dtype or spec.dtype.differentiable):
+            return False
+        copy = planned("map.copy", Call("tensor", [spec], [source._spec]))
+        places.steps.append(Step(copy, (places.of(source),), places.add_result(made)))
+        return True
+
+    def _holds_unknowns(self, value: Any) -> bool:
+        """Whether nested lists hold anything that a replay is given anew."""
+        if isinstance(value, (list, tuple)):
+            return any(map(self._holds_unknowns, value))
+        if isinstance(value, np.ndarray):
+            return self._places.meets_input(range(*np.lib.array_utils.byte_bounds(value)))
+        return isinstance(value, Tensor) or self._places.has_number(value)
+
 
 def _is_conjugated(value: Any) -> bool:
     has_memory = (
         isinstance(value, Tensor) and value._spec.layout is strided and not value._is_batched
     )
     return has_memory and type(value._storage) is Conjugated
-
-
-def _holds_tensors(value: Any) -> bool:
-    if isinstance(value, (list, tuple)):
-        return any(map(_holds_tensors, value))
-    return isinstance(value, Tensor)
 
 
 def users_line() -> str:

@@ -99,7 +99,7 @@ class _InPython:
                 raise Differs
             else:
                 span = span_of(value)
-                ctypes.memmove(next(words) + _low(result.spec), span.start, len(span))
+                ctypes.memmove(next(words) + _low(value._spec), span.start, len(span))
 
 
 class _Writer:
@@ -157,7 +157,7 @@ class _Writer:
         for at, work in enumerate(self.works):
             overlapped = self._overlapped(work)
             lives += [arena.Life((at, part), part.spec.nbytes, at, at) for part in overlapped]
-        sizes = {memory: len(span) for memory, span in self.undo.spans.items()}
+        sizes: dict[Hashable, int] = {memory: len(span) for memory, span in self.undo.spans.items()}
         sizes |= dict.fromkeys(self.undo.generators, _STATE_BYTES)
         last = self.undo.steps
         lives += [arena.Life(("saved", key), size, 0, last) for key, size in sizes.items()]
@@ -314,8 +314,8 @@ class _Writer:
         draws = generators_of(self.works)
         methods = [self._keep(each) if draws else 0 for each in (lock.acquire, lock.release)]
         sizes = len(inputs), self.cells, self.widest
-        header = machine.Header(
-            *sizes, *methods, self.undoable, *order.buffer_info(), id(Exception)
+        header = machine.Header._make(
+            (*sizes, *methods, self.undoable, *order.buffer_info(), id(Exception))
         )
         words = [*launch.SHARED, threads.STATE, threads.share_code() if self.is_shared else 0]
         words += header

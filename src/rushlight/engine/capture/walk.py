@@ -662,7 +662,7 @@ class Walk:
                 self._groups[id(group)] = 0, []
 
     def _is_free_option(self, key: Any, value: Any) -> bool:
-        is_named = key in self.names.attributes or self.names.reads_rates
+        is_named = key in self.names.strings or self.names.reads_rates
         return (
             not is_named
             and key in ("lr", "betas", "eps", "momentum")
