@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum, auto
 from functools import cache
 from types import CellType, FunctionType, MethodType
@@ -425,7 +426,8 @@ UNKNOWN_VERSION = 1 << 40
 def version_of(cls: type) -> int:
     """A number that stays until the class or one of its bases changes."""
     offset = offsets().class_version
-    type.__getattribute__(cls, "__doc__")  # a lookup gives it a version
+    with suppress(AttributeError):
+        type.__getattribute__(cls, "no such name")  # a lookup gives it a version
     found = ctypes.c_int32.from_address(id(cls) + offset).value if offset else 0
     return found or UNKNOWN_VERSION
 
