@@ -11,18 +11,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock, get_ident
-from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, make
-from rushlight.engine.capture import modes, replay, trust
+from rushlight.engine.capture import flow, modes, replay, trust
 from rushlight.engine.capture.history import History
 from rushlight.engine.capture.names import Names
 from rushlight.engine.capture.observing import Observation, observing
 from rushlight.engine.capture.record import NotRepeatable, Recording, is_recording
 from rushlight.engine.capture.results import Changes, Results
 from rushlight.engine.capture.script import MISS, Op, Script
+from rushlight.engine.capture.shortcut import Shortener
 from rushlight.engine.capture.snapshot import Snapshot, Unseen
 from rushlight.engine.capture.walk import Transparent, Walk
 from rushlight.engine.graph.nodes import Hooks, Mark
@@ -36,14 +36,46 @@ Kwargs = dict[str, Any]
 # pay off; beyond that it waits, four times as long after each further try.
 _MOST_CAPTURES = _FREE_TRIES = 8
 _PRICE_OF_REFUSAL, _REPLAYS_A_TRY, _FIRST_WAIT, _LONGEST_WAIT = 4, 256, 256, 1 << 18
-_MOST_REASONS = 16
+_MOST_REASONS, _MOST_SHORTENINGS = 16, 8
 
 
-class Capture(NamedTuple):
-    script: Script
-    program: Program  # as recorded
-    launch: Launch
-    arguments: str  # in words
+class Capture:
+    """One way through the function. `quick` is its script, shortened once it has been used."""
+
+    def __init__(self, script: Script, program: Program, launch: Launch, arguments: str) -> None:
+        self.program, self.launch = program, launch  # the program is as recorded
+        self.arguments = arguments  # in words
+        self.script = self.quick = script
+        self._shortener: Shortener | None = Shortener(script)
+        self._shortenings = self._earlier_hits = 0
+        self._lock = Lock()
+
+    @property
+    def hits(self) -> int:
+        own = 0 if self.quick is self.script else self.quick.hits
+        return self.script.hits + self._earlier_hits + own
+
+    def run_in_full(self, args: Args, kwargs: Kwargs) -> Any:
+        """For a call that `quick` has missed, or has not been tried on."""
+        result = self.script.run(args, kwargs)
+        if result is not MISS and self._shortener and self._lock.acquire(blocking=False):
+            try:
+                self._earlier_hits = self.hits - self.script.hits
+                self._shortenings += 1
+                if self._shortenings > _MOST_SHORTENINGS:
+                    self._shortener = None
+                self.quick = self._shortener.shorten() if self._shortener else self.script
+            finally:
+                self._lock.release()
+        return result
+
+    @property
+    def first_try(self) -> Launch:
+        return _miss if self._shortener and not self._shortenings else self.quick.run
+
+    @property
+    def has_second_try(self) -> bool:
+        return self._shortener is not None
 
 
 class Captured(Transparent):
@@ -65,7 +97,7 @@ class Captured(Transparent):
 
     @property
     def replays(self) -> int:
-        return self._earlier_replays + sum(each.script.hits for each in self.captures)
+        return self._earlier_replays + sum(each.hits for each in self.captures)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         result = self._first(args, kwargs)
@@ -88,8 +120,11 @@ class Captured(Transparent):
         if observing and get_ident() in observing:
             return self.function(*args, **kwargs)
         captures = self.captures
-        for capture in captures[1:] if len(captures) > 1 else ():
-            if (result := capture.script.run(args, kwargs)) is not MISS:
+        for capture in captures:
+            result = MISS if capture is captures[0] else capture.first_try(args, kwargs)
+            if result is MISS and capture.has_second_try:
+                result = capture.run_in_full(args, kwargs)
+            if result is not MISS:
                 self._keep([capture, *[each for each in captures if each is not capture]])
                 return result
         if self._wait > 0:
@@ -101,8 +136,6 @@ class Captured(Transparent):
             self._note(reason or "another thread was recording it")
             return self.run_eagerly(args, kwargs)
         try:
-            if captures and captures[0].script.stopped_at() == _REPLAY:
-                return self._after_difference(args, kwargs)
             return self._try(args, kwargs)
         finally:
             trying.release()
@@ -110,8 +143,8 @@ class Captured(Transparent):
     def _keep(self, captures: list[Capture]) -> None:
         kept = captures[:_MOST_CAPTURES]
         dropped = [each for each in self.captures if not any(each is other for other in kept)]
-        self._earlier_replays += sum(each.script.hits for each in dropped)
-        self.captures, self._first = kept, kept[0].script.run if kept else _miss
+        self._earlier_replays += sum(each.hits for each in dropped)
+        self.captures, self._first = kept, kept[0].first_try if kept else _miss
 
     def _note(self, reason: str) -> str:
         if reason not in self.reasons and len(self.reasons) >= _MOST_REASONS:
@@ -119,13 +152,8 @@ class Captured(Transparent):
         self.reasons[reason] += 1
         return reason
 
-    def _after_difference(self, args: Args, kwargs: Kwargs) -> Any:
-        """The guards passed, but the values lead elsewhere: down another branch, or to an error."""
-        return self._try(args, kwargs, "a branch on a tensor's values, or its memory, differed")
-
-    def _try(self, args: Args, kwargs: Kwargs, why: str = "") -> Any:
-        if not why and self.captures:
-            why = f"{self.captures[0].script.stopped_at()} changed"
+    def _try(self, args: Args, kwargs: Kwargs) -> Any:
+        why = f"{_readable(self.captures[0].script.stopped_at())} changed" if self.captures else ""
         attempt = _Attempt(self, args, kwargs)
         price, known = 1, self._observations
         try:
@@ -157,12 +185,10 @@ class Captured(Transparent):
             self._debt = min(self._debt, _FREE_TRIES + 6 * _PRICE_OF_REFUSAL)
             excess = (self._debt - _FREE_TRIES) * 2 // price
             self._wait, self._idle_reason = min(_FIRST_WAIT << excess, _LONGEST_WAIT), reason
-            self._keep(
-                [*self.captures[:1], *[each for each in self.captures[1:] if each.script.hits]]
-            )
+            self._keep([*self.captures[:1], *[each for each in self.captures[1:] if each.hits]])
 
 
-_REPLAY = "the replay"
+_REPLAY = "a branch on a tensor's values, or which tensors share memory,"
 
 
 def _miss(args: Args, kwargs: Kwargs) -> Any:
@@ -227,7 +253,7 @@ class _Attempt:
             walk = Walk(names, self.snapshot, Script())
             self._holders.append(walk)
             modes.guard_watchers(walk.script)
-            walk.arguments(_parameters_of(function), self.args, self.kwargs)
+            walk.arguments(function, self.args, self.kwargs)
             modes.guard(walk)
             walk.script.add(Op.LOAD, walk.script.constant(function))
             walk.visit(getattr(function, "__name__", "self"), function)
@@ -246,8 +272,10 @@ class _Attempt:
             raise NotRepeatable(recording.refusal)
         if names.trouble and not self.is_first:
             raise NotRepeatable(names.trouble)
-        if recording.reads:
-            raise NotRepeatable("it reads a tensor's values with item")
+        if recording.reads and not flow.are_only_returned(self.observation, len(recording.reads)):
+            raise NotRepeatable(
+                f"it uses a number that it reads from a tensor ({recording.read_at})"
+            )
         try:
             walk = self._walk(names)
         except Unseen:
@@ -302,7 +330,8 @@ class _Attempt:
             if has_history:
                 script.call(self.history.attach, script.tuple_of(inputs), outputs)
 
-        script.finish(results.write(outputs, attach))
+        script.add(Op.RETURN, results.write(outputs, attach))
+        script.seal()
         arguments = [*self.args, *self.kwargs.values()]
         shown = (str(x._spec) if isinstance(x, Tensor) else type(x).__name__ for x in arguments)
         return Capture(script, program, launch, ", ".join(shown))
@@ -322,17 +351,13 @@ def _leads_to(tops: list[Any], leaves: list[Tensor]) -> bool:
     return False
 
 
-def _parameters_of(function: Any) -> tuple[str, ...]:
-    is_method = type(function) is MethodType
-    function = function.__func__ if is_method else function
-    if type(function) is not FunctionType:
-        return ()
-    return function.__code__.co_varnames[is_method : function.__code__.co_argcount]
+def _readable(path: str) -> str:
+    return re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", path)
 
 
 def _with_line(reason: str, path: str, names: Names) -> str:
     """With the line of the user's that names the end of the path."""
-    path = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", path)
+    path = _readable(path)
     lines = (
         names.lines[each] for each in reversed(re.findall(r"\w+", path)) if each in names.lines
     )

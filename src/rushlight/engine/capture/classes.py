@@ -17,12 +17,14 @@ Members = list[tuple[type, dict[str, Any]]]  # a class and its bases, each with 
 
 @lru_cache(1024)
 def is_trusted(cls: type) -> bool:
-    """Whether it and its instances are the engine's, NumPy's or `typing`'s business."""
+    """Whether it and its instances are the business of code that is not watched."""
     if issubclass(cls, (Tensor, tuple)):
         return False
-    return str(cls.__module__).partition(".")[0] in ("numpy", "typing") or trust.is_engine_class(
-        cls
-    )
+    return str(cls.__module__).partition(".")[0] in (
+        "numpy",
+        "typing",
+        "inspect",
+    ) or trust.is_engine_class(cls)
 
 
 @lru_cache(1024)

@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from rushlight.engine.capture import trust
-from rushlight.engine.capture.observing import Instruction, Observation, Run
+from rushlight.engine.capture.observing import EVERYTHING, Instruction, Observation, Run
 
 Chains = set[tuple[str, ...]]  # the attributes read straight after a name: ("nn", "functional")
 
@@ -41,7 +41,8 @@ class Names:
         self.scopes: dict[int, Scope] = {}
         self.imports: dict[str, Chains] = {}
         self.codes: dict[int, Run] = {}  # by id
-        self.exposed: set[type] = set()
+        self.exposed: set[Any] = set()
+        self.identified: set[int] = set()
         self.engine_files: set[str] = set()
         self.lines: dict[str, str] = {}  # where the user's code names each
         self.uses_grads = self.reads_rates = False
@@ -56,6 +57,7 @@ class Names:
         self.strings |= observation.computed
         self.probed |= observation.computed
         self.exposed |= observation.exposed
+        self.identified |= observation.identified
         for code in observation.trusted.values():
             if trust.is_engine_file(code.co_filename):
                 self.engine_files.add(code.co_filename)
@@ -71,7 +73,7 @@ class Names:
                 self._add_run(run, is_generous and trust.is_own_file(run.code.co_filename))
         self.uses_grads |= not self.attributes.isdisjoint(("grad", "_grad"))
         if not self.attributes.isdisjoint(_EXPOSING):
-            self.exposed |= {object, type}
+            self.exposed |= EVERYTHING
 
     def _look_for_warning(self, run: Run) -> None:
         if any(run.listing.instructions[at].value == "warn" for at in run.positions()):
@@ -97,7 +99,7 @@ class Names:
             elif kind.endswith(("_GLOBAL", "_NAME")) and kind != "IMPORT_NAME":
                 scope.chains.setdefault(value, set()).add(_chain_after(code, at))
                 if value in _EXPOSING:
-                    self.exposed |= {object, type}
+                    self.exposed |= EVERYTHING
             elif kind.endswith("DEREF"):
                 self.cells.add(value)
             elif kind.endswith("_CONST"):

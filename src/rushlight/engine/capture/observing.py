@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import builtins
 import dis
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from threading import get_ident
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from rushlight.core import events
+from rushlight.core import dtypes, events
 from rushlight.engine.capture import trust
 from rushlight.engine.runtime import tracing
 
@@ -23,9 +24,14 @@ observing: set[int] = set()  # threads
 _MOST_INSTRUCTIONS = 3_000_000
 _BUILTINS = vars(builtins)
 _REAL = {name: _BUILTINS[name] for name in trust.REFLECTIVE}
+_PASSING = (
+    "<rushlight",
+    *(os.path.join(trust.PACKAGE, "engine", x) for x in ("capture", "interception")),
+)
+EVERYTHING = frozenset({object, type, ModuleType})  # as what is exposed
 _WHOLESALE = ("__dict__", "__getattribute__", "__setattr__", "__delattr__")
 # These index a `__dict__` only with constants, and with names that their callers have executed.
-_BY_KNOWN_NAMES = ("_calling.py", "_members.py", "optimizer.py")
+_BY_KNOWN_NAMES = ("_calling.py", "_members.py", "linear.py", "rnn.py", "optimizer.py")
 
 
 class Instruction(NamedTuple):
@@ -88,7 +94,10 @@ class Observation:
         self.runs: list[Run] = []
         self.trusted: dict[int, CodeType] = {}  # by id
         self.computed: set[str] = set()  # names that `getattr` and its kin were given
-        self.exposed: set[type] = set()  # classes whose instances showed all their attributes
+        # Classes whose instances showed all their attributes; `(cls,)` if the class itself did.
+        self.exposed: set[Any] = set()
+        self.identified: set[int] = set()  # what `id` gave
+        self.items: list[list[tuple[CodeType, int]]] = []  # where each call of `item` stood
         self.trouble: str | None = None
         self._tracers: dict[tuple[int, int], Tracer] = {}
         self._left = _MOST_INSTRUCTIONS
@@ -101,7 +110,8 @@ class Observation:
         """An earlier tracer, such as a debugger's, is put back afterwards."""
         self._is_recorded = tracing.thread.listener is not None
         earlier, self._tracer = sys.gettrace(), self._on_call
-        _allow_opcode_events()
+        self._root: FrameType | None = sys._getframe(2)
+        self._root.f_trace_opcodes = True  # Python 3.12 needs some frame to ask before `settrace`
         observing.add(self._thread)
         try:
             with events.observed(self._looking_away):
@@ -117,7 +127,7 @@ class Observation:
             observing.discard(self._thread)
             self._restore_builtin()
             self._tracers.clear()
-            del self._tracer
+            del self._tracer, self._root
 
     @contextmanager
     def _looking_away(self, *event: str) -> Iterator[None]:
@@ -138,6 +148,8 @@ class Observation:
         if trust.is_trusted_file(code.co_filename):
             if code.co_name == "_find_and_load":
                 return self._skip_import(frame)
+            if code.co_name == "item" and code.co_filename.endswith("attributes.py"):
+                return self._note_item(frame)
             if "warn" not in code.co_names or not trust.is_engine_file(code.co_filename):
                 self.trusted[id(code)] = code
                 return None
@@ -150,6 +162,17 @@ class Observation:
         frame.f_trace, frame.f_trace_lines = tracer, False
         frame.f_trace_opcodes = True
         return tracer
+
+    def _note_item(self, frame: FrameType) -> None:
+        """A truth is checked by the replay, and so may be used in any way."""
+        if not self._is_recorded or frame.f_locals["input"]._spec.dtype is dtypes.bool:
+            return
+        frames, caller = [], frame.f_back
+        while caller and caller is not self._root:
+            if not caller.f_code.co_filename.startswith(_PASSING):
+                frames.append((caller.f_code, caller.f_lasti))
+            caller = caller.f_back
+        self.items.append(frames)
 
     def _skip_import(self, frame: FrameType) -> Tracer:
         def until_return(frame: FrameType, event: str, argument: Any) -> Tracer:
@@ -198,17 +221,19 @@ class Observation:
             local = before.value if isinstance(before.value, str) else before.value[-1]
             self._expose(frame.f_locals.get(local))
         else:
-            self.exposed.update((object, type))
+            self.exposed |= EVERYTHING
 
     def _expose(self, owner: Any) -> None:
-        self.exposed.add(type if issubclass(type(owner), type) else type(owner))
+        self.exposed.add((owner,) if issubclass(type(owner), type) else type(owner))
 
     def _stand_in(self, name: str, code: CodeType) -> Callable[..., Any]:
         real, file = _REAL[name], code.co_filename
         knows_names = trust.is_own_file(file) and file.endswith(_BY_KNOWN_NAMES)
 
         def noting(*arguments: Any, **named: Any) -> Any:
-            if len(arguments) > 1 and isinstance(arguments[1], str):
+            if name == "id":
+                self.identified.update(map(real, arguments))
+            elif len(arguments) > 1 and isinstance(arguments[1], str):
                 self.computed.add(arguments[1])
             elif arguments and not knows_names:
                 self._expose(arguments[0])
@@ -229,8 +254,3 @@ def _targets(code: list[Instruction]) -> set[int]:
 def _can_stand_in(code: list[Instruction], at: int) -> bool:
     """Not for `vars()`, which reads its caller's frame."""
     return code[at].value != "vars" or "CALL" not in code[at + 1].name
-
-
-def _allow_opcode_events() -> None:
-    """Python 3.12 reports them only if some frame has asked before the tracer is set."""
-    sys._getframe().f_trace_opcodes = True

@@ -51,6 +51,7 @@ class Recording(tracing.Listener):
         self.refusal: str | None = None
         self.reads: list[int | float] = []
         self.start = next(clock)
+        self.read_at = ""  # the line of the first
         self._may_read = may_read
         self._keys = [*map(key_of, inputs)]
         self._places = Places()
@@ -148,6 +149,7 @@ class Recording(tracing.Listener):
             places.steps.append(Step(check(action, number), operands, ()))
         elif is_item and self._may_read:
             self.reads.append(number)
+            self.read_at = self.read_at or users_line()
             places.steps.append(Step(action, operands, places.add_read(number)))
         else:
             raise NotRepeatable(f"it reads a tensor's values with {action.call.name}")

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum, auto
 from functools import cache
+from itertools import accumulate, chain
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -47,9 +48,8 @@ ARGS, KWARGS = 1, 3
 # A tensor's place in the graph. The last two are flags.
 CONSTANT, LEAF, DERIVED, CUT_OFF, UNSETTLED, HOOKED, OF_INFERENCE = 0, 1, 2, 3, 4, 8, 16
 
-_HITS, _STOPPED_AT, _REGISTERS, _BUCKETS, _WIDEST, _MISS, _PLAIN, _CUT, _LEAF, _MARK, _START = (
-    range(COMMON_WORDS, COMMON_WORDS + 11)
-)
+_HITS, _STOPPED_AT, _REGISTERS, _BUCKETS, _WIDEST, _PAIRS = range(COMMON_WORDS, COMMON_WORDS + 6)
+_MISS, _PLAIN, _CUT, _LEAF, _MARK, _START = range(_PAIRS + 1, _PAIRS + 7)
 
 
 class Op(IntEnum):
@@ -179,6 +179,10 @@ def _state(builtin: Builtin, tensor: Value, hooks: int) -> Value:
     return state.value + flags.value
 
 
+def _bucket_of(address: Any) -> Any:
+    return (address >> 4) * 0x9E3779B1 >> 20
+
+
 class _Interpreter:
     """Traces the native code. Each method is an Op's, and returns its number of operands."""
 
@@ -186,13 +190,20 @@ class _Interpreter:
         self.builtin = builtin = Builtin(slots, is_watched=False)
         self.slots, self.offsets, self.words = slots, offsets, builtin.words
         builtin.expect(builtin.count == 2)
+        pairs, first_bucket = self.words + _START, _START + 2 * self.words[_PAIRS]
+        differences = Variable(0)
+        for at in loop(0, 2 * self.words[_PAIRS], 2):
+            differences.value |= Pointer(I64, pairs.cast(ADDRESS)[at]).load() ^ pairs[at + 1]
+        with when(differences.value != 0):
+            finish(retain(builtin.objects[_MISS]))
         self.registers = stack(ADDRESS, self.words[_REGISTERS])
         self.gathered = stack(ADDRESS, self.words[_WIDEST])
         self.mask = self.words[_BUCKETS] - 1
         self.met = stack(ADDRESS, self.mask + 1)
         for at in loop(self.mask + 1):
-            self.met[at] = NULL
-        self.count, self.cursor, self.fails = Variable(0), Variable(_START), Variable(0)
+            self.met[at] = builtin.objects[first_bucket + at]
+        self.count, self.fails = Variable(0), Variable(0)
+        self.cursor = Variable(first_bucket + self.mask + 1)
         self.current, self.opened = Variable(NULL), Variable(NULL)
         self.position, self.entry_parts = stack(I64, 1), stack(ADDRESS, 2)
         self._push(retain(builtin.arguments[0]))
@@ -286,7 +297,7 @@ class _Interpreter:
         thing = self.current.value
         self.do_keep()
         self.entry_parts[0] = thing
-        bucket = Variable((self.entry_parts.cast(I64)[0] >> 4) * 0x9E3779B1 >> 12)
+        bucket = Variable(_bucket_of(self.entry_parts.cast(I64)[0]))
         with repeat() as leave_if:
             other = self.met[bucket.value & self.mask]
             leave_if(other == 0)
@@ -419,7 +430,7 @@ def _interpret(slots: Slots, offsets: Offsets) -> None:
     _Interpreter(slots, offsets).run()
 
 
-_KEEPING = (Op.OBJECT, Op.KEEP, Op.ATTRIBUTES, Op.ATTRIBUTE, Op.TRY, Op.CALL, Op.TUPLE)
+KEEPING = frozenset({Op.OBJECT, Op.KEEP, Op.ATTRIBUTES, Op.ATTRIBUTE, Op.TRY, Op.CALL, Op.TUPLE})
 UNKNOWN_VERSION = 1 << 40
 
 
@@ -433,28 +444,29 @@ def version_of(cls: type) -> int:
 
 
 class Script:
-    """Writes one. `run(args, kwargs)` then gives the result, or MISS."""
+    """Writes one. Once it is sealed, `run(args, kwargs)` gives the result, or MISS."""
 
     run: Launch
 
-    def __init__(self) -> None:
+    def __init__(self, longer: Script | None = None) -> None:
         self.subject = ""  # what the checks from now on are about, for `stopped_at`
-        self._words: list[int] = []
-        self._kept: list[Any] = []
-        self._subjects: dict[int, str] = {}  # by where each operation ends
-        self._registers, self._objects, self._widest = 2, 0, 1
+        self.operations: list[tuple[Any, ...]] = []
+        self.constants: dict[Ref, Any] = {**longer.constants} if longer else {}
+        self.words: dict[int, int] = {}  # by address; these are compared first
+        self.met: set[int] = set()  # the addresses of objects that no OBJECT may find
+        self._subjects: list[str] = []
+        self._registers = 2
 
     def constant(self, value: Any) -> Ref:
-        self._kept.append(value)
-        return 0 if value is ABSENT else id(value)
+        ref = 0 if value is ABSENT else id(value)
+        self.constants[ref] = value
+        return ref
 
     def add(self, op: Op, *operands: int) -> Ref:
         """Returns the register in which the operation keeps a value, if it does."""
-        self._words += (op, *operands)
-        self._subjects[_START + len(self._words)] = self.subject
-        if op in _KEEPING:
-            self._registers += 1
-            self._objects += op is Op.OBJECT
+        self.operations.append((op, *operands))
+        self._subjects.append(self.subject)
+        self._registers += op in KEEPING
         return 2 * self._registers - 1
 
     def expect(self, value: Any) -> None:
@@ -467,7 +479,6 @@ class Script:
         self.add(Op.TENSOR, self.constant(spec), state)
 
     def call(self, function: Callable[..., Any], *arguments: Ref, op: Op = Op.CALL) -> Ref:
-        self._widest = max(self._widest, len(arguments))
         return self.add(op, len(arguments) + 1, self.constant(function), *arguments)
 
     def tuple_of(self, items: list[Ref]) -> Ref:
@@ -476,13 +487,20 @@ class Script:
     def item_of_tuple(self, owner: Ref, position: int) -> None:
         self.add(Op.FIELD, owner, offsets().first_item + 8 * position)
 
-    def finish(self, result: Ref) -> None:
-        self.add(Op.RETURN, result)
-        sizes = self._registers, 2 << self._objects.bit_length(), self._widest
+    def seal(self) -> None:
+        objects = len(self.met) + sum(each[0] is Op.OBJECT for each in self.operations)
+        buckets = [0] * (1 << (objects * 3 // 2 + 1).bit_length())
+        for address in self.met:
+            at = _bucket_of(address)
+            while buckets[at % len(buckets)]:
+                at += 1
+            buckets[at % len(buckets)] = address
+        sizes = self._registers, len(buckets), max(map(len, self.operations)), len(self.words)
         known = map(id, (MISS, PLAIN, CUT, AccumulateGrad, Mark))
-        self._table = native.table((0, 0, *sizes, *known, *self._words), self._kept)
+        first = [0, 0, *sizes, *known, *chain(*self.words.items()), *buckets]
+        self._start = COMMON_WORDS + len(first)
+        self._table = native.table((*first, *chain(*self.operations)), self.constants)
         self.run = native.builtin(self._table, _interpret, offsets())
-        del self._words
 
     def _word(self, position: int) -> int:
         return ctypes.c_int64.from_address(id(self._table) + BYTES_HEADER + 8 * position).value
@@ -493,4 +511,7 @@ class Script:
 
     def stopped_at(self) -> str:
         """The subject of the check that failed last."""
-        return self._subjects.get(self._word(_STOPPED_AT), "")
+        ends = accumulate(map(len, self.operations))
+        return dict(zip(ends, self._subjects, strict=True)).get(
+            self._word(_STOPPED_AT) - self._start, ""
+        )

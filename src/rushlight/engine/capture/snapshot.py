@@ -41,7 +41,7 @@ def attempt(reader: Callable[[Any], Any], owner: Any) -> Any:
     """An empty slot, cell or context variable gives ABSENT."""
     try:
         return reader(owner)
-    except (AttributeError, ValueError, LookupError):
+    except (AttributeError, ValueError, LookupError, TypeError):
         return ABSENT
 
 

@@ -22,7 +22,10 @@ _ENGINE = (
 )
 # Their answers depend on nothing but their arguments.
 _PURE_FILES = (
-    *(_LIBRARY + name for name in ("abc.py", "typing.py", "annotationlib.py", "re" + os.sep)),
+    *(
+        _LIBRARY + name
+        for name in ("abc.py", "typing.py", "annotationlib.py", "inspect.py", "re" + os.sep)
+    ),
     "<frozen abc>",
     "<frozen importlib",
 )
@@ -32,11 +35,11 @@ _PURE_MODULES = frozenset(
     "_contextvars".split()
 )
 _IMPURE_BUILTINS = frozenset(
-    "print input open id eval exec compile globals locals dir breakpoint memoryview bytearray "
+    "print input open eval exec compile globals locals dir breakpoint memoryview bytearray "
     "__import__ __build_class__".split()
 )
-# Which attribute these reach is seen only where a call names them as builtins.
-REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "delattr", "vars"})
+# What these are given is seen only where a call names them as builtins.
+REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "delattr", "vars", "id"})
 _PURE_OTHERS = frozenset(
     "sys.intern sys.exc_info sys.exception _thread.get_ident _thread._local posix.fspath nt.fspath "
     "threading.local".split()
@@ -96,6 +99,8 @@ def is_pure(thing: Any) -> bool:
     if module.partition(".")[0] == "numpy":
         is_random = module.startswith("numpy.random")
         return not is_random and not name.startswith(_IMPURE_IN_NUMPY)
+    if module == "inspect":
+        return bool(name.startswith(("signature", "is", "unwrap", "getfullargspec")))
     if module == "builtins":
         if isinstance(thing, BuiltinFunctionType) and thing.__self__ is not builtins:
             return False

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections import OrderedDict, UserDict, UserList, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import _lru_cache_wrapper, cache, partial
 from operator import attrgetter, call, itemgetter, methodcaller
@@ -37,7 +37,8 @@ from weakref import ref
 from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import device, strided
 from rushlight.core.tensor import Tensor
-from rushlight.engine.capture import classes, trust
+from rushlight.engine.backend.arrays import adopter, from_array
+from rushlight.engine.capture import classes, flow, trust
 from rushlight.engine.capture import snapshot as read
 from rushlight.engine.capture.names import Chains, Names
 from rushlight.engine.capture.script import (
@@ -81,12 +82,14 @@ _PARTS: dict[type, tuple[str, ...]] = {
     OrderedDict: (),
     defaultdict: ("default_factory",),
     partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
     complex: ("real", "imag"),
     deque: ("maxlen",),
+}
+_FIXED_PARTS: dict[type, tuple[str, ...]] = {
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
 }
 _READ_WHOLE = (SimpleNamespace, Hooks, UserDict, UserList)  # by code that is not watched
 _CONTAINERS = (dict, list, tuple, set, frozenset)
@@ -130,6 +133,7 @@ class Walk:
         self._waiting: deque[tuple[Any, ...]] = deque()
         self._done: set[Any] = set()
         self._groups: dict[int, tuple[Ref, list[tuple[str, Any]]]] = {}  # with unguarded options
+        self.first_code: CodeType | None = None
         self.has_new_names = False  # whether it must be done again
         self._count = 0
         self._offsets, self._tensor_slots = offsets(), native.slots()
@@ -157,30 +161,44 @@ class Walk:
             self.script.add(Op.LOAD, self.script.constant(value))
             self.visit(path, value)
 
-    def arguments(
-        self, labels: Sequence[str], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        script = self.script
+    def arguments(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        script, is_method, labels = self.script, type(function) is MethodType, tuple[str, ...]()
+        if type(plain := function.__func__ if is_method else function) is FunctionType:
+            self.first_code = code = plain.__code__
+            labels = code.co_varnames[is_method : code.co_argcount]
         script.subject = "the number of arguments"
         script.add(Op.LOAD, ARGS)
         script.add(Op.WORD, self._offsets.length, len(args))
         for position, each in enumerate(args):
             script.item_of_tuple(ARGS, position)
-            self.visit(labels[position] if position < len(labels) else f"args[{position}]", each)
+            self._argument(
+                labels[position] if position < len(labels) else f"args[{position}]", each
+            )
         script.subject = "the names of the arguments"
         script.add(Op.OPEN, KWARGS, len(kwargs))
         for name, each in kwargs.items():
             script.subject = "the names of the arguments"
             script.add(Op.ENTRY, script.constant(name))
-            self.visit(name, each)
+            self._argument(name, each)
+
+    def _argument(self, name: str, value: Any) -> None:
+        """An array that is only made a tensor is an input, like that tensor."""
+        run = self.names.codes.get(id(self.first_code))
+        is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+        if is_array and run and flow.is_only_converted(run, name):
+            tensor = self.snapshot.read(from_array, value)
+            if tensor is not ABSENT:
+                self.script.subject = name
+                at = self.script.add(Op.KEEP, self.script.constant(type(value)), -1)
+                self.script.call(adopter(), at, op=Op.TRY)
+                value = tensor
+        self.visit(name, value)
 
     def scopes(self) -> None:
         for scope in self.names.scopes.values():
             held = self._namespace("", scope.globals, scope.chains)
             missing = {name: chains for name, chains in scope.chains.items() if name not in held}
-            # The observation has seen what these were given. Our own `id` only tells objects apart.
-            is_own = trust.is_own_file(scope.globals.get("__file__") or "")
-            for name in missing.keys() & {*trust.REFLECTIVE, "id" * is_own}:
+            for name in missing.keys() & trust.REFLECTIVE:  # the observation saw their arguments
                 if type(scope.builtins.get(name)) is BuiltinFunctionType:
                     del missing[name]
             self._namespace("", scope.builtins, missing)
@@ -194,6 +212,8 @@ class Walk:
         self._count += 1
         if self._count == _MOST_VALUES:
             self.refuse("it reaches too many objects to check, such as", path)
+        if id(value) in self.names.identified:
+            script.expect(value)
         if value is ABSENT or cls in _UNCHANGING or self._count > _MOST_VALUES:
             script.expect(value)
         elif cls in _BY_VALUE:
@@ -289,7 +309,7 @@ class Walk:
             if chain:
                 wanted.setdefault(chain[0], set()).add(chain[1:])
         if chains is None or () in chains:
-            if ModuleType in self.names.exposed or type in self.names.exposed:
+            if ModuleType in self.names.exposed:
                 self.refuse("it may read any member of the module", path)
             wanted |= dict.fromkeys(
                 sorted((held.keys() & self.names.attributes) | self.names.probed)
@@ -316,7 +336,8 @@ class Walk:
             return
         if any(trust.is_in_c(base) and not trust.is_pure(base) for base in cls.__mro__):
             self.refuse("it uses", path)
-        names = None if type in self.names.exposed else self.names.attributes
+        is_exposed = not self.names.exposed.isdisjoint((type, *zip(cls.__mro__)))
+        names = None if is_exposed else self.names.attributes
         members = classes.members_of(cls, names, partial(self.snapshot.read, read.class_members))
         self.classes[cls] = lambda: classes.first_difference(
             members, classes.members_of(cls, names)
@@ -335,13 +356,15 @@ class Walk:
         if trust.is_trusted_file(function.__code__.co_filename):
             self._pin(function)
             self._trusted_function(path, function)
+        elif _is_plainly_ours(function):
+            self._pin(function)
         else:
             self._waiting.append((self._function_parts, path, function, self._keep(function)))
 
     def _function_constant(self, path: str, function: FunctionType) -> None:
         if trust.is_trusted_file(function.__code__.co_filename):
             self._trusted_function(path, function)
-        elif (
+        elif not _is_plainly_ours(function) and (
             id(function.__code__) in self.names.codes
             or vars(function).keys() & self.names.attributes
         ):
@@ -351,7 +374,9 @@ class Walk:
     def _trusted_function(self, path: str, function: FunctionType) -> None:
         """A decorator such as `no_grad()` holds the user's function."""
         file = function.__code__.co_filename
-        if "numpy" in file and not trust.is_engine_file(file) and not trust.is_pure(function):
+        if ("numpy" in file or "inspect" in file) and not (
+            trust.is_own_file(file) or trust.is_pure(function)
+        ):
             self.refuse("it uses", path)
         inner = vars(function).get("__wrapped__")
         if inner is not None and self._is_new(id(function), "wrapped"):
@@ -367,7 +392,7 @@ class Walk:
             script.expect(function.__globals__)
             for reader, offset in ((_DEFAULTS, found.defaults), (_NAMED, found.named_defaults)):
                 given = self._read(f"{path}'s defaults", at, function, reader)
-                if given is not None or code.co_kwonlyargcount or reader is _DEFAULTS:
+                if code.co_kwonlyargcount or reader is _DEFAULTS:
                     self._field(
                         f"{path}'s defaults", at, offset, ABSENT if given is None else given
                     )
@@ -455,6 +480,13 @@ class Walk:
             self._trusted_object(path, value)
         elif native_base in _PARTS or native_base in _CONTAINERS:
             self._instance(path, value, native_base)
+        elif native_base in _FIXED_PARTS:
+            at = self._pin(value)
+            for name in _FIXED_PARTS[native_base]:
+                self._waiting.append((self.root, path, _part(native_base, name)(value)))
+            if cls is not native_base:
+                self._class(path, cls)
+                self._waiting.append((self._attributes, path, value, at))
         elif native_base in (int, float, str, bytes):  # such as a member of an IntEnum
             self._class(path, cls)
             self._waiting.append((self._attributes, path, value, self._pin(value)))
@@ -698,6 +730,12 @@ def _part(cls: type, name: str) -> Callable[[Any], Any]:
 def _listing_of(cls: Any) -> Callable[[Any], tuple[Any, ...]]:
     """In the order in which a loop would meet them."""
     return lambda container: (*cls.__iter__(container),)
+
+
+def _is_plainly_ours(function: FunctionType) -> bool:
+    """Such a function holds nothing that changes."""
+    cells = {*function.__code__.co_freevars} - {"__class__"}
+    return not cells and trust.is_own_file(function.__code__.co_filename)
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
