@@ -165,7 +165,7 @@ class Observation:
 
     def _note_item(self, frame: FrameType) -> None:
         """A truth is checked by the replay, and so may be used in any way."""
-        if not self._is_recorded or frame.f_locals["input"]._spec.dtype is dtypes.bool:
+        if not tracing.thread.listener or frame.f_locals["input"]._spec.dtype is dtypes.bool_:
             return
         frames, caller = [], frame.f_back
         while caller and caller is not self._root:

@@ -66,7 +66,8 @@ class Shortener:
         self._entries: Iterator[tuple[Any, Any]] | None = None
         self._entry, self._is_still = (_UNKNOWN, _UNKNOWN), False
         has_replayed = False
-        for self._at, (op, *operands) in enumerate(self._long.operations):
+        for at, (op, *operands) in enumerate(self._long.operations):
+            self._at = at
             refs = operands[_REFS[op]]
             operands[_REFS[op]] = [self._refs[each] if each & 1 else each for each in refs]
             has_replayed |= op is Op.CALL
