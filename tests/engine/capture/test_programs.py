@@ -205,6 +205,24 @@ def test_a_step_that_fails_undoes_the_writes_and_draws_before_it(is_index):
     assert replay(total, torch.tensor([2])) is not None and not torch.equal(total, before[0])
 
 
+@pytest.mark.parametrize("checks_the_written", [False, True])
+def test_a_large_write_before_a_check_is_put_off_or_refused(checks_the_written):
+    def function(table, x):
+        table.add_(x)
+        doubled = x * 2
+        return doubled * bool((table[0] if checks_the_written else doubled) > 0)
+
+    table = torch.zeros(1 << 20)
+    program = record(function, table, torch.ones(1))[1]
+    if checks_the_written:
+        with pytest.raises(NotRepeatable, match="large tensors"):
+            bind(program)
+        return
+    replay = bind(program)
+    assert replay(table, -torch.ones(1)) is replaying.EAGER and (table == 1).all()
+    assert replay(table, torch.ones(1)).item() == 2 and (table == 2).all()
+
+
 def test_a_replay_declines_inputs_that_share_memory_in_another_way():
     x, y = torch.ones(4), torch.ones(4)
     apart = bind(record(lambda a, b: a.add_(1) * b, x[:2], y[:2])[1])

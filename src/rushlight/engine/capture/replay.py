@@ -10,6 +10,7 @@ from rushlight.engine.capture import tables
 from rushlight.engine.capture.fusion.optimiser import optimised
 from rushlight.engine.capture.lowering import Lowered, hosts_first, parts_in
 from rushlight.engine.capture.stepwise import Stepwise
+from rushlight.engine.capture.undoing import checks_first
 from rushlight.engine.runtime.program import Program, spread
 
 EAGER = None  # a launch's answer when it has done nothing, and the call must run eagerly
@@ -29,5 +30,6 @@ def bind(program: Program, optimise: Callable[[Program], Program] = optimised) -
     values = [each for work in lowered.works for each in (*work.operands, *work.results)]
     devices = {part.spec.device for part in parts_in(values)}
     if all(backend.traits(each).is_synchronous for each in devices):
+        lowered.works = checks_first(lowered.works)
         return tables.bind(lowered, terms, inference)
     return Stepwise(program, lowered, inference)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from rushlight.engine.capture.lowering import Lowered, Memory, Work, parts_in
+from rushlight.engine.capture.lowering import Lowered, Memory, Number, Work, parts_in
 from rushlight.engine.capture.places import NotRepeatable
 from rushlight.engine.planning.counters import Counter, State
 
+_FEW_BYTES = 1 << 11
 _FREE_BYTES = 1 << 18  # saving so few costs less than the Python of a few ops
 
 
@@ -24,6 +26,41 @@ def generators_of(works: list[Work]) -> list[State | Counter]:
 
 def _may_fail(work: Work) -> bool:
     return work.action.kind in ("library", "check") or work.action.refuses
+
+
+def _touched(work: Work) -> tuple[set[Any], set[Any]]:
+    """What it reads, and what it changes: memories, numbers and generators."""
+    streams = generators_of([work])
+
+    def named(values: Sequence[Any]) -> set[Any]:
+        numbers = [each for each in values if type(each) is Number]
+        return {*[part.memory for part in parts_in(values)], *numbers, *streams}
+
+    return named(work.operands), named([*work.written, *work.results])
+
+
+def checks_first(works: list[Work]) -> list[Work]:
+    """Moves the checks, and the steps that they need, ahead of an optimizer's writes if they can go.
+
+    An actor's distribution is validated after the critic's update, which would have to be saved.
+    """
+    sizes = [sum(x.spec.nbytes for x in work.written if x.memory.is_outer) for work in works]
+    first = next((at for at, size in enumerate(sizes) if size >= _FEW_BYTES), len(works))
+    last = max([at for at, work in enumerate(works) if _may_fail(work)], default=0)
+    moved: list[Work] = []
+    stayed: list[Work] = []
+    read, changed = set[Any](), set[Any]()  # by the moved
+    for at in range(last, first - 1, -1):
+        reads, changes = _touched(works[at])
+        if _may_fail(works[at]) or changes & read or (reads | changes) & changed:
+            if sizes[at] >= _FEW_BYTES:
+                return works
+            read |= reads
+            changed |= changes
+            moved.append(works[at])
+        else:
+            stayed.append(works[at])
+    return [*works[:first], *moved[::-1], *stayed[::-1], *works[max(last + 1, first) :]]
 
 
 def undoing(lowered: Lowered) -> Undoing:
