@@ -166,6 +166,15 @@ def test_unused_steps_repeats_and_copies_go():
     assert compare(function, normal((8, 8), (8, 8))) == ["matmul.product"] * 2
 
 
+def test_a_copy_stays_if_its_source_is_written_afterwards():
+    def function(x):
+        before, again = x.clone(), x @ x
+        x[0].zero_()
+        return [before @ again @ (x @ x)]
+
+    assert compare(function, normal((8, 8))).count("matmul.product") == 4
+
+
 def test_results_that_are_equal_stay_apart():
     (x,) = normal((8,))(0)
     recording = record(lambda: [x + 1, x + 1, x.clone()], [x])

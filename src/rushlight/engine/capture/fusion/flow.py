@@ -14,6 +14,7 @@ from rushlight.engine.runtime.program import Action, Call, Program, Step, spread
 
 # Tensors that a program holds as constants might overlap, so they count as one memory.
 _HELD = -1
+SPARE_BYTES = 128 << 10  # that a rule may keep in use for longer
 
 
 class Ref(NamedTuple):

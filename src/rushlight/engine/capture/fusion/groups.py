@@ -6,9 +6,8 @@ from collections import defaultdict
 from operator import attrgetter
 
 from rushlight.engine.capture.fusion.chains import Chain
-from rushlight.engine.capture.fusion.flow import Flow, Node
+from rushlight.engine.capture.fusion.flow import SPARE_BYTES, Flow, Node
 
-_SPARE_BYTES = 128 << 10
 _by_position = attrgetter("position")
 
 
@@ -31,10 +30,10 @@ class Group:
         Neither moves past other work if more memory would then be in use during that.
         """
         are_close = self._others[self.position] == self._others[first.position + 1]
-        may_wait = are_close or first.growth >= -_SPARE_BYTES
+        may_wait = are_close or first.growth >= -SPARE_BYTES
         if may_wait and all(each.position >= self.position for each in first.later):
             return self.position
-        may_hurry = are_close or self.growth <= _SPARE_BYTES
+        may_hurry = are_close or self.growth <= SPARE_BYTES
         if may_hurry and all(each.position <= first.position for each in self.earlier):
             return first.position
         return None
