@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import dataclass
 from operator import attrgetter
 
 from rushlight.engine.capture.fusion.chains import Chain
@@ -11,12 +12,22 @@ from rushlight.engine.capture.fusion.flow import SPARE_BYTES, Flow, Node
 _by_position = attrgetter("position")
 
 
+@dataclass(eq=False)
+class _Life:
+    """A temporary, and the positions of the first and last steps that use it."""
+
+    nbytes: int
+    first: int
+    last: int = 0
+
+
 class Group:
     """Steps that run one after another. `earlier` groups must run before it, and `later` after."""
 
     def __init__(self, node: Node, position: int, chain: Chain | None, others: list[int]) -> None:
         self.nodes, self.position, self.chain = [node], position, chain
-        self.growth = 0  # the bytes that it allocates, less those that it is the last to use
+        self.lives: set[_Life] = set()  # of the temporaries that it uses
+        self._recorded_at = {position}
         self._others = others  # for each position, how many steps before it aren't pointwise
         self.earlier: set[Group] = set()
         self.later: set[Group] = set()
@@ -30,20 +41,32 @@ class Group:
         Neither moves past other work if more memory would then be in use during that.
         """
         are_close = self._others[self.position] == self._others[first.position + 1]
-        may_wait = are_close or first.growth >= -SPARE_BYTES
+        may_wait = are_close or first._held_until(self.position) <= SPARE_BYTES
         if may_wait and all(each.position >= self.position for each in first.later):
             return self.position
-        may_hurry = are_close or self.growth <= SPARE_BYTES
+        may_hurry = are_close or self._growth() <= SPARE_BYTES
         if may_hurry and all(each.position <= first.position for each in self.earlier):
             return first.position
         return None
+
+    def _made(self) -> int:
+        return sum(life.nbytes for life in self.lives if life.first in self._recorded_at)
+
+    def _growth(self) -> int:
+        """The bytes that it allocates, less those that it is the last to use."""
+        return self._made() - sum(x.nbytes for x in self.lives if x.last in self._recorded_at)
+
+    def _held_until(self, position: int) -> int:
+        """The further bytes that are in use just before that position, if it waits until then."""
+        return sum(life.nbytes for life in self.lives if life.last < position) - self._made()
 
     def absorb(self, first: Group) -> None:
         """Leaves `first` empty."""
         position = self.meeting_point(first)
         assert position is not None
         self.position, self.nodes, first.nodes = position, first.nodes + self.nodes, []
-        self.growth += first.growth
+        self.lives |= first.lives
+        self._recorded_at |= first._recorded_at
         for each in first.earlier:
             each.later.remove(first)
             _order(each, self)
@@ -82,19 +105,18 @@ def one_for_each_step(flow: Flow) -> list[Group]:
         if last_effect and (node.has_effects or not written <= flow.temporaries.keys()):
             _order(last_effect, group)
         last_effect = group if node.has_effects else last_effect
-    _count_growth(groups, flow)
+    _note_lives(groups, flow)
     return groups
 
 
-def _count_growth(groups: list[Group], flow: Flow) -> None:
-    last_user: dict[int, Group] = {}
-    for group in groups:
-        for memory, *_ in (*group.nodes[0].results, *group.nodes[0].uses):
+def _note_lives(groups: list[Group], flow: Flow) -> None:
+    lives: dict[int, _Life] = {}
+    for position, (group, node) in enumerate(zip(groups, flow.nodes, strict=True)):
+        for memory, *_ in (*node.results, *node.uses):
             if memory in flow.temporaries:
-                group.growth += 0 if memory in last_user else flow.temporaries[memory].nbytes
-                last_user[memory] = group
-    for memory in last_user.keys() - flow.returned:
-        last_user[memory].growth -= flow.temporaries[memory].nbytes
+                life = lives.setdefault(memory, _Life(flow.temporaries[memory].nbytes, position))
+                life.last = len(groups) if memory in flow.returned else position
+                group.lives.add(life)
 
 
 def join_chains(groups: list[Group]) -> list[Group]:

@@ -82,7 +82,7 @@ def drop_repeats(flow: Flow) -> int:
         if node.results and not node.has_effects and uses.stay_as_made(node.results):
             given, made = node.uses, [ref.memory for ref in node.results]
             work = (id(node.action.run), *given, *(writes[flow.region(ref)] for ref in given))
-            same = None
+            same: Sequence[Ref] = ()
             if uses.source_serves(node, position):
                 same = given
             elif work in earlier and uses.may_wait(earlier[work], position):
