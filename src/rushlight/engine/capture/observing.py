@@ -217,7 +217,7 @@ class Observation:
                 self.trouble = self.trouble or f"it can't be seen what its {name} reaches"
         elif name != "__dict__":
             self.exposed.update(map(type, frame.f_locals.values()))
-        elif before.name.startswith("LOAD_FAST") and at not in _targets(code):
+        elif before.name.startswith(("LOAD_FAST", "LOAD_DEREF")) and at not in _targets(code):
             local = before.value if isinstance(before.value, str) else before.value[-1]
             self._expose(frame.f_locals.get(local))
         else:
