@@ -268,6 +268,7 @@ def f(a):
     return loss
 f = compiled(f)
 for _ in range(12): log(f(new())); schedule.step()
+assert getattr(f, "replays", 10) == 10
 optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict())); go(new); log(net.state_dict())
 try: f(x).backward()
 except RuntimeError: log("freed")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
 
 from rushlight.core import devices, dtypes, events
 from rushlight.engine.capture.script import Op, Script, offsets
@@ -46,6 +45,8 @@ def guard(walk: Walk) -> None:
             walk.attribute("the state of autocast", autocast.state, name)
     if any("cuda" in each for each in files):
         walk.attribute("the current GPU", devices.defaults, "gpu")
+    if settings := sys.modules.get("rushlight.engine.cuda.matmul_settings"):
+        walk.attribute("the precision of products", settings, "allow_tf32")
     if any(each.endswith("variables.py") for each in files):
         from rushlight.engine.transforms import variables
 
@@ -61,8 +62,6 @@ def guard(walk: Walk) -> None:
             walk.refuse("its backward pass is shared between processes", "")
 
 
-@contextmanager
-def without_earlier_casts() -> Iterator[None]:
+def forget_casts() -> None:
     """A weight that autocast converted before the call would be recorded as a constant."""
     autocast.state.weights.clear()
-    yield

@@ -23,6 +23,7 @@ _UNREPEATABLE = frozenset(
     "set_printoptions set_count forget_plans set_default_tensor_type _version storage_offset "
     "_is_view share_memory_ is_shared".split()
 )
+_UNGUARDED = ("_base", "tofile", "dump", "ctypes", "__subclasses__", "f_back", "tb_frame")
 
 
 class Scope(NamedTuple):
@@ -94,8 +95,8 @@ class Names:
                     self.probed.add(value)
                 if value == "param_groups" and is_users and not _picks_one_option(code, at):
                     self.reads_rates = True
-                if value == "_base" and is_users:
-                    self.trouble = self.trouble or f"it reads _base ({file}:{line})"
+                if value in _UNGUARDED and is_users:
+                    self.trouble = self.trouble or f"it uses {value} ({file}:{line})"
             elif kind.endswith(("_GLOBAL", "_NAME")) and kind != "IMPORT_NAME":
                 scope.chains.setdefault(value, set()).add(_chain_after(code, at))
                 if value in _EXPOSING:

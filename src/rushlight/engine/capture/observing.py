@@ -155,13 +155,18 @@ class Observation:
                 return None
         if self._is_recorded and tracing.thread.listener is None:
             return None  # it is part of a step, which a replay runs again
-        if not (frame.f_back and frame.f_back.f_trace) and trust.is_standard(frame):
-            return None  # the engine has called it, for ends of its own
+        caller = frame.f_back
+        is_called_by_user = caller and caller.f_trace
+        if not is_called_by_user and trust.is_helper(frame) and not self._is_root(frame):
+            return None
         key = id(code), id(frame.f_globals)
         tracer = self._tracers.get(key) or self._tracers.setdefault(key, self._tracer_of(frame))
         frame.f_trace, frame.f_trace_lines = tracer, False
         frame.f_trace_opcodes = True
         return tracer
+
+    def _is_root(self, frame: FrameType) -> bool:
+        return frame.f_back is self._root and frame.f_code.co_name != "__exit__"
 
     def _note_item(self, frame: FrameType) -> None:
         """A truth is checked by the replay, and so may be used in any way."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from threading import local
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -136,6 +137,8 @@ class Results:
             replaced = [*map(partial(self._is_replaced, path), old, new)]
             if any(replaced) or len(old) != len(new):
                 self._store(list.__setitem__, at, slice(None), new)
+        elif isinstance(owner, local) and type(old) in (dict, frozenset) and old == new:
+            return  # a block has put back an equal setting
         elif self._is_replaced(path, old, new):
             if reader is read.gradient:
                 self._store_field(at, native.slots().grad, new)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import os
-import sys
 from functools import cache
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
@@ -34,6 +33,7 @@ _PURE_MODULES = frozenset(
     "_bisect _abc _typing typing types re weakref _weakref _string unicodedata _json "
     "_contextvars".split()
 )
+_HELPERS = ("contextlib", "collections", "functools", "weakref", "enum", "ctypes", "importlib")
 _IMPURE_BUILTINS = frozenset(
     "print input open eval exec compile globals locals dir breakpoint memoryview bytearray "
     "__import__ __build_class__".split()
@@ -64,11 +64,10 @@ def is_trusted_file(filename: str) -> bool:
     return in_numpy or filename.startswith((*_ENGINE, *_PURE_FILES))
 
 
-def is_standard(frame: FrameType) -> bool:
-    """Whether it runs code of the standard library's."""
+def is_helper(frame: FrameType) -> bool:
+    """Whether it runs a part of the standard library that the engine calls for ends of its own."""
     module = str(frame.f_globals.get("__name__")).partition(".")[0]
-    is_there = frame.f_code.co_filename.startswith((_LIBRARY, "<"))
-    return is_there and (module in sys.stdlib_module_names or module.startswith("namedtuple_"))
+    return module in _HELPERS or module.startswith("namedtuple_")
 
 
 def is_engine_module(module: ModuleType) -> bool:

@@ -36,7 +36,8 @@ from weakref import ref
 
 from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import device, strided
-from rushlight.core.tensor import Tensor
+from rushlight.core.storage import clock
+from rushlight.core.tensor import Tensor, span_of
 from rushlight.engine.backend.arrays import adopter, from_array
 from rushlight.engine.capture import classes, flow, trust
 from rushlight.engine.capture import snapshot as read
@@ -126,6 +127,7 @@ class Walk:
         self.names, self.snapshot, self.script = names, snapshot, script
         self.refs: dict[int, Ref] = {}  # by an object's id
         self.inputs: list[Input] = []
+        self.arrays: list[tuple[str, Any]] = []  # those that are guarded by content
         self.locations: list[Location] = []
         self.classes: dict[type, Callable[[], str | None]] = {}  # each names a changed member
         self.reached_code: set[int] = set()
@@ -147,6 +149,9 @@ class Walk:
             expand, path, *arguments = self._waiting.popleft()
             self.script.subject = path
             expand(path, *arguments)
+        for path, array in self.arrays:
+            if any(_may_share(array, each.tensor) for each in self.inputs):
+                self.refuse("it reaches a tensor over the memory of the array", path)
 
     def root(self, path: str, value: Any, chains: Chains | None = None) -> None:
         """Walk from an object that will not be exchanged for another."""
@@ -502,6 +507,7 @@ class Walk:
             and not value.dtype.hasobject
         ):
             at = self._pin(value)
+            self.arrays.append((path, value))
             self._waiting.append((self._through, f"the form of {path}", at, value, _ARRAY_FORM))
             self._waiting.append((self._through, path, at, value, cls.tobytes))
         elif numpy and issubclass(cls, (numpy.number, numpy.bool_)):
@@ -533,7 +539,7 @@ class Walk:
                 self.names.attributes |= named
                 self.has_new_names = True
             self._waiting.append((self.root, path, given))
-        elif cls.__name__ != "_tuplegetter":
+        elif cls.__name__ != "_tuplegetter" and value is not clock:
             self.refuse("it uses", path)
 
     def _cached_function(self, path: str, cached: Any) -> None:
@@ -730,6 +736,13 @@ def _part(cls: type, name: str) -> Callable[[Any], Any]:
 def _listing_of(cls: Any) -> Callable[[Any], tuple[Any, ...]]:
     """In the order in which a loop would meet them."""
     return lambda container: (*cls.__iter__(container),)
+
+
+def _may_share(array: Any, tensor: Tensor) -> bool:
+    span, first = span_of(tensor), array.__array_interface__["data"][0]
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    low, high = first + sum(min(x, 0) for x in reaches), first + sum(max(x, 0) for x in reaches)
+    return span.start < high + array.itemsize and low < span.stop
 
 
 def _is_plainly_ours(function: FunctionType) -> bool:
