@@ -45,7 +45,7 @@ def _lines_of(capture: Capture) -> Iterator[str]:
     notes: list[str] = []
     before, after = _steps_in(capture.program), _steps_in(optimised(capture.program, notes))
     yield (
-        f"  For ({capture.arguments}), {_counted(capture.script.hits, 'replay')} of "
+        f"  For ({capture.arguments}), {_counted(capture.hits, 'replay')} of "
         f"{_counted(after, 'step')}, from {before} recorded{':' if notes else '.'}"
     )
     yield from (f"    {each}" for each in notes[:_MOST_NOTES])
