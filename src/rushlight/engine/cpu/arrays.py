@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from array import array as words_of
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -154,8 +155,10 @@ def _adoption(access: int, theirs: Any, *key: int) -> native.Table:
 class _Adopter(Planner):
     access: int
 
-    def plan(self, key: Sequence[int], *context: Any) -> native.Table:
-        return _adoption(self.access, *context, *key)
+    def __call__(self, *arguments: Any) -> native.Table:
+        """`_adoption` remembers plans itself."""
+        theirs, text = arguments
+        return _adoption(self.access, theirs, *words_of("q", text))
 
 
 @planner

@@ -169,10 +169,11 @@ def pad_sequence(
     steps = max(lengths)
     sizes = (len(tensors), steps) if batch_first else (steps, len(tensors))
     padded = tensors[0].new_full((*sizes, *tensors[0].shape[1:]), float(padding_value))
+    rows = padded.flatten(0, 1)  # a slice of these has a spec that depends on its length alone
+    across, along = (steps, 1) if batch_first else (1, len(tensors))
     for number, (each, length) in enumerate(zip(tensors, lengths, strict=True)):
-        start = steps - length if padding_side == "left" else 0
-        span = slice(start, start + length)
-        padded[(number, span) if batch_first else (span, number)].copy_(each)
+        start = number * across + (steps - length if padding_side == "left" else 0) * along
+        rows[start : start + length * along : along].copy_(each)
     return padded
 
 

@@ -74,6 +74,11 @@ def _as(spec: Spec, tensor: Tensor) -> Tensor:
     return make(spec, tensor._storage, tensor._offset)
 
 
+def _operand(spec: Spec, tensor: Tensor) -> Tensor:
+    """As `_as`, for a launch, which has no use for history."""
+    return tensor if tensor._spec is spec else _as(spec, tensor)
+
+
 def _zeros(spec: Spec) -> Tensor:
     return filler(spec, bool, False)(False)
 
@@ -275,8 +280,8 @@ class _Sequence(Fused):
             self.launch = backend.plan("recurrent.sequence", call, self.course, False, keeps)
 
     def recurrent_weights(self, inputs: Sequence[Any]) -> list[Tensor]:
-        weight = _as(self.weights[0], inputs[4])
-        return [weight, weight if inputs[7] is None else _as(self.weights[1], inputs[7])]
+        weight = _operand(self.weights[0], inputs[4])
+        return [weight, weight if inputs[7] is None else _operand(self.weights[1], inputs[7])]
 
     @method_planner
     def _plan_backward(self) -> tuple[Launch, list[Spec]]:
@@ -329,8 +334,8 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
     rows = _as(plan.rows, input)
     gates = _affine(rows, weight_ih, bias_ih)
     extra, before, inner, output, state, memory = buffers = [empty(spec) for spec in plan.buffers]
-    initial = _as(plan.state, h), _as(plan.memory, h if c is None else c)
-    bias = _zeros(plan.bias) if bias_hh is None else _as(plan.bias, bias_hh)
+    initial = _operand(plan.state, h), _operand(plan.memory, h if c is None else c)
+    bias = _zeros(plan.bias) if bias_hh is None else _operand(plan.bias, bias_hh)
     plan.launch(gates, *buffers, *initial, bias, *plan.recurrent_weights(inputs), _starts(counts))
     if keeps:
         results = (output, state) if c is None else (output, state, memory)

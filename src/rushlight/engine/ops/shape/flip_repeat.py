@@ -260,11 +260,13 @@ def _sources(repeats: Tensor) -> Tensor:
     if spec.dtype not in (dtypes.int32, dtypes.int64) or spec.ndim != 1:
         raise RuntimeError(f"repeat_interleave: expected an int32 or int64 vector, not {spec}")
     counts = to_array(repeats).copy()
-    if spec.numel and counts.min() < 0:
-        raise RuntimeError(f"repeat_interleave: can't repeat {counts.min()} times")
-    total = float(counts.sum(dtype=float))
-    if total * spec.dtype.itemsize >= 1 << 47:
-        raise RuntimeError(f"repeat_interleave: not enough memory for {total:.0f} elements")
+    if spec.numel:  # `argmin` and `argmax` start several times sooner than `min` and `sum`
+        least, most = int(counts[counts.argmin()]), int(counts[counts.argmax()])
+        if least < 0:
+            raise RuntimeError(f"repeat_interleave: can't repeat {least} times")
+        limit = (1 << 47) // spec.dtype.itemsize
+        if most * spec.numel >= limit and (total := float(counts.sum(dtype=float))) >= limit:
+            raise RuntimeError(f"repeat_interleave: not enough memory for {total:.0f} elements")
     try:
         return repeated_positions(counts)
     except MemoryError as error:
