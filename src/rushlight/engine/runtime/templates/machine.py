@@ -55,14 +55,17 @@ _SPEC_FIELDS = ("dtype", "device", "layout", "shape", "strides")
     INTEGER,  # ~position of a number
     REAL,  # the same
     TUPLE,  # the items' places
+    SUBTUPLE,  # the places of a subclass of tuple, and of the items
     CALL,  # the places of a function and its arguments
+    C_CALL,  # the address of a C function that gives a new reference, and its two arguments' places
+    SET,  # the places of an object, an attribute's name, and its value
     INSTANCE,  # a class's place, then the offset of each slot and the place of its value
     TABLE,  # a model's place, then each word that differs: its index, and a place or ~position
     LAUNCH,  # a table's place
     RECYCLE,  # a list's place, a count, the places of so many things to keep, then as for TABLE
     SKIP,  # how many words to skip, unless the step's own place holds None
     GIVE,  # nothing: the step's own place holds the plan
-) = range(10)
+) = range(13)
 
 
 class Header(NamedTuple):
@@ -105,6 +108,11 @@ def _item(sequence: Value, at: Value) -> Value:
     return field(sequence, tuple.__basicsize__)[at]
 
 
+def _within(number: Value, low: Value, high: Value) -> Value:
+    """False for NaN."""
+    return (low <= number) & (number <= high)
+
+
 def _rarer(op: Value, left: Value, right: Value) -> Value:
     """A quotient, or a conversion between a number and its float64's exponent."""
     quotient = left / right
@@ -121,6 +129,7 @@ class _Machine(Builtin):
         self.own = _Words(
             *(self.objects + (COMMON_WORDS + at) for at in range(len(_Words._fields)))
         )
+        # Reading stops only after the item that passes MOST_WORDS, and a spec has 133 at most.
         self.kind, self.length = stack(I64, 2 * MOST_WORDS), Variable(0)
         self.numbers, self.found = stack(F64, MOST_NUMBERS), Variable(0)
         self.places, self.specs = stack(ADDRESS, MOST_PLACES), Variable(0)  # the key's come first
@@ -141,6 +150,7 @@ class _Machine(Builtin):
             self.length.value += 1
 
     def read_number(self, number: Value) -> None:
+        """-1, 0, 1 and huge values belong to the kind. Of any other, only the sign does."""
         for varies in cases(abs(number) > 1):
             if not varies:
                 self.add_to_kind(number)
@@ -164,6 +174,7 @@ class _Machine(Builtin):
             self.read_integer(size)
 
     def read_integer(self, integer: Value) -> None:
+        """One that needs more than 64 bits is compared by its address."""
         overflow = stack(I32, 1)
         number = call("PyLong_AsLongLongAndOverflow", I64, integer, overflow.address)
         for fits in cases(overflow.load() == 0):
@@ -184,7 +195,7 @@ class _Machine(Builtin):
                 self.read_integer(thing)
             with when(cls == self.own.float.load()):
                 self.add_to_kind(_FLOAT, call("PyFloat_AsDouble", F64, thing).bits_as(I64))
-            with when(self.length.value == before):
+            with when(self.length.value == before):  # it was none of those
                 for is_tuple in cases(call("PyType_GetFlags", I32, cls) & _TUPLE_FLAG != 0):
                     if not is_tuple:
                         self.add_to_kind(thing)
@@ -205,9 +216,7 @@ class _Machine(Builtin):
         with repeat() as leave_if:
             here = at.value
             leave_if(here == given)
-            leave_if(
-                ~((bounds[2 * here] <= numbers[here]) & (numbers[here] <= bounds[2 * here + 1]))
-            )
+            leave_if(~_within(numbers[here], bounds[2 * here], bounds[2 * here + 1]))
             at.value += 1
         with when(at.value == given), repeat() as leave_if:
             leave_if(at.value == end)
@@ -218,12 +227,13 @@ class _Machine(Builtin):
             result = Variable(select(step.op == ADD, left + right, left * right))
             with when(step.op > MULTIPLY):
                 result.value = _rarer(step.op, left, right)
-            leave_if(~((step.low <= result.value) & (result.value <= step.high)))
+            leave_if(~_within(result.value, step.low, step.high))
             numbers[at.value] = result.value
             at.value += 1
         return at.value == end
 
     def patch(self, table: Value, patches: Pointer, count: Value) -> None:
+        """Each pair of words has an index in the table, and a place or the ~position of a number."""
         for at in loop(0, count, 2):
             source = patches[at + 1]
             for is_number in cases(source < 0):
@@ -255,6 +265,12 @@ class _Machine(Builtin):
                 release(previous)
         return result
 
+    def filled(self, empty: Value, given: Pointer, count: Value) -> Value:
+        """A new tuple, which may be null, with the objects at the given places as its items."""
+        for at in loop(select(empty != 0, count, 0)):
+            field(empty, tuple.__basicsize__)[at] = retain(self.places[given[at]])
+        return empty
+
     def made_by(self, op: Value, count: Value, given: Pointer) -> Value:
         """The new reference that a step makes, or null with an exception."""
         places, made, gathered = self.places, Variable(NULL), stack(ADDRESS, MOST_WORDS)
@@ -263,9 +279,16 @@ class _Machine(Builtin):
         with when(op == REAL):
             made.value = call("PyFloat_FromDouble", ADDRESS, self.numbers[~given[0]])
         with when(op == TUPLE):
-            made.value = call("PyTuple_New", ADDRESS, count)
-            for at in loop(select(made.value != 0, count, 0)):
-                call("PyTuple_SetItem", I32, made.value, at, retain(places[given[at]]))
+            made.value = self.filled(call("PyTuple_New", ADDRESS, count), given, count)
+        with when(op == SUBTUPLE):
+            empty = call("PyType_GenericAlloc", ADDRESS, places[given[0]], count - 1)
+            made.value = self.filled(empty, given + 1, count - 1)
+        with when(op == C_CALL):
+            made.value = call(given.cast(ADDRESS)[0], ADDRESS, places[given[1]], places[given[2]])
+        with when(op == SET):
+            failed = call("PyObject_SetAttr", I32, *(places[given[at]] for at in range(3)))
+            with when(failed == 0):
+                made.value = retain(self.objects[NONE])
         with when(op == CALL):
             for at in loop(count):
                 gathered[at] = places[given[at]]
@@ -320,6 +343,7 @@ class _Machine(Builtin):
         return plan.value
 
     def try_templates(self, kind: Value) -> None:
+        """Returns from the builtin with the plan of the first template that the numbers pass."""
         templates = call("PyDict_GetItem", ADDRESS, self.own.templates.load(), kind)
         with when(templates != 0):
             for at in loop(call("PyList_Size", I64, templates)):
@@ -347,7 +371,7 @@ def _listed(arguments: tuple[Value, ...]) -> Value:
 
 def _from_template(slots: Slots, spec_fields: tuple[int, ...]) -> None:
     machine = _Machine(slots, spec_fields)
-    word = select(machine.read_key(), index(8), 0)
+    word = select(machine.read_key(), index(8), 0)  # bytes; a key that is too long gives none
 
     def as_bytes(words: Pointer, count: Value, *held: Value) -> Value:
         made = call("PyBytes_FromStringAndSize", ADDRESS, words.address, count * word)

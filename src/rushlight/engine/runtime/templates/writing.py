@@ -8,7 +8,7 @@ a counter is, belongs in an object that holds sizes too.
 
 from __future__ import annotations
 
-import weakref
+import sys
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodT
 from typing import Any
 
 from rushlight.core import spec as specs
+from rushlight.core.natives import address_of_function
 from rushlight.core.shapes import Size
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
@@ -27,6 +28,7 @@ from rushlight.engine.runtime import native
 from rushlight.engine.runtime.objects import DEFINITION
 from rushlight.engine.runtime.templates import machine
 from rushlight.engine.runtime.templates.machine import (
+    C_CALL,
     CALL,
     GIVE,
     INSTANCE,
@@ -34,7 +36,9 @@ from rushlight.engine.runtime.templates.machine import (
     LAUNCH,
     REAL,
     RECYCLE,
+    SET,
     SKIP,
+    SUBTUPLE,
     TABLE,
     TUPLE,
     Header,
@@ -58,6 +62,7 @@ _PARTS: dict[type, tuple[str, ...]] = {  # what each of these classes is called 
     slice: ("start", "stop", "step"),
     FunctionType: ("__code__", "__globals__", "__name__", "__defaults__", "__closure__"),
 }
+_TUPLES_ARE_BARE = tuple.__basicsize__ == object.__basicsize__ + 8  # Python 3.14 adds a hash
 _MEASURES = ("ndim", "numel", "contiguous", "first", "last", "nbytes")
 
 
@@ -74,7 +79,7 @@ class Made(int):
     """The place of an object that a step makes, or that the key holds."""
 
 
-_offset = cache(native.slot_of)
+_offset, _address = cache(native.slot_of), cache(address_of_function)
 
 
 class Writer:
@@ -111,8 +116,18 @@ class Writer:
     def call(self, *things: Any, place: Made | None = None) -> Made:
         return self.step(CALL, [*map(self.place, things)], place)
 
-    def tuple_of(self, items: Iterable[Any]) -> Made:
-        return self.step(TUPLE, [*map(self.place, items)])
+    def call_c(self, name: str, first: Any, second: Any) -> Made:
+        return self.step(C_CALL, [_address(name), self.place(first), self.place(second)])
+
+    def assign(self, owner: Made, name: str, value: Any) -> None:
+        self.step(SET, [*map(self.place, (owner, sys.intern(name), value))])
+
+    def tuple_of(self, items: Iterable[Any], cls: type = tuple) -> Made:
+        if cls is tuple:
+            return self.step(TUPLE, [*map(self.place, items)])
+        if _TUPLES_ARE_BARE:
+            return self.step(SUBTUPLE, [*map(self.place, (cls, *items))])
+        return self.call(tuple.__new__, cls, self.tuple_of(items))
 
     def unknown_of(self, symbol: Symbol) -> Unknown:
         if (symbol.scale, symbol.shift) == (1, 0):
@@ -187,7 +202,7 @@ class Writer:
             may_fill = cls is dict or (cls is list and not thing)
             made = (changes or differs or may_fill) and self._joined(thing, parts)
         for name, value in attributes.items() if type(made) is Made else ():
-            self.call(setattr, made, name, value)
+            self.assign(made, name, value)
         return made
 
     def _instance(self, cls: type, slots: dict[str, Any]) -> Made:
@@ -205,7 +220,7 @@ class Writer:
             return twin
         value = self.copy(cell.cell_contents, twin.cell_contents)
         if blank := self.entered[id(cell)]:
-            self.call(setattr, blank, "cell_contents", value)
+            self.assign(blank, "cell_contents", value)
         return blank or (type(value) is Made and self.call(CellType, value))
 
     def _joined(self, thing: Any, parts: list[Any]) -> Made:
@@ -215,12 +230,9 @@ class Writer:
             raise NoTemplate(f"{thing.__name__} has keyword defaults")
         if cls in _PARTS or cls is partial:
             return self.call(cls, *parts)
-        items = self.tuple_of(parts)
-        if cls is tuple:
-            return items
         if isinstance(thing, tuple):
-            return self.call(tuple.__new__, cls, items)
-        return self.call(cls, items)
+            return self.tuple_of(parts, cls)
+        return self.call(cls, self.tuple_of(parts))
 
     def _patches(self, table: Any, twin: Any) -> list[Any]:
         """A word that varies is a symbol, or else the address of something that the table keeps."""
@@ -251,7 +263,7 @@ class Writer:
         )
         with self._if_none(launch):
             kept, made = self.tuple_of(items), self.step(TABLE, [self.place(twin), *patches])
-            self.call(setattr, made, "kept", kept)
+            self.assign(made, "kept", kept)
             self.step(LAUNCH, [made], launch)
             self.call(last.__init__, self.tuple_of([launch, made, kept]))
         return launch
@@ -274,13 +286,14 @@ class Writer:
         key = self.tuple_of([spec.dtype, shape, strides, spec.device, spec.layout])
         found = self.call(self.call(specs.live.get, key, NoneType))  # `NoneType()` is None
         with self._if_none(found):
-            size = self.call(tuple.__new__, Size, shape)
-            self.call(setattr, size, "plain", shape)
+            size = self.tuple_of(map(self.copy, spec.shape, twin.shape), Size)
+            self.assign(size, "plain", shape)
             fields = {name: self.number(getattr(spec, name)) for name in _MEASURES}
             fields |= {"dtype": spec.dtype, "device": spec.device, "layout": spec.layout}
             fields |= {"shape": shape, "strides": strides, "size": size}
             new = self._instance(Spec, fields)
-            reference = self.call(weakref.ref, new, self.call(MethodType, specs.live.pop, key))
+            forget = self.call_c("PyMethod_New", specs.live.pop, key)
+            reference = self.call_c("PyWeakref_NewRef", new, forget)
             self.call(self.call(specs.live.setdefault, key, reference), place=found)
             with self._if_none(found):  # an equal spec is dying just now
                 self.call(lambda spec: spec, new, place=found)
