@@ -35,3 +35,14 @@ ROWS = [
         """,
     ),
 ]
+ROWS += rows(
+    "FFT and LAPACK",
+    "frames, wave, w = data(1000, 400), data(160000), torch.hann_window(1024); "
+    "spectra = torch.fft.rfft(frames)",
+    """
+    torch.fft.rfft(frames)
+    torch.fft.irfft(spectra)
+    torch.fft.rfft(wave)
+    torch.stft(wave, 1024, 256, window=w, return_complex=True)
+    """,
+)

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms over any dimensions, computed by the array library."""
+"""Discrete Fourier transforms over any dimensions."""
 
 from __future__ import annotations
 
@@ -41,8 +41,14 @@ def _backward(
     grad: Tensor, needs: Needs, kind: str, dims: Shape, sizes: Shape, norm: str
 ) -> tuple[Tensor]:
     norm = _ADJOINT_NORM[norm]
-    if kind != "irfft":
-        return (transform("ifft" if kind != "ifft" else "fft", grad, sizes, dims, norm),)
+    if kind in ("fft", "ifft"):
+        return (transform("ifft" if kind == "fft" else "fft", grad, sizes, dims, norm),)
+    if kind == "rfft":
+        # `irfft` counts each frequency for its mirror image too, but for those that have none.
+        shared = grad * 0.5
+        for alone in (0,) if sizes[-1] % 2 else (0, sizes[-1] // 2):
+            shared.narrow(dims[-1], alone, 1).mul_(2)
+        return (transform("irfft", shared, sizes, dims, norm),)
     half = transform("rfft", grad, sizes, dims, norm)
     # These also stood for their mirror images.
     half.narrow(dims[-1], 1, (sizes[-1] - 1) // 2).mul_(2)

@@ -1,4 +1,4 @@
-"""Plans Fourier transforms as NumPy's passes over one dimension each, written into our buffers."""
+"""Plans the transforms that have no kernel as NumPy's passes over one dimension each."""
 
 from __future__ import annotations
 
