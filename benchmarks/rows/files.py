@@ -56,4 +56,7 @@ ROWS += [  # replacing a file waits for the disk, and making one does not
     )
     for name, shapes in CONTENTS.items()
 ]
-ROWS.append(Row("Files", "through_memory()", holding([(64, 64)] * 6), "6 tensors through BytesIO"))
+ROWS += [
+    Row("Files", "through_memory()", holding([shape] * count), f"{name} through BytesIO")
+    for name, shape, count in (("6 tensors", (64, 64), 6), ("120 of 240 kB", (200, 300), 120))
+]

@@ -35,7 +35,7 @@ class Source:
         # Wrappers such as gzip's have a `fileno` too, but other bytes lie behind it.
         is_plain = type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO
         self._descriptor = file.fileno() if is_plain and hasattr(os, "preadv") else None
-        self._seeks_cheaply = is_plain or type(file) is io.BytesIO
+        self._is_plain = is_plain
         self._lock = Lock()
 
     def check(self, offset: int, count: int) -> None:
@@ -84,7 +84,8 @@ class Source:
         for offset, memory in targets:
             self.check(offset, len(memory))
             total += len(memory)
-        if total < 2 * SHARED_BYTES or not self._seeks_cheaply:
+        # Other files may seek slowly, or like BytesIO hold the interpreter's lock as they copy.
+        if total < 2 * SHARED_BYTES or not self._is_plain:
             return [self._read_part(offset, memory, summed) for offset, memory in targets]
         threads = min(total // SHARED_BYTES, get_num_threads(), _MAX_THREADS)
         step = _PART if total > 4 * _PART else SHARED_BYTES
