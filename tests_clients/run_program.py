@@ -1,6 +1,7 @@
 """Runs one of `programs/` and saves its results.
 
 Usage: run_program.py FAMILY.NAME RESULTS.npz [FOLDER]. With a folder, the PyTorch in it is used.
+With COMPILE_MODULES=1 in the environment, rushlight compiles the modules and optimizers that it calls.
 """
 
 import atexit
@@ -33,6 +34,12 @@ def let_torchvision_load(torch):
             torch.library.define(f"torchvision::{name}", schema)
 
 
+def in_parts(program):
+    from rushlight.engine.capture import calls, parts
+
+    return calls.run_with(False, parts.Parts(), program, (), {})
+
+
 def main(name, output, pytorch_folder=None):
     if pytorch_folder:
         borrow_pytorch(pytorch_folder)
@@ -44,7 +51,9 @@ def main(name, output, pytorch_folder=None):
     program = getattr(import_module(f"programs.{family}"), function)
     del sys.argv[1:]  # some libraries read it
     torch.manual_seed(0)
-    arrays = {k: v.detach().numpy() if torch.is_tensor(v) else v for k, v in program().items()}
+    is_compiled = os.getenv("COMPILE_MODULES") and not pytorch_folder
+    results = in_parts(program) if is_compiled else program()
+    arrays = {k: v.detach().numpy() if torch.is_tensor(v) else v for k, v in results.items()}
     np.savez(output, is_rushlight=hasattr(torch, "install_as_torch"), **arrays)
 
 

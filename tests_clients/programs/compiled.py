@@ -12,7 +12,7 @@ if not IS_RUSHLIGHT:
 
 def exercised(name, model, batch, scores_of=lambda result: result):
     """Train with the module compiled, then with the whole step compiled, then evaluate."""
-    optimizer, compiled = torch.optim.SGD(model.parameters(), 1e-3, 0.9), torch.compile(model)
+    optimizer, compiled = torch.optim.SGD(model.parameters(), 1e-5, 0.9), torch.compile(model)
 
     def step(model, *inputs):
         optimizer.zero_grad()

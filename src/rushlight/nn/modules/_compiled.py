@@ -131,5 +131,5 @@ class OptimizedContainer(OptimizedModule):
 
 def optimized(module: Module, decorate: Callable[..., Any]) -> OptimizedModule:
     """The module, with its calls going through what `decorate` makes of it."""
-    is_container = hasattr(module, "__getitem__") or hasattr(module, "__len__")
+    is_container = hasattr(type(module), "__getitem__") or hasattr(type(module), "__len__")
     return (OptimizedContainer if is_container else OptimizedModule)(module, decorate)
