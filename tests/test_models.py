@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).parents[1]
@@ -107,12 +108,12 @@ def test_the_digits_example_learns():
     assert last_figures(text, "epoch")[2] > 93
 
 
-def test_the_gpt_example_learns_a_given_text(tmp_path):
+@pytest.mark.parametrize("flags", [(), ("--compile",)])
+def test_the_gpt_example_learns_a_given_text(tmp_path, flags):
     sentence = "the quick brown fox jumps over the lazy dog. "
     (tmp_path / "text").write_text(sentence * 40)
-    text = printed(
-        "rushlight", ROOT / "examples/char_gpt.py", tmp_path / "text", "--steps=60", "--sample=60"
-    )
+    options = "--steps=60", "--sample=60", *flags
+    text = printed("rushlight", ROOT / "examples/char_gpt.py", tmp_path / "text", *options)
     assert last_figures(text, "step")[2] < 0.2
     assert "jumps over the lazy" in text
 

@@ -85,6 +85,11 @@ def hooked(results, net, x):
     return sorted(seen), [each.grad for each in results]
 
 
+def hook_looks_at_history(results, net, x):
+    results[-1].register_hook(lambda grad: grad * len(results[-1].grad_fn.name()))
+    results[-1].sum().backward()
+
+
 def hooked_leaves(results, net, x):
     seen = {}
     for name, each in net.named_parameters():
@@ -170,7 +175,7 @@ FUNCTIONS = [chain, with_hidden, apart, halves, views_of_inputs, with_inner_grad
 FUNCTIONS += [with_indices, dropped]
 USES = [backward_twice, backward_after_freeing, each_alone, last_alone, hooked, hooked_leaves]
 USES += [second_order, selective, between_results, batched, weight_overwritten, named, profiled]
-USES += [weight_overwritten_unseen, input_overwritten, result_overwritten]
+USES += [weight_overwritten_unseen, input_overwritten, result_overwritten, hook_looks_at_history]
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])

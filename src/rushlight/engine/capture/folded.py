@@ -107,7 +107,7 @@ class Stretch:
             launch, present = known
             if (made := launch(*grads, *tensors)) is not EAGER:
                 if len(made) == len(present):
-                    return made  # type: ignore[no-any-return]
+                    return made
                 waiting = iter(made)
                 return [next(waiting) if each else None for each in present]
         if self._recordings >= _MOST_RECORDINGS or any(type(each) is not Tensor for each in grads):

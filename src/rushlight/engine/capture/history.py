@@ -308,8 +308,8 @@ def _is_freed_by_use(node: Node) -> bool:
 def _history_of(result: Tensor) -> Node:
     """A mark, for a view that requires grad only because its base does."""
     node_of(result)
-    node: Node = result._node
-    return node
+    assert result._node is not None
+    return result._node
 
 
 def _saved_history(saved: Tensor) -> Node | None:

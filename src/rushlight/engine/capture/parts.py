@@ -6,7 +6,7 @@ The same goes for each of those, so what is replayed is the outermost modules th
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from types import FunctionType, MethodType
 from typing import Any
 from weakref import ref
@@ -28,8 +28,10 @@ class Part(Captured):
 
     is_too_short = False
 
-    def running(self) -> AbstractContextManager[None]:
-        return calls.within(True, None)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with calls.within(True, None):
+            yield
 
     def run_eagerly(self, args: Args, kwargs: Kwargs) -> Any:
         return self.function(*args, **kwargs)
@@ -106,8 +108,10 @@ class Compiled(Captured):
         super().reset()
         self.parts = Parts()
 
-    def running(self) -> AbstractContextManager[None]:
-        return calls.within(True, None)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with calls.within(True, None):
+            yield
 
     def run_eagerly(self, args: Args, kwargs: Kwargs) -> Any:
         parts = self.parts.if_useful() if self._wait else None

@@ -338,6 +338,7 @@ def propagate(
         grad = pending.pop(node)
         if node.hooks is not None:
             grad = _hooked_gradient(node, grad)
+            edges, rule = node.edges, node.rule or rule  # a hook may have unfolded the node
         if targets is not None:
             if node in targets:
                 pending[node] = grad
