@@ -12,7 +12,7 @@ from rushlight.engine.capture.fusion.flow import Node, Ref
 _STEP, _CACHED_BYTE, _BYTE, _MULTIPLY_ADD = 15, 0.008, 0.02, 0.012
 _CACHED_BYTES = 256 << 10
 # What a new kernel, which takes about 40 ms to compile, must save in each call.
-LEAST_GAIN = 150
+LEAST_GAIN = 800
 LEAST_SHARE = 0.002  # of the call's time
 
 
