@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from types import CellType
+from types import CellType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from rushlight.core.spec import Spec
@@ -69,6 +69,8 @@ def class_members(cls: type) -> dict[str, Any]:
 
 def attributes_of(instance: Any) -> Any:
     """Its `__dict__`, without a call of its `__getattribute__`."""
+    if issubclass(type(instance), ModuleType):  # a lazy module's own property would load all of it
+        return vars(ModuleType)["__dict__"].__get__(instance)
     return object.__getattribute__(instance, "__dict__")
 
 

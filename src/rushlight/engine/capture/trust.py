@@ -71,7 +71,7 @@ def is_helper(frame: FrameType) -> bool:
 
 
 def is_engine_module(module: ModuleType) -> bool:
-    return is_engine_file(vars(module).get("__file__") or "")
+    return is_engine_file(vars(ModuleType)["__dict__"].__get__(module).get("__file__") or "")
 
 
 def is_engine_class(cls: type) -> bool:
