@@ -63,8 +63,10 @@ def apart_from_handlers(function: Callable[[], None]) -> None:
 
     try:
         start_new_thread(run, ())
-    except RuntimeError:  # Python is shutting down, or has no threads to spare
-        return None
+    except RuntimeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # a handler raised it
+            raise
+        return None  # Python is shutting down, or has no threads to spare
     running.acquire(timeout=_PATIENCE)
     return None
 

@@ -201,8 +201,9 @@ class Writer:
             parts, differs = self._copy_each(_parts_of(thing), _parts_of(twin))
             may_fill = cls is dict or (cls is list and not thing)
             made = (changes or differs or may_fill) and self._joined(thing, parts)
-        for name, value in attributes.items() if type(made) is Made else ():
-            self.assign(made, name, value)
+        if isinstance(made, Made):
+            for name, value in attributes.items():
+                self.assign(made, name, value)
         return made
 
     def _instance(self, cls: type, slots: dict[str, Any]) -> Made:
