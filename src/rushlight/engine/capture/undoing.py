@@ -46,7 +46,7 @@ def checks_first(works: list[Work]) -> list[Work]:
     """
     sizes = [sum(x.spec.nbytes for x in work.written if x.memory.is_outer) for work in works]
     first = next((at for at, size in enumerate(sizes) if size >= _FEW_BYTES), len(works))
-    last = max([at for at, work in enumerate(works) if _may_fail(work)], default=0)
+    last = max([at for at, work in enumerate(works) if _may_fail(work)], default=-1)
     moved: list[Work] = []
     stayed: list[Work] = []
     read, changed = set[Any](), set[Any]()  # by the moved
