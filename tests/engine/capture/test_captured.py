@@ -4,10 +4,12 @@ Each case is a script. It runs twice, with `compiled` as nothing and as `Capture
 same. `go(...)` calls `f` often enough for a capture to be made, used and shortened.
 """
 
+import gc
 import sys
 import textwrap
 import threading
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -609,3 +611,16 @@ def test_threads_share_a_function():
         thread.join()
     assert not wrong
     assert function.replays
+
+
+def test_a_model_that_was_an_argument_is_not_kept_alive():
+    function = Captured(rl.no_grad()(lambda model, a: model(a)))
+    for _ in range(2):
+        model = rl.nn.Sequential(rl.nn.Linear(2, 2))
+        for _ in range(6):
+            rl.testing.assert_close(function(model, rl.ones(2)), model(rl.ones(2)))
+        weight = weakref.ref(model[0].weight)
+        del model
+        gc.collect()
+        assert weight() is None
+    assert function.replays == 10

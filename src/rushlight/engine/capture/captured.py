@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from threading import Lock, get_ident
 from typing import Any
+from weakref import ref
 
 from rushlight.core.plans import Launch
 from rushlight.engine.capture import modes, replay
@@ -45,7 +47,7 @@ class Capture:
         own = 0 if self.quick is self.script else self.quick.hits
         return self.script.hits + self._earlier_hits + own
 
-    def run_in_full(self, args: Args, kwargs: Kwargs) -> Any:
+    def run_in_full(self, args: Args, kwargs: Kwargs, on_death: Callable[[Any], None]) -> Any:
         """For a call that `quick` has missed, or has not been tried on."""
         result = self.script.run(args, kwargs)
         if result is not MISS and self._shortener and self._lock.acquire(blocking=False):
@@ -54,14 +56,22 @@ class Capture:
                 self._shortenings += 1
                 if self._shortenings > _MOST_SHORTENINGS:
                     self._shortener = None
-                self.quick = self._shortener.shorten() if self._shortener else self.script
+                self.quick = (
+                    self._shortener.shorten(args, on_death) if self._shortener else self.script
+                )
             finally:
                 self._lock.release()
         return result
 
+    def lengthen(self) -> None:
+        """Let go of the objects that the short script holds."""
+        self._earlier_hits, self.quick = self.hits - self.script.hits, self.script
+        if self._shortener:
+            self._shortener = Shortener(self.script)
+
     @property
     def first_try(self) -> Launch:
-        return _miss if self._shortener and not self._shortenings else self.quick.run
+        return _miss if self._shortener and self.quick is self.script else self.quick.run
 
     @property
     def has_second_try(self) -> bool:
@@ -83,7 +93,7 @@ class Captured(Transparent):
         self._observations: list[Observation] = []
         self._debt = self._wait = self._paid = self._earlier_replays = 0
         self._idle_reason = ""
-        self._trying = Lock()
+        self._trying, self._on_death = Lock(), partial(_lengthen, ref(self))
 
     @property
     def replays(self) -> int:
@@ -113,7 +123,7 @@ class Captured(Transparent):
         for capture in captures:
             result = MISS if capture is captures[0] else capture.first_try(args, kwargs)
             if result is MISS and capture.has_second_try:
-                result = capture.run_in_full(args, kwargs)
+                result = capture.run_in_full(args, kwargs, self._on_death)
             if result is not MISS:
                 self._keep([capture, *[each for each in captures if each is not capture]])
                 return result
@@ -177,6 +187,13 @@ class Captured(Transparent):
             excess = (self._debt - _FREE_TRIES) * 2 // price
             self._wait, self._idle_reason = min(_FIRST_WAIT << excess, _LONGEST_WAIT), reason
             self._keep([*self.captures[:1], *[each for each in self.captures[1:] if each.hits]])
+
+
+def _lengthen(function: ref[Captured], dead_argument: object) -> None:
+    if (captured := function()) is not None:
+        for capture in captured.captures:
+            capture.lengthen()
+        captured._keep(captured.captures)
 
 
 def _miss(args: Args, kwargs: Kwargs) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Set
 from functools import lru_cache
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from rushlight.core.tensor import Tensor
 from rushlight.engine.capture import trust
@@ -13,9 +13,14 @@ from rushlight.engine.capture.script import version_of
 from rushlight.engine.capture.snapshot import class_members
 
 Members = list[tuple[type, dict[str, Any]]]  # a class and its bases, each with what is guarded
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@lru_cache(1024)
+def _remembered(function: _Function) -> _Function:
+    return cast(_Function, lru_cache(1024)(function))
+
+
+@_remembered
 def is_trusted(cls: type) -> bool:
     """Whether it and its instances are the business of code that is not watched."""
     if issubclass(cls, (Tensor, tuple)):
@@ -27,7 +32,7 @@ def is_trusted(cls: type) -> bool:
     ) or trust.is_engine_class(cls)
 
 
-@lru_cache(1024)
+@_remembered
 def native_base(cls: type) -> type:
     """The class in C whose layout its instances extend; or the engine's, which no walk enters."""
     while not trust.is_in_c(cls) and cls.__base__ is not None:
@@ -37,7 +42,7 @@ def native_base(cls: type) -> type:
     return cls
 
 
-@lru_cache(1024)
+@_remembered
 def slots_of(cls: type) -> list[tuple[str, Callable[[Any], Any]]]:
     """The name and the reader of each of its `__slots__`."""
     return [

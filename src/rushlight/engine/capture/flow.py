@@ -37,6 +37,8 @@ def _consumer(code: list[Instruction], at: int) -> tuple[int, int]:
         name, value, _, _, effect = code[at]
         if name == "JUMP_FORWARD":
             at = _position_of(code, value) - 1
+        elif name == "FOR_ITER" and above > 1:  # a comprehension, which leaves it alone
+            at, above = _position_of(code, value) - 1, above + 1
         elif name.startswith(_LOADS) or name in _IDLE:
             above += effect
         elif name == "SWAP":
@@ -79,10 +81,8 @@ def _is_returned(code: list[Instruction], executed: Sequence[int], at: int, dept
         )
     if name in ("LIST_APPEND", "MAP_ADD") and code[at + 1].name == "JUMP_BACKWARD":
         end = _position_of(code, code[_position_of(code, code[at + 1].value)].value)
-        while code[end].name in ("END_FOR", "POP_TOP", "POP_ITER", "SWAP") or (
-            code[end].name == "STORE_FAST" and "SWAP" in (each.name for each in code[end - 2 : end])
-        ):
-            end += 1  # a comprehension's own variables are put back
+        while code[end].name in ("END_FOR", "POP_TOP", "POP_ITER"):
+            end += 1
         return _is_returned(code, executed, end - 1, depth + 1)
     return name == "RETURN_VALUE"
 

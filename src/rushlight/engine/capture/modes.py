@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import sys
+import os
 
 from rushlight.core import devices, dtypes, events
 from rushlight.engine.capture.script import Op, Script, offsets
 from rushlight.engine.capture.walk import Walk
+from rushlight.engine.cuda import matmul_settings
 from rushlight.engine.graph import backward, nodes
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.interception import layers
 from rushlight.engine.transforms import autocast
+
+_GPU_FILES = os.path.dirname(matmul_settings.__file__)
 
 
 def obstacle() -> str | None:
@@ -43,10 +46,9 @@ def guard(walk: Walk) -> None:
     if autocast.__file__ in files or autocast.state.enabled:
         for name in ("enabled", "dtypes", "caches"):
             walk.attribute("the state of autocast", autocast.state, name)
-    if any("cuda" in each for each in files):
+    if any(each.startswith(_GPU_FILES) for each in files):
         walk.attribute("the current GPU", devices.defaults, "gpu")
-    if settings := sys.modules.get("rushlight.engine.cuda.matmul_settings"):
-        walk.attribute("the precision of products", settings, "allow_tf32")
+        walk.attribute("the precision of products", matmul_settings, "allow_tf32")
     if any(each.endswith("variables.py") for each in files):
         from rushlight.engine.transforms import variables
 

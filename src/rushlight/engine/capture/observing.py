@@ -149,7 +149,8 @@ class Observation:
             if code.co_name == "_find_and_load":
                 return self._skip_import(frame)
             if code.co_name == "item" and code.co_filename.endswith("attributes.py"):
-                return self._note_item(frame)
+                self._note_item(frame)
+                return None
             if "warn" not in code.co_names or not trust.is_engine_file(code.co_filename):
                 self.trusted[id(code)] = code
                 return None

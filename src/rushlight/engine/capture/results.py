@@ -24,7 +24,7 @@ from rushlight.engine.capture.script import (
     offsets,
 )
 from rushlight.engine.capture.walk import Input, Location, Walk
-from rushlight.engine.graph.nodes import AccumulateGrad, Mark
+from rushlight.engine.graph.nodes import AccumulateGrad, Node
 from rushlight.engine.graph.recording import node_of
 from rushlight.engine.ops.tensor import gradients
 from rushlight.engine.runtime import native
@@ -341,7 +341,7 @@ def _once(maker: Make) -> Make:
 
 
 def _view(
-    spec: Any, shift: int, is_twin: bool, is_linked: bool, mark: Mark | None, source: Tensor
+    spec: Any, shift: int, is_twin: bool, is_linked: bool, mark: Node | None, source: Tensor
 ) -> Tensor:
     storage = source._storage
     view = make(spec, storage.twin() if is_twin else storage, source._offset + shift)

@@ -123,7 +123,7 @@ def offsets() -> Offsets:
         raise RuntimeError("this Python lays out containers in an unsupported way")
     assert isinstance(probe, FunctionType)
     parts = probe.__code__, probe.__defaults__, probe.__kwdefaults__, probe.__closure__, vars(probe)
-    return Offsets(
+    found = [
         lengths.pop(),
         find(0.1, bits_of(0.1)),
         first_item,
@@ -133,7 +133,8 @@ def offsets() -> Offsets:
         find(method, id(marker)),
         native.slot_of(Node, "hooks"),
         _class_version_offset(),
-    )
+    ]
+    return Offsets(*found)
 
 
 def bits_of(number: float) -> int:

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from rushlight.core.tensor import Tensor
 from rushlight.engine.capture.script import (
     ABSENT,
     ARGS,
@@ -59,9 +61,12 @@ class Shortener:
         self._versions: dict[int, int] = {}  # by a dict's id
         self._restless: set[int] = set()  # of both
 
-    def shorten(self) -> Script:
+    def shorten(self, args: tuple[Any, ...], on_death: Callable[[Any], None]) -> Script:
+        """A model among the arguments is known by its `__dict__`. That must go when the model does."""
+        self._args, self._on_death, self._watches = args, on_death, list[Any]()
         self._short, self._earlier, self._found = Script(self._long), self._found, {}
         self._refs: dict[Ref, Ref] = {ARGS: ARGS, KWARGS: KWARGS}
+        self._argument_refs: dict[Ref, int] = {}  # with their positions
         self._current, self._loaded_at = _UNKNOWN, 0
         self._entries: Iterator[tuple[Any, Any]] | None = None
         self._entry, self._is_still = (_UNKNOWN, _UNKNOWN), False
@@ -76,7 +81,7 @@ class Shortener:
                 self._emit(op, *operands)
         self._earlier = {}
         short = self._short
-        del self._short, self._current, self._entries, self._entry
+        del self._args, self._short, self._current, self._entries, self._entry
         short.seal()
         return short
 
@@ -90,7 +95,10 @@ class Shortener:
         is_check = op in (Op.OBJECT, Op.KEEP, Op.IS, Op.IS_NOT, Op.EQUALS, Op.WORD, Op.TENSOR)
         if is_check and self._current is not _UNKNOWN:
             self._short.add(Op.LOAD, self._short.constant(self._current))
+        last = self._short.operations[-1:]
         kept = self._short.add(op, *operands)
+        if op is Op.OBJECT and last and last[0][:2] == (Op.FIELD, ARGS):
+            self._argument_refs[kept] = (last[0][2] - offsets().first_item) // 8
         self._current = _UNKNOWN
         if op in KEEPING:
             self._keep(kept)
@@ -150,12 +158,24 @@ class Shortener:
 
     def _on_attributes(self, ref: Ref) -> bool:
         if ref & 1:
-            return False
+            return self._attributes_of_argument(ref)
         table = attributes_of(self._known(ref))
-        address = _address_of_attributes(self._known(ref))
+        address = _address_of_attributes(ctypes.py_object(self._known(ref)))
         if not address or _object_at(address) is not table or not self._load_at(address):
             return False
         self._keep(id(self._current))
+        return True
+
+    def _attributes_of_argument(self, ref: Ref) -> bool:
+        if ref not in self._argument_refs:
+            return False
+        owner = self._args[self._argument_refs[ref]]
+        if isinstance(owner, Tensor) or not type(owner).__weakrefoffset__:
+            return False
+        self._load_again(attributes_of(owner), Op.ATTRIBUTES, ref)
+        if self._current is not _UNKNOWN:
+            self._refs[2 * len(self._refs) - 1] = id(self._current)
+            self._watches.append(weakref.ref(owner, self._on_death))
         return True
 
     def _on_item(self, ref: Ref, key: Ref) -> bool:

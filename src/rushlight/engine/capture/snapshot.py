@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 from collections.abc import Callable
-from types import CellType, ModuleType
+from types import CellType
 from typing import Any, NamedTuple, TypeVar
 
 from rushlight.core.spec import Spec
@@ -14,6 +15,9 @@ from rushlight.engine.capture.script import ABSENT, state_of
 from rushlight.engine.graph.nodes import Node
 
 _State = TypeVar("_State")
+_real_attributes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
+    ("PyObject_GenericGetDict", ctypes.pythonapi)
+)
 
 
 class Unseen(Exception):
@@ -68,10 +72,8 @@ def class_members(cls: type) -> dict[str, Any]:
 
 
 def attributes_of(instance: Any) -> Any:
-    """Its `__dict__`, without a call of its `__getattribute__`."""
-    if issubclass(type(instance), ModuleType):  # a lazy module's own property would load all of it
-        return vars(ModuleType)["__dict__"].__get__(instance)
-    return object.__getattribute__(instance, "__dict__")
+    """Its real `__dict__`, whatever its class says. A lazy module's would load all its names."""
+    return _real_attributes(ctypes.py_object(instance), None)
 
 
 def held_by_cache(cached: Any) -> list[Any]:

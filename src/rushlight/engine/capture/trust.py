@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 from functools import cache
-from types import BuiltinFunctionType, FrameType, FunctionType, MethodDescriptorType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodDescriptorType
 from typing import Any
 
 from rushlight import lazy
@@ -68,10 +68,6 @@ def is_helper(frame: FrameType) -> bool:
     """Whether it runs a part of the standard library that the engine calls for ends of its own."""
     module = str(frame.f_globals.get("__name__")).partition(".")[0]
     return module in _HELPERS or module.startswith("namedtuple_")
-
-
-def is_engine_module(module: ModuleType) -> bool:
-    return is_engine_file(vars(ModuleType)["__dict__"].__get__(module).get("__file__") or "")
 
 
 def is_engine_class(cls: type) -> bool:

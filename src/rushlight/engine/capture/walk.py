@@ -134,7 +134,7 @@ class Walk:
         self.refusal: tuple[str, str] | None = None  # what it does, and the path that leads there
         self._waiting: deque[tuple[Any, ...]] = deque()
         self._done: set[Any] = set()
-        self._groups: dict[int, tuple[Ref, list[tuple[str, Any]]]] = {}  # with unguarded options
+        self._groups: dict[int, tuple[Ref, list[tuple[Any, Any]]]] = {}  # with unguarded options
         self.first_code: CodeType | None = None
         self.has_new_names = False  # whether it must be done again
         self._count = 0
@@ -321,7 +321,7 @@ class Walk:
             )
         if "__dict__" in wanted:
             self.refuse("it may read any member of the module", path)
-        if trust.is_engine_module(module):
+        if trust.is_engine_file(held.get("__file__") or ""):
             wanted = {name: None for name in wanted if isinstance(held.get(name), local)}
         elif "__getattr__" in held and not held.keys() >= wanted.keys():
             wanted["__getattr__"] = None
@@ -575,7 +575,7 @@ class Walk:
                     self.attribute(f"{path}.{name}", value, name)
             return
         self._class(path, type(value))
-        table = self.snapshot.read(vars, value)
+        table: Any = self.snapshot.read(vars, value)
         held = self.script.add(Op.ATTRIBUTE, at, self.script.constant("__dict__"))
         self._named_entries(path, table, held, type(value))
 
