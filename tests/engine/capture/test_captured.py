@@ -436,6 +436,130 @@ def f(a):
     with quietly() as gain: return net(a) * gain * pi
 f, k = compiled(f), 2
 go(x); k = 3; go(x)
+
+# parametrizations
+from rushlight.nn.utils import parametrizations as P, prune
+P.weight_norm(net[0]); P.spectral_norm(net[2])
+f = compiled(net)
+go(x)
+net.eval()
+go(x)
+prune.l1_unstructured(net[0], "bias", 2)
+go(x)
+log(net.state_dict())
+
+# a Transformer
+m, mask = nn.Transformer(4, 2, 1, 1, 8), nn.Transformer.generate_square_subsequent_mask
+f = compiled(lambda a: m(a, a, tgt_mask=mask(3))); go(new); m.eval()
+with torch.no_grad(): go(new)
+
+# transformed distributions
+D = torch.distributions
+def f(a):
+    d = D.TransformedDistribution(D.Normal(a, 1.0), [D.TanhTransform(cache_size=1)])
+    return d.log_prob(d.rsample()), D.MultivariateNormal(a, torch.eye(4)).log_prob(y)
+f = compiled(f); go(new)
+
+# distributions that stay
+d = torch.distributions.Categorical(logits=y); n = torch.distributions.Normal(x, 1.0)
+f = compiled(lambda: (d.sample(), n.sample(), d.probs * 1)); go(); n.loc = y; go()
+
+# a new closure as an argument
+f = compiled(lambda a, **k: k["fn"](a) * k["m"])
+for m in (1, 1, 1, 1, 2, 2, 2): t = new(); log(f(x, fn=lambda a: a + t, m=m))
+
+# a caught AttributeError
+def f(a):
+    try: return a * c.k
+    except AttributeError: return a + 1
+c = types.ModuleType("c"); f = compiled(f); go(x); c.k = 3; go(x)
+
+# a change of class
+class A:
+    def k(self): return 1
+class B(A):
+    def k(self): return super().k() + 1
+o = A(); f = compiled(lambda a: a * o.k()); go(x); o.__class__ = B; go(x); A.k = lambda s: 5; go(x)
+
+# a logger's level
+import logging
+lg = logging.getLogger("guardcase")
+lg.setLevel(30)
+lg.handlers.clear()
+lg.propagate = False
+class H(logging.Handler):
+    def emit(self, r): log("emitted")
+lg.addHandler(H())
+f = compiled(lambda a: lg.debug("x") or a + 1); go(x); lg.setLevel(10); go(x)
+
+# stored tensors with history
+class S: pass
+s = S(); s.h = torch.zeros(3, 2); o = torch.optim.SGD(net.parameters(), .1)
+def f(a):
+    o.zero_grad(); s.h = net(a) + s.h.detach(); s.loss = s.h.sum(); s.loss.backward(); o.step()
+f = compiled(f); go(new); go(new); log(s.h, s.loss)
+
+# layers that it freezes for a while
+def f(a):
+    net.zero_grad(); net[2].requires_grad_(False); net(a).sum().backward()
+    net[2].requires_grad_(True); return net[0].bias.grad, net[2].bias.grad
+f = compiled(f); go(new); net[2].requires_grad_(False); go(new); log(net[2].bias.requires_grad)
+
+# resizing between calls
+m = nn.LazyLinear(2); t = torch.ones(2)
+f = compiled(lambda a: (m(a), t + 1)); go(x); t.resize_(3).fill_(2); go(x); t.set_(torch.zeros(3)); go(x)
+
+# repr and match
+@dataclasses.dataclass
+class P: k: int
+p = P(1)
+def f(a):
+    match p:
+        case P(1): return a, repr(p)
+        case _: return -a, repr(p)
+f = compiled(f); go(x); p.k = 2; go(x)
+
+# a function's attribute and a defaultdict
+d = collections.defaultdict(lambda: 2)
+def g(): return g.k
+g.k = 1
+f = compiled(lambda a: a * g() * d["a"])
+go(x)
+g.k = 3
+go(x)
+d["a"] = 5
+go(x)
+d.clear()
+go(x)
+log(dict(d))
+
+# attrgetter
+class O: pass
+o = O(); o.p = O(); o.p.q = 2; get = operator.attrgetter("p.q")
+f = compiled(lambda a: a * get(o)); go(x); o.p.q = 3; go(x)
+
+# globals that it swaps
+a1, a2 = x, y
+def f():
+    global a1, a2
+    a1, a2 = a2, a1
+    return a1 - a2
+f = compiled(f); go(); go(); log(a1 is x)
+
+# a rate that is a tensor
+o = torch.optim.Adam(net.parameters(), torch.tensor(0.1))
+def f(a): net(a).sum().backward(); o.step(); o.zero_grad()
+f = compiled(f); go(new); o.param_groups[0]["lr"].fill_(0.01); go(new); log(net.state_dict())
+
+# a replaced function of nn
+old = F.linear; f = compiled(torch.no_grad()(net)); go(x); F.linear = lambda a, w, b: old(a, w)
+try: go(x)
+finally: F.linear = old
+
+# an array that it makes and changes
+def f(a):
+    t = np.zeros(4, np.float32); u = torch.from_numpy(t); b = a + u; t[0] = 1; return b + u, torch.tensor([1.0, 2.0]).add_(a[0, 0])
+f = compiled(f); go(new)
 """
 
 REFUSED = """
@@ -537,6 +661,18 @@ f = compiled(f); go(new)
 optimizer = torch.optim.SGD(net.parameters(), 0.1); optimizer.step()
 schedule = torch.optim.lr_scheduler.StepLR(optimizer, 4)
 f = compiled(lambda: schedule.step()); go(); go(); log(schedule.get_last_lr())
+
+# an array and a tensor over it: over the memory of the array arr
+arr = np.zeros(1, np.float32); buf = torch.from_numpy(arr)
+def f(a):
+    buf.copy_(a[0, :1]); return a * float(arr[0])
+f = compiled(f); go(x); go(y)
+
+# a shrinking list: it changes q
+q = []
+def f(a): return q.pop() + a
+f = compiled(f)
+for _ in range(6): q.append(new()); log(f(x), len(q))
 """
 
 

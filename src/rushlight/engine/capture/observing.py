@@ -237,8 +237,8 @@ class Observation:
         knows_names = trust.is_own_file(file) and file.endswith(_BY_KNOWN_NAMES)
 
         def noting(*arguments: Any, **named: Any) -> Any:
-            if name == "id":
-                self.identified.update(map(real, arguments))
+            if name == "id":  # our own code only tells objects apart with it
+                self.identified.update(() if trust.is_own_file(file) else map(real, arguments))
             elif len(arguments) > 1 and isinstance(arguments[1], str):
                 self.computed.add(arguments[1])
             elif arguments and not knows_names:
