@@ -282,6 +282,19 @@ def f(a):
     return [dict(group)[key] for group in optimizer.param_groups for key in group if len(key) == 2]
 f = compiled(f); go(x); optimizer.param_groups[0]["lr"] = 0.2; go(x); log(net.state_dict())
 
+# a step that returns the optimizer's options
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+def f(a):
+    net(a).sum().backward(); optimizer.step()
+    return optimizer.state_dict()
+f = compiled(f); go(x); optimizer.param_groups[0]["lr"] = 0.2; go(x)
+
+# an earlier call's pullback
+def pullback(a): return torch.func.vjp(torch.sin, a)[1]
+back = pullback(x)
+f = compiled(lambda a: back(a)); go(new); back = pullback(y); go(new)
+f = compiled(lambda a: pullback(a)(a)); go(new)
+
 # an optimizer of the user's
 def f(a):
     net.zero_grad(); net(a).square().mean().backward()
@@ -558,7 +571,8 @@ finally: F.linear = old
 
 # an array that it makes and changes
 def f(a):
-    t = np.zeros(4, np.float32); u = torch.from_numpy(t); b = a + u; t[0] = 1; return b + u, torch.tensor([1.0, 2.0]).add_(a[0, 0])
+    t = np.zeros(4, np.float32); u = torch.from_numpy(t); b = a + u; t[0] = 1
+    return b + u, torch.tensor([1.0, 2.0]).add_(a[0, 0])
 f = compiled(f); go(new)
 """
 

@@ -57,6 +57,7 @@ class Names:
         self.attributes |= observation.computed
         self.strings |= observation.computed
         self.probed |= observation.computed
+        self.reads_rates |= "param_groups" in observation.computed
         self.exposed |= observation.exposed
         self.identified |= observation.identified
         for code in observation.trusted.values():
@@ -86,6 +87,7 @@ class Names:
         is_users = not trust.is_own_file(file)
         if not is_users and file.endswith("_members.py"):  # it finds a module's tables by variables
             self.attributes |= {"_parameters", "_buffers", "_modules"}
+        is_stepping = not is_users and run.code.co_name in ("step", "zero_grad")
         scope = self.scopes.setdefault(id(run.globals), Scope(run.globals, run.builtins, {}))
         for at in range(len(code)) if is_whole else run.positions():
             kind, value, offset, line, _ = code[at]
@@ -93,7 +95,7 @@ class Names:
                 self.attributes.add(value)
                 if run.raised_at and offset in run.raised_at:
                     self.probed.add(value)
-                if value == "param_groups" and is_users and not _picks_one_option(code, at):
+                if value == "param_groups" and not (is_stepping or _picks_one_option(code, at)):
                     self.reads_rates = True
                 if value in _UNGUARDED and is_users:
                     self.trouble = self.trouble or f"it uses {value} ({file}:{line})"

@@ -13,7 +13,8 @@ from weakref import ref
 
 from rushlight.core.plans import Launch
 from rushlight.engine.capture import calls, trust
-from rushlight.engine.capture.captured import Args, Captured, Kwargs
+from rushlight.engine.capture.attempt import Args, Kwargs
+from rushlight.engine.capture.captured import Captured
 from rushlight.engine.capture.record import NotRepeatable
 from rushlight.engine.capture.script import MISS
 from rushlight.engine.runtime.program import Program

@@ -57,7 +57,7 @@ from rushlight.engine.capture.script import (
     offsets,
 )
 from rushlight.engine.capture.snapshot import Snapshot, TensorState
-from rushlight.engine.graph.nodes import Hooks
+from rushlight.engine.graph.nodes import Hooks, Node
 from rushlight.engine.runtime import native
 
 _MOST_VALUES = 30_000  # the script keeps them on the C stack
@@ -515,6 +515,8 @@ class Walk:
             self._waiting.append((self._through, path, at, value, cls.tobytes))
         else:
             self._pin(value)
+            if issubclass(cls, Node):
+                self.refuse("it reaches a node of an earlier graph,", path)
             if numpy and cls.__module__.partition(".")[0] == "numpy":
                 is_function = callable(value) and trust.is_pure(value)
                 if not (is_function or issubclass(cls, (numpy.dtype, numpy.ufunc, numpy.finfo))):
