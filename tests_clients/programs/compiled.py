@@ -34,7 +34,8 @@ def exercised(name, model, batch, scores_of=lambda result: result):
 
 
 def images():
-    return [torch.randn(4, 3, 32, 32)]
+    """In float64, as normalising so small a batch magnifies rounding from step to step."""
+    return [torch.randn(4, 3, 32, 32).double()]
 
 
 @program(tolerance=1e-4, quick=True)
@@ -57,7 +58,7 @@ def timm():
     results = {}
     for name in ("test_vit", "test_convnext", "test_efficientnet", "test_resnet"):
         size = {"img_size": 32} if "vit" in name else {}
-        model = timm.create_model(name, num_classes=4, drop_path_rate=0.1, **size)
+        model = timm.create_model(name, num_classes=4, drop_path_rate=0.1, **size).double()
         results |= exercised(name, model, images)
     return results
 
@@ -69,7 +70,7 @@ def torchvision():
     results = {}
     for name in ("resnet18", "mobilenet_v3_small"):
         model = models.get_model(name, num_classes=4).double()
-        results |= exercised(name, model, lambda: [images()[0].double()])
+        results |= exercised(name, model, images)
     return results
 
 
