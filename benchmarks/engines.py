@@ -61,6 +61,8 @@ class Contender:
         import torch
 
         (model, x), path = engine_models.build(row), exported(row)
+        if row == "Llama":  # without a cache it uses an op that ONNX lacks
+            model.model.config.use_cache = True
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path.with_suffix(".npy"), x.numpy())
         with tempfile.TemporaryDirectory(dir=path.parent) as folder, torch.no_grad():
