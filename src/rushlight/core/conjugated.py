@@ -37,6 +37,12 @@ class Conjugated(Storage):
     owner: Any = property(lambda self: self)
     access: Any = property(lambda self: max(self.source.access, BORROWED))
 
+    def note_write(self) -> None:
+        self.source.note_write()
+
+    def expose(self) -> None:
+        self.source.expose()
+
     def twin(self) -> Storage:
         return Conjugated(self.source.twin(), self.dtype, self.plan)
 

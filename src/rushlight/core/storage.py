@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from itertools import count
 from operator import attrgetter
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 from rushlight.core.natives import blanks_of
@@ -20,9 +21,24 @@ first_version = ContextVar("first_version", default=0)
 
 
 class Storage:
-    """Shared by a tensor and its views. `owner` is whatever keeps the memory alive."""
+    """Shared by a tensor and its views. `owner` is whatever keeps the memory alive.
 
-    __slots__ = ("access", "address", "nbytes", "owner", "version", "written_at")
+    Most never fill the slots `seal` and `is_exposed`, which matter only in an origin; see `sealed`.
+    """
+
+    __slots__ = (
+        "access",
+        "address",
+        "is_exposed",
+        "nbytes",
+        "owner",
+        "seal",
+        "version",
+        "written_at",
+    )
+
+    seal: object
+    is_exposed: bool
 
     def __init__(self, owner: Any, address: int, nbytes: int, access: int = OWNED) -> None:
         self.owner = owner
@@ -53,6 +69,7 @@ class Storage:
         home = self.origin
         previous = home.owner  # freeing it may run code, so that must come last
         home.owner, home.address, home.nbytes, home.access = owner, address, nbytes, access
+        home.seal = None
         del previous
 
     def note_write(self) -> None:
@@ -61,6 +78,31 @@ class Storage:
             raise read_only_error()
         self.version += 1
         self.written_at = next(clock)
+        self.origin.seal = None
+
+    def expose(self) -> None:
+        """From now on the memory may change unseen, as someone else has its address."""
+        home = self.origin
+        home.is_exposed, home.seal = True, None
+
+    @property
+    def can_be_sealed(self) -> bool:
+        home = self.origin
+        return home.access == OWNED and not getattr(home, "is_exposed", False)
+
+    def sealed(self) -> object:
+        """An object that stands for the memory's present contents, even against writes to `.data`.
+
+        It stays the origin's `seal` until a launch writes there, or an array is made over it.
+        """
+        home = self.origin
+        seal = getattr(home, "seal", None)
+        if seal is None:
+            home.seal = seal = object()
+            # An array that is still alive, or a launch on another thread, holds the owner too.
+            if not self.can_be_sealed or getrefcount(home.owner) > 2:
+                home.seal, seal = None, object()
+        return seal
 
 
 class Twin(Storage):

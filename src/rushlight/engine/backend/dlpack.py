@@ -38,6 +38,8 @@ def _type_code(capsule: Any) -> ctypes.c_uint8:
 
 def export(tensor: Tensor, max_version: Any, copy: bool | None, stream: Any) -> Any:
     array = to_array(tensor)
+    if not copy:
+        tensor._storage.expose()
     capsule = (array.copy("K") if copy else array).__dlpack__(
         stream=stream, max_version=max_version and tuple(max_version)
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, alias
-from rushlight.engine.capture import flow, modes, replay, trust
+from rushlight.engine.capture import flow, hoisting, modes, replay, trust
 from rushlight.engine.capture.history import History
 from rushlight.engine.capture.names import Names
 from rushlight.engine.capture.observing import Observation
@@ -167,6 +167,9 @@ class Attempt:
         has_history = self.history.read(results.outputs, recording)
         program = recording.program([*results.outputs, *self.history.further])
         self.history.further.clear()
+        if not has_history:
+            since = (self.known[0] if self.known else self.observation).start
+            program = hoisting.with_weights(program, self.before.inputs, results.outputs, since)
         launch, script = bind(program), walk.script
         inputs = [walk.refs[id(each)] for each in before]
         script.subject = _REPLAY

@@ -18,6 +18,8 @@ _PURE = (
     "reduce.",
     "matmul.",
     "conv.",
+    "packed.",
+    "join.framed",
     "epilogue.",
     "softmax.",
     "normalization.",
@@ -143,6 +145,7 @@ class Lowered:
 
     def __init__(self, program: Program) -> None:
         self.works: list[Work] = []
+        self.read_earlier: list[Memory] = []  # inputs that only hoisted works read
         self._opened: dict[Any, Program] = {}
         self.inputs: list[Any] = [
             Part(Memory(each, at), each) if isinstance(each, Spec) else Number(each)

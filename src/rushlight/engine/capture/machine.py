@@ -194,6 +194,7 @@ class _Replay(Builtin):
             with when((outer.use == WRITTEN) | (outer.writes != 0)):
                 access = self.memory(tensor, slots.access)
                 self.decline_if(access == self.objects[launcher.READ_ONLY])
+                self.break_seal(tensor)
             with when(outer.offset >= 0):
                 self.decline_if(as_integer(self.read(tensor, slots.offset)) != outer.offset)
             self.addresses[at] = self.first_element(tensor, outer.itemsize)

@@ -14,6 +14,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from rushlight.core import dtypes, events
+from rushlight.core.storage import clock
 from rushlight.engine.capture import trust
 from rushlight.engine.runtime import tracing
 
@@ -91,6 +92,7 @@ class Observation:
     """Everything but trusted code is watched, on this thread only."""
 
     def __init__(self) -> None:
+        self.start = next(clock)
         self.runs: list[Run] = []
         self.trusted: dict[int, CodeType] = {}  # by id
         self.computed: set[str] = set()  # names that `getattr` and its kin were given

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rushlight.core.plans import Launch
 from rushlight.engine import backend
-from rushlight.engine.capture import tables
+from rushlight.engine.capture import hoisting, tables
 from rushlight.engine.capture.fusion.optimiser import optimised
 from rushlight.engine.capture.lowering import Lowered, hosts_first, parts_in
 from rushlight.engine.capture.stepwise import Stepwise
@@ -31,5 +31,7 @@ def bind(program: Program, optimise: Callable[[Program], Program] = optimised) -
     devices = {part.spec.device for part in parts_in(values)}
     if all(backend.traits(each).is_synchronous for each in devices):
         lowered.works = checks_first(lowered.works)
-        return tables.bind(lowered, terms, inference)
+        hoisted = hoisting.hoist(lowered, terms)
+        launch = tables.bind(lowered, terms, inference)
+        return hoisting.Prepared(hoisted, launch) if hoisted else launch
     return Stepwise(program, lowered, inference)

@@ -130,6 +130,8 @@ class _Writer:
                 else:
                     self.lives.setdefault(part.memory, [at, at])[1] = at
             self.uses |= {x.memory: machine.WRITTEN for x in work.written if x.memory.is_outer}
+        if machine.WRITTEN in self.uses.values():  # so they must be apart from what is written
+            self.uses = dict.fromkeys(lowered.read_earlier, machine.READ) | self.uses
         named = [at for tie in terms.ties for at in tie[:2]]
         named += [at for at, _ in (*terms.offsets, *terms.versions)]
         returned = [part.memory for part in parts_in(lowered.outputs)]

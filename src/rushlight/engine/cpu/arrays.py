@@ -51,6 +51,7 @@ def array_of(slots: Slots) -> None:
     builtin.expect(builtin.read(tensor, slots.spec) == spec)
     with when(builtin.is_conjugated(tensor)):
         finish(call("PyObject_CallOneArg", ADDRESS, builtin.self, tensor))
+    builtin.break_seal(tensor)
     owner = retain(builtin.memory(tensor, slots.owner))
     flags = select(builtin.memory(tensor, slots.access) == read_only, 0, constant(I32, WRITEABLE))
     data = builtin.first_element(tensor, itemsize).to(ADDRESS)

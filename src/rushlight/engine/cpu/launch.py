@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from rushlight.core import storage
@@ -192,6 +192,13 @@ def job_of(action: Action) -> Job:
         bool(words[launcher.SHARE]),
         bool(words[launcher.ELEMENTWISE]),
     )
+
+
+def identity_of(action: Action) -> Hashable:
+    """Equal for kernels that compute the same from the same operands."""
+    table, job, call = action.run.__self__, job_of(action), action.call  # type: ignore[attr-defined]
+    sizes = bytes(memoryview(table)[job.sizes - id(table) - BYTES_HEADER :])
+    return job.code, job.items, sizes, *call.results, *call.operands
 
 
 def nothing(call: Call) -> Launch:

@@ -154,6 +154,7 @@ class _Launcher(Builtin):
         for at in loop(self.written):
             access = self.memory(self.arguments[at], self.slots.access)
             self.hand_over_if(access == self.objects[READ_ONLY], PROTECTED)
+            self.break_seal(self.arguments[at])
             target, start = self.entry(self.created + at), self.operands[at]
             for other in loop(self.written, self.count):
                 source, origin = self.entry(self.created + other), self.operands[other]

@@ -40,6 +40,7 @@ class Slots(NamedTuple):
     access: int
     version: int
     written_at: int
+    seal: int
     origin: int
 
 
@@ -143,12 +144,22 @@ class Builtin:
         empty: Value = self.read(self.read(tensor, self.slots.storage), self.slots.version) == 0
         return empty
 
-    def memory(self, tensor: Value, offset: int) -> Value:
-        """A field of the origin of a tensor's storage."""
+    def _origin(self, tensor: Value) -> Value:
         storage = Variable(self.read(tensor, self.slots.storage))
         with when(self.read(storage.value, self.slots.cls) != self.objects[STORAGE]):
             storage.value = self.read(storage.value, self.slots.origin)
-        return self.read(storage.value, offset)
+        return storage.value
+
+    def memory(self, tensor: Value, offset: int) -> Value:
+        """A field of the origin of a tensor's storage."""
+        return self.read(self._origin(tensor), offset)
+
+    def break_seal(self, tensor: Value) -> None:
+        """Before its memory may be written; see `Storage.sealed`. It runs no Python code."""
+        place = field(self._origin(tensor), self.slots.seal)
+        with when((seal := place.load()) != 0):
+            place.store(NULL)
+            release(seal)
 
     def first_element(self, tensor: Value, itemsize: Value) -> Value:
         slots = self.slots

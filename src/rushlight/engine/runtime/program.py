@@ -71,6 +71,9 @@ class Terms(NamedTuple):
     offsets: Sequence[tuple[int, int]] = ()  # an input, and its offset in its storage
     versions: Sequence[tuple[int, int]] = ()  # an input, and how many writes its storage counts
     inference: Sequence[int] = ()  # the outputs' places that `inference_mode` made
+    # A guess, on which only speed depends: the inputs that will keep their values from call to call,
+    weights: frozenset[int] = frozenset()
+    sealed: frozenset[int] = frozenset()  # and those of them whose memory can be sealed
 
 
 class Program(NamedTuple):

@@ -40,6 +40,8 @@ def time_of(node: Node) -> float:
         if node.path == "conv.weight_gradient":
             images, weight = weight, call.results[0]
         terms = weight.numel * images.shape[0] * math.prod(images.shape[2:])
+    elif node.path in ("packed.product", "packed.convolve", "packed.depthwise"):
+        terms = call.results[0].numel * call.operands[1].shape[1]
     return moving((*node.results, *node.uses)) + terms * _MULTIPLY_ADD
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.engine import backend
+from rushlight.engine.capture.fusion import packing
 from rushlight.engine.capture.fusion.chains import Chain, composed, with_widest
 from rushlight.engine.capture.fusion.costs import Fusion, gain_of, moving
 from rushlight.engine.capture.fusion.flow import (
@@ -31,11 +32,12 @@ FEWEST_ELEMENTS = 1 << 14  # a smaller result is still in the cache afterwards
 
 def _as_seen(node: Node, chain: Chain, flow: Flow) -> Ref | None:
     """The chain's view of the node's first result, if the chain may follow each block of that."""
-    if node.path not in _ROUTINES or not node.results:
+    if node.path not in (*_ROUTINES, *packing.PATHS) or not node.results:
         return None
     product, *besides = node.results
     spec = product.spec
-    if spec.numel < FEWEST_ELEMENTS or not backend.offers(spec.device, "epilogue.attached"):
+    is_small = spec.numel < FEWEST_ELEMENTS and node.path not in packing.PATHS
+    if is_small or not backend.offers(spec.device, "epilogue.attached"):
         return None
     # Other blocks are still being computed meanwhile.
     if any(ref.memory in chain.written for ref in node.uses):
@@ -52,11 +54,15 @@ def _as_seen(node: Node, chain: Chain, flow: Flow) -> Ref | None:
     )
 
 
+def _is_shared(product: Ref, first: Group, group: Group, flow: Flow) -> bool:
+    others = (node for each in first.later if each is not group for node in each.nodes)
+    is_used = any(ref.memory == product.memory for node in others for ref in node.uses)
+    return is_used or product.memory in flow.returned
+
+
 def _home(product: Ref, first: Group, group: Group, results: Sequence[Ref], flow: Flow) -> Ref:
     """Where the product goes: if nothing else needs it, where a new result will replace it."""
-    others = (node for each in first.later if each is not group for node in each.nodes)
-    is_shared = any(ref.memory == product.memory for node in others for ref in node.uses)
-    if is_shared or product.memory in flow.returned or product in results:
+    if _is_shared(product, first, group, flow) or product in results:
         return product
     new = made_by(group.nodes)
     return next((x for x in results if x.memory in new and x.spec is product.spec), product)
@@ -69,6 +75,10 @@ def as_epilogue(first: Group, group: Group, results: Sequence[Ref], flow: Flow) 
     product = _as_seen(node, chain, flow)
     if product is None or any(ref.spec.strides != product.spec.strides for ref in results):
         return None
+    if node.path in packing.PATHS:
+        if _is_shared(product, first, group, flow) and product not in results:
+            return None
+        return packing.as_finish(node, product, chain, results, name_of([node, *group.nodes]), flow)
     link = with_widest(composed(chain.links, results), chain.links, flow)
     name, launch = name_of([node, *group.nodes]), node.action.run
     pointwise = Call(name, specs_of(results), specs_of(link.operands))

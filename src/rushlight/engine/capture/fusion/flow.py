@@ -89,6 +89,7 @@ class Flow:
 
     def __init__(self, program: Program) -> None:
         self._program = program
+        self.terms = program.terms
         self.constants = dict(program.constants)
         self.temporaries: dict[int, Spec] = {}
         self.nodes: list[Node] = []

@@ -89,6 +89,7 @@ class StorageBase:
         return self.dtype.itemsize
 
     def data_ptr(self) -> int:
+        self._storage.expose()
         return self._storage.address if self._storage.nbytes else 0
 
     @property
@@ -234,6 +235,7 @@ class UntypedStorage(StorageBase):
         chosen = range(whole.nbytes)[key]
         if chosen.step != 1:
             raise RuntimeError(f"a storage can be sliced only with a step of 1, not {chosen.step}")
+        whole.expose()
         access = BORROWED if whole.access == OWNED else whole.access
         part = Storage(whole.owner, whole.address + chosen.start, len(chosen), access)
         return self.over(part, self.dtype, self.device)

@@ -1,0 +1,231 @@
+"""Runs convolutions with packed weights and channels last, and keeps that layout between them.
+
+A temporary that such a step would have made is *moved*: its values lie in a twin with its channels
+last. Steps that can use any layout use the twin. Before any other, the values are copied back.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.core.shapes import Shape
+from rushlight.core.sliding import Sliding
+from rushlight.core.spec import Spec, dense_strides
+from rushlight.engine.capture.fusion import needless, packing, padding
+from rushlight.engine.capture.fusion.flow import Flow, Node, Ref, new_node
+from rushlight.engine.capture.lowering import planned
+from rushlight.engine.runtime.program import Call
+
+_FEWEST_TERMS = 1 << 22  # in all of a call's convolutions; fewer don't repay compiling
+_FEWEST_POSITIONS = 12
+_SHORTEST_RUN = 8  # of channels; with fewer, a row of a window must lie together
+_WIDEST_WINDOW, _LONGEST_STRIDE = 9, 2  # of a depthwise layer
+_ANY_LAYOUT = ("map.elementwise", "map.copy")
+
+
+def _last(spec: Spec, shape: Shape | None = None) -> Spec:
+    shape = shape or spec.shape
+    return spec.viewed(shape, dense_strides(shape, (0, 2, 3, 1)))
+
+
+def _is_last(spec: Spec) -> bool:
+    return spec.ndim == 4 and spec.follows((0, 2, 3, 1))
+
+
+def _path_for(node: Node, steady: set[int]) -> str | None:
+    """The packed routine that suits a step, if any does."""
+    if node.path != "conv.forward" or not packing.is_packable(node, steady):
+        return None
+    assert node.action.routine is not None
+    (sliding,), result, weight = (
+        node.action.routine.options,
+        node.results[0].spec,
+        node.operands[1].spec,
+    )
+    outputs, inputs = weight.shape[:2]
+    if result.ndim != 4 or outputs < packing.FEWEST_COLUMNS or not packing.order_of_terms(weight):
+        return None
+    if result.numel < _FEWEST_POSITIONS * outputs or not (result.contiguous or _is_last(result)):
+        return None
+    if sliding.groups == 1:
+        return packing.DENSE
+    is_narrow = weight.shape[3] <= _WIDEST_WINDOW and sliding.stride[1] <= _LONGEST_STRIDE
+    is_depthwise = (sliding.groups, inputs, sliding.dilation[1]) == (outputs, 1, 1)
+    return packing.DEPTHWISE if is_depthwise and is_narrow else None
+
+
+def _translated(ref: Ref, whole: Spec, twin: Ref) -> Ref | None:
+    """The view of the twin that has the elements of `ref`, if there is one."""
+    if ref.spec is whole and not ref.shift:
+        return twin
+    if ref.spec.dtype is not whole.dtype or ref.spec.first or ref.shift < 0 or not ref.spec.numel:
+        return None
+    images, channels, area = *whole.shape[:2], whole.shape[2] * whole.shape[3]
+
+    def parts(offset: int) -> Shape:
+        return offset // (channels * area), offset // area % channels, offset % area
+
+    def joined(offset: int) -> int:
+        image, channel, position = parts(offset)
+        return (image * area + position) * channels + channel
+
+    start, shape, strides = ref.shift // whole.dtype.itemsize, ref.spec.shape, ref.spec.strides
+    steps = [parts(stride) for stride in strides]
+    for at, (first, limit) in enumerate(zip(parts(start), (images, channels, area), strict=True)):
+        if (
+            first + sum((size - 1) * step[at] for size, step in zip(shape, steps, strict=True))
+            >= limit
+        ):
+            return None  # a dimension runs on from one channel or image into the next
+    spec = ref.spec.viewed(shape, map(joined, strides))
+    return Ref(twin.memory, spec, joined(start) * whole.dtype.itemsize)
+
+
+class _Converter:
+    def __init__(self, flow: Flow) -> None:
+        self.flow, self.nodes = flow, list[Node]()
+        self.twins: dict[int, Ref] = {}
+        self.stale: set[int] = set()  # moved memories that lack their twins' values
+
+    def copy(self, target: Ref, source: Ref) -> None:
+        call = Call("layout", [target.spec], [source.spec], in_place=True)
+        self.nodes.append(new_node("map.copy", call, [target, source], []))
+
+    def restore(self, memory: int) -> None:
+        if memory in self.stale:
+            self.stale.remove(memory)
+            self.copy(Ref(memory, self.flow.temporaries[memory]), self.twins[memory])
+
+    def seen(self, ref: Ref) -> Ref | None:
+        """An operand, in its twin if it has one. None if the twin has no such view."""
+        if ref.memory not in self.twins:
+            return ref
+        return _translated(ref, self.flow.temporaries[ref.memory], self.twins[ref.memory])
+
+    def moved(self, result: Ref) -> Ref:
+        """Where a step puts a dense result, for its channels to be last."""
+        if _is_last(result.spec):
+            return result
+        self.stale.add(result.memory)
+        self.twins[result.memory] = twin = self.flow.new_temporary(_last(result.spec))
+        return twin
+
+    def as_recorded(self, node: Node) -> None:
+        for ref in node.uses:
+            self.restore(ref.memory)
+        for ref in node.destinations:
+            self.twins.pop(ref.memory, None)
+        self.nodes.append(node)
+
+    def in_twins(self, node: Node) -> bool:
+        """Plans a step again for the twins of its operands, if it has any and can use them."""
+        routine, call, uses = node.action.routine, node.action.call, node.uses
+        if routine is None or self.twins.keys().isdisjoint(ref.memory for ref in uses):
+            return False
+        operands, results, options = [*map(self.seen, uses)], node.results, routine.options
+        if (
+            None in operands
+            or len(uses) != len(node.operands)
+            or not all(x.is_tensor for x in results)
+        ):
+            return False
+        are_images = all(x.spec.ndim == 4 and x.spec.contiguous for x in results)
+        are_images &= any(
+            x and x.is_tensor and _is_last(x.spec) and not x.spec.contiguous for x in operands
+        )
+        if node.path == "resampling.resample":
+            if not (are_images and (found := _pooling_options(node))):
+                return False
+            options = found
+        elif node.path not in (*_ANY_LAYOUT, "reduce.reduce"):
+            return False
+        if are_images and node.path != "reduce.reduce":
+            results = [*map(self.moved, results)]
+        self.stale.update(self.twins.keys() & {ref.memory for ref in node.destinations})
+        pairs = zip(operands, call.arguments, strict=True)
+        keys = tuple(ref.spec if ref and ref.is_tensor else key for ref, key in pairs)
+        written = len(node.destinations)
+        call = Call(
+            call.name,
+            keys[:written] or tuple(x.spec for x in results),
+            keys[written:],
+            call.in_place,
+        )
+        action = planned(node.path, call, *options, **routine.named)
+        self.nodes.append(node._replace(action=action, operands=operands, results=results))
+        return True
+
+    def source_for(
+        self, ref: Ref, result: Spec, window: Shape, sliding: Sliding
+    ) -> tuple[Ref, Sliding]:
+        """A convolution's input with adjacent channels. With few, the copy holds the padding too."""
+        source = self.seen(ref)
+        if source is None:
+            self.restore(ref.memory)
+            source = ref
+        spec = source.spec
+        images, channels, *sizes = spec.shape
+        is_short = channels < _SHORTEST_RUN and window[1] > 1
+        if not is_short and (spec.strides[1] == 1 or channels == 1):
+            return source, sliding
+        before = sliding.padding[1] * is_short
+        reach = (result.shape[3] - 1) * sliding.stride[1] + sliding.spans(window)[1]
+        width = max(sizes[1] + before, reach * is_short)
+        copy = self.flow.new_temporary(_last(spec, (images, channels, sizes[0], width)))
+
+        def columns(first: int, count: int) -> Ref:
+            part = spec.viewed((images, channels, sizes[0], count), copy.spec.strides)
+            return Ref(copy.memory, part, first * channels * spec.dtype.itemsize)
+
+        for first, count in ((0, before), (before + sizes[1], width - before - sizes[1])):
+            if count:
+                self.copy(columns(first, count), self.flow.new_number(0.0))
+        self.copy(columns(before, sizes[1]), source)
+        return copy, sliding._replace(padding=(sliding.padding[0], sliding.padding[1] - before))
+
+    def convolution(self, node: Node, path: str, source: Ref, sliding: Sliding) -> None:
+        _, weight, *bias = node.operands
+        window, result = weight.spec.shape[2:], node.results[0]
+        source, sliding = self.source_for(source, result.spec, window, sliding)
+        self.nodes.append(packing.packing_step(weight, bias, path == packing.DEPTHWISE, self.flow))
+        operands, result = [source, self.nodes[-1].results[0]], self.moved(result)
+        call = Call(node.action.call.name, [result.spec], [ref.spec for ref in operands])
+        self.nodes.append(new_node(path, call, operands, [result], window, sliding))
+
+
+def _pooling_options(node: Node) -> tuple[Any, ...] | None:
+    """Those for channels last, if it resamples both dimensions of whole contiguous images."""
+    assert node.action.routine is not None
+    (how, planes, dims, channels), source = node.action.routine.options, node.operands[0].spec
+    if len(node.operands) != 1 or len(node.results) != 1 or node.operands[0].shift:
+        return None
+    fits = source.ndim == 4 and source.contiguous and len(dims) == 2 and channels == 1
+    fits = (
+        fits
+        and planes == math.prod(source.shape[:2])
+        and source.shape[:2] == node.results[0].spec.shape[:2]
+    )
+    return (how, source.shape[0], dims, source.shape[1]) if fits else None
+
+
+def convert(flow: Flow) -> int:
+    """Returns the number of convolutions."""
+    steady = packing.steady_memories(flow, flow.terms.weights)
+    paths = [_path_for(node, steady) for node in flow.nodes]
+    chosen = [node for node, path in zip(flow.nodes, paths, strict=True) if path]
+    terms = sum(x.results[0].spec.numel * math.prod(x.operands[1].spec.shape[1:]) for x in chosen)
+    if terms < _FEWEST_TERMS:
+        return 0
+    converter, unpadded = _Converter(flow), padding.unpadded_sources(flow)
+    for position, (node, path) in enumerate(zip(flow.nodes, paths, strict=True)):
+        if path:
+            converter.convolution(node, path, *unpadded[position])
+        elif not converter.in_twins(node):
+            converter.as_recorded(node)
+    for memory in sorted(flow.returned):
+        converter.restore(memory)
+    flow.nodes = converter.nodes
+    needless.drop_unused(flow)
+    needless.drop_repeats(flow)
+    return len(chosen)

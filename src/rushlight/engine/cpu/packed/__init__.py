@@ -1,0 +1,1 @@
+"""Products and convolutions of float32 whose weights are packed beforehand, with channels last."""
