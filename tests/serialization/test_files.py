@@ -1,6 +1,7 @@
 """`save` and `load` against PyTorch's, in both directions, and the other formats."""
 
 import errno
+import gc
 import gzip
 import io
 import os
@@ -623,3 +624,20 @@ def test_safetensors_keep_their_order_and_must_fill_the_file():
         assert old in data
         with pytest.raises(RuntimeError, match="damaged"):
             loaded(data.replace(old, new))
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+@pytest.mark.parametrize("options", [{}, LEGACY])
+def test_a_file_in_memory_is_freed_without_the_collector(weights_only, options):
+    file = io.BytesIO()
+    alive = weakref.ref(file)
+    gc.disable()
+    try:
+        rushlight.save({"x": rushlight.ones(3)}, file, **options)
+        file.seek(0)
+        loaded = rushlight.load(file, weights_only=weights_only)
+        del file
+        assert alive() is None
+    finally:
+        gc.enable()
+    assert loaded["x"].tolist() == [1, 1, 1]

@@ -169,9 +169,8 @@ def load(
                 )
             return unpicklers.trusting(checkpoint.pickle, storages, pickle_load_args, pickle_module)
         finally:
-            storages.loaded.clear()  # the unpickler is in a cycle, and must not keep memory alive
-            storages.ready.clear()
-            storages.mapping = None
+            # The unpickler is in a cycle, which must keep neither the tensors nor the file alive.
+            vars(storages).clear()
             source.leave_at(checkpoint.end)
 
 
