@@ -15,6 +15,7 @@ from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rushlight.core.dtypes import widened
 from rushlight.core.element_types import BOOL, I32, U8, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
@@ -51,11 +52,14 @@ from rushlight.engine.language.values import (
     transpose,
 )
 from rushlight.engine.planning.loops import Dim
+from rushlight.engine.planning.sharing import MANY_THREADS, parts_for_many
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import composed
 
 BY_KEY = "by key"  # a mask that is the same for every query
 _FORWARD_KEYS, _BACKWARD_KEYS = 128, 64  # in a block; its panels stay in the L1 cache
 _NANOSECONDS_PER_BYTE = 0.005  # of a multiply-add's operand
+_SPLIT_KEYS = 1024  # fewer do not repay a second launch
 Sizes = namedtuple("Sizes", "queries keys depth width block parts")
 
 
@@ -382,19 +386,21 @@ def _sums(partial: list[Value]) -> Value:
     return partial[0]
 
 
-def _score_one(job: _Job, form: Form, scores: Pointer, operands: list[Matrix], row: Value) -> Value:
+def _score_one(
+    job: _Job, form: Form, scores: Pointer, operands: list[Matrix], row: Value, keys: Value
+) -> Value:
     """One query's scores, padded with -inf to whole vectors. Returns their peak."""
     type, lanes = scores.type, form.tile.lanes
     query, key = operands[0].row(row), operands[1]
     peak = Variable(constant(type, -math.inf, lanes))
-    for top in loop(0, job.sizes.keys, lanes):
-        lines = [key.row(smaller(top + lane, job.sizes.keys - 1)) for lane in range(lanes)]
+    for top in loop(0, keys, lanes):
+        lines = [key.row(smaller(top + lane, keys - 1)) for lane in range(lanes)]
         dots = [Variable(constant(type, 0, lanes)) for _ in lines]
         for at, count in vectors(job.sizes.depth, lanes):
             factor = (query + at).load(lanes, count).widen()
             for line, dot in zip(lines, dots, strict=True):
                 dot.value = fma(factor, (line + at).load(lanes, count).widen(), dot.value)
-        values, rest = _sums([dot.value for dot in dots]) * job.scale, job.sizes.keys - top
+        values, rest = _sums([dot.value for dot in dots]) * job.scale, keys - top
         if form.mask:
             mask = (operands[3].row(row) + top).load(lanes, rest)
             hidden = values.like(-math.inf)
@@ -405,29 +411,65 @@ def _score_one(job: _Job, form: Form, scores: Pointer, operands: list[Matrix], r
     return fold(peak.value, larger)
 
 
-def decode_kernel(task: Task, form: Form) -> None:
-    """An item is one query, with lanes along the features. Nothing is kept for a gradient."""
-    job, tile, type = _Job(task, [form.type, *form.operands]), form.tile, form.type.widened
-    lanes = target().lanes(type)
-    weights = task.scratch(type, job.sizes.keys + lanes)
-    for (result, *operands), row in job.items():
-        level = _finite(_score_one(job, form, weights, operands, row))
-        total = Variable(constant(type, 0, lanes))
-        for at in loop(0, job.sizes.keys, lanes):
+def decode_kernel(task: Task, form: Form, splits: bool) -> None:
+    """An item is one query, with lanes along the features. Nothing is kept for a gradient.
+
+    If it `splits`, an item takes one block of the keys, and its row ends with their peak and sum.
+    """
+    tile, type = form.tile, form.type.widened
+    job, lanes = _Job(task, [type if splits else form.type, *form.operands]), target().lanes(type)
+    weights = task.scratch(type, job.sizes.block + lanes)
+    for (result, *operands), part in job.items():
+        row, keys = part, job.sizes.keys
+        if splits:
+            blocks = job.sizes.parts // job.sizes.queries
+            row, top = part // blocks, keys * (part % blocks) // blocks
+            keys = keys * (part % blocks + 1) // blocks - top
+            operands[1:3] = [each.at(top, 0) for each in operands[1:3]]
+            operands[3:] = [mask.at(0, top) for mask in operands[3:]]
+        peak = _score_one(job, form, weights, operands, row, keys)
+        level, total = _finite(peak), Variable(constant(type, 0, lanes))
+        for at in loop(0, keys, lanes):
             shares = decay((weights + at).load(lanes) - level)
             (weights + at).store(shares)
             total.value += shares
-        inverse = _inverse(fold(total.value, Value.__add__))
+        line, whole = result.row(part), fold(total.value, Value.__add__)
+        inverse = whole.like(1) if splits else _inverse(whole)
+        if splits:
+            line[job.sizes.width], line[job.sizes.width + 1] = peak, whole
         for column in loop(0, job.sizes.width, tile.columns):
             for limits in counts(job.sizes.width - column, tile):
                 sums = [Variable(constant(type, 0, lanes)) for _ in limits]
-                for key in loop(job.sizes.keys):
-                    line, weight = operands[2].row(key) + column, weights[key]
+                for key in loop(keys):
+                    values, weight = operands[2].row(key) + column, weights[key]
                     for vector, (each, count) in enumerate(zip(sums, limits, strict=True)):
-                        features = (line + vector * lanes).load(lanes, count).widen()
+                        features = (values + vector * lanes).load(lanes, count).widen()
                         each.value = fma(weight, features, each.value)
                 for vector, (each, count) in enumerate(zip(sums, limits, strict=True)):
-                    (result.row(row) + (column + vector * lanes)).store(each.value * inverse, count)
+                    (line + (column + vector * lanes)).store(each.value * inverse, count)
+
+
+def merge_kernel(task: Task, stored: Type) -> None:
+    """An item is one query. It weighs the rows that `decode_kernel` left for its blocks of keys."""
+    type, lanes = stored.widened, target().lanes(stored)
+    result, rows = task.pointer(stored), task.pointer(type)
+    (blocks, width), queries = task.sizes(2), task.grid(2)
+    fades = task.scratch(type, blocks)
+    for item in task.items():
+        in_result, in_rows = queries.offsets(item)
+        first, pitch = rows + in_rows, width + 2
+        peak, total = Variable(constant(type, -math.inf)), Variable(constant(type, 0))
+        for block in loop(blocks):
+            peak.value = larger(first[block * pitch + width], peak.value)
+        for block in loop(blocks):
+            fades[block] = fade = decay(first[block * pitch + width] - _finite(peak.value))
+            total.value = fma(first[block * pitch + width + 1], fade, total.value)
+        for at, count in vectors(width, lanes):
+            mixed = Variable(constant(type, 0, lanes))
+            for block in loop(blocks):
+                features = (first + (block * pitch + at)).load(lanes, count)
+                mixed.value = fma(features, fades[block], mixed.value)
+            (result + (in_result + at)).store(mixed.value * _inverse(total.value), count)
 
 
 def _tile(type: Type, columns: int) -> Tile:
@@ -505,7 +547,25 @@ def decode(call: Call, problem: Problem) -> Launch:
     lanes = jit.host().lanes(call.results[0].dtype.element)
     vectors = min(1 << ((problem.width - 1) // lanes).bit_length(), 8)
     form = _form(call, problem, Tile(1, vectors, lanes))
-    return _bind(call, problem, (decode_kernel, form), 0, problem.queries, 5)
+    rows = math.prod(problem.batch) * problem.queries
+    is_long = rows <= 2 * MANY_THREADS and problem.keys >= _SPLIT_KEYS
+    if not is_long or (blocks := parts_for_many(rows)) == 1:
+        return _bind(call, problem, (decode_kernel, form, False), problem.keys, problem.queries, 5)
+
+    # Too few queries for many threads, so the keys are shared out too.
+    (result,) = call.results
+    parts, pitch = problem.queries * blocks, problem.width + 2
+    partial = result.fresh(widened(result.dtype), (*problem.batch, parts, pitch))
+    kernel, longest = (decode_kernel, form, True), problem.keys // blocks + 1
+    by_blocks = _bind(call._replace(results=[partial]), problem, kernel, longest, parts, 5)
+    strides = zip(result.strides, (*partial.strides[:-2], blocks * pitch), strict=False)
+    merge = bind(
+        Call(call.name, [result], [partial]),
+        (merge_kernel, form.type),
+        [blocks, problem.width],
+        loops=[*map(Dim, result.shape[:-1], strides)],
+    )
+    return composed(call, lambda *operands: merge(by_blocks(*operands)))
 
 
 def backward(call: Call, problem: Problem, parts: int) -> Launch:

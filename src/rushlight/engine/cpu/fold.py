@@ -8,20 +8,21 @@ from rushlight.core.element_types import Type
 from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding
+from rushlight.engine.cpu import threads
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import loop, vectors
 from rushlight.engine.language.jit import host
-from rushlight.engine.language.values import constant
+from rushlight.engine.language.values import constant, larger, smaller
 from rushlight.engine.runtime.program import Call
 
 _SHORTEST_VECTOR = 6  # windows in a row
-Sizes = namedtuple("Sizes", "pixels windows across down along height width")
+Sizes = namedtuple("Sizes", "pixels windows across down along height width bands band")
 
 
 def fold_kernel(task: Task, type: Type, lanes: int, run: int) -> None:
-    """An item is a channel. With several lanes, a row's windows are one pixel apart; otherwise a
-    step adds one pixel, which is a `run` of numbers.
+    """An item is a band of a channel's rows. With several lanes, a row's windows are one pixel
+    apart; otherwise a step adds one pixel, which is a `run` of numbers.
 
     For each tap of a dimension, a table has the range of windows in which it meets the image, and
     the pixel that it would meet in window 0.
@@ -29,12 +30,15 @@ def fold_kernel(task: Task, type: Type, lanes: int, run: int) -> None:
     images, columns = task.pointer(type), task.pointer(type)
     sizes = task.read(Sizes)
     tap_rows, tap_columns = task.table(3 * sizes.height), task.table(3 * sizes.width)
-    for channel in task.items():
-        image = images + channel * sizes.pixels
-        for at, count in vectors(sizes.pixels, 16):
+    for item in task.items():
+        channel, begin = item // sizes.bands, item % sizes.bands * sizes.band
+        image, end = images + channel * sizes.pixels, smaller(begin + sizes.band, sizes.pixels)
+        for at, count in vectors(end, 16, begin):
             (image + at).store(constant(type, 0, 16), count)
         for tap_row in loop(sizes.height):
             top, bottom, above = (tap_rows[3 * tap_row + at] for at in range(3))
+            top = larger(top, (begin - above + sizes.down - 1) // sizes.down)
+            bottom = smaller(bottom, (end - above + sizes.down - 1) // sizes.down)
             for tap_column in loop(sizes.width):
                 left, right, before = (tap_columns[3 * tap_column + at] for at in range(3))
                 tap = (channel * sizes.height + tap_row) * sizes.width + tap_column
@@ -64,11 +68,15 @@ def fold(call: Call, kernel: Shape, sliding: Sliding) -> Launch:
     is_long = along == 1 and counts[1] * parts >= _SHORTEST_VECTOR
     lanes, run = (host().lanes(type), 1) if is_long else (1, parts)
     pixels, across = height * width * parts, counts[1] * parts
-    sizes = Sizes(pixels, counts[0] * across, across, down * width * parts, along, *kernel)
+    channels, team = images.numel // (height * width), threads.count()
+    rows = height if channels >= 4 * team or team == 1 else -(-height // team)
+    bands = -(-height // rows)
+    steps = counts[0] * across, across, down * width * parts, along
+    sizes = Sizes(pixels, *steps, *kernel, bands, band=rows * width * parts)
     return bind(
         call,
         (fold_kernel, type, lanes, run),
         [*sizes, *taps],
-        items=images.numel // (height * width),
+        items=channels * bands,
         nanoseconds=parts * (columns.numel * (0.15 if is_long else 0.6) + images.numel * 0.05),
     )

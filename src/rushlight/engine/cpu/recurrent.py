@@ -379,6 +379,8 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
     stacks = rounded(-(-batch // _BLOCK_ROWS), 1 if splits else team)
     height = -(-batch // stacks)
     tile = _tile(height, lanes)
+    if splits and team > 2 and (tile.vectors == 3 or units < team * tile.columns):
+        tile = tile._replace(vectors=2)  # narrower panels share out evenly
     whole_panels = tile.columns // math.gcd(tile.vectors, 1 if back else cell.gates)  # in units
     span = rounded(-(-units // team), whole_panels) if splits else rounded(units, lanes)
     items = -(-batch // height) * -(-units // span)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 from rushlight.core.natives import immortal
+from rushlight.core.plans import forget_plans
 from rushlight.engine.runtime import thread_pool
 
 _CGROUP_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
@@ -44,7 +45,9 @@ def count() -> int:
 
 
 def set_count(threads: int) -> None:
-    _state[thread_pool.THREADS] = min(threads, thread_pool.MAX_THREADS)
+    earlier, _state[thread_pool.THREADS] = count(), min(threads, thread_pool.MAX_THREADS)
+    if count() > earlier > 0:  # some plans were cut into too few pieces
+        forget_plans()
 
 
 @cache

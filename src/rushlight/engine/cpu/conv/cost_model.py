@@ -1,7 +1,7 @@
 """Chooses a convolution's method and blocks, by a rough count of each candidate's cycles.
 
-The method, the slab, the patch and the shares decide the order of the sums, so they are chosen for
-a nominal team of threads. Only the blocks of an image are cut for the real one.
+The method, the slab, the patch and the shares decide the order of the sums, so they are chosen to
+suit both a few threads and many. Only the blocks of an image are cut for the real team.
 """
 
 from __future__ import annotations
@@ -17,12 +17,13 @@ from rushlight.engine.cpu.conv.kernels import Depthwise, Direct
 from rushlight.engine.cpu.conv.planes import Patch
 from rushlight.engine.cpu.matmul.tiles import Tile
 from rushlight.engine.language import jit
+from rushlight.engine.planning.sharing import MANY_THREADS, parts_for_many
 
 _CACHE_BYTES = 800 << 10  # what a block may keep in the L2 cache
 _MOST_CACHES = 3  # beyond so many times that, it wastes memory too
 _PLANES_BYTES = 24 << 10  # and of planes, in the L1 cache
-_SHARES = 8  # a weight's gradient is cut for this many threads, however many there are
-_TEAM = 2
+_TEAM = 2  # waits are estimated for so many threads, with `starving` added for many more
+_STARVING = 0.6  # so it pays to lose 7% on two threads, if that halves the wait on sixteen
 _STEPS = 288  # channels times taps in a slab
 SMALL = 60_000  # cycles that don't repay compiling another method
 _PATCHES = {1: (8, 7), 2: (8, 7, 4), 3: (6, 4), 4: (6, 4)}  # for so many columns, the vectors
@@ -86,6 +87,7 @@ class Planes(NamedTuple):
     block_groups: int
     cycles: float
     wait: float
+    items: int
 
 
 class _Timed(Protocol):
@@ -126,6 +128,11 @@ def _wait(cycles: float, items: int, team: int) -> float:
     return cycles * (pieces(items, team) + 0.1 * (items > 1))  # a thread may be late
 
 
+def starving(cycles: float, items: int) -> float:
+    """What is added to a wait if `items` of so many cycles leave some of many threads idle."""
+    return _STARVING * cycles * (pieces(items, MANY_THREADS) - items / MANY_THREADS)
+
+
 def with_best_blocks(way: Cut, team: int) -> Cut:
     problem, found = way.problem, []
     for cut in way.with_blocks(max(2048 // problem.phases, 8), 6):
@@ -155,6 +162,8 @@ def _planes(problem: Problem) -> Planes | None:
     source, result = images
     ways = [with_patch(problem, patch, _TEAM) for patch in _patches(problem)]
     best = cheapest(ways)
+    finest = with_patch(problem, best.patch, MANY_THREADS)
+    best = best._replace(wait=best.wait + starving(finest.cycles / finest.items, finest.items))
     if all(image.planar for image in images):
         return best
     copied = source.channels * math.prod(axis.source for axis in problem.axes)
@@ -169,6 +178,9 @@ def with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
     pixels = evenly(width.periods, max(room // channels // down // width.step, 256), along)
     pixels = min(pixels, width.periods)
     rows = room // channels // width.source_extent(pixels) // height.step
+    if team > _TEAM:
+        others = problem.axes[0].periods * problem.axes[1].periods * problem.groups
+        rows = min(rows, height.periods * others // (2 * team))
     block = (1, 1, min(evenly(height.periods, rows, down), height.periods), pixels)
     extents = problem.source_extents(block)
     box, blocks = math.prod(extents) * channels, problem.block_count(block)
@@ -185,7 +197,7 @@ def with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
     each += box * (2 / lanes + 2 / extents[3])
     items = blocks * pieces(problem.groups, groups)
     cycles = each * groups + 300
-    return Planes(problem, patch, block, groups, cycles * items, _wait(cycles, items, team))
+    return Planes(problem, patch, block, groups, cycles * items, _wait(cycles, items, team), items)
 
 
 def directly(problem: Problem) -> Cut:
@@ -217,9 +229,12 @@ def _with_best_shares(way: Cut) -> Cut:
         parts = problem.groups * pieces(problem.channels, cut.slab)
         parts *= pieces(problem.columns, cut.block_columns)
         finish = 5 * weights / parts
-        for shares in {1, min(blocks, _TEAM), min(blocks, pieces(_SHARES, parts))}:
+        wanted = {1, _TEAM, pieces(MANY_THREADS // 2, parts), parts_for_many(parts)}
+        wanted.add(MANY_THREADS // math.gcd(MANY_THREADS, parts))
+        for shares in {min(blocks, each) for each in wanted}:
             item, items = cycles * pieces(blocks, shares) + finish, parts * shares
-            wait = item * (pieces(items, _TEAM) + 0.25 * pieces(items, _SHARES))
+            wait = item * (pieces(items, _TEAM) + 0.25)  # a thread may be late
+            wait += starving(item, items)
             wait += (shares > 1) * (10_000 + 3 * shares * weights)
             found.append((wait, item * items, shares, cut))
     wait, cycles, shares, cut = min(found, key=lambda each: each[:3])

@@ -103,7 +103,7 @@ def overlapping_wait(source: Spec, weight: Spec, result: Spec, sliding: Sliding)
         return math.inf
     lanes = jit.host().lanes(source.dtype.element, F32)
     vectors = 1 / lanes if pixels == sliding.groups == 1 else pieces(pixels, lanes) / pixels
-    adding = 2.5 * columns / min(result.shape[0] * result.shape[1], 2)
+    adding = 1.25 * columns
     return 10_000 + 0.3 * vectors * columns * (source.shape[1] // sliding.groups + 8) + adding
 
 

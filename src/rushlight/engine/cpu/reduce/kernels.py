@@ -270,6 +270,8 @@ def across(task: Task, rows: int, *description: Any) -> None:
     job = _Job(task, *description)
     lanes = job.lanes
     states = [stack(type, ACROSS_WIDTH) for type, _ in job.start]
+    # Only the vectors that overflowed are summed again, so none depends on an item's width.
+    unfinished = stack(BOOL, ACROSS_WIDTH // lanes)
 
     def load(at: Value) -> State:
         return [(state + at).load(lanes) for state in states]
@@ -282,28 +284,34 @@ def across(task: Task, rows: int, *description: Any) -> None:
         """Returns whether the rows may have overflowed together."""
         lines = [job.readers(offsets, each, job.run_strides, job.kept_strides) for each in steps]
         for at, count in vectors(width, lanes):
-            terms = [
-                job.term([read(at, count) for read in readers], origin + step)
-                for step, readers in zip(steps, lines, strict=True)
-            ]
-            store(at, job.combine(load(at), job.joined(terms)))
+            with when(unfinished[at // lanes] if len(steps) < rows else constant(BOOL, True)):
+                terms = [
+                    job.term([read(at, count) for read in readers], origin + step)
+                    for step, readers in zip(steps, lines, strict=True)
+                ]
+                store(at, job.combine(load(at), job.joined(terms)))
         return job.narrow_type(terms[0]) is F32
 
     for width in job.items():
         singly, narrow = Variable(constant(BOOL, rows == 1)), False
+        for at in loop(0, width, lanes):
+            store(at, job.neutral())
+            unfinished[at // lanes] = True
         with repeat() as leave_if:
-            for at in loop(0, width, lanes):
-                store(at, job.neutral())
             for origin, offsets, begin, end in job.runs():
                 grouped = select(singly.value, begin, end - ((end - begin) & (rows - 1)))
                 for top in loop(begin, grouped, rows) if rows > 1 else ():
                     narrow = absorb(origin, offsets, [top + row for row in range(rows)], width)
                 for step in loop(grouped, end):
                     absorb(origin, offsets, [step], width)
+            leave_if(singly.value)
             again = Variable(constant(BOOL, False))
             for at in loop(0, width, lanes) if narrow else ():
-                again.value |= _not_finite(load(at)[0])
-            leave_if(singly.value | ~again.value)
+                unfinished[at // lanes] = overflowed = _not_finite(load(at)[0])
+                with when(overflowed):
+                    store(at, job.neutral())
+                    again.value = True
+            leave_if(~again.value)
             singly.value = True
         for at, count in vectors(width, lanes):
             job.write(load(at), at, count)

@@ -1,4 +1,4 @@
-"""Plans reductions. How the work is cut depends on sizes alone, so results don't vary with threads."""
+"""Plans reductions. How a sum is cut depends on sizes alone, so results don't vary with threads."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rushlight.core.element_types import BOOL, I64, U8, Type
 from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec, dense_strides
+from rushlight.engine.cpu import threads
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.map.kernels import CONTIGUOUS, STRIDED, Access
 from rushlight.engine.cpu.map.plan import MANY, operand_step, step_of
@@ -123,6 +124,16 @@ def _read_as(operand: Any, computed: dtype) -> Type | type:
     return U8 if stored is computed.element is BOOL else stored
 
 
+def _narrowed(block: int, columns: int, copies: int) -> int:
+    """The width of blocks that give each thread work. Narrow ones stream worse, but sum alike."""
+    team, blocks = threads.count(), -(-columns // block)
+    if copies * blocks >= 4 * team or block <= _NARROW_ROW:
+        return block
+    unit = next(count for count in range(1, team + 1) if copies * count % team == 0)
+    blocks = -(-blocks // unit) * unit
+    return max(-(-columns // (32 * blocks)) * 32, _NARROW_ROW)
+
+
 def _bind(
     call: Call,
     loops: _Loops,
@@ -155,8 +166,11 @@ def _bind(
         max(-(-loops.total // part), 1), (outputs,) * results + (0,) * loops.operands + (0, part)
     )
     items = [parts, *(results_first(dim).padded(after=2) for dim in loops.outer_kept)]
-    items.append(results_first(kept).blocks(loops.block, 1, 0))
-    sizes = [*kernels.Sizes(count, loops.total, part, run.size, kept.size, loops.block)]
+    block = loops.block
+    if loops.is_across and many and threads.count() > 2:
+        block = _narrowed(block, kept.size, math.prod(dim.size for dim in items))
+    items.append(results_first(kept).blocks(block, 1, 0))
+    sizes = [*kernels.Sizes(count, loops.total, part, run.size, kept.size, block)]
     sizes += [*results_first(kept).strides, *run.strides, loops.rows.size, *loops.rows.strides]
     sizes += grid(loops.outer_reduced)
     short = many and run.size == loops.total <= min(part, _LONGEST_SHORT_ROW) and kept.size >= 8

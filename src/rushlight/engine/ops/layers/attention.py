@@ -20,10 +20,11 @@ from rushlight.engine.ops.random.random_fills import COIN, draw
 
 if TYPE_CHECKING:
     pass
+from rushlight.engine.planning.sharing import MANY_THREADS, parts_for_many
 
 _NAME = "scaled_dot_product_attention"
 _FEW_QUERIES = 4
-_PARTS, _PART_QUERIES = 8, 128  # with fewer heads than parts, a backward pass splits the queries
+_PART_QUERIES = 128  # the fewest that a backward pass with few heads gives an item
 
 
 def _weights(scores: Tensor) -> Tensor:
@@ -168,7 +169,7 @@ class _Attention(Fused):
     @method_planner
     def _plan_backward(self, to_mask: bool, grad: Spec) -> tuple[Launch, int]:
         problem = self.problem
-        parts = max(min(_PARTS // math.prod(problem.batch), problem.queries // _PART_QUERIES), 1)
+        parts = _parts(math.prod(problem.batch), problem.queries)
         results = [
             _laid_out(spec, (parts,) * (at > 0 and parts > 1) + problem.batch + spec.shape[-2:])
             for at, spec in enumerate(self.operands[:3])
@@ -191,6 +192,16 @@ class _Attention(Fused):
             if self.problem.group > 1:
                 grads[at] = grads[at].unflatten(-3, (-1, self.problem.group)).sum(-3)
         return grads
+
+
+def _parts(heads: int, queries: int) -> int:
+    """Each part has gradients of its own for the keys and values, so few are better."""
+    if heads > 2 * MANY_THREADS or queries < 2 * _PART_QUERIES:
+        return 1
+    parts = parts_for_many(heads)
+    if queries >= parts * _PART_QUERIES:
+        return parts
+    return max(min(MANY_THREADS // heads, queries // _PART_QUERIES), 1)
 
 
 def _as_planned(saved: Tensor, spec: Spec) -> Tensor:

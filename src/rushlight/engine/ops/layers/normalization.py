@@ -30,10 +30,10 @@ from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs
 from rushlight.engine.graph.recording import copied, is_recorded, pinned, record
 from rushlight.engine.ops.layers.resampling import laid_out
+from rushlight.engine.planning.sharing import MANY_THREADS
 
 _FEW_ELEMENTS = 2048
 _ROWS_PER_SHARE = range(16, 257)  # of a parameter's gradient, summed in single precision
-_SHARES = 8
 
 
 class Grouping(NamedTuple):
@@ -156,7 +156,8 @@ class Norm(Fused):
         count = grouping.batches
         if grouping.by_rows:
             fewest = _ROWS_PER_SHARE.start if grouping.area < 4096 else 4
-            count = -(-count // min(max(count // _SHARES, fewest), _ROWS_PER_SHARE[-1]))
+            turns = -(-count // (MANY_THREADS * _ROWS_PER_SHARE[-1])) or 1
+            count = -(-count // max(-(-count // (MANY_THREADS * turns)), fewest))
         shapes = [each.shape for each in (weight, bias) if isinstance(each, Spec) and each.ndim]
         shape = shapes[0] if shapes else (math.prod(grouping.parameters),)
         shares = out.fresh(dtypes.widened(out.dtype), (count, *shape) if count > 1 else shape)
