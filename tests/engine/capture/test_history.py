@@ -8,7 +8,7 @@ import pytest
 
 import rushlight as t
 from rushlight import nn
-from rushlight.engine.capture.folded import Stretch
+from rushlight.engine.capture.autograd.folded import Stretch
 from rushlight.nn import functional
 from rushlight.testing import assert_close
 

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, alias
-from rushlight.engine.capture import flow, hoisting, modes, replay, trust
-from rushlight.engine.capture.history import History
-from rushlight.engine.capture.names import Names
-from rushlight.engine.capture.observing import Observation
+from rushlight.engine.capture import hoisting, replay
+from rushlight.engine.capture.autograd.history import History
+from rushlight.engine.capture.guards import modes
+from rushlight.engine.capture.guards.results import Changes, Results
+from rushlight.engine.capture.guards.script import Op, Script
+from rushlight.engine.capture.guards.snapshot import Snapshot, Unseen
+from rushlight.engine.capture.guards.walk import Walk
+from rushlight.engine.capture.observing import bytecode, trust
+from rushlight.engine.capture.observing.names import Names
+from rushlight.engine.capture.observing.tracer import Observation
 from rushlight.engine.capture.record import NotRepeatable, Recording
-from rushlight.engine.capture.results import Changes, Results
-from rushlight.engine.capture.script import Op, Script
-from rushlight.engine.capture.snapshot import Snapshot, Unseen
-from rushlight.engine.capture.walk import Walk
 from rushlight.engine.graph.nodes import Hooks, Mark
 from rushlight.engine.graph.recording import node_of
 from rushlight.engine.runtime.program import Program
@@ -134,7 +136,9 @@ class Attempt:
         """A first call sets things up, so only what would surely come again counts against it."""
         if recording.refusal and (not self.is_first or "values" in recording.refusal):
             raise NotRepeatable(recording.refusal)
-        if recording.reads and not flow.are_only_returned(self.observation, len(recording.reads)):
+        if recording.reads and not bytecode.are_only_returned(
+            self.observation, len(recording.reads)
+        ):
             raise NotRepeatable(
                 f"it uses a number that it reads from a tensor ({recording.read_at})"
             )

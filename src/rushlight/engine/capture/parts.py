@@ -12,11 +12,12 @@ from typing import Any
 from weakref import ref
 
 from rushlight.core.plans import Launch
-from rushlight.engine.capture import calls, trust
+from rushlight.engine.capture import calls
 from rushlight.engine.capture.attempt import Args, Kwargs
 from rushlight.engine.capture.captured import Captured
+from rushlight.engine.capture.guards.script import MISS
+from rushlight.engine.capture.observing import trust
 from rushlight.engine.capture.record import NotRepeatable
-from rushlight.engine.capture.script import MISS
 from rushlight.engine.runtime.program import Program
 
 _FEWEST = 4  # steps in a part

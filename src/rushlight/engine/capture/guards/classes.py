@@ -8,9 +8,9 @@ from types import MemberDescriptorType
 from typing import Any, TypeVar, cast
 
 from rushlight.core.tensor import Tensor
-from rushlight.engine.capture import trust
-from rushlight.engine.capture.script import version_of
-from rushlight.engine.capture.snapshot import class_members
+from rushlight.engine.capture.guards.script import version_of
+from rushlight.engine.capture.guards.snapshot import class_members
+from rushlight.engine.capture.observing import trust
 
 Members = list[tuple[type, dict[str, Any]]]  # a class and its bases, each with what is guarded
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from rushlight.core import dtypes, events
 from rushlight.core.storage import clock
-from rushlight.engine.capture import trust
+from rushlight.engine.capture.observing import trust
 from rushlight.engine.runtime import tracing
 
 Tracer = Callable[[FrameType, str, Any], Any]

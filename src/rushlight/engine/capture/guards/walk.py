@@ -39,10 +39,9 @@ from rushlight.core.devices import device, strided
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, span_of
 from rushlight.engine.backend.arrays import adopter, from_array
-from rushlight.engine.capture import classes, flow, trust
-from rushlight.engine.capture import snapshot as read
-from rushlight.engine.capture.names import Chains, Names
-from rushlight.engine.capture.script import (
+from rushlight.engine.capture.guards import classes
+from rushlight.engine.capture.guards import snapshot as read
+from rushlight.engine.capture.guards.script import (
     ABSENT,
     ARGS,
     HOOKED,
@@ -56,7 +55,9 @@ from rushlight.engine.capture.script import (
     bits_of,
     offsets,
 )
-from rushlight.engine.capture.snapshot import Snapshot, TensorState
+from rushlight.engine.capture.guards.snapshot import Snapshot, TensorState
+from rushlight.engine.capture.observing import bytecode, trust
+from rushlight.engine.capture.observing.names import Chains, Names
 from rushlight.engine.graph.nodes import Hooks, Node
 from rushlight.engine.runtime import native
 
@@ -190,7 +191,7 @@ class Walk:
         """An array that is only made a tensor is an input, like that tensor."""
         run = self.names.codes.get(id(self.first_code))
         is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
-        if is_array and run and flow.is_only_converted(run, name):
+        if is_array and run and bytecode.is_only_converted(run, name):
             tensor = self.snapshot.read(from_array, value)
             if tensor is not ABSENT:
                 self.script.subject = name

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight.core.tensor import Tensor
-from rushlight.engine.capture.script import (
+from rushlight.engine.capture.guards.script import (
     ABSENT,
     ARGS,
     KEEPING,
@@ -24,7 +24,7 @@ from rushlight.engine.capture.script import (
     offsets,
     state_of,
 )
-from rushlight.engine.capture.snapshot import attributes_of, elements, entries
+from rushlight.engine.capture.guards.snapshot import attributes_of, elements, entries
 from rushlight.engine.runtime import native
 
 _UNKNOWN: Any = object()

@@ -11,10 +11,9 @@ from typing import Any
 
 from rushlight.core.storage import INFERENCE, first_version
 from rushlight.core.tensor import Tensor, alias, make, span_of
-from rushlight.engine.capture import classes
-from rushlight.engine.capture import snapshot as read
-from rushlight.engine.capture.record import NotRepeatable
-from rushlight.engine.capture.script import (
+from rushlight.engine.capture.guards import classes
+from rushlight.engine.capture.guards import snapshot as read
+from rushlight.engine.capture.guards.script import (
     ABSENT,
     CONSTANT,
     LEAF,
@@ -23,7 +22,8 @@ from rushlight.engine.capture.script import (
     Ref,
     offsets,
 )
-from rushlight.engine.capture.walk import Input, Location, Walk
+from rushlight.engine.capture.guards.walk import Input, Location, Walk
+from rushlight.engine.capture.record import NotRepeatable
 from rushlight.engine.graph.nodes import AccumulateGrad, Node
 from rushlight.engine.graph.recording import node_of
 from rushlight.engine.ops.tensor import gradients

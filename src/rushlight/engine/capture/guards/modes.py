@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from rushlight.core import devices, dtypes, events
-from rushlight.engine.capture.script import Op, Script, offsets
-from rushlight.engine.capture.walk import Walk
+from rushlight.engine.capture.guards.script import Op, Script, offsets
+from rushlight.engine.capture.guards.walk import Walk
 from rushlight.engine.cuda import matmul_settings
 from rushlight.engine.graph import backward, nodes
 from rushlight.engine.graph.grad_mode import mode

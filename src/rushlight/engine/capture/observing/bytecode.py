@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from types import CodeType
 
-from rushlight.engine.capture.observing import Instruction, Observation, Run, listing
+from rushlight.engine.capture.observing.tracer import Instruction, Observation, Run, listing
 
 _CONVERSIONS = ("as_tensor", "from_numpy", "tensor", "asarray", "FloatTensor", "Tensor")
 _LOADS = ("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF", "PUSH_NULL")

@@ -7,8 +7,8 @@ from importlib.util import resolve_name
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from rushlight.engine.capture import trust
-from rushlight.engine.capture.observing import EVERYTHING, Instruction, Observation, Run
+from rushlight.engine.capture.observing import trust
+from rushlight.engine.capture.observing.tracer import EVERYTHING, Instruction, Observation, Run
 
 Chains = set[tuple[str, ...]]  # the attributes read straight after a name: ("nn", "functional")
 

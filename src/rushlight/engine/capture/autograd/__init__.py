@@ -1,0 +1,1 @@
+"""Backward passes through the results of a compiled call."""

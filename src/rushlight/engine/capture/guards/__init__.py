@@ -1,0 +1,1 @@
+"""Checks that Python would do the same again, and repeats its effects."""

@@ -1,0 +1,1 @@
+"""Learns what Python did in a call, from the instructions that it executed."""
