@@ -8,6 +8,7 @@ import rushlight
 from rushlight.core.tensor import Tensor
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.utils import _sum_rightmost
+from rushlight.engine.graph.backward import grad
 
 
 class ExponentialFamily(Distribution):
@@ -24,7 +25,7 @@ class ExponentialFamily(Distribution):
         with rushlight.inference_mode(False):
             own = [each.clone().requires_grad_() for each in own]
             height: Tensor = self._log_normalizer(*own)
-            slopes = rushlight.autograd.grad(height.sum(), own, create_graph=True)
+            slopes = grad(height.sum(), own, create_graph=True)
         rank = height.ndim
         for start, end, slope in zip(own, target, slopes, strict=True):
             height = height + _sum_rightmost(slope * (end - start), slope.ndim - rank)

@@ -72,7 +72,7 @@ def fold(call: Call, kernel: Shape, sliding: Sliding) -> Launch:
     rows = height if channels >= 4 * team or team == 1 else -(-height // team)
     bands = -(-height // rows)
     steps = counts[0] * across, across, down * width * parts, along
-    sizes = Sizes(pixels, *steps, *kernel, bands, band=rows * width * parts)
+    sizes = Sizes._make((pixels, *steps, *kernel, bands, rows * width * parts))
     return bind(
         call,
         (fold_kernel, type, lanes, run),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rushlight.core.element_types import ADDRESS, F32, F64, I32, I64, Type
 from rushlight.engine.cpu.fft.stages import Complex, Stage, untangled
@@ -21,18 +21,18 @@ _AHEAD = 8  # rows of columns; the processor's own prefetching stops at each pag
 class Side(NamedTuple):
     """The signals that are read, or those that are written. Strides count floats."""
 
-    floats: int  # of one signal
-    places: int  # the address of a table with each one's place in the buffer
-    stride: int  # from one row to the next
+    floats: Any  # of one signal
+    places: Any  # the address of a table with each one's place in the buffer
+    stride: Any  # from one row to the next
 
 
 class Sizes(NamedTuple):
-    signals: int  # along the dimension that the lanes take
-    space: int
-    stages: int
-    steps: int  # their address
-    scale: int  # the bits of a float64
-    weights: int  # the address of what the source's columns are multiplied by
+    signals: Any  # along the dimension that the lanes take
+    space: Any
+    stages: Any
+    steps: Any  # their address
+    scale: Any  # the bits of a float64
+    weights: Any  # the address of what the source's columns are multiplied by
 
 
 def _table(address: Value, type: Type) -> Pointer:
@@ -152,9 +152,9 @@ def transform(task: Task, reads: int, writes: int, is_weighted: bool) -> None:
 
 
 class Untangling(NamedTuple):
-    half: int  # of the real signal's length
-    run: int  # the low frequencies of an item, in whole vectors
-    factors: int  # their address
+    half: Any  # of the real signal's length
+    run: Any  # the low frequencies of an item, in whole vectors
+    factors: Any  # their address
 
 
 def untangle(task: Task, is_inverse: bool) -> None:
