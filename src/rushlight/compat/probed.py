@@ -70,7 +70,7 @@ def _optimize(backend: Any = "inductor", *, nopython: bool = False, **options: A
 
 def _refusal(path: str) -> Any:
     """What `fullgraph=True` raises."""
-    return import_module("rushlight.engine.capture.places").NotRepeatable
+    return import_module("rushlight.engine.capture.recording.places").NotRepeatable
 
 
 def _from_vmap(path: str) -> Any:

@@ -17,7 +17,7 @@ import pytest
 import rushlight as rl
 from rushlight.engine.capture import captured
 from rushlight.engine.capture.captured import Captured
-from rushlight.engine.capture.record import NotRepeatable
+from rushlight.engine.capture.recording.record import NotRepeatable
 
 PRELUDE = """
 import collections, contextlib, contextvars, copy, dataclasses, enum, functools, math, operator

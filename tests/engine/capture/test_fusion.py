@@ -6,10 +6,10 @@ import pytest
 from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as torch
-from rushlight.engine.capture import replay
 from rushlight.engine.capture.fusion import costs
 from rushlight.engine.capture.fusion.optimiser import optimised
-from rushlight.engine.capture.record import record
+from rushlight.engine.capture.recording.record import record
+from rushlight.engine.capture.replaying import replay
 from rushlight.engine.runtime import runner
 from rushlight.nn import functional
 

@@ -12,8 +12,8 @@ import pytest
 
 import rushlight as torch
 from rushlight import nn
-from rushlight.engine.capture import replay as replaying
-from rushlight.engine.capture.record import NotRepeatable, Recording
+from rushlight.engine.capture.recording.record import NotRepeatable, Recording
+from rushlight.engine.capture.replaying import replay as replaying
 from rushlight.engine.ops.linalg.matmul import plan_product
 from rushlight.engine.runtime import buffers
 from rushlight.engine.runtime.tracing import joined, program_of

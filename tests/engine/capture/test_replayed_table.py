@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import rushlight as torch
-from rushlight.engine.capture.record import NotRepeatable, record
-from rushlight.engine.capture.replay import EAGER, bind
+from rushlight.engine.capture.recording.record import NotRepeatable, record
+from rushlight.engine.capture.replaying.replay import EAGER, bind
 
 TABLES = sorted((Path(__file__).parents[2] / "table").glob("*.py"))
 

@@ -17,9 +17,9 @@ from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as rl
 from rushlight import cuda, nn
-from rushlight.engine.capture.lowering import Lowered
-from rushlight.engine.capture.record import record
-from rushlight.engine.capture.replay import EAGER, bind
+from rushlight.engine.capture.recording.record import record
+from rushlight.engine.capture.replaying.lowering import Lowered
+from rushlight.engine.capture.replaying.replay import EAGER, bind
 from rushlight.engine.runtime.program import Call
 from rushlight.utils.checkpoint import checkpoint
 from rushlight.utils.data import DataLoader, TensorDataset

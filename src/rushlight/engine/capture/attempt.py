@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, alias
-from rushlight.engine.capture import hoisting, replay
+from rushlight.engine.capture import hoisting
 from rushlight.engine.capture.autograd.history import History
 from rushlight.engine.capture.guards import modes
 from rushlight.engine.capture.guards.results import Changes, Results
@@ -19,7 +19,8 @@ from rushlight.engine.capture.guards.walk import Walk
 from rushlight.engine.capture.observing import bytecode, trust
 from rushlight.engine.capture.observing.names import Names
 from rushlight.engine.capture.observing.tracer import Observation
-from rushlight.engine.capture.record import NotRepeatable, Recording
+from rushlight.engine.capture.recording.record import NotRepeatable, Recording
+from rushlight.engine.capture.replaying import replay
 from rushlight.engine.graph.nodes import Hooks, Mark
 from rushlight.engine.graph.recording import node_of
 from rushlight.engine.runtime.program import Program

@@ -15,14 +15,14 @@ from typing import Any
 from weakref import ref
 
 from rushlight.core.plans import Launch
-from rushlight.engine.capture import replay
 from rushlight.engine.capture.attempt import Args, Attempt, Kwargs, readable
 from rushlight.engine.capture.guards import modes
 from rushlight.engine.capture.guards.script import MISS, Script
 from rushlight.engine.capture.guards.shortcut import Shortener
 from rushlight.engine.capture.guards.walk import Transparent
 from rushlight.engine.capture.observing.tracer import Observation, observing
-from rushlight.engine.capture.record import NotRepeatable, is_recording
+from rushlight.engine.capture.recording.record import NotRepeatable, is_recording
+from rushlight.engine.capture.replaying import replay
 from rushlight.engine.runtime.program import Program
 
 # A try costs as much as a hundred small calls. So a function may run up a debt, which its replays

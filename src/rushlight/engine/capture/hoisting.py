@@ -14,7 +14,7 @@ from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import strided
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, key_of, make
-from rushlight.engine.capture.lowering import Lowered, Memory, Part, Work, parts_in
+from rushlight.engine.capture.replaying.lowering import Lowered, Memory, Part, Work, parts_in
 from rushlight.engine.cpu.launch import identity_of
 from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Program, Terms

@@ -17,7 +17,7 @@ from rushlight.engine.capture.attempt import Args, Kwargs
 from rushlight.engine.capture.captured import Captured
 from rushlight.engine.capture.guards.script import MISS
 from rushlight.engine.capture.observing import trust
-from rushlight.engine.capture.record import NotRepeatable
+from rushlight.engine.capture.recording.record import NotRepeatable
 from rushlight.engine.runtime.program import Program
 
 _FEWEST = 4  # steps in a part

@@ -15,8 +15,8 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, alias
-from rushlight.engine.capture.record import NotRepeatable, is_recording, record
-from rushlight.engine.capture.replay import EAGER, bind
+from rushlight.engine.capture.recording.record import NotRepeatable, is_recording, record
+from rushlight.engine.capture.replaying.replay import EAGER, bind
 from rushlight.engine.graph import backward
 from rushlight.engine.graph.nodes import Gradients, Mark, Needs, Node, Rule, join, make_node
 

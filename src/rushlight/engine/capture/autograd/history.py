@@ -15,7 +15,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import clock
 from rushlight.core.tensor import Tensor, make, span_of
 from rushlight.engine.capture.autograd.folded import Saved, Stretch, Template
-from rushlight.engine.capture.record import NotRepeatable, Recording
+from rushlight.engine.capture.recording.record import NotRepeatable, Recording
 from rushlight.engine.graph.backward import check_unchanged
 from rushlight.engine.graph.nodes import AccumulateGrad, Mark, Node, join
 from rushlight.engine.graph.recording import node_of

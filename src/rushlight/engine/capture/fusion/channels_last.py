@@ -14,7 +14,7 @@ from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.engine.capture.fusion import needless, packing, padding
 from rushlight.engine.capture.fusion.flow import Flow, Node, Ref, new_node
-from rushlight.engine.capture.lowering import planned
+from rushlight.engine.capture.replaying.lowering import planned
 from rushlight.engine.runtime.program import Call
 
 _FEWEST_TERMS = 1 << 22  # in all of a call's convolutions; fewer don't repay compiling

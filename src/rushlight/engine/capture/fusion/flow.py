@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
-from rushlight.engine.capture.lowering import has_effects, planned
+from rushlight.engine.capture.replaying.lowering import has_effects, planned
 from rushlight.engine.runtime import runner, tracing
 from rushlight.engine.runtime.program import Action, Call, Program, Step, spread
 

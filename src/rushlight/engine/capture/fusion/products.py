@@ -8,7 +8,7 @@ from typing import Any
 from rushlight.core.spec import Spec
 from rushlight.engine import backend
 from rushlight.engine.capture.fusion.flow import Flow, Node, Ref, new_node
-from rushlight.engine.capture.lowering import planned
+from rushlight.engine.capture.replaying.lowering import planned
 from rushlight.engine.runtime.program import Call
 
 _FEWEST_USES = 4

@@ -23,7 +23,7 @@ from rushlight.engine.capture.guards.script import (
     offsets,
 )
 from rushlight.engine.capture.guards.walk import Input, Location, Walk
-from rushlight.engine.capture.record import NotRepeatable
+from rushlight.engine.capture.recording.record import NotRepeatable
 from rushlight.engine.graph.nodes import AccumulateGrad, Node
 from rushlight.engine.graph.recording import node_of
 from rushlight.engine.ops.tensor import gradients

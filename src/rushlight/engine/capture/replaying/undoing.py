@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rushlight.engine.capture.lowering import Lowered, Memory, Number, Work, parts_in
-from rushlight.engine.capture.places import NotRepeatable
+from rushlight.engine.capture.recording.places import NotRepeatable
+from rushlight.engine.capture.replaying.lowering import Lowered, Memory, Number, Work, parts_in
 from rushlight.engine.planning.counters import Counter, State
 
 _FEW_BYTES = 1 << 11

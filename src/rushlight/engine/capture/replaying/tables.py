@@ -13,8 +13,8 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED, INFERENCE, Storage
 from rushlight.core.tensor import key_of, make, span_of
-from rushlight.engine.capture import arena, machine
-from rushlight.engine.capture.lowering import (
+from rushlight.engine.capture.replaying import arena, machine
+from rushlight.engine.capture.replaying.lowering import (
     Differs,
     Lowered,
     Memory,
@@ -24,8 +24,8 @@ from rushlight.engine.capture.lowering import (
     Work,
     parts_in,
 )
-from rushlight.engine.capture.machine import FIRST_CELL, OWN_CELL, ZERO_CELL, Head
-from rushlight.engine.capture.undoing import generators_of, undoing
+from rushlight.engine.capture.replaying.machine import FIRST_CELL, OWN_CELL, ZERO_CELL, Head
+from rushlight.engine.capture.replaying.undoing import generators_of, undoing
 from rushlight.engine.cpu import launch, threads
 from rushlight.engine.formulas import random_state
 from rushlight.engine.ops.random.generators import lock

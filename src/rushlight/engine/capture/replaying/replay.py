@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 from rushlight.core.plans import Launch
 from rushlight.engine import backend
-from rushlight.engine.capture import hoisting, tables
+from rushlight.engine.capture import hoisting
 from rushlight.engine.capture.fusion.optimiser import optimised
-from rushlight.engine.capture.lowering import Lowered, hosts_first, parts_in
-from rushlight.engine.capture.stepwise import Stepwise
-from rushlight.engine.capture.undoing import checks_first
+from rushlight.engine.capture.replaying import tables
+from rushlight.engine.capture.replaying.lowering import Lowered, hosts_first, parts_in
+from rushlight.engine.capture.replaying.stepwise import Stepwise
+from rushlight.engine.capture.replaying.undoing import checks_first
 from rushlight.engine.runtime.program import Program, spread
 
 EAGER = None  # a launch's answer when it has done nothing, and the call must run eagerly

@@ -11,9 +11,9 @@ from typing import Any
 from rushlight.core.conjugated import Conjugated
 from rushlight.core.storage import INFERENCE, READ_ONLY, clock
 from rushlight.core.tensor import Tensor, address_of, alias, key_of, make, span_of
-from rushlight.engine.capture.lowering import Lowered, Memory, parts_in
-from rushlight.engine.capture.places import snapshot, write_back
-from rushlight.engine.capture.undoing import generators_of, undoing
+from rushlight.engine.capture.recording.places import snapshot, write_back
+from rushlight.engine.capture.replaying.lowering import Lowered, Memory, parts_in
+from rushlight.engine.capture.replaying.undoing import generators_of, undoing
 from rushlight.engine.ops.random.generators import lock
 from rushlight.engine.planning import counters
 from rushlight.engine.runtime import runner, tracing

@@ -24,9 +24,9 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, clock
 from rushlight.core.tensor import Tensor, key_of
 from rushlight.engine.backend.arrays import from_array
-from rushlight.engine.capture.lowering import check, planned
-from rushlight.engine.capture.places import NotRepeatable as NotRepeatable
-from rushlight.engine.capture.places import Places
+from rushlight.engine.capture.recording.places import NotRepeatable as NotRepeatable
+from rushlight.engine.capture.recording.places import Places
+from rushlight.engine.capture.replaying.lowering import check, planned
 from rushlight.engine.planning.conjugated import run_resolved
 from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Action, Call, Program, Step

@@ -18,7 +18,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, address_of, make, span_of
 from rushlight.engine import backend
-from rushlight.engine.capture.lowering import planned
+from rushlight.engine.capture.replaying.lowering import planned
 from rushlight.engine.runtime import runner, tracing
 from rushlight.engine.runtime.program import Call, Step, Terms
 

@@ -1,0 +1,1 @@
+"""Lists what a real call launches, as a program."""

@@ -1,0 +1,1 @@
+"""Turns a recorded program into one launch, which does the call again."""
