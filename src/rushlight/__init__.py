@@ -71,6 +71,10 @@ _exports.load_lazily(
             "_assert_async _has_compatible_shallow_copy_type _int_mm _shape_as_tensor "
             "_softmax_backward_data"
         ),
+        "_quantized_tensor": (
+            "QInt8Storage per_channel_affine per_channel_symmetric per_tensor_affine "
+            "per_tensor_symmetric qscheme"
+        ),
         "cuda": "OutOfMemoryError",
         "engine.ops.publish": " ".join(_FUNCTIONS.waiting),
         "engine.ops.creation._from_file": "from_file",
@@ -138,9 +142,9 @@ _exports.load_lazily(
         "serialization": "describe load save",
     },
     "__config__ __future__ futures "
-    "accelerator amp backends compiler cpu cuda distributed distributions fft func functional "
-    "hub library linalg masked multiprocessing nn ops optim profiler return_types serialization "
-    "signal sparse special testing types utils version",
+    "accelerator amp ao backends compiler cpu cuda distributed distributions fft func functional "
+    "hub library linalg masked multiprocessing nn ops optim profiler quantization return_types "
+    "serialization signal sparse special testing types utils version",
 )
 _exports.serve_probed_names()
 _absent_methods.explain_absent_methods()

@@ -61,9 +61,14 @@ from rushlight.core.devices import memory_format as memory_format
 from rushlight.engine.graph.grad_mode import no_grad as no_grad
 from rushlight.nn.functional import pairwise_distance as pairwise_distance
 from rushlight.nn.functional import pdist as pdist
+from rushlight._quantized_tensor import per_channel_affine as per_channel_affine
+from rushlight._quantized_tensor import per_channel_symmetric as per_channel_symmetric
+from rushlight._quantized_tensor import per_tensor_affine as per_tensor_affine
+from rushlight._quantized_tensor import per_tensor_symmetric as per_tensor_symmetric
 from rushlight.nn.functional import prelu as prelu
 from rushlight.core.devices import preserve_format as preserve_format
 from rushlight.core.promotion import promote_types as promote_types
+from rushlight._quantized_tensor import qscheme as qscheme
 from rushlight.nn.functional import rrelu_ as rrelu_
 from rushlight.serialization.saving import save as save
 from rushlight.random import seed as seed
@@ -111,6 +116,7 @@ IntStorage: _Any
 IntTensor: _Any
 LongStorage: _Any
 LongTensor: _Any
+QInt8Storage: _Any
 ShortStorage: _Any
 ShortTensor: _Any
 def abs(input: Tensor | _Number, *, out: _Any = ...) -> Tensor:
@@ -1021,6 +1027,7 @@ def prod(input: Tensor, dim: _b.int | None = ..., keepdim: _b.bool = ..., *, dty
     """The product along `dim`, or of all elements. Integers and bools multiply as int64."""
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: _b.bool = ...) -> Tensor:
     """As `put_`, on a copy."""
+qint8: _dtypes.dtype
 def qr(input: Tensor, some: _b.bool = ..., *, out: _Any = ...) -> _Any:
     """`linalg.qr`, reduced if `some` and otherwise complete."""
 def quantile(input: Tensor, q: Tensor | _b.float, dim: _b.int | None = ..., keepdim: _b.bool = ..., *, interpolation: _b.str = ..., out: _Any = ...) -> Tensor:

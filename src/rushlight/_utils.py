@@ -14,6 +14,7 @@ from rushlight._private_functions import (
 from rushlight._private_functions import _get_device_module as _get_device_module
 from rushlight._private_functions import _take_tensors as _take_tensors
 from rushlight._private_functions import _unflatten_dense_tensors as _unflatten_dense_tensors
+from rushlight._quantized_tensor import QuantizedTensor
 from rushlight.core import dtypes
 from rushlight.core.devices import META, as_device, sparse_coo, strided
 from rushlight.core.spec import MAX_DIMS, Spec
@@ -120,6 +121,19 @@ def _rebuild_tensor(
     storage: Any, storage_offset: int, size: Sequence[int], stride: Sequence[int]
 ) -> Tensor:
     return _rebuild_tensor_v2(storage, storage_offset, size, stride, False, None)
+
+
+def _rebuild_qtensor(
+    storage: Any,
+    storage_offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    quantizer_params: Any,
+    requires_grad: bool,
+    backward_hooks: Any,
+) -> QuantizedTensor:
+    levels = _rebuild_tensor(storage, storage_offset, size, stride)
+    return QuantizedTensor(levels, *_expect(quantizer_params, tuple, "quantizer"))
 
 
 def _rebuild_meta_tensor_no_storage(

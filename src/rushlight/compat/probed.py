@@ -94,11 +94,10 @@ TABLE: dict[str, dict[str, Maker]] = {
     },
     # Extensions and quantisation, which scripts import for options that are seldom chosen
     "utils.cpp_extension": {"BuildExtension CUDAExtension CppExtension load load_inline": missing},
-    "quantization": {"DeQuantStub QuantStub convert prepare quantize_dynamic": missing},
-    "ao": {},
+    "quantization": {"DeQuantStub QuantStub convert prepare": missing},
     "ao.quantization": {
         "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat get_default_qat_qconfig "
-        "get_default_qconfig prepare prepare_qat quantize_dynamic": missing
+        "get_default_qconfig prepare prepare_qat": missing
     },
     # Compilers and tracers
     "_custom_ops": {"get_ctx": missing},
@@ -223,6 +222,10 @@ TABLE: dict[str, dict[str, Maker]] = {
     "backends.mkldnn": {**_LIBRARY, "enabled": on, "allow_tf32 deterministic": off, "flags": flags},
     "backends.mps": {"is_available is_built is_macos13_or_newer is_macos_or_newer": no},
     "backends.opt_einsum": {**_LIBRARY, "enabled": off, "strategy": constant(None)},
+    "backends.quantized": {  # every choice runs the same kernels
+        "engine": constant("x86"),
+        "supported_engines": constant(["qnnpack", "onednn", "x86", "fbgemm"]),
+    },
     "backends.openmp": _LIBRARY,
     # Sharded tensors and models
     "distributed": {

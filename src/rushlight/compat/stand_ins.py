@@ -73,6 +73,10 @@ class MissingDtype(dtypes.dtype):
         self.name = path.rpartition(".")[2]
         self.is_floating_point = self.name.startswith("float")
         self.is_complex = self.name.startswith("complex")
+        self.__module__ = "rushlight"  # where pickle finds it
+
+    def __reduce__(self) -> Any:
+        return self.name
 
     def __getattr__(self, attribute: str) -> NoReturn:
         if attribute in ("itemsize", "element", "kind", "category", "differentiable"):

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from rushlight._quantized_tensor import QuantizedTensor
 from rushlight.core import devices, dtypes
 from rushlight.core.tensor import Tensor
 from rushlight.serialization.outlines import Global, Header, Instance
@@ -109,6 +110,8 @@ def _children(value: Any) -> _Children:
 def _header(value: Any) -> Header | None:
     if isinstance(value, Tensor):
         return Header.of(value)
+    if isinstance(value, QuantizedTensor):
+        return Header(value.shape, "qint8", str(value.device))
     if _is_numpy(value, "ndarray"):
         return Header(value.shape, str(value.dtype), "numpy", value.nbytes)
     return value if isinstance(value, Header) else None

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from rushlight import _utils
+from rushlight._quantized_tensor import QuantizedTensor, qscheme
 from rushlight.core import devices, dtypes
 from rushlight.core.shapes import Size
 from rushlight.core.spec import Spec
@@ -99,9 +100,9 @@ class _Splicer:
         self.recalls[path] = pickle.LONG_BINGET + place
         return _global(*path) + pickle.LONG_BINPUT + place
 
-    def storage(self, block: Block) -> bytes:
+    def storage(self, block: Block, kind: str = "") -> bytes:
         if block.dtype:
-            cls = self.named("torch", f"{TYPE_NAMES[block.dtype]}Storage")
+            cls = self.named("torch", f"{kind or TYPE_NAMES[block.dtype]}Storage")
         else:
             cls = self.named("torch.storage", "UntypedStorage")
         where = _text(str(block.key)) + _text(str(block.device))
@@ -185,7 +186,9 @@ class _Saving(_Pickler):  # type: ignore[misc]
             block.cover(0, obj.size() * obj.dtype.itemsize, obj.dtype)
             self.gaps.append((self.tell(), _Splicer.whole, block, obj.dtype))
             self.memoize(obj)
-        elif cls is dtypes.dtype or cls is devices.memory_format:
+        elif cls is QuantizedTensor:
+            self._save_quantized(obj)
+        elif issubclass(cls, (dtypes.dtype, devices.memory_format, qscheme)):
             self.write(_global("torch", obj.name))
         elif cls is devices.layout:
             self.save_reduce(_get_layout, (str(obj),), obj=obj)
@@ -224,6 +227,12 @@ class _Saving(_Pickler):  # type: ignore[misc]
         start = offset * spec.dtype.itemsize
         block.cover(start, start + spec.nbytes, spec.dtype)
         return block, spec, offset, tensor.requires_grad
+
+    def _save_quantized(self, tensor: QuantizedTensor) -> None:
+        block, spec, *_ = self._window(tensor.int_repr())
+        storage = _Gap(_Splicer.storage, (block, "QInt8"))
+        args = storage, 0, spec.shape, spec.strides, tensor._quantizer, False, OrderedDict()
+        self.save_reduce(_utils._rebuild_qtensor, args, obj=tensor)
 
     def _save_tensor(self, tensor: Tensor) -> None:
         cls, spec = _class_of(tensor), tensor._spec

@@ -27,7 +27,7 @@ _ADVICE = (
     "allow the classes that it needs with torch.serialization.add_safe_globals or safe_globals, "
     "or pass weights_only=False, which lets it run anything"
 )
-_REBUILDERS = "tensor tensor_v2 tensor_v3 parameter meta_tensor_no_storage"
+_REBUILDERS = "tensor tensor_v2 tensor_v3 parameter meta_tensor_no_storage qtensor"
 # These are given a tensor or an array, and the device that it came from.
 _MOVERS = [
     f"torch._utils._rebuild_{name}"
@@ -42,7 +42,9 @@ def _constants() -> frozenset[str]:
     typed = [f"{name}{kind}" for name in TYPE_NAMES.values() for kind in ("Storage", "Tensor")]
     formats = [name for name, each in vars(devices).items() if isinstance(each, devices._Constant)]
     storages = ["storage.UntypedStorage", "storage.TypedStorage"]
-    return frozenset(f"torch.{n}" for n in (*dtypes.BY_NAME, *typed, *formats, *storages, "Tensor"))
+    quantized = ["qint8", "QInt8Storage", "per_tensor_affine", "per_channel_affine"]
+    everything = (*dtypes.BY_NAME, *typed, *formats, *storages, *quantized, "Tensor")
+    return frozenset(f"torch.{name}" for name in everything)
 
 
 def _moved(storage: Any, data: Any, dtype: Any, device: Any, requires_grad: Any) -> Tensor:
@@ -79,7 +81,7 @@ class _WeightsOnly(Guarded):
             self.callables[id(self.allowed[path])] = self.allowed[path]
             return self.allowed[path]
         if path.startswith(
-            ("torch.float", "torch.complex32", "torch.Q", "torch._utils._rebuild_q")
+            ("torch.float", "torch.complex32", "torch.Q", "torch.qint", "torch.quint")
         ):
             raise NotImplementedError(f"load: the file needs {path[:99]!r}, which rushlight lacks")
         return super().find(path)

@@ -41,6 +41,11 @@ def recurrent_layer():
     return rl.nn.GRU(4, 8, bidirectional=True).requires_grad_(False)
 
 
+@functools.cache
+def quantized_layer():
+    return rl.ao.quantization.quantize_dynamic(rl.nn.Sequential(rl.nn.Linear(40, 24)))
+
+
 def packed(n, m):
     lengths = [n // 64 + 1, m // 64 + 1, 1]
     padded = rnn.pad_sequence([reals(length, 4) for length in lengths])
@@ -71,6 +76,7 @@ CASES = {
     "misfit": lambda n, m: reals(n) + reals(m if m % 3 == 0 else n),
     "sums": lambda n, m: (reals(n).sum(), reals(n, 16).sum(0), reals(3, m).mean(1)),
     "max": lambda n, m: reals(n, 3).max(0),
+    "quantized": lambda n, m: quantized_layer()(reals(n, 40).detach()),
     "cumsum": lambda n, m: reals(n).cumsum(0),
     "softmax": lambda n, m: (reals(n, 8).softmax(1), reals(2, m).log_softmax(1)),
     "layer_norm": lambda n, m: F.layer_norm(reals(n, 16), (16,), reals(16), reals(16)),

@@ -41,6 +41,13 @@ class Target(_Names):
         return "+avx512bf16" in self.features
 
     @cached_property
+    def multiplies_bytes(self) -> bool:
+        """Whether one instruction adds four products of bytes to each 32-bit lane."""
+        if self.is_x86:
+            return ("+avx512vnni" if self.has_masks else "+avxvnni") in self.features
+        return "+dotprod" in self.features or self.cpu.startswith("apple-m")
+
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has_masks else 32 if "+avx2" in self.features else 16
 

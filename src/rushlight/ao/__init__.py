@@ -1,0 +1,1 @@
+"""Quantization: `ao.quantization.quantize_dynamic`, and the layers that it makes."""

@@ -1,0 +1,1 @@
+"""The older spelling of `ao.nn.quantized`."""
