@@ -12,8 +12,10 @@ from rushlight.core.tensor import Tensor, alias
 from rushlight.engine.capture import hoisting
 from rushlight.engine.capture.autograd.history import History
 from rushlight.engine.capture.guards import modes
+from rushlight.engine.capture.guards.kinds import arguments, namespaces
+from rushlight.engine.capture.guards.operations import Op
 from rushlight.engine.capture.guards.results import Changes, Results
-from rushlight.engine.capture.guards.script import Op, Script
+from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.snapshot import Snapshot, Unseen
 from rushlight.engine.capture.guards.walk import Walk
 from rushlight.engine.capture.observing import bytecode, trust
@@ -102,11 +104,11 @@ class Attempt:
             walk = Walk(names, self.snapshot, Script())
             self._holders.append(walk)
             modes.guard_watchers(walk.script)
-            walk.arguments(function, self.args, self.kwargs)
+            arguments.visit(walk, function, self.args, self.kwargs)
             modes.guard(walk)
             walk.script.add(Op.LOAD, walk.script.constant(function))
             walk.visit(getattr(function, "__name__", "self"), function)
-            walk.scopes()
+            namespaces.scopes(walk)
             walk.finish()
             if not walk.has_new_names:
                 return walk
@@ -187,8 +189,8 @@ class Attempt:
 
         script.add(Op.RETURN, results.write(outputs, attach))
         script.seal()
-        arguments = [*self.args, *self.kwargs.values()]
-        shown = (str(x._spec) if isinstance(x, Tensor) else type(x).__name__ for x in arguments)
+        given = [*self.args, *self.kwargs.values()]
+        shown = (str(x._spec) if isinstance(x, Tensor) else type(x).__name__ for x in given)
         return Made(script, program, launch, ", ".join(shown))
 
 

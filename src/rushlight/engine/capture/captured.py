@@ -17,9 +17,10 @@ from weakref import ref
 from rushlight.core.plans import Launch
 from rushlight.engine.capture.attempt import Args, Attempt, Kwargs, readable
 from rushlight.engine.capture.guards import modes
-from rushlight.engine.capture.guards.script import MISS, Script
+from rushlight.engine.capture.guards.kinds.opaque import Transparent
+from rushlight.engine.capture.guards.operations import MISS
+from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.shortcut import Shortener
-from rushlight.engine.capture.guards.walk import Transparent
 from rushlight.engine.capture.observing.tracer import Observation, observing
 from rushlight.engine.capture.recording.record import NotRepeatable, is_recording
 from rushlight.engine.capture.replaying import replay

@@ -20,7 +20,7 @@ from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Program, Terms
 
 if TYPE_CHECKING:
-    from rushlight.engine.capture.guards.walk import Input
+    from rushlight.engine.capture.guards.kinds.tensors import Input
 
 _FEWEST_BYTES = 32 << 10  # less does not repay looking at the seals
 _MOST_GROWTH = 3  # a step that broadcasts would hold too much memory

@@ -15,7 +15,7 @@ from rushlight.core.plans import Launch
 from rushlight.engine.capture import calls
 from rushlight.engine.capture.attempt import Args, Kwargs
 from rushlight.engine.capture.captured import Captured
-from rushlight.engine.capture.guards.script import MISS
+from rushlight.engine.capture.guards.operations import MISS
 from rushlight.engine.capture.observing import trust
 from rushlight.engine.capture.recording.record import NotRepeatable
 from rushlight.engine.runtime.program import Program

@@ -8,7 +8,7 @@ from types import MemberDescriptorType
 from typing import Any, TypeVar, cast
 
 from rushlight.core.tensor import Tensor
-from rushlight.engine.capture.guards.script import version_of
+from rushlight.engine.capture.guards.offsets import version_of
 from rushlight.engine.capture.guards.snapshot import class_members
 from rushlight.engine.capture.observing import trust
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 
 from rushlight.core import devices, dtypes, events
-from rushlight.engine.capture.guards.script import Op, Script, offsets
+from rushlight.engine.capture.guards.offsets import offsets
+from rushlight.engine.capture.guards.operations import Op
+from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.walk import Walk
 from rushlight.engine.cuda import matmul_settings
 from rushlight.engine.graph import backward, nodes

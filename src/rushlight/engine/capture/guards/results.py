@@ -13,16 +13,10 @@ from rushlight.core.storage import INFERENCE, first_version
 from rushlight.core.tensor import Tensor, alias, make, span_of
 from rushlight.engine.capture.guards import classes
 from rushlight.engine.capture.guards import snapshot as read
-from rushlight.engine.capture.guards.script import (
-    ABSENT,
-    CONSTANT,
-    LEAF,
-    OF_INFERENCE,
-    Op,
-    Ref,
-    offsets,
-)
-from rushlight.engine.capture.guards.walk import Input, Location, Walk
+from rushlight.engine.capture.guards.kinds.tensors import Input
+from rushlight.engine.capture.guards.offsets import offsets
+from rushlight.engine.capture.guards.operations import ABSENT, CONSTANT, LEAF, OF_INFERENCE, Op, Ref
+from rushlight.engine.capture.guards.walk import Location, Walk
 from rushlight.engine.capture.recording.record import NotRepeatable
 from rushlight.engine.graph.nodes import AccumulateGrad, Node
 from rushlight.engine.graph.recording import node_of

@@ -13,17 +13,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight.core.tensor import Tensor
-from rushlight.engine.capture.guards.script import (
+from rushlight.engine.capture.guards.offsets import offsets
+from rushlight.engine.capture.guards.operations import (
     ABSENT,
     ARGS,
     KEEPING,
     KWARGS,
     Op,
     Ref,
-    Script,
-    offsets,
     state_of,
 )
+from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.snapshot import attributes_of, elements, entries
 from rushlight.engine.runtime import native
 

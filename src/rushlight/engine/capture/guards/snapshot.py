@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor
-from rushlight.engine.capture.guards.script import ABSENT, state_of
+from rushlight.engine.capture.guards.operations import ABSENT, state_of
 from rushlight.engine.graph.nodes import Node
 
 _State = TypeVar("_State")

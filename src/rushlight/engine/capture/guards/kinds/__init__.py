@@ -1,0 +1,1 @@
+"""The guards for each kind of value that a walk meets."""
