@@ -13,7 +13,7 @@ from rushlight.core.devices import strided
 from rushlight.core.element_types import F64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor
+from rushlight.core.tensor import Tensor, address_of
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
 from rushlight.engine.dispatch.registry import check_result
@@ -130,15 +130,14 @@ def check_options(name: str, options: Group) -> None:
         raise ValueError(f"{name}: betas must be two numbers in [0, 1), not {betas}")
 
 
-def _steady(name: str, group: Group) -> Callable[[], str | None]:
+def _steady(name: str, group: Group, listener: tracing.Listener) -> Callable[[], str | None]:
     """A replay reads the options before its first step, so the call must leave them alone."""
     options = {key: each for key, each in group.items() if key != "params"}
-    start = tracing.thread.listener.start  # type: ignore[union-attr]
 
     def reason() -> str | None:
         for key, option in options.items():
             parts = option if isinstance(option, (tuple, list)) else [option]
-            is_written = any(isinstance(x, Tensor) and x._storage.written_at > start for x in parts)
+            is_written = any(isinstance(x, Tensor) and listener.has_written(x) for x in parts)
             if is_written or group.get(key) is not option:
                 return f"it changes {name}'s {key}"
         return None
@@ -236,23 +235,33 @@ class FusedOptimizer(GroupwiseOptimizer):
         return self._numbers_after(group, *steps)
 
     def _recorded_numbers(
-        self, group: Group, params: Sequence[Tensor], keys: Sequence[str]
+        self,
+        group: Group,
+        params: Sequence[Tensor],
+        keys: Sequence[str],
+        listener: tracing.Listener,
     ) -> dict[int, Sequence[float]]:
         """By each parameter's id. A program asks for them anew each time that it runs."""
-        peers: dict[float, list[Tensor]] = {}
+        # Only a call's first step can still be left to the eager call if counts no longer agree.
+        # So parameters share a later step's numbers only if they shared the last one's.
+        peers: dict[tuple[float, int], list[Tensor]] = {}
         for param in params:
             if param._grad is not None:
                 if any(self.state[param].get(key) is None for key in keys):
                     self._start(group, param, self.state[param], keys)
-                count = self.state[param]["step"] if self._counts_steps else None
-                step = 0 if count is None else tracing.unheard(count.item)
-                peers.setdefault(step, []).append(param)
+                kind = 0, 0
+                if self._counts_steps:
+                    count = self.state[param]["step"]
+                    kind = tracing.unheard(count.item), listener.last_host_step(count)
+                peers.setdefault(kind, []).append(param)
         found: dict[int, Sequence[float]] = {}
         ask: Callable[..., tuple[float, ...]] = self._numbers_after
         if "momentum" in group:
             ask = partial(self._numbers_while, group["momentum"] != 0)
         for alike in peers.values():
             counts = [self.state[each]["step"] for each in alike if self._counts_steps]
+            if len({*map(address_of, counts)}) < len(counts):
+                tracing.refuse("several updates share one count of steps")
             numbers = tracing.host(ask, group, *counts)
             found |= dict.fromkeys(map(id, alike), numbers)
         return found
@@ -273,8 +282,8 @@ class FusedOptimizer(GroupwiseOptimizer):
         update = _complete(formula, len(keys) + 1, group["maximize"], bool(decay != 0))
         given = dict.fromkeys(map(id, params), numbers) if numbers else None
         if listener := tracing.thread.listener:
-            listener.require(_steady(name, group))
-            given = given or self._recorded_numbers(group, params, keys)
+            listener.require(_steady(name, group, listener))
+            given = given or self._recorded_numbers(group, params, keys, listener)
         numbered, step = None, 0.0  # the parameters of a group are nearly always at one step
         for param in params:
             grad = param._grad

@@ -16,7 +16,7 @@ from rushlight.engine.capture.recording.record import NotRepeatable, Recording
 from rushlight.engine.capture.replaying import replay as replaying
 from rushlight.engine.ops.linalg.matmul import plan_product
 from rushlight.engine.runtime import buffers
-from rushlight.engine.runtime.tracing import joined, program_of
+from rushlight.engine.runtime.tracing import host, joined, program_of
 
 
 def record(function, *inputs):
@@ -394,3 +394,59 @@ def test_a_plan_of_several_launches_is_one_native_call_once_it_is_much_used():
     first, *_, second = (product(a, b) for _ in range(101))
     third, python = python_run_by(product, a, b)
     assert torch.equal(first, second) and torch.equal(first, third) and python == {"launch"}
+
+
+def test_counts_that_met_by_chance_in_a_second_step_may_part():
+    def run(wrap):
+        a, b = (torch.ones(2, requires_grad=True) for _ in range(2))
+        optimizer = torch.optim.Adam([a, b])
+
+        def step(*weights):
+            optimizer.zero_grad()
+            sum(each.square().sum() for each in weights).backward()
+            optimizer.step()
+
+        step(a, b), step(b)
+        both = wrap(lambda: step(a) or step(a, b) or ())
+        assert both() == both() == ()
+        return a, b
+
+    replayed = run(lambda function: bind(record(function)[1]))
+    assert all(map(torch.equal, replayed, run(lambda function: (function(), function)[1])))
+
+
+def test_a_results_version_counts_its_writes():
+    x = torch.ones(2)
+    assert bind(record(lambda x: (x + 1).mul_(2).add_(1), x)[1])(x)._version == 2
+
+
+@pytest.mark.parametrize("keep", [None, lambda g: g, torch.detach, lambda g: g[1:], np.asarray])
+def test_a_new_gradient_takes_the_old_ones_memory_only_if_nothing_keeps_that(keep):
+    weight = torch.ones(1 << 13, requires_grad=True)
+
+    @torch.compile
+    def step(x):
+        weight.grad = None
+        (weight * x).sum().backward()
+
+    kept, addresses = [], set()
+    for turn in range(8):
+        step(torch.full_like(weight, turn))
+        kept += [keep(weight.grad)] if keep else [weight.grad.clone()]
+        addresses |= {weight.grad._storage.address} if turn > 3 else set()
+    assert [float(each[-1]) for each in kept] == [*range(8)]
+    assert len(addresses) == (4 if keep else 1)
+
+
+def test_an_interruption_is_not_taken_for_a_steps_own_error():
+    def rate():
+        if signals:
+            raise signals.pop()
+        return (2.0,)
+
+    signals, x = [], torch.ones(2)
+    replay = bind(record(lambda x: x * host(rate)[0], x)[1])
+    signals.append(TimeoutError)
+    with pytest.raises(TimeoutError):
+        replay(x)
+    assert replay(x).tolist() == [2, 2]

@@ -105,6 +105,11 @@ def allocate(nbytes: int) -> Storage:
     return Storage(lease, block.address, nbytes)
 
 
+def owners_class(nbytes: int) -> type:
+    """Of what owns a launch's result of that size."""
+    return _Lease if nbytes >= LARGE else bytes
+
+
 def lease_arena(nbytes: int) -> Storage:
     """For a replay's temporaries, of `LARGE` bytes or more. Any block that is big enough will do."""
     try:

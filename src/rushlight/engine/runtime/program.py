@@ -70,7 +70,10 @@ class Terms(NamedTuple):
     ties: Sequence[tuple[int, int, int]] = ()  # two inputs, and the bytes from one to the other
     offsets: Sequence[tuple[int, int]] = ()  # an input, and its offset in its storage
     versions: Sequence[tuple[int, int]] = ()  # an input, and how many writes its storage counts
-    inference: Sequence[int] = ()  # the outputs' places that `inference_mode` made
+    made_versions: Sequence[tuple[int, int]] = ()  # a new output, and its version unless that is 0
+    # Inputs that the caller drops after a replay, such as the last step's gradients. It must hold a
+    # reference of its own to each meanwhile, besides the one that it will drop.
+    replaced: Sequence[int] = ()
     # A guess, on which only speed depends: the inputs that will keep their values from call to call,
     weights: frozenset[int] = frozenset()
     sealed: frozenset[int] = frozenset()  # and those of them whose memory can be sealed

@@ -40,8 +40,6 @@ PACK = Action("host", lambda *parts: parts, Call("tuple", ()))
 class Listener:
     """Takes this thread's launches in their place."""
 
-    start = 0  # on the clock of writes
-
     def step(self, action: Action, arguments: Sequence[Any]) -> Any:
         """List one action, and return what it returns."""
         raise NotImplementedError
@@ -52,6 +50,14 @@ class Listener:
 
     def require(self, reason: Callable[[], str | None]) -> None:
         """The steps hold only if, at the end, that function gives no reason against them."""
+
+    def has_written(self, tensor: Tensor) -> bool:
+        """Whether the steps so far have changed it, through any alias."""
+        raise NotImplementedError
+
+    def last_host_step(self, tensor: Tensor) -> int:
+        """The position of the latest host step that was given it, or -1."""
+        raise NotImplementedError
 
     def pin_offset(self, tensor: Tensor) -> None:
         """The steps hold only where the tensor has this offset in its storage."""

@@ -55,6 +55,8 @@ class Results:
         self._walk, self._script, self._reads = walk, walk.script, {id(each): 0 for each in reads}
         self._makers: dict[int, tuple[Make, Any]] = {}
         self._open: set[int] = set()
+        self._old_gradients: set[int] = set()
+        self._still_used: set[int] = set()  # after the replay
         self._output_refs: list[Ref] = []
         self._early: list[Callable[[], Any]] = []  # before results get their history
         self._stores: list[tuple[Callable[..., Any], list[Make]]] = []
@@ -68,6 +70,10 @@ class Results:
         self._result = self._maker(result)
         if any(count != 1 for count in self._reads.values()):
             raise NotRepeatable("it reads a tensor's values with item")
+
+    def drops(self, tensor: Tensor) -> bool:
+        """Whether it is a gradient that a new one replaces, and that no result is made from."""
+        return id(tensor) in self._old_gradients and id(tensor) not in self._still_used
 
     def write(self, outputs: Ref, attach: Callable[[], Any]) -> Ref:
         """All values are made before any is stored, as they come from the state before the call."""
@@ -135,6 +141,7 @@ class Results:
             return  # a block has put back an equal setting
         elif self._is_replaced(path, old, new):
             if reader is read.gradient:
+                self._old_gradients.add(id(old))
                 self._store_field(at, native.slots().grad, new)
             elif reader is read.contents:
                 self._store_field(at, offsets().cell, new)
@@ -171,6 +178,7 @@ class Results:
             self._reads[key] += 1
             return self._output(value)
         if key in self._walk.refs:
+            self._still_used.add(key)
             return partial(self._walk.refs.__getitem__, key)
         if type(value) in _PLAIN or self._is_constant(value):
             return partial(script.constant, value)
@@ -293,6 +301,7 @@ class Results:
                 around, key=lambda each: (each.tensor is base, each.before.storage is storage)
             )
             old = source.before
+            self._still_used.add(id(source.tensor))
             if old.spec.dtype is not tensor._spec.dtype:
                 raise NotRepeatable(f"it keeps a view of {source.path} with another dtype")
             is_linked = base is not None and base is (

@@ -59,7 +59,10 @@ class Shortener:
         self._long = script
         self._found: dict[int, Any] = {}  # by an operation's position
         self._versions: dict[int, int] = {}  # by a dict's id
-        self._restless: set[int] = set()  # of both
+        # Of both. A field that each call replaces, as it does a gradient, is known to be among them.
+        operations = script.operations
+        stored = {(Op.FIELD, *each[1:3]) for each in operations if each[0] is Op.STORE}
+        self._restless = {at for at, each in enumerate(operations) if tuple(each) in stored}
 
     def shorten(self, args: tuple[Any, ...], on_death: Callable[[Any], None]) -> Script:
         """A model among the arguments is known by its `__dict__`. That must go when the model does."""

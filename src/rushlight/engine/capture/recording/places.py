@@ -78,7 +78,7 @@ class Places:
         self._offsets: dict[int, int] = {}
         self._writes: Counter[int] = Counter()
         self._versions: list[tuple[int, int]] = []
-        self._inference: set[int] = set()
+        self._written: set[range] = set()  # of the memory from before the call
         self._older: list[_Memory] = []  # tensors from before the call that are not inputs
 
     def _new(self) -> int:
@@ -110,8 +110,14 @@ class Places:
                 return "it gives other memory or another shape to a tensor that it did not make"
         return None
 
-    def terms(self) -> Terms:
-        return Terms(self._ties, [*self._offsets.items()], self._versions, [*self._inference])
+    def terms(self, outputs: Sequence[Any]) -> Terms:
+        made = [(at, x) for at, x in enumerate(outputs) if isinstance(x, Tensor) and self._made(x)]
+        versions = [(at, x._storage.version) for at, x in made if x._storage.version]
+        return Terms(self._ties, [*self._offsets.items()], self._versions, versions)
+
+    def is_written(self, tensor: Tensor) -> bool:
+        own = span_of(tensor)
+        return any(own.start < span.stop and span.start < own.stop for span in self._written)
 
     def count_writes(self) -> None:
         """At the call's end. Inputs may share a storage, and some writes are noted by no launch."""
@@ -178,6 +184,8 @@ class Places:
         memory = self._memory(tensor)
         if memory.place in self._overlapping:
             raise NotRepeatable("it writes to one of two tensors whose memory overlaps")
+        if not self._made(tensor):
+            self._written.add(span_of(tensor))
         if (found := self._input_around(tensor)) and found.storage is tensor._storage:
             self._writes[found.place] += 1
         return self._view(memory, tensor)
@@ -189,11 +197,7 @@ class Places:
             return self.of(value)
         if self._is_lent(value):
             raise NotRepeatable("it returns a tensor over a NumPy array's memory")
-        if self._made(value):
-            if value._storage.version < 0:
-                self._inference.add(self.of(value))
-            return self.of(value)
-        if not value._spec.numel:
+        if self._made(value) or not value._spec.numel:
             return self.of(value)
         for each in self._inputs:  # the result shares this one's record of writes
             shift = address_of(value) - each.address

@@ -22,7 +22,7 @@ from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import strided
 from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, clock
-from rushlight.core.tensor import Tensor, key_of
+from rushlight.core.tensor import Tensor, address_of, key_of
 from rushlight.engine.backend.arrays import from_array
 from rushlight.engine.capture.recording.places import NotRepeatable as NotRepeatable
 from rushlight.engine.capture.recording.places import Places
@@ -55,6 +55,7 @@ class Recording(tracing.Listener):
         self._may_read = may_read
         self._keys = [*map(key_of, inputs)]
         self._places = Places()
+        self._host_steps: dict[int, int] = {}  # by the address of a tensor that one was given
         self._last_checks: list[Callable[[], str | None]] = []
         try:
             self._places.take_inputs(inputs)
@@ -82,8 +83,8 @@ class Recording(tracing.Listener):
         if not {*map(id, self.reads)} <= {*map(id, outputs)}:
             raise NotRepeatable("it reads a tensor's value, and does not return it")
         places = self._places
-        results = tuple(map(places.of_output, outputs))
-        return Program(self._keys, {**places.constants}, [*places.steps], results, places.terms())
+        results, terms = tuple(map(places.of_output, outputs)), places.terms(outputs)
+        return Program(self._keys, {**places.constants}, [*places.steps], results, terms)
 
     def varies(self, value: Any) -> bool:
         """Whether a tensor or a number of the recorded call is another on each replay."""
@@ -94,6 +95,12 @@ class Recording(tracing.Listener):
 
     def require(self, reason: Callable[[], str | None]) -> None:
         self._last_checks.append(reason)
+
+    def has_written(self, tensor: Tensor) -> bool:
+        return tensor._storage.written_at > self.start or self._places.is_written(tensor)
+
+    def last_host_step(self, tensor: Tensor) -> int:
+        return self._host_steps.get(address_of(tensor), -1)
 
     def pin_offset(self, tensor: Tensor) -> None:
         with suppress(NotRepeatable):  # a step that takes the tensor will say so
@@ -128,6 +135,8 @@ class Recording(tracing.Listener):
         operands = (*map(places.of_destination, arguments[:written]),)
         operands += (*map(places.of, arguments[written:]),)
         if action.kind == "host" and not call.results:  # each number gets an identity of its own
+            given = [address_of(each) for each in arguments if isinstance(each, Tensor)]
+            self._host_steps |= dict.fromkeys(given, len(places.steps))
             made = tuple([float.fromhex(float(each).hex()) for each in made])
             places.steps.append(Step(action, operands, tuple(map(places.add_number, made))))
         elif call.in_place or not call.results:

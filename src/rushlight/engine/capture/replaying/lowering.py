@@ -147,6 +147,7 @@ class Lowered:
         self.works: list[Work] = []
         self.read_earlier: list[Memory] = []  # inputs that only hoisted works read
         self._opened: dict[Any, Program] = {}
+        self._in_range: dict[Memory, set[Any]] = {}  # the indices there that a gather has checked
         self.inputs: list[Any] = [
             Part(Memory(each, at), each) if isinstance(each, Spec) else Number(each)
             for at, each in enumerate(program.inputs)
@@ -184,15 +185,39 @@ class Lowered:
         if action.routine and action.kind == "kernel":
             if (opened := self._opened.get(action.run)) is None:
                 opened = self._opened[action.run] = tracing.program_of(action.run)
-            return self._follow(opened, operands)
+            is_checked, start = self._checks_again(action, operands), len(self.works)
+            made = self._follow(opened, operands)
+            for at, work in enumerate(self.works[start:], start) if is_checked else ():
+                self.works[at] = work._replace(action=work.action._replace(refuses=False))
+            return made
         results: list[Any] = [] if call.in_place else [*map(_unknown, call.results)]
         if action.kind == "check":
             operands = [*self._do(action.recipe[0], operands, 1)]
         elif action.kind == "host":
             operands = [self._read(each) if type(each) is Part else each for each in operands]
             results = [Number(float) for _ in range(count)]
-        self.works.append(Work(action, operands, results))
+        self.works.append(work := Work(action, operands, results))
+        for part in parts_in(operands if action.kind == "library" else work.written):
+            self._in_range.pop(part.memory, None)
         return results
+
+    def _checks_again(self, action: Action, operands: list[Any]) -> bool:
+        """Whether it scatters by the indices of an earlier gather, as that one's gradient does.
+
+        It can't fail then, so the replay need not be ready to undo the backward pass before it.
+        """
+        assert action.routine is not None
+        path, options, _ = action.routine
+        if path not in ("index.gather", "index.scatter"):
+            return False
+        dims, bounds, wraps, *_ = options
+        pairs = zip(operands[len(operands) - len(bounds) :], bounds, strict=True)
+        facts = [(index, size, wraps) for index, (size, _) in pairs]
+        if path == "index.scatter":
+            return all(fact in self._in_range.get(fact[0].memory, ()) for fact in facts)
+        for fact in facts if all(dim.size for dim in dims) else ():
+            self._in_range.setdefault(fact[0].memory, set()).add(fact)
+        return False
 
     def _read(self, part: Part) -> Any:
         return self._follow(tracing.program_of(_reader(part.spec)), [part])[0]

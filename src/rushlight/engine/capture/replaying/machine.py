@@ -18,10 +18,12 @@ from rushlight.engine.runtime.objects import (
     NONE,
     NULL,
     STORAGE,
+    ZERO,
     Builtin,
     Slots,
     as_integer,
     field,
+    has_references,
     new_integer,
     release,
     retain,
@@ -45,7 +47,10 @@ class Header(NamedTuple):
     undoable: Any  # how many of the first steps
     order: Any  # the address of the outer tensors' numbers, kept sorted by their addresses
     ordered: Any
-    exception: Any  # the class of the errors that are left to the eager call
+    is_interruption: Any  # the function of that name
+    false: Any
+    error: Any  # the class and the message for a kernel that stops too late to be undone
+    message: Any
 
 
 class Outer(NamedTuple):
@@ -68,7 +73,9 @@ class Block(NamedTuple):
     nbytes: Any
     counted: Any  # the same, as an object
     allocate: Any  # the function that gives it, if it is large
-    version: Any  # null for the usual
+    version: Any  # its count of writes, or null for that of any new storage
+    donor: Any  # the argument whose memory it may take, if not negative
+    owners_class: Any
 
 
 class Tie(NamedTuple):
@@ -144,7 +151,7 @@ class _Replay(Builtin):
         self.cells, self.frame = stack(I64, header.cells), stack(I64, header.frame + 1)
         self.addresses = self.cells + FIRST_CELL
         self.storages = stack(ADDRESS, header.cells)  # by cell; borrowed
-        self.boxed = stack(ADDRESS, header.frame + 1)
+        self.boxed = stack(ADDRESS, header.frame + 2)
         self.thread = Variable(NULL)  # while the GIL is released
         self.cells[ZERO_CELL], self.cells[OWN_CELL] = 0, self.cells.address.to(I64)
         self.expect(self.count == header.arguments)
@@ -168,14 +175,40 @@ class _Replay(Builtin):
             with when(number == -1), when(call("PyErr_Occurred", ADDRESS) != 0):
                 self.checked(NULL, self.held)
 
+    def inherit(self, block: Block, cell: Value) -> None:
+        """Take the donor's memory, if it would be freed as soon as the caller dropped the donor."""
+        slots, tensor = self.slots, self.arguments[block.donor]
+        with when(self.is_tensor(tensor) & has_references(tensor, 2)):
+            storage = self.read(tensor, slots.storage)
+            with when(storage != 0), when(self.read(storage, slots.cls) == self.objects[STORAGE]):
+                owner = self.read(storage, slots.owner)
+                address = as_integer(self.read(storage, slots.address))
+                is_alone = has_references(storage, 1) & has_references(owner, 1)
+                is_usual = self.read(owner, slots.cls) == _object(block.owners_class)
+                is_usual &= self.read(storage, slots.access) == self.objects[ZERO]
+                fits = as_integer(self.read(storage, slots.nbytes)) == block.nbytes
+                with when(is_alone & is_usual & fits & (address & 63 == 0)):
+                    self.cells[cell] = address
+                    self.storages[cell] = self.new_storage(
+                        retain(owner),
+                        address,
+                        _object(block.counted),
+                        self.objects[ZERO],
+                        self.held,
+                    )
+
     def allocate(self) -> None:
         for at, block in self.blocks:
             cell = FIRST_CELL + self.outers.count + at
-            counted = _object(block.counted)
-            storage = launcher.new_memory(
-                self, _object(block.allocate), block.nbytes, counted, self.cells + cell, self.held
-            )
-            self.storages[cell] = storage
+            self.storages[cell] = NULL
+            with when(block.donor >= 0):
+                self.inherit(block, cell)
+            with when(self.storages[cell] == 0):
+                size = block.nbytes, _object(block.counted)
+                self.storages[cell] = launcher.new_memory(
+                    self, _object(block.allocate), *size, self.cells + cell, self.held
+                )
+            storage = self.storages[cell]
             self.hold(2 * self.outers.count + at, storage)
             with when(block.version != 0):
                 _replace(field(storage, self.slots.version), retain(_object(block.version)))
@@ -324,24 +357,34 @@ class _Replay(Builtin):
         return begun.value, status.value
 
     def give_up(self, begun: Value) -> None:
-        """Undo the steps if that can be done, and leave the error to the eager call."""
-        can_undo, error = begun <= self.header.undoable, stack(ADDRESS, 3)
+        """Undo the steps if that can be done, and leave a step's own error to the eager call."""
+        can_undo, error, none = begun <= self.header.undoable, stack(ADDRESS, 3), self.objects[NONE]
+        call("PyErr_Fetch", None, *[(error + at).address for at in range(3)])
         with when(can_undo):
             self.copy_saved(back=True)
-        parts = [(error + at).address for at in range(3)]
-        call("PyErr_Fetch", None, *parts)
         self.call_method(self.header.release)
+        with when(~can_undo):
+            self.note_writes()
+        kind, traceback = error[0], error[2]
+        self.boxed[0], self.boxed[1] = (select(x == 0, none, x) for x in (kind, traceback))
+        asked = _object(self.header.is_interruption), self.boxed.address, index(2), NULL
+        verdict = call("PyObject_Vectorcall", ADDRESS, *asked)
+        self.checked(verdict, self.held, kind, error[1], traceback)
+        release(verdict)
         release(self.held)
-        has_raised = error[0] != 0
-        call("PyErr_Restore", None, error[0], error[1], error[2])
-        with when(has_raised):
-            is_usual = call("PyErr_ExceptionMatches", I32, _object(self.header.exception)) != 0
-            with when(~(can_undo & is_usual)):
-                finish(NULL)
+        call("PyErr_Restore", None, kind, error[1], traceback)
+        with when(can_undo & (verdict == self.header.false.to(ADDRESS))):
             call("PyErr_Clear", None)
-        with when(can_undo):
-            finish(retain(self.objects[NONE]))
-        finish(call("PyErr_NoMemory", ADDRESS))  # a kernel's only other reason to stop
+            finish(retain(none))
+        with when(kind == 0):
+            call("PyErr_SetObject", None, _object(self.header.error), _object(self.header.message))
+        finish(NULL)
+
+    def handle_signals(self) -> None:
+        """Or else the finalizer of a large block would, where a KeyboardInterrupt is ignored."""
+        is_long = self.words[launcher.SHARE] != 0
+        with when(is_long), when(call("PyErr_CheckSignals", I32) != 0):
+            self.checked(NULL, self.held)
 
     def note_writes(self) -> None:
         now = self.checked(call("PyIter_Next", ADDRESS, self.objects[launcher.CLOCK]), self.held)
@@ -404,4 +447,5 @@ def replay(slots: Slots) -> None:
         machine.give_up(begun)
     machine.call_method(machine.header.release)
     machine.note_writes()
+    machine.handle_signals()
     machine.answer()

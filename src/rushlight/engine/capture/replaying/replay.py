@@ -12,7 +12,7 @@ from rushlight.engine.capture.replaying import tables
 from rushlight.engine.capture.replaying.lowering import Lowered, hosts_first, parts_in
 from rushlight.engine.capture.replaying.stepwise import Stepwise
 from rushlight.engine.capture.replaying.undoing import checks_first
-from rushlight.engine.runtime.program import Program, spread
+from rushlight.engine.runtime.program import Program
 
 EAGER = None  # a launch's answer when it has done nothing, and the call must run eagerly
 
@@ -25,7 +25,6 @@ def bind(program: Program, optimise: Callable[[Program], Program] = optimised) -
     Raises NotRepeatable if being ready to undo the steps would cost too much.
     """
     terms = program.terms
-    inference = [at for at, place in enumerate(spread(program.outputs)) if place in terms.inference]
     program = hosts_first(optimise(program))._replace(terms=terms)
     lowered = Lowered(program)
     values = [each for work in lowered.works for each in (*work.operands, *work.results)]
@@ -33,6 +32,6 @@ def bind(program: Program, optimise: Callable[[Program], Program] = optimised) -
     if all(backend.traits(each).is_synchronous for each in devices):
         lowered.works = checks_first(lowered.works)
         hoisted = hoisting.hoist(lowered, terms)
-        launch = tables.bind(lowered, terms, inference)
+        launch = tables.bind(lowered, terms)
         return hoisting.Prepared(hoisted, launch) if hoisted else launch
-    return Stepwise(program, lowered, inference)
+    return Stepwise(program, lowered)

@@ -9,11 +9,11 @@ from threading import local
 from typing import Any
 
 from rushlight.core.conjugated import Conjugated
-from rushlight.core.storage import INFERENCE, READ_ONLY, clock
+from rushlight.core.storage import READ_ONLY, clock
 from rushlight.core.tensor import Tensor, address_of, alias, key_of, make, span_of
 from rushlight.engine.capture.recording.places import snapshot, write_back
 from rushlight.engine.capture.replaying.lowering import Lowered, Memory, parts_in
-from rushlight.engine.capture.replaying.undoing import generators_of, undoing
+from rushlight.engine.capture.replaying.undoing import generators_of, is_interruption, undoing
 from rushlight.engine.ops.random.generators import lock
 from rushlight.engine.planning import counters
 from rushlight.engine.runtime import runner, tracing
@@ -21,8 +21,8 @@ from rushlight.engine.runtime.program import Action, Call, Program, Step
 
 
 class Stepwise:
-    def __init__(self, program: Program, lowered: Lowered, inference: Sequence[int]) -> None:
-        self._program, self._inference = program, inference
+    def __init__(self, program: Program, lowered: Lowered) -> None:
+        self._program = program
         works = lowered.works
         used = {part.memory for work in works for part in parts_in(work.operands)}
         self._used = [each for each in used if each.is_outer and each.spec.numel]
@@ -68,28 +68,34 @@ class Stepwise:
             self._thread.can_undo = True
             try:
                 outputs = self._run(*hidden)
-            except Exception:
+            except BaseException as error:
                 if not self._thread.can_undo:
+                    self._note_writes(inputs)
                     raise
                 for tensor, copy in saved:
                     write_back(tensor, copy)
                 for restore in streams:
                     restore()
+                if is_interruption(type(error), error.__traceback__):
+                    raise
                 return None
+        self._note_writes(inputs)
+        return self._results(outputs, hidden, inputs)
+
+    def _note_writes(self, inputs: Sequence[Any]) -> None:
         for at, count in self._program.terms.versions:
             storage = inputs[at]._storage
             storage.version, storage.written_at = storage.version + count, next(clock)
-        return self._results(outputs, hidden, inputs)
 
     def _results(self, outputs: Any, hidden: Sequence[Any], inputs: Sequence[Any]) -> Any:
         pairs = zip(hidden, inputs, strict=True)
         own = {id(twin._storage): each._storage for twin, each in pairs if twin is not each}
         results = [alias(each) if isinstance(each, Tensor) else each for each in outputs]
-        for at, each in enumerate(results):
+        for each in results:
             if isinstance(each, Tensor) and id(each._storage) in own:
                 each._storage = own[id(each._storage)]
-            elif at in self._inference:
-                each._storage.version = INFERENCE
+        for at, version in self._program.terms.made_versions:
+            results[at]._storage.version = version
         return tuple(results)
 
 

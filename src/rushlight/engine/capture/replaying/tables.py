@@ -11,7 +11,7 @@ from typing import Any
 
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.core.storage import BORROWED, INFERENCE, Storage
+from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import key_of, make, span_of
 from rushlight.engine.capture.replaying import arena, machine
 from rushlight.engine.capture.replaying.lowering import (
@@ -25,7 +25,7 @@ from rushlight.engine.capture.replaying.lowering import (
     parts_in,
 )
 from rushlight.engine.capture.replaying.machine import FIRST_CELL, OWN_CELL, ZERO_CELL, Head
-from rushlight.engine.capture.replaying.undoing import generators_of, undoing
+from rushlight.engine.capture.replaying.undoing import generators_of, is_interruption, undoing
 from rushlight.engine.cpu import launch, threads
 from rushlight.engine.formulas import random_state
 from rushlight.engine.ops.random.generators import lock
@@ -34,6 +34,8 @@ from rushlight.engine.runtime.program import Program, Terms
 
 Word = tuple[int, int]  # a cell, and what is added to it
 _STATE_BYTES = 4 * random_state.LENGTH
+_WORTH_INHERITING = 1 << 14  # bytes
+_STOPPED = "a kernel met a value that is out of range, or had no memory for its work space"
 _DOUBLE, _INTEGER = struct.Struct("d"), struct.Struct("q")
 
 
@@ -103,7 +105,7 @@ class _InPython:
 
 
 class _Writer:
-    def __init__(self, lowered: Lowered, terms: Terms, inference: Sequence[int]) -> None:
+    def __init__(self, lowered: Lowered, terms: Terms) -> None:
         self.lowered, self.terms, self.undo = lowered, terms, undoing(lowered)
         self.works = [work for work in lowered.works if not self._is_idle(work)]
         self.kept: list[Any] = [lowered]
@@ -112,7 +114,7 @@ class _Writer:
         self.count = self.widest = self.undoable = 0
         self.is_shared = False
         self._find_memories()
-        self._lay_out({part.memory for part in parts_in(lowered.outputs[at] for at in inference)})
+        self._lay_out()
 
     @staticmethod
     def _is_idle(work: Work) -> bool:
@@ -140,19 +142,37 @@ class _Writer:
                 self.uses.setdefault(memory, 0)
         self.results = [*dict.fromkeys(memory for memory in returned if not memory.is_outer)]
 
-    def _lay_out(self, inference: set[Memory]) -> None:
+    def _donors(self) -> dict[Memory, int]:
+        """Results that may take the memory of an input which is dropped, and that input's position.
+
+        Or else two sets of gradients would be alive at once. A replay that declines must leave the
+        old ones whole, so these are first written when no step can fail any more.
+        """
+        spare: dict[int, list[int]] = {}
+        for at in reversed(self.terms.replaced):
+            memory = self.lowered.inputs[at].memory
+            is_unused = memory not in self.uses and memory not in self.lowered.read_earlier
+            if is_unused and memory.spec.nbytes >= _WORTH_INHERITING:
+                spare.setdefault(memory.spec.nbytes, []).append(at)
+        undoable = sum(not self._is_idle(work) for work in self.lowered.works[: self.undo.steps])
+        late = (x for x in self.results if x in self.lives and self.lives[x][0] >= undoable)
+        return {x: spare[x.spec.nbytes].pop() for x in late if spare.get(x.spec.nbytes)}
+
+    def _lay_out(self) -> None:
         """Give each memory its cell, or its offset in the arena."""
         for cell, memory in enumerate(self.uses, FIRST_CELL):
             self.starts[memory] = cell, 0
         self.blocks = []
+        versions = {self.lowered.outputs[at].memory: each for at, each in self.terms.made_versions}
+        donors = self._donors()
         for cell, memory in enumerate(self.results, FIRST_CELL + len(self.uses)):
             self.starts[memory] = cell, -_low(memory.spec)
-            self.blocks.append(
-                self._block(memory.spec.nbytes, buffers.allocate, memory in inference)
-            )
+            about = versions.get(memory, 0), donors.get(memory, -1)
+            self.blocks.append(self._block(memory.spec.nbytes, buffers.allocate, *about))
         everything = [arena.Life(x, x.spec.nbytes, *life) for x, life in self.lives.items()]
         lives = [life for life in everything if life.key not in self.starts]
-        lent = arena.lent(lives, [life for life in everything if life.key in self.starts])
+        results = [x for x in everything if x.key in self.starts and x.key not in donors]
+        lent = arena.lent(lives, results)
         for key, (result, offset) in lent.items():
             self._place(key, self.starts[result][0], offset)
         lives = [life for life in lives if life.key not in lent]
@@ -175,9 +195,12 @@ class _Writer:
     def _place(self, key: Hashable, cell: int, offset: int) -> None:
         self.starts[key] = cell, offset - (_low(key.spec) if type(key) is Memory else 0)
 
-    def _block(self, nbytes: int, allocate: Launch, is_inference: bool = False) -> machine.Block:
-        version = id(INFERENCE) if is_inference else 0
-        return machine.Block(nbytes, self._keep(nbytes), id(allocate), version)
+    def _block(
+        self, nbytes: int, allocate: Launch, version: int = 0, donor: int = -1
+    ) -> machine.Block:
+        counted, writes = self._keep(nbytes), self._keep(version) if version else 0
+        owner = id(buffers.owners_class(nbytes))
+        return machine.Block(nbytes, counted, id(allocate), writes, donor, owner)
 
     def _keep(self, thing: Any) -> int:
         self.kept.append(thing)
@@ -316,17 +339,15 @@ class _Writer:
         draws = generators_of(self.works)
         methods = [self._keep(each) if draws else 0 for each in (lock.acquire, lock.release)]
         sizes = len(inputs), self.cells, self.widest
-        header = machine.Header._make(
-            (*sizes, *methods, self.undoable, *order.buffer_info(), id(Exception))
-        )
+        failing = map(id, (is_interruption, False, RuntimeError, _STOPPED))
+        header = *sizes, *methods, self.undoable, *order.buffer_info(), *failing
         words = [*launch.SHARED, threads.STATE, threads.share_code() if self.is_shared else 0]
-        words += header
+        words += machine.Header._make(header)
         for records in (self._outers(), self.blocks, ties, givens, self._saved(), outputs):
             words += (len(records), *[word for record in records for word in record])
         made: native.Table = native.table([*words, self.count, *self.steps], self.kept, _Table)
         return made
 
 
-def bind(lowered: Lowered, terms: Terms, inference: Sequence[int]) -> Launch:
-    """`inference` says which outputs were made under `inference_mode`."""
-    return native.builtin(_Writer(lowered, terms, inference).table(), machine.replay)
+def bind(lowered: Lowered, terms: Terms) -> Launch:
+    return native.builtin(_Writer(lowered, terms).table(), machine.replay)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from traceback import walk_tb
+from types import TracebackType
 from typing import Any, NamedTuple
 
 from rushlight.engine.capture.recording.places import NotRepeatable
 from rushlight.engine.capture.replaying.lowering import Lowered, Memory, Number, Work, parts_in
 from rushlight.engine.planning.counters import Counter, State
 
+_STEPS_PACKAGES = {"rushlight", "numpy", "cupy", "cupyx", "cupy_backends", "contextlib"}
 _FEW_BYTES = 1 << 11
 _FREE_BYTES = 1 << 18  # saving so few costs less than the Python of a few ops
 
@@ -17,6 +20,18 @@ class Undoing(NamedTuple):
     steps: int  # how many of the first steps can be undone
     spans: dict[Memory, range]  # what those write
     generators: list[State | Counter]  # and what they draw from
+
+
+def is_interruption(kind: type[BaseException] | None, traceback: TracebackType | None) -> bool:
+    """Whether an error is not a step's own, so that the eager call would not raise it again.
+
+    A signal's handler may raise any class, but its frame is not ours or an array library's.
+    """
+    if kind is None:
+        return False
+    modules = [frame.f_globals.get("__name__", "rushlight") for frame, _ in walk_tb(traceback)]
+    packages = {name.partition(".")[0] for name in modules}
+    return not (issubclass(kind, Exception) and packages <= _STEPS_PACKAGES)
 
 
 def generators_of(works: list[Work]) -> list[State | Counter]:
