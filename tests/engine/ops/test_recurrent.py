@@ -24,10 +24,12 @@ def run(
 ):
     torch.manual_seed(0)
     dtype = getattr(torch, dtype)
-    layer = getattr(torch.nn, kind)(6, units, dtype=dtype, **options)
-    x = torch.randn((batch, 7, 6) if layer.batch_first else (7, batch, 6), dtype=dtype)
+    drawn = torch.bfloat16 if options.pop("rounded", False) else dtype
+    layer = getattr(torch.nn, kind)(6, units, dtype=drawn, **options).to(dtype)
+    x = torch.randn((batch, 7, 6) if layer.batch_first else (7, batch, 6), dtype=drawn).to(dtype)
     widths = [layer.proj_size or units, units][: 1 + (kind == "LSTM")]
-    states = [torch.randn(len(layer.all_weights), batch, width, dtype=dtype) for width in widths]
+    states = [torch.randn(len(layer.all_weights), batch, width, dtype=drawn) for width in widths]
+    states = [each.to(dtype) for each in states]
     leaves = [*(each.requires_grad_() for each in (x, *states)), *layer.parameters()]
 
     def call():
@@ -77,6 +79,42 @@ def test_layers(kind, options):
 )
 def test_variants(kind, options):
     assert agree(lambda torch: run(torch, kind, **options), strides=False, slack=4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("LSTM", {"units": 50, "packed": True, "bidirectional": True, "num_layers": 2}),
+        ("LSTM", {"units": 50, "proj_size": 10, "bias": False}),
+        ("LSTM", {"units": 50, "proj_size": 9}),  # no whole pairs
+        ("GRU", {"units": 310, "packed": True}),
+    ],
+    ids=str,
+)
+def test_bfloat16_is_as_accurate_as_in_pytorch(kind, options):
+    def errors(torch):
+        found, exact = (
+            [
+                each
+                for part in run(torch, kind, dtype=dtype, rounded=True, **options)
+                for each in part
+            ]
+            for dtype in ("bfloat16", "float64")
+        )
+        assert {each.dtype for each in found} == {torch.bfloat16}
+        return [((a - b).norm() / b.norm()).item() for a, b in zip(found, exact, strict=True)]
+
+    ours, theirs = errors(rushlight), errors(pytest.importorskip("torch"))
+    assert max(ours) < 0.01 and sum(ours) <= sum(theirs)
+
+
+def test_bfloat16_memory_grows_by_less_than_its_last_place():
+    layer = rushlight.nn.LSTM(2, 2, dtype=rushlight.bfloat16).requires_grad_(False)
+    for each in layer.parameters():
+        each.zero_()
+    layer.bias_ih_l0.fill_(30)  # every gate is 1, so each step adds 1
+    _, (_, memory) = layer(rushlight.zeros(400, 1, 2, dtype=rushlight.bfloat16))
+    assert memory.tolist() == [[[400, 400]]]
 
 
 @pytest.mark.parametrize("shape", [(1, 2, 3), (4, 0, 3)])

@@ -6,6 +6,9 @@ and keys and values are only ever left operands of the register tile, which read
 A call's operands end with the query, key and value, a mask and dropout's coins where `Problem` has
 them, and two floats: the scale, and what dropout multiplies by. No size is zero. Features are
 adjacent in memory, except that the tiled kernels take keys and values of any strides.
+
+bfloat16 is multiplied in pairs and summed in float32. As in PyTorch's fused kernel, the softmax's
+weights and their gradients are rounded where they become factors.
 """
 
 from __future__ import annotations
@@ -16,10 +19,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rushlight.core.dtypes import widened
-from rushlight.core.element_types import BOOL, I32, U8, Type
+from rushlight.core.element_types import BF16, BF16_PAIR, BOOL, I32, U8, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.matmul.factors import Sum, packed_type, paired, rounded_sum
 from rushlight.engine.cpu.matmul.tiles import (
     FROM_ANYWHERE,
     FROM_COLUMNS,
@@ -33,7 +37,7 @@ from rushlight.engine.cpu.matmul.tiles import (
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.attention import Problem
 from rushlight.engine.formulas.exponentials import decay
-from rushlight.engine.formulas.lanes import any_lane
+from rushlight.engine.formulas.lanes import any_lane, narrowed
 from rushlight.engine.language import jit
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import loop, vectors, when
@@ -89,6 +93,11 @@ def _inverse(total: Value) -> Value:
     return select(total == 0, 0, 1 / total)
 
 
+def _lines(type: Type, terms: Value) -> Value:
+    """The rows of a panel that hold so many terms of a sum."""
+    return (terms + 1) >> 1 if type is BF16_PAIR else terms
+
+
 class _Panel:
     """Scratch rows, each as wide as a tile. There are spare rows for whole tiles and transposes."""
 
@@ -133,14 +142,41 @@ class _Panel:
                 for (count,) in counts(rows - top, self.tile._replace(vectors=1)):
                     for lane in reversed(range(lanes)):  # spare lanes land on the last query first
                         line = result.row(smaller(first + lane, queries - 1))
-                        (line + top).store(lines[lane], count)
+                        (line + top).store(narrowed(lines[lane], line.type), count)
 
     def times(self, left: Matrix, rows: Value, depth: Value) -> Iterator[tuple[Value, list[Value]]]:
         """Each row of `left @ self`, with its number. Spare rows repeat the last."""
+        lines = _lines(self.start.type, depth)
         for top in loop(0, rows, self.tile.rows):
-            sums = multiply(self.tile, left.at(top, 0), self.matrix, rows - top, depth)
+            sums = multiply(self.tile, left.at(top, 0), self.matrix, rows - top, lines)
             for row, values in enumerate(sums):
                 yield top + row, values
+
+
+class _Mixer:
+    """For each query, sums a block of keys or values, weighted by a panel that has a key a row."""
+
+    def __init__(self, job: _Job, form: Form, width: Value) -> None:
+        self._width, self._is_paired = width, form.type is BF16
+        if self._is_paired:
+            self._tile, lines = Tile(1, 2, form.tile.lanes), _lines(BF16_PAIR, job.sizes.block)
+            self._pitch = (width + (self._tile.columns - 1)) & -self._tile.columns
+            self._features = job.task.scratch(BF16_PAIR, lines * self._pitch)
+            self._weights = _Panel(job.task, BF16_PAIR, form.tile, lines)
+
+    def rows(
+        self, source: Matrix, weights: _Panel, keys: Value
+    ) -> Iterator[tuple[Value, list[Value]]]:
+        """Each feature's sums, with its number."""
+        if not self._is_paired:
+            return weights.times(source.flipped(), self._width, keys)
+        for at in loop(0, self._width, self._tile.columns):
+            shape = keys, self._width - at, self._pitch
+            pack_panel(FROM_ROWS, self._tile, self._features + at, source.at(0, at), *shape)
+        weights.fill(keys, constant(weights.start.type, 0))  # the partner of an odd last key
+        for key in loop(0, keys, 2):
+            self._weights[key >> 1] = [*map(paired, weights[key], weights[key + 1])]
+        return self._weights.times(Matrix(self._features, index(1), self._pitch), self._width, keys)
 
 
 class _Job:
@@ -166,12 +202,16 @@ class _Scores:
 
     def __init__(self, job: _Job, form: Form) -> None:
         self.job, self.form = job, form
-        self._query = self.panel(job.sizes.depth)
+        self._query = self.factor(job.sizes.depth)
         self._mask = self.panel(job.sizes.block) if form.mask else self._query
         self._coins = self.panel(job.sizes.block) if form.drops else self._query
 
     def panel(self, rows: Value) -> _Panel:
-        return _Panel(self.job.task, self.form.type, self.form.tile, rows)
+        return _Panel(self.job.task, self.form.type.widened, self.form.tile, rows)
+
+    def factor(self, rows: Value) -> _Panel:
+        """A panel for an operand as it is."""
+        return _Panel(self.job.task, packed_type(self.form.type), self.form.tile, rows)
 
     def begin(self, operands: list[Matrix], first: Value) -> Value:
         """Take up the block of queries from `first`, and return how many it has."""
@@ -179,7 +219,8 @@ class _Scores:
         self._operands, self._first = operands, first
         self._count = smaller(job.sizes.queries - first, self.form.tile.columns)
         self._query.read(operands[0].at(first, 0), job.sizes.depth, self._count)
-        self._query.scale(job.sizes.depth, job.scale)
+        if self.form.type is not BF16:  # which would be rounded again
+            self._query.scale(job.sizes.depth, job.scale)
         return self._count
 
     def _read_mask(self, top: Value, keys: Value) -> Value:
@@ -199,7 +240,7 @@ class _Scores:
         return any_lane(sum((seen.value != -math.inf for seen in highest), constant(BOOL, 0)))
 
     def vector(self, number: float) -> Value:
-        return constant(self.form.type, number, self.form.tile.lanes)
+        return constant(self.form.type.widened, number, self.form.tile.lanes)
 
     def blocks(self, skips: bool = True) -> Iterator[tuple[Value, Value]]:
         """The first key and the length of each block that any of the queries sees."""
@@ -219,6 +260,8 @@ class _Scores:
         form, lanes, depth = self.form, self.form.tile.lanes, self.job.sizes.depth
         for row, scores in self._query.times(self._operands[1].at(top, 0), keys, depth):
             key = smaller(row, keys - 1)
+            if form.type is BF16:
+                scores = [each * self.job.scale for each in scores]
             if form.mask:
                 scores = [a + b for a, b in zip(scores, self._mask[key], strict=True)]
             if form.causal:
@@ -245,9 +288,10 @@ def _statistics(
 
 def forward_kernel(task: Task, form: Form) -> None:
     """An item is a block of queries. It gives the result, and the statistics of its softmax."""
-    job, tile = _Job(task, [form.type] * 2 + form.operands), form.tile
+    job, tile = _Job(task, [form.type, form.type.widened, *form.operands]), form.tile
     scores, sizes = _Scores(job, form), job.sizes
     weights, mixed = scores.panel(sizes.block), scores.panel(sizes.width)
+    mixer = _Mixer(job, form, sizes.width)
     for (result, table, *operands), part in job.items():
         # Long and short blocks alternate, so that causal chunks are about equal.
         first = select(part % 2 == 0, part // 2, sizes.parts - 1 - part // 2) * tile.columns
@@ -271,7 +315,7 @@ def forward_kernel(task: Task, form: Form) -> None:
                     total.value += each
             for total, fade, added in zip(totals, fades, sums, strict=True):
                 total.value = fma(total.value, fade, added.value)
-            for row, values in weights.times(operands[2].at(top, 0).flipped(), sizes.width, keys):
+            for row, values in mixer.rows(operands[2].at(top, 0), weights, keys):
                 mixed[row] = list(map(fma, mixed[row], fades, values))
         inverses = [_inverse(total.value) for total in totals]
         for row in loop(sizes.width):
@@ -286,16 +330,18 @@ def forward_kernel(task: Task, form: Form) -> None:
 class _Gatherer:
     """Adds up a gradient that has a key a row: weights times a block of rows, a query each."""
 
-    def __init__(self, task: Task, form: Form, tile: Tile, width: Value) -> None:
+    def __init__(self, job: _Job, form: Form, tile: Tile, width: Value) -> None:
         self._tile, self._width, self._height = tile, width, form.tile.columns
-        self._panels = task.scratch(form.type, (width + tile.columns) * self._height)
+        size = (width + tile.columns) * self._height
+        self._panels = job.task.scratch(packed_type(form.type), size)
+        if form.type is BF16:
+            self._rounded = _Panel(job.task, BF16, form.tile, job.sizes.block)
 
     def clear(self, result: Matrix, keys: Value) -> None:
         for key in loop(keys):
             for at, count in vectors(self._width, self._tile.lanes):
-                (result.row(key) + at).store(
-                    constant(self._panels.type, 0, self._tile.lanes), count
-                )
+                zeros = constant(result.start.type, 0, self._tile.lanes)
+                (result.row(key) + at).store(zeros, count)
 
     def begin(self, source: Matrix, queries: Value) -> None:
         self._queries = queries
@@ -303,13 +349,23 @@ class _Gatherer:
             panel, rest = self._panels + column * self._height, self._width - column
             pack_panel(FROM_ROWS, self._tile, panel, source.at(0, column), queries, rest)
 
+    def _round(self, weights: _Panel, keys: Value) -> _Panel:
+        """Spare lanes become zeros, as one of them is the partner of an odd last query."""
+        lanes = self._tile.lanes
+        real = [first_lanes(self._queries - at, lanes) for at in range(0, self._height, lanes)]
+        for key in loop(keys):
+            both = zip(real, weights[key], strict=True)
+            self._rounded[key] = [rounded_sum(select(mask, each, 0)) for mask, each in both]
+        return self._rounded
+
     def add(self, result: Matrix, weights: _Panel, keys: Value, factor: Value) -> None:
-        tile = self._tile
+        tile, lines = self._tile, _lines(self._panels.type, self._queries)
+        weights = self._round(weights, keys) if self._panels.type is BF16_PAIR else weights
         for top in loop(0, keys, tile.rows):
             for column in loop(0, self._width, tile.columns):
                 right = Matrix(self._panels + column * self._height, index(tile.columns), index(1))
                 left = weights.matrix.at(top, 0)  # its spare rows exist, so none need repeat
-                sums = multiply(tile, left, right, index(tile.rows), self._queries)
+                sums = multiply(tile, left, right, index(tile.rows), lines)
                 for limits in counts(self._width - column, tile):
                     for row, values in enumerate(sums):
                         with when(top + row < keys):
@@ -324,13 +380,14 @@ def backward_kernel(
     task: Task, form: Form, key_tile: Tile, value_tile: Tile, to_mask: bool
 ) -> None:
     """An item is every so many blocks of a head's queries, with key and value gradients of its own."""
-    results = 3 + to_mask
-    job, tile = _Job(task, [form.type] * (results + 3) + form.operands), form.tile
+    results, type, wide, tile = 3 + to_mask, form.type, form.type.widened, form.tile
+    job = _Job(task, [type, *[wide] * (results - 1), type, type, wide, *form.operands])
     scores, sizes = _Scores(job, form), job.sizes
     weights, slopes = scores.panel(sizes.block), scores.panel(sizes.block)
-    arriving, mixed, leaving = map(scores.panel, (sizes.width, sizes.width, sizes.depth))
-    to_keys = _Gatherer(task, form, key_tile, sizes.depth)
-    to_values = _Gatherer(task, form, value_tile, sizes.width)
+    arriving, mixed = scores.factor(sizes.width), scores.factor(sizes.width)
+    leaving, to_queries = scores.panel(sizes.depth), _Mixer(job, form, sizes.depth)
+    to_keys = _Gatherer(job, form, key_tile, sizes.depth)
+    to_values = _Gatherer(job, form, value_tile, sizes.width)
     for matrices, part in job.items():
         query_grad, key_grad, value_grad = matrices[:3]
         grad, result, table, *operands = matrices[results:]
@@ -349,10 +406,10 @@ def backward_kernel(
                 [at.load(tile.lanes, n) for at, n in _statistics(table, tile, first, count, which)]
                 for which in (0, 1)
             )
-            means = [Variable(scores.vector(0)) for _ in levels]
-            for row in loop(sizes.width):
+            means = [Sum(mixed.start.type, tile.lanes) for _ in levels]
+            for row in loop(_lines(mixed.start.type, sizes.width)):
                 for mean, a, b in zip(means, arriving[row], mixed[row], strict=True):
-                    mean.value = fma(a, b, mean.value)
+                    mean.add(a, b)
             for top, keys in scores.blocks(skips=not to_mask):
                 for row, values in scores.rows(top, keys):
                     weights[row] = values
@@ -366,7 +423,7 @@ def backward_kernel(
                     weights[row] = scores.dropped(row, shares)
                 to_values.add(value_grad.at(top, 0), weights, keys, job.scale.like(1))
                 to_keys.add(key_grad.at(top, 0), slopes, keys, job.scale)
-                for row, values in slopes.times(key.at(top, 0).flipped(), sizes.depth, keys):
+                for row, values in to_queries.rows(key.at(top, 0), slopes, keys):
                     leaving[row] = [
                         fma(a, job.scale, b) for a, b in zip(values, leaving[row], strict=True)
                     ]
@@ -532,9 +589,16 @@ def _bind(
     return bind(call, kernel, sizes, loops=dims, nanoseconds=nanoseconds)
 
 
-def forward(call: Call, problem: Problem) -> Launch:
-    """Gives the result, and a table `[*batch, 2, queries]` for `backward`."""
-    tile = _tile(call.results[0].dtype.element, problem.queries)
+def forward(call: Call, problem: Problem) -> Launch | None:
+    """Gives the result, and a table `[*batch, 2, queries]` for `backward`.
+
+    16-bit operands must have adjacent features. It is None unless they make whole bfloat16 pairs.
+    """
+    type = call.results[0].dtype.element
+    has_pairs = type is BF16 and jit.host().multiplies_pairs
+    if type.kind == "h" and (not has_pairs or problem.depth % 2 or problem.width % 2):
+        return None
+    tile = _tile(type, problem.queries)
     kernel = (forward_kernel, _form(call, problem, tile))
     parts = -(-problem.queries // tile.columns)
     return _bind(
@@ -572,6 +636,7 @@ def backward(call: Call, problem: Problem, parts: int) -> Launch:
     """From the gradient, the result and the table: the gradients of query, key, value and mask.
 
     Each has the whole batch; the key's and the value's are to be summed over `parts` as well.
+    All but the query's are float32 or wider.
     """
     type = call.results[0].dtype.element
     form = _form(call, problem, _tile(type, problem.queries))

@@ -2,6 +2,7 @@
 
 Every tensor is contiguous. One that a cell has no use for is never touched.
 However the work is cut, each element is summed in the same order.
+In a bfloat16 sequence, the factors of products are bfloat16. Sums, gates and the memory are float32.
 """
 
 from __future__ import annotations
@@ -11,13 +12,15 @@ from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rushlight.core.element_types import I64, Type
+from rushlight.core.dtypes import widened
+from rushlight.core.element_types import BF16, BF16_PAIR, I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import threads
 from rushlight.engine.cpu.conv.blocks import rounded
 from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.matmul.factors import joined, packed_type
 from rushlight.engine.cpu.matmul.tiles import (
     FROM_COLUMNS,
     FROM_ROWS,
@@ -30,6 +33,7 @@ from rushlight.engine.cpu.matmul.tiles import (
 )
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.cells import Cell, Course
+from rushlight.engine.formulas.lanes import narrowed
 from rushlight.engine.language import jit
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import loop, when
@@ -57,10 +61,19 @@ class _Lanes:
         return (row + self.at).load(self._lanes, self._count).widen()
 
     def store(self, row: Pointer, value: Value) -> None:
-        (row + self.at).store(value, self._count)
+        (row + self.at).store(narrowed(value, row.type), self._count)
 
     def load_gates(self, row: Pointer, gates: int) -> list[Value]:
         return [self.load(row + self._units * gate) for gate in range(gates)]
+
+    def load_sums(self, row: Pointer, gates: int) -> list[Value]:
+        """From a row of a product, in which the gates take turns a register at a time."""
+        lanes, first = target().lanes(row.type), row + self.at * gates
+        starts = range(0, self._lanes * gates, lanes * gates)
+        return [
+            joined([(first + (start + gate * lanes)).load(lanes) for start in starts])
+            for gate in range(gates)
+        ]
 
     def store_gates(self, row: Pointer, values: list[Value]) -> None:
         for gate, value in enumerate(values):
@@ -68,8 +81,12 @@ class _Lanes:
 
 
 def _across(type: Type, first: Value, last: Value, units: Value) -> Iterator[_Lanes]:
+    """Two registers at a time, as one alone would wait on a cell's long chain of steps."""
     lanes = target().lanes(type)
-    for at in loop(first, last, lanes):
+    rest = first + ((last - first) & -2 * lanes)
+    for at in loop(first, rest, 2 * lanes):
+        yield _Lanes(at, None, 2 * lanes, units)
+    for at in loop(rest, last, lanes):
         for (count,) in counts(last - at, Tile(1, 1, lanes)):
             yield _Lanes(at, count, lanes, units)
 
@@ -118,12 +135,13 @@ def pack(task: Task, type: Type, vectors: int, transposes: bool) -> None:
 
     The gates take turns a vector at a time, so that a run of panels completes some units.
     """
-    packed, weight = task.pointer(type), task.pointer(type)
+    packed, weight = task.pointer(packed_type(type)), task.pointer(type)
     sizes = task.read(PackSizes)
     lanes = target().lanes(type)
     tile, depth = Tile(1, vectors, lanes), sizes.depth
+    lines = _padded(depth >> (type is BF16), lanes)
     for item in task.items():
-        panel, left = packed + item * _padded(depth, lanes) * tile.columns, item * tile.columns
+        panel, left = packed + item * lines * tile.columns, item * tile.columns
         if not transposes:
             source = Matrix(weight + left, sizes.units, index(1))
             pack_panel(FROM_ROWS, tile, panel, source, depth, sizes.units - left)
@@ -156,14 +174,14 @@ class _Job:
     Rows are independent. Blocks of units are not, so with several a launch takes one step.
     """
 
-    def __init__(self, task: Task, type: Type, tile: Tile, cell: Cell, tensors: int) -> None:
+    def __init__(self, task: Task, type: Type, tile: Tile, cell: Cell, types: list[Type]) -> None:
         self.task, self.type, self.tile = task, type, tile
-        self.tensors = [task.pointer(type) for _ in range(tensors)]
+        self.tensors = [*map(task.pointer, types)]
         self._starts = task.pointer(I64)  # of each step, and the end of the last
         self._first, self._last = task.number(int), task.number(int)
         self.sizes = task.read(Sizes)
         self._pitch = self.sizes.span * cell.gates + tile.columns * (cell.gates + 1)
-        self._products = task.scratch(type, self._pitch * (self.sizes.height + tile.rows))
+        self._products = task.scratch(type.widened, self._pitch * (self.sizes.height + tile.rows))
 
     def _step(self, turn: Value) -> _Step:
         """The one that is worked on at that turn. Turns before and after all steps have no rows."""
@@ -216,21 +234,22 @@ class _Job:
         tile, height = self.tile, smaller(rows, self._bottom) - self.top
         columns = _padded(smaller(self.sizes.span, size - self._left), tile.lanes) * gates
         factor = Matrix(left, depth, index(1)).at(self.top, 0)
+        turns = depth >> (packed.type is BF16_PAIR)
         # Every other step goes backward, starting on the panels that the last left in the cache.
         final = (columns - 1) // tile.columns * tile.columns
         for turn in loop(0, columns, tile.columns):
             column = select(self._is_odd, final - turn, turn)
-            start = packed + (self._left * gates + column) * _padded(depth, tile.lanes)
+            start = packed + (self._left * gates + column) * _padded(turns, tile.lanes)
             panel = Matrix(start, index(tile.columns), index(1))
             for top in loop(0, height, tile.rows):
                 for matrix, times in needed:
                     for row in self.rows(smaller(self.top + top + tile.rows, rows), self.top + top):
                         line = matrix + (row * size + self._left + column // gates) * times
                         for at in range(
-                            0, tile.columns * times // gates, LINE_BYTES // self.type.bytes
+                            0, tile.columns * times // gates, LINE_BYTES // matrix.type.bytes
                         ):
                             (line + at).prefetch()
-                block = multiply(tile, factor.at(top, 0), panel, height - top, depth)
+                block = multiply(tile, factor.at(top, 0), panel, height - top, turns)
                 for down, sums in enumerate(block):
                     line = self._products + ((top + down) * self._pitch + column)
                     for vector, values in enumerate(sums):
@@ -246,7 +265,9 @@ def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> N
 
     `before` gets each row's earlier state, and `inner` its new one ahead of the projection.
     """
-    job = _Job(task, type, tile, cell, 12)
+    wide, packed = type.widened, packed_type(type)
+    types = [wide, wide, type, type, type, type, wide, type, wide, type, packed, packed]
+    job = _Job(task, type, tile, cell, types)
     gates, extra, before, inner, output, last, memory, h0, c0, bias, weight, projection = (
         job.tensors
     )
@@ -263,11 +284,8 @@ def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> N
             line, slot = gates + (now.start + row) * units * cell.gates, now.slot + row
             carried = _either(row < earlier.rows, memory, c0) + row * units
             for unit in job.across(units):
-                sums = job.product(row, cell.gates) + unit.at * cell.gates
-                hs = [
-                    (sums + gate * tile.lanes).load(tile.lanes) + shift
-                    for gate, shift in enumerate(unit.load_gates(bias, cell.gates))
-                ]
+                sums = unit.load_sums(job.product(row, cell.gates), cell.gates)
+                hs = [a + b for a, b in zip(sums, unit.load_gates(bias, cell.gates), strict=True)]
                 h = None if projects else unit.load(before + slot * units)
                 c = unit.load(carried) if cell.has_memory else None
                 state, remembered, kept = cell.advance(unit.load_gates(line, cell.gates), hs, h, c)
@@ -293,7 +311,9 @@ def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> N
 
 def backward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> None:
     """The steps come in the opposite order. `dprojected` gets each row's state's whole gradient."""
-    job = _Job(task, type, tile, cell, 13)
+    wide, packed = type.widened, packed_type(type)
+    types = [type, type, type, wide, wide, wide, wide, type, type, wide, wide, packed, packed]
+    job = _Job(task, type, tile, cell, types)
     dxs, dhs, dprojected, dh0, bypass, gates, extra, before, *operands = job.tensors
     doutput, dlast, dmemory, weight, projection = operands
     units, width, depth = job.sizes.units, job.sizes.width, job.sizes.units * cell.gates
@@ -343,8 +363,9 @@ def _tile(rows: int, lanes: int) -> Tile:
     roomy = jit.host().registers >= 32
     if rows <= 2:
         return Tile(rows, 8 if roomy else 4, lanes)
-    height = min((6, 5, 4), key=lambda height: rounded(rows, height))
-    return Tile(height, 4 if roomy else 3 if height == 4 else 2, lanes)
+    # Each strip of rows reads the whole weight again, from the L2 cache at best.
+    shapes = ((6, 4), (8, 2), (5, 4), (4, 4)) if roomy else ((6, 2), (5, 2), (4, 3))
+    return Tile(*min(shapes, key=lambda shape: rounded(rows, shape[0])), lanes)
 
 
 def _packer(
@@ -353,14 +374,15 @@ def _packer(
     depth, columns = weight.shape[::-1] if transposes else weight.shape
     units = columns // gates
     panels = -(-rounded(units, tile.lanes) * gates // tile.columns)
-    packed = weight.fresh(shape=(panels, rounded(depth, tile.lanes), tile.columns))
+    lines = rounded(depth // 2 if weight.dtype.element is BF16 else depth, tile.lanes)
+    packed = weight.fresh(widened(weight.dtype), (panels, lines, tile.columns))  # a pair is as wide
     kernel = (pack, weight.dtype.element, tile.vectors, transposes)
     call, sizes = Call(name, [packed], [weight]), PackSizes(depth, units, gates)
     return bind(call, kernel, sizes, items=panels, nanoseconds=packed.nbytes / 30), packed
 
 
-def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
-    """All steps, in place.
+def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch | None:
+    """All steps, in place. None for 16-bit floats, unless they can be multiplied in whole pairs.
 
     The last operands are the recurrent weight, the projection's, and the row at which each step
     starts, followed by the number of all rows.
@@ -368,7 +390,9 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch:
     *others, weight, projection, starts = call.operands
     cell, batch, units, team = course.cell, course.batch, course.units, threads.count()
     type, projects = weight.dtype.element, bool(course.projection)
-    lanes = jit.host().lanes(type)
+    lanes, has_pairs = jit.host().lanes(type), type is BF16 and jit.host().multiplies_pairs
+    if type.kind == "h" and (not has_pairs or units % 2 or course.projection % 2):
+        return None
     # Few rows leave the multipliers waiting for the weight.
     step_time = (
         weight.nbytes * (batch + 2) * _NANOSECONDS_PER_BYTE + batch * units * cell.gates * 0.3

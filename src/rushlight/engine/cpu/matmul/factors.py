@@ -121,6 +121,18 @@ def rounded_sum(total: Value) -> Value:
     return total.derive(f"call <16 x bfloat> {function}({total})", own).bits_as(BF16)
 
 
+def packed_type(type: Type) -> Type:
+    """What a panel holds, in a kernel that is given bfloat16 only where pairs can be multiplied."""
+    return BF16_PAIR if type is BF16 else type
+
+
+def paired(low: Value, high: Value) -> Value:
+    """Each lane's two floats as a pair of bfloat16, rounded as by `rounded_sum`."""
+    lanes = low.lanes
+    order = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+    return shuffle(rounded_sum(low), order, rounded_sum(high)).bits_as(BF16_PAIR)
+
+
 class Sum:
     """A vector of sums of products. Complex ones take two registers, one for each part of a scale."""
 

@@ -122,11 +122,13 @@ class _Attention(Fused):
         )
         shape = (*batch, queries, width)
         self.result = _laid_out(query, shape) if self.keeps_layout else query.fresh(shape=shape)
-        self.table = query.fresh(shape=(*batch, 2, queries))
+        self.table = query.fresh(dtypes.widened(query.dtype), (*batch, 2, queries))
         self.is_empty = not (self.result.numel and keys and depth)
         self.decodes = queries <= _FEW_QUERIES and not (causal or drops or self.is_empty)
         self.decodes &= all(map(_adjacent, specs)) and (not mask or mask.shape[-1:] == (keys,))
-        self.is_ready = query.dtype is dtypes.widened(query.dtype) and _adjacent(query)
+        # Outside its fused kernel, PyTorch computes 16-bit attention wholly in float32.
+        self.is_narrow = query.dtype is not self.table.dtype
+        self.is_ready = _adjacent(query) and (self.keeps_layout or not self.is_narrow)
         if self.groups[0] != self.groups[1]:
             self.decodes = self.is_ready = False
         flash = "ScaledDotProductFlashAttentionForCpuBackward0"
@@ -144,6 +146,8 @@ class _Attention(Fused):
     def composed(self, *operands: Any) -> Tensor:
         """With all the scores in memory."""
         (query, key, value, mask, coins, scale, boost), problem = operands, self.problem
+        if self.is_narrow:
+            query, key, value = (each.to(self.table.dtype) for each in (query, key, value))
         if problem.group > 1:
             key, value = (each.repeat_interleave(problem.group, -3) for each in (key, value))
         scores = query * scale @ key.mT
@@ -156,7 +160,8 @@ class _Attention(Fused):
             ahead = scores.new_ones(problem.scores[-2:], dtype=dtypes.bool_).triu(1)
             scores = scores.masked_fill(ahead, -math.inf)
         weights = _weights(scores)
-        return (weights if coins is None else weights * coins * boost) @ value
+        result = (weights if coins is None else weights * coins * boost) @ value
+        return result.to(self.result.dtype) if self.is_narrow else result
 
     def saved(self, result: Tensor, *values: Any) -> tuple[Any, ...]:
         """Only PyTorch's fused kernel saves its result and inputs themselves, a bool mask aside."""
@@ -175,6 +180,7 @@ class _Attention(Fused):
             for at, spec in enumerate(self.operands[:3])
         ]
         results += [grad.fresh(shape=problem.scores)] * to_mask
+        results[1:] = [Spec(self.table.dtype, x.shape, x.strides, x.device) for x in results[1:]]
         call = Call(_NAME, results, [grad, self.result, self.table, *self.operands])
         return backend.plan("attention.backward", call, problem, parts), parts
 
@@ -191,6 +197,8 @@ class _Attention(Fused):
                 grads[at] = grads[at].sum(0)
             if self.problem.group > 1:
                 grads[at] = grads[at].unflatten(-3, (-1, self.problem.group)).sum(-3)
+            if self.is_narrow:
+                grads[at] = grads[at].to(self.result.dtype)
         return grads
 
 
@@ -276,7 +284,7 @@ def scaled_dot_product_attention(
     recorded = mode.enabled and is_recorded(*inputs)
     if plan.decodes and not recorded and (launch := plan.plan_forward(True)):
         return launch(*operands, scale, 1.0)
-    if not plan.is_ready:
+    if not plan.is_ready or (plan.is_narrow and not plan.plan_forward(False)):
         return scaled_dot_product_attention(
             *_readied(plan, *inputs), dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         ).to(query._spec.dtype)

@@ -83,8 +83,13 @@ def _zeros(spec: Spec) -> Tensor:
     return filler(spec, bool, False)(False)
 
 
+def _converted(spec: Spec, tensor: Tensor) -> Tensor:
+    """In that spec's dtype, unrecorded."""
+    return tensor if tensor._spec.dtype is spec.dtype else alias(tensor).to(spec.dtype)
+
+
 def _arrived(grads: Gradients, at: int, spec: Spec) -> Tensor:
-    return _as(spec, grads[at]) if at in grads else _zeros(spec)
+    return _as(spec, _converted(spec, grads[at])) if at in grads else _zeros(spec)
 
 
 def _affine(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -264,20 +269,38 @@ class _Sequence(Fused):
         def matrix(*shape: int) -> Spec:
             return input.fresh(shape=shape)
 
+        def sums(*shape: int) -> Spec:
+            return input.fresh(dtypes.widened(input.dtype), shape)
+
         slots = rows if keeps else 2 * batch
         self.rows, self.bias = matrix(rows, input.shape[-1]), matrix(units * cell.gates)
-        self.gates, self.output = matrix(rows, units * cell.gates), matrix(*input.shape[:-1], width)
-        self.state, self.memory = matrix(batch, width), matrix(batch, units)
-        extra = matrix(rows * keeps * cell.has_bypass, units)
+        self.gates, self.output = sums(rows, units * cell.gates), matrix(*input.shape[:-1], width)
+        self.state, self.memory = matrix(batch, width), sums(batch, units)
+        extra = sums(rows * keeps * cell.has_bypass, units)
         inner = matrix(slots * projects, units)
         self.buffers = [extra, matrix(slots, width), inner, self.output, self.state, self.memory]
         self.weights = [specs[4].fresh(), (specs[7] or specs[4]).fresh()]
         self.starts = input.fresh(dtypes.int64, [steps + 1])
         operands = [self.state, self.memory, self.bias, *self.weights, self.starts]
         call = Call(kind, [self.gates, *self.buffers], operands, in_place=True)
-        usable = input.dtype in (dtypes.float32, dtypes.float64) and width and self.gates.numel
+        self.is_narrow = input.dtype is not self.gates.dtype
+        usable = input.dtype.is_floating_point and width and self.gates.numel and input.numel
         if usable and backend.offers(input.device, "recurrent.sequence"):
             self.launch = backend.plan("recurrent.sequence", call, self.course, False, keeps)
+
+    def input_shares(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Every step's `_affine` at once, which is not rounded to 16 bits."""
+        if not self.is_narrow:
+            return _affine(rows, weight, bias)
+        shift = _zeros(self.bias) if bias is None else _operand(self.bias, bias)
+        shares: Tensor = self._plan_wide_shares(weight._spec)(rows, weight, shift)
+        return shares
+
+    @method_planner
+    def _plan_wide_shares(self, weight: Spec) -> Launch:
+        call = Call("linear", [self.gates], [self.rows, weight, self.bias])
+        shift = self.bias.viewed(self.gates.shape, (0, 1))
+        return backend.plan("matmul.product", call, self.rows, weight.flipped(), shift)
 
     def recurrent_weights(self, inputs: Sequence[Any]) -> list[Tensor]:
         weight = _operand(self.weights[0], inputs[4])
@@ -285,11 +308,12 @@ class _Sequence(Fused):
 
     @method_planner
     def _plan_backward(self) -> tuple[Launch, list[Spec]]:
-        course, nothing = self.course, self.gates.fresh(shape=(0,))
+        course, nothing = self.course, self.rows.fresh(shape=(0,))
+        shares, state = self.rows.fresh(shape=self.gates.shape), self.state.fresh(self.gates.dtype)
         extra, before = self.buffers[:2]
-        results = [self.gates, nothing if course.cell.adds_shares else self.gates]
-        results += [before if course.projection else nothing, self.state, self.memory]
-        operands = [self.gates, extra, before, self.output, self.state, self.memory, *self.weights]
+        results = [shares, nothing if course.cell.adds_shares else shares]
+        results += [before if course.projection else nothing, state, self.memory]
+        operands = [self.gates, extra, before, self.output, state, self.memory, *self.weights]
         call = Call(self.kind, results, [*operands, self.starts], in_place=True)
         return backend.plan("recurrent.sequence", call, course, True, True), results
 
@@ -297,7 +321,7 @@ class _Sequence(Fused):
         *inputs, counts, rows, gates, extra, before, inner = saved
         launch, specs = self._plan_backward()
         dxs, dhs, dprojected, dh0, bypass = results = [empty(spec) for spec in specs]
-        wanted = enumerate((self.output, self.state, self.memory))
+        wanted = enumerate((self.output, *specs[3:]))
         arrived = [_arrived(grads, at, spec) for at, spec in wanted]
         launch(
             *results,
@@ -309,9 +333,10 @@ class _Sequence(Fused):
             _starts(counts),
         )
         dhs = dxs if self.course.cell.adds_shares else dhs
+        to_states = _state_grads(self.course.cell, dh0 if needs[1] else None, bypass)
         return (
             _product(dxs, inputs[3]).view(inputs[0]._spec.shape) if needs[0] else None,
-            *_state_grads(self.course.cell, dh0 if needs[1] else None, bypass),
+            *(each if each is None else _converted(self.state, each) for each in to_states),
             *_weight_grads(needs, dxs, dhs, rows, before),
             _product(dprojected, inner, True) if needs[7] else None,
         )
@@ -324,7 +349,7 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
     plan = _plan_sequence(kind, counts, reverse, keeps, inputs)
     input, h, c, weight_ih, _, bias_ih, bias_hh, _ = inputs
     dtype = input._spec.dtype
-    if dtype is not dtypes.widened(dtype):
+    if plan.is_narrow and plan.launch is None:
         wide = [None if each is None else each.to(dtypes.widened(dtype)) for each in inputs]
         found = sequence(kind, counts, reverse, *wide)
         return [None if each is None else each.to(dtype) for each in found]
@@ -332,11 +357,13 @@ def sequence(kind: str, counts: tuple[int, ...], reverse: bool, *inputs: Any) ->
         advance = _composed_step if plan.course.projection else step
         return _stepwise(advance, kind, reverse, *inputs, counts)
     rows = _as(plan.rows, input)
-    gates = _affine(rows, weight_ih, bias_ih)
+    gates = plan.input_shares(rows, weight_ih, bias_ih)
     extra, before, inner, output, state, memory = buffers = [empty(spec) for spec in plan.buffers]
-    initial = _operand(plan.state, h), _operand(plan.memory, h if c is None else c)
+    carried = _converted(plan.memory, h if c is None else c)
+    initial = _operand(plan.state, h), _operand(plan.memory, carried)
     bias = _zeros(plan.bias) if bias_hh is None else _operand(plan.bias, bias_hh)
     plan.launch(gates, *buffers, *initial, bias, *plan.recurrent_weights(inputs), _starts(counts))
+    memory = memory if c is None else _converted(plan.state, memory)
     if keeps:
         results = (output, state) if c is None else (output, state, memory)
         saved = *map(pinned, inputs), counts, rows, gates, extra, before, inner
