@@ -43,9 +43,10 @@ def attend(torch, function=None, dtype="float64", **options):
         options.pop("mask", None),
         options.pop("kind", None),
     )
+    drawn = getattr(torch, options.pop("drawn", dtype))
 
     def tensor(*shape):
-        return torch.tensor(rng.normal(size=shape)).to(getattr(torch, dtype))
+        return torch.tensor(rng.normal(size=shape)).to(drawn).to(getattr(torch, dtype))
 
     inputs = [
         tensor(*batch, queries, depth),
@@ -86,6 +87,30 @@ def test_kernels_agree_with_the_twin(case, drop_kernels):
 def test_half_precision(dtype):
     options = {"dtype": dtype, "queries": 2, "mask": (2, 150), "kind": float}
     assert agree(lambda torch: attend(torch, **options), strides=False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"is_causal": True, "queries": 71, "keys": 151, "depth": 34, "width": 34},
+        {"mask": (2, 1, 1, 151), "kind": bool, "queries": 71, "keys": 151},
+        {"batch": (2, 6), "key_batch": (2, 2), "enable_gqa": True, "queries": 71, "keys": 5},
+        {"depth": 21, "width": 21},  # no whole pairs
+    ],
+    ids=["causal", "padding", "grouped", "odd"],
+)
+def test_bfloat16_is_as_accurate_as_in_pytorch(options):
+    torch = pytest.importorskip("torch")
+
+    def flat(library, dtype):
+        plain, result, grads = attend(library, dtype=dtype, drawn="bfloat16", **options)
+        assert {each.dtype for each in (result, *grads)} == {getattr(library, dtype)}
+        return [each.detach().double().numpy() for each in (plain, result, *grads)]
+
+    exact = flat(torch, "float64")
+    found = flat(rushlight, "bfloat16"), flat(torch, "bfloat16")
+    for ours, theirs, wanted in zip(*found, exact, strict=True):
+        assert np.linalg.norm(ours - wanted) <= 1.1 * np.linalg.norm(theirs - wanted)
 
 
 def test_bits_do_not_depend_on_threads():
