@@ -368,6 +368,21 @@ def _tile(rows: int, lanes: int) -> Tile:
     return Tile(*min(shapes, key=lambda shape: rounded(rows, shape[0])), lanes)
 
 
+def _shared_block(
+    batch: int, units: int, gates: int, lanes: int, team: int
+) -> tuple[Tile, int, int]:
+    """The tile, and an item's rows and units. Rows are cut too if there are too few panels."""
+    stacks = -(-batch // _BLOCK_ROWS)
+    tile = _tile(-(-batch // stacks), lanes)
+    if team > 2 and (tile.vectors == 3 or units < team * tile.columns):
+        tile = tile._replace(vectors=2)  # narrower panels share out evenly
+    whole_panels = tile.columns // math.gcd(tile.vectors, gates)  # in units
+    span = rounded(-(-units // team), whole_panels)
+    strips = -(-batch // tile.rows)
+    stacks = max(stacks, min(team // -(-units // span), strips))
+    return tile, min(-(-strips // stacks) * tile.rows, batch), span
+
+
 def _packer(
     name: str, weight: Spec, tile: Tile, transposes: bool, gates: int
 ) -> tuple[Launch, Spec]:
@@ -400,13 +415,11 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch | No
     # Threads that share the units must meet after every step, so they share rows if they can.
     few_rows = batch < team * (_FEW_ROWS if weight.nbytes < _CACHED_BYTES else 3 * _FEW_ROWS)
     splits = team > 1 and few_rows and step_time > _SHARED_STEP_NANOSECONDS and not projects
-    stacks = rounded(-(-batch // _BLOCK_ROWS), 1 if splits else team)
-    height = -(-batch // stacks)
-    tile = _tile(height, lanes)
-    if splits and team > 2 and (tile.vectors == 3 or units < team * tile.columns):
-        tile = tile._replace(vectors=2)  # narrower panels share out evenly
-    whole_panels = tile.columns // math.gcd(tile.vectors, 1 if back else cell.gates)  # in units
-    span = rounded(-(-units // team), whole_panels) if splits else rounded(units, lanes)
+    if splits:
+        tile, height, span = _shared_block(batch, units, 1 if back else cell.gates, lanes, team)
+    else:
+        height = -(-batch // rounded(-(-batch // _BLOCK_ROWS), team))
+        tile, span = _tile(height, lanes), rounded(units, lanes)
     items = -(-batch // height) * -(-units // span)
 
     pack, packed = _packer(call.name, weight, tile, not back, 1 if back else cell.gates)
