@@ -359,6 +359,14 @@ def test_one_image_gives_work_for_sixteen_threads(channels, side, window, groups
 
     monkeypatch.setattr(hoisting, "hoist", noted)
     model = nn.Conv2d(channels, channels, window, padding=window // 2, groups=groups)
-    warmed(model, torch.randn(1, channels, side, side))
+    x, threads = torch.randn(1, channels, side, side), torch.get_num_threads()
+    with_few = warmed(model, x)[0](x)
+    jobs.clear()
+    torch.set_num_threads(16)
+    try:
+        assert torch.equal(warmed(model, x)[0](x), with_few)
+    finally:
+        torch.set_num_threads(threads)
     assert jobs
     assert all(min(each.items, each.pieces) >= 16 for each in jobs)
+    assert all(3 * (-each.items % 16) <= each.items for each in jobs)

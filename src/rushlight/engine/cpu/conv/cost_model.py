@@ -24,6 +24,7 @@ _MOST_CACHES = 3  # beyond so many times that, it wastes memory too
 _PLANES_BYTES = 24 << 10  # and of planes, in the L1 cache
 _TEAM = 2  # waits are estimated for so many threads, with `starving` added for many more
 _STARVING = 0.6  # so it pays to lose 7% on two threads, if that halves the wait on sixteen
+_HEAVY = 500_000  # cycles, of work for which a third of the threads idle counts twice
 _STEPS = 288  # channels times taps in a slab
 SMALL = 60_000  # cycles that don't repay compiling another method
 _PATCHES = {1: (8, 7), 2: (8, 7, 4), 3: (6, 4), 4: (6, 4)}  # for so many columns, the vectors
@@ -130,7 +131,9 @@ def _wait(cycles: float, items: int, team: int) -> float:
 
 def starving(cycles: float, items: int) -> float:
     """What is added to a wait if `items` of so many cycles leave some of many threads idle."""
-    return _STARVING * cycles * (pieces(items, MANY_THREADS) - items / MANY_THREADS)
+    turns, busy = pieces(items, MANY_THREADS), items / MANY_THREADS
+    is_grave = cycles * items > _HEAVY and busy < 0.7 * turns
+    return _STARVING * cycles * (turns - busy) * (2 if is_grave else 1)
 
 
 def with_best_blocks(way: Cut, team: int) -> Cut:
@@ -181,6 +184,9 @@ def with_patch(problem: Problem, patch: Patch, team: int) -> Planes:
     if team > _TEAM:
         others = problem.axes[0].periods * problem.axes[1].periods * problem.groups
         rows = min(rows, height.periods * others // (2 * team))
+        # Rows of patches may still be too few, as in one image's three channels.
+        parts = pieces(2 * team, pieces(height.periods, down) * others)
+        pixels = min(pixels, rounded(pieces(width.periods, parts), along))
     block = (1, 1, min(evenly(height.periods, rows, down), height.periods), pixels)
     extents = problem.source_extents(block)
     box, blocks = math.prod(extents) * channels, problem.block_count(block)

@@ -16,6 +16,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec
+from rushlight.engine.cpu import threads
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.matmul.tiles import Tile
 from rushlight.engine.cpu.packed import dense, strips, weights
@@ -76,7 +77,14 @@ def _height(rows: int, row_bytes: int, packed: Spec, tile: Tile) -> int:
     most = _FEWEST_ROWS if packed.nbytes <= _SMALL_WEIGHT_BYTES else _BLOCK_BYTES // row_bytes
     most = min(most, _MOST_ROWS, rows * packed.shape[0] // _FEWEST_ITEMS)
     fewest = _FEWEST_ROWS if packed.nbytes <= _SMALL_WEIGHT_BYTES else 4 * _FEWEST_ROWS
-    return _evenly(rows, max(most, fewest), tile.rows)
+    height = _evenly(rows, max(most, fewest), tile.rows)
+    # Each further block reads the weight again, so there are only enough to keep the threads busy.
+    while height > tile.rows:
+        items = -(-rows // height) * packed.shape[0]
+        if 3 * (-items % threads.count()) <= items and items >= threads.count():
+            break
+        height = _evenly(rows, height - tile.rows, tile.rows)
+    return height
 
 
 def _bound(
