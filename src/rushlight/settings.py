@@ -12,6 +12,7 @@ from rushlight.engine.runtime import tracing
 
 def get_num_threads() -> int:
     """The most threads that one op uses."""
+    tracing.refuse("it asks for the number of threads")
     return int(routine("cpu", "threads.count")())
 
 

@@ -574,6 +574,79 @@ def f(a):
     t = np.zeros(4, np.float32); u = torch.from_numpy(t); b = a + u; t[0] = 1
     return b + u, torch.tensor([1.0, 2.0]).add_(a[0, 0])
 f = compiled(f); go(new)
+
+# a rate that becomes a tensor
+o = torch.optim.SGD(net.parameters(), 0.1)
+def f(a): o.zero_grad(); net(a).sum().backward(); o.step()
+f = compiled(f); go(x); o.param_groups[0]["lr"] = torch.tensor(0.5); go(x); log(net.state_dict())
+
+# an optimizer's groups under another name
+o = torch.optim.SGD(net.parameters(), 0.1); groups, key = o.param_groups, "l" + "r"
+def f(a): o.zero_grad(); net(a).sum().backward(); o.step(); return a * groups[0][key]
+f = compiled(f); go(x); groups[0]["lr"] = 0.5; go(x); log(net.state_dict())
+
+# a dict whose keys are its attributes
+class Attributes(dict):
+    def __init__(self, **given): super().__init__(given); self.__dict__ = self
+f = compiled(lambda a: Attributes(h=a + 1))
+for _ in range(5): out = f(new()); out.k = 1; log(out.h, out["k"])
+
+# a template and a function's name
+class Box: k = 1
+def act(a, k=2): return a
+box, template = Box(), "{0.k}"
+f = compiled(lambda a: (a + act.__defaults__[0], template.format(box), act.__name__))
+go(x); box.k = 2; go(x); act.__name__ = "other"; go(x); act.__defaults__ = (3,); go(x)
+
+# a module's attribute that it sets
+space = types.ModuleType("space")
+def set_on(where, a): where.last = a + 1
+f = compiled(lambda a: set_on(space, a))
+for _ in range(6): f(new()); log(space.last); del space.last
+
+# a frozen dataclass that it sets
+@dataclasses.dataclass(frozen=True)
+class Frozen: h: object
+held = Frozen(x); name = "h"
+f = compiled(lambda a: object.__setattr__(held, name, a + held.h))
+go(new); log(held.h)
+
+# garbage that is collected meanwhile
+import gc
+class Noisy:
+    def __del__(self): time.time()
+def note(phase, info): time.time()
+def f(a): return a + len([[] for _ in range(2000)])
+f = compiled(f); gc.callbacks.append(note)
+try:
+    for _ in range(5): n = Noisy(); n.me = n; del n; log(f(x))
+finally: gc.callbacks.remove(note)
+
+# a class that is registered with an abstract one
+import abc
+class A(abc.ABC): pass
+class B: pass
+b = B(); f = compiled(lambda a: a * isinstance(b, A)); go(x); A.register(B); go(x)
+
+# a class's name
+class A: pass
+o = A(); f = compiled(lambda a: a * len(type(o).__name__)); go(x); A.__name__ = "long"; go(x)
+
+# a hash
+class Key: pass
+keys = [Key(), Key()]; table = {hash(keys[0]): 2, hash(keys[1]): 3}
+f = compiled(lambda a, key: a * table[hash(key)]); go(x, keys[0]); go(x, keys[1])
+
+# the thread's identity
+main = threading.get_ident()
+f = compiled(lambda a: a * (threading.get_ident() == main)); go(x)
+worker = threading.Thread(target=go, args=(x,)); worker.start(); worker.join()
+
+# a momentum that becomes zero
+o = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9)
+def f(a): o.zero_grad(); net(a).sum().backward(); o.step()
+f = compiled(f); go(new); g = o.param_groups[0]; g["momentum"] = 0.0; go(new)
+g["momentum"] = 0.5; go(new); log(net.state_dict())
 """
 
 REFUSED = """
@@ -687,6 +760,12 @@ q = []
 def f(a): return q.pop() + a
 f = compiled(f)
 for _ in range(6): q.append(new()); log(f(x), len(q))
+
+# the number of threads: number of threads
+f = compiled(lambda a: a * torch.get_num_threads()); n = torch.get_num_threads()
+go(x); torch.set_num_threads(n + 1)
+try: go(x)
+finally: torch.set_num_threads(n)
 """
 
 

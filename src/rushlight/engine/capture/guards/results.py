@@ -248,9 +248,13 @@ class Results:
 
     def _with_attributes(self, made: Make, value: Any) -> Make:
         steps: list[tuple[Callable[..., Any], Make]] = []
-        if type(value).__dictoffset__ and (table := read.attributes_of(value)):
-            names = partial(_fill, [*table])
-            steps.append((names, self._tuple(table.values())))
+        table = read.attributes_of(value) if type(value).__dictoffset__ else {}
+        if table is value:  # a dict whose keys are its attributes
+            steps.append((_use_as_attributes, self._maker(None)))
+        elif id(table) in self._walk.refs:
+            steps.append((_use_as_attributes, self._maker(table)))
+        elif table:
+            steps.append((partial(_fill, [*table]), self._tuple(table.values())))
         for _, reader in classes.slots_of(type(value)):
             if (held := read.attempt(reader, value)) is not ABSENT:
                 steps.append((reader.__self__.__set__, self._maker(held)))  # type: ignore[attr-defined]
@@ -366,6 +370,10 @@ def _as_class(cls: type[Tensor], tensor: Tensor) -> Tensor:
 
 def _fill(names: list[str], instance: Any, values: tuple[Any, ...]) -> None:
     read.attributes_of(instance).update(zip(names, values, strict=True))
+
+
+def _use_as_attributes(instance: Any, table: dict[str, Any] | None) -> None:
+    object.__setattr__(instance, "__dict__", instance if table is None else table)
 
 
 def _mapping(base: Any, cls: type, pairs: Any, factory: Any) -> Any:

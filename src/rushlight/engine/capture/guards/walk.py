@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter, call, itemgetter
 from re import Pattern
 from types import (
     BuiltinFunctionType,
@@ -45,7 +45,7 @@ from rushlight.engine.capture.guards.offsets import bits_of, offsets
 from rushlight.engine.capture.guards.operations import ABSENT, Op, Ref
 from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.snapshot import Snapshot
-from rushlight.engine.capture.observing.names import Chains, Names
+from rushlight.engine.capture.observing.names import Chains, Names, fields_of
 
 _MOST_VALUES = 30_000  # the script keeps them on the C stack
 
@@ -89,7 +89,8 @@ class Walk:
         self.refusal: tuple[str, str] | None = None  # what it does, and the path that leads there
         self._waiting: deque[tuple[str, Callable[[], Any]]] = deque()
         self._done: set[Any] = set()
-        self.groups: dict[int, tuple[Ref, list[tuple[Any, Any]]]] = {}  # with unguarded options
+        self.met_twice: set[int] = set()
+        self.groups: dict[int, optimizers.Group] = {}  # by id
         self.first_code: CodeType | None = None
         self.has_new_names = False  # whether it must be done again
         self._count = 0
@@ -97,6 +98,12 @@ class Walk:
 
     def refuse(self, reason: str, path: str) -> None:
         self.refusal = self.refusal or (reason, path)
+
+    def add_names(self, attributes: Iterable[str]) -> None:
+        """For a value that names attributes, as an `attrgetter` does."""
+        if new := {*attributes} - self.names.attributes:
+            self.names.attributes |= new
+            self.has_new_names = True
 
     def later(self, expand: Callable[..., Any], *arguments: Any) -> None:
         """Put off going into a value until the script is through with the present dict."""
@@ -107,6 +114,8 @@ class Walk:
         while self._waiting and self._count < _MOST_VALUES:
             self.script.subject, expand = self._waiting.popleft()
             expand()
+            if not self._waiting:
+                optimizers.guard_shared_groups(self)
         for path, array in self.arrays:
             if any(_may_share(array, each.tensor) for each in self.inputs):
                 self.refuse("it reaches a tensor over the memory of the array", path)
@@ -114,6 +123,8 @@ class Walk:
     def root(self, path: str, value: Any, chains: Chains | None = None) -> None:
         """Walk from an object that will not be exchanged for another."""
         cls = type(value)
+        if cls is str and "format" in self.names.attributes:
+            self.add_names(fields_of(value))
         if cls in _BY_VALUE or cls in _UNCHANGING or cls is float:
             return
         self.script.subject = path
@@ -138,6 +149,8 @@ class Walk:
             script.expect(value)
         elif cls in _BY_VALUE:
             script.expect_equal(value)
+            if cls is str and "format" in self.names.attributes:
+                self.add_names(fields_of(value))
         elif cls is float:
             script.add(Op.KEEP, script.constant(cls), -1)
             script.add(Op.WORD, self.offsets.number, bits_of(value))
@@ -152,8 +165,7 @@ class Walk:
             namespaces.module(self, path, value, chains)
         elif id(value) in self.refs:
             script.add(Op.IS, self.refs[id(value)])
-            if id(value) in self.groups and self.groups[id(value)][1]:
-                self.later(optimizers.guard_free_options, self, path, id(value))
+            self.met_twice.add(id(value))
         elif issubclass(cls, Tensor):
             tensors.visit(self, path, value)
         elif issubclass(cls, type):
@@ -193,6 +205,12 @@ class Walk:
         """Guard what a function of C's reads from an object."""
         self.script.call(reader, at, op=Op.TRY)
         self.visit(path, self.read(path, at, owner, reader))
+
+    def answer(self, path: str, ask: Callable[[], Any]) -> None:
+        """Guard what a function of C's says of the interpreter."""
+        if self.is_new(ask):
+            self.script.call(ask, op=Op.TRY)
+            self.visit(path, self.snapshot.read(call, ask))
 
     def field(self, path: str, at: Ref, offset: int, value: Any) -> None:
         self.script.add(Op.FIELD, at, offset)

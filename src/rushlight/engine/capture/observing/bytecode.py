@@ -50,7 +50,7 @@ def _consumer(code: list[Instruction], at: int) -> tuple[int, int]:
         elif (
             not above
             or above + effect < 1
-            or name == "COPY"
+            or name in ("COPY", "RETURN_VALUE")
             or "JUMP" in name
             or name == "FOR_ITER"
         ):
@@ -60,10 +60,7 @@ def _consumer(code: list[Instruction], at: int) -> tuple[int, int]:
 
 
 def _uses(code: list[Instruction], executed: Sequence[int], local: str) -> list[int]:
-    def names(each: Instruction) -> bool:
-        return local in (each.value if type(each.value) is tuple else (each.value,))
-
-    return [at for at in executed if "_FAST" in code[at].name and names(code[at])]
+    return [at for at in executed if "_FAST" in code[at].name and code[at].value == local]
 
 
 def _is_returned(code: list[Instruction], executed: Sequence[int], at: int, depth: int = 0) -> bool:
@@ -77,7 +74,9 @@ def _is_returned(code: list[Instruction], executed: Sequence[int], at: int, dept
     if name == "STORE_FAST":
         loads = [each for each in _uses(code, executed, value) if each != at]
         return bool(loads) and all(
-            _is_loaded_and_returned(code, executed, each, value, depth) for each in loads
+            code[each].name.startswith("LOAD_FAST")
+            and _is_returned(code, executed, each, depth + 1)
+            for each in loads
         )
     if name in ("LIST_APPEND", "MAP_ADD") and code[at + 1].name == "JUMP_BACKWARD":
         end = _position_of(code, code[_position_of(code, code[at + 1].value)].value)
@@ -85,18 +84,6 @@ def _is_returned(code: list[Instruction], executed: Sequence[int], at: int, dept
             end += 1
         return _is_returned(code, executed, end - 1, depth + 1)
     return name == "RETURN_VALUE"
-
-
-def _is_loaded_and_returned(
-    code: list[Instruction], executed: Sequence[int], at: int, local: str, depth: int
-) -> bool:
-    name, value = code[at][:2]
-    if not name.startswith("LOAD_FAST"):
-        return False
-    if type(value) is tuple and value[0] == local:  # one instruction for two loads
-        second = code[at]._replace(effect=1)
-        code, executed = [*code[:at], second, *code[at:]], [each + (each > at) for each in executed]
-    return _is_returned(code, executed, at, depth + 1)
 
 
 def are_only_returned(observation: Observation, count: int) -> bool:
@@ -135,7 +122,7 @@ def is_only_converted(run: Run, parameter: str) -> bool:
     for at in uses:
         if code[at].name.startswith("STORE_FAST") and code[at].offset < loops_from:
             return True  # from here on, the name is the tensor's
-        if code[at].value != parameter or not _is_conversion(run, at):
+        if not _is_conversion(run, at):
             return False
     return True
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from importlib.util import resolve_name
 from itertools import islice, takewhile
@@ -37,7 +38,7 @@ class Names:
 
     def __init__(self, *observations: Observation, is_generous: bool = False) -> None:
         self.attributes: set[str] = set()  # with the constant strings
-        self.probed: set[str] = set()  # attributes that may have been missing
+        self.probed: set[str] = set()  # attributes that may have been missing before the call
         self.cells: set[str] = set()
         self.scopes: dict[int, Scope] = {}
         self.imports: dict[str, Chains] = {}
@@ -46,7 +47,7 @@ class Names:
         self.identified: set[int] = set()
         self.engine_files: set[str] = set()
         self.lines: dict[str, str] = {}  # where the user's code names each
-        self.uses_grads = self.reads_rates = False
+        self.uses_grads = self.reads_rates = self.reads_defaults = self.asks_abcs = False
         self.strings: set[str] = set()  # the user's, which may be a dict's keys
         self.trouble: str | None = None
         for observation in observations:
@@ -57,10 +58,11 @@ class Names:
         self.attributes |= observation.computed
         self.strings |= observation.computed
         self.probed |= observation.computed
-        self.reads_rates |= "param_groups" in observation.computed
         self.exposed |= observation.exposed
         self.identified |= observation.identified
         for code in observation.trusted.values():
+            self.reads_defaults |= "__kwdefaults__" in code.co_names  # as `inspect` does
+            self.asks_abcs |= code.co_qualname.startswith("ABCMeta.")
             if trust.is_engine_file(code.co_filename):
                 self.engine_files.add(code.co_filename)
                 self.uses_grads |= "_grad" in code.co_names and _reads_grads(code.co_filename)
@@ -73,6 +75,8 @@ class Names:
                 self._look_for_warning(run)
             else:
                 self._add_run(run, is_generous and trust.is_own_file(run.code.co_filename))
+        self.reads_rates |= "param_groups" in self.strings
+        self.reads_defaults |= not self.attributes.isdisjoint(("__defaults__", "__kwdefaults__"))
         self.uses_grads |= not self.attributes.isdisjoint(("grad", "_grad"))
         if not self.attributes.isdisjoint(_EXPOSING):
             self.exposed |= EVERYTHING
@@ -93,7 +97,7 @@ class Names:
             kind, value, offset, line, _ = code[at]
             if kind in _ATTRIBUTES:
                 self.attributes.add(value)
-                if run.raised_at and offset in run.raised_at:
+                if kind == "STORE_ATTR" or offset in run.raised_at:
                     self.probed.add(value)
                 if value == "param_groups" and not (is_stepping or _picks_one_option(code, at)):
                     self.reads_rates = True
@@ -148,11 +152,15 @@ def _picks_one_option(code: list[Instruction], at: int) -> bool:
     return are_constants and are_subscripts and isinstance(following[-2].value, str)
 
 
+def fields_of(template: str) -> list[str]:
+    """The attributes that `template.format` may read."""
+    return re.findall(r"\.(\w+)", template) if "{" in template else []
+
+
 def _strings(constant: Any) -> Iterator[str]:
     if isinstance(constant, str):
         yield constant
-        if "{" in constant:  # `format` reads the attributes that a template names
-            yield from (each.partition("}")[0].partition(":")[0] for each in constant.split("."))
+        yield from fields_of(constant)
     elif isinstance(constant, (tuple, frozenset)):
         for each in constant:
             yield from _strings(each)

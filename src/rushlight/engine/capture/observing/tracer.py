@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import builtins
 import dis
+import gc
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,6 +35,10 @@ EVERYTHING = frozenset({object, type, ModuleType})  # as what is exposed
 _WHOLESALE = ("__dict__", "__getattribute__", "__setattr__", "__delattr__")
 # These index a `__dict__` only with constants, and with names that their callers have executed.
 _BY_KNOWN_NAMES = ("_calling.py", "_members.py", "linear.py", "rnn.py", "optimizer.py")
+# From Python 3.13, one instruction may load or store two locals. They are listed apart.
+_PAIR = re.compile(r"(\w+_FAST\w*)_((?:LOAD|STORE)_FAST\w*)")
+_PUSHES = ("LOAD_FAST", "LOAD_CONST", "LOAD_DEREF", "LOAD_GLOBAL")
+_UNKNOWN: Any = object()
 
 
 class Instruction(NamedTuple):
@@ -45,7 +51,7 @@ class Instruction(NamedTuple):
 
 class Listing(NamedTuple):
     instructions: list[Instruction]
-    positions: dict[int, int]  # by offset; a prefix stands for the instruction that it extends
+    positions: dict[int, range]  # by offset; a prefix stands for the instruction that it extends
     reflective: dict[int, int]  # the positions that may reach attributes without naming them
 
 
@@ -59,14 +65,21 @@ def listing(code: CodeType, filename: str) -> Listing:
         if each.opname == "EXTENDED_ARG":
             continue
         line = (each.positions and each.positions.lineno) or line
-        found = dict.fromkeys(prefixes, len(made.instructions))
-        made.positions.update(found)
+        first = len(made.instructions)
         if each.opcode in dis.hasname:
             is_builtin = each.opname == "LOAD_GLOBAL" and each.argval in _REAL
             if is_builtin or (each.argval in _WHOLESALE and not knows_names):
-                made.reflective[prefixes[0]] = len(made.instructions)
-        effect = dis.stack_effect(each.opcode, each.arg, jump=False)
-        made.instructions.append(Instruction(each.opname, each.argval, each.offset, line, effect))
+                made.reflective[prefixes[0]] = first
+        if pair := _PAIR.fullmatch(each.opname):
+            for name, local in zip(pair.groups(), each.argval, strict=True):
+                effect = 1 if name.startswith("LOAD") else -1
+                made.instructions.append(Instruction(name, local, each.offset, line, effect))
+        else:
+            effect = dis.stack_effect(each.opcode, each.arg, jump=False)
+            made.instructions.append(
+                Instruction(each.opname, each.argval, each.offset, line, effect)
+            )
+        made.positions.update(dict.fromkeys(prefixes, range(first, len(made.instructions))))
         prefixes = []
     return made
 
@@ -84,8 +97,8 @@ class Run(NamedTuple):
     def positions(self) -> list[int]:
         """Of the executed instructions; of all, if the interpreter has reported none."""
         known = self.listing.positions
-        found = {known[each] for each in self.offsets if each in known}
-        return sorted(found or {*known.values()})
+        found = {at for each in self.offsets for at in known.get(each, ())}
+        return sorted(found or range(len(self.listing.instructions)))
 
 
 class Observation:
@@ -98,12 +111,12 @@ class Observation:
         self.computed: set[str] = set()  # names that `getattr` and its kin were given
         # Classes whose instances showed all their attributes; `(cls,)` if the class itself did.
         self.exposed: set[Any] = set()
-        self.identified: set[int] = set()  # what `id` gave
+        self.identified: set[int] = set()  # the ids of what `id` or `hash` was given
         self.items: list[list[tuple[CodeType, int]]] = []  # where each call of `item` stood
         self.trouble: str | None = None
         self._tracers: dict[tuple[int, int], Tracer] = {}
         self._left = _MOST_INSTRUCTIONS
-        self._is_importing = self._is_recorded = False
+        self._is_importing = self._is_collecting = self._is_recorded = False
         self._swapped: str | None = None
         self._thread = get_ident()
 
@@ -115,6 +128,8 @@ class Observation:
         self._root: FrameType | None = sys._getframe(2)
         self._root.f_trace_opcodes = True  # Python 3.12 needs some frame to ask before `settrace`
         observing.add(self._thread)
+        gc.callbacks.insert(0, self._before_collection)
+        gc.callbacks.append(self._after_collection)
         try:
             with events.observed(self._looking_away):
                 sys.settrace(self._tracer)
@@ -127,6 +142,8 @@ class Observation:
                         self.trouble = self.trouble or "a debugger or an error stopped its tracing"
         finally:
             observing.discard(self._thread)
+            gc.callbacks.remove(self._before_collection)
+            gc.callbacks.remove(self._after_collection)
             self._restore_builtin()
             self._tracers.clear()
             del self._tracer, self._root
@@ -143,9 +160,18 @@ class Observation:
         finally:
             sys.settrace(self._tracer)
 
+    def _before_collection(self, phase: str, info: object) -> None:
+        """The finalizers of older garbage, and the collector's callbacks, are no part of the call."""
+        if get_ident() == self._thread:
+            self._is_collecting = True
+
+    def _after_collection(self, phase: str, info: object) -> None:
+        if get_ident() == self._thread and phase == "stop":
+            self._is_collecting = False
+
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
         code = frame.f_code
-        if id(code) in self.trusted or self._is_importing:
+        if id(code) in self.trusted or self._is_importing or self._is_collecting:
             return None
         if trust.is_trusted_file(code.co_filename):
             if code.co_name == "_find_and_load":
@@ -216,31 +242,35 @@ class Observation:
         return on_event
 
     def _before_reflection(self, frame: FrameType, code: list[Instruction], at: int) -> None:
-        name, before = code[at].value, code[at - 1]
+        name = code[at].value
         if code[at].name == "LOAD_GLOBAL":
             # Arguments can't be seen from here, so this one instruction finds a stand-in.
             if _BUILTINS[name] is _REAL[name] and _can_stand_in(code, at):
                 self._swapped, _BUILTINS[name] = name, self._stand_in(name, frame.f_code)
             else:
                 self.trouble = self.trouble or f"it can't be seen what its {name} reaches"
-        elif name != "__dict__":
+        elif name != "__dict__" and _follows_super(code, at):
             self.exposed.update(map(type, frame.f_locals.values()))
-        elif before.name.startswith(("LOAD_FAST", "LOAD_DEREF")) and at not in _targets(code):
-            local = before.value if isinstance(before.value, str) else before.value[-1]
-            self._expose(frame.f_locals.get(local))
         else:
-            self.exposed |= EVERYTHING
+            owner = _UNKNOWN if at in _targets(code) else _variable(frame, code[at - 1])
+            if name != "__dict__" and isinstance(owner, type):  # `object.__setattr__(owner, …)`
+                is_whole_argument = code[at + 2].name.startswith(_PUSHES)
+                owner = _variable(frame, code[at + 1]) if is_whole_argument else _UNKNOWN
+            self._expose(owner)
 
     def _expose(self, owner: Any) -> None:
-        self.exposed.add((owner,) if issubclass(type(owner), type) else type(owner))
+        if owner is _UNKNOWN:
+            self.exposed |= EVERYTHING
+        else:
+            self.exposed.add((owner,) if issubclass(type(owner), type) else type(owner))
 
     def _stand_in(self, name: str, code: CodeType) -> Callable[..., Any]:
         real, file = _REAL[name], code.co_filename
         knows_names = trust.is_own_file(file) and file.endswith(_BY_KNOWN_NAMES)
 
         def noting(*arguments: Any, **named: Any) -> Any:
-            if name == "id":  # our own code only tells objects apart with it
-                self.identified.update(() if trust.is_own_file(file) else map(real, arguments))
+            if name in ("id", "hash"):  # our own code only tells objects apart with them
+                self.identified.update(() if trust.is_own_file(file) else _ids_in(arguments))
             elif len(arguments) > 1 and isinstance(arguments[1], str):
                 self.computed.add(arguments[1])
             elif arguments and not knows_names:
@@ -252,6 +282,29 @@ class Observation:
     def _restore_builtin(self) -> None:
         if name := self._swapped:
             _BUILTINS[name], self._swapped = _REAL[name], None
+
+
+def _ids_in(values: tuple[Any, ...]) -> Iterator[int]:
+    for each in values:
+        yield _REAL["id"](each)
+        if type(each) is tuple:
+            yield from _ids_in(each)
+
+
+def _variable(frame: FrameType, load: Instruction) -> Any:
+    """What an instruction loads, if that is a variable."""
+    if load.name.startswith(("LOAD_FAST", "LOAD_DEREF")):
+        return frame.f_locals.get(load.value)
+    if load.name == "LOAD_GLOBAL":
+        return frame.f_globals.get(load.value, frame.f_builtins.get(load.value))
+    return _UNKNOWN
+
+
+def _follows_super(code: list[Instruction], at: int) -> bool:
+    """Before Python 3.12, `super()` and `super(Class, self)` are ordinary calls."""
+    is_called = code[at - 1].name == "CALL" and at > 2
+    recent = [each.value for each in code[max(at - 5, 0) : at] if each.name == "LOAD_GLOBAL"]
+    return code[at].name == "LOAD_SUPER_ATTR" or (is_called and "super" in recent)
 
 
 def _targets(code: list[Instruction]) -> set[int]:

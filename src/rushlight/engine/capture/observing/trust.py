@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import sys
 from functools import cache
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodDescriptorType
 from typing import Any
@@ -19,6 +20,7 @@ _ENGINE = (
     *(PACKAGE + name for name in ("lazy.py", "exports.py")),
     "<rushlight",
 )
+_FUNCTORCH = os.path.join(PACKAGE, "compat", "functorch")  # its modules hold the user's
 # Their answers depend on nothing but their arguments.
 _PURE_FILES = (
     *(
@@ -39,7 +41,7 @@ _IMPURE_BUILTINS = frozenset(
     "__import__ __build_class__".split()
 )
 # What these are given is seen only where a call names them as builtins.
-REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "delattr", "vars", "id"})
+REFLECTIVE = frozenset({"getattr", "hasattr", "setattr", "delattr", "vars", "id", "hash"})
 _PURE_OTHERS = frozenset(
     "sys.intern sys.exc_info sys.exception _thread.get_ident _thread._local posix.fspath nt.fspath "
     "threading.local".split()
@@ -51,17 +53,22 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_engine_file(filename: str) -> bool:
-    return filename.startswith(_ENGINE)
+    return filename.startswith(_ENGINE) and not filename.startswith(_FUNCTORCH)
 
 
 def is_own_file(filename: str) -> bool:
     return filename.startswith((PACKAGE, "<rushlight"))
 
 
+def is_numpy_file(filename: str) -> bool:
+    """Other packages and the user's projects may have a folder of that name."""
+    home = getattr(sys.modules.get("numpy"), "__path__", None)
+    return bool(home and filename.startswith(home[0] + os.sep))
+
+
 @cache
 def is_trusted_file(filename: str) -> bool:
-    in_numpy = f"{os.sep}numpy{os.sep}" in filename
-    return in_numpy or filename.startswith((*_ENGINE, *_PURE_FILES))
+    return is_engine_file(filename) or is_numpy_file(filename) or filename.startswith(_PURE_FILES)
 
 
 def is_helper(frame: FrameType) -> bool:
@@ -71,12 +78,13 @@ def is_helper(frame: FrameType) -> bool:
 
 
 def is_engine_class(cls: type) -> bool:
-    """Some take a public module's name, so their methods are looked at too."""
+    """Some take a public module's name, so the methods written in their bodies are looked at too."""
     if str(vars(cls).get("__module__")).startswith(("rushlight.engine.", "rushlight.core.")):
         return True
-    return str(vars(cls).get("__module__")).startswith(("rushlight", "torch")) and any(
-        type(each) is FunctionType and is_engine_file(each.__code__.co_filename)
-        for each in vars(cls).values()
+    codes = (each.__code__ for each in vars(cls).values() if type(each) is FunctionType)
+    return any(
+        is_engine_file(each.co_filename) and each.co_qualname.startswith(f"{cls.__qualname__}.")
+        for each in codes
     )
 
 

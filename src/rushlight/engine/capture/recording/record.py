@@ -131,6 +131,9 @@ class Recording(tracing.Listener):
         if call.results is tracing.FOUND_BY_RUNNING:
             call = call._replace(results=[*map(key_of, made if type(made) is tuple else [made])])
             action = action._replace(call=call)
+        for kind, given in zip(call.arguments, arguments, strict=False):
+            if kind in (bool, int, float, complex) and isinstance(given, Tensor):
+                raise NotRepeatable(f"it gives {call.name} a tensor in place of a number")
         written = len(call.results) if call.in_place else 0
         operands = (*map(places.of_destination, arguments[:written]),)
         operands += (*map(places.of, arguments[written:]),)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from functools import cache
 from operator import attrgetter
+from threading import get_ident
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from rushlight.engine.capture.guards import snapshot as read
-from rushlight.engine.capture.guards.kinds import instances
+from rushlight.engine.capture.guards.kinds import instances, namespaces
 from rushlight.engine.capture.guards.operations import ABSENT, Op, Ref
 from rushlight.engine.capture.observing import trust
 from rushlight.engine.runtime import native
@@ -43,9 +45,7 @@ def root(walk: Walk, path: str, function: FunctionType) -> None:
 def _trusted_function(walk: Walk, path: str, function: FunctionType) -> None:
     """A decorator such as `no_grad()` holds the user's function."""
     file = function.__code__.co_filename
-    if ("numpy" in file or "inspect" in file) and not (
-        trust.is_own_file(file) or trust.is_pure(function)
-    ):
+    if (trust.is_numpy_file(file) or file == inspect.__file__) and not trust.is_pure(function):
         walk.refuse("it uses", path)
     inner = vars(function).get("__wrapped__")
     if inner is not None and walk.is_new(id(function), "wrapped"):
@@ -60,11 +60,13 @@ def _function_parts(walk: Walk, path: str, function: FunctionType, at: Ref) -> N
         walk.reached_code.update(map(id, _with_nested(code)))
         script.add(Op.FIELD, at, _globals_offset())
         script.expect(function.__globals__)
+        _cells(walk, function, at)
+    if id(code) in walk.names.codes or walk.names.reads_defaults:
         for reader, offset in ((_DEFAULTS, found.defaults), (_NAMED, found.named_defaults)):
             given = walk.read(f"{path}'s defaults", at, function, reader)
             if code.co_kwonlyargcount or reader is _DEFAULTS:
                 walk.field(f"{path}'s defaults", at, offset, ABSENT if given is None else given)
-        _cells(walk, function, at)
+    namespaces.labels(walk, path, at, function)
     held = walk.snapshot.read(read.namespace, vars(function))
     if held.keys() & walk.names.attributes or not trust.is_own_file(code.co_filename):
         instances.attributes(walk, path, function, at)
@@ -98,6 +100,8 @@ def builtin(walk: Walk, path: str, function: Any) -> None:
         walk.pin(function)
         if not trust.is_pure(function):
             walk.refuse("it uses", path)
+        elif function is get_ident:
+            walk.later(walk.answer, "the thread", get_ident)
     else:
         walk.script.expect_equal(function)  # which compares the owners by identity
         walk.refs[id(function)] = walk.script.constant(function)

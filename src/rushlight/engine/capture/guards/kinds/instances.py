@@ -82,14 +82,14 @@ def items(walk: Walk, path: str, value: tuple[Any, ...], at: Ref) -> None:
 
 def _dict(walk: Walk, path: str, table: dict[Any, Any], at: Ref) -> None:
     script, held = walk.script, walk.read(path, at, table, read.entries)
-    free = walk.groups[id(table)][1] if id(table) in walk.groups else None
+    group = walk.groups.get(id(table))
     script.add(Op.OPEN, at, len(held))
     for key, value in held:
         script.subject = path
         if type(key) is str or type(key) is int:
             script.add(Op.ENTRY, script.constant(key))
-            if free is not None and optimizers.is_free_option(walk, key, value):
-                free.append((key, value))
+            if group:
+                optimizers.visit_option(walk, f"{path}[{key!r}]", group, key, value)
             else:
                 walk.visit(f"{path}[{key!r}]", value)
         else:
@@ -97,8 +97,6 @@ def _dict(walk: Walk, path: str, table: dict[Any, Any], at: Ref) -> None:
             walk.visit(f"a key of {path}", key)
             script.add(Op.VALUE)
             walk.visit(f"{path}[…]", value)
-    if free is not None:
-        walk.groups[id(table)] = at, free
     if len(held) > 1 and isinstance(table, OrderedDict):
         walk.through(f"the order of {path}", at, table, _listing_of(OrderedDict))
 

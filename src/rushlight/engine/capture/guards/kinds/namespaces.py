@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+from abc import get_cache_token
 from functools import partial
+from operator import attrgetter
 from threading import local
 from types import BuiltinFunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,8 @@ from rushlight.engine.capture.observing.names import Chains
 if TYPE_CHECKING:
     from rushlight.engine.capture.guards.walk import Walk
 
+_LABELS = {name: attrgetter(name) for name in ("__name__", "__qualname__", "__doc__")}
+
 
 def scopes(walk: Walk) -> None:
     for scope in walk.names.scopes.values():
@@ -30,6 +34,8 @@ def scopes(walk: Walk) -> None:
         namespace(walk, "", scope.builtins, missing)
     namespace(walk, "", sys.modules, walk.names.imports)
     class_(walk, "Tensor", Tensor)
+    if walk.names.asks_abcs:
+        walk.answer("what is registered with abstract classes", get_cache_token)
 
 
 def namespace(
@@ -75,6 +81,13 @@ def _module_members(walk: Walk, path: str, module: ModuleType, chains: Chains | 
         class_(walk, path, type(module))
 
 
+def labels(walk: Walk, path: str, at: Ref, owner: Any) -> None:
+    """A function and a class keep these outside their `__dict__`."""
+    for name, reader in _LABELS.items():
+        if name in walk.names.lines or name in walk.names.strings:
+            walk.through(f"{path}.{name}", at, owner, reader)
+
+
 def class_(walk: Walk, path: str, cls: type) -> None:
     walk.refs[id(cls)] = walk.script.constant(cls)
     if walk.is_new(id(cls), "class"):
@@ -95,6 +108,7 @@ def _class_members(walk: Walk, path: str, cls: type) -> None:
     walk.script.subject = f"the class {cls.__name__}"
     recheck = walk.script.constant(partial(classes.version_if_same, cls, names, members))
     walk.script.add(Op.CLASS, walk.script.constant(cls), UNKNOWN_VERSION + 1, recheck)
+    labels(walk, path, walk.script.constant(cls), cls)
     for base, own in members:
         for name, value in own.items() if walk.is_new(id(base), "members") else ():
             walk.root(f"{base.__name__}.{name}", value)

@@ -85,7 +85,7 @@ def _trusted_object(walk: Walk, path: str, value: Any) -> None:
         if issubclass(cls, Node):
             walk.refuse("it reaches a node of an earlier graph,", path)
         if numpy and cls.__module__.partition(".")[0] == "numpy":
-            is_function = callable(value) and trust.is_pure(value)
+            is_function = cls.__name__ == "_ArrayFunctionDispatcher" and trust.is_pure(value)
             if not (is_function or issubclass(cls, (numpy.dtype, numpy.ufunc, numpy.finfo))):
                 walk.refuse("it uses", path)
 
@@ -103,9 +103,8 @@ def _special(walk: Walk, path: str, value: Any, at: Ref) -> None:
     elif cls in (attrgetter, methodcaller):
         given = value.__reduce__()[1]
         named = {part for each in given if type(each) is str for part in each.split(".")}
-        if not named <= walk.names.attributes and not _is_engine_getter(named):
-            walk.names.attributes |= named
-            walk.has_new_names = True
+        if not _is_engine_getter(named):
+            walk.add_names(named)
         walk.later(walk.root, path, given)
     elif cls.__name__ != "_tuplegetter" and value is not clock:
         walk.refuse("it uses", path)
