@@ -75,6 +75,12 @@ ROUGH = ("Beta", "Chi2", "Dirichlet", "Gamma", "StudentT", "FisherSnedecor", "In
 ROUGH += ("Wishart", "Wishart batch")
 
 
+@pytest.fixture(autouse=True)
+def validating_pytorch():
+    """PyTorch's compiler, which other tests load, turns its checks of arguments off."""
+    torch.distributions.Distribution.set_default_validate_args(True)
+
+
 def inputs(t, seed=0, dtype="float64"):
     t.manual_seed(seed)
     x = t.randn(2, 3, dtype=getattr(t, dtype), requires_grad=True)

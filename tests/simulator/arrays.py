@@ -21,6 +21,8 @@ linalg.matrix_rank linalg.qr linalg.slogdet linalg.solve linalg.svd
 METHODS = {  # and their keywords
     "swapaxes": "",
     "any": "axis",
+    "argmax": "axis",
+    "argmin": "axis",
     "astype": "dtype copy",
     "compress": "axis",
     "conj": "",

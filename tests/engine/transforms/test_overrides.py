@@ -24,6 +24,7 @@ SETTINGS = {
 }
 SETTINGS |= {"rushlight.preferences", "rushlight.random", "rushlight.settings", "rushlight.storage"}
 NOT_OPS = {
+    "compile",
     "cond",
     "describe",
     "thread_safe_generator",
