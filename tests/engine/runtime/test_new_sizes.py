@@ -169,3 +169,16 @@ def test_new_sizes_are_seldom_planned(name, monkeypatch):
     for each in sizes[100:]:
         outcome(case, *each)
     assert len(set(runs)) <= 20  # of 60 sizes
+
+
+def test_only_sizes_that_come_again_are_kept():
+    rl.ones(2) + 1  # loads the runtime, without which there are no templates
+    doubled = plans.planner(lambda size: (size, 2 * size))
+    known = doubled.__self__.known
+    for size in range(100, 200):
+        doubled(size)
+    before = len(known)
+    assert [doubled(size) for size in range(200, 900)] == [(n, 2 * n) for n in range(200, 900)]
+    assert len(known) == before
+    assert {doubled(5000) for _ in range(10)} == {(5000, 10_000)}
+    assert (5000,) in known

@@ -12,6 +12,7 @@ It splits a planner's key into a *kind* and its *numbers*: the sizes, strides an
 
 from __future__ import annotations
 
+from array import array
 from typing import Any, NamedTuple
 
 from rushlight.core.element_types import ADDRESS, F64, I32, I64
@@ -46,7 +47,11 @@ from rushlight.engine.runtime.templates.symbols import (
 
 MOST_WORDS = 512  # of a kind
 MOST_NUMBERS = MOST_PLACES = 2048
-_KEPT_EVERY = 32  # most new sizes never come again; those that do are soon among the kept
+# Most new sizes never come again, and a kept plan is work for the garbage collector. So a plan is
+# kept only once its key has come so often. Each word has a key's hash, with its count in the low bits.
+_KEPT_AT, _SIGHTING_BITS = 8, 13  # the first is a power of two
+_sightings = array("q", bytes(8 << _SIGHTING_BITS))
+_MIXER = 0x2545F4914F6CDD1D
 _TUPLE_FLAG = 1 << 26
 _SPEC, _FLOAT, _TUPLE, _HUGE = range(3, 7)  # in a kind; -2 and 2 stand for numbers
 _SPEC_FIELDS = ("dtype", "device", "layout", "shape", "strides")
@@ -96,7 +101,7 @@ class _Words(NamedTuple):
     spec: Any
     int: Any
     float: Any
-    made: Any  # how many plans, which the builtin counts here
+    sightings: Any  # the address of that array's words
 
 
 def _items(sequence: Value) -> Value:
@@ -352,14 +357,22 @@ class _Machine(Builtin):
                     release(kind)
                     plan = self.build(contents(retain(template)))  # a collection may drop it
                     release(template)
-                    self.answer(self.checked(plan))
+                    self.checked(plan)
+                    with when(self.sightings(template) == _KEPT_AT):
+                        kept = self.invoke(self.own.keep.load(), self.key, plan)
+                        release(self.checked(kept, plan))
+                    finish(plan)
 
-    def answer(self, plan: Value) -> None:
-        made = self.own.made.cast(I64)
-        made.store(made.load() + 1)
-        with when(made.load() % _KEPT_EVERY == 0):
-            release(self.checked(self.invoke(self.own.keep.load(), self.key, plan), plan))
-        finish(plan)
+    def sightings(self, template: Value) -> Value:
+        """Counts this key, unless another has taken its word meanwhile. Wraps after `_KEPT_AT`."""
+        mixed = Variable(template.to(I64) * _MIXER)
+        for at in loop(self.found.value):
+            mixed.value = ((mixed.value >> 29 ^ mixed.value) + self.numbers[at].to(I64)) * _MIXER
+        place = mixed.value >> 64 - _SIGHTING_BITS & (1 << _SIGHTING_BITS) - 1
+        word, name = Pointer(I64, self.own.sightings.load()) + place, mixed.value & -_KEPT_AT
+        count = select(word.load() & -_KEPT_AT == name, word.load() - name, 0) + 1
+        word.store(name + count % _KEPT_AT)
+        return count
 
 
 def _listed(arguments: tuple[Value, ...]) -> Value:
@@ -389,6 +402,6 @@ def _from_template(slots: Slots, spec_fields: tuple[int, ...]) -> None:
 def bind(templates: dict[bytes, list[Any]], unmatched: Launch, keep: Launch) -> Launch:
     """A function from a planner's key to its plan."""
     objects = _Words(templates, unmatched, keep, Spec, int, float, None)
-    table = native.table([*map(id, objects[:-1]), 0], objects)
+    table = native.table([*map(id, objects[:-1]), _sightings.buffer_info()[0]], objects)
     spec_fields = tuple(native.slot_of(Spec, name) for name in _SPEC_FIELDS)
     return native.builtin(table, _from_template, spec_fields)
