@@ -44,7 +44,7 @@ class _Runtime:
 
     lookup = _IN_PYTHON
     learner: Callable[[Planner], Callable[[Key], Any]]  # gives a planner its new `missing`
-    patience = 40  # plans of one planner; few programs of fixed sizes need so many
+    patience = 24  # plans of one planner; few programs of fixed sizes need so many
 
 
 runtime = _Runtime()
