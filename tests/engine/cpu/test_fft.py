@@ -10,6 +10,7 @@ KINDS = ["fft", "ifft", "rfft", "irfft", "fft of reals", "ifft of reals"]
 # Each butterfly first and last; odd lengths; large prime factors, alone and doubled.
 LENGTHS = [3, 4, 6, 14, 16, 22, 26, 39, 77, 143, 34, 97, 400, 401, 441, 512, 1018, 1024, 2048]
 LONG = [400, 441, 1024, 4102, 8196, 16000, 19 * 23 * 29, 4099, 1 << 16]
+LONG += [67, 131, 134, 7 * 7 * 7, 2 * 4099, 65537]  # these are read as no matrix
 
 
 def signals(kind, shape, dim=-1):
@@ -47,6 +48,22 @@ def test_few_long_signals(kind):
     for length in LONG:
         check(kind, signals(kind, (length,)), length)
         check(kind, signals(kind, (2, length))[::-1], length, norm="forward")
+        check(kind, signals(kind, (length, 1, 2), 0), length, 0, "ortho")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_lone_short_signal_of_each_length(kind):
+    for length in range(1, 70):
+        check(kind, signals(kind, (length,)), length)
+
+
+def test_a_replay_transforms_other_values():
+    def spectra(x):
+        return rushlight.fft.irfft(rushlight.fft.rfft(x, dim=0) * 2, 131, 0)
+
+    compiled = rushlight.compile(spectra, fullgraph=True)
+    for x in rushlight.from_numpy(signals("rfft", (5, 131, 2))):
+        assert compiled(x).equal(spectra(x))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -65,21 +82,26 @@ def test_as_accurate_as_pytorch(length):
     assert ours < 1.2 * theirs
 
 
-@pytest.mark.parametrize("shape", [(19, 400), (19, 401), (19, 34), (1, 1024), (1, 441)])
+@pytest.mark.parametrize(
+    "shape", [(19, 400), (19, 401), (19, 34), (1, 1024), (1, 441), (2, 401), (2, 802)]
+)
 def test_the_real_frequencies_have_no_imaginary_part(shape):
     ends = [0] if shape[1] % 2 else [0, -1]
-    spectrum = rushlight.fft.rfft(rushlight.from_numpy(signals("rfft", shape))).numpy()
+    x = rushlight.from_numpy(signals("rfft", shape))
+    spectrum = rushlight.fft.rfft(x).numpy()
     assert not spectrum.imag[:, ends].view(np.int32).any()  # not even a negative zero
+    assert not rushlight.fft.fft(x).imag[:, [0, shape[1] // 2][: len(ends)]].any()
     spoilt = spectrum.copy()
     spoilt.imag[:, ends] = 1e30
     a, b = (rushlight.fft.irfft(rushlight.from_numpy(x), shape[1]) for x in (spectrum, spoilt))
     assert rushlight.equal(a, b)
 
 
-def test_a_nan_stays_in_its_own_signal():
-    x = rushlight.from_numpy(signals("rfft", (19, 400)))
-    x[5, 7] = float("nan")
-    assert rushlight.fft.rfft(x).isnan().any(1).nonzero().tolist() == [[5]]
+@pytest.mark.parametrize("shape", [(19, 400), (3, 401)])
+def test_a_nan_stays_in_its_own_signal(shape):
+    x = rushlight.from_numpy(signals("rfft", shape))
+    x[1, 7] = float("nan")
+    assert rushlight.fft.rfft(x).isnan().any(1).nonzero().tolist() == [[1]]
 
 
 @pytest.mark.parametrize("n_fft", [400, 75])

@@ -11,7 +11,15 @@ from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import call, cases, loop, vectors, when
 from rushlight.engine.language.memory import Pointer
-from rushlight.engine.language.values import Value, constant, select, shuffle, smaller, transpose
+from rushlight.engine.language.values import (
+    Value,
+    constant,
+    larger,
+    select,
+    shuffle,
+    smaller,
+    transpose,
+)
 
 # How signals lie in memory: each in a run of its own, or side by side as real or complex numbers.
 ROWS, REAL_COLUMNS, COLUMNS = range(3)
@@ -184,3 +192,47 @@ def untangle(task: Task, is_inverse: bool) -> None:
             lows, highs = untangled(*numbers, *_load_pairs(_table(factors, F32) + low))
             _store_pairs(made + high, flipped(highs))
             _store_pairs(made + low, lows)
+
+
+# What `modulate` reads or writes, if that is not just complex numbers. A spectrum is a real signal's.
+PLAIN, FROM_REALS, FROM_SPECTRUM, TO_REALS, TO_SPECTRUM = range(5)
+
+
+class Modulation(NamedTuple):
+    given: Any  # the numbers that are read from a row
+    made: Any  # and those written, of which the rest are zeros
+    run: Any  # the numbers of an item, in whole vectors
+    factors: Any  # their address
+    last_real: Any  # the highest frequency of a spectrum that has no imaginary part
+
+
+def modulate(task: Task, how: int) -> None:
+    """Multiplies each row's numbers by a table's."""
+    result, source, lanes = task.pointer(F32), task.pointer(F32), target().lanes(F32)
+    sizes, grid, zero = task.read(Modulation), task.grid(3), constant(F32, 0)
+    factors, zeros = _table(sizes.factors, F32), zero.broadcast(lanes)
+    for item in task.items():
+        in_result, in_source, start = grid.offsets(item)
+        made, given = result + in_result, source + in_source
+        stop = smaller(start + sizes.run, sizes.made)
+        for step, count in vectors(larger(smaller(stop, sizes.given) - start, 0), lanes):
+            at = start + step
+            if how == FROM_REALS:
+                numbers = Complex((given + at).load(lanes, count), zeros)
+            else:
+                numbers = _load_pairs(given + 2 * at, count)
+            numbers = numbers.times(*_load_pairs(factors + 2 * at, count))
+            if how == TO_REALS:
+                (made + at).store(numbers.real, count)
+            else:
+                _store_pairs(made + 2 * at, numbers, count)
+        padding = smaller(larger(start, sizes.given), stop)
+        for step, count in vectors(2 * (stop - padding), lanes):
+            (made + (2 * padding + step)).store(zeros, count)
+        if how == FROM_SPECTRUM:
+            with when(start == 0):
+                made[0], made[1] = given[0] * factors[0], zero
+        if how == TO_SPECTRUM:
+            for real in (0, sizes.last_real):
+                with when((start <= real) & (stop > real)):
+                    made[2 * real + 1] = zero

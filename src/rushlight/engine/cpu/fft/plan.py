@@ -1,13 +1,14 @@
 """Plans Fourier transforms, a dimension at a time.
 
 A kernel's lanes take a signal each. Signals that are too few or too long for that are read as
-matrices, whose columns and then rows are transformed. NumPy takes float64, and what is tiny or rare.
+matrices, whose columns and then rows are transformed. NumPy takes float64.
 """
 
 from __future__ import annotations
 
 import math
 import struct
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,18 +21,24 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu.fft import by_numpy, kernels
 from rushlight.engine.cpu.fft.kernels import COLUMNS, REAL_COLUMNS, ROWS, Side, Sizes
-from rushlight.engine.cpu.fft.schedules import Schedule, roots, schedule, untangling_factors
+from rushlight.engine.cpu.fft.schedules import (
+    Schedule,
+    chirps,
+    radices,
+    roots,
+    schedule,
+    untangling_factors,
+)
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.language import jit
 from rushlight.engine.planning.loops import Dim, innermost, merged
 from rushlight.engine.runtime.program import Call
 
-_TINY = 256  # elements, which don't repay compiling kernels
 _CACHED = 8192  # the longest signals of which a vector's worth stays in the L2 cache
 _LONGEST = 1 << 16  # beyond that, the buffer would be too large
 _SHORTEST_SIDE = 8  # of a signal that is read as a matrix
-_RUN = 1024  # frequencies that are untangled at a time
+_RUN = 1024  # numbers that are untangled or modulated at a time
 
 
 class _Walk(NamedTuple):
@@ -163,49 +170,132 @@ def _untangling(name: str, result: Spec, source: Spec, length: int, is_inverse: 
     )
 
 
-def _one_by_one(call: Call, kind: str, length: int, scale: float) -> list[Launch] | None:
-    """For the last dimension. None if the length doesn't split."""
-    by_pairs = kind in ("rfft", "irfft") and length % 2 == 0
-    count = length // 2 if by_pairs else length
-    if not _height(count) or (kind == "irfft" and not by_pairs):
-        return None
-    copies = []
-    if not call.operands[0].contiguous:
-        copy, call = _with_dense_source(call)
-        copies.append(copy)
+def _modulation(call: Call, how: int, factors: Any, rows: int, last_real: int = 0) -> Launch:
+    """The call's rows are dense. Reals are taken in pairs, unless `how` names them."""
+    floats = [each.shape[-1] * _parts(each) for each in (*call.results, *call.operands)]
+    made = floats[0] // (1 if how == kernels.TO_REALS else 2)
+    return bind(
+        call,
+        (kernels.modulate, how),
+        kernels.Modulation(len(factors), made, _RUN, factors.ctypes.data, last_real),
+        loops=[Dim(rows, (*floats, 0)), Dim(-(-made // _RUN), (0, 0, _RUN))],
+        nanoseconds=0.3 * rows * made,
+        kept=factors,
+    )
+
+
+@untraced_planner
+def _chirp_tables(kind: str, length: int, scale: float) -> list[Any]:
+    """What a signal is multiplied by, then its spectrum, and then the convolution's result."""
+    given, found = (length // 2 + 1 if kind == each else length for each in ("irfft", "rfft"))
+    chirp, response = chirps(length, given, found)
+    if kind[0] == "i":
+        chirp, response = chirp.conj(), np.roll(response[::-1], 1).conj()
+    tables = [x.astype(np.complex64) for x in (chirp[:given], response, chirp[:found] * scale)]
+    if kind == "irfft":  # each frequency stands for its mirror image too
+        tables[0][1:] *= 2
+    charge(sum(table.nbytes for table in tables))
+    return tables
+
+
+def _by_convolution(
+    call: Call, kind: str, length: int, reads_real: bool, scale: float
+) -> list[Any]:
+    """Bluestein's method, on dense rows. For `rfft` and `irfft`, the length is odd."""
     (result,), (source,), name = call.results, call.operands, call.name
+    rows, (before, response, after) = (
+        math.prod(source.shape[:-1]),
+        _chirp_tables(kind, length, scale),
+    )
+    padded = source.fresh(dtypes.complex64, (rows, len(response)))
+    within, reads, writes = Call(name, [padded], [padded]), kernels.PLAIN, kernels.PLAIN
+    if reads_real:
+        reads, writes = kernels.FROM_REALS, kernels.TO_SPECTRUM
+    elif kind == "irfft":
+        reads, writes = kernels.FROM_SPECTRUM, kernels.TO_REALS
+    last_real = 0 if length % 2 else length // 2
+    return [
+        _modulation(Call(name, [padded], [source]), reads, before, rows),
+        *_as_matrices(within, "fft", len(response), False, 1),
+        _modulation(within, kernels.PLAIN, response, rows),
+        *_as_matrices(within, "ifft", len(response), False, 1),
+        _modulation(Call(name, [result], [padded]), writes, after, rows, last_real),
+    ]
+
+
+def _of_dense_rows(call: Call, kind: str, length: int, scale: float) -> list[Launch]:
+    (result,), (source,), name = call.results, call.operands, call.name
+    count = _complex_length(kind, length)
+    passes = _as_matrices if _height(count) else _by_convolution
     if kind in ("fft", "ifft"):
-        return copies + _as_matrices(call, kind, count, not source.dtype.is_complex, scale)
+        return passes(call, kind, count, not source.dtype.is_complex, scale)
+    if count == length and (kind == "irfft" or not _height(count)):
+        return _by_convolution(call, kind, length, kind == "rfft", scale)
     whole = source.fresh(dtypes.complex64, (*source.shape[:-1], count))
     if kind == "irfft":
-        passes = _as_matrices(Call(name, [result], [whole]), "ifft", count, False, scale)
-        return [*copies, _untangling(name, whole, source, length, True), *passes]
-    scale /= 1 + by_pairs
-    passes = _as_matrices(Call(name, [whole], [source]), "fft", count, not by_pairs, scale)
-    if by_pairs:
-        return [*copies, *passes, _untangling(name, result, whole, length, False)]
-    cut = maps.copier(name, result, whole.viewed(result.shape, whole.strides))
-    return [*copies, *passes, lambda spectrum: cut(spectrum, 0)]
+        steps = passes(Call(name, [result], [whole]), "ifft", count, False, scale)
+        return [_untangling(name, whole, source, length, True), *steps]
+    if count < length:
+        steps = passes(Call(name, [whole], [source]), "fft", count, False, scale / 2)
+        return [*steps, _untangling(name, result, whole, length, False)]
+    steps = _as_matrices(Call(name, [whole], [source]), "fft", count, True, scale)
+    return [*steps, _copy_of(name, whole.viewed(result.shape, whole.strides))]
+
+
+def _complex_length(kind: str, length: int) -> int:
+    """A real signal of an even length is read as complex numbers."""
+    return length // 2 if "r" in kind and length % 2 == 0 else length
+
+
+def _copy_of(name: str, view: Spec) -> Launch:
+    """Makes a dense tensor from that view of its operand."""
+    copy = maps.copier(name, view.fresh(view.dtype, view.shape), view)
+    return lambda tensor: copy(tensor, 0)
+
+
+def _swapped(spec: Spec, dim: int) -> Spec:
+    order = [*range(spec.ndim)]
+    order[dim], order[-1] = order[-1], dim
+    return spec.viewed(*(tuple(each[at] for at in order) for each in (spec.shape, spec.strides)))
+
+
+def _one_by_one(call: Call, kind: str, dim: int, length: int, scale: float) -> list[Launch]:
+    """Signals that are not dense rows are copied to such rows."""
+    (result,), (source,) = (
+        map(partial(_swapped, dim=dim), x) for x in (call.results, call.operands)
+    )
+    made, given = (each.fresh(each.dtype, each.shape) for each in (result, source))
+    is_last = dim == source.ndim - 1
+    before = [] if is_last and source.contiguous else [_copy_of(call.name, source)]
+    after = [] if is_last else [_copy_of(call.name, _swapped(made, dim))]
+    rows = Call(call.name, [made], [given] if before else call.operands)
+    return before + _of_dense_rows(rows, kind, length, scale) + after
+
+
+def _suits_lanes(source: Spec, kind: str, dim: int, length: int) -> bool:
+    count = _complex_length(kind, length)
+    if count < _SHORTEST_SIDE**2 or length > _LONGEST:
+        return length <= _LONGEST
+    filled = source.numel // source.shape[dim] / jit.host().lanes(F32)
+    splits = _height(count) and not (kind == "irfft" and length % 2)
+    if not splits and radices(count):  # alone it would be a convolution, which idle lanes beat
+        return count <= _RUN or filled > 1 / 8
+    return filled > 1 / 2 and (count <= _CACHED or dim < source.ndim - 1)
 
 
 def _one_pass(call: Call, kind: str, dim: int, length: int, norm: str) -> list[Launch]:
-    (source,) = call.operands
+    if length <= 2:
+        return [by_numpy.transform(call, kind, (dim,), (length,), norm)]
     is_scaled = norm == ("backward" if kind[0] == "i" else "forward")
     scale = length**-0.5 if norm == "ortho" else 1 / length if is_scaled else 1
-    signals, lanes = source.numel // source.shape[dim], jit.host().lanes(F32)
-    is_few, is_last = 2 * signals <= lanes, dim == source.ndim - 1
-    is_long = length > _CACHED * (2 if "r" in kind else 1)
-    if is_last and (is_few or is_long) and (steps := _one_by_one(call, kind, length, scale)):
-        return steps
-    if length <= 2 or length > _LONGEST or 4 * signals < lanes:
-        return [by_numpy.transform(call, kind, (dim,), (length,), norm)]
-    return _by_lanes(call, kind, dim, length, scale)
+    method = _by_lanes if _suits_lanes(call.operands[0], kind, dim, length) else _one_by_one
+    return method(call, kind, dim, length, scale)
 
 
 def transform(call: Call, kind: str, dims: Shape, sizes: Shape, norm: str) -> Launch:
     """The last of `dims` is the one that `rfft` halves and `irfft` restores."""
     (result,), (spec,) = call.results, call.operands
-    if spec.dtype.element is not F32 or spec.numel < _TINY:
+    if spec.dtype.element is not F32 or not spec.numel:
         return by_numpy.transform(call, kind, dims, sizes, norm)
     no_template()
     steps: list[Launch] = []

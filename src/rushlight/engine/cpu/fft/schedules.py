@@ -48,6 +48,18 @@ def untangling_factors(count: int, length: int, is_inverse: bool) -> Any:
     return factors.conj() if is_inverse else factors
 
 
+def chirps(length: int, given: int, found: int) -> tuple[Any, Any]:
+    """Bluestein's method: a transform of any length is a convolution, between products with a chirp.
+
+    Gives that chirp and the convolution's frequency response, to find the first `found` frequencies
+    from the first `given` numbers.
+    """
+    size = min(odd << ((given + found - 2) // odd).bit_length() for odd in (1, 3, 5))
+    chirp, taps = roots(np.arange(length) ** 2, 2 * length), np.zeros(size, complex)
+    taps[:found], taps[:-given:-1] = chirp[:found].conj(), chirp[1:given].conj()
+    return chirp, np.fft.fft(taps, norm="forward")
+
+
 def _floats(numbers: Any) -> Any:
     """The slots of the real and the imaginary parts of the numbers in those slots."""
     return np.stack([numbers, numbers + 1], 1).ravel()
@@ -115,17 +127,12 @@ class Schedule:
         return slots
 
     def _by_convolution(self, length: int) -> Any:
-        """Bluestein's method: a transform of any length is a convolution with a chirp."""
-        size = min(odd << (2 * (length - 1) // odd).bit_length() for odd in (1, 3, 5))
-        self.slots = max(self.slots, 4 * size)
-        times, slots = np.arange(length), 2 * np.arange(size)
-        chirp, apart = roots(times**2, 2 * length), slots + 2 * size
-        response = np.zeros(size, complex)
-        response[times] = response[-times] = chirp.conj()
-
+        chirp, response = chirps(length, length, length)
+        size = len(response)
+        self.slots, slots = max(self.slots, 4 * size), 2 * np.arange(size)
         self._multiply(slots[:length], slots[:length], chirp)
         self._clear(np.arange(2 * length, 2 * size))
-        self._multiply(self._transform(size), apart, np.fft.fft(response) / size)
+        self._multiply(self._transform(size), slots + 2 * size, response)
         self.start = 2 * size
         convolved = self._transform(size, True)[:length] + self.start
         self.start = 0
