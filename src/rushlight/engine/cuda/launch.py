@@ -154,7 +154,7 @@ class _Launch:
             status = memory.allocate(self.where, 8)
             cuda.runtime.memsetAsync(status.address, 0, 8, cuda.get_current_stream().ptr)
         warps = -(-items * self.team // WARP)
-        block = min(warps * WARP, BLOCK)
+        block = self.team if self.team > WARP else min(warps * WARP, BLOCK)
         blocks = min(-(-warps * WARP // block), MOST_BLOCKS)
         words += np.uint64(status.address if status else 0), np.int64(items), *self.sizes
         function((blocks,), (block,), tuple(words))
@@ -192,7 +192,7 @@ def bind(
     """The launch of `kernel`. Given a `wide` one too, each is compiled when it first runs.
 
     sizes: the integers that the kernel reads from its thread.
-    team: the threads that share an item, 1 or WARP.
+    team: the threads that share an item: 1, WARP, or up to 32 warps, which are then a whole block.
     elementwise: whether the kernel reads each element only just before writing the same one.
     refused: raises the error behind `Thread.refuse_if`, given the launch's arguments.
     """
