@@ -58,6 +58,11 @@ def test_sums_are_exact_up_to_the_heaviest_weights_of_each_run(shape, largest, r
     assert check(*shape, largest) == run
 
 
+def test_any_number_of_rows_is_exact():
+    for rows in range(1, 18):
+        check(rows, 70, 47, 128)
+
+
 def test_the_deepest_layer_is_exact_and_a_deeper_one_is_refused():
     check(2, 2**17, 2, 128)
     with pytest.raises(NotImplementedError, match="in_features"):
@@ -104,10 +109,12 @@ def test_the_product_compiles_for_other_processors(name):
 @pytest.mark.parametrize(
     "shape", [(1, 1536, 1536), (1, 576, 4096), (128, 768, 768), (512, 768, 40)]
 )
-def test_the_product_splits_evenly_for_16_threads(shape):
+def test_the_product_splits_evenly_for_16_threads(shape, monkeypatch):
+    monkeypatch.setattr(quantized.threads, "count", lambda: 16)
     rows, depth, columns = shape
     packed = pack(rushlight.ones(columns, depth, dtype=rushlight.int8), rushlight.ones(1))
     specs = [each._spec for each in packed[:4]]
+    plans.forget_plans()
     launch = _plan(rushlight.empty(rows, depth)._spec, depth, *specs)
     job = job_of(program_of(launch).steps[-1].action)
     assert job.pieces >= 32

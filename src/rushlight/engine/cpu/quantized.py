@@ -7,7 +7,7 @@ levels and weights. Those sums are exact, so every processor gives the same bits
 from __future__ import annotations
 
 from collections import namedtuple
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from rushlight.core import dtypes
@@ -15,6 +15,7 @@ from rushlight.core.element_types import F32, I8, I16, I32
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
+from rushlight.engine.cpu import threads
 from rushlight.engine.cpu.launch import bind
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language import byte_products, jit
@@ -43,9 +44,9 @@ from rushlight.engine.runtime.tracing import composed
 # A rounded row is 32-bit words: these three, its levels, then the starts for each length of run.
 _SCALE, _ZERO, _START, _HEADER = range(4)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
-_BLOCK_WORDS = 48 << 10  # of rounded rows, which stay in the second cache while panels pass
+_BLOCK_WORDS = 64 << 10  # of rounded rows, which stay in the second cache while panels pass
 _AHEAD = 512  # words between the weights that are read and those that are prefetched
-_PIECES = 128  # enough for 16 threads to finish together
+_PIECES = 8  # for each thread, so that all finish together
 
 Rounding = namedtuple("Rounding", "depth steps")
 Sizes = namedtuple("Sizes", "rows columns steps strips blocks")
@@ -65,6 +66,21 @@ class Tile(NamedTuple):
         is_narrow = lanes > 4 and not cpu.multiplies_bytes
         rows = {4: 4, 8: 3 if is_narrow else 6, 16: 8}[lanes]  # narrow sums need wide ones too
         return Tile(rows, max(2 * lanes, PANEL), lanes, is_narrow)
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """Rows that don't fill a tile take the lowest of these that holds them."""
+        return (1, self.rows // 2, self.rows) if self.rows > 4 else (1, self.rows)
+
+
+class Strip(NamedTuple):
+    """The weights of a tile's columns. Each tile also fetches its share of the next strip's."""
+
+    weights: Pointer
+    steps: Value
+    longest: Value  # the longest run that the weights allow
+    share: Pointer
+    pace: Value  # the words of that share for each step
 
 
 def _nearest(value: Value) -> Value:
@@ -133,14 +149,13 @@ def round_kernel(task: Task) -> None:
                 _store_starts(out, sizes.steps, step, words)
 
 
-def _add_runs(
-    totals: list[list[Variable]], rows: list[Pointer], strip: Pointer, steps: Value, run: int
-) -> None:
+def _add_runs(totals: list[list[Variable]], rows: list[Pointer], strip: Strip, run: int) -> None:
     """To each row's vectors, add the sums of its levels times each column's weights."""
     tile, length = Tile.of(target()), run // 2
-    lanes = tile.lanes
+    lanes, steps = tile.lanes, strip.steps
     columns = [
-        strip + (steps * (at - at % PANEL) + at % PANEL) for at in range(0, tile.columns, lanes)
+        strip.weights + (steps * (at - at % PANEL) + at % PANEL)
+        for at in range(0, tile.columns, lanes)
     ]
     for number in loop(steps // length):
         if tile.is_narrow:
@@ -149,6 +164,8 @@ def _add_runs(
         else:
             parts = [[total.value for total in line] for line in totals]
         for step in (number * length + at for at in range(length)):
+            if len(rows) == tile.rows:
+                (strip.share + step * strip.pace).prefetch()
             sources = [column + step * PANEL for column in columns]
             for source in sources[:: PANEL // lanes]:
                 (source + _AHEAD).prefetch()
@@ -160,18 +177,17 @@ def _add_runs(
             total.value = total.value + byte_products.word_pairs(part) if tile.is_narrow else part
 
 
-def _sums(rows: list[Pointer], strip: Pointer, steps: Value, longest: Value) -> list[list[Value]]:
-    """`longest` is the longest run that the strip's weights allow."""
+def _sums(rows: list[Pointer], strip: Strip) -> list[list[Value]]:
     tile = Tile.of(target())
     is_mixed = target().is_x86 and target().multiplies_bytes
     starts = [(row[_START] if is_mixed else constant(I32, 0)).broadcast(tile.lanes) for row in rows]
     totals = [[Variable(start) for _ in range(tile.columns // tile.lanes)] for start in starts]
     if tile.is_narrow and len(rows) > 1:  # a lone row waits for its weights anyway
         for run in RUNS:
-            with when(longest == run):
-                _add_runs(totals, rows, strip, steps, run)
+            with when(strip.longest == run):
+                _add_runs(totals, rows, strip, run)
     else:
-        _add_runs(totals, rows, strip, steps, RUNS[0])
+        _add_runs(totals, rows, strip, RUNS[0])
     return [[total.value for total in line] for line in totals]
 
 
@@ -191,10 +207,9 @@ def multiply_kernel(task: Task, has_bias: bool) -> None:
     sizes, tile = task.read(Sizes), Tile.of(target())
     lanes, apart = tile.lanes, _row_words(sizes.steps, tile)
 
-    def multiply(top: Value, height: int, left: Value) -> None:
-        rows = [rounded + (top + at) * apart for at in range(height)]
-        longest = fold((runs + left // PANEL).load(tile.columns // PANEL), smaller)
-        sums = _sums(rows, packed + left * sizes.steps, sizes.steps, longest)
+    def multiply(places: list[Value], left: Value, strip: Strip) -> None:
+        rows = [rounded + place * apart for place in places]
+        sums = _sums(rows, strip)
         for is_whole in cases(left + tile.columns <= sizes.columns):
             for vector in range(tile.columns // lanes):
                 column = left + vector * lanes
@@ -204,7 +219,7 @@ def multiply_kernel(task: Task, has_bias: bool) -> None:
                 for at, row in enumerate(rows):
                     exact = sums[at][vector] - weight_sum * row[_ZERO]
                     value = exact.to(F32) * scale * row.cast(F32)[_SCALE]
-                    out = result + ((top + at) * sizes.columns + column)
+                    out = result + (places[at] * sizes.columns + column)
                     out.store(value if shift is None else value + shift, count)
 
     tiles = (sizes.rows + (tile.rows - 1)) // tile.rows
@@ -212,11 +227,17 @@ def multiply_kernel(task: Task, has_bias: bool) -> None:
         block, left = item // sizes.strips, item % sizes.strips * tile.columns
         first = tiles * block // sizes.blocks * tile.rows
         last = smaller(tiles * (block + 1) // sizes.blocks * tile.rows, sizes.rows)
-        whole = last - (last - first) % tile.rows
-        for top in loop(first, whole, tile.rows):
-            multiply(top, tile.rows, left)
-        for top in loop(whole, last):
-            multiply(top, 1, left)
+        weights = packed + left * sizes.steps
+        longest = fold((runs + left // PANEL).load(tile.columns // PANEL), smaller)
+        pace = smaller((tile.columns * tile.rows - 1) // (last - first) + 1, PANEL)
+        share = Variable(tile.columns * sizes.steps)
+        for top in loop(first, last, tile.rows):
+            strip = Strip(weights, sizes.steps, longest, weights + share.value, pace)
+            share.value += pace * sizes.steps
+            count = smaller(last - top, tile.rows)
+            for lower, height in pairwise((0, *tile.heights)):
+                with when((count > lower) & (count <= height)):  # spare rows repeat the last
+                    multiply([top + smaller(count - 1, at) for at in range(height)], left, strip)
 
 
 def linear(call: Call) -> Launch:
@@ -235,7 +256,7 @@ def linear(call: Call) -> Launch:
         nanoseconds=input.numel * 0.25,
     )
     strips = -(-columns // tile.columns)
-    wanted = max(-(-rows * steps // _BLOCK_WORDS), -(-_PIECES // strips))
+    wanted = max(-(-rows * steps // _BLOCK_WORDS), -(-_PIECES * threads.count() // strips))
     blocks = min(wanted, -(-rows // tile.rows))
     multiply = bind(
         Call(call.name, [result], [rounded, packed, *others]),
