@@ -172,7 +172,7 @@ class _Attention(Fused):
         return query, key, value, copied(mask) if is_bool else mask, *rest, saved_result(result)
 
     @method_planner
-    def _plan_backward(self, to_mask: bool, grad: Spec) -> tuple[Launch, int]:
+    def _plan_backward(self, to_mask: bool, grad: Spec, *inputs: Spec) -> tuple[Launch, int]:
         problem = self.problem
         parts = _parts(math.prod(problem.batch), problem.queries)
         results = [
@@ -181,16 +181,17 @@ class _Attention(Fused):
         ]
         results += [grad.fresh(shape=problem.scores)] * to_mask
         results[1:] = [Spec(self.table.dtype, x.shape, x.strides, x.device) for x in results[1:]]
-        call = Call(_NAME, results, [grad, self.result, self.table, *self.operands])
+        call = Call(_NAME, results, [grad, self.result, self.table, *inputs, *self.operands[3:]])
         return backend.plan("attention.backward", call, problem, parts), parts
 
     def gradients(self, grad: Tensor, needs: Needs, *saved: Any) -> list[Tensor | None]:
         query, key, value, mask, coins, scale, boost, table, result = saved
         if not _adjacent(grad._spec):
             grad = grad.contiguous()
-        launch, parts = self._plan_backward(bool(needs[3]), grad._spec)
+        specs = [*map(_readable, (query._spec, key._spec, value._spec), self.operands)]
+        launch, parts = self._plan_backward(bool(needs[3]), grad._spec, *specs)
         extras = [each for each in (mask, coins) if each is not None]
-        operands = map(_as_planned, (query, key, value, *extras), self.operands)
+        operands = map(_as_planned, (query, key, value, *extras), (*specs, *self.operands[3:]))
         grads: list[Any] = [*launch(grad, result, table, *operands, scale, boost), None][:4]
         for at in (1, 2):
             if parts > 1:
@@ -210,6 +211,11 @@ def _parts(heads: int, queries: int) -> int:
     if queries >= parts * _PART_QUERIES:
         return parts
     return max(min(MANY_THREADS // heads, queries // _PART_QUERIES), 1)
+
+
+def _readable(saved: Spec, planned: Spec) -> Spec:
+    """The spec in which the backward kernel takes an input. Its saved copy has none of its gaps."""
+    return saved if saved is like(planned) and _adjacent(saved) else planned
 
 
 def _as_planned(saved: Tensor, spec: Spec) -> Tensor:
