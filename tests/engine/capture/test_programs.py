@@ -298,6 +298,13 @@ def test_a_replay_declines_another_offset_if_the_call_used_it():
     assert replay(x[1:5]).tolist() == [2, 3] and replay(x[2:6]) is replaying.EAGER
 
 
+@pytest.mark.parametrize("widen", [lambda x: x.view(torch.float64), torch.view_as_complex])
+def test_a_replay_declines_an_offset_that_a_wider_view_cannot_have(widen):
+    x = torch.arange(6.0)
+    replay = bind(record(widen, x[:2])[1])
+    assert torch.equal(replay(x[2:4]), widen(x[2:4])) and replay(x[1:3]) is replaying.EAGER
+
+
 @pytest.mark.parametrize("order", [1, 2, "inf"])
 def test_clipping_replays_whether_or_not_the_recorded_call_had_to_shrink(order):
     weight = torch.zeros(3, requires_grad=True)
@@ -340,6 +347,35 @@ def test_a_temporary_may_lie_where_a_result_will():
     replay = bind(record(function, x)[1])
     buffers.idle.arenas.clear()
     assert torch.equal(replay(x), function(x)) and not buffers.idle.arenas
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_result_takes_the_memory_of_an_operand_that_it_uses_up(dtype):
+    def function(x):
+        y = nn.functional.layer_norm(x.exp().softmax(1) * 3, [1024]).log_softmax(0)
+        return nn.functional.group_norm(y.view(4, 8, -1), 2) + 1
+
+    x, other = torch.rand(2, 512, 1024, dtype=dtype)
+    replay = bind(record(function, x)[1])
+    buffers.idle.arenas.clear()
+    assert torch.equal(replay(other), function(other)) and not buffers.idle.arenas
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (y := x + 1) * y.t(),
+        lambda x: (y := x + 1) * y[0],
+        lambda x: (y := x + 1).exp() * y,
+        lambda x: (y := x + 1, y.exp()),
+        lambda x: (x[:, :23] + 1) * x[0, :23],
+        lambda x: (x + 1)[1:].exp(),
+    ],
+)
+def test_an_operand_is_not_overwritten_while_it_is_needed(function):
+    x, other = torch.rand(2, 300, 300)
+    found = bind(record(function, x)[1])(other)
+    torch.testing.assert_close(found, function(other), rtol=0, atol=0)
 
 
 def test_an_input_over_an_array_is_never_taken_for_a_constant():
@@ -413,6 +449,11 @@ def test_counts_that_met_by_chance_in_a_second_step_may_part():
 
     replayed = run(lambda function: bind(record(function)[1]))
     assert all(map(torch.equal, replayed, run(lambda function: (function(), function)[1])))
+
+
+def test_a_tensor_and_its_data_are_not_returned_with_one_version():
+    with pytest.raises(NotRepeatable, match="data"):
+        record(lambda x: (y := x + 1, y.data), torch.ones(2))
 
 
 def test_a_results_version_counts_its_writes():

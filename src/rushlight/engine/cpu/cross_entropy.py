@@ -206,10 +206,16 @@ class _Plan:
         self.form = Form(inner > 1, lanes, stored, *options)
         self.work = scores.numel * (0.2 if logits else 0.04) + count * 4
 
-    def bind(self, call: Call, refused: Any, kernel: Any, option: Any) -> Launch:
+    def bind(self, call: Call, refused: Any, kernel: Any, option: Any, **more: Any) -> Launch:
         kernel = kernel, self.form, option
         return bind(
-            call, kernel, self.sizes, items=self.items, nanoseconds=self.work, refused=refused
+            call,
+            kernel,
+            self.sizes,
+            items=self.items,
+            nanoseconds=self.work,
+            refused=refused,
+            **more,
         )
 
 
@@ -236,4 +242,5 @@ def losses(
 
 def gradient(call: Call, refused: Callable[..., NoReturn], *options: Any) -> Launch:
     """Also takes the loss's gradient, its divisor, and the saved tensors."""
-    return _Plan(call, *options).bind(call, refused, gradient_kernel, stored_as(call.operands[6]))
+    plan, divisor = _Plan(call, *options), stored_as(call.operands[6])
+    return plan.bind(call, refused, gradient_kernel, divisor, may_overwrite=(0,))

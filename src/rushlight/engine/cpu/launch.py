@@ -42,6 +42,7 @@ class _About(NamedTuple):
     in_place: bool
     recipe: Recipe
     refused: Callable[..., NoReturn]
+    may_overwrite: tuple[int, ...]
     kept: object
 
 
@@ -58,7 +59,9 @@ class _Table(native.Table):
     def action(self) -> Action:
         about = self.kept[0]
         refuses = about.refused is not _changed_meanwhile
-        return Action("kernel", self.launch(), self.call, about.recipe, None, refuses)
+        return Action(
+            "kernel", self.launch(), self.call, about.recipe, None, refuses, about.may_overwrite
+        )
 
     def __call__(self, problem: int, *arguments: Any) -> Any:
         call = self.call
@@ -100,6 +103,7 @@ def bind(
     loops: Sequence[Dim] = (),
     nanoseconds: float = 0,
     elementwise: bool = False,
+    may_overwrite: tuple[int, ...] = (),
     refused: Callable[..., NoReturn] = _changed_meanwhile,
     kept: object = None,
 ) -> Launch:
@@ -109,6 +113,8 @@ def bind(
     loops: in place of `items`, an item for each of their turns. Their grid follows the sizes.
     nanoseconds: a guess at the time that all the items take on one thread.
     elementwise: whether the kernel reads each element only just before writing the same one.
+    may_overwrite: the operands that it could share with its first result, given that their spec is
+        the same: it never reads an element of theirs after writing that of the result.
     refused: raises the error behind `Task.refuse_if`, given the launch's arguments.
     kept: what must live as long as the launch, because the sizes hold addresses in it.
     """
@@ -140,7 +146,9 @@ def bind(
             words += (_NUMBERS[each], 0, 0, 0)
     words += sizes
     charge(8 * len(words))
-    about = _About(call.name, len(call.results), call.in_place, kernel, refused, kept)
+    about = _About(
+        call.name, len(call.results), call.in_place, kernel, refused, may_overwrite, kept
+    )
     return native.builtin(native.table(words, (about, *everything), _Table), launcher.launch)
 
 

@@ -359,7 +359,9 @@ def rows(call: Call, centred: bool) -> Launch:
     held = tuple(map(stored_as, call.operands[1:3]))
     kernel = rows_kernel, _lanes(stored, length), stored, held, centred
     nanoseconds = out.numel * 0.12 + means.numel * 12
-    return bind(call, kernel, [length], items=means.numel, nanoseconds=nanoseconds)
+    return bind(
+        call, kernel, [length], items=means.numel, nanoseconds=nanoseconds, may_overwrite=(0,)
+    )
 
 
 def rows_backward(call: Call, centred: bool) -> Launch:
@@ -373,7 +375,8 @@ def rows_backward(call: Call, centred: bool) -> Launch:
     summed = summed_as(stored, length, lanes)
     kernel = rows_backward_kernel, lanes, stored, stored_as(call.operands[2]), centred, summed
     sizes = RowSizes(length, height=-(-count // blocks), rows=count)
-    return bind(call, kernel, sizes, items=blocks, nanoseconds=out.numel * 0.2 + count * 12)
+    nanoseconds = out.numel * 0.2 + count * 12
+    return bind(call, kernel, sizes, items=blocks, nanoseconds=nanoseconds, may_overwrite=(0, 1))
 
 
 class _Channels:
@@ -404,7 +407,14 @@ class _Channels:
     def whole(self, kernel: Any, cost: float, *options: Any) -> Launch:
         kernel = kernel, True, _lanes(self.stored, self.area), self.stored, *options
         nanoseconds = self.out.numel * (cost + 3 / self.area) + self.items * 15
-        return bind(self.call, kernel, self.sizes, items=self.items, nanoseconds=nanoseconds)
+        return bind(
+            self.call,
+            kernel,
+            self.sizes,
+            items=self.items,
+            nanoseconds=nanoseconds,
+            may_overwrite=(0,),
+        )
 
     def sums(self, *operands: Spec) -> Launch:
         lanes = host().lanes(self.stored)

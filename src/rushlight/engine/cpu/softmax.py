@@ -139,7 +139,7 @@ def lanes_along(lanes: int, length: int) -> int:
 
 
 def bind_lines(
-    call: Call, spec: Spec, dim: int, lanes: int, along: int, cost: float, *kernel: Any
+    call: Call, spec: Spec, dim: int, lanes: int, along: int, cost: float, *kernel: Any, **more: Any
 ) -> Launch:
     """`lanes` fill a register, `along` are used along a line, and `cost` is ns per element."""
     shape = spec.shape or (1,)
@@ -158,6 +158,7 @@ def bind_lines(
         LineSizes(length, inner, blocks),
         items=items,
         nanoseconds=spec.numel * cost + items * 10,
+        **more,
     )
 
 
@@ -186,6 +187,5 @@ def softmax(call: Call, dim: int, logarithm: bool) -> Launch:
         return _turned(call, dim, lambda rows: softmax(rows, 2, logarithm))
     along = lanes_along(lanes, shape[dim])
     summed = summed_as(stored, shape[dim] // (along if inner == 1 else 1), 1)
-    return bind_lines(
-        call, call.results[0], dim, lanes, along, 0.3, kernel, stored, logarithm, summed
-    )
+    recipe = kernel, stored, logarithm, summed
+    return bind_lines(call, call.results[0], dim, lanes, along, 0.3, *recipe, may_overwrite=(0,))

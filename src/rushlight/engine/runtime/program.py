@@ -56,6 +56,7 @@ class Action(NamedTuple):
     recipe: Recipe = ()
     routine: Routine | None = None
     refuses: bool = False  # whether a kernel checks its operands' values
+    may_overwrite: Sequence[int] = ()  # the operands whose memory a kernel's first result may take
 
 
 class Step(NamedTuple):
@@ -68,7 +69,8 @@ class Terms(NamedTuple):
     """What a recorded program asks of its inputs besides their specs, and does besides its steps."""
 
     ties: Sequence[tuple[int, int, int]] = ()  # two inputs, and the bytes from one to the other
-    offsets: Sequence[tuple[int, int]] = ()  # an input, and its offset in its storage
+    # An input, its offset in its storage, and a mask of the bits of that which must stay the same.
+    offsets: Sequence[tuple[int, int, int]] = ()
     versions: Sequence[tuple[int, int]] = ()  # an input, and how many writes its storage counts
     made_versions: Sequence[tuple[int, int]] = ()  # a new output, and its version unless that is 0
     # Inputs that the caller drops after a replay, such as the last step's gradients. It must hold a

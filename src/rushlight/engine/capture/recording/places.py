@@ -75,7 +75,7 @@ class Places:
         self._outermost: list[_Input] = []  # by address; none lies within another
         self._ties: list[tuple[int, int, int]] = []
         self._overlapping: set[int] = set()
-        self._offsets: dict[int, int] = {}
+        self._pinned: dict[int, int] = {}  # the bits of its offset that matter
         self._writes: Counter[int] = Counter()
         self._versions: list[tuple[int, int]] = []
         self._written: set[range] = set()  # of the memory from before the call
@@ -112,8 +112,15 @@ class Places:
 
     def terms(self, outputs: Sequence[Any]) -> Terms:
         made = [(at, x) for at, x in enumerate(outputs) if isinstance(x, Tensor) and self._made(x)]
+        if len({id(x._storage) for _, x in made}) > len({self._made(x) for _, x in made}):
+            raise NotRepeatable("it returns both a tensor and its `.data`")
         versions = [(at, x._storage.version) for at, x in made if x._storage.version]
-        return Terms(self._ties, [*self._offsets.items()], self._versions, versions)
+        offsets = [
+            (x.place, x.offset, self._pinned[x.place])
+            for x in self._inputs
+            if x.place in self._pinned
+        ]
+        return Terms(self._ties, offsets, self._versions, versions)
 
     def is_written(self, tensor: Tensor) -> bool:
         own = span_of(tensor)
@@ -128,10 +135,10 @@ class Places:
             if count := self._writes[each.place] + max(unexplained.pop(id(each.storage), 0), 0):
                 self._versions.append((each.place, count))
 
-    def pin_offset(self, tensor: Tensor) -> None:
+    def pin_offset(self, tensor: Tensor, bits: int = -1) -> None:
         """What follows depends on where the tensor lies in its storage."""
         if not self._made(tensor) and (found := self._input_around(tensor)):
-            self._offsets[found.place] = found.offset
+            self._pinned[found.place] = self._pinned.get(found.place, 0) | bits
 
     def add_number(self, number: Any) -> int:
         self._numbers[id(number)] = (place := self._new()), number
@@ -260,6 +267,8 @@ class Places:
             return memory.place
         if spec.numel and not tracing.lies_within(spec, shift, memory.spec):
             raise NotRepeatable("it reaches memory that lies beside a tensor's own")
+        if (ratio := spec.dtype.itemsize // memory.spec.dtype.itemsize) > 1:
+            self.pin_offset(tensor, ratio - 1)  # a wider view must start on one of its own elements
         if (place := self._views.get((memory.place, spec, shift))) is None:
             place = self._views[memory.place, spec, shift] = self._new()
             self.steps.append(Step(runner.view(memory.spec, spec, shift), (memory.place,), place))

@@ -63,7 +63,8 @@ class Outer(NamedTuple):
     low: Any
     high: Any
     use: Any
-    offset: Any  # the one that it must have, if not negative
+    offset: Any
+    offset_bits: Any  # those in which its offset must equal that one
     writes: Any
 
 
@@ -228,8 +229,9 @@ class _Replay(Builtin):
                 access = self.memory(tensor, slots.access)
                 self.decline_if(access == self.objects[launcher.READ_ONLY])
                 self.break_seal(tensor)
-            with when(outer.offset >= 0):
-                self.decline_if(as_integer(self.read(tensor, slots.offset)) != outer.offset)
+            with when(outer.offset_bits != 0):
+                offset = as_integer(self.read(tensor, slots.offset))
+                self.decline_if((offset ^ outer.offset) & outer.offset_bits != 0)
             self.addresses[at] = self.first_element(tensor, outer.itemsize)
             storage = self.storages[FIRST_CELL + at] = self.read(tensor, slots.storage)
             self.hold(2 * at, retain(storage))

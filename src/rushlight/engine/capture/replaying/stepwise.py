@@ -41,7 +41,7 @@ class Stepwise:
             return False
         if any(address_of(inputs[b]) - address_of(inputs[a]) != gap for a, b, gap in terms.ties):
             return False
-        if any(inputs[at]._offset != offset for at, offset in terms.offsets):
+        if any((inputs[at]._offset ^ offset) & bits for at, offset, bits in terms.offsets):
             return False
         spans = []
         for memory in self._used:

@@ -5,36 +5,38 @@ from __future__ import annotations
 import ctypes
 import struct
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from operator import index
 from typing import Any
 
 from rushlight.core.plans import Launch
-from rushlight.core.spec import Spec
 from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import key_of, make, span_of
-from rushlight.engine.capture.replaying import arena, machine
+from rushlight.engine.capture.replaying import machine
+from rushlight.engine.capture.replaying.layout import (
+    STATE_BYTES,
+    Backup,
+    Layout,
+    OperandCopy,
+    Word,
+    low_of,
+    overlapped,
+)
 from rushlight.engine.capture.replaying.lowering import (
     Differs,
     Lowered,
-    Memory,
     Number,
     Part,
     Several,
     Work,
-    parts_in,
 )
-from rushlight.engine.capture.replaying.machine import FIRST_CELL, OWN_CELL, ZERO_CELL, Head
-from rushlight.engine.capture.replaying.undoing import generators_of, is_interruption, undoing
+from rushlight.engine.capture.replaying.machine import OWN_CELL, ZERO_CELL, Head
+from rushlight.engine.capture.replaying.undoing import generators_of, is_interruption
 from rushlight.engine.cpu import launch, threads
-from rushlight.engine.formulas import random_state
 from rushlight.engine.ops.random.generators import lock
 from rushlight.engine.runtime import buffers, native
 from rushlight.engine.runtime.program import Program, Terms
 
-Word = tuple[int, int]  # a cell, and what is added to it
-_STATE_BYTES = 4 * random_state.LENGTH
-_WORTH_INHERITING = 1 << 14  # bytes
 _STOPPED = "a kernel met a value that is out of range, or had no memory for its work space"
 _DOUBLE, _INTEGER = struct.Struct("d"), struct.Struct("q")
 
@@ -52,10 +54,6 @@ class _Claim:
 
     def __del__(self) -> None:
         self.arenas[:] = [each for each in self.arenas if each.capacity != self.nbytes]
-
-
-def _low(spec: Spec) -> int:
-    return spec.first * spec.dtype.itemsize
 
 
 def _unknowns(values: Iterable[Any]) -> list[Any]:
@@ -86,7 +84,7 @@ class _InPython:
             return value
         spec = value.spec
         return make(
-            spec, Storage(self, next(words) + _low(spec), spec.nbytes, BORROWED), -spec.first
+            spec, Storage(self, next(words) + low_of(spec), spec.nbytes, BORROWED), -spec.first
         )
 
     def __call__(self, address: int) -> None:
@@ -101,99 +99,30 @@ class _InPython:
                 raise Differs
             else:
                 span = span_of(value)
-                ctypes.memmove(next(words) + _low(value._spec), span.start, len(span))
+                ctypes.memmove(next(words) + low_of(value._spec), span.start, len(span))
 
 
 class _Writer:
     def __init__(self, lowered: Lowered, terms: Terms) -> None:
-        self.lowered, self.terms, self.undo = lowered, terms, undoing(lowered)
-        self.works = [work for work in lowered.works if not self._is_idle(work)]
+        self.lowered, self.terms = lowered, terms
+        self.layout = layout = Layout(lowered, terms)
+        self.starts = layout.starts  # numbers get their cells as they are met
+        self.cells = layout.arena_cell + 1
         self.kept: list[Any] = [lowered]
-        self.starts: dict[Hashable, Word] = {}  # of each memory, number and copy
         self.steps: list[int] = []
-        self.count = self.widest = self.undoable = 0
+        self.count = self.widest = 0
         self.is_shared = False
-        self._find_memories()
-        self._lay_out()
 
-    @staticmethod
-    def _is_idle(work: Work) -> bool:
-        """Whether it only allocates."""
-        return work.action.kind == "kernel" and not launch.job_of(work.action).items
-
-    def _find_memories(self) -> None:
-        lowered, terms = self.lowered, self.terms
-        self.uses: dict[Memory, int] = {}
-        self.lives: dict[Memory, list[int]] = {}
-        for at, work in enumerate(self.works):
-            for part in parts_in((*work.operands, *work.results)):
-                if part.memory.is_outer:
-                    self.uses.setdefault(part.memory, machine.READ)
-                else:
-                    self.lives.setdefault(part.memory, [at, at])[1] = at
-            self.uses |= {x.memory: machine.WRITTEN for x in work.written if x.memory.is_outer}
-        if machine.WRITTEN in self.uses.values():  # so they must be apart from what is written
-            self.uses = dict.fromkeys(lowered.read_earlier, machine.READ) | self.uses
-        named = [at for tie in terms.ties for at in tie[:2]]
-        named += [at for at, _ in (*terms.offsets, *terms.versions)]
-        returned = [part.memory for part in parts_in(lowered.outputs)]
-        for memory in (*[lowered.inputs[at].memory for at in named], *returned):
-            if memory.is_outer:
-                self.uses.setdefault(memory, 0)
-        self.results = [*dict.fromkeys(memory for memory in returned if not memory.is_outer)]
-
-    def _donors(self) -> dict[Memory, int]:
-        """Results that may take the memory of an input which is dropped, and that input's position.
-
-        Or else two sets of gradients would be alive at once. A replay that declines must leave the
-        old ones whole, so these are first written when no step can fail any more.
-        """
-        spare: dict[int, list[int]] = {}
-        for at in reversed(self.terms.replaced):
-            memory = self.lowered.inputs[at].memory
-            is_unused = memory not in self.uses and memory not in self.lowered.read_earlier
-            if is_unused and memory.spec.nbytes >= _WORTH_INHERITING:
-                spare.setdefault(memory.spec.nbytes, []).append(at)
-        undoable = sum(not self._is_idle(work) for work in self.lowered.works[: self.undo.steps])
-        late = (x for x in self.results if x in self.lives and self.lives[x][0] >= undoable)
-        return {x: spare[x.spec.nbytes].pop() for x in late if spare.get(x.spec.nbytes)}
-
-    def _lay_out(self) -> None:
-        """Give each memory its cell, or its offset in the arena."""
-        for cell, memory in enumerate(self.uses, FIRST_CELL):
-            self.starts[memory] = cell, 0
-        self.blocks = []
+    def _blocks(self) -> list[machine.Block]:
+        layout, blocks = self.layout, []
         versions = {self.lowered.outputs[at].memory: each for at, each in self.terms.made_versions}
-        donors = self._donors()
-        for cell, memory in enumerate(self.results, FIRST_CELL + len(self.uses)):
-            self.starts[memory] = cell, -_low(memory.spec)
-            about = versions.get(memory, 0), donors.get(memory, -1)
-            self.blocks.append(self._block(memory.spec.nbytes, buffers.allocate, *about))
-        everything = [arena.Life(x, x.spec.nbytes, *life) for x, life in self.lives.items()]
-        lives = [life for life in everything if life.key not in self.starts]
-        results = [x for x in everything if x.key in self.starts and x.key not in donors]
-        lent = arena.lent(lives, results)
-        for key, (result, offset) in lent.items():
-            self._place(key, self.starts[result][0], offset)
-        lives = [life for life in lives if life.key not in lent]
-        for at, work in enumerate(self.works):
-            overlapped = self._overlapped(work)
-            lives += [arena.Life((at, part), part.spec.nbytes, at, at) for part in overlapped]
-        sizes: dict[Hashable, int] = {memory: len(span) for memory, span in self.undo.spans.items()}
-        sizes |= dict.fromkeys(self.undo.generators, _STATE_BYTES)
-        last = self.undo.steps
-        lives += [arena.Life(("saved", key), size, 0, last) for key, size in sizes.items()]
-        offsets, nbytes = arena.packed(lives)
-        cell = FIRST_CELL + len(self.uses) + len(self.blocks)
-        for key, offset in offsets.items():
-            self._place(key, cell, offset)
-        if nbytes:
-            self.blocks.append(self._block(nbytes, buffers.lease_arena))
-            self.kept.append(_Claim(nbytes))
-        self.cells = cell + 1
-
-    def _place(self, key: Hashable, cell: int, offset: int) -> None:
-        self.starts[key] = cell, offset - (_low(key.spec) if type(key) is Memory else 0)
+        for memory in layout.results:
+            about = versions.get(memory, 0), layout.donors.get(memory, -1)
+            blocks.append(self._block(memory.spec.nbytes, buffers.allocate, *about))
+        if layout.arena_bytes:
+            blocks.append(self._block(layout.arena_bytes, buffers.lease_arena))
+            self._keep(_Claim(layout.arena_bytes))
+        return blocks
 
     def _block(
         self, nbytes: int, allocate: Launch, version: int = 0, donor: int = -1
@@ -205,23 +134,6 @@ class _Writer:
     def _keep(self, thing: Any) -> int:
         self.kept.append(thing)
         return id(thing)
-
-    @staticmethod
-    def _overlapped(work: Work) -> set[Part]:
-        """The operands that a kernel must read from copies, as it writes over them."""
-        found: set[Part] = set()
-        if work.action.kind != "kernel":
-            return found
-        for target in (written := work.written):
-            for part in work.operands[len(written) :]:
-                if type(part) is not Part or part.memory is not target.memory:
-                    continue
-                if part == target and launch.job_of(work.action).elementwise:
-                    continue
-                own, theirs = part.span, target.span
-                if own and own.start < theirs.stop and theirs.start < own.stop:
-                    found.add(part)
-        return found
 
     def _cell_of(self, number: Number) -> int:
         if number not in self.starts:
@@ -252,8 +164,8 @@ class _Writer:
     def _add_kernel(self, at: int, work: Work) -> None:
         job, kinds = launch.job_of(work.action), work.action.call.arguments
         frame = [*map(self._operand, work.operands, kinds)]
-        for part in self._overlapped(work):
-            (cell, start), low = self.starts[at, part], _low(part.spec)
+        for part in overlapped(work):
+            (cell, start), low = self.starts[OperandCopy(at, part)], low_of(part.spec)
             source = self._operand(part._replace(shift=part.shift + low))
             self._add(machine.COPY, [(cell, start), source], 0, 0, part.spec.nbytes)
             for position in range(len(work.written), len(frame)):
@@ -284,24 +196,25 @@ class _Writer:
             self._add(machine.PYTHON, frame, self._keep(_InPython(work)))
 
     def _outers(self) -> list[machine.Outer]:
-        offsets, versions, found = dict(self.terms.offsets), dict(self.terms.versions), []
-        for memory, use in self.uses.items():
+        offsets = {at: (offset, bits) for at, offset, bits in self.terms.offsets}
+        versions, found = dict(self.terms.versions), []
+        for memory, use in self.layout.outers.items():
             spec, at = memory.spec, memory.argument
             writes = versions.get(at, 0) if at >= 0 else int(use == machine.WRITTEN)
-            sizes = spec.dtype.itemsize, _low(spec), _low(spec) + spec.nbytes
+            sizes = spec.dtype.itemsize, low_of(spec), low_of(spec) + spec.nbytes
             source = at, id(memory.constant), id(spec)
-            found.append(machine.Outer(*source, *sizes, use, offsets.get(at, -1), writes))
+            found.append(machine.Outer(*source, *sizes, use, *offsets.get(at, (0, 0)), writes))
         return found
 
     def _saved(self) -> list[machine.Saved]:
         found = [
-            machine.Saved(self.starts[each][0], span.start, *self.starts["saved", each], len(span))
-            for each, span in self.undo.spans.items()
+            machine.Saved(self.starts[each][0], span.start, *self.starts[Backup(each)], len(span))
+            for each, span in self.layout.undo.spans.items()
             if each in self.starts
         ]
-        for state in self.undo.generators:
-            copy = self.starts["saved", state]
-            found.append(machine.Saved(ZERO_CELL, index(state), *copy, _STATE_BYTES))
+        for state in self.layout.undo.generators:
+            copy = self.starts[Backup(state)]
+            found.append(machine.Saved(ZERO_CELL, index(state), *copy, STATE_BYTES))
         return found
 
     def _output(self, value: Any) -> machine.Output:
@@ -317,14 +230,11 @@ class _Writer:
 
     def table(self) -> native.Table:
         lowered, inputs = self.lowered, self.lowered.inputs
-        last_undoable = lowered.works[self.undo.steps - 1] if self.undo.steps else None
-        at = 0
-        for work in lowered.works:
-            if at < len(self.works) and work is self.works[at]:
-                self._add_work(at, work)
-                at += 1
-            if work is last_undoable:
-                self.undoable = self.count
+        undoable = 0
+        for at, work in enumerate(self.layout.works):
+            self._add_work(at, work)
+            if at < self.layout.undoable:
+                undoable = self.count
         ties = [
             machine.Tie(
                 self.starts[inputs[a].memory][0], self.starts[inputs[b].memory][0], distance
@@ -333,17 +243,21 @@ class _Writer:
         ]
         givens = [(at, self._cell_of(x)) for at, x in enumerate(inputs) if type(x) is Number]
         outputs = [*map(self._output, lowered.outputs)]
-        used = [at for at, (each, use) in enumerate(self.uses.items()) if use and each.spec.numel]
-        order = array("q", used if machine.WRITTEN in self.uses.values() else ())
+        used = [
+            at
+            for at, (each, use) in enumerate(self.layout.outers.items())
+            if use and each.spec.numel
+        ]
+        order = array("q", used if machine.WRITTEN in self.layout.outers.values() else ())
         self.kept.append(order)
-        draws = generators_of(self.works)
+        draws = generators_of(self.layout.works)
         methods = [self._keep(each) if draws else 0 for each in (lock.acquire, lock.release)]
         sizes = len(inputs), self.cells, self.widest
         failing = map(id, (is_interruption, False, RuntimeError, _STOPPED))
-        header = *sizes, *methods, self.undoable, *order.buffer_info(), *failing
+        header = *sizes, *methods, undoable, *order.buffer_info(), *failing
         words = [*launch.SHARED, threads.STATE, threads.share_code() if self.is_shared else 0]
         words += machine.Header._make(header)
-        for records in (self._outers(), self.blocks, ties, givens, self._saved(), outputs):
+        for records in (self._outers(), self._blocks(), ties, givens, self._saved(), outputs):
             words += (len(records), *[word for record in records for word in record])
         made: native.Table = native.table([*words, self.count, *self.steps], self.kept, _Table)
         return made

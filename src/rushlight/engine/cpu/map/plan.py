@@ -80,6 +80,7 @@ class _Nest:
         height: int,
         width: int,
         more: Sequence[int] = (),
+        may_overwrite: bool = False,
     ) -> Launch:
         rows, columns, count = self.rows, self.columns, len(self.call.results)
         outer = [*self.outer]
@@ -107,6 +108,7 @@ class _Nest:
             items=math.prod(dim.size for dim in tiles),
             nanoseconds=self.elements * per_element,
             elementwise=True,
+            may_overwrite=tuple(range(len(self.call.operands))) if may_overwrite else (),
         )
 
 
@@ -235,7 +237,8 @@ def _tiled(call: Call, formula: Any, dims: list[Dim], types: Types, cost: float 
     if getattr(formula, "is_composed", False) and cost >= 3 and not block:
         further, overlaps = _further_vectors(width, lanes, cost), False
     kernel = (kernels.apply, formula, further, block, overlaps)
-    return nest.bind(kernel, steps, height, width)
+    # Short rows may step back over what they have written, or would stall in place.
+    return nest.bind(kernel, steps, height, width, may_overwrite=many and width >= _LONG_ROW)
 
 
 def elementwise(
