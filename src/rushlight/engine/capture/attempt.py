@@ -19,6 +19,7 @@ from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.snapshot import Snapshot, Unseen
 from rushlight.engine.capture.guards.walk import Walk
 from rushlight.engine.capture.observing import bytecode, trust
+from rushlight.engine.capture.observing.floats import Following
 from rushlight.engine.capture.observing.names import Names
 from rushlight.engine.capture.observing.tracer import Observation
 from rushlight.engine.capture.recording.record import NotRepeatable, Recording
@@ -40,6 +41,19 @@ class Made(NamedTuple):
     arguments: str
 
 
+class Varying:
+    """Which floats have had different values in a function's recorded calls."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}  # by path; empty once another has been seen
+
+    def among(self, floats: dict[str, float]) -> list[float]:
+        for path, number in floats.items():
+            if self._first.setdefault(path, number.hex()) != number.hex():
+                self._first[path] = ""
+        return [number for path, number in floats.items() if not self._first[path]]
+
+
 class Attempt:
     """One observed call. It is recorded too, if earlier ones have shown what it will reach."""
 
@@ -47,6 +61,7 @@ class Attempt:
         self.function, self.args, self.kwargs = function, args, kwargs
         self.observation, self.snapshot = Observation(), Snapshot()
         self.recording: Recording | None = None
+        self.following: Following | None = None
         self.is_first = True
         self._passed: list[str] = []  # the inputs with history through which a gradient went
         self._holders: list[object] = [self.snapshot]
@@ -56,22 +71,23 @@ class Attempt:
         for each in self._holders:
             vars(each).clear()
 
-    def run(self, known: list[Observation], is_strict: bool) -> Any:
+    def run(self, known: list[Observation], varying: Varying, is_strict: bool) -> Any:
         """If strict, even a first call is recorded, so that a refusal comes at once."""
         self.known, self.is_first = known, not known
         with ExitStack() as blocks:
             if known or is_strict:
-                self._start_recording(blocks)
+                self._start_recording(blocks, varying)
             with self.observation.watching():
                 return self.function(*self.args, **self.kwargs)
 
-    def _start_recording(self, blocks: ExitStack) -> None:
+    def _start_recording(self, blocks: ExitStack, varying: Varying) -> None:
         try:
             self.before = self._walk(Names(*self.known, is_generous=True))
             inputs = [each.tensor for each in self.before.inputs]
+            numbers = self._follow(varying.among(self.before.floats))
             # Aliases keep their memory if the call assigns to an input's `data`.
-            self.recording = Recording([*map(alias, inputs)], may_read=True)
-            self.history = History(inputs)
+            self.recording = Recording([*map(alias, inputs), *numbers], may_read=True)
+            self.history = History([*inputs, *numbers])
         except Exception as error:  # an odd object must not stop the call
             self.recording, self.observation.trouble = None, _unexpected(error)
             return
@@ -79,6 +95,14 @@ class Attempt:
         modes.forget_casts()
         blocks.enter_context(self._noting_gradients())
         blocks.enter_context(self.recording.listening())
+
+    def _follow(self, floats: list[float]) -> list[float]:
+        """The program's further inputs."""
+        if not floats:
+            return []
+        self.observation = self.following = Following(floats, modes.are_ops_plain)
+        self.following.start_with([*self.args, *self.kwargs.values()])
+        return [each.number for each in self.following.roots.values()]
 
     @contextmanager
     def _noting_gradients(self) -> Iterator[None]:
@@ -101,7 +125,7 @@ class Attempt:
     def _walk(self, names: Names) -> Walk:
         function = self.function
         while True:
-            walk = Walk(names, self.snapshot, Script())
+            walk = Walk(names, self.snapshot, Script(), self.following)
             self._holders.append(walk)
             modes.guard_watchers(walk.script)
             arguments.visit(walk, function, self.args, self.kwargs)
@@ -110,7 +134,7 @@ class Attempt:
             walk.visit(getattr(function, "__name__", "self"), function)
             namespaces.scopes(walk)
             walk.finish()
-            if not walk.has_new_names:
+            if not walk.is_outdated:
                 return walk
 
     def capture(self, result: Any, bind: Callable[[Program], Launch]) -> Made | None:
@@ -119,6 +143,8 @@ class Attempt:
             if self.observation.trouble and not self.is_first:
                 raise NotRepeatable(self.observation.trouble)
             return None
+        if self.following:
+            self.following.finish()
         names = Names(self.observation)
         try:
             walk = self._checked_walk(names, self.recording)
@@ -181,6 +207,8 @@ class Attempt:
             program = program._replace(terms=program.terms._replace(replaced=replaced))
         launch, script = bind(program), walk.script
         inputs = [walk.refs[id(each)] for each in before]
+        for key, term in self.following.roots.items() if self.following else ():
+            inputs.append(walk.operands.get(key) or script.constant(term.number))
         script.subject = _REPLAY
         outputs = script.call(launch, *inputs)
         script.add(Op.IS_NOT, script.constant(replay.EAGER))

@@ -15,7 +15,7 @@ from typing import Any
 from weakref import ref
 
 from rushlight.core.plans import Launch
-from rushlight.engine.capture.attempt import Args, Attempt, Kwargs, readable
+from rushlight.engine.capture.attempt import Args, Attempt, Kwargs, Varying, readable
 from rushlight.engine.capture.guards import modes
 from rushlight.engine.capture.guards.kinds.opaque import Transparent
 from rushlight.engine.capture.guards.operations import MISS
@@ -93,6 +93,7 @@ class Captured(Transparent):
         self.reasons: Counter[str] = Counter()  # for the calls that were not replayed
         self._first: Launch = _miss
         self._observations: list[Observation] = []
+        self._varying = Varying()
         self._debt = self._wait = self._paid = self._earlier_replays = 0
         self._idle_reason = ""
         self._trying, self._on_death = Lock(), partial(_lengthen, ref(self))
@@ -160,7 +161,7 @@ class Captured(Transparent):
         price, known = 1, self._observations
         try:
             with self.running():
-                result = attempt.run(known, self.fullgraph)
+                result = attempt.run(known, self._varying, self.fullgraph)
         except BaseException:
             attempt.let_go()
             self._charge(price, self._note("it raised an exception"))

@@ -250,7 +250,11 @@ def _form(
         form = _binary_operator(op, dispatch)
     else:
         form = (_unary if len(op.parameters) == 1 else _binary)(op, dispatch, in_place)
-    # Its own code object gives the op its own inline caches, and its name in tracebacks.
+    return _named(form, declared, name)
+
+
+def _named(form: Function, declared: Function, name: str) -> Function:
+    """Its own code object gives the op its own inline caches, and its name in tracebacks."""
     form.__code__ = form.__code__.replace(co_name=name, co_qualname=name)
     return dressed(form, declared, name)
 
@@ -268,7 +272,7 @@ def operator(name: str, declared: Elementwise | Function, in_place: bool = False
     if op or in_place:
         attach(name, _form(name, op, dispatch, described, in_place), spelling)
     else:
-        attach(name, dressed(_choosing_operator(choose, dispatch), described, name), spelling)
+        attach(name, _named(_choosing_operator(choose, dispatch), described, name), spelling)
 
 
 def operators(name: str, declared: Function) -> None:

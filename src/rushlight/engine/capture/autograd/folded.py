@@ -25,7 +25,7 @@ _unfolding = new_lock()
 
 
 class Saved(NamedTuple):
-    """In a template, where one of the call's tensors goes."""
+    """In a template, where one of the call's tensors or varying floats goes."""
 
     at: int
     node: int | Mark | None  # its history
@@ -94,7 +94,7 @@ class Stretch:
             nodes.append(node)
         return [nodes[len(sources) + at] for at in self.entries]
 
-    def __call__(self, grad: Any, needs: Needs, *tensors: Tensor) -> Sequence[Tensor | None]:
+    def __call__(self, grad: Any, needs: Needs, *tensors: Any) -> Sequence[Tensor | None]:
         """The folded node's rule."""
         if type(grad) is Gradients:
             grads = [*grad.values()]
@@ -113,6 +113,8 @@ class Stretch:
         if self._recordings >= _MOST_RECORDINGS or any(type(each) is not Tensor for each in grads):
             return self._run(grad, needs, tensors)
         self._recordings += 1
+        # A recording tells floats apart by their identity.
+        tensors = tuple([float.fromhex(x.hex()) if type(x) is float else x for x in tensors])
         recording = record(lambda: self._run(grad, needs, tensors), [*grads, *tensors])
         found: list[Tensor | None] = recording.result
         try:

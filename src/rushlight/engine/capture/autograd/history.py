@@ -47,7 +47,7 @@ class History:
     """
 
     def __init__(self, inputs: Sequence[Any]) -> None:
-        self.further: list[Tensor] = []  # the caller adds these to the outputs, then drops them
+        self.further: list[Any] = []  # the caller adds these to the outputs, then drops them
         self._values = [*inputs]
         self._count = len(inputs)
         self._before = [node_of(each) if isinstance(each, Tensor) else None for each in inputs]
@@ -123,7 +123,7 @@ class History:
         del self._kept
         return True
 
-    def _add_further(self, tensor: Tensor) -> int:
+    def _add_further(self, tensor: Tensor | float) -> int:
         self.further.append(tensor)
         self._values.append(tensor)
         return len(self._values) - 1
@@ -182,6 +182,8 @@ class History:
                 return Saved(
                     at, node if node is None or isinstance(node, Mark) else local[node], False
                 )
+            if type(value) is float and self._varies(value):
+                return Saved(tensors.setdefault(self._number_of(value), len(tensors)), None, True)
             if type(value) in (tuple, list):
                 return type(value)(map(abstracted, value))
             if any(map(self._varies, _held_by(value, seen))):
@@ -205,12 +207,14 @@ class History:
         stretch = Stretch(templates, [local[each] - len(sources) for each in entries])
         self._stretches.append((stretch, [numbers[each] for each in sources], [*tensors]))
 
-    def _number_of(self, saved: Tensor) -> int:
-        """Of a saved tensor's value. An alias has `~position` for now."""
+    def _number_of(self, saved: Tensor | float) -> int:
+        """Of a saved tensor's or a varying float's value. An alias has `~position` for now."""
         values = self._values
         for at in range(self._count):
             if values[at] is saved:
                 return at
+        if isinstance(saved, float):
+            return self._add_further(saved)
         if type(saved) is not Tensor:
             raise NotRepeatable(f"its backward pass needs a {type(saved).__name__} that it made")
         key = saved._storage, saved._spec, saved._offset

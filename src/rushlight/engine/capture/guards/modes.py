@@ -18,11 +18,16 @@ from rushlight.engine.transforms import autocast
 _GPU_FILES = os.path.dirname(matmul_settings.__file__)
 
 
+def are_ops_plain() -> bool:
+    """Whether nothing but overrides and autocast comes between a call and its op."""
+    stack = layers.thread.stack
+    return all(rank == layers.OVERRIDES or layer is autocast._casting for rank, layer in stack)
+
+
 def obstacle() -> str | None:
     """Why no call can be replayed or recorded at this moment, if that is so."""
-    for rank, layer in layers.thread.stack:
-        if rank != layers.OVERRIDES and layer is not autocast._casting:
-            return "a mode, a profiler or a transform is watching its ops"
+    if not are_ops_plain():
+        return "a mode, a profiler or a transform is watching its ops"
     if nodes.observers or backward.supervisor:
         return "anomaly detection or saved-tensor hooks are on"
     return "a profiler or another thread is watching the engine" if events.observers else None

@@ -36,15 +36,17 @@ from rushlight.engine.capture.guards.kinds import (
     functions,
     instances,
     namespaces,
+    numbers,
     opaque,
     optimizers,
     tensors,
 )
 from rushlight.engine.capture.guards.kinds.tensors import Input
-from rushlight.engine.capture.guards.offsets import bits_of, offsets
+from rushlight.engine.capture.guards.offsets import offsets
 from rushlight.engine.capture.guards.operations import ABSENT, Op, Ref
 from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.snapshot import Snapshot
+from rushlight.engine.capture.observing.floats import Following
 from rushlight.engine.capture.observing.names import Chains, Names, fields_of
 
 _MOST_VALUES = 30_000  # the script keeps them on the C stack
@@ -78,10 +80,15 @@ class Location(NamedTuple):
 class Walk:
     """Values are taken from the snapshot, so the guards describe the state before the call."""
 
-    def __init__(self, names: Names, snapshot: Snapshot, script: Script) -> None:
+    def __init__(
+        self, names: Names, snapshot: Snapshot, script: Script, following: Following | None
+    ) -> None:
         self.names, self.snapshot, self.script = names, snapshot, script
         self.refs: dict[int, Ref] = {}  # by an object's id
         self.inputs: list[Input] = []
+        self.following = following
+        self.floats: dict[str, float] = {}  # by path; those that could be followed
+        self.operands: dict[int, Ref] = {}  # by id; those that were, and so may vary
         self.arrays: list[tuple[str, Any]] = []  # those that are guarded by content
         self.locations: list[Location] = []
         self.classes: dict[type, Callable[[], str | None]] = {}  # each names a changed member
@@ -92,7 +99,7 @@ class Walk:
         self.met_twice: set[int] = set()
         self.groups: dict[int, optimizers.Group] = {}  # by id
         self.first_code: CodeType | None = None
-        self.has_new_names = False  # whether it must be done again
+        self.is_outdated = False  # whether it must be done again
         self._count = 0
         self.offsets = offsets()
 
@@ -101,9 +108,10 @@ class Walk:
 
     def add_names(self, attributes: Iterable[str]) -> None:
         """For a value that names attributes, as an `attrgetter` does."""
-        if new := {*attributes} - self.names.attributes:
+        if new := {*attributes} - self.names.indirect:
             self.names.attributes |= new
-            self.has_new_names = True
+            self.names.indirect |= new
+            self.is_outdated = True
 
     def later(self, expand: Callable[..., Any], *arguments: Any) -> None:
         """Put off going into a value until the script is through with the present dict."""
@@ -125,7 +133,9 @@ class Walk:
         cls = type(value)
         if cls is str and "format" in self.names.attributes:
             self.add_names(fields_of(value))
-        if cls in _BY_VALUE or cls in _UNCHANGING or cls is float:
+        if cls is float:
+            return numbers.pin(self, value)
+        if cls in _BY_VALUE or cls in _UNCHANGING:
             return
         self.script.subject = path
         if cls is FunctionType:
@@ -136,8 +146,10 @@ class Walk:
             self.script.add(Op.LOAD, self.script.constant(value))
             self.visit(path, value)
 
-    def visit(self, path: str, value: Any, chains: Chains | None = None) -> None:
-        """Guard the value that the script has just loaded."""
+    def visit(
+        self, path: str, value: Any, chains: Chains | None = None, name: str | None = None
+    ) -> None:
+        """Guard the value that the script has just loaded. `numbers.visit` explains the name."""
         script, cls = self.script, type(value)
         script.subject = path
         self._count += 1
@@ -152,8 +164,7 @@ class Walk:
             if cls is str and "format" in self.names.attributes:
                 self.add_names(fields_of(value))
         elif cls is float:
-            script.add(Op.KEEP, script.constant(cls), -1)
-            script.add(Op.WORD, self.offsets.number, bits_of(value))
+            numbers.visit(self, path, value, name)
         elif cls is tuple:  # equal ones are not told apart
             if value:
                 at = script.add(Op.KEEP, script.constant(cls), len(value))

@@ -29,12 +29,12 @@ def _position_of(code: list[Instruction], offset: int) -> int:
     return next(at for at, each in enumerate(code) if each.offset >= offset)
 
 
-def _consumer(code: list[Instruction], at: int) -> tuple[int, int]:
+def consumer(code: list[Instruction], at: int) -> tuple[int, int]:
     """For the value that an instruction leaves: which one takes it, and how many lie above it then."""
     above = 0
     while True:
         at += 1
-        name, value, _, _, effect = code[at]
+        name, value, _, _, effect, _ = code[at]
         if name == "JUMP_FORWARD":
             at = _position_of(code, value) - 1
         elif name == "FOR_ITER" and above > 1:  # a comprehension, which leaves it alone
@@ -64,7 +64,7 @@ def _uses(code: list[Instruction], executed: Sequence[int], local: str) -> list[
 
 
 def _is_returned(code: list[Instruction], executed: Sequence[int], at: int, depth: int = 0) -> bool:
-    at, above = _consumer(code, at)
+    at, above = consumer(code, at)
     name, value = code[at][:2]
     if depth > 8 or (above and name not in _SIZES):
         return False
@@ -97,7 +97,7 @@ def are_only_returned(observation: Observation, count: int) -> bool:
             at = max(at for at, each in enumerate(code) if each.offset <= offset)
             at += code[at].name == "PRECALL"
             callee = code[at - 1 - (code[at - 1].name == "PRECALL")]
-            is_direct = callee.value == "item" if depth == 0 else not _has_go_between(function)
+            is_direct = callee.value == "item" if depth == 0 else not has_go_between(function)
             positions = executed.get(id(function), range(len(code)))
             if not (
                 is_direct and code[at].name.startswith("CALL") and _is_returned(code, positions, at)
@@ -106,7 +106,7 @@ def are_only_returned(observation: Observation, count: int) -> bool:
     return True
 
 
-def _has_go_between(function: CodeType) -> bool:
+def has_go_between(function: CodeType) -> bool:
     return any(name in function.co_names for name in _GO_BETWEENS)
 
 
@@ -131,7 +131,7 @@ def _is_conversion(run: Run, at: int) -> bool:
     code = run.listing.instructions
     member_at = at - 1 - (code[at - 1].name == "PUSH_NULL")
     module, member = code[member_at - 1], code[member_at]
-    taker, above = _consumer(code, at)
+    taker, above = consumer(code, at)
     is_ours = (
         module.name == "LOAD_GLOBAL" and run.globals.get(module.value) is sys.modules["rushlight"]
     )

@@ -39,6 +39,7 @@ class Names:
     def __init__(self, *observations: Observation, is_generous: bool = False) -> None:
         self.attributes: set[str] = set()  # with the constant strings
         self.probed: set[str] = set()  # attributes that may have been missing before the call
+        self.indirect: set[str] = set()  # attributes that no instruction need name to read
         self.cells: set[str] = set()
         self.scopes: dict[int, Scope] = {}
         self.imports: dict[str, Chains] = {}
@@ -58,6 +59,7 @@ class Names:
         self.attributes |= observation.computed
         self.strings |= observation.computed
         self.probed |= observation.computed
+        self.indirect |= observation.computed
         self.exposed |= observation.exposed
         self.identified |= observation.identified
         for code in observation.trusted.values():
@@ -92,9 +94,10 @@ class Names:
         if not is_users and file.endswith("_members.py"):  # it finds a module's tables by variables
             self.attributes |= {"_parameters", "_buffers", "_modules"}
         is_stepping = not is_users and run.code.co_name in ("step", "zero_grad")
+        indexes_attributes = not is_users and bool({"vars", "__dict__"} & {*run.code.co_names})
         scope = self.scopes.setdefault(id(run.globals), Scope(run.globals, run.builtins, {}))
         for at in range(len(code)) if is_whole else run.positions():
-            kind, value, offset, line, _ = code[at]
+            kind, value, offset, line, *_ = code[at]
             if kind in _ATTRIBUTES:
                 self.attributes.add(value)
                 if kind == "STORE_ATTR" or offset in run.raised_at:
@@ -111,6 +114,8 @@ class Names:
                 self.cells.add(value)
             elif kind.endswith("_CONST"):
                 self.attributes.update(_strings(value))
+                self.indirect.update(*map(fields_of, _strings(value)))
+                self.indirect.update(_strings(value) if indexes_attributes else ())
                 self.strings.update(_strings(value) if is_users else ())
                 continue
             elif kind == "IMPORT_NAME":

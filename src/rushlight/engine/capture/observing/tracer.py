@@ -47,6 +47,7 @@ class Instruction(NamedTuple):
     offset: int
     line: int
     effect: int  # on the stack's depth, if it doesn't jump
+    symbol: str = ""  # of an operator
 
 
 class Listing(NamedTuple):
@@ -76,8 +77,9 @@ def listing(code: CodeType, filename: str) -> Listing:
                 made.instructions.append(Instruction(name, local, each.offset, line, effect))
         else:
             effect = dis.stack_effect(each.opcode, each.arg, jump=False)
+            symbol = each.argrepr if each.opname == "BINARY_OP" else ""
             made.instructions.append(
-                Instruction(each.opname, each.argval, each.offset, line, effect)
+                Instruction(each.opname, each.argval, each.offset, line, effect, symbol)
             )
         made.positions.update(dict.fromkeys(prefixes, range(first, len(made.instructions))))
         prefixes = []

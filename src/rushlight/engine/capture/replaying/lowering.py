@@ -65,7 +65,7 @@ def hosts_first(program: Program) -> Program:
         is_ready = action.kind == "host" and action is not tracing.PACK
         is_ready = is_ready and changed.isdisjoint(operands)
         (first if is_ready else rest).append(step)
-        changed.update(spread(results))
+        changed.update(() if is_ready else spread(results))
         if action.kind == "view":
             roots[spread(results)[0]] = roots.get(operands[0], operands[0])
         elif action.call.in_place:

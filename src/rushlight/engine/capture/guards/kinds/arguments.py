@@ -44,4 +44,4 @@ def _argument(walk: Walk, name: str, value: Any) -> None:
             at = walk.script.add(Op.KEEP, walk.script.constant(type(value)), -1)
             walk.script.call(adopter(), at, op=Op.TRY)
             value = tensor
-    walk.visit(name, value)
+    walk.visit(name, value, name="")

@@ -86,7 +86,8 @@ def _cells(walk: Walk, function: FunctionType, at: Ref) -> None:
             script.add(Op.IS, walk.refs[id(cell)])
             continue
         held = walk.keep(cell)
-        walk.field(name, held, walk.offsets.cell, walk.read(name, held, cell, read.contents))
+        script.add(Op.FIELD, held, walk.offsets.cell)
+        walk.visit(name, walk.read(name, held, cell, read.contents), name=name)
 
 
 def method(walk: Walk, path: str, method: MethodType, at: Ref) -> None:

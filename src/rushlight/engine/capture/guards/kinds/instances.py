@@ -129,7 +129,7 @@ def named_entries(walk: Walk, path: str, table: dict[str, Any], at: Ref, cls: ty
         script.subject = f"the attributes of {path}"
         script.add(Op.ENTRY, script.constant(name))
         if is_whole or name in named:
-            walk.visit(f"{path}.{name}", value)
+            walk.visit(f"{path}.{name}", value, name=None if is_whole else name)
 
 
 def slot_values(walk: Walk, path: str, owner: Any, at: Ref) -> None:

@@ -48,7 +48,7 @@ def namespace(
         value = held.get(name, ABSENT)
         if walk.is_new(id(table), name):
             walk.script.add(Op.ITEM, at, walk.script.constant(sys.intern(name)))
-            walk.visit(prefix + name, value, chains)
+            walk.visit(prefix + name, value, chains, name)
         elif issubclass(type(value), ModuleType):
             module(walk, prefix + name, value, chains)
     return held
