@@ -233,6 +233,19 @@ def test_a_group_norm_takes_its_activation():
     assert compare(function, normal((5, 12, 19, 21), (12,))) == ["epilogue.attached"]
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("shape", [(3, 19, 46, 70), (1, 1, 900, 90), (37, 45, 8, 8)])
+def test_a_pool_takes_the_steps_after_it(layout, shape):
+    def function(x, gain):
+        return [(functional.max_pool2d(x, 2) * gain).relu(), functional.avg_pool2d(x, 3, 1, 1) * x]
+
+    def make_inputs(seed):
+        x, gain = normal(shape, ())(seed)
+        return [x.contiguous(memory_format=layout), gain]
+
+    assert compare(function, make_inputs) == ["epilogue.attached"] * 2
+
+
 @pytest.mark.parametrize(("rows", "columns", "flips"), [(1, 16500, False), (8300, 2, True)])
 def test_a_thin_products_epilogue(rows, columns, flips):
     def function(x, weight):

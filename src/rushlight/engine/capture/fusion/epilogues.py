@@ -26,6 +26,7 @@ _ROUTINES = (
     "conv.input_gradient",
     "conv.of_bfloat16",
     "normalization.channels",
+    "resampling.resample",
 )
 FEWEST_ELEMENTS = 1 << 14  # a smaller result is still in the cache afterwards
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rushlight.core.element_types import ADDRESS, I32, I64, SIGNED, U8, Type
+from rushlight.engine.cpu.epilogue import Finished, reporting
 from rushlight.engine.cpu.map.kernels import BYTES_AHEAD
 from rushlight.engine.cpu.matmul.tiles import LINE_BYTES
 from rushlight.engine.cpu.task import Task
@@ -25,7 +26,7 @@ from rushlight.engine.formulas.resampling import (
     computed_as,
 )
 from rushlight.engine.language.builder import target
-from rushlight.engine.language.control import cases, loop, vectors
+from rushlight.engine.language.control import cases, loop, vectors, when
 from rushlight.engine.language.memory import Pointer, Variable
 from rushlight.engine.language.values import Value, constant, index, pack, select, smaller
 
@@ -100,6 +101,15 @@ class _Resampler:
         self.divisor = constant(self.marked, 1)
         for table, at in zip(self.outer, position, strict=True) if self.how == MEAN else ():
             self.divisor *= table.divisors[at]
+
+    def report(self, finished: Finished, block: Value, top: Value, bottom: Value) -> None:
+        """Those rows of a group of planes."""
+        (planes, _, rows, width), first = self.sizes, block * self.group
+        corner, count = (
+            self.result + (first * rows + top) * width,
+            smaller(planes - first, self.group),
+        )
+        finished.report(corner, count, rows * width, (bottom - top) * width)
 
     def source_rows(self, depth: int = 0) -> Iterator[tuple[Value, Value]]:
         """The offset and the mark of each row that the current one draws on."""
@@ -203,6 +213,7 @@ class _Resampler:
                 self.store(totals, at, None if whole else count, divisor)
 
 
+@reporting
 def resample(
     task: Task, how: str, stored: Type, coded: Any, rank: int, reach: int, group: int, by_taps: bool
 ) -> None:
@@ -212,14 +223,15 @@ def resample(
     reach: the vectors in a window, or 0 if columns keep their places.
     by_taps: whether each source row is permuted, or their combination.
     """
-    work = _Resampler(task, how, stored, coded, rank, reach, group)
+    finished, work = Finished(task), _Resampler(task, how, stored, coded, rank, reach, group)
     block, row = Variable(task.begin // work.sizes.rows), Variable(task.begin % work.sizes.rows)
+    unreported = Variable(row.value)
     position: list[Variable] = []
     rest = row.value
     for table in reversed(work.outer):
         position.insert(0, Variable(rest % table.count))
         rest //= table.count
-    for _ in task.items():
+    for item in task.items():
         work.start_row(block.value, row.value, [digit.value for digit in position])
         if reach:
             work.permuted_row(by_taps)
@@ -230,5 +242,8 @@ def resample(
             following = digit.value + carry
             digit.value = select(following == table.count, 0, following)
             carry = (following == table.count).to(I64)
+        with when(finished.is_wanted & ((carry == 1) | (item + 1 == task.end))):
+            work.report(finished, block.value, unreported.value, row.value + 1)
+            unreported.value = index(0)
         block.value += carry
         row.value = select(carry == 1, 0, row.value + 1)
