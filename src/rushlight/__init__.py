@@ -73,7 +73,7 @@ _exports.load_lazily(
         ),
         "_quantized_tensor": (
             "QInt8Storage per_channel_affine per_channel_symmetric per_tensor_affine "
-            "per_tensor_symmetric qscheme"
+            "per_tensor_symmetric qscheme dequantize"
         ),
         "cuda": "OutOfMemoryError",
         "engine.ops.publish": " ".join(_FUNCTIONS.waiting),

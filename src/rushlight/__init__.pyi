@@ -28,6 +28,7 @@ from rushlight.engine.ops.tensor._control_flow import cond as cond
 from rushlight.core.devices import contiguous_format as contiguous_format
 from rushlight.nn.functional import cosine_similarity as cosine_similarity
 from rushlight.engine.ops.random.generators import default_generator as default_generator
+from rushlight._quantized_tensor import dequantize as dequantize
 from rushlight.serialization.describing import describe as describe
 from rushlight.core.devices import device as device
 from rushlight.core.dtypes import dtype as dtype

@@ -22,7 +22,9 @@ per_channel_symmetric = qscheme("per_channel_symmetric")
 
 QInt8Storage = StorageType("QInt8Storage", (), {"dtype": dtypes.int8, "__module__": "rushlight"})
 
-_OF_LEVELS = ("device", "dim", "element_size", "nbytes", "ndim", "numel", "shape", "size")
+_OF_LEVELS = (
+    "device dim element_size is_cpu is_cuda is_floating_point nbytes ndim nelement numel shape size"
+).split()
 
 
 class QuantizedTensor:
@@ -53,6 +55,16 @@ class QuantizedTensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return QuantizedTensor, (self._levels, *self._quantizer)
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def detach(self) -> QuantizedTensor:
+        """Nothing can write to it, so it also serves as its own copy."""
+        return self
+
+    clone = contiguous = cpu = detach
+    data = property(detach)
 
     @property
     def dtype(self) -> dtypes.dtype:
@@ -105,6 +117,11 @@ class QuantizedTensor:
             else:
                 text, used = f"{text}, {note}", used + len(note) + 2
         return f"{text})"
+
+
+def dequantize(tensor: Tensor | QuantizedTensor) -> Tensor:
+    """The values, as float32."""
+    return tensor.dequantize() if isinstance(tensor, QuantizedTensor) else tensor.float()
 
 
 def _suit(levels: Tensor, axis: Any, *per_channel: Any) -> bool:

@@ -80,8 +80,9 @@ def look_up(module: str, name: str) -> Any:
         is_op = module == "rushlight" and (name in FUNCTIONS or name in FUNCTIONS.waiting)
         return own.setdefault(name, FUNCTIONS[name] if is_op else getattr(found, name))
     if home is not None or (name.isidentifier() and not name.startswith("__")):
-        if "__path__" in own and find_spec(f"{module}.{name}"):
-            return import_module(f"{module}.{name}")
+        inner = f"{module}.{name}"
+        if find_spec(inner) if "__path__" in own else _entry(inner):
+            return import_module(inner)
         if name in (names := _entry(module) or {}):
             return own.setdefault(name, names[name])
     if name == "__path__":

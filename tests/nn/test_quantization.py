@@ -14,6 +14,7 @@ from rushlight import nn
 from rushlight.ao import quantization
 from rushlight.ao.nn.quantized import dynamic
 from rushlight.ao.quantization import default_dynamic_qconfig, quantize_dynamic
+from rushlight.engine.runtime import buffers
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 pytestmark = [
@@ -129,6 +130,26 @@ def test_weights_take_a_quarter_of_the_memory():
     assert held < 1.02 * 512 * 256
 
 
+def test_the_floats_memory_is_not_kept_for_reuse():
+    model = nn.Sequential(nn.Linear(1024, 1024))
+    quantize_dynamic(model, inplace=True)
+    assert buffers.idle.nbytes == 0
+
+
+def test_the_usual_ways_to_find_and_read_weights():
+    def weights(torch):
+        kind = torch.nn.quantized.dynamic.modules.linear.Linear
+        found = [x.weight() for x in quantized(torch).modules() if isinstance(x, kind)]
+        assert [(len(x), x.nelement(), x.is_cuda) for x in found[1:]] == [
+            (20, 400, False),
+            (3, 60, False),
+        ]
+        return [torch.dequantize(x.data.detach().cpu().clone()) for x in found]
+
+    assert_same(weights(rushlight), weights(torch))
+    assert quantization.qconfig.default_dynamic_qconfig is default_dynamic_qconfig
+
+
 def test_backward_warns_that_no_gradient_passes():
     x = inputs(rushlight).requires_grad_()
     with pytest.warns(UserWarning, match="no gradient"):
@@ -181,6 +202,7 @@ def test_a_saved_model_and_its_plain_pickle_still_open():
         (lambda m: quantize_dynamic(m, [nn.Linear]), TypeError, "qconfig_spec"),
         (lambda m: quantize_dynamic(m, inplace=True), NotImplementedError, "LSTM '1'"),
         (lambda m: quantize_dynamic(m.to("meta"), {"0"}), NotImplementedError, "meta"),
+        (lambda m: dynamic.Linear.from_float(nn.Linear(0, 2)), NotImplementedError, "in_features"),
         (lambda m: dynamic.Linear(3, 2)(rushlight.ones(1, 4)), RuntimeError, "3 features"),
         (lambda m: dynamic.Linear(3, 2)(rushlight.ones(1, 3).double()), RuntimeError, "float32"),
         (lambda m: dynamic.Linear(3, 2).weight().mm, AttributeError, "dequantize"),

@@ -15,6 +15,7 @@ from rushlight.ao._qconfig import (
     per_channel_dynamic_qconfig,
 )
 from rushlight.ao.nn.quantized import dynamic
+from rushlight.engine.runtime import buffers
 from rushlight.nn.modules.linear import NonDynamicallyQuantizableLinear
 from rushlight.nn.utils.parametrize import type_before_parametrizations
 
@@ -54,9 +55,14 @@ def quantize_dynamic(
         qconfig_spec = dict.fromkeys(qconfig_spec, default_dynamic_qconfig)
     if not isinstance(qconfig_spec, Mapping):
         raise TypeError(f"qconfig_spec must be a set or a dict, not {type(qconfig_spec).__name__}")
-    mapping = _MAPPING if mapping is None else mapping
     model = model if inplace else copy.deepcopy(model)
-    chosen = [*_chosen(model, "", None, qconfig_spec, mapping)]
+    _replace_layers(model, qconfig_spec, _MAPPING if mapping is None else mapping)
+    buffers.release()  # the floats' memory would otherwise wait for reuse
+    return model.eval()
+
+
+def _replace_layers(model: Any, spec: Any, mapping: Any) -> None:
+    chosen = [*_chosen(model, "", None, spec, mapping)]
     # All are made before any is put in, so that an error leaves the model as it was.
     made: dict[tuple[int, int], Any] = {}  # a layer that has two paths stays one
     for path, layer, qconfig in chosen:
@@ -64,7 +70,6 @@ def quantize_dynamic(
             made[key] = _converted(layer, path, qconfig, mapping)
     for path, layer, qconfig in chosen:
         model.set_submodule(path, made[id(layer), id(qconfig)])
-    return model.eval()
 
 
 def _chosen(module: Any, path: str, inherited: Any, spec: Any, mapping: Any) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import typing
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from typing import Any, Final
 
 import rushlight
@@ -54,9 +55,12 @@ _ABSENT_DEVICE: dict[str, Maker] = {
 _LIBRARY: dict[str, Maker] = {"is_available": no, "version": nothing}
 
 
-def _from_overrides(path: str) -> Any:
-    """A real function, which programs also find in a module that imports it."""
-    return getattr(rushlight.overrides, path.rpartition(".")[2])
+def _from(module: str) -> Maker:
+    """What that module really has, which programs also find in another."""
+    return lambda path: attrgetter(f"{module}.{path.rpartition('.')[2]}")(rushlight)
+
+
+_from_overrides, _from_dynamic = _from("overrides"), _from("ao.nn.quantized.dynamic")
 
 
 def _from_compiler(path: str) -> Any:
@@ -98,6 +102,16 @@ TABLE: dict[str, dict[str, Maker]] = {
     "ao.quantization": {
         "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat get_default_qat_qconfig "
         "get_default_qconfig prepare prepare_qat": missing
+    },
+    "ao.quantization.qconfig": {
+        "default_dynamic_qconfig float16_dynamic_qconfig per_channel_dynamic_qconfig": _from(
+            "ao.quantization"
+        )
+    },
+    **{
+        f"{root}nn.quantized.dynamic{inner}": {"Linear": _from_dynamic}
+        for root in ("", "ao.")
+        for inner in (".modules", ".modules.linear")
     },
     # Compilers and tracers
     "_custom_ops": {"get_ctx": missing},

@@ -126,6 +126,12 @@ def lease_arena(nbytes: int) -> Storage:
     return Storage(lease, block.address, nbytes)
 
 
+def release() -> None:
+    """Give the system back the memory that nothing uses."""
+    idle.trim(0)
+    _return_free_pages()
+
+
 def _return_free_pages() -> None:
     """glibc keeps what the eager calls have freed, and an arena is too big to be put there."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

@@ -123,9 +123,9 @@ class Linear(_Entries):
     @classmethod
     def from_float(cls, mod: Any) -> Linear:
         """From an `nn.Linear`, by its `qconfig` if it has one."""
-        weight = quantized(mod.weight, getattr(mod, "qconfig", None) or default_dynamic_qconfig)
+        weight, qconfig = mod.weight, getattr(mod, "qconfig", None) or default_dynamic_qconfig
         made = cls(weight.size(1), weight.size(0))
-        made.set_weight_bias(weight, mod.bias)
+        made.set_weight_bias(quantized(weight, qconfig), mod.bias)
         return made
 
     def forward(self, x: Tensor) -> Tensor:
