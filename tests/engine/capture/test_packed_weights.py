@@ -12,8 +12,9 @@ import pytest
 import rushlight as torch
 from rushlight import nn
 from rushlight.engine.capture import hoisting
-from rushlight.engine.capture.fusion import channels_last, costs, packing
+from rushlight.engine.capture.fusion import bands, channels_last, costs, packing
 from rushlight.engine.cpu.launch import job_of
+from rushlight.engine.cpu.packed import plan
 from rushlight.nn import functional
 
 
@@ -322,6 +323,63 @@ def test_random_networks(seed):
     assert_same(compiled, eager, x * 2)
 
 
+@pytest.fixture
+def team():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+# The window, stride, padding and dilation of a depthwise layer, and of those before and after it.
+SLIDINGS = [
+    [(1, 1, 0, 1), (3, 1, 1, 1), (1, 1, 0, 1)],
+    [(1, 1, 0, 1), (3, 2, 1, 1), (1, 1, 0, 1)],
+    [(3, 2, 1, 1), (3, 1, 0, 1), (3, 1, 1, 1)],
+    [(3, 1, 2, 2), (3, 1, 5, 1), (1, 2, 3, 1)],
+    [(2, 3, 0, 1), ((2, 3), (2, 1), (4, 0), (3, 2)), (2, 3, 4, 1)],
+]
+
+
+@pytest.mark.parametrize("slidings", SLIDINGS)
+def test_bands_give_the_bits_of_whole_layers(slidings, monkeypatch, team):
+    rng = random.Random(str(slidings))
+    for room, threads in (1, 1), (20_000, 2), (1 << 20, 5):
+        first, middle, last = slidings
+        channels, width = rng.choice([3, 16]), rng.choice([16, 20])
+        layers = nn.Conv2d(channels, width, *first), nn.ReLU()
+        layers += nn.Conv2d(width, width, *middle, groups=width), nn.Conv2d(width, 16, *last)
+        model = nn.Sequential(*layers)
+        x = torch.randn(rng.choice([1, 3]), channels, rng.randrange(15, 40), rng.randrange(15, 40))
+        x[0, 0, 7, 7] = torch.nan
+        team(threads)
+        monkeypatch.setattr(plan, "_BAND_BYTES", room)
+        results = []
+        for gain in 0, 1:
+            monkeypatch.setattr(bands, "_gain", lambda nodes, gain=gain: gain * len(nodes))
+            results.append(warmed(model, x, "in bands" if gain else "packed")[0](x))
+        torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("how", ["returned", "read", "source written", "added to the source"])
+def test_bands_leave_what_others_need(how, monkeypatch):
+    monkeypatch.setattr(plan, "_MEETING_NANOSECONDS", 1e9)
+    monkeypatch.setattr(plan, "_BAND_BYTES", 1)
+    stem, first, last = (nn.Conv2d(16, 16, 1) for _ in range(3))
+    middle = nn.Conv2d(16, 16, 3, padding=1, groups=16)
+
+    def model(x):
+        x = stem(x)
+        wide = first(x)
+        if how == "source written":
+            x.mul_(2)
+        out = last(middle(wide))
+        if how == "added to the source":
+            return x.add_(out)
+        return {"returned": (out, wide), "read": out + wide}.get(how, (out, x))
+
+    warmed(model, torch.randn(1, 16, 20, 20), "packed")
+
+
 @pytest.mark.parametrize("groups", [1, 16])
 def test_an_output_depends_only_on_its_window(groups):
     model, x = nn.Conv2d(16, 16, 3, padding=1, groups=groups), torch.randn(1, 16, 9, 9)
@@ -349,7 +407,9 @@ def test_products(rows, depth, columns, is_transposed):
     ("channels", "side", "window", "groups"),
     [(64, 56, 3, 1), (512, 7, 3, 1), (256, 14, 1, 1), (96, 56, 3, 96)],
 )
-def test_one_image_gives_work_for_sixteen_threads(channels, side, window, groups, monkeypatch):
+def test_one_image_gives_work_for_sixteen_threads(
+    channels, side, window, groups, monkeypatch, team
+):
     jobs, original = [], hoisting.hoist
 
     def noted(lowered, terms):
@@ -359,14 +419,11 @@ def test_one_image_gives_work_for_sixteen_threads(channels, side, window, groups
 
     monkeypatch.setattr(hoisting, "hoist", noted)
     model = nn.Conv2d(channels, channels, window, padding=window // 2, groups=groups)
-    x, threads = torch.randn(1, channels, side, side), torch.get_num_threads()
+    x = torch.randn(1, channels, side, side)
     with_few = warmed(model, x)[0](x)
     jobs.clear()
-    torch.set_num_threads(16)
-    try:
-        assert torch.equal(warmed(model, x)[0](x), with_few)
-    finally:
-        torch.set_num_threads(threads)
+    team(16)
+    assert torch.equal(warmed(model, x)[0](x), with_few)
     assert jobs
     assert all(min(each.items, each.pieces) >= 16 for each in jobs)
     assert all(3 * (-each.items % 16) <= each.items for each in jobs)

@@ -19,7 +19,7 @@ from rushlight.engine.runtime.program import Call
 
 _FEWEST_TERMS = 1 << 22  # in all of a call's convolutions; fewer don't repay compiling
 _FEWEST_POSITIONS = 12
-_SHORTEST_RUN = 8  # of channels; with fewer, a row of a window must lie together
+_SHORTEST_RUN = 8  # of channels; with fewer, windows are read in any layout, but never padded
 _WIDEST_WINDOW, _LONGEST_STRIDE = 9, 2  # of a depthwise layer
 _ANY_LAYOUT = ("map.elementwise", "map.copy")
 
@@ -50,9 +50,8 @@ def _path_for(node: Node, steady: set[int]) -> str | None:
         return None
     if sliding.groups == 1:
         return packing.DENSE
-    is_narrow = weight.shape[3] <= _WIDEST_WINDOW and sliding.stride[1] <= _LONGEST_STRIDE
-    is_depthwise = (sliding.groups, inputs, sliding.dilation[1]) == (outputs, 1, 1)
-    return packing.DEPTHWISE if is_depthwise and is_narrow else None
+    is_small = max(weight.shape[2:]) <= _WIDEST_WINDOW and max(sliding.stride) <= _LONGEST_STRIDE
+    return packing.DEPTHWISE if is_small and (sliding.groups, inputs) == (outputs, 1) else None
 
 
 def _translated(ref: Ref, whole: Spec, twin: Ref) -> Ref | None:
@@ -159,30 +158,46 @@ class _Converter:
     def source_for(
         self, ref: Ref, result: Spec, window: Shape, sliding: Sliding
     ) -> tuple[Ref, Sliding]:
-        """A convolution's input with adjacent channels. With few, the copy holds the padding too."""
+        """A convolution's input with adjacent channels, or if they are few with its padding."""
         source = self.seen(ref)
         if source is None:
             self.restore(ref.memory)
             source = ref
-        spec = source.spec
-        images, channels, *sizes = spec.shape
-        is_short = channels < _SHORTEST_RUN and window[1] > 1
-        if not is_short and (spec.strides[1] == 1 or channels == 1):
+        if source.spec.shape[1] < _SHORTEST_RUN:
+            return self.padded(source, result, window, sliding), sliding._replace(padding=(0, 0))
+        if source.spec.strides[1] == 1:
             return source, sliding
-        before = sliding.padding[1] * is_short
-        reach = (result.shape[3] - 1) * sliding.stride[1] + sliding.spans(window)[1]
-        width = max(sizes[1] + before, reach * is_short)
-        copy = self.flow.new_temporary(_last(spec, (images, channels, sizes[0], width)))
+        copy = self.flow.new_temporary(_last(source.spec))
+        self.copy(copy, source)
+        return copy, sliding
 
-        def columns(first: int, count: int) -> Ref:
-            part = spec.viewed((images, channels, sizes[0], count), copy.spec.strides)
-            return Ref(copy.memory, part, first * channels * spec.dtype.itemsize)
+    def padded(self, source: Ref, result: Spec, window: Shape, sliding: Sliding) -> Ref:
+        """Images that hold every window, in the layout that they had."""
+        spec, (top, left) = source.spec, sliding.padding
+        images, channels, height, width = spec.shape
+        ends = zip(result.shape[2:], sliding.stride, sliding.spans(window), strict=True)
+        tall, wide = ((length - 1) * stride + span for length, stride, span in ends)
+        tall, wide = max(tall, top + height), max(wide, left + width)
+        if (tall, wide) == (height, width):
+            return source
+        shape = images, channels, tall, wide
+        copy = self.flow.new_temporary(
+            _last(spec, shape) if _is_last(spec) else spec.fresh(shape=shape)
+        )
+        strides = copy.spec.strides
 
-        for first, count in ((0, before), (before + sizes[1], width - before - sizes[1])):
-            if count:
-                self.copy(columns(first, count), self.flow.new_number(0.0))
-        self.copy(columns(before, sizes[1]), source)
-        return copy, sliding._replace(padding=(sliding.padding[0], sliding.padding[1] - before))
+        def box(y: int, x: int, rows: int, columns: int) -> Ref:
+            shift = (y * strides[2] + x * strides[3]) * spec.dtype.itemsize
+            return Ref(copy.memory, spec.viewed((images, channels, rows, columns), strides), shift)
+
+        below, right = top + height, left + width
+        margins = [box(0, 0, top, wide), box(below, 0, tall - below, wide)]
+        margins += box(top, 0, height, left), box(top, right, height, wide - right)
+        self.copy(box(top, left, height, width), source)
+        for margin in margins:
+            if margin.spec.numel:
+                self.copy(margin, self.flow.new_number(0.0))
+        return copy
 
     def convolution(self, node: Node, path: str, source: Ref, sliding: Sliding) -> None:
         _, weight, *bias = node.operands

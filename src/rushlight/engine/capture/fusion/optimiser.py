@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from rushlight.engine.capture.fusion import (
+    bands,
     batch_norm,
     channels_last,
     groups,
@@ -33,6 +34,7 @@ def optimised(program: Program, notes: list[str] | None = None) -> Program:
     done["packed a convolution's weight, and kept its channels last"] = channels_last.convert(flow)
     fused = fuse_groups(groups.join_chains(groups.one_for_each_step(flow)), flow)
     done.update(f"fused {name}" for name in fused)
+    done["ran a depthwise convolution and its neighbours in bands"] = bands.join_layers(flow)
     for note, count in done.most_common():
         if count and notes is not None:
             notes.append(note if count == 1 else f"{note} ({count} times)")

@@ -1,67 +1,68 @@
 """A product, or a convolution in which every output channel reads every input channel.
 
 A row of the left operand is never copied: it is a run of channels at each tap, found through a table
-of addresses. A tap that falls in the padding has the address of some zeros.
+of addresses. A tap that falls in the padding has the address of some zeros. With few channels such
+runs would be too short, so a whole window is one *scattered* run, with an offset for each term.
 """
 
 from __future__ import annotations
 
 from collections import namedtuple
 
-from rushlight.core.element_types import ADDRESS, F32, U8
+from rushlight.core.element_types import F32, I64, U8
 from rushlight.engine.cpu.matmul.tiles import LINE_BYTES, Tile
+from rushlight.engine.cpu.packed import windows
 from rushlight.engine.cpu.packed.finishing import Finish, Finisher
+from rushlight.engine.cpu.packed.windows import ENTRIES, Axis
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import cases, loop, when
 from rushlight.engine.language.memory import Pointer, Variable
-from rushlight.engine.language.values import Value, constant, fma, select, smaller
+from rushlight.engine.language.values import Value, constant, fma, iota, larger, select, smaller
 
-# Along one dimension: the input's size and stride, the output's size, and how the window slides.
-Axis = namedtuple("Axis", "size pitch length taps stride padding dilation")
 # An item is `height` rows of a panel. A tile sums a slab at once: `slab` of a run, at `group` taps.
-Sizes = namedtuple("Sizes", "rows columns run image_pitch height slab group is_matrix")
+Sizes = namedtuple("Sizes", "rows columns run image_pitch height slab group zeros is_stage")
 _UNROLLED = 4
 
 
 class _Product:
-    def __init__(self, task: Task, tile: Tile, finish: Finish) -> None:
+    def __init__(self, task: Task, tile: Tile, is_scattered: bool, finish: Finish) -> None:
         result, self.source, self.packed = (task.pointer(F32) for _ in range(3))
         self.tile, self.finish, self.finisher = tile, finish, Finisher(task, result, finish)
         self.sizes = sizes = task.read(Sizes)
         self.down, self.across = task.read(Axis), task.read(Axis)
-        self.taps = self.down.taps * self.across.taps
+        self.offsets = task.table(sizes.run) if is_scattered else None
+        self.taps, self.tap_pitch = self.down.taps * self.across.taps, sizes.height + ENTRIES
         # One block, as each costs a call of malloc: partial sums, zeros, and the table.
-        words = sizes.height * tile.columns, (sizes.run + 15) & -16, 2 * self.taps * sizes.height
-        self.partial = task.scratch(F32, words[0] + words[1] + words[2])
-        self.zeros = self.partial + words[0]
-        self.table = (self.zeros + words[1]).cast(ADDRESS)
-        with when(sizes.is_matrix == 0):
-            for at in loop(0, sizes.run, tile.lanes):
-                (self.zeros + at).store(constant(F32, 0, tile.lanes))
+        sums = (sizes.height + tile.rows) * tile.columns
+        zeros = (sizes.zeros + 15) & -16
+        self.partial = task.scratch(F32, sums + zeros + 2 * self.taps * self.tap_pitch)
+        self.zeros = self.partial + sums
+        self.table = (self.zeros + zeros).cast(I64)
+        windows.clear(self.zeros, sizes.zeros, tile.lanes)
 
     def find_rows(self, top: Value, rows: Value) -> None:
-        """Fills the table. Rows that only fill up the last tile repeat the last."""
-        sizes, down, across = self.sizes, self.down, self.across
-        filled = (rows + (self.tile.rows - 1)) // self.tile.rows * self.tile.rows
-        with when(sizes.is_matrix != 0):
-            for row in loop(filled):
-                start = self.source + (top + smaller(row, rows - 1)) * across.pitch
-                self.table[row] = start.address
-        with when(sizes.is_matrix == 0):
-            for row in loop(filled):
-                position = top + smaller(row, rows - 1)
-                line = position // across.length
-                image = self.source + line // down.length * sizes.image_pitch
-                upper = line % down.length * down.stride - down.padding
-                left = position % across.length * across.stride - across.padding
-                for i in loop(down.taps):
-                    y = upper + i * down.dilation
+        """Fills the table. Rows that only fill up the last tile repeat the first."""
+        down, across = self.down, self.across
+        for line in loop(top // across.length, (top + rows - 1) // across.length + 1):
+            image = self.source + line // down.length * self.sizes.image_pitch
+            upper, before = (
+                line % down.length * down.stride - down.padding,
+                line * across.length - top,
+            )
+            for i in loop(down.taps):
+                y = upper + i * down.dilation
+                size = select(windows.is_within(y, down.size), across.size, 0)
+                for row in loop(larger(before, 0), smaller(before + across.length, rows), ENTRIES):
+                    lefts = (iota(I64, ENTRIES) + (row - before)) * across.stride - across.padding
                     for j in loop(across.taps):
-                        x = left + j * across.dilation
-                        is_inside = (y >= 0) & (y < down.size) & (x >= 0) & (x < across.size)
-                        start = image + (y * down.pitch + x * across.pitch)
-                        at = (i * across.taps + j) * sizes.height + row
-                        self.table[at] = select(is_inside, start.address, self.zeros.address)
+                        xs = lefts + j * across.dilation
+                        found = windows.addresses(
+                            image + y * down.pitch, across.pitch, xs, size, self.zeros
+                        )
+                        (self.table + ((i * across.taps + j) * self.tap_pitch + row)).store(found)
+        for tap in loop(self.taps):
+            entries = self.table + tap * self.tap_pitch
+            (entries + rows).store(entries[0].broadcast(ENTRIES))
 
     def panel(self, number: Value, top: Value, rows: Value) -> None:
         """The last tiles have one row fewer, so that few rows are worked on in vain."""
@@ -90,7 +91,7 @@ class _Product:
                     place = corner + row * sizes.columns, number * tile.columns, height
                     with when(is_last):
                         self.fetch(*place)
-                    entries = self.table + (tap * sizes.height + row)
+                    entries = self.table + (tap * self.tap_pitch + row)
                     sums = self.sums(entries, taps, first, depth, lines, height, ahead, pace)
                     self.settle(sums, start, row, is_first, is_last, place)
 
@@ -116,17 +117,19 @@ class _Product:
 
         def add(runs: list[Pointer], line: Pointer, at: Value) -> None:
             line += at * tile.columns
+            offset = at if self.offsets is None else self.offsets[first + at]
             factors = [(line + x).load(tile.lanes) for x in range(0, tile.columns, tile.lanes)]
             for run, totals in zip(runs, sums, strict=False):
-                scale = run[at].broadcast(tile.lanes)
+                scale = run[offset].broadcast(tile.lanes)
                 for factor, total in zip(factors, totals, strict=True):
                     total.value = fma(scale, factor, total.value)
 
         whole = depth & -_UNROLLED
         for is_tall in cases(height == tile.rows):
             for tap in loop(taps):
-                starts, line = entries + tap * self.sizes.height, lines + tap * depth * tile.columns
-                runs = [Pointer(F32, starts[row]) + first for row in range(tile.rows - 1 + is_tall)]
+                starts, line = entries + tap * self.tap_pitch, lines + tap * depth * tile.columns
+                runs = [windows.pixel_at(starts + row) for row in range(tile.rows - 1 + is_tall)]
+                runs = [run + first for run in runs] if self.offsets is None else runs
                 for at in loop(0, whole, _UNROLLED):
                     Pointer(U8, ahead.value).prefetch()
                     ahead.value = (Pointer(U8, ahead.value) + pace).address
@@ -200,14 +203,15 @@ class _Product:
                     )
 
 
-def multiply(task: Task, tile: Tile, finish: Finish) -> None:
-    product = _Product(task, tile, finish)
-    sizes = product.sizes
+def multiply(task: Task, tile: Tile, is_scattered: bool, finish: Finish) -> None:
+    """For a stage of `bands`, an item is a whole row, and they are no more than one block's."""
+    product = _Product(task, tile, is_scattered, finish)
+    sizes, is_stage = product.sizes, product.sizes.is_stage != 0
     panels = (sizes.columns + (tile.columns - 1)) // tile.columns
-    for block in loop(task.begin // panels, (task.end + panels - 1) // panels):
-        top, before = block * sizes.height, block * panels
-        rows = smaller(sizes.height, sizes.rows - top)
+    begin, end = select(is_stage, 0, task.begin), select(is_stage, panels, task.end)
+    for block in loop(begin // panels, (end + panels - 1) // panels):
+        top, before = select(is_stage, task.begin, block * sizes.height), block * panels
+        rows = select(is_stage, task.end - top, smaller(sizes.height, sizes.rows - top))
         product.find_rows(top, rows)
-        first = select(task.begin > before, task.begin - before, 0)
-        for number in loop(first, smaller(task.end - before, panels)):
+        for number in loop(larger(begin - before, 0), smaller(end - before, panels)):
             product.panel(number, top, rows)

@@ -46,7 +46,7 @@ class Finisher:
         for each in (self._result, *(source for kind, source in pairs if kind == ALIKE)):
             (each + offset).prefetch()
 
-    def at(self, channel: Value, count: Value | None = None) -> Callable[[Value, Value], None]:
+    def values(self, channel: Value, count: Value | None) -> Callable[[Value, Value], Value]:
         """For a vector of channels: a function that takes a position's offset, and its sums."""
         lanes, kinds = target().lanes(F32), self._finish.operands
         known = [
@@ -54,14 +54,19 @@ class Finisher:
             for kind, source in zip(kinds, self._sources, strict=True)
         ]
 
-        def store(position: Value, sums: Value) -> None:
+        def finished(position: Value, sums: Value) -> Value:
             offset, operands = position + channel, []
             for kind, source in zip(kinds, known, strict=True):
                 if kind == ALIKE:
                     operands.append((source + offset).load(lanes, count))
                 else:
                     operands.append(sums if kind == SUMS else source.broadcast(lanes))
-            (value,) = self._finish.formula(*operands)
-            (self._result + offset).store(value, count)
+            value: Value = self._finish.formula(*operands)[0]
+            return value
 
-        return store
+        return finished
+
+    def at(self, channel: Value, count: Value | None = None) -> Callable[[Value, Value], None]:
+        """As `values`, but the function stores them."""
+        finished, line = self.values(channel, count), self._result + channel
+        return lambda position, sums: (line + position).store(finished(position, sums), count)

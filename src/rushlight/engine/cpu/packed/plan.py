@@ -1,6 +1,6 @@
 """Plans the packed routines. A sum's order depends on the shapes alone.
 
-Images are 4-dimensional, and their channels are adjacent; a result's are dense and last. A call's
+Images are 4-dimensional, and a result's channels are dense and last. A call's
 operands are the source, the packed weight, and those of the `Finish`.
 """
 
@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from rushlight.core import dtypes
 from rushlight.core.element_types import F32
@@ -17,11 +18,12 @@ from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec
 from rushlight.engine.cpu import threads
-from rushlight.engine.cpu.launch import bind
+from rushlight.engine.cpu.conv.blocks import offsets, pieces
+from rushlight.engine.cpu.launch import bind, binding_of
 from rushlight.engine.cpu.matmul.tiles import Tile
-from rushlight.engine.cpu.packed import dense, strips, weights
-from rushlight.engine.cpu.packed.dense import Axis
+from rushlight.engine.cpu.packed import bands, dense, strips, weights
 from rushlight.engine.cpu.packed.finishing import ALIKE, BY_CHANNEL, PLAIN, SUMS, Finish
+from rushlight.engine.cpu.packed.windows import Axis
 from rushlight.engine.language import jit
 from rushlight.engine.planning.loops import by_stride, dims_of, merged
 from rushlight.engine.runtime.program import Call
@@ -29,10 +31,14 @@ from rushlight.engine.runtime.program import Call
 _SLAB_BYTES, _LONGEST_SLAB = 24 << 10, 384  # of a panel, for the L1 cache
 _BLOCK_BYTES = 192 << 10  # of the source, for the L2 cache
 _SMALL_WEIGHT_BYTES = 128 << 10
-_FEWEST_ROWS, _MOST_ROWS, _FEWEST_ITEMS = 24, 384, 64
+_BAND_BYTES = 256 << 10  # that the stages of `in_bands` hand on, for the L2 cache
+_FEWEST_ROWS, _MOST_ROWS = 24, 384
+_ROWS_TO_FETCH = 3  # that could be summed in the time which an item loses on fetching its panel
+SHORTEST_RUN = 8  # of channels; with fewer, a window is better read as one scattered run
 _LONG_COST = 3
 _FLAT = Axis(size=1, pitch=0, length=1, taps=1, stride=1, padding=0, dilation=1)
-_NANOSECONDS_PER_TERM = 0.018
+_NANOSECONDS_PER_TERM, _NANOSECONDS_PER_BYTE = 0.018, 0.08
+_MEETING_NANOSECONDS = 8000  # lost when threads wait for each other, and then exchange results
 
 
 def _tile(columns: int) -> Tile:
@@ -68,84 +74,218 @@ def _axes(call: Call, window: Shape, sliding: Sliding) -> list[Axis]:
 
 
 def _evenly(size: int, most: int, unit: int) -> int:
-    pieces = -(-size // max(most, 1))
-    return -(-size // (pieces * unit)) * unit
+    return pieces(size, pieces(size, max(most, 1)) * unit) * unit
+
+
+def _wait(items: int, each: float) -> float:
+    """Until the last thread has finished so many items, if one thread is a little late."""
+    team = threads.count()
+    return each * (pieces(items, team) + 0.1 * (team > 1))
 
 
 def _height(rows: int, row_bytes: int, packed: Spec, tile: Tile) -> int:
     """The rows of an item. With a small weight they are few, so that results are written in order."""
-    most = _FEWEST_ROWS if packed.nbytes <= _SMALL_WEIGHT_BYTES else _BLOCK_BYTES // row_bytes
-    most = min(most, _MOST_ROWS, rows * packed.shape[0] // _FEWEST_ITEMS)
-    fewest = _FEWEST_ROWS if packed.nbytes <= _SMALL_WEIGHT_BYTES else 4 * _FEWEST_ROWS
-    height = _evenly(rows, max(most, fewest), tile.rows)
-    # Each further block reads the weight again, so there are only enough to keep the threads busy.
-    while height > tile.rows:
-        items = -(-rows // height) * packed.shape[0]
-        if 3 * (-items % threads.count()) <= items and items >= threads.count():
-            break
-        height = _evenly(rows, height - tile.rows, tile.rows)
-    return height
+    is_small = packed.nbytes <= _SMALL_WEIGHT_BYTES
+    most = _FEWEST_ROWS if is_small else max(_BLOCK_BYTES // row_bytes, 4 * _FEWEST_ROWS)
+    fewest = pieces(rows, min(most, _MOST_ROWS))
+    heights = sorted(
+        {pieces(rows, blocks) for blocks in range(fewest, fewest + threads.count() + 1)}
+    )
+
+    def wait(height: int) -> float:
+        worked = max(height, pieces(height, tile.rows) * (tile.rows - 1))
+        return _wait(pieces(rows, height) * packed.shape[0], worked + _ROWS_TO_FETCH)
+
+    return min(heights, key=wait)
+
+
+def _nanoseconds(call: Call, is_depthwise: bool) -> float:
+    terms = call.operands[1].shape[1] + 7 * is_depthwise
+    return call.results[0].numel * terms * _NANOSECONDS_PER_TERM
 
 
 def _bound(
-    call: Call, rows: int, run: int, axes: Sequence[Axis], row_bytes: int, finish: Finish
+    call: Call, run: int | list[int], axes: Sequence[Axis], finish: Finish, staged: int = 0
 ) -> Launch:
-    """`row_bytes` is how much more of the source each further row reads."""
+    """`run` is its length, or if it is scattered its offsets. A stage has at most `staged` rows."""
     (down, across), (source, packed, *_) = axes, call.operands
+    run, scattered = (run, []) if isinstance(run, int) else (len(run), run)
+    rows = down.length * across.length * (1 if down is _FLAT else source.shape[0])
     columns = call.results[0].numel // rows
     tile, longest = _tile(columns), min(_SLAB_BYTES // (packed.shape[2] * F32.bytes), _LONGEST_SLAB)
     slab, group = _evenly(run, longest, 4), _evenly(down.taps * across.taps, longest // run, 1)
-    height = _height(rows, row_bytes, packed, tile)
-    sizes = dense.Sizes(rows, columns, run, source.strides[0], height, slab, group, down is _FLAT)
+    # How much more of the source each further row reads.
+    row_bytes = run * F32.bytes * math.prod(min(axis.taps, axis.stride) for axis in axes)
+    height = staged or _height(rows, row_bytes, packed, tile)
+    zeros = run * any(map(_is_padded, axes))
+    sizes = dense.Sizes(
+        rows, columns, run, source.strides[0], height, slab, group, zeros, bool(staged)
+    )
     return bind(
         call,
-        (dense.multiply, tile, finish),
-        [*sizes, *down, *across],
-        items=-(-rows // height) * packed.shape[0],
-        nanoseconds=rows * packed.numel * _NANOSECONDS_PER_TERM,
+        (dense.multiply, tile, bool(scattered), finish),
+        [*sizes, *down, *across, *scattered],
+        items=pieces(rows, height) * packed.shape[0],
+        nanoseconds=_nanoseconds(call, False),
         elementwise=True,
     )
 
 
-def _of_matrix(call: Call, rows: int, depth: int, pitch: int, finish: Finish) -> Launch:
-    axes = _FLAT, _FLAT._replace(pitch=pitch)
-    return _bound(call, rows, depth, axes, depth * F32.bytes, finish)
+def _of_matrix(rows: int, pitch: int) -> tuple[Axis, Axis]:
+    return _FLAT, _FLAT._replace(size=rows, pitch=pitch, length=rows)
+
+
+def _reach(axis: Axis, outputs: int) -> int:
+    return int((outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1)
+
+
+def _is_padded(axis: Axis) -> bool:
+    return bool(axis.padding or _reach(axis, axis.length) > axis.size)
 
 
 def product(call: Call, finish: Finish = PLAIN) -> Launch:
     """The source is a matrix with gapless rows. The result is contiguous, in any shape."""
     left = call.operands[0]
-    return _of_matrix(call, left.shape[0], left.shape[1], left.strides[0], finish)
+    return _bound(call, left.shape[1], _of_matrix(left.shape[0], left.strides[0]), finish)
 
 
-def convolve(call: Call, window: Shape, sliding: Sliding, finish: Finish = PLAIN) -> Launch:
-    """A convolution of one group."""
+def convolve(
+    call: Call, window: Shape, sliding: Sliding, finish: Finish = PLAIN, *, lines: int = 0
+) -> Launch:
+    """A convolution of one group. With `lines`, a stage of `in_bands` that makes at most so many.
+
+    Unless the source's channels are adjacent, the windows must lie inside it.
+    """
     (result,), source = call.results, call.operands[0]
-    (down, across), run = _axes(call, window, sliding), source.shape[1]
-    rows = result.numel // result.shape[1]
+    (down, across), channels = _axes(call, window, sliding), source.shape[1]
+    rows, is_inside = lines * across.length, not (_is_padded(down) or _is_padded(across))
+    if is_inside and (channels < SHORTEST_RUN or source.strides[1] != 1):
+        pitches = down.pitch * down.dilation, across.pitch * across.dilation, source.strides[1]
+        corners = [axis._replace(taps=1) for axis in (down, across)]
+        return _bound(call, offsets([*window, channels], pitches), corners, finish, rows)
     positions = merged(dims_of(source.shape, [source])[dim] for dim in (0, 2, 3))
     is_pointwise = window == sliding.stride == (1, 1) and source.shape[2:] == result.shape[2:]
-    if is_pointwise and len(positions) == 1 and not any(sliding.padding):
-        return _of_matrix(call, rows, run, positions[0].strides[0], finish)
-    row_bytes = run * F32.bytes * math.prod(map(min, window, sliding.stride))
-    reach = (across.length - 1) * across.stride + across.taps
-    if (across.pitch, across.dilation, across.padding) == (run, 1, 0) and reach <= across.size:
-        run, across = run * across.taps, across._replace(taps=1)  # a row of the window is one run
-    return _bound(call, rows, run, (down, across), row_bytes, finish)
+    if is_pointwise and len(positions) == 1 and is_inside:
+        axes = _of_matrix(result.numel // result.shape[1], positions[0].strides[0])
+        return _bound(call, channels, axes, finish, rows)
+    if (across.pitch, across.dilation) == (channels, 1) and not _is_padded(across):
+        channels, across = channels * across.taps, across._replace(taps=1)  # its row is one run
+    return _bound(call, channels, (down, across), finish, rows)
 
 
-def depthwise(call: Call, window: Shape, sliding: Sliding, finish: Finish = PLAIN) -> Launch:
-    """A depthwise convolution, with no dilation along its rows."""
+def _strip_height() -> int:
+    return 2 if jit.host().registers >= 32 else 1
+
+
+def depthwise(
+    call: Call, window: Shape, sliding: Sliding, finish: Finish = PLAIN, *, lines: int = 0
+) -> Launch:
+    """A depthwise convolution. With `lines`, a stage of `in_bands`."""
     (result,), source = call.results, call.operands[0]
     (down, across), channels = _axes(call, window, sliding), result.shape[1]
+    tall, wide = (
+        strips.Side(outputs, axis.taps, axis.stride, axis.dilation)
+        for outputs, axis in ((min(_strip_height(), down.length), down), (strips.WIDTH, across))
+    )
     is_ragged = bool(channels % jit.host().lanes(F32))
     return bind(
         call,
-        (strips.correlate, across.taps, across.stride, is_ragged, finish),
-        [*strips.Sizes(channels, source.strides[0]), *down, *across],
-        items=result.shape[0] * down.length * -(-across.length // strips.STRIP),
-        nanoseconds=result.numel * (math.prod(window) + 8) * _NANOSECONDS_PER_TERM,
+        (strips.correlate, tall, wide, is_ragged, finish),
+        [*strips.Sizes(channels, source.strides[0], bool(lines)), *down, *across],
+        items=result.shape[0]
+        * pieces(down.length, tall.outputs)
+        * pieces(across.length, wide.outputs),
+        nanoseconds=_nanoseconds(call, True),
         elementwise=True,
+    )
+
+
+class Layer(NamedTuple):
+    """The arguments of `convolve` or `depthwise`."""
+
+    is_depthwise: bool
+    call: Call
+    window: Shape
+    sliding: Sliding
+    finish: Finish = PLAIN
+
+    @property
+    def down(self) -> Axis:
+        return _axes(self.call, self.window, self.sliding)[0]
+
+    @property
+    def line(self) -> int:
+        """The elements in a line of its result."""
+        return self.call.results[0].shape[1] * self.call.results[0].shape[3]
+
+
+def _lines(layers: Sequence[Layer], last: int) -> list[int]:
+    """How many each must have made, for the last to make so many."""
+    lines = [last]
+    for layer in layers[:0:-1]:
+        lines.insert(0, min(_reach(layer.down, lines[0]), layer.down.size))
+    return lines
+
+
+def _best_bands(layers: Sequence[Layer]) -> tuple[float, int]:
+    """The least wait, and the bands of an image that give it. Each makes some lines again."""
+    images, _, height, _ = layers[-1].call.results[0].shape
+
+    def time(layer: Layer, lines: int) -> float:
+        width, unit = layer.call.results[0].shape[3], _strip_height()
+        worked = (
+            pieces(lines, unit) * unit if layer.is_depthwise else lines + _ROWS_TO_FETCH / width
+        )
+        return _nanoseconds(layer.call, layer.is_depthwise) * worked / (images * layer.down.length)
+
+    def wait(count: int) -> float:
+        return _wait(images * count, sum(map(time, layers, _lines(layers, pieces(height, count)))))
+
+    return min((wait(count), count) for count in range(1, min(height, 4 * threads.count()) + 1))
+
+
+def gain_of_bands(layers: Sequence[Any]) -> float:
+    """The nanoseconds that `in_bands` would save."""
+    layers = [Layer(*each) for each in layers]
+    handed_on = [each.call.results[0].nbytes for each in layers[:-1]]
+    apart = sum(_nanoseconds(x.call, x.is_depthwise) for x in layers)
+    apart += sum(size for size in handed_on if size > _BAND_BYTES) * _NANOSECONDS_PER_BYTE
+    meetings = len(handed_on) * _MEETING_NANOSECONDS * (threads.count() > 1)
+    return _wait(threads.count(), apart / threads.count()) + meetings - _best_bands(layers)[0]
+
+
+def in_bands(call: Call, layers: Sequence[Any]) -> Launch:
+    """Layers that each read the result of the one before, which nothing else needs.
+
+    The operands are the first's source, and then the others of each.
+    """
+    layers = [Layer(*each) for each in layers]
+    count, unit = _best_bands(layers)[1], _strip_height()
+    height = pieces(layers[-1].down.length, count)
+
+    def spaces(step: int) -> list[int]:
+        pairs = zip(layers[:-1], _lines(layers, step), strict=False)
+        return [(layer.line * lines + 15) & -16 for layer, lines in pairs]
+
+    # Each turn reads the weights again, so it is worth holding as many bytes as they have.
+    room = max(_BAND_BYTES, sum(each.call.operands[1].nbytes for each in layers)) // F32.bytes
+    steps = [step for step in range(unit, height + unit, unit) if sum(spaces(step)) <= room]
+    step = _evenly(height, max(steps, default=unit), unit)
+    words, launches = [*bands.Sizes(count, step, sum(spaces(step)))], []
+    starts = accumulate(spaces(step), initial=0)
+    for layer, lines, start in zip(layers, _lines(layers, step), starts, strict=True):
+        launches.append((depthwise if layer.is_depthwise else convolve)(*layer[1:], lines=lines))
+        code, sizes, *_ = binding_of(launches[-1])
+        items = 1 if layer.is_depthwise else layer.call.results[0].shape[3]
+        words += bands.Stage(code, sizes, len(layer.call.operands) - 1, items, layer.line, start)
+        words += layer.down
+    return bind(
+        call,
+        (bands.run, len(layers)),
+        words,
+        items=call.results[0].shape[0] * count,
+        nanoseconds=sum(_nanoseconds(x.call, x.is_depthwise) for x in layers),
+        kept=launches,
     )
 
 
