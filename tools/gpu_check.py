@@ -138,6 +138,7 @@ def compare(op, built, form):
     except Exception as error:
         with contextlib.suppress(type(error)):
             outcome(op, built, "cuda", form)
+            rushlight.cuda.synchronize()  # a bad index is reported only now
             raise SystemError(f"the CPU refuses this: {error}") from None
         return False
     assert_alike(outcome(op, built, "cuda", form), reference, op.slack)

@@ -11,9 +11,11 @@ from unittest import mock
 
 from rushlight.core.devices import defaults
 from rushlight.core.plans import forget_plans
-from rushlight.engine.cuda import launch, runtime
+from rushlight.engine.cuda import launch, libraries, runtime
 from rushlight.engine.language import ptx
-from simulator import arrays
+from simulator import arrays, nvidia
+
+_made = {}  # in place of `runtime.made`
 
 
 def _forget():
@@ -38,7 +40,11 @@ def simulated_gpus(each_kernel=None):
     sys.modules.update(modules)
     _forget()
     try:
-        with mock.patch.object(ptx, "code_of", code_of):
+        with (
+            mock.patch.object(ptx, "code_of", code_of),
+            mock.patch.object(libraries, "_open", nvidia.LIBRARIES.get),
+            mock.patch.object(runtime, "made", _made),
+        ):
             yield
     finally:
         for name, module in before.items():

@@ -12,7 +12,8 @@ import numpy as np
 from simulator import processor
 from simulator.processor import CAPACITY, DEVICES, ORIGIN
 
-current = SimpleNamespace(device=0, streams={}, math_mode=0, products=[])
+current = SimpleNamespace(device=0, streams={}, math_mode=0, products=[], waits=0)
+mapped = {}  # host memory that kernels may write, by its address on the device
 one_at_a_time = threading.RLock()
 
 
@@ -127,6 +128,7 @@ class Stream:
         return not self.arrivals
 
     def synchronize(self):
+        current.waits += 1
         while self.arrivals:
             address, data = self.arrivals.pop(0)
             ctypes.memmove(address, data, len(data))
@@ -192,6 +194,15 @@ runtime = SimpleNamespace(
 )
 
 
+def send_mapped(stream):
+    """What a kernel has written to the host's memory arrives only when someone waits."""
+    for address, (host, size, _) in mapped.items():
+        written = processor.memory[address - ORIGIN :][:size]
+        if written.any():
+            stream.arrivals.append((host, written.tobytes()))
+            written[:] = 0
+
+
 class Module:
     def load(self, cubin):
         with one_at_a_time:
@@ -202,6 +213,7 @@ class Module:
             assert current.device == self.device, "a module belongs to the device that loaded it"
             with one_at_a_time:
                 self.kernel.run(self.device, *grid, *block, args)
+                send_mapped(get_current_stream())
 
         assert name == processor.ENTRY
         return function

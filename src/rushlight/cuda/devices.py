@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rushlight.core import devices
 from rushlight.core.devices import as_device, defaults
-from rushlight.engine.cuda import runtime
+from rushlight.engine.cuda import refusals, runtime
 
 __all__ = [
     "current_device",
@@ -96,6 +96,7 @@ class device_of(device):
 def synchronize(device: Any = None) -> None:
     """Wait until all the work that is queued for a device has run."""
     runtime.use(chosen(device)).cuda.runtime.deviceSynchronize()
+    refusals.raise_if_any()
 
 
 class DeviceProperties(NamedTuple):

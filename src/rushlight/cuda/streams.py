@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight.core import devices
 from rushlight.cuda.devices import chosen, set_device
-from rushlight.engine.cuda import runtime
+from rushlight.engine.cuda import refusals, runtime
 
 __all__ = [
     "Event",
@@ -17,6 +17,13 @@ __all__ = [
     "set_stream",
     "stream",
 ]
+
+
+def _reported(is_done: bool) -> bool:
+    """A program that hears that a copy is done will read it."""
+    if is_done:
+        refusals.raise_if_any()
+    return is_done
 
 
 class Stream:
@@ -62,11 +69,12 @@ class Stream:
 
     def query(self) -> bool:
         """Whether all the queued work has run."""
-        return self._ready().done
+        return _reported(self._ready().done)
 
     def synchronize(self) -> None:
         """Wait until all the queued work has run."""
         self._ready().synchronize()
+        refusals.raise_if_any()
 
     def record_event(self, event: Event | None = None) -> Event:
         """An event that happens when the work queued so far has run."""
@@ -113,12 +121,13 @@ class Event:
 
     def query(self) -> bool:
         """Whether the work before the mark has run."""
-        return self._event is None or self._event.done
+        return self._event is None or _reported(self._event.done)
 
     def synchronize(self) -> None:
         """Wait until the work before the mark has run."""
         if self._event is not None:
             self._event.synchronize()
+            refusals.raise_if_any()
 
     def elapsed_time(self, end_event: Event) -> float:
         """The milliseconds from this mark to another."""

@@ -161,7 +161,7 @@ def test_printing_and_types():
 
 @on_gpu
 def test_bad_input_leaves_the_device_usable():
-    x, host, index = numbers(3, 3).cuda(), numbers(3, 3), rl.tensor([0, 3], device="cuda")
+    x, host = numbers(3, 3).cuda(), numbers(3, 3)
     mixed = [
         lambda: x + host,
         lambda: x @ host,
@@ -175,17 +175,6 @@ def test_bad_input_leaves_the_device_usable():
     for attempt in mixed:
         with pytest.raises(RuntimeError, match="cpu and cuda:0"):
             attempt()
-    strays = [
-        lambda: x[index],
-        lambda: x[-index - 1],
-        lambda: x.index_put_((index,), x[0]),
-        lambda: x.index_add_(0, index, x[:2]),
-        lambda: nn.functional.embedding(index, x),
-        lambda: nn.functional.cross_entropy(x[:2], index),
-    ]
-    for attempt in strays:
-        with pytest.raises((IndexError, RuntimeError), match="out of"):
-            attempt()
     with pytest.raises(cuda.OutOfMemoryError, match="out of memory on cuda:0"):
         rl.empty(1 << 42, device="cuda")
     with pytest.raises(RuntimeError, match="no device cuda:99"):
@@ -194,8 +183,6 @@ def test_bad_input_leaves_the_device_usable():
         x.numpy()
     with pytest.raises(rl.linalg.LinAlgError):
         rl.linalg.inv(x * 0)
-    with pytest.raises(RuntimeError, match="between 0 and 1"):
-        rl.bernoulli(x)
     with pytest.raises(NotImplementedError, match="cuda"):
         x.to_sparse()
     with pytest.raises(NotImplementedError, match="cuda"):
@@ -454,16 +441,23 @@ def test_plans_are_programs_that_call_a_library_only_to_multiply():
 
 
 @on_gpu
-def test_a_replay_that_meets_a_bad_index_leaves_everything_as_it_was():
-    total, index = rl.zeros(4, device="cuda"), rl.tensor([1], device="cuda")
-    recording = record(lambda: total.add_(rl.rand(4, device="cuda"))[index], [total, index])
+def test_a_replay_that_fails_a_check_leaves_everything_as_it_was():
+    total, limit = rl.zeros(4, device="cuda"), rl.tensor(9.0, device="cuda")
+
+    def step():
+        return total * 2 if total.add_(rl.rand(4, device="cuda")).sum() < limit else total
+
+    recording = record(step, [total, limit])
     replay = bind(recording.program([recording.result]))
     before, state, version = total.clone(), cuda.get_rng_state(), total._version
-    assert replay(total, index + 9) is EAGER and total._version == version
+    assert replay(total, limit * 0) is EAGER and total._version == version
     assert total.equal(before) and cuda.get_rng_state().equal(state)
-    (found,) = replay(total, index)
+    (found,) = replay(total, limit)
     cuda.set_rng_state(state)
-    assert found.equal((before + rl.rand(4, device="cuda"))[index]) and total._version > version
+    assert found.equal((before + rl.rand(4, device="cuda")) * 2) and total._version > version
+    total[rl.tensor([4], device="cuda")]
+    with pytest.raises(IndexError, match="index 4"):  # no eager call would raise it again
+        replay(total, limit)
 
 
 @on_gpu

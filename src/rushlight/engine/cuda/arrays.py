@@ -15,7 +15,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, READ_ONLY, Storage
 from rushlight.core.tensor import Tensor, address_of, make
 from rushlight.engine.cuda import map as maps
-from rushlight.engine.cuda import memory, runtime
+from rushlight.engine.cuda import memory, refusals, runtime
 from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Call
@@ -37,13 +37,20 @@ def _array_of(tensor: Tensor) -> Any:
     )
 
 
+def _shown(tensor: Tensor) -> Any:
+    """For code that may read the array's values."""
+    refusals.settle()
+    return _array_of(tensor)
+
+
 def viewer(spec: Spec) -> Launch:
-    return resolving(_array_of, 0)
+    return resolving(_shown, 0)
 
 
 def interface(tensor: Tensor) -> dict[str, Any]:
     """Version 3 of the CUDA array interface, whose consumer waits for the stream that it names."""
     tracing.refuse("it shows a tensor's memory to another library")
+    refusals.settle()
     spec, dtype = tensor._spec, tensor._spec.dtype
     return {
         "version": 3,

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from rushlight.core.dtypes import float64
 from rushlight.core.element_types import F64, I64, Type
 from rushlight.core.plans import Launch
-from rushlight.engine.cuda.launch import Refused
 from rushlight.engine.cuda.reduce import reduce
 from rushlight.engine.cuda.softmax import Lines, by_lines
 from rushlight.engine.cuda.thread import Held, Thread
@@ -20,6 +19,7 @@ from rushlight.engine.formulas.maths import exp, log
 from rushlight.engine.language.control import when
 from rushlight.engine.language.values import Value, larger, select
 from rushlight.engine.planning.pointwise import stored_as
+from rushlight.engine.planning.refusal import Refused
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import joined
 
@@ -45,8 +45,9 @@ class _Samples(Lines):
     def items(self) -> Iterator[Value]:
         for item in super().items():
             target = self.targets[item]
-            self.counted = target != self.ignored
-            self.thread.refuse_if(self.counted & ((target < 0) | (target >= self.length)))
+            is_wanted, is_class = target != self.ignored, (target >= 0) & (target < self.length)
+            self.thread.refuse_if(is_wanted & ~is_class, target, self.length)
+            self.counted = is_wanted & is_class
             self.target = select(self.counted, target, 0)
             self.weight = select(self.counted, self.weights(self.target), 0)
             self.mass = self.weight * self.kept
@@ -114,7 +115,7 @@ def _bind(
     (scores, targets, weight), (logits, smooths) = call.operands[:3], flags
     form = Form(scores.dtype.element, stored_as(weight), logits, smooths, reduction != "none")
     shape = targets.numel // inner, scores.numel // targets.numel, inner
-    return by_lines(call, (kernel[0], form, *kernel[1:]), *shape, refused=refused)
+    return by_lines(call, (kernel[0], form, *kernel[1:]), *shape, refused=refused.later())
 
 
 def losses(call: Call, refused: Refused, inner: int, reduction: str, *flags: bool) -> Launch:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from rushlight.core.element_types import I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.engine.cuda.index import first_where
 from rushlight.engine.cuda.launch import bind
 from rushlight.engine.cuda.map import copy
+from rushlight.engine.cuda.searching import first_where
 from rushlight.engine.cuda.thread import Thread, add_atomically, divided
 from rushlight.engine.formulas.ordering import bin_of
 from rushlight.engine.language.control import when

@@ -1,6 +1,7 @@
 """Reads and writes through index tensors.
 
-Every index is checked before it is used, and each launch waits to hear that all were in range.
+No index is followed unless it is in range. A read through a bad one gives zero, a write with one
+changes nothing, and `refusals.py` raises the error later.
 """
 
 from __future__ import annotations
@@ -10,36 +11,44 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.core.dtypes import int64
-from rushlight.core.element_types import I64, Type
+from rushlight.core.element_types import BOOL, I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor
-from rushlight.engine.cuda.arrays import sorter
-from rushlight.engine.cuda.launch import Refused, bind, grid, nothing
+from rushlight.engine.cuda.launch import bind, grid, nothing
+from rushlight.engine.cuda.ordering import stable_order
 from rushlight.engine.cuda.thread import Thread, divided
 from rushlight.engine.formulas import complex_numbers
 from rushlight.engine.language.control import repeat, when
 from rushlight.engine.language.memory import Variable
-from rushlight.engine.language.values import Value, index, select
+from rushlight.engine.language.values import Value, constant, index, select
 from rushlight.engine.planning.loops import Dim, by_stride, merged
 from rushlight.engine.planning.pointwise import word_of
+from rushlight.engine.planning.refusal import Refused
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import joined
 
 Bounds = Sequence[tuple[int, int]]  # the size and stride of each dimension that an index chooses in
+_NOWHERE = -(1 << 63)  # the destination of a bad index, which sorts first
 
 
-def _chooser(thread: Thread, types: Sequence[Type], wraps: bool) -> Callable[..., Value]:
-    """From the offsets of the next operands, which are indices, to an offset in the table."""
+def _chooser(
+    thread: Thread, types: Sequence[Type], wraps: bool
+) -> Callable[..., tuple[Value, Value]]:
+    """From the offsets of the next operands, which are indices, to an offset in the table.
+
+    It also says whether that may be used.
+    """
     indices = [(thread.pointer(type), thread.size(), thread.size()) for type in types]
 
-    def choose(*offsets: Value) -> Value:
-        total = index(0)
-        for (pointer, size, stride), offset in zip(indices, offsets, strict=True):
-            chosen = pointer[offset].to(I64)
-            chosen = select(chosen < 0, chosen + size, chosen) if wraps else chosen
-            thread.refuse_if((chosen < 0) | (chosen >= size))
-            total += chosen * stride
-        return total
+    def choose(*offsets: Value) -> tuple[Value, Value]:
+        total, is_good = index(0), constant(BOOL, True)
+        for check, (pointer, size, stride) in enumerate(indices):
+            given = pointer[offsets[check]].to(I64)
+            chosen = select(given < 0, given + size, given) if wraps else given
+            strays = (chosen < 0) | (chosen >= size)
+            thread.refuse_if(strays, given, size, check=check)
+            total, is_good = total + chosen * stride, is_good & ~strays
+        return total, is_good
 
     return choose
 
@@ -51,7 +60,10 @@ def gather_kernel(
     choose, grid = _chooser(thread, types, wraps), thread.grid(len(types) + 2, rank)
     for item in thread.items():
         written, read, *offsets = grid.offsets(item)
-        values[written] = table[read + choose(*offsets)]
+        (chosen, is_good), value = choose(*offsets), Variable(constant(word, 0))
+        with when(is_good):
+            value.value = table[read + chosen]
+        values[written] = value.value
 
 
 def destinations_kernel(thread: Thread, types: tuple[Type, ...], wraps: bool, rank: int) -> None:
@@ -60,7 +72,8 @@ def destinations_kernel(thread: Thread, types: tuple[Type, ...], wraps: bool, ra
     choose, grid = _chooser(thread, types, wraps), thread.grid(len(types) + 2, rank)
     for item in thread.items():
         _, walked, *offsets = grid.offsets(item)
-        places[item] = walked + choose(*offsets)
+        chosen, is_good = choose(*offsets)
+        places[item] = select(is_good, walked + chosen, _NOWHERE)
 
 
 def scatter_kernel(thread: Thread, element: Type, combine: Any, ranks: tuple[int, int]) -> None:
@@ -72,7 +85,7 @@ def scatter_kernel(thread: Thread, element: Type, combine: Any, ranks: tuple[int
     places, order = thread.pointer(I64), thread.pointer(I64)
     count, width = thread.sizes(2)
     rows, columns = thread.grid(1, ranks[0]), thread.grid(2, ranks[1])
-    for item in thread.items():
+    for item in thread.items(select(places[order[0]] == _NOWHERE, 0, thread.count)):
         first, column = divided(item, width)
         place, (read, written) = places[order[first]], columns.offsets(column)
         with when((first == 0) | (places[order[select(first > 0, first - 1, 0)]] != place)):
@@ -86,20 +99,6 @@ def scatter_kernel(thread: Thread, element: Type, combine: Any, ranks: tuple[int
                 leave_if(rank.value == count)
                 leave_if(places[order[rank.value]] != place)
             table[place + written] = held.value
-
-
-def first_where(length: Value, reached: Callable[[Value], Value]) -> Value:
-    """A binary search for the first position from which `reached` holds, or else `length`."""
-    low, high = Variable(0), Variable(length)
-    with repeat() as leave_if:
-        leave_if(low.value >= high.value)
-        middle = (low.value + high.value) >> 1
-        found = reached(middle)
-        low.value, high.value = (
-            select(found, low.value, middle + 1),
-            select(found, middle, high.value),
-        )
-    return low.value
 
 
 def _count(dims: Sequence[Dim]) -> int:
@@ -117,7 +116,7 @@ def gather(call: Call, dims: list[Dim], bounds: Bounds, wraps: bool, refused: Re
         (gather_kernel, word_of(call.results[0]), types, wraps, len(loops)),
         [*(word for bound in bounds for word in bound), *grid(loops)],
         items=_count(dims),
-        refused=refused,
+        refused=refused.later(),
     )
 
 
@@ -151,7 +150,7 @@ def scatter(
         (destinations_kernel, types, wraps, len(rows)),
         [*(word for bound in bounds for word in bound), *grid(rows)],
         items=places.numel,
-        refused=refused,
+        refused=refused.later(),
     )
     element = table.dtype.element if combine and not table.dtype.is_complex else word_of(table)
     if combine and table.dtype.is_complex:
@@ -164,7 +163,7 @@ def scatter(
         [places.numel, _count(columns), *grid(sources), *grid(columns)],
         items=_count(dims),
     )
-    order = sorter(places)
+    order = stable_order(places)
 
     def launch(table: Tensor, values: Tensor, *indices: Tensor) -> Any:
         places = locate(*indices)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from operator import index
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import READ_ONLY, read_only_error
 from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
-from rushlight.engine.cuda import memory, runtime, transfers
+from rushlight.engine.cuda import memory, refusals, runtime, transfers
 from rushlight.engine.cuda.thread import WARP, entry
 from rushlight.engine.language import ptx
 from rushlight.engine.language.builder import ENTRY, trace
 from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.planning.loops import Dim
 from rushlight.engine.planning.placement import device_of
+from rushlight.engine.planning.refusal import Refusal
 from rushlight.engine.runtime.program import Action, Call, Recipe
 from rushlight.engine.runtime.tracing import in_python
 
@@ -29,8 +30,6 @@ BLOCK = 256  # threads; even a kernel that takes every register that it can fits
 MOST_BLOCKS = 1 << 16
 BUSY = 1 << 17  # threads that keep a large GPU busy; fixed, so that sums don't vary with the GPU
 _MOST_WORDS = 500  # a kernel's parameters hold 4 KiB
-
-Refused = Callable[..., NoReturn]
 
 
 def grid(dims: Sequence[Dim]) -> list[int]:
@@ -77,7 +76,7 @@ class _Launch:
         items: int,
         team: int,
         elementwise: bool,
-        refused: Refused | None,
+        refused: Refusal | None,
         wide: Wide | None,
     ) -> None:
         self.call, self.kernel, self.items, self.team = call, kernel, items, team
@@ -139,8 +138,7 @@ class _Launch:
             raise RuntimeError(f"{self.call.name}: the memory of {argument._spec} is misaligned")
         return np.uint64(address)
 
-    def _run(self, words: list[Any]) -> bool:
-        """Whether the kernel refused its operands. Only a kernel that may is waited for."""
+    def _run(self, words: list[Any]) -> None:
         wide = self.wide
         if wide and any(
             n > 1 and int(at) % n for at, n in zip(words, wide.alignments, strict=True)
@@ -149,16 +147,16 @@ class _Launch:
         kernel, items = (wide.kernel, wide.items) if wide else (self.kernel, self.items)
         if (function := self.functions.get(bool(wide))) is None:
             function = self.functions[bool(wide)] = _function(self.where, *self.frame, *kernel)
-        cuda, status = runtime.use(self.where).cuda, None
+        log = code = 0
         if self.refused:
-            status = memory.allocate(self.where, 8)
-            cuda.runtime.memsetAsync(status.address, 0, 8, cuda.get_current_stream().ptr)
+            found = refusals.log_of(self.where)
+            log, code, found.is_open.value = found.address, refusals.code_of(self.refused), 1
+        runtime.use(self.where)
         warps = -(-items * self.team // WARP)
         block = self.team if self.team > WARP else min(warps * WARP, BLOCK)
         blocks = min(-(-warps * WARP // block), MOST_BLOCKS)
-        words += np.uint64(status.address if status else 0), np.int64(items), *self.sizes
+        words += np.uint64(log), np.int64(code), np.int64(items), *self.sizes
         function((blocks,), (block,), tuple(words))
-        return status is not None and transfers.read_word(self.where, status.address) != 0
 
     def __call__(self, *arguments: Any) -> Any:
         call, given = self.call, self._checked(arguments)
@@ -169,8 +167,7 @@ class _Launch:
         results = targets if call.in_place else [*map(memory.new_tensor, call.results)]
         if self.items:
             operands = [self._readable(each, targets) for each in given[written:]]
-            if self._run([*map(self._word, results + operands)]) and self.refused:
-                self.refused(*arguments)
+            self._run([*map(self._word, results + operands)])
         for target in arguments[:written]:
             target._storage.note_write()
         if call.in_place:
@@ -186,7 +183,7 @@ def bind(
     items: int,
     team: int = 1,
     elementwise: bool = False,
-    refused: Refused | None = None,
+    refused: Refusal | None = None,
     wide: Wide | None = None,
 ) -> Launch:
     """The launch of `kernel`. Given a `wide` one too, each is compiled when it first runs.
@@ -194,11 +191,11 @@ def bind(
     sizes: the integers that the kernel reads from its thread.
     team: the threads that share an item: 1, WARP, or up to 32 warps, which are then a whole block.
     elementwise: whether the kernel reads each element only just before writing the same one.
-    refused: raises the error behind `Thread.refuse_if`, given the launch's arguments.
+    refused: the error behind `Thread.refuse_if`.
     """
     run = _Launch(call, kernel, sizes, items, team, elementwise, refused, wide)
     written = len(call.results) * call.in_place
-    return in_python(Action("kernel", resolving(run, written), call, kernel, None, bool(refused)))
+    return in_python(Action("kernel", resolving(run, written), call, kernel))
 
 
 def nothing(call: Call) -> Launch:

@@ -149,7 +149,7 @@ def item(call: Call) -> Launch:
     def launch(tensor: Tensor) -> Any:
         value = np.empty(1, stored)
         end = value.ctypes.data
-        transfers.queue(source.device, end, address_of(tensor), value.nbytes).synchronize()
+        transfers.read(source.device, end, address_of(tensor), value.nbytes)
         if source.dtype is dtypes.bfloat16:  # the upper half of a float32
             value = (value.astype(np.uint32) << 16).view(np.float32)
         return number(value.item())

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from rushlight.core import dtypes
 from rushlight.core.element_types import F64, I64, U32, U64, Type
@@ -20,15 +20,16 @@ from rushlight.core.strides import like
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import scans
 from rushlight.engine.cuda.arrays import sorter
-from rushlight.engine.cuda.index import first_where
 from rushlight.engine.cuda.launch import bind
+from rushlight.engine.cuda.searching import first_where
 from rushlight.engine.cuda.thread import Size, Thread, divided
 from rushlight.engine.formulas.distributions import coin, normal_pair, unit
 from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.formulas.rejection import parameter_count
 from rushlight.engine.language.memory import Variable
-from rushlight.engine.language.values import Value, smaller
+from rushlight.engine.language.values import Value, select, smaller
 from rushlight.engine.planning.counters import Counter, DefaultState, default_counter
+from rushlight.engine.planning.refusal import Refusal
 from rushlight.engine.runtime.program import Call
 
 Formula = Callable[..., Value]
@@ -109,6 +110,7 @@ def each_kernel(thread: Thread, sampler: Formula, stored: Type, given: Type, che
         row = [parameters(at * width + column) for column in range(width)]
         if checked:
             thread.refuse_if(~(row[0] >= 0))
+            row[0] = select(row[0] >= 0, row[0], 1)  # or a sampler might never accept a draw
         result[at] = sampler(stream.start(at), *row)
 
 
@@ -153,15 +155,12 @@ def _drawing(
         copy = maps.copy(Call(call.name, [result], [dense], in_place=True))
         return lambda into, *operands: copy(into, draw(*operands))
 
-    def refused(*arguments: Any) -> NoReturn:
-        raise RuntimeError(f"{call.name}: {refusal}")
-
     launch = bind(
         call._replace(operands=[int, *call.operands]),
         kernel,
         sizes,
         items=result.numel * (2 if result.dtype.is_complex else 1),
-        refused=refused if refusal else None,
+        refused=Refusal(RuntimeError, (f"{call.name}: {refusal}",)) if refusal else None,
     )
     at = int(call.in_place)
 

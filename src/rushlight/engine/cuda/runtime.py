@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from rushlight.core.devices import device
 
 _ADVICE = "install rushlight[cuda12] or rushlight[cuda13], and check cuda.is_available() first"
+_Made = TypeVar("_Made")
+made: dict[Any, Any] = {}  # what this process has from the driver
+
+
+def remembered(function: Callable[..., _Made]) -> Callable[..., _Made]:
+    """As `cache`, but threads that race get the same result."""
+
+    @wraps(function)
+    def find(*arguments: Any) -> Any:
+        if (found := made.get(key := (function, *arguments))) is None:
+            found = made.setdefault(key, function(*arguments))
+        return found
+
+    return find
 
 
 class Unavailable(RuntimeError, AssertionError):

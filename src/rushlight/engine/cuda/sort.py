@@ -9,8 +9,8 @@ from rushlight.core.dtypes import BY_ELEMENT, int64
 from rushlight.core.element_types import I64, Type
 from rushlight.core.plans import Launch
 from rushlight.engine.cuda.arrays import sorter
-from rushlight.engine.cuda.index import first_where
 from rushlight.engine.cuda.launch import bind, grid, nothing
+from rushlight.engine.cuda.searching import first_where
 from rushlight.engine.cuda.thread import Size, Thread, divided
 from rushlight.engine.formulas import ordering
 from rushlight.engine.formulas.ordering import key_type, order_key

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rushlight.core.element_types import ADDRESS, BOOL, F64, I32, I64, U32, U64, UNSIGNED, Type
+from rushlight.engine.cuda import refusals
 from rushlight.engine.cuda.c_library import LIBRARY
 from rushlight.engine.language.builder import current
 from rushlight.engine.language.control import call, define, finish, loop, when
@@ -69,11 +70,11 @@ class Thread:
     """team: how many threads share an item, 1 or WARP. `lane` is this one's number among them."""
 
     def __init__(self, arguments: Sequence[Type], sizes: int, team: int) -> None:
-        values = define(None, *arguments, ADDRESS, I64, *[I64] * sizes)
+        values = define(None, *arguments, ADDRESS, I64, I64, *[I64] * sizes)
         builder = current()
         builder.signature, builder.library = f"ptx_kernel {builder.signature}", LIBRARY
         self._arguments = values[: len(arguments)]
-        self._status, self.count, *self._sizes = values[len(arguments) :]
+        self._log, self._code, self.count, *self._sizes = values[len(arguments) :]
         self.team, width = team, _register("ntid")
         self._number, self.lane = divided(
             _register("ctaid") * width + _register("tid"), index(team)
@@ -130,20 +131,27 @@ class Thread:
             distance //= 2
         return state
 
-    def refuse_if(self, condition: Value) -> None:
-        """End this thread, and have the launch call its `refused` handler. A team must agree."""
-        with when(condition):
-            add_atomically(Pointer(I64, self._status), constant(I64, 1))
-            finish()
+    def refuse_if(self, condition: Value, *numbers: Value, check: int = 0) -> None:
+        """Have the launch's `refused` error raised later, with these numbers in that check's message.
+
+        The thread goes on, so it must keep clear of harm by itself.
+        """
+        assert len(numbers) <= refusals.NUMBERS
+        log = Pointer(I64, self._log)
+        with when(condition), when(add_atomically(log + refusals.CLAIMS, index(1)) == 0):
+            report = Pointer(I64, log[refusals.REPORT].to(ADDRESS))
+            for at, number in enumerate([self._code + check, *numbers]):
+                report[at] = number
 
     def leave(self) -> None:
         assert not (self._arguments or self._sizes), "a kernel did not read all that was bound"
         finish()
 
 
-def add_atomically(place: Pointer, value: Value) -> None:
+def add_atomically(place: Pointer, value: Value) -> Value:
+    """Returns what was there before."""
     operation = "fadd" if value.type.kind == "f" else "add"
-    value.derive(f"atomicrmw {operation} {place.address}, {value} monotonic")
+    return value.derive(f"atomicrmw {operation} {place.address}, {value} monotonic")
 
 
 def _exchanged(value: Value, distance: int) -> Value:

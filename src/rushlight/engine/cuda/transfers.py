@@ -11,7 +11,7 @@ from rushlight.core import dtypes
 from rushlight.core.devices import CPU, device
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
-from rushlight.engine.cuda import memory, runtime
+from rushlight.engine.cuda import memory, refusals, runtime
 
 
 class _Patience(threading.local):
@@ -38,9 +38,15 @@ def queue(where: device, target: int, source: int, nbytes: int) -> Any:
     return stream
 
 
+def read(where: device, target: int, source: int, nbytes: int) -> None:
+    """Copy to the host, and wait for that."""
+    queue(where, target, source, nbytes).synchronize()
+    refusals.raise_if_any()
+
+
 def read_word(where: device, address: int) -> int:
     word = ctypes.c_int64()
-    queue(where, ctypes.addressof(word), address, 8).synchronize()
+    read(where, ctypes.addressof(word), address, 8)
     return word.value
 
 
@@ -74,5 +80,7 @@ def move(target: Tensor, source: Tensor) -> None:
     on_host = owners[start is CPU]
     if _patience.waits or not getattr(on_host, "page_locked", False):
         stream.synchronize()
+        if to is CPU:
+            refusals.raise_if_any()
     else:
         memory.hold_until_done(on_host, stream)

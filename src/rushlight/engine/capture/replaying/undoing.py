@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rushlight.engine.capture.recording.places import NotRepeatable
 from rushlight.engine.capture.replaying.lowering import Lowered, Memory, Number, Work, parts_in
+from rushlight.engine.cuda import refusals
 from rushlight.engine.planning.counters import Counter, State
 
 _STEPS_PACKAGES = {"rushlight", "numpy", "cupy", "cupyx", "cupy_backends", "contextlib"}
@@ -30,6 +31,8 @@ def is_interruption(kind: type[BaseException] | None, traceback: TracebackType |
     if kind is None:
         return False
     modules = [frame.f_globals.get("__name__", "rushlight") for frame, _ in walk_tb(traceback)]
+    if refusals.__name__ in modules:  # a GPU's late error, which may be an earlier call's
+        return True
     packages = {name.partition(".")[0] for name in modules}
     return not (issubclass(kind, Exception) and packages <= _STEPS_PACKAGES)
 

@@ -24,6 +24,7 @@ from rushlight.engine.graph.recording import check_write, record, record_write
 from rushlight.engine.ops.shape.copying import clone, copier, filler
 from rushlight.engine.ops.shape.slicing import out_of_range, zeros_for
 from rushlight.engine.planning.loops import Dim
+from rushlight.engine.planning.refusal import Refusal
 
 Combine = Callable[[Any, Any], Any] | None  # of the old and the new value; None replaces
 _UNRAVELLING_COST, _LAUNCH_COST = 16, 2048  # of an index and of a launch, in elements copied
@@ -74,11 +75,7 @@ class Selection(NamedTuple):
         dims = [Dim(*pair) for pair in zip(self.shape, walks, strict=True)]
         steps = [1] if self.flat else [(table.strides or (0,))[dim] for dim in self.dims]
         bounds = [*zip(self.sizes(), steps, strict=True)]
-
-        def refused(*arguments: Tensor) -> NoReturn:
-            self.refuse(arguments[-len(indices) :])
-
-        return backend.plan(routine, call, dims, bounds, self.wraps, refused, *options)
+        return backend.plan(routine, call, dims, bounds, self.wraps, _Strays(self), *options)
 
     def refuse(self, indices: Sequence[Tensor]) -> NoReturn:
         for index, dim, size in zip(indices, self.dims, self.sizes(), strict=True):
@@ -87,6 +84,20 @@ class Selection(NamedTuple):
             if wrong.size:
                 raise self.error(out_of_range(self.name, int(wrong[0]), dim, size))
         raise self.error(f"{self.name}: an index is out of bounds")
+
+
+class _Strays(NamedTuple):
+    """The `Refused` of a selection's launch, whose last arguments are the indices."""
+
+    selection: Selection
+
+    def __call__(self, *arguments: Tensor) -> NoReturn:
+        self.selection.refuse(arguments[-len(self.selection.dims) :])
+
+    def later(self) -> Refusal:
+        name, dims = self.selection.name, self.selection.dims
+        messages = [out_of_range(name, "{}", dim, "{}") for dim in dims]
+        return Refusal(self.selection.error, tuple(messages))
 
 
 def check_index(name: str, index: Spec, allowed: Sequence[dtypes.dtype] = INDEX_DTYPES) -> None:

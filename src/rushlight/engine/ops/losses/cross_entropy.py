@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch, planner
@@ -25,6 +24,7 @@ from rushlight.engine.graph.nodes import Needs
 from rushlight.engine.graph.recording import copied, flat, is_recorded
 from rushlight.engine.ops.losses.pointwise import Loss
 from rushlight.engine.ops.losses.reduction import chosen, get_enum, reduced
+from rushlight.engine.planning.refusal import Refusal
 
 
 def _check_indexed(name: str, input: Spec, target: Spec) -> None:
@@ -54,11 +54,19 @@ def _strays(classes: int, target: Tensor, ignored: int) -> Tensor:
     return (target != ignored) & ((target < 0) | (target >= classes))
 
 
-def _refuse(
-    name: str, classes: int, input: Tensor, target: Tensor, weight: Any, ignored: int, *rest: Any
-) -> NoReturn:
-    found = ", ".join(map(str, target[_strays(classes, target, ignored)][:1].long().tolist()))
-    raise IndexError(f"{name}: target {found} is out of bounds for {classes} classes")
+class _Strays(NamedTuple):
+    """The `Refused` of a loss's launch."""
+
+    name: str
+    classes: int
+
+    def __call__(self, *arguments: Any) -> NoReturn:
+        target, ignored = arguments[1], arguments[3]
+        found = target[_strays(self.classes, target, ignored)][:1].long().tolist()
+        raise IndexError(self.later().messages[0].format(*found or [""], self.classes))
+
+    def later(self) -> Refusal:
+        return Refusal(IndexError, (self.name + ": target {} is out of bounds for {} classes",))
 
 
 class _Indexed(Fused):
@@ -82,7 +90,7 @@ class _Indexed(Fused):
         classes_last = input.ndim > 2 and input.follows([0, *range(2, input.ndim), 1])
         self.layouts = [input if classes_last else input.fresh(), target.fresh(dtypes.int64)]
         inner = 1 if classes_last else math.prod(input.shape[2:])
-        self.options = partial(_refuse, name, self.classes), inner, reduction, self.logits, smooths
+        self.options = _Strays(name, self.classes), inner, reduction, self.logits, smooths
         wide = dtypes.widened(input.dtype)
         results = [input.fresh(shape=self.shape)]
         if reduction != "none":
@@ -117,7 +125,7 @@ class _Indexed(Fused):
 
     def composed(self, input: Tensor, target: Tensor, *others: Any) -> Tensor:
         if not input.is_meta and _strays(self.classes, target, others[1]).any():
-            _refuse(self.name, self.classes, input, target, *others)
+            _Strays(self.name, self.classes)(input, target, *others)
         shares, weights = self._shares(input, target, *others)
         logs = input.log_softmax(self.dim) if self.logits else input
         losses = (logs.masked_fill(shares == 0, 0) * -shares).sum(self.dim)

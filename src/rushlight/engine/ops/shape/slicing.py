@@ -70,7 +70,7 @@ _RULES = {
 }
 
 
-def out_of_range(name: str, index: int, dim: int, size: int) -> str:
+def out_of_range(name: str, index: int | str, dim: int, size: int | str) -> str:
     return f"{name}: index {index} is out of bounds for dimension {dim} with size {size}"
 
 

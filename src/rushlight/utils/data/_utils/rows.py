@@ -60,7 +60,11 @@ def _is_plain(table: Any) -> bool:
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
     device = table._spec.device
-    return index_select(table, 0, index if device is CPU else index.to(device))
+    if device is not CPU:
+        if index.min() < 0 or index.max() >= len(table):  # a GPU would say so too late
+            raise IndexError("a sample's index is negative or too large")
+        index = index.to(device)
+    return index_select(table, 0, index)
 
 
 def _picked(choices: Any, positions: Tensor) -> Any:
