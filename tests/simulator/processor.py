@@ -1,130 +1,130 @@
 """Runs GPU kernels on the host, from the very LLVM IR that would become PTX.
 
 Device addresses are not the host's, so only a kernel or a copy can use one. Every load and store is
-checked for bounds, alignment, the right device, and races. Threads run last to first; those of a
-warp that shuffles are coroutines, which take turns between shuffles.
+checked for bounds, alignment, the right device, and races; one of shared memory also for reading
+what was never written.
 """
 
 import ctypes
-import mmap
 import re
+from contextlib import contextmanager
 from functools import cache
+from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import numpy as np
 
-from rushlight.core.element_types import ADDRESS, I32, I64, U32
+from rushlight.core.element_types import ADDRESS, I64, U32
+from rushlight.core.tensor import span_of
 from rushlight.engine.language import jit
 from rushlight.engine.language.builder import ENTRY
-from rushlight.engine.language.control import call, cases, define, finish, loop, repeat, when
-from rushlight.engine.language.memory import Pointer
-from rushlight.engine.language.values import constant, index, select
+from rushlight.engine.language.control import cases, define, finish, loop, when
+from rushlight.engine.language.values import select
+from simulator import scheduler
+from simulator.scheduler import (
+    CTAID,
+    DEVICE,
+    ERA,
+    FAULT,
+    FAULTS,
+    FIRST_ERA,
+    FIRST_STAMP,
+    LARGEST_BLOCK,
+    MISALIGNED,
+    NCTAID,
+    NTID,
+    OUTSIDE,
+    OUTSIDE_SHARED,
+    RACE,
+    SHARED_RACE,
+    STAMP,
+    TID,
+    UNWRITTEN,
+    WARP,
+    note_fault,
+    pointer,
+    registers,
+    reserved,
+)
 
 DEVICES, CAPACITY, ORIGIN = 2, 1 << 27, 1 << 60
-WARP, CONTEXT_BYTES, STACK_BYTES = 32, 8192, 1 << 16
-FAULTS = [
-    None,
-    "an access outside the live memory of the current device",
-    "a misaligned access",
-    "two threads race for one address",
-    "only some of a warp's threads reached a shuffle",
-]
-OUTSIDE, MISALIGNED, RACE, DIVERGED = range(1, 5)
+# Shared arrays lie so far apart that no offset leads from one to another.
+SHARED_ORIGIN, SHARED_PITCH, SHARED_BYTES = 1 << 59, 1 << 40, 48 << 10
+LOAD, STORE, ATOMIC = range(3)
 
-
-def reserved(count, dtype):
-    block = mmap.mmap(-1, count * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    return np.frombuffer(block, dtype)
-
-
-memory = reserved(DEVICES * CAPACITY, np.uint8)
+memory, shared = reserved(DEVICES * CAPACITY, np.uint8), reserved(SHARED_BYTES, np.uint8)
 # For each byte: 0 unless it is allocated, and then the stamp of the last thread that wrote or read it.
 writers, readers = (reserved(DEVICES * CAPACITY, np.uint32) for _ in range(2))
-registers, arguments, exchange, sink = (reserved(512, np.int64) for _ in range(4))
-contexts, stacks = (reserved((WARP + 1) * size, np.uint8) for size in (CONTEXT_BYTES, STACK_BYTES))
-TID, CTAID, NTID, NCTAID, STAMP, FIRST_STAMP, DEVICE, FAULT, TURN, FINISHED = range(10)
-registers[FIRST_STAMP] = 2
+shared_writers, shared_readers = (reserved(SHARED_BYTES, np.int64) for _ in range(2))
+arguments, sink, shared_arrays, counts, watched = (reserved(512, np.int64) for _ in range(5))
+COUNTED = ("loaded", "stored", "accesses", "watched", "launches")
 
 
-def pointer(type, array):
-    return Pointer(type, constant(ADDRESS, array.ctypes.data))
+def fail_if(condition, fault):
+    with when(condition):
+        note_fault(fault)
+        finish(pointer(I64, sink).address)
+
+
+def check_races(written, read, size, kind, own, first, fault):
+    """Stamps from `first` on are of threads that may run at the same time; it stands for several."""
+    for byte in loop(size):
+        fail_if((written[byte] >= first) & (written[byte] != own), fault)
+        is_shared = (read[byte] >= first) & (read[byte] != own)
+        for stores in cases(kind == STORE):
+            if stores:
+                fail_if(is_shared, fault)
+                written[byte] = own
+            else:
+                read[byte] = select(is_shared, first, own)
+
+
+def translate_shared(place, size, alignment, kind):
+    state, number = pointer(I64, registers), (place + SHARED_PITCH // 2) // SHARED_PITCH
+    array, offset = pointer(I64, shared_arrays) + 2 * number, place - number * SHARED_PITCH
+    fail_if((offset < 0) | (offset + size > array[1]), OUTSIDE_SHARED)
+    fail_if((offset % size != 0) | (offset % alignment != 0), MISALIGNED)
+    at = array[0] + offset
+    written, read = (pointer(I64, each) + at for each in (shared_writers, shared_readers))
+    for byte in loop(select(kind == STORE, 0, size)):
+        fail_if(written[byte] < state[FIRST_ERA], UNWRITTEN)
+    check_races(written, read, size, kind, state[ERA] + 1 + state[TID], state[ERA], SHARED_RACE)
+    finish((at + shared.ctypes.data).to(ADDRESS))
 
 
 def translate():
     address, size, alignment, kind = define(ADDRESS, ADDRESS, I64, I64, I64)
+    place = address.to(I64) - SHARED_ORIGIN
+    with when((place > 0) & (place < len(shared_arrays) // 4 * SHARED_PITCH)):
+        translate_shared(place, size, alignment, kind)
     state, at = pointer(I64, registers), address.to(I64) - ORIGIN
-    written, read = pointer(U32, writers), pointer(U32, readers)
-
-    def fail_if(condition, fault):
-        with when(condition):
-            state[FAULT] = fault
-            finish(pointer(I64, sink).address)
-
+    written, read = pointer(U32, writers) + at, pointer(U32, readers) + at
     low = state[DEVICE] * CAPACITY
     fail_if((at < low) | (at + size > low + CAPACITY), OUTSIDE)
-    fail_if((written[at] == 0) | (written[at + size - 1] == 0), OUTSIDE)
+    fail_if((written[0] == 0) | (written[size - 1] == 0), OUTSIDE)
     fail_if((at % size != 0) | (at % alignment != 0), MISALIGNED)
-    own, first = state[STAMP].to(U32), state[FIRST_STAMP].to(U32)  # `first` stands for several
-    with when(kind != 2):
-        for byte in loop(at, at + size):
-            fail_if((written[byte] >= first) & (written[byte] != own), RACE)
-            is_shared = (read[byte] >= first) & (read[byte] != own)
-            for stores in cases(kind == 1):
-                if stores:
-                    fail_if(is_shared, RACE)
-                    written[byte] = own
-                else:
-                    read[byte] = select(is_shared, first, own)
+    with when(kind != ATOMIC):
+        stamps = state[STAMP].to(U32), state[FIRST_STAMP].to(U32)
+        check_races(written, read, size, kind, *stamps, RACE)
+    totals, span = pointer(I64, counts), pointer(I64, watched)
+    totals[(kind != LOAD).to(I64)] += size
+    totals[COUNTED.index("accesses")] += 1
+    totals[COUNTED.index("watched")] += select((at >= span[0]) & (at < span[1]), size, 0)
     finish((at + memory.ctypes.data).to(ADDRESS))
 
 
-def context(number):
-    return (index(number) * CONTEXT_BYTES + contexts.ctypes.data).to(ADDRESS)
+@contextmanager
+def traffic(tensor=None):
+    """What kernels do meanwhile, in all memory but the shared, and whatever a cache would spare.
 
-
-def shuffle():
-    mask, value, distance, last = define(I32, I32, I32, I32, I32)
-    state = pointer(I64, registers)
-    with when((mask != -1) | (last != WARP - 1)):
-        state[FAULT] = DIVERGED
-    lane, slots = state[TID] % WARP, pointer(I32, exchange) + state[TURN] % 2 * WARP
-    slots[lane] = value
-    call("swapcontext", I32, context(lane), context(WARP))
-    finish(slots[lane ^ distance.to(I64)])
-
-
-def schedule():
-    thread, shuffles = define(None, ADDRESS, I64)
-    state = pointer(I64, registers)
-    warps = state[NCTAID] * state[NTID] // WARP
-
-    def enter(number):
-        state[TID], state[CTAID] = number % state[NTID], number // state[NTID]
-        state[STAMP] = state[FIRST_STAMP] + 1 + number
-
-    for count in loop(warps):
-        first = (warps - 1 - count) * WARP
-        with when(shuffles == 0):
-            for lane in loop(WARP):
-                enter(first + (WARP - 1 - lane))
-                call(thread, None)
-        with when(shuffles != 0):
-            for lane in loop(WARP):
-                call("getcontext", I32, context(lane))
-                fields = Pointer(I64, context(lane))  # uc_link, then uc_stack
-                fields[1], fields[2] = context(WARP), lane * STACK_BYTES + stacks.ctypes.data
-                fields[4] = STACK_BYTES
-                call("makecontext", None, context(lane), thread, constant(I32, 0))
-            state[FINISHED] = state[TURN] = 0
-            with repeat() as leave_if:
-                for lane in loop(WARP):
-                    enter(first + lane)
-                    call("swapcontext", I32, context(WARP), context(lane))
-                state[TURN] += 1
-                leave_if(state[FINISHED] != 0)
-            with when(state[FINISHED] != WARP):
-                state[FAULT] = DIVERGED
-    finish()
+    It gets the bytes `loaded` and `stored`, those of them `watched` in `tensor`, and the numbers of
+    `accesses` and `launches`.
+    """
+    span = range(0) if tensor is None else span_of(tensor)
+    watched[:2] = span.start - ORIGIN, span.stop - ORIGIN
+    found, before = SimpleNamespace(), counts.copy()
+    yield found
+    vars(found).update(zip(COUNTED, (counts - before).tolist(), strict=False))
 
 
 def at_address(address):
@@ -147,16 +147,26 @@ ACCESSES = [
     re.compile(rf"%\w+ = atomicrmw \w+ ptr (?P<place>%\w+), {TYPE} (?P<align>).*"),
 ]
 SPECIAL = {"tid": TID, "ctaid": CTAID, "ntid": NTID, "nctaid": NCTAID}
+MEETINGS = {
+    "@llvm.nvvm.shfl.sync.bfly.i32(": scheduler.shuffle,
+    "@llvm.nvvm.barrier.cta.sync.aligned.all(": scheduler.barrier,
+}
+LIMIT = re.compile(r'"nvvm.maxntid"="(\d+)"')
+SHARED = re.compile(r"(@\w+) = internal addrspace\(3\) global \[(\d+) x i8\] undef, align 16")
 
 
 def for_host(text, name):
     """The kernel with its accesses checked, and a function `name` that runs one thread of it."""
     head, *body = text.splitlines()
     types = re.findall(r"(\w+) %a\d+", head)
-    lines = [head.replace("ptx_kernel", "internal")]
-    for number, line in enumerate(body):
-        if line.startswith("declare"):
+    lines = [LIMIT.sub("", head.replace("ptx_kernel", "internal"))]
+    arrays = [name for name, _ in SHARED.findall(text)]
+    for number, line in enumerate(body, 1):
+        if line.startswith("declare") or SHARED.fullmatch(line):
             continue
+        if found := re.fullmatch(r"(%\w+) = addrspacecast ptr addrspace\(3\) (@\w+) to ptr", line):
+            address = SHARED_ORIGIN + (arrays.index(found[2]) + 1) * SHARED_PITCH
+            line = f"{found[1]} = inttoptr i64 {address} to ptr"
         for kind, pattern in enumerate(ACCESSES):
             if found := pattern.fullmatch(line):
                 sizes = f"i64 {size_of(found['type'])}, i64 {found['align'] or 1}, i64 {kind}"
@@ -165,14 +175,15 @@ def for_host(text, name):
                 line = line.replace(f"ptr {found['place']},", f"ptr %host{number},")
         if found := re.fullmatch(r"(%\w+) = call i32 @llvm.nvvm.read.ptx.sreg.(\w+).x\(\)", line):
             line = f"{found[1]} = load i32, {word(registers, SPECIAL[found[2]])}"
-        lines.append(
-            line.replace("@llvm.nvvm.shfl.sync.bfly.i32", at_address(jit.address_of(shuffle)))
-        )
+        for intrinsic, function in MEETINGS.items():
+            if intrinsic in line:
+                callee = at_address(jit.address_of(function))
+                line = line.replace(intrinsic, f"{callee}(i64 {number}, ")
+        lines.append(line)
     lines.append(f"define void @{name}() {{")
     lines += [f"%a{at} = load {type}, {word(arguments, at)}" for at, type in enumerate(types)]
     lines.append(f"call void @{ENTRY}({', '.join(f'{t} %a{at}' for at, t in enumerate(types))})")
-    lines += [f"atomicrmw add {word(registers, FINISHED)}, i64 1 monotonic", "ret void", "}"]
-    return "\n".join(lines), types
+    return "\n".join([*lines, "ret void", "}"]), types
 
 
 @cache
@@ -195,17 +206,28 @@ class Kernel:
         module = llvm.parse_assembly(source)
         module.verify()
         engine().add_module(module)
-        self.address, self.shuffles = engine().get_function_address(name), "shfl" in text
+        self.address = engine().get_function_address(name)
+        self.cooperates = any(each in text for each in (*MEETINGS, "addrspace(3)"))
+        # Without a limit, a kernel may take so many registers that no more threads fit.
+        self.largest_block = int(next(iter(LIMIT.findall(text)), LARGEST_BLOCK // 4))
+        self.shared_arrays, end = [0, 0], 0  # where each starts, and its size; none is number 0
+        for _, size in SHARED.findall(text):
+            self.shared_arrays += end, int(size)
+            end += -(-int(size) // 16) * 16
+        assert end <= SHARED_BYTES and self.largest_block <= LARGEST_BLOCK
 
     def run(self, device, blocks, threads, values):
-        assert 0 < blocks < 1 << 31 and 0 < threads <= 1024 and threads % WARP == 0
+        assert 0 < blocks < 1 << 31 and 0 < threads <= self.largest_block and threads % WARP == 0
         assert len(values) * 8 <= 4096
         kinds = {"ptr": np.uint64, "i64": np.int64, "double": np.float64}
         assert [*map(type, values)] == [kinds[each] for each in self.types]
         arguments[: len(values)] = [value.view(np.int64) for value in values]
         registers[[NCTAID, NTID, DEVICE, FAULT]] = blocks, threads, device, 0
-        start = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(jit.address_of(schedule))
-        start(self.address, self.shuffles)
+        shared_arrays[:] = 0
+        shared_arrays[: len(self.shared_arrays)] = self.shared_arrays
+        counts[COUNTED.index("launches")] += 1
+        start = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+        start(jit.address_of(scheduler.schedule))(self.address, self.cooperates)
         registers[FIRST_STAMP] += blocks * threads + 1
         if registers[FAULT]:
             raise SystemError(f"the simulated GPU faulted: {FAULTS[registers[FAULT]]}")

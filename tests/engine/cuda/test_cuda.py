@@ -96,7 +96,7 @@ def test_the_simulator_catches_faulty_kernels(simulated):
 
     def lonely_shuffle(thread, out, at):
         with when(thread.lane == 0):
-            thread.across_warp([at], lambda a, b: a + b)
+            thread.across_team([at], lambda a, b: a + b)
 
     with pytest.raises(SystemError, match="outside"):
         run(lambda thread, out, at: out.__setitem__(at + 1, at))

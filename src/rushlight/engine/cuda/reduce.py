@@ -76,7 +76,7 @@ def reduce_kernel(
             places = zip(readers, origins, reduced.offsets(at), strict=True)
             term = reduction.term(*(read(origin + offset) for read, origin, offset in places))
             running.absorb(*as_tuple(term), *[at] * reduction.indexed)
-        state = thread.across_warp(running.state, reduction.combine)
+        state = thread.across_team(running.state, reduction.combine)
         with when(thread.lane == 0):
             for target, value in zip(
                 targets, as_tuple(reduction.finish(behind, *state)), strict=True

@@ -38,7 +38,7 @@ class Lines:
         running = Running(start, combine)
         for at in self.steps():
             running.absorb(*as_tuple(term(at)))
-        return self.thread.across_warp(running.state, combine)
+        return self.thread.across_team(running.state, combine)
 
     def sum(self, term: Callable[[Value], Value]) -> Value:
         return self.fold(term, add, (F64, 0))[0]

@@ -2,8 +2,9 @@
 
 A kernel is a function `kernel(thread, *parameters)`. As on a CPU, it reads its results, then its
 operands, then its sizes, each in the order in which they were bound, and works on `thread.items()`.
-An item belongs to one thread or to one warp. Threads meet only in `across_warp`: there is no shared
-memory and no barrier, and none may read or write memory that another writes in the same launch.
+An item belongs to a team: one thread, one warp, or a block of several warps. A team's threads meet
+in `across_team`, and a block's also in `shared` memory, with a `barrier` between a write and another
+thread's access. In a tensor, no thread may read or write what another writes in the same launch.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from rushlight.engine.language.memory import Pointer
 from rushlight.engine.language.values import Value, constant, index
 
 WARP = 32
+LARGEST_TEAM = 32 * WARP
+SHARED_BYTES = 48 << 10  # what every GPU gives a block without being asked
 _ALL_LANES = -1
 
 Held = Type | type  # how an operand is stored; `float` or `int` for a Python number
@@ -30,6 +33,15 @@ _Sizes = TypeVar("_Sizes", bound=tuple[Size, ...])
 
 def as_tuple(values: Any) -> tuple[Value, ...]:
     return values if isinstance(values, tuple) else (values,)
+
+
+def pairwise(states: Sequence[State], combine: Callable[..., Any]) -> State:
+    """Several states combined as a balanced tree."""
+    if len(states) == 1:
+        return states[0]
+    middle = len(states) // 2
+    halves = pairwise(states[:middle], combine), pairwise(states[middle:], combine)
+    return as_tuple(combine(*halves[0], *halves[1]))
 
 
 def divided(dividend: Value, divisor: Value) -> tuple[Value, Value]:
@@ -67,15 +79,22 @@ def _register(name: str) -> Value:
 
 
 class Thread:
-    """team: how many threads share an item, 1 or WARP. `lane` is this one's number among them."""
+    """team: how many threads share an item. `lane` is this one's number among them."""
 
     def __init__(self, arguments: Sequence[Type], sizes: int, team: int) -> None:
         values = define(None, *arguments, ADDRESS, I64, I64, *[I64] * sizes)
         builder = current()
         builder.signature, builder.library = f"ptx_kernel {builder.signature}", LIBRARY
+        if team > WARP:  # or the assembler might use more registers than so many threads can have
+            assert team % WARP == 0 and team <= LARGEST_TEAM
+            builder.signature += f' "nvvm.maxntid"="{team}"'
+        self._shared_bytes = 0
         self._arguments = values[: len(arguments)]
         self._log, self._code, self.count, *self._sizes = values[len(arguments) :]
         self.team, width = team, _register("ntid")
+        if team > WARP:
+            self._number, self.lane, self._teams = map(_register, ("ctaid", "tid", "nctaid"))
+            return
         self._number, self.lane = divided(
             _register("ctaid") * width + _register("tid"), index(team)
         )
@@ -123,13 +142,47 @@ class Thread:
         """This thread's share of a range that its team walks."""
         return loop(self.lane + start, stop, self.team)
 
-    def across_warp(self, state: State, combine: Callable[..., Any]) -> State:
-        """The team's states combined, in a fixed order. All its threads must call this together."""
-        distance = self.team // 2
-        while distance:
-            state = as_tuple(combine(*state, *(_exchanged(each, distance) for each in state)))
-            distance //= 2
-        return state
+    def shared(self, type: Type, count: int) -> Pointer:
+        """Uninitialised memory of the block's own. It keeps its contents from item to item."""
+        assert self.team > WARP, "only a team that is a block has shared memory"
+        builder, size = current(), count * type.bytes
+        self._shared_bytes += -(-size // 16) * 16
+        assert self._shared_bytes <= SHARED_BYTES, "a kernel asked for too much shared memory"
+        name = f"@shared_{builder.name()}"
+        builder.declarations[name] = (
+            f"{name} = internal addrspace(3) global [{size} x i8] undef, align 16"
+        )
+        address = builder.assign(f"addrspacecast ptr addrspace(3) {name} to ptr")
+        return Pointer(type, Value(ADDRESS, 1, address))
+
+    def barrier(self) -> None:
+        """Waits until all the block's threads are here, and shows each what the others wrote."""
+        assert self.team > WARP, "only a team that is a block has barriers"
+        call("llvm.nvvm.barrier.cta.sync.aligned.all", None, constant(I32, 0))
+
+    def across_team(
+        self, state: State, combine: Callable[..., Any], width: int = 0, apart: int = 1
+    ) -> State:
+        """The team's states combined, in a fixed order. All its threads must call this together.
+
+        width: if less than a warp, each run of so many lanes is combined on its own.
+        apart: only lanes that differ by a multiple of this are combined. It is at most a warp.
+        """
+        width = width or self.team
+        assert width & (width - 1) == 0 and (width <= WARP or width == self.team)
+        state = _butterfly(state, combine, min(width, WARP), apart)
+        if width <= WARP:
+            return state
+        count, (warp, lane) = width // WARP * apart, divided(self.lane, index(WARP))
+        slots = [self.shared(value.type, count) for value in state]
+        with when(lane < apart):
+            for each, value in zip(slots, state, strict=True):
+                each[warp * apart + lane] = value
+        self.barrier()
+        own = lane & (count - 1)
+        found = [[each[own + at] for each in slots] for at in range(0, count, WARP)]
+        self.barrier()  # a loop may come round and write the slots again
+        return _butterfly(pairwise(found, combine), combine, min(count, WARP), apart)
 
     def refuse_if(self, condition: Value, *numbers: Value, check: int = 0) -> None:
         """Have the launch's `refused` error raised later, with these numbers in that check's message.
@@ -152,6 +205,13 @@ def add_atomically(place: Pointer, value: Value) -> Value:
     """Returns what was there before."""
     operation = "fadd" if value.type.kind == "f" else "add"
     return value.derive(f"atomicrmw {operation} {place.address}, {value} monotonic")
+
+
+def _butterfly(state: State, combine: Callable[..., Any], width: int, apart: int) -> State:
+    while width > apart:
+        width //= 2
+        state = as_tuple(combine(*state, *(_exchanged(each, width) for each in state)))
+    return state
 
 
 def _exchanged(value: Value, distance: int) -> Value:

@@ -60,7 +60,8 @@ def assembly(text: str, target: Target) -> bytes:
 
 def check_calls(builder: Builder) -> None:
     """LLVM would end the process over another processor's instruction."""
-    foreign = [name for name in builder.declarations if not name.startswith("@llvm.")]
+    called = [name for name, text in builder.declarations.items() if text.startswith("declare")]
+    foreign = [name for name in called if not name.startswith("@llvm.")]
     foreign += [line for line in builder.lines if "@llvm.x86" in line or "@llvm.aarch64" in line]
     if foreign:
         raise NotImplementedError(f"a GPU kernel can't call {foreign[0]}")
