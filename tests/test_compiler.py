@@ -5,6 +5,7 @@ import inspect
 import io
 import pickle
 import random
+import re
 import threading
 
 import pytest
@@ -241,3 +242,11 @@ def test_the_parts_of_an_unrepeatable_step_are_replayed():
     assert "ran eagerly" in lines[0]
     for part in ("Net.forward", ".step"):
         assert [line for line in lines if f"{part} was replayed" in line]
+
+
+def test_replays_resume_after_a_run_of_sizes_that_never_repeat():
+    function, usual = t.compile(lambda a: a + compiler.is_compiling()), t.ones(500)
+    for a in [*[usual] * 5, *map(t.ones, range(1, 201)), *[usual] * 800]:
+        assert function(a).sum() == 2 * len(a)
+        assert not compiler.is_compiling()
+    assert int(re.search(r"in (\d+) of 1005 calls", compiler.explain(function))[1]) > 500

@@ -30,6 +30,8 @@ from rushlight.engine.runtime.program import Program
 # pay off; beyond that it waits, four times as long after each further try.
 _MOST_CAPTURES = _FREE_TRIES = 8
 _PRICE_OF_REFUSAL, _REPLAYS_A_TRY, _FIRST_WAIT, _LONGEST_WAIT = 4, 256, 256, 1 << 18
+# Guards that fail cost time too. If few pass while it waits, they rest, twice as long each time.
+_TRIAL, _FEWEST_HITS, _LONGEST_REST = 32, 4, 1024
 _MOST_REASONS, _MOST_SHORTENINGS = 16, 8
 
 
@@ -90,7 +92,9 @@ class Captured(Transparent):
     def reset(self) -> None:
         self.captures: list[Capture] = []  # the latest to be used is first
         self.refusal: str | None = None  # why the last try made no capture
-        self.reasons: Counter[str] = Counter()  # for the calls that were not replayed
+        self.resting = 0  # the next calls, which are eager without asking any guard
+        self._reasons: Counter[str] = Counter()
+        self._misses = self._rest = self._replays_before_trial = 0
         self._first: Launch = _miss
         self._observations: list[Observation] = []
         self._varying = Varying()
@@ -102,7 +106,15 @@ class Captured(Transparent):
     def replays(self) -> int:
         return self._earlier_replays + sum(each.hits for each in self.captures)
 
+    @property
+    def reasons(self) -> Counter[str]:
+        """For the calls that were not replayed. A rest is counted when it starts."""
+        return self._reasons - Counter({self._idle_reason: self.resting})
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.resting > 0:
+            self.resting -= 1
+            return self.run_eagerly(args, kwargs)
         result = self._first(args, kwargs)
         return self._otherwise(args, kwargs) if result is MISS else result
 
@@ -131,8 +143,7 @@ class Captured(Transparent):
                 self._keep([capture, *[each for each in captures if each is not capture]])
                 return result
         if self._wait > 0:
-            self._wait -= 1
-            self.reasons[self._idle_reason] += 1
+            self._count_miss()
             return self.run_eagerly(args, kwargs)
         reason = "it is inside a recorded call" if is_recording() else modes.obstacle()
         if reason or not (trying := self._trying).acquire(blocking=False):
@@ -143,6 +154,16 @@ class Captured(Transparent):
         finally:
             trying.release()
 
+    def _count_miss(self) -> None:
+        self._misses += 1
+        if self._misses >= _TRIAL:
+            hits = self.replays - self._replays_before_trial
+            self._misses, self._replays_before_trial = 0, self.replays
+            self._rest = min(2 * self._rest or _TRIAL, _LONGEST_REST) if hits < _FEWEST_HITS else 0
+            self.resting = max(min(self._rest, self._wait - 2), 0)
+        self._wait -= 1 + self.resting
+        self._reasons[self._idle_reason] += 1 + self.resting
+
     def _keep(self, captures: list[Capture]) -> None:
         kept = captures[:_MOST_CAPTURES]
         dropped = [each for each in self.captures if not any(each is other for other in kept)]
@@ -150,9 +171,9 @@ class Captured(Transparent):
         self.captures, self._first = kept, kept[0].first_try if kept else _miss
 
     def _note(self, reason: str) -> str:
-        if reason not in self.reasons and len(self.reasons) >= _MOST_REASONS:
+        if reason not in self._reasons and len(self._reasons) >= _MOST_REASONS:
             reason = "other reasons"
-        self.reasons[reason] += 1
+        self._reasons[reason] += 1
         return reason
 
     def _try(self, args: Args, kwargs: Kwargs) -> Any:

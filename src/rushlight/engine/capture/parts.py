@@ -21,7 +21,7 @@ from rushlight.engine.capture.recording.record import NotRepeatable
 from rushlight.engine.runtime.program import Program
 
 _FEWEST = 4  # steps in a part
-_PATIENCE = 64  # calls; if no part was replayed in as many, they rest for `_REST` calls
+_PATIENCE = 64  # calls; if parts were seldom replayed in as many, they rest for `_REST` calls
 _REST = 4096
 
 
@@ -54,19 +54,22 @@ class Parts:
     def __init__(self) -> None:
         self._parts: dict[int, Part | None] = {}  # by their owners' ids
         self._met: dict[int, ref[Any]] = {}
-        self._calls = self._replays = 0
+        self._calls = self._replays = self.resting = 0
 
     def __iter__(self) -> Iterator[Part]:
         return filter(None, [*self._parts.values()])
 
     def if_useful(self) -> Parts | None:
         """For one call of the whole function."""
+        if self.resting > 0:
+            self.resting -= 1
+            return None
         self._calls += 1
-        if self._calls == _PATIENCE:
+        if self._calls >= _PATIENCE:
             replays = sum(each.replays for each in self)
-            self._calls = 0 if replays > self._replays else -_REST
-            self._replays = replays
-        return self if self._calls >= 0 else None
+            self.resting = 0 if replays - self._replays >= _PATIENCE // 8 else _REST
+            self._calls, self._replays = 0, replays
+        return self
 
     def call(self, owner: Any, method: Any, args: Args, kwargs: Kwargs) -> Any:
         try:
@@ -74,6 +77,9 @@ class Parts:
         except KeyError:
             part = self._meet(owner, method)
         if part is None or type(method) is not MethodType or method.__func__ is not part.function:
+            return method(*args, **kwargs)
+        if part.resting > 0:
+            part.resting -= 1
             return method(*args, **kwargs)
         args = (method.__self__, *args)
         if (result := part._first(args, kwargs)) is not MISS:

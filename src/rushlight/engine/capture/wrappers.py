@@ -45,14 +45,24 @@ def _named_after(function: Function, wrapper: Function) -> Any:
 
 
 def compiled(function: Function, fullgraph: bool = False) -> Any:
-    handle = Handle(function, fullgraph)
+    handle, thread = Handle(function, fullgraph), calls.thread
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_forced_eager:
             return function(*args, **kwargs)
         own = handle.compiled or handle.load()
-        result = own._first(args, kwargs)  # `Captured.__call__`, less one frame
-        return own._otherwise(args, kwargs) if result is own.missed else result
+        if own.resting <= 0:  # `Captured.__call__`, less one frame
+            result = own._first(args, kwargs)
+            return own._otherwise(args, kwargs) if result is own.missed else result
+        own.resting -= 1
+        if own.parts.resting <= 0:
+            return own.run_eagerly(args, kwargs)
+        own.parts.resting -= 1  # the same, less three frames
+        was_compiling, thread.is_compiling = thread.is_compiling, True
+        try:
+            return function(*args, **kwargs) if kwargs else function(*args)
+        finally:
+            thread.is_compiling = was_compiling
 
     _named_after(function, call)._compile_handle = handle
     return call
