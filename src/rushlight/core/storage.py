@@ -9,6 +9,7 @@ from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 from rushlight.core.natives import blanks_of
+from rushlight.core.shares import Share
 
 # One clock orders writes and graph nodes, so a node knows that a saved tensor was written after it.
 clock = count(1)
@@ -84,10 +85,28 @@ class Storage:
         """From now on the memory may change unseen, as someone else has its address."""
         home = self.origin
         home.is_exposed, home.seal = True, None
+        if type(home.owner) is Share:
+            home.owner.expose()
+
+    def privately_mapped(self) -> Storage:
+        """Notes that this new storage is the only way to a file's copy in memory."""
+        self.owner = Share.of(self.owner, self.address, self.nbytes)
+        return self
+
+    def part(self, start: int, nbytes: int) -> Storage:
+        """A storage of its own over some of these bytes. Neither sees the other's writes."""
+        owner, address = self.owner, self.address + start
+        if type(owner) is Share:
+            owner, self.origin.seal = owner.part(address, nbytes), None
+        else:
+            self.expose()
+        return Storage(owner, address, nbytes, self.access or BORROWED)
 
     @property
     def can_be_sealed(self) -> bool:
         home = self.origin
+        if type(home.owner) is Share:
+            return home.owner.is_alone
         return home.access == OWNED and not getattr(home, "is_exposed", False)
 
     def sealed(self) -> object:

@@ -42,7 +42,7 @@ class _Storages:
         self.mapping = None
         if mmap:
             mapping = memory_maps.mmap(source.file.fileno(), 0, access=memory_maps.ACCESS_COPY)
-            self.mapping = np.frombuffer(mapping, np.uint8)
+            self.mapping = from_array(np.frombuffer(mapping, np.uint8))._storage.privately_mapped()
 
     def __call__(self, identity: Any) -> Any:
         if type(identity) is tuple and len(identity) == 4 and identity[0] == "module":
@@ -90,9 +90,9 @@ class _Storages:
         offset, size = record.offset, record.size
         is_mappable = size and record.deflated_size is None and not offset % _WIDEST_ELEMENT
         if self.mapping is not None and is_mappable:
-            if offset + size > len(self.mapping):
+            if offset + size > self.mapping.nbytes:
                 raise DamagedFile("the file was truncated while it was being read")
-            return from_array(self.mapping[offset : offset + size])._storage
+            return self.mapping.part(offset, size)
         if key not in self.ready:
             self._read_ahead(key, record)
         return self.ready.pop(key)

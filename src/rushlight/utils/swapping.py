@@ -24,7 +24,7 @@ def _slots_of(tensor: Tensor) -> set[str]:
 
 def _check(name: str, tensor: Tensor, other: Tensor) -> None:
     own = getattr(tensor._node, "leaf", None)
-    if any(reference is not own for reference in weakref.getweakrefs(tensor)):
+    if any(x is not own and not hasattr(x, "allows_swaps") for x in weakref.getweakrefs(tensor)):
         raise RuntimeError(f"swap_tensors: something holds a weakref to {name}")
     if other._base is tensor:
         raise RuntimeError(f"swap_tensors: the other tensor is a view of {name}")

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import gc
 import io
 import random
 import threading
@@ -200,6 +201,92 @@ def test_a_weight_is_packed_once_for_all_sizes_and_again_only_if_written(steps_r
     for each in (x, x[:1], x):
         assert_same(compiled, eager, each)
     assert steps_run == ["packing"]
+
+
+def _sliced(path, nbytes):
+    """As safetensors loads: the whole file's storage, and tensors over slices of it."""
+    whole = torch.UntypedStorage.from_file(str(path), False, nbytes)
+    return whole, torch.asarray(whole[8:], dtype=torch.uint8).view(torch.float32)
+
+
+def _mapped_layer(tmp_path):
+    (path := tmp_path / "weights").write_bytes(torch.randn(2 + 16 * 16).numpy().tobytes())
+    (whole, values), layer = _sliced(path, 8 + 1024), nn.Linear(16, 16)
+    layer.weight = nn.Parameter(values.view(16, 16))
+    return whole, layer
+
+
+def test_the_weights_of_a_mapped_file_are_packed_once(tmp_path, steps_run):
+    sliced, loaded = _mapped_layer(tmp_path)[1], nn.Linear(16, 16)
+    torch.save(loaded.state_dict(), tmp_path / "saved")
+    loaded.load_state_dict(torch.load(tmp_path / "saved", mmap=True), assign=True)
+    for layer in sliced, loaded:
+        steps_run.clear()
+        compiled, eager = warmed(layer, x := torch.randn(16, 16))
+        assert steps_run == ["packing"]
+        layer.weight.data.mul_(2)
+        assert_same(compiled, eager, x)
+
+
+def _floats(storage):
+    return torch.asarray(storage, dtype=torch.uint8).view(torch.float32)
+
+
+# From the whole file's storage and the weight's, something that is then written through.
+ALIASES = {
+    "whole": (lambda whole, own: _floats(whole), _grow),
+    "other slice": (lambda whole, own: _floats(whole[:64]), _grow),
+    "its slice": (lambda whole, own: _floats(own[:64]), _grow),
+    "whole's array": (lambda whole, own: _floats(whole).numpy(), _grow),
+    "whole's address": (lambda whole, own: whole.data_ptr() + 8, _poke),
+    "slice's address": (lambda whole, own: own[4:8].data_ptr(), _poke),
+    "array's address": (lambda whole, own: _floats(own).numpy().ctypes.data, _poke),
+}
+
+
+@pytest.mark.parametrize("how", ALIASES)
+def test_every_write_to_a_mapped_file_is_noticed(how, tmp_path):
+    (whole, layer), (handle, change) = _mapped_layer(tmp_path), ALIASES[how]
+    is_late = how in ("its slice", "slice's address", "array's address")
+    held = None if is_late else handle(whole, None)
+    del whole
+    compiled, eager = warmed(layer, x := torch.randn(16, 16), "packed" * is_late)
+    held = handle(None, layer.weight.untyped_storage()) if is_late else held
+    for _ in range(3):
+        assert_same(compiled, eager, x)
+        before = eager(x)
+        change(held)
+        assert not torch.equal(before, eager(x))
+
+
+def test_models_that_take_turns_keep_their_packed_weights_until_they_die(steps_run):
+    models, x = [nn.Linear(16, 16) for _ in range(3)], torch.randn(16, 16)
+    compiled = torch.compile(lambda model: inference(model)(x))
+    gc.collect()
+    before = len(hoisting._done)
+    for _ in range(12):
+        for at in range(3):
+            torch.testing.assert_close(compiled(models[at]), models[at](x))
+    assert steps_run == ["packing"] * 3
+    torch.utils.swap_tensors(models[0].weight, models[1].weight)
+    torch.testing.assert_close(compiled(models[0]), models[0](x))
+    models.clear()
+    gc.collect()
+    assert len(hoisting._done) == before
+
+
+def test_a_draw_from_a_weight_is_made_at_every_call():
+    layer, x = nn.Linear(16, 16), torch.randn(16, 16)
+
+    def noisy(x):
+        weight = functional.dropout(layer.weight) + torch.normal(layer.weight, 1.0)
+        return functional.linear(x, weight * torch.bernoulli(layer.weight.sigmoid()))
+
+    eager = inference(noisy)
+    compiled = torch.compile(eager)
+    for seed in range(5):
+        results = [(torch.manual_seed(seed), each(x))[1] for each in (compiled, eager)]
+        torch.testing.assert_close(*results)
 
 
 def test_training_packs_nothing():

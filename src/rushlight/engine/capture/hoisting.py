@@ -5,18 +5,22 @@ That a weight is unchanged is never assumed: its storage must still bear the sam
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary, ref
 
 from rushlight.core.conjugated import Conjugated
 from rushlight.core.devices import strided
+from rushlight.core.element_types import ADDRESS, I64
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, key_of, make
 from rushlight.engine.capture.replaying.lowering import Lowered, Memory, Part, Work, parts_in
 from rushlight.engine.cpu.launch import identity_of
-from rushlight.engine.runtime import tracing
+from rushlight.engine.language.control import call, finish, loop, when
+from rushlight.engine.language.values import Value, index
+from rushlight.engine.runtime import native, tracing
+from rushlight.engine.runtime.objects import COMMON_WORDS, Builtin, Slots, as_integer
 from rushlight.engine.runtime.program import Program, Terms
 
 if TYPE_CHECKING:
@@ -24,7 +28,6 @@ if TYPE_CHECKING:
 
 _FEWEST_BYTES = 32 << 10  # less does not repay looking at the seals
 _MOST_GROWTH = 3  # a step that broadcasts would hold too much memory
-_state_of = attrgetter("_storage.origin.seal", "_spec", "_offset")
 
 
 def _is_trained(weight: Tensor, made: set[int], since: int) -> bool:
@@ -74,6 +77,8 @@ class Hoisted:
 def hoist(lowered: Lowered, terms: Terms) -> Hoisted | None:
     """Takes the works out. The results that other works need become further inputs."""
     written = {part.memory for work in lowered.works for part in work.written}
+    libraries = (work for work in lowered.works if work.action.kind == "library")
+    written.update(part.memory for work in libraries for part in parts_in(work.operands))
     written.update(lowered.inputs[at].memory for at, _ in terms.versions)
     written.update(lowered.inputs[at].memory for tie in terms.ties for at in tie[:2])
     pinned = written.union(part.memory for part in parts_in(lowered.outputs))
@@ -119,49 +124,98 @@ def _operand(value: Any, tensors: dict[Memory, Tensor]) -> Any:
     )
 
 
+class _Watch(ref[Tensor]):
+    allows_swaps = True  # `swap_tensors` refuses a tensor with any other weak reference
+
+
+def _are_unchanged(slots: Slots) -> None:
+    """Its table has a count, and for each weight its place among the arguments, seal, spec and offset.
+
+    After a model has run these objects are far from the cache, and Python would wait for each in turn.
+    """
+    builtin = Builtin(slots, is_watched=False)
+
+    def deny_if(condition: Value) -> None:
+        with when(condition):
+            finish(call("PyBool_FromLong", ADDRESS, index(0)))
+
+    for at in loop(builtin.words[COMMON_WORDS]):
+        place, seal, spec, offset = (builtin.words[COMMON_WORDS + 1 + 4 * at + k] for k in range(4))
+        builtin.expect(place < builtin.count)
+        tensor = builtin.arguments[place]
+        deny_if(~builtin.is_tensor(tensor))
+        deny_if(builtin.read(tensor, slots.spec).to(I64) != spec)
+        deny_if(builtin.read(tensor, slots.storage) == 0)
+        deny_if(builtin.is_conjugated(tensor))
+        deny_if(builtin.memory(tensor, slots.seal).to(I64) != seal)
+        deny_if(as_integer(builtin.read(tensor, slots.offset)) != offset)
+    finish(call("PyBool_FromLong", ADDRESS, index(1)))
+
+
+class _Preparation(NamedTuple):
+    suits: Callable[..., bool]  # is asked with a replay's inputs
+    results: Sequence[Tensor] = ()
+
+
+_UNPREPARED = _Preparation(lambda *inputs: False)
+
+
 class Prepared:
-    """A replay's launch, which is given the hoisted works' results after its own inputs."""
+    """A replay's launch, which is given the hoisted works' results after its own inputs.
+
+    One capture may serve several models by turns. Each has its preparation, until a weight dies.
+    """
 
     def __init__(self, hoisted: Hoisted, launch: Launch) -> None:
         self._hoisted, self._launch = hoisted, launch
         self._places = [each.argument for each in hoisted.weights]
         self._identities = [identity_of(work.action) for work in hoisted.works]
-        # One tuple, so that another thread never sees a mixture.
-        self._latest: tuple[list[Any], list[Tensor], list[_Done]] = [], [], []
+        self._by_model: dict[tuple[int, ...], _Preparation] = {}
+        self._latest = _UNPREPARED
 
     def __call__(self, *inputs: Any) -> Any:
         if tracing.thread.listener:
             return None
-        states, results, _ = self._latest
-        try:
-            is_fresh = [_state_of(inputs[at]) for at in self._places] == states
-        except AttributeError:  # the seal is gone
-            is_fresh = False
-        if not is_fresh:
-            if not all(_fits(inputs[x.argument], x) for x in self._hoisted.weights):
+        ready = self._latest
+        if not ready.suits(*inputs):
+            weights = [inputs[at] for at in self._places]
+            if not all(map(_fits, weights, self._hoisted.weights)):
                 return None
-            self._latest = _, results, _ = self._prepare(inputs)
-        return self._launch(*inputs, *results)
+            model = tuple(map(id, weights))
+            ready = self._by_model.get(model, _UNPREPARED)
+            if not ready.suits(*inputs):
+                ready = self._prepare(weights, partial(_forget, ref(self), model))
+            self._latest = self._by_model[model] = ready
+        return self._launch(*inputs, *ready.results)
 
-    def _prepare(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Tensor], list[_Done]]:
+    def _prepare(self, given: list[Tensor], on_death: Callable[[Any], None]) -> _Preparation:
         """Seals come first, so that a write which overtakes a step is noticed at the next call."""
         hoisted = self._hoisted
-        given = (inputs[at] for at in self._places)
         weights = [make(x._spec, x._storage, x._offset) for x in given]
         states = [(x._storage.sealed(), x._spec, x._offset) for x in weights]
         tensors = dict(zip(hoisted.weights, weights, strict=True))
         contents: dict[Memory, Hashable] = dict(zip(hoisted.weights, states, strict=True))
-        everything = []
+        kept: list[Any] = [_Watch(each, on_death) for each in given]
         for work, identity in zip(hoisted.works, self._identities, strict=True):
             read = [
                 (contents[x.memory], x.shift) if type(x) is Part else repr(x) for x in work.operands
             ]
             key = (identity, *read)
             done = _done.get(key) or _done.setdefault(key, _Done(work, tensors))
-            everything.append(done)
+            kept.append(done)
             for part, tensor in zip(work.results, done.tensors, strict=True):
                 tensors[part.memory], contents[part.memory] = tensor, tensor._storage.sealed()
-        return states, [tensors[each] for each in hoisted.results], everything
+        words = [len(states)]
+        for place, (seal, spec, offset) in zip(self._places, states, strict=True):
+            words += place, id(seal), id(spec), offset
+        suits = native.builtin(native.table(words, (states, kept)), _are_unchanged)
+        return _Preparation(suits, [tensors[each] for each in hoisted.results])
+
+
+def _forget(owner: ref[Prepared], model: tuple[int, ...], dead: object) -> None:
+    if (prepared := owner()) is not None:
+        prepared._latest = _UNPREPARED
+        prepared._by_model.pop(model, None)
 
 
 def _fits(given: Any, memory: Memory) -> bool:

@@ -62,7 +62,10 @@ def numpy(input: Tensor, *, force: bool = False) -> Any:
     if type(storage) is not Storage:
         check_resolved("numpy", input)
         storage = storage.origin
-    storage.access = storage.access or BORROWED
+    if storage.access:
+        storage.expose()
+    else:
+        storage.access = BORROWED  # which says as much, in less time
     return array
 
 

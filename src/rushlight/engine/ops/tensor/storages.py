@@ -13,7 +13,7 @@ from rushlight.core.devices import CPU, as_device, strided
 from rushlight.core.dtypes import as_dtype
 from rushlight.core.shapes import Shape, as_shape
 from rushlight.core.spec import Spec
-from rushlight.core.storage import BORROWED, OWNED, Storage
+from rushlight.core.storage import OWNED, Storage
 from rushlight.core.tensor import Number, Tensor, make, rebind
 from rushlight.engine import backend
 from rushlight.engine.backend.arrays import from_array
@@ -186,7 +186,8 @@ def _mapped(filename: Any, shared: bool, nbytes: int) -> Storage:
             memory = mmap.mmap(descriptor, nbytes, access=access)
     except (OSError, ValueError, OverflowError) as error:
         raise RuntimeError(f"from_file: can't map {nbytes} bytes of {filename}: {error}") from None
-    return from_array(bytes_of("from_file", memory))._storage
+    storage = from_array(bytes_of("from_file", memory))._storage
+    return storage if shared else storage.privately_mapped()
 
 
 def _copied(buffer: Any, byte_order: str, count: int, offset: int, dtype: dtypes.dtype) -> Storage:
@@ -235,10 +236,7 @@ class UntypedStorage(StorageBase):
         chosen = range(whole.nbytes)[key]
         if chosen.step != 1:
             raise RuntimeError(f"a storage can be sliced only with a step of 1, not {chosen.step}")
-        whole.expose()
-        access = BORROWED if whole.access == OWNED else whole.access
-        part = Storage(whole.owner, whole.address + chosen.start, len(chosen), access)
-        return self.over(part, self.dtype, self.device)
+        return self.over(whole.part(chosen.start, len(chosen)), self.dtype, self.device)
 
     def type(self) -> str:
         return "torch.storage.UntypedStorage"
