@@ -190,6 +190,21 @@ def test_a_chain_becomes_a_sums_term(dims):
     assert compare(function, normal((50, 70), (70,)), exact=False) == ["reduce.reduce"]
 
 
+@pytest.mark.parametrize("dims", [None, 0, 1, 2, (0, 2)])
+def test_a_sum_over_all_pairs_stores_none_of_them(dims):
+    def function(a, b):
+        return [(1 + (a[:, None] - b).abs()).sum(dims)]
+
+    assert compare(function, normal((21, 40), (33, 40)), exact=False) == ["reduce.reduce"]
+
+
+def test_a_transposed_operand_stays_out_of_a_reduction():
+    def function(x, y):
+        return [(x * y.t()).amax(1)]
+
+    assert compare(function, normal((50, 70), (70, 50))) == ["map.elementwise", "reduce.reduce"]
+
+
 @pytest.mark.parametrize(("dtype", "depth"), [(torch.float32, 500), (torch.bfloat16, 20)])
 @pytest.mark.parametrize("keeps_product", [False, True])
 def test_a_products_epilogue(dtype, depth, keeps_product):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from rushlight.core.dtypes import dtype, widened
@@ -18,7 +19,8 @@ from rushlight.engine.language.values import Value
 from rushlight.engine.planning.loops import by_stride, dims_of, merged
 from rushlight.engine.runtime.program import Call
 
-_MOST_LINKS, _MOST_TENSORS = 96, 16
+_MOST_COST = 96  # a longer formula gains little more, and is slow to compile
+_MOST_TENSORS = 16
 _WHOLE_VECTOR = 16  # elements
 
 
@@ -67,17 +69,25 @@ def declared(refs: Sequence[Ref], keys: Sequence[Any]) -> list[Ref]:
     return [ref if ref.is_tensor else Ref(ref.memory, key) for ref, key in pairs]
 
 
+@dataclass(eq=False)
 class Chain:
     """All its refs walk one shape, and it reaches any memory that it writes by one ref alone.
 
     So an element's turn depends on no other element's, and the links can share a loop.
     """
 
-    def __init__(self, shape: Shape, links: Sequence[Link]) -> None:
-        self.shape, self.links = shape, links
-        self.written = {ref.memory: ref for link in links for ref in link.results}
+    shape: Shape
+    links: Sequence[Link]
+    written: dict[int, Ref]  # by memory
+    tensors: dict[Ref, None]  # all that it reads or writes, in order
+    orders: set[Shape]  # of the dimensions of what it writes
+
+    @staticmethod
+    def of_links(shape: Shape, links: Sequence[Link]) -> Chain:
+        written = {ref.memory: ref for link in links for ref in link.results}
         everything = (ref for link in links for ref in (*link.results, *link.operands))
-        self.tensors = {ref: None for ref in everything if ref.is_tensor}
+        orders = {tuple(ref.spec.memory_order()) for ref in written.values()}
+        return Chain(shape, links, written, {x: None for x in everything if x.is_tensor}, orders)
 
     @staticmethod
     def of(node: Node, flow: Flow) -> Chain | None:
@@ -96,15 +106,16 @@ class Chain:
         given = declared(node.operands[len(node.destinations) :], call.operands)
         results, operands = ([spread_over(ref, shape) for ref in refs] for refs in (targets, given))
         link = Link(formula, results, operands, computed, cost)
-        chain = Chain(tuple([size for size in shape if size > 1]), [link])
+        chain = Chain.of_links(tuple([size for size in shape if size > 1]), [link])
         return chain if chain._is_elementwise() else None
 
     def _is_elementwise(self) -> bool:
         return all(self.written.get(ref.memory, ref) == ref for ref in self.tensors)
 
+    @cached_property
     def _row(self) -> int:
         """The length of its innermost loop."""
-        dims = merged(by_stride(dims_of(self.shape, [ref.spec for ref in self.tensors])))
+        dims = merged(by_stride(dims_of(self.shape, {ref.spec: 0 for ref in self.tensors})))
         return dims[-1].size if dims else 1
 
     def reshaped(self, own: Ref, seen: Ref) -> Chain | None:
@@ -131,10 +142,12 @@ class Chain:
             table.append([each * (step // whole[0]) for each in whole[1:]])
         columns = zip(*table, strict=True) if table else [()] * len(self.tensors)
         new = {x: _walking(x, b.shape, own) for x, own in zip(self.tensors, columns, strict=True)}
-        return Chain(b.shape, [_renamed(link, new) for link in self.links])
+        return Chain.of_links(b.shape, [_renamed(link, new) for link in self.links])
 
     def then(self, later: Chain) -> Chain | None:
         """Both in one loop, if `later` reads what this writes, and the loop would be no slower."""
+        if sum(link.cost for link in (*self.links, *later.links)) > _MOST_COST:
+            return None
         seen = next((ref for ref in later.tensors if ref.memory in self.written), None)
         if seen is None or math.prod(self.shape) != math.prod(later.shape):
             return None
@@ -144,19 +157,17 @@ class Chain:
             first, second = self.reshaped(own, seen), later  # type: ignore[assignment]
         if first is None or first.shape != second.shape:
             return None
-        both = Chain(first.shape, [*first.links, *second.links])
-        if len(both.links) > _MOST_LINKS or not both._is_elementwise():
-            return None
-        loaded = sum(ref.memory not in both.written for ref in both.tensors)
         # Operands that lie different ways round would slow the steps that had none such.
-        orders = {tuple(ref.spec.memory_order()) for ref in both.written.values()}
-        if loaded > _MOST_TENSORS or len(orders) > 1:
+        if len(orders := first.orders | second.orders) > 1:
             return None
-        if len(both.shape) > 1 and math.prod(both.shape) > 2 * _WHOLE_VECTOR:
-            row = both._row()  # short rows would leave vectors part empty for all the steps
-            if row < _WHOLE_VECTOR and row < max(first._row(), second._row()):
-                return None
-        return both
+        written, tensors = first.written | second.written, first.tensors | second.tensors
+        both = Chain(first.shape, [*first.links, *second.links], written, tensors, orders)
+        if not both._is_elementwise() or len(tensors) - len(written) > _MOST_TENSORS:
+            return None
+        # Short rows would leave vectors part empty for all the steps.
+        has_rows = len(both.shape) > 1 and math.prod(both.shape) > 2 * _WHOLE_VECTOR
+        is_short = has_rows and both._row < min(_WHOLE_VECTOR, max(first._row, second._row))
+        return None if is_short else both
 
 
 def _options(formula: Any, computed: Sequence[dtype], cost: float = 1) -> tuple[Any, Any, float]:

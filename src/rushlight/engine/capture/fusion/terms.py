@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rushlight.core.dtypes import dtype
 from rushlight.core.element_types import Type
 from rushlight.core.shapes import Shape
+from rushlight.core.spec import Spec
 from rushlight.engine.capture.fusion import chains
 from rushlight.engine.capture.fusion.chains import Link
 from rushlight.engine.capture.fusion.costs import Fusion, gain_of
@@ -41,6 +42,13 @@ class _Start:
         return self.state
 
 
+def _lies_as(operand: Spec, terms: Spec) -> bool:
+    """Whether it moves through memory in their order. A reduction has no quick way to transpose."""
+    strides = [operand.strides[dim] for dim in terms.memory_order()] if operand.ndim else []
+    steps = [abs(each) for each in strides if each]
+    return steps == sorted(steps, reverse=True)
+
+
 def as_term(group: Group, last: Group, flow: Flow) -> Fusion | None:
     """`last` is the only group that must follow the chain's."""
     chain, node = group.chain, last.nodes[0]
@@ -61,8 +69,8 @@ def as_term(group: Group, last: Group, flow: Flow) -> Fusion | None:
         return None
     links = [*feeding.links, Link(reduction.term, (), given, computed, cost)]
     link = chains.with_widest(chains.composed(links, []), links, flow)
-    leader = link.operands[0]  # the reduction's loops follow it
-    if not (axes and leader.is_tensor and leader.spec.strides == read[0].spec.strides):
+    tensors = [ref for ref in link.operands if ref.is_tensor]
+    if not (axes and tensors and all(_lies_as(ref.spec, read[0].spec) for ref in tensors)):
         return None
     start = _Start(reduction.start(computed[0].element.widened))
     fused = reduction._replace(start=start, term=link.formula)

@@ -58,8 +58,8 @@ class _Loops:
             for dim, step in zip(self.kept_dims, steps, strict=True)
         ]
         reduced = [walk[dim] for dim in sorted(dims)]
-        self.outer_kept = merged(by_stride(kept_loops))
-        self.outer_reduced = merged(reduced if in_order else by_stride(reduced))
+        self.outer_kept = merged(self._outermost_first(kept_loops))
+        self.outer_reduced = merged(reduced if in_order else self._outermost_first(reduced))
         self.total = math.prod(dim.size for dim in reduced)
         self.kept = innermost(self.outer_kept, self.operands + 1)
         self.run = innermost(self.outer_reduced, self.operands)
@@ -93,7 +93,7 @@ class _Loops:
         if kept.size < 8 or run.size < 8:
             self.is_across = kept.size > run.size
         else:
-            self.is_across = abs(kept.strides[0]) < abs(run.strides[0])
+            self.is_across = self.reach(kept) < self.reach(run)
         self.block = _ITEM_ELEMENTS // max(self.total, 1)
         if self.is_across:
             # A power of two, so that threads get equal shares.
@@ -107,6 +107,14 @@ class _Loops:
         elif self.block > kernels.GROUP:
             self.block -= self.block % kernels.GROUP
         self.block = max(min(self.block, kept.size), 1)
+
+    def reach(self, dim: Dim) -> int:
+        """The longest step that an operand takes. Any one of them may be broadcast along it."""
+        return max(map(abs, dim.strides[: self.operands]))
+
+    def _outermost_first(self, dims: list[Dim]) -> list[Dim]:
+        ordered = by_stride(dims)
+        return sorted(ordered, key=self.reach, reverse=True) if self.operands > 1 else ordered
 
     def part(self) -> int:
         """How many of a result's elements one item takes."""
@@ -183,7 +191,7 @@ def _bind(
         loop = (kernels.across, rows if outputs * loops.total >= _ITEM_ELEMENTS else 1)
     elif short:
         loop = (kernels.along_short_rows, run.size >= 64)
-    effort = 1 if vector.strides[0] in (0, 1) else 4
+    effort = 1 if loops.reach(vector) <= 1 else 4
     each = _NANOSECONDS_PER_ELEMENT * cost * effort + _NANOSECONDS_PER_RUN / max(vector.size, 1)
     return bind(
         call._replace(operands=given) if given else call,
