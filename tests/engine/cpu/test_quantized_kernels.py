@@ -50,7 +50,9 @@ def check(rows, depth, columns, largest):
     return packed.runs[0].item()
 
 
-@pytest.mark.parametrize("shape", [(1, 65, 1), (4, 64, 16), (13, 100, 47), (300, 800, 70)])
+@pytest.mark.parametrize(
+    "shape", [(1, 65, 1), (4, 64, 16), (13, 100, 47), (300, 800, 70), (9, 64, 1100)]
+)
 @pytest.mark.parametrize(
     "largest, run", [(15, 32), (16, 16), (31, 16), (32, 8), (63, 8), (64, 4), (128, 4)]
 )

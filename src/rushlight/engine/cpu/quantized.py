@@ -45,11 +45,12 @@ from rushlight.engine.runtime.tracing import composed
 _SCALE, _ZERO, _START, _HEADER = range(4)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 _BLOCK_WORDS = 64 << 10  # of rounded rows, which stay in the second cache while panels pass
-_AHEAD = 512  # words between the weights that are read and those that are prefetched
+_AHEAD = 1024  # words between the weights that are read and those that are prefetched
+_BAND_BYTES = 128 << 10  # prefetching starts afresh in each band of strips
 _PIECES = 8  # for each thread, so that all finish together
 
 Rounding = namedtuple("Rounding", "depth steps")
-Sizes = namedtuple("Sizes", "rows columns steps strips blocks")
+Sizes = namedtuple("Sizes", "rows columns steps blocks bands")
 
 
 class Tile(NamedTuple):
@@ -153,14 +154,14 @@ def _add_runs(totals: list[list[Variable]], rows: list[Pointer], strip: Strip, r
     """To each row's vectors, add the sums of its levels times each column's weights."""
     tile, length = Tile.of(target()), run // 2
     lanes, steps = tile.lanes, strip.steps
-    columns = [
-        strip.weights + (steps * (at - at % PANEL) + at % PANEL)
-        for at in range(0, tile.columns, lanes)
-    ]
+    lefts = range(0, len(totals[0]) * lanes, lanes)
+    columns = [strip.weights + (steps * (at - at % PANEL) + at % PANEL) for at in lefts]
     for number in loop(steps // length):
         if tile.is_narrow:
             starts = [row[_starts_at(steps, run) + number] for row in rows]
             parts = [[start.broadcast(lanes).bits_as(I16)] * len(columns) for start in starts]
+        elif len(rows) == 1:  # so that a run need not wait for the one before
+            parts = [[constant(I32, 0, lanes)] * len(columns)]
         else:
             parts = [[total.value for total in line] for line in totals]
         for step in (number * length + at for at in range(length)):
@@ -174,7 +175,10 @@ def _add_runs(totals: list[list[Variable]], rows: list[Pointer], strip: Strip, r
                 levels = row[_HEADER + step].broadcast(lanes)
                 line[:] = [_step(*pair, levels) for pair in zip(line, weights, strict=True)]
         for total, part in zip(chain(*totals), chain(*parts), strict=True):
-            total.value = total.value + byte_products.word_pairs(part) if tile.is_narrow else part
+            if tile.is_narrow:
+                total.value += byte_products.word_pairs(part)
+            else:
+                total.value = total.value + part if len(rows) == 1 else part
 
 
 def _sums(rows: list[Pointer], strip: Strip) -> list[list[Value]]:
@@ -182,7 +186,12 @@ def _sums(rows: list[Pointer], strip: Strip) -> list[list[Value]]:
     is_mixed = target().is_x86 and target().multiplies_bytes
     starts = [(row[_START] if is_mixed else constant(I32, 0)).broadcast(tile.lanes) for row in rows]
     totals = [[Variable(start) for _ in range(tile.columns // tile.lanes)] for start in starts]
-    if tile.is_narrow and len(rows) > 1:  # a lone row waits for its weights anyway
+    if len(rows) == 1:  # it waits for its weights, which come soonest as one stream
+        for left in range(0, tile.columns, PANEL):
+            own = totals[0][left // tile.lanes : (left + PANEL) // tile.lanes]
+            panel = strip._replace(weights=strip.weights + left * strip.steps)
+            _add_runs([own], rows, panel, RUNS[0])
+    elif tile.is_narrow:
         for run in RUNS:
             with when(strip.longest == run):
                 _add_runs(totals, rows, strip, run)
@@ -199,8 +208,14 @@ def _step(part: Value, weights: Value, levels: Value) -> Value:
     return byte_products.signed_byte_quads(weights ^ 0x80808080, levels, part)
 
 
+def _part(number: Value, parts: Value, size: Value, grain: int) -> tuple[Value, Value]:
+    """The bounds of one of nearly equal parts, which start at multiples of `grain`."""
+    grains = (size + (grain - 1)) // grain
+    return grains * number // parts * grain, smaller(grains * (number + 1) // parts * grain, size)
+
+
 def multiply_kernel(task: Task, has_bias: bool) -> None:
-    """An item is a strip of columns, for a block of rows."""
+    """An item is a band of strips, for a block of rows."""
     result, rounded, packed = task.pointer(F32), task.pointer(I32), task.pointer(I32)
     runs, weight_sums, scales = task.pointer(I32), task.pointer(I32), task.pointer(F32)
     bias = task.pointer(F32) if has_bias else None
@@ -222,11 +237,7 @@ def multiply_kernel(task: Task, has_bias: bool) -> None:
                     out = result + (places[at] * sizes.columns + column)
                     out.store(value if shift is None else value + shift, count)
 
-    tiles = (sizes.rows + (tile.rows - 1)) // tile.rows
-    for item in task.items():
-        block, left = item // sizes.strips, item % sizes.strips * tile.columns
-        first = tiles * block // sizes.blocks * tile.rows
-        last = smaller(tiles * (block + 1) // sizes.blocks * tile.rows, sizes.rows)
+    def multiply_strip(first: Value, last: Value, left: Value) -> None:
         weights = packed + left * sizes.steps
         longest = fold((runs + left // PANEL).load(tile.columns // PANEL), smaller)
         pace = smaller((tile.columns * tile.rows - 1) // (last - first) + 1, PANEL)
@@ -238,6 +249,12 @@ def multiply_kernel(task: Task, has_bias: bool) -> None:
             for lower, height in pairwise((0, *tile.heights)):
                 with when((count > lower) & (count <= height)):  # spare rows repeat the last
                     multiply([top + smaller(count - 1, at) for at in range(height)], left, strip)
+
+    for item in task.items():
+        first, last = _part(item // sizes.bands, sizes.blocks, sizes.rows, tile.rows)
+        start, stop = _part(item % sizes.bands, sizes.bands, sizes.columns, tile.columns)
+        for left in loop(start, stop, tile.columns):
+            multiply_strip(first, last, left)
 
 
 def linear(call: Call) -> Launch:
@@ -255,14 +272,16 @@ def linear(call: Call) -> Launch:
         items=rows,
         nanoseconds=input.numel * 0.25,
     )
-    strips = -(-columns // tile.columns)
-    wanted = max(-(-rows * steps // _BLOCK_WORDS), -(-_PIECES * threads.count() // strips))
-    blocks = min(wanted, -(-rows // tile.rows))
+    strips, team = -(-columns // tile.columns), threads.count()
+    wanted = max(-(-rows * steps // _BLOCK_WORDS), -(-_PIECES * team // strips))
+    blocks, bands = min(wanted, -(-rows // tile.rows)), strips
+    if strips >= _PIECES * team:
+        bands = min(strips, team * max(packed.numel // (team * _BAND_BYTES), 2))
     multiply = bind(
         Call(call.name, [result], [rounded, packed, *others]),
         (multiply_kernel, len(others) == 4),
-        Sizes(rows, columns, steps, strips, blocks),
-        items=strips * blocks,
+        Sizes(rows, columns, steps, blocks, bands),
+        items=bands * blocks,
         nanoseconds=packed.numel * (0.04 + rows * 0.007),
     )
 
