@@ -230,8 +230,8 @@ class _Saving(_Pickler):  # type: ignore[misc]
 
     def _save_quantized(self, tensor: QuantizedTensor) -> None:
         block, spec, *_ = self._window(tensor.int_repr())
-        storage = _Gap(_Splicer.storage, (block, "QInt8"))
-        args = storage, 0, spec.shape, spec.strides, tensor._quantizer, False, OrderedDict()
+        storage, hooks = _Gap(_Splicer.storage, (block, "QInt8")), OrderedDict[int, Any]()
+        args = storage, 0, spec.shape, spec.strides, tensor._quantizer, False, hooks
         self.save_reduce(_utils._rebuild_qtensor, args, obj=tensor)
 
     def _save_tensor(self, tensor: Tensor) -> None:
