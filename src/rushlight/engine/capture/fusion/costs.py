@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from rushlight.engine.capture.fusion.chains import Link
+from rushlight.engine.capture.fusion.composing import Link
 from rushlight.engine.capture.fusion.flow import Node, Ref
 
 _STEP, _CACHED_BYTE, _BYTE, _MULTIPLY_ADD = 15, 0.008, 0.02, 0.012

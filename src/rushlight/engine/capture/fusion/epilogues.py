@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from rushlight.engine import backend
 from rushlight.engine.capture.fusion import packing
-from rushlight.engine.capture.fusion.chains import Chain, composed, with_widest
+from rushlight.engine.capture.fusion.chains import Chain
+from rushlight.engine.capture.fusion.composing import composed, with_widest
 from rushlight.engine.capture.fusion.costs import Fusion, gain_of, moving
 from rushlight.engine.capture.fusion.flow import (
     Flow,

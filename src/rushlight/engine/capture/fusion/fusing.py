@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rushlight.engine.capture.fusion.chains import Chain, composed, with_widest
+from rushlight.engine.capture.fusion.chains import Chain
+from rushlight.engine.capture.fusion.composing import composed, with_widest
 from rushlight.engine.capture.fusion.costs import Fusion, gain_of, repaying, time_of
 from rushlight.engine.capture.fusion.epilogues import as_epilogue
 from rushlight.engine.capture.fusion.flow import (

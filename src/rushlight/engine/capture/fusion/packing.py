@@ -8,7 +8,8 @@ from typing import Any
 from rushlight.core import dtypes
 from rushlight.core.spec import Spec
 from rushlight.engine import backend
-from rushlight.engine.capture.fusion.chains import Chain, composed, with_widest
+from rushlight.engine.capture.fusion.chains import Chain
+from rushlight.engine.capture.fusion.composing import composed, with_widest
 from rushlight.engine.capture.fusion.costs import Fusion, gain_of, moving
 from rushlight.engine.capture.fusion.flow import Flow, Node, Ref, new_node
 from rushlight.engine.planning.loops import dims_of, merged

@@ -12,7 +12,7 @@ from rushlight.core.element_types import Type
 from rushlight.core.shapes import Shape
 from rushlight.core.spec import Spec
 from rushlight.engine.capture.fusion import chains
-from rushlight.engine.capture.fusion.chains import Link
+from rushlight.engine.capture.fusion.composing import Link, composed, with_widest
 from rushlight.engine.capture.fusion.costs import Fusion, gain_of
 from rushlight.engine.capture.fusion.flow import Flow, name_of, new_node, specs_of
 from rushlight.engine.capture.fusion.groups import Group
@@ -68,7 +68,7 @@ def as_term(group: Group, last: Group, flow: Flow) -> Fusion | None:
     if feeding is None or feeding.shape != sizes or not {*read} <= {*feeding.written.values()}:
         return None
     links = [*feeding.links, Link(reduction.term, (), given, computed, cost)]
-    link = chains.with_widest(chains.composed(links, []), links, flow)
+    link = with_widest(composed(links, []), links, flow)
     tensors = [ref for ref in link.operands if ref.is_tensor]
     if not (axes and tensors and all(_lies_as(ref.spec, read[0].spec) for ref in tensors)):
         return None

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from rushlight.core.spec import Spec
 from rushlight.engine.capture.replaying import arena
 from rushlight.engine.capture.replaying.lowering import Lowered, Memory, Part, Work, parts_in
-from rushlight.engine.capture.replaying.machine import FIRST_CELL, READ, WRITTEN
 from rushlight.engine.capture.replaying.undoing import undoing
+from rushlight.engine.capture.replaying.words import FIRST_CELL, READ, WRITTEN
 from rushlight.engine.cpu import launch
 from rushlight.engine.formulas import random_state
 from rushlight.engine.runtime.program import Terms

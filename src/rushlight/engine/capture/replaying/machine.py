@@ -1,8 +1,4 @@
-"""The native code that replays a program on the CPU. `tables.py` writes the words that it reads.
-
-Every address and number is a *cell* plus a constant. A cell holds an input's address, a new block's,
-or a number, so a step's frame is ready after one addition for each operand.
-"""
+"""The native code that replays a program on the CPU, from the table that `words.py` describes."""
 
 from __future__ import annotations
 
@@ -10,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from rushlight.core.element_types import ADDRESS, F64, I32, I64
+from rushlight.engine.capture.replaying import words
+from rushlight.engine.capture.replaying.words import FIRST_CELL
 from rushlight.engine.language.control import call, cases, finish, loop, repeat, when
 from rushlight.engine.language.memory import Pointer, Variable, stack
 from rushlight.engine.language.values import Value, index, larger, select
@@ -29,94 +27,7 @@ from rushlight.engine.runtime.objects import (
     retain,
 )
 
-ZERO_CELL, OWN_CELL, FIRST_CELL = range(3)  # the second holds the address of the cells
-KERNEL, SHARED_KERNEL, COPY, CHECK, HOST, PYTHON = range(6)
-OBJECT, FLOAT, INTEGER, TENSOR = range(4)
-READ, WRITTEN = 1, 2
 _Record = TypeVar("_Record", bound=NamedTuple)
-
-
-class Header(NamedTuple):
-    """It follows the launcher's first words. Lists come next, each after its length."""
-
-    arguments: Any
-    cells: Any
-    frame: Any  # the most words that a step takes
-    acquire: Any  # the methods of the generators' lock, if any step draws
-    release: Any
-    undoable: Any  # how many of the first steps
-    order: Any  # the address of the outer tensors' numbers, kept sorted by their addresses
-    ordered: Any
-    is_interruption: Any  # the function of that name
-    false: Any
-    error: Any  # the class and the message for a kernel that stops too late to be undone
-    message: Any
-
-
-class Outer(NamedTuple):
-    """An input or a constant. Their cells come first."""
-
-    argument: Any  # negative for a constant
-    constant: Any
-    spec: Any
-    itemsize: Any
-    low: Any
-    high: Any
-    use: Any
-    offset: Any
-    offset_bits: Any  # those in which its offset must equal that one
-    writes: Any
-
-
-class Block(NamedTuple):
-    """New memory, for results or for the arena. Their cells come second."""
-
-    nbytes: Any
-    counted: Any  # the same, as an object
-    allocate: Any  # the function that gives it, if it is large
-    version: Any  # its count of writes, or null for that of any new storage
-    donor: Any  # the argument whose memory it may take, if not negative
-    owners_class: Any
-
-
-class Tie(NamedTuple):
-    first: Any
-    second: Any
-    distance: Any
-
-
-class Given(NamedTuple):
-    """A float among the inputs."""
-
-    argument: Any
-    cell: Any
-
-
-class Saved(NamedTuple):
-    cell: Any
-    start: Any
-    copy_cell: Any
-    copy_start: Any
-    nbytes: Any
-
-
-class Head(NamedTuple):
-    """Of a step. For each word of its frame, a cell and a constant follow."""
-
-    kind: Any
-    count: Any
-    code: Any  # a kernel's address, or a Python function
-    sizes: Any  # for a host step, how many of the words are the addresses of its results
-    items: Any  # for a host step, a bit for each of its first operands that is an object
-    pieces: Any
-
-
-class Output(NamedTuple):
-    kind: Any
-    cell: Any
-    shift: Any
-    spec: Any  # or the object itself
-    itemsize: Any
 
 
 def _object(word: Value) -> Value:
@@ -142,19 +53,19 @@ def _read(start: Pointer, record: type[_Record]) -> _Record:
 class _Replay(Builtin):
     def __init__(self, slots: Slots) -> None:
         super().__init__(slots)
-        self.header = header = _read(self.words + launcher.PIECES, Header)
-        self.outers = _List(self.words + launcher.PIECES + len(header), Outer)
-        self.blocks = _List(self.outers.end, Block)
-        self.ties = _List(self.blocks.end, Tie)
-        self.givens = _List(self.ties.end, Given)
-        self.saved = _List(self.givens.end, Saved)
-        self.outputs = _List(self.saved.end, Output)
+        self.header = header = _read(self.words + launcher.PIECES, words.Header)
+        self.outers = _List(self.words + launcher.PIECES + len(header), words.Outer)
+        self.blocks = _List(self.outers.end, words.Block)
+        self.ties = _List(self.blocks.end, words.Tie)
+        self.givens = _List(self.ties.end, words.Given)
+        self.saved = _List(self.givens.end, words.Saved)
+        self.outputs = _List(self.saved.end, words.Output)
         self.cells, self.frame = stack(I64, header.cells), stack(I64, header.frame + 1)
         self.addresses = self.cells + FIRST_CELL
         self.storages = stack(ADDRESS, header.cells)  # by cell; borrowed
         self.boxed = stack(ADDRESS, header.frame + 2)
         self.thread = Variable(NULL)  # while the GIL is released
-        self.cells[ZERO_CELL], self.cells[OWN_CELL] = 0, self.cells.address.to(I64)
+        self.cells[words.ZERO_CELL], self.cells[words.OWN_CELL] = 0, self.cells.address.to(I64)
         self.expect(self.count == header.arguments)
         # It owns all that must outlast the steps, whatever other threads do meanwhile.
         self.held = self.checked(
@@ -176,7 +87,7 @@ class _Replay(Builtin):
             with when(number == -1), when(call("PyErr_Occurred", ADDRESS) != 0):
                 self.checked(NULL, self.held)
 
-    def inherit(self, block: Block, cell: Value) -> None:
+    def inherit(self, block: words.Block, cell: Value) -> None:
         """Take the donor's memory, if it would be freed as soon as the caller dropped the donor."""
         slots, tensor = self.slots, self.arguments[block.donor]
         with when(self.is_tensor(tensor) & has_references(tensor, 2)):
@@ -225,7 +136,7 @@ class _Replay(Builtin):
             self.decline_if(self.read(tensor, slots.spec) != _object(outer.spec))
             self.decline_if(self.read(tensor, slots.storage) == 0)
             self.decline_if(self.is_conjugated(tensor))
-            with when((outer.use == WRITTEN) | (outer.writes != 0)):
+            with when((outer.use == words.WRITTEN) | (outer.writes != 0)):
                 access = self.memory(tensor, slots.access)
                 self.decline_if(access == self.objects[launcher.READ_ONLY])
                 self.break_seal(tensor)
@@ -258,7 +169,7 @@ class _Replay(Builtin):
         reached, written = Variable(0), Variable(0)
         for at in loop(count):
             outer = self.outers[order[at]]
-            writes, high = outer.use == WRITTEN, self.addresses[order[at]] + outer.high
+            writes, high = outer.use == words.WRITTEN, self.addresses[order[at]] + outer.high
             self.decline_if(low(order[at]) < select(writes, reached.value, written.value))
             reached.value = larger(reached.value, high)
             written.value = select(writes, high, written.value)
@@ -284,7 +195,7 @@ class _Replay(Builtin):
             call("PyEval_RestoreThread", None, self.thread.value)
             self.thread.value = NULL
 
-    def ask_host(self, head: Head) -> Value:
+    def ask_host(self, head: words.Head) -> Value:
         """Its frame has the addresses of its results, and then its operands."""
         frame, boxed, count = self.frame + head.sizes, self.boxed, head.count - head.sizes
         for at in loop(count):
@@ -310,7 +221,7 @@ class _Replay(Builtin):
             release(numbers.value)
         return (call("PyErr_Occurred", ADDRESS) != 0).to(I64)
 
-    def ask_python(self, head: Head) -> Value:
+    def ask_python(self, head: words.Head) -> Value:
         """The function is given the frame's address."""
         address, answer = new_integer(self.frame.address), Variable(NULL)
         with when(address != 0):
@@ -319,26 +230,26 @@ class _Replay(Builtin):
         release(answer.value)
         return (answer.value == 0).to(I64)
 
-    def run_step(self, head: Head, status: Variable) -> None:
+    def run_step(self, head: words.Head, status: Variable) -> None:
         frame, code, sizes = self.frame, _object(head.code), _object(head.sizes)
-        for is_plain in cases(head.kind == KERNEL):
+        for is_plain in cases(head.kind == words.KERNEL):
             if is_plain:
                 status.value = call(code, I64, frame.address, sizes, index(0), head.items)
                 continue
-            with when(head.kind == SHARED_KERNEL):
+            with when(head.kind == words.SHARED_KERNEL):
                 with when(self.thread.value == 0):
                     self.thread.value = call("PyEval_SaveThread", ADDRESS)
                 job = (code, frame.address, sizes, head.items, head.pieces)
                 status.value = call(
                     self.objects[launcher.SHARE], I64, self.objects[launcher.POOL], *job
                 )
-            with when(head.kind == COPY):
+            with when(head.kind == words.COPY):
                 call("memcpy", ADDRESS, _object(frame[0]), _object(frame[1]), head.items)
-            with when(head.kind == CHECK):
+            with when(head.kind == words.CHECK):
                 status.value = ((frame[0] != 0).to(I64) != head.items).to(I64)
-            with when(head.kind >= HOST):
+            with when(head.kind >= words.HOST):
                 self.take_gil()
-                for is_host in cases(head.kind == HOST):
+                for is_host in cases(head.kind == words.HOST):
                     status.value = self.ask_host(head) if is_host else self.ask_python(head)
 
     def run_steps(self) -> tuple[Value, Value]:
@@ -348,12 +259,12 @@ class _Replay(Builtin):
         with repeat() as leave_if:
             leave_if((begun.value == count) | (status.value != 0))
             start = Pointer(I64, cursor.value)
-            head, words = _read(start, Head), start + len(Head._fields)
+            head, pairs = _read(start, words.Head), start + len(words.Head._fields)
             for at in loop(head.count):
-                self.frame[at] = self.cells[words[2 * at]] + words[2 * at + 1]
+                self.frame[at] = self.cells[pairs[2 * at]] + pairs[2 * at + 1]
             self.frame[head.count] = 0
             self.run_step(head, status)
-            cursor.value = (words + 2 * head.count).address
+            cursor.value = (pairs + 2 * head.count).address
             begun.value += 1
         self.take_gil()
         return begun.value, status.value
@@ -399,7 +310,7 @@ class _Replay(Builtin):
                 _replace(field(storage, self.slots.written_at), retain(now))
         release(now)
 
-    def tensor(self, output: Output, *held: Value) -> Value:
+    def tensor(self, output: words.Output, *held: Value) -> Value:
         storage, origin = self.storages[output.cell], Variable(self.storages[output.cell])
         start = Variable(self.cells[output.cell])
         with when(output.cell < FIRST_CELL + self.outers.count):
@@ -416,13 +327,13 @@ class _Replay(Builtin):
         answer = self.checked(call("PyTuple_New", ADDRESS, self.outputs.count), self.held)
         for at, output in self.outputs:
             made = Variable(NULL)
-            with when(output.kind == TENSOR):
+            with when(output.kind == words.TENSOR):
                 made.value = self.tensor(output, self.held, answer)
-            with when(output.kind == FLOAT):
+            with when(output.kind == words.FLOAT):
                 made.value = call("PyFloat_FromDouble", ADDRESS, self.cells.cast(F64)[output.cell])
-            with when(output.kind == INTEGER):
+            with when(output.kind == words.INTEGER):
                 made.value = new_integer(self.cells[output.cell])
-            with when(output.kind == OBJECT):
+            with when(output.kind == words.OBJECT):
                 made.value = retain(_object(output.spec))
             call("PyTuple_SetItem", I32, answer, at, self.checked(made.value, self.held, answer))
         release(self.held)

@@ -12,7 +12,7 @@ from typing import Any
 from rushlight.core.plans import Launch
 from rushlight.core.storage import BORROWED, Storage
 from rushlight.core.tensor import key_of, make, span_of
-from rushlight.engine.capture.replaying import machine
+from rushlight.engine.capture.replaying import machine, words
 from rushlight.engine.capture.replaying.layout import (
     STATE_BYTES,
     Backup,
@@ -30,8 +30,8 @@ from rushlight.engine.capture.replaying.lowering import (
     Several,
     Work,
 )
-from rushlight.engine.capture.replaying.machine import OWN_CELL, ZERO_CELL, Head
 from rushlight.engine.capture.replaying.undoing import generators_of, is_interruption
+from rushlight.engine.capture.replaying.words import OWN_CELL, ZERO_CELL, Head
 from rushlight.engine.cpu import launch, threads
 from rushlight.engine.ops.random.generators import lock
 from rushlight.engine.runtime import buffers, native
@@ -74,32 +74,32 @@ class _InPython:
         self.work = work
         self.frame = ctypes.c_int64 * len(_unknowns([*work.operands, *work.results]))
 
-    def _operand(self, value: Any, words: Any) -> Any:
+    def _operand(self, value: Any, cursor: Any) -> Any:
         if type(value) is Several:
-            return tuple([self._operand(each, words) for each in value.items])
+            return tuple([self._operand(each, cursor) for each in value.items])
         if type(value) is Number:
-            word = next(words)
+            word = next(cursor)
             return _DOUBLE.unpack(_INTEGER.pack(word))[0] if value.kind is float else word
         if type(value) is not Part:
             return value
         spec = value.spec
         return make(
-            spec, Storage(self, next(words) + low_of(spec), spec.nbytes, BORROWED), -spec.first
+            spec, Storage(self, next(cursor) + low_of(spec), spec.nbytes, BORROWED), -spec.first
         )
 
     def __call__(self, address: int) -> None:
         action, operands, results = self.work
-        words = iter(self.frame.from_address(address)[:])
-        made = action.run(*[self._operand(each, words) for each in operands])
+        cursor = iter(self.frame.from_address(address)[:])
+        made = action.run(*[self._operand(each, cursor) for each in operands])
         for result, value in zip(results, made if type(made) is tuple else [made], strict=False):
             if type(result) is Number:
                 word = ctypes.c_double if result.kind is float else ctypes.c_int64
-                word.from_address(next(words)).value = value
+                word.from_address(next(cursor)).value = value
             elif key_of(value) is not result.spec:
                 raise Differs
             else:
                 span = span_of(value)
-                ctypes.memmove(next(words) + low_of(value._spec), span.start, len(span))
+                ctypes.memmove(next(cursor) + low_of(value._spec), span.start, len(span))
 
 
 class _Writer:
@@ -113,7 +113,7 @@ class _Writer:
         self.count = self.widest = 0
         self.is_shared = False
 
-    def _blocks(self) -> list[machine.Block]:
+    def _blocks(self) -> list[words.Block]:
         layout, blocks = self.layout, []
         versions = {self.lowered.outputs[at].memory: each for at, each in self.terms.made_versions}
         for memory in layout.results:
@@ -126,10 +126,10 @@ class _Writer:
 
     def _block(
         self, nbytes: int, allocate: Launch, version: int = 0, donor: int = -1
-    ) -> machine.Block:
+    ) -> words.Block:
         counted, writes = self._keep(nbytes), self._keep(version) if version else 0
         owner = id(buffers.owners_class(nbytes))
-        return machine.Block(nbytes, counted, id(allocate), writes, donor, owner)
+        return words.Block(nbytes, counted, id(allocate), writes, donor, owner)
 
     def _keep(self, thing: Any) -> int:
         self.kept.append(thing)
@@ -167,12 +167,12 @@ class _Writer:
         for part in overlapped(work):
             (cell, start), low = self.starts[OperandCopy(at, part)], low_of(part.spec)
             source = self._operand(part._replace(shift=part.shift + low))
-            self._add(machine.COPY, [(cell, start), source], 0, 0, part.spec.nbytes)
+            self._add(words.COPY, [(cell, start), source], 0, 0, part.spec.nbytes)
             for position in range(len(work.written), len(frame)):
                 if work.operands[position] == part:
                     frame[position] = cell, start - low
         self.is_shared |= job.is_long
-        kind = machine.SHARED_KERNEL if job.is_long else machine.KERNEL
+        kind = words.SHARED_KERNEL if job.is_long else words.KERNEL
         frame[:0] = map(self._result, work.results)
         self._add(kind, frame, job.code, job.sizes, job.items, job.pieces)
 
@@ -181,85 +181,93 @@ class _Writer:
         for at, each in enumerate(work.operands):
             objects |= (type(each) is not Number) << at
             frame.append(self._operand(each) if type(each) is Number else (ZERO_CELL, id(each)))
-        self._add(machine.HOST, frame, id(work.action.recipe[0]), len(work.results), objects)
+        self._add(words.HOST, frame, id(work.action.recipe[0]), len(work.results), objects)
 
     def _add_work(self, at: int, work: Work) -> None:
         action, operands, results = work
         if action.kind == "check":
-            self._add(machine.CHECK, [self._operand(operands[0])], 0, 0, action.recipe[1])
+            self._add(words.CHECK, [self._operand(operands[0])], 0, 0, action.recipe[1])
         elif action.kind == "host":
             self._add_host(work)
         elif action.kind == "kernel":
             self._add_kernel(at, work)
         else:
             frame = [*map(self._operand, _unknowns(operands)), *map(self._result, results)]
-            self._add(machine.PYTHON, frame, self._keep(_InPython(work)))
+            self._add(words.PYTHON, frame, self._keep(_InPython(work)))
 
-    def _outers(self) -> list[machine.Outer]:
+    def _outers(self) -> list[words.Outer]:
         offsets = {at: (offset, bits) for at, offset, bits in self.terms.offsets}
         versions, found = dict(self.terms.versions), []
         for memory, use in self.layout.outers.items():
             spec, at = memory.spec, memory.argument
-            writes = versions.get(at, 0) if at >= 0 else int(use == machine.WRITTEN)
+            writes = versions.get(at, 0) if at >= 0 else int(use == words.WRITTEN)
             sizes = spec.dtype.itemsize, low_of(spec), low_of(spec) + spec.nbytes
             source = at, id(memory.constant), id(spec)
-            found.append(machine.Outer(*source, *sizes, use, *offsets.get(at, (0, 0)), writes))
+            found.append(words.Outer(*source, *sizes, use, *offsets.get(at, (0, 0)), writes))
         return found
 
-    def _saved(self) -> list[machine.Saved]:
+    def _saved(self) -> list[words.Saved]:
         found = [
-            machine.Saved(self.starts[each][0], span.start, *self.starts[Backup(each)], len(span))
+            words.Saved(self.starts[each][0], span.start, *self.starts[Backup(each)], len(span))
             for each, span in self.layout.undo.spans.items()
             if each in self.starts
         ]
         for state in self.layout.undo.generators:
             copy = self.starts[Backup(state)]
-            found.append(machine.Saved(ZERO_CELL, index(state), *copy, STATE_BYTES))
+            found.append(words.Saved(ZERO_CELL, index(state), *copy, STATE_BYTES))
         return found
 
-    def _output(self, value: Any) -> machine.Output:
+    def _output(self, value: Any) -> words.Output:
         if type(value) is Part:
             spec = value.spec
-            return machine.Output(
-                machine.TENSOR, *self._operand(value), id(spec), spec.dtype.itemsize
-            )
+            return words.Output(words.TENSOR, *self._operand(value), id(spec), spec.dtype.itemsize)
         if type(value) is Number:
-            kind = machine.FLOAT if value.kind is float else machine.INTEGER
-            return machine.Output(kind, self._cell_of(value), 0, 0, 0)
-        return machine.Output(machine.OBJECT, 0, 0, id(value), 0)
+            kind = words.FLOAT if value.kind is float else words.INTEGER
+            return words.Output(kind, self._cell_of(value), 0, 0, 0)
+        return words.Output(words.OBJECT, 0, 0, id(value), 0)
+
+    def _ties(self) -> list[words.Tie]:
+        def cell(at: int) -> int:
+            return self.starts[self.lowered.inputs[at].memory][0]
+
+        return [words.Tie(cell(a), cell(b), distance) for a, b, distance in self.terms.ties]
+
+    def _header(self, undoable: int) -> words.Header:
+        uses = self.layout.outers
+        used = [at for at, (memory, use) in enumerate(uses.items()) if use and memory.spec.numel]
+        order = array("q", used if words.WRITTEN in uses.values() else ())
+        self._keep(order)
+        draws = generators_of(self.layout.works)
+        return words.Header(
+            arguments=len(self.lowered.inputs),
+            cells=self.cells,
+            frame=self.widest,
+            acquire=self._keep(lock.acquire) if draws else 0,
+            release=self._keep(lock.release) if draws else 0,
+            undoable=undoable,
+            order=order.buffer_info()[0],
+            ordered=len(order),
+            is_interruption=id(is_interruption),
+            false=id(False),
+            error=id(RuntimeError),
+            message=id(_STOPPED),
+        )
 
     def table(self) -> native.Table:
-        lowered, inputs = self.lowered, self.lowered.inputs
         undoable = 0
         for at, work in enumerate(self.layout.works):
             self._add_work(at, work)
             if at < self.layout.undoable:
                 undoable = self.count
-        ties = [
-            machine.Tie(
-                self.starts[inputs[a].memory][0], self.starts[inputs[b].memory][0], distance
-            )
-            for a, b, distance in self.terms.ties
-        ]
-        givens = [(at, self._cell_of(x)) for at, x in enumerate(inputs) if type(x) is Number]
-        outputs = [*map(self._output, lowered.outputs)]
-        used = [
-            at
-            for at, (each, use) in enumerate(self.layout.outers.items())
-            if use and each.spec.numel
-        ]
-        order = array("q", used if machine.WRITTEN in self.layout.outers.values() else ())
-        self.kept.append(order)
-        draws = generators_of(self.layout.works)
-        methods = [self._keep(each) if draws else 0 for each in (lock.acquire, lock.release)]
-        sizes = len(inputs), self.cells, self.widest
-        failing = map(id, (is_interruption, False, RuntimeError, _STOPPED))
-        header = *sizes, *methods, undoable, *order.buffer_info(), *failing
-        words = [*launch.SHARED, threads.STATE, threads.share_code() if self.is_shared else 0]
-        words += machine.Header._make(header)
-        for records in (self._outers(), self._blocks(), ties, givens, self._saved(), outputs):
-            words += (len(records), *[word for record in records for word in record])
-        made: native.Table = native.table([*words, self.count, *self.steps], self.kept, _Table)
+        numbers = [(at, x) for at, x in enumerate(self.lowered.inputs) if type(x) is Number]
+        givens = [words.Given(at, self._cell_of(number)) for at, number in numbers]
+        outputs = [*map(self._output, self.lowered.outputs)]
+        table = [*launch.SHARED, threads.STATE, threads.share_code() if self.is_shared else 0]
+        table += self._header(undoable)  # only now has each number its cell
+        lists = self._outers(), self._blocks(), self._ties(), givens, self._saved(), outputs
+        for records in lists:
+            table += (len(records), *[word for record in records for word in record])
+        made: native.Table = native.table([*table, self.count, *self.steps], self.kept, _Table)
         return made
 
 
