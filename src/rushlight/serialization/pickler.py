@@ -230,7 +230,8 @@ class _Saving(_Pickler):  # type: ignore[misc]
 
     def _save_quantized(self, tensor: QuantizedTensor) -> None:
         block, spec, *_ = self._window(tensor.int_repr())
-        storage, hooks = _Gap(_Splicer.storage, (block, "QInt8")), OrderedDict[int, Any]()
+        storage = _Gap(_Splicer.storage, (block, "QInt8"))
+        hooks: OrderedDict[int, Any] = OrderedDict()
         args = storage, 0, spec.shape, spec.strides, tensor._quantizer, False, hooks
         self.save_reduce(_utils._rebuild_qtensor, args, obj=tensor)
 
