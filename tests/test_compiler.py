@@ -250,3 +250,10 @@ def test_replays_resume_after_a_run_of_sizes_that_never_repeat():
         assert function(a).sum() == 2 * len(a)
         assert not compiler.is_compiling()
     assert int(re.search(r"in (\d+) of 1005 calls", compiler.explain(function))[1]) > 500
+
+
+def test_more_sizes_than_recordings_are_mostly_replayed():
+    function = t.compile(lambda a: a + 1)
+    for size in [*range(1, 11)] * 20:
+        assert function(t.ones(size)).sum() == 2 * size
+    assert int(re.search(r"in (\d+) of 200 calls", compiler.explain(function))[1]) > 140

@@ -553,6 +553,10 @@ b = B(); f = compiled(lambda a: a * isinstance(b, A)); go(x); A.register(B); go(
 class A: pass
 o = A(); f = compiled(lambda a: a * len(type(o).__name__)); go(x); A.__name__ = "long"; go(x)
 
+# a batch that it adds to
+def f(batch): batch["x"] = batch["x"] * 2; batch["h"] = batch["x"] + 1; return batch
+f = compiled(f); go(lambda: {"x": new()}); kept = {"x": x}; go(kept); log(kept)
+
 # a hash
 class Key: pass
 keys = [Key(), Key()]; table = {hash(keys[0]): 2, hash(keys[1]): 3}

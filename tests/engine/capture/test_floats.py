@@ -108,6 +108,10 @@ def f(a, k): z = 0.75; return a * k + z
 f = compiled(f)
 for k in (0.1, 0.2, 0.3, 0.75, 0.75, 0.4, 0.75, 0.6, 0.7, 0.8, 0.9): log(f(x, k))
 
+# NumPy's float64
+f = compiled(lambda a, k: (k * a + a / (k + 5) - a.clamp(max=k * 2), a.long() * k, k * a.sum()))
+vary(lambda k: log(f(new(), np.float64(k))))
+
 # a loop and a comprehension
 def f(a, g):
     d, t = 1.0, 0
@@ -122,6 +126,29 @@ f = compiled(torch.mul); vary(lambda k: log(f(x, k)))
 cv = nn.Sequential(nn.Conv2d(16, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 32, 3)).eval(); big = nn.Linear(128, 128)
 f = compiled(torch.no_grad()(lambda a, k: (cv[3](cv[2](cv[0](a) * k + k)).mul(k).mean(), ((big.weight * k) @ big.weight * k).sum())))
 im = torch.randn(2, 16, 20, 20); vary(lambda k: log(f(im, k)))
+
+# graphs that wait for one backward pass
+w = torch.ones(4, requires_grad=True)
+f = compiled(lambda a, k: ((a * w).sin() * k).exp().sum() / (k + 1))
+t = sum(f(new(), k / 9) for k in range(12)); t.backward(retain_graph=True); log(w.grad, torch.autograd.grad(t, w, create_graph=True))
+
+# in a backward hook
+def f(a):
+    net.zero_grad(); h = net[0](a); h.register_hook(lambda g: g * -w); h.sin().sum().backward(); return net[0].bias.grad
+f = compiled(f)
+for k in range(1, 12): w = k / 3; log(f(x))
+
+# other dtypes
+f = compiled(lambda a, k: ((a * 1j * k).abs(), a.bfloat16() * k, (a > 0) * k, a.double().sum() + k, a.long() > k, torch.mul(a, k, out=torch.empty(3, 4)), a.div(k, rounding_mode="floor")))
+for k in range(1, 12): log(f(x, k / 3))
+
+# one that a class comes to hold too
+class C: k = 0.5
+c = C()
+f = compiled(lambda a: a * c.k + round(C.k * 10))
+for k in range(8): c.k = k / 7; log(f(x))
+for k in range(8): c.k = C.k = k / 7; log(f(x))
+del c.k; go(x)
 """
 
 PINNED = """
@@ -251,6 +278,21 @@ f = compiled(f); vary(lambda k: log(f(x, k)))
 
 # partial
 f = compiled(lambda a, k: functools.partial(torch.pow, exponent=k)(a.abs())); vary(lambda k: log(f(x, k)))
+
+# a layer that reads its own attributes
+r = nn.LSTM(4, 4, 2, dropout=0.1)
+f = compiled(lambda a: r(a)[0].detach() * r.dropout)
+for k in range(12): r.dropout = k / 17; log(f(x))
+
+# a namespace that is printed
+c = types.SimpleNamespace(k=0.1)
+f = compiled(lambda a: (a * c.k, repr(c)))
+for k in range(12): c.k = k / 7; log(f(x))
+
+# returned to a builtin
+def h(v): return v * w
+f = compiled(lambda a: a * round(sum(map(h, (1, 2)))) + h(2))
+for k in range(1, 12): w = k / 3; log(f(x))
 """
 
 

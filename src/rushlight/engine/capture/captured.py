@@ -210,7 +210,8 @@ class Captured(Transparent):
             self._debt = min(self._debt, _FREE_TRIES + 6 * _PRICE_OF_REFUSAL)
             excess = (self._debt - _FREE_TRIES) * 2 // price
             self._wait, self._idle_reason = min(_FIRST_WAIT << excess, _LONGEST_WAIT), reason
-            self._keep([*self.captures[:1], *[each for each in self.captures[1:] if each.hits]])
+            if excess:  # they have had a whole wait in which to be used
+                self._keep([*self.captures[:1], *[x for x in self.captures[1:] if x.hits]])
 
 
 def _lengthen(function: ref[Captured], dead_argument: object) -> None:

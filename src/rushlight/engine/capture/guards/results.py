@@ -151,15 +151,18 @@ class Results:
                 raise Changes(path)
 
     def _compare_entries(self, location: Location, new: list[tuple[Any, Any]]) -> None:
+        """A dict that grows would fail its guard for ever, unless each call is given a new one."""
         path, at, owner, _, old, _ = location
-        if old and len(old) != len(new):
+        may_grow = not old or id(owner) in self._walk.arguments
+        if len(new) < len(old) or (len(new) > len(old) and not may_grow):
             raise Changes(path)
         setter = (OrderedDict if isinstance(owner, OrderedDict) else dict).__setitem__
         for position, (key, value) in enumerate(new):
-            if old and not same(old[position][0], key):
+            is_added = position >= len(old)
+            if not is_added and not same(old[position][0], key):
                 raise Changes(path)
             entry = f"{path}[{key!r}]" if type(key) is str else path
-            if not old or self._is_replaced(entry, old[position][1], value):
+            if is_added or self._is_replaced(entry, old[position][1], value):
                 self._store(setter, at, key, value)
 
     def _is_replaced(self, path: str, old: Any, new: Any) -> bool:

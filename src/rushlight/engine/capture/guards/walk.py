@@ -46,7 +46,7 @@ from rushlight.engine.capture.guards.offsets import offsets
 from rushlight.engine.capture.guards.operations import ABSENT, Op, Ref
 from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.snapshot import Snapshot
-from rushlight.engine.capture.observing.floats import Following
+from rushlight.engine.capture.observing.floats import Following, is_float
 from rushlight.engine.capture.observing.names import Chains, Names, fields_of
 
 _MOST_VALUES = 30_000  # the script keeps them on the C stack
@@ -86,6 +86,7 @@ class Walk:
         self.names, self.snapshot, self.script = names, snapshot, script
         self.refs: dict[int, Ref] = {}  # by an object's id
         self.inputs: list[Input] = []
+        self.arguments: set[int] = set()  # by id
         self.following = following
         self.floats: dict[str, float] = {}  # by path; those that could be followed
         self.operands: dict[int, Ref] = {}  # by id; those that were, and so may vary
@@ -163,7 +164,7 @@ class Walk:
             script.expect_equal(value)
             if cls is str and "format" in self.names.attributes:
                 self.add_names(fields_of(value))
-        elif cls is float:
+        elif is_float(value):
             numbers.visit(self, path, value, name)
         elif cls is tuple:  # equal ones are not told apart
             if value:

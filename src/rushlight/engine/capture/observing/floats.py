@@ -147,12 +147,12 @@ class Following(Observation):
         code, variables = frame.f_code, frame.f_locals
         count = code.co_argcount + code.co_kwonlyargcount
         count += (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
-        given = {name: variables.get(name) for name in code.co_varnames[:count]}
+        given: dict[str, Any] = {name: variables.get(name) for name in code.co_varnames[:count]}
         packed = [each for value in given.values() for each in _items_of(value)]
         if is_followed:
             self._pin(map(self._term_of, packed))
         terms = {each.number.hex(): each for each in self._sent}
-        found = [x for x in (*given.values(), *packed) if type(x) is float and x.hex() in terms]
+        found = [x for x in (*given.values(), *packed) if is_float(x) and x.hex() in terms]
         if not found:
             return
         sent, self._sent = self._sent, []
@@ -306,6 +306,12 @@ class Following(Observation):
         tracing.holds(test, *map(_number_of, operands))
 
 
+def is_float(value: Any) -> bool:
+    """NumPy's float64 is a subclass, which computes alike wherever Python's raises no error."""
+    cls = type(value)
+    return cls is float or (issubclass(cls, float) and cls.__module__ == "numpy")
+
+
 def _float_from(function: Callable[..., Any], *numbers: float) -> tuple[float]:
     if type(made := function(*numbers)) is not float:  # as from `max(rate, 0)`
         raise TypeError("the result is no float")
@@ -323,11 +329,11 @@ def _terms_in(values: Iterable[Any]) -> Iterator[Term]:
 
 
 def _number_of(value: Any) -> Any:
-    return value.number if type(value) is Term else value
+    return value.number if type(value) is Term else float(value) if is_float(value) else value
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (Term, float, int)
+    return type(value) in (Term, int) or is_float(value)
 
 
 def _is_class(value: Any) -> bool:
@@ -355,7 +361,7 @@ def _exchanged(value: Any, numbers: dict[str, float]) -> Any:
         return tuple([_exchanged(each, numbers) for each in value])
     if type(value) is dict:
         return {name: _exchanged(each, numbers) for name, each in value.items()}
-    return numbers.get(value.hex(), value) if type(value) is float else value
+    return numbers.get(value.hex(), value) if is_float(value) else value
 
 
 def _member(owner: Any, name: str) -> Any:

@@ -19,6 +19,7 @@ def visit(walk: Walk, function: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if type(plain := function.__func__ if is_method else function) is FunctionType:
         walk.first_code = code = plain.__code__
         labels = code.co_varnames[is_method : code.co_argcount]
+    walk.arguments.update(map(id, (*args, *kwargs.values())))
     script.subject = "the number of arguments"
     script.add(Op.LOAD, ARGS)
     script.add(Op.WORD, walk.offsets.length, len(args))

@@ -23,11 +23,11 @@ def visit(walk: Walk, path: str, number: float, name: str | None) -> None:
             if key in walk.operands:
                 script.add(Op.IS, walk.operands[key])
             else:
-                walk.operands[key] = script.add(Op.KEEP, script.constant(float), -1)
+                walk.operands[key] = script.add(Op.KEEP, script.constant(type(number)), -1)
             return
         line = following.pinned[key] and f" ({following.pinned[key]})"
         script.subject = f"{path}, whose value Python needs{line},"
-    script.add(Op.KEEP, script.constant(float), -1)
+    script.add(Op.KEEP, script.constant(type(number)), -1)
     script.add(Op.WORD, walk.offsets.number, bits_of(number))
 
 
