@@ -99,6 +99,7 @@ CASES = {
     "unique": lambda n, m: labels(n, m).unique(return_inverse=True),
     "linear": lambda n, m: F.linear(reals(n, 32), reals(32, 32), reals(32)),
     "matmul": lambda n, m: reals(n // 32, 16) @ reals(16, m // 32),
+    "wide linear": lambda n, m: F.linear(reals(n // 8 + 9, 256), reals(m + 128, 256)),
     "attention": attention,
     "decoding": decoding,
     "cross_entropy": lambda n, m: F.cross_entropy(reals(n, 8), labels(n, 8 + (m % 3 == 0))),

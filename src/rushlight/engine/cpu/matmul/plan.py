@@ -12,9 +12,10 @@ from rushlight.core.spec import Spec, dense_strides
 from rushlight.engine.cpu import threads
 from rushlight.engine.cpu.launch import bind, seen_as
 from rushlight.engine.cpu.map import plan as maps
-from rushlight.engine.cpu.matmul import kernels
+from rushlight.engine.cpu.matmul import panels, thin, transposed
+from rushlight.engine.cpu.matmul.blocks import Sizes
 from rushlight.engine.cpu.matmul.factors import COMPLEX
-from rushlight.engine.cpu.matmul.kernels import Sizes, Slabs
+from rushlight.engine.cpu.matmul.panels import Slabs, Tiling
 from rushlight.engine.cpu.matmul.tiles import (
     FROM_ANYWHERE,
     FROM_COLUMNS,
@@ -36,6 +37,7 @@ _PANELS_BYTES = 32 << 10  # of the right operand, for the L1 cache
 _IN_PLACE_BYTES = 64 << 10
 _STREAMED_BYTES = 2 << 20
 _THIN = 4
+_TALL, _WIDE = 96, 128  # rows and columns
 _SHALLOW_SLAB = 32  # rows of a right operand that is read once: so many streams can be prefetched
 _BLOCK_ROWS = 768  # a slab of so many stays in the L2 cache
 _BLOCK_ELEMENTS = 1 << 19  # of the result, which is met again for each slab
@@ -48,6 +50,9 @@ _LONG_NANOSECONDS = 15_000  # shorter products don't repay compiling a kernel of
 _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
 _MATRIX_NANOSECONDS, _PART_NANOSECONDS = 25, 3500
 _THREAD_NANOSECONDS = 8000  # less does not repay moving the operands between distant cores
+_FEW_ROWS, _DEEP = 192, 256  # where transposing the input and the result beats packing the weight
+_TRANSPOSED_VECTORS = 8192  # of the input, for the L2 cache
+_PAIRED_RUN = 1024
 _LATENESS = 0.05  # of a thread, in items
 
 
@@ -136,7 +141,7 @@ def _small(call: Call, loops: _Loops) -> Launch:
     items = [*(dim.padded(after=1) for dim in outer), stack.blocks(run, 1)]
     return bind(
         call,
-        (kernels.small, loops.type, lanes, width > 1 and loops.columns.strides[2] != 1),
+        (thin.small, loops.type, lanes, width > 1 and loops.columns.strides[2] != 1),
         [*loops.sizes(), stack.size, run, *stack.strides],
         loops=items,
         nanoseconds=loops.matrices * (10 + loops.rows.size * loops.depth.size),
@@ -154,7 +159,7 @@ def _is_points(loops: _Loops) -> bool:
 def _points(call: Call, loops: _Loops) -> Launch:
     return bind(
         call,
-        (kernels.points, loops.type, loops.depth.size, loops.columns.size),
+        (thin.points, loops.type, loops.depth.size, loops.columns.size),
         [loops.rows.size, loops.depth.strides[2], loops.columns.strides[2]],
         items=-(-loops.rows.size // jit.host().lanes(loops.type)),
         nanoseconds=loops.elements * 0.3,
@@ -175,7 +180,7 @@ def _tile(loops: _Loops) -> tuple[Tile, int]:
     return tile, tile.vectors - spare if 12 * spare * tile.lanes > columns else 0
 
 
-def _tiling(loops: _Loops, depth: int) -> tuple[kernels.Tiling, int]:
+def _tiling(loops: _Loops, depth: int) -> tuple[Tiling, int]:
     """How `tiled` goes about a product of this depth, and its slab."""
     rows, columns, type = loops.rows, loops.columns, loops.type
     _, left_step, right_step, _ = loops.depth.strides
@@ -188,26 +193,30 @@ def _tiling(loops: _Loops, depth: int) -> tuple[kernels.Tiling, int]:
         how = FROM_COLUMNS if right_step == 1 else FROM_ANYWHERE
     pairs = type is BF16 and how != IN_PLACE and jit.host().multiplies_pairs
     packed = BF16_PAIR if pairs else type.widened
-    if not converts or (pairs and left_step == 1 and not loops.depth.size % 2):
+    # A tile of two vectors can't hide the wait for a transposed left operand.
+    waits = tile.vectors == 2 and type.kind == "f" and loops.nanoseconds > _LONG_NANOSECONDS
+    if left_step != 1 and rows.strides[1] == 1 and (converts or (waits and columns.size >= _WIDE)):
+        left_how = FROM_COLUMNS
+    elif not converts or (pairs and left_step == 1 and not loops.depth.size % 2):
         left_how = IN_PLACE
-    elif left_step == 1:
-        left_how = FROM_ROWS
     else:
-        left_how = FROM_COLUMNS if rows.strides[1] == 1 else FROM_ANYWHERE
+        left_how = FROM_ROWS if left_step == 1 else FROM_ANYWHERE
     slab = min(_PANELS_BYTES // (tile.columns * packed.bytes), _SLAB) << pairs
+    if pairs and rows.size >= _TALL:  # the sums of so quick a tile cost more than the L2 cache
+        slab *= 2
     if how == IN_PLACE:
         streams = depth * columns.size * type.bytes > _STREAMED_BYTES
         slab = _SHALLOW_SLAB if streams and columns.size > 4 * tile.columns else _SLAB
     fetches = how != IN_PLACE and depth * columns.size * type.bytes > _IN_PLACE_BYTES
     fetches = fetches and loops.nanoseconds > _LONG_NANOSECONDS
-    tiling = kernels.Tiling(packed, tile, edge, how, left_how, fetches, loops.row_bias)
+    tiling = Tiling(packed, tile, edge, how, left_how, fetches, loops.row_bias)
     return tiling, _evenly(depth, slab, 16)
 
 
-def _tile_sizes(tiling: kernels.Tiling, slab: int, height: int, width: int) -> Slabs:
+def _tile_sizes(tiling: Tiling, slab: int, height: int, width: int) -> Slabs:
     tile, pairs = tiling.tile, tiling.packed is BF16_PAIR
-    panels = max(_PANELS_BYTES // ((slab >> pairs) * tile.columns * tiling.packed.bytes), 1)
-    span = width if tiling.how == IN_PLACE else min(panels * tile.columns, width)
+    count = max(_PANELS_BYTES // ((slab >> pairs) * tile.columns * tiling.packed.bytes), 1)
+    span = width if tiling.how == IN_PLACE else min(count * tile.columns, width)
     return Slabs(slab, span, share=-(-(TURNS_A_FETCH << pairs) * tile.rows // height))
 
 
@@ -218,13 +227,39 @@ def _by_dots(loops: _Loops, types: tuple[Type, Type]) -> tuple[Any, ...]:
         return ()
     if rows > 3 * _THIN and columns > 3 * _THIN:
         return ()
-    thin, long = sorted((rows, columns))
-    paired = thin > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
-    if (thin > _THIN and not (paired and depth >= 128)) or (thin > 1 and depth < 16 and long > 64):
+    short, long = sorted((rows, columns))
+    paired = short > 1 and jit.host().registers >= 32 and loops.type.kind != "c"
+    if (short > _THIN and not (paired and depth >= 128)) or (
+        short > 1 and depth < 16 and long > 64
+    ):
         return ()
     if long == 1:
-        return kernels.dot, *types
-    return kernels.dots, *types, rows > columns, 1 + paired, thin == 1
+        return thin.dot, *types
+    return thin.dots, *types, rows > columns, 1 + paired, short == 1
+
+
+def _transposed_tile(loops: _Loops) -> Tile | None:
+    """For `transposed.product`, if its idle lanes cost less than packing the right operand would."""
+    rows, depth, lanes, machine = loops.rows.size, loops.depth.size, loops.lanes, jit.host()
+    if loops.depth.strides[1:3] != (1, 1) or loops.row_bias or not lanes // 2 < rows <= _FEW_ROWS:
+        return None
+    if depth < _DEEP or loops.columns.size < _WIDE or loops.nanoseconds < _LONG_NANOSECONDS:
+        return None
+    pairs = loops.type is BF16 and machine.multiplies_pairs and not depth % 2
+    if not pairs and loops.type.kind != "f":
+        return None
+    if rows <= lanes:
+        return Tile(12, 1, lanes)
+    tile = Tile(6, 4 if machine.registers >= 32 else 2, lanes)
+    idle = -rows % (lanes if tile.vectors > 2 else tile.columns)
+    return tile if idle + (rows + idle) // 16 <= (12 if pairs else 8) else None
+
+
+def _transposed_sizes(loops: _Loops, depth: int, height: int) -> tuple[int, int]:
+    """The length of a run of sums, and of a slab."""
+    run = _evenly(depth, _PAIRED_RUN if loops.type is BF16 else _SLAB, 32)
+    room = _TRANSPOSED_VECTORS * jit.host().vector_bytes // (height * loops.type.bytes)
+    return run, run * max(room // run, 1)
 
 
 def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
@@ -235,14 +270,20 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     copies = max(loops.matrices * parts.size, 1)
     types = loops.type, loops.type if loops.type.kind == "c" else call.results[0].dtype.element
     extra: tuple[int, ...] = ()
-    if kernel := _by_dots(loops, types):
-        block = _blocks(loops, Tile(kernels.DOTS, 1, kernels.DOTS), copies)
+    kernel: tuple[Any, ...]
+    if tile := _transposed_tile(loops):
+        kernel = (transposed.product, *types, tile)
+        unit = Tile(min(tile.vectors, 2) * tile.lanes, 1, transposed.GROUP)
+        block = _blocks(loops, unit, copies)
+        extra = _transposed_sizes(loops, part, block[0])
+    elif kernel := _by_dots(loops, types):
+        block = _blocks(loops, Tile(thin.DOTS, 1, thin.DOTS), copies)
     elif rows.size == 1 and columns.strides[2] == 1 and not loops.row_bias:
-        kernel = (kernels.scaled_rows, *types)
+        kernel = (thin.scaled_rows, *types)
         block = _blocks(loops, Tile(1, 1, 32), copies)
     else:
         tiling, slab = _tiling(loops, part)
-        kernel, block = (kernels.tiled, *types, tiling), _blocks(loops, tiling.tile, copies)
+        kernel, block = (panels.tiled, *types, tiling), _blocks(loops, tiling.tile, copies)
         extra = _tile_sizes(tiling, slab, *block)
     items = [parts, *(dim.padded(after=3) for dim in loops.stacks)]
     # Rows go outermost, so that a thread has those that it has in pointwise ops before and after.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rushlight.core.element_types import ADDRESS, BF16, BF16_PAIR, F32, I64, U8, U16, U32, Type
 from rushlight.engine.cpu.matmul.factors import Sum, pointer_to, turned
@@ -129,6 +129,10 @@ class Ahead(NamedTuple):
             leave_if(last >= turns)
 
 
+class Fetching(Protocol):
+    def during(self, turns: Value) -> Iterator[Value]: ...
+
+
 def sum_products(
     tile: Tile, type: Type, steps: Iterable[tuple[Iterable[Value], Pointer]]
 ) -> list[list[Value]]:
@@ -145,7 +149,12 @@ def sum_products(
 
 
 def multiply(
-    tile: Tile, left: Matrix, right: Matrix, rows: Value, depth: Value, ahead: Ahead | None = None
+    tile: Tile,
+    left: Matrix,
+    right: Matrix,
+    rows: Value,
+    depth: Value,
+    ahead: Fetching | None = None,
 ) -> list[list[Value]]:
     """A tile of `left @ right`. `right` has a whole tile's adjacent columns; spare rows repeat."""
     left_rows = [left.row(smaller(rows - 1, row)) for row in range(tile.rows)]
@@ -188,15 +197,23 @@ def pack_panel(
                         (panel + ((step // joined + lane) * down + first)).store(line)
         return
     stride = right.along if how == FROM_ANYWHERE else None
+
+    def copy(step: Value, rows: int, limits: Sequence[Value | None]) -> None:
+        for at, count in zip(range(0, tile.columns, lanes), limits, strict=True):
+            lines = [
+                right.at(step + row, at).start.load(lanes, count, stride) for row in range(rows)
+            ]
+            if joined == 2:
+                low, *high = (line.bits_as(U16).to(U32) for line in lines)
+                lines = [low | high[0] << 16 if high else low]
+            (panel + (step // joined * down + at)).store(lines[0])
+
     for limits in counts(width, tile):
-        for step in loop(0, depth, joined):
-            for vector, count in enumerate(limits):
-                line = right.at(step, vector * lanes).start.load(lanes, count, stride)
-                if joined == 2:
-                    count = select(step + 1 < depth, width - vector * lanes, 0)
-                    below = right.at(step + 1, vector * lanes).start.load(lanes, count, stride)
-                    line = line.bits_as(U16).to(U32) | below.bits_as(U16).to(U32) << 16
-                (panel + (step // joined * down + vector * lanes)).store(line)
+        for step in loop(0, depth & -joined, joined):
+            copy(step, joined, limits)
+        if joined == 2:
+            with when(depth & 1 == 1):
+                copy(depth - 1, 1, limits)
 
 
 def load_as(
