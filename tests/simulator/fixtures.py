@@ -49,3 +49,9 @@ def gpu(request):
         pytest.skip("the simulated GPU needs Linux")
     with simulated_gpus(check_compiles):
         yield request.param
+
+
+@pytest.fixture
+def simulated(gpu):
+    if gpu != "simulated":
+        pytest.skip("looks inside the simulated device")

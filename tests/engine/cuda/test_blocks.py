@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 import pytest
-from simulator.fixtures import gpu  # noqa: F401
+from simulator.fixtures import gpu, simulated  # noqa: F401
 from simulator.processor import traffic
 
 import rushlight as rl
@@ -19,12 +19,6 @@ from rushlight.engine.language.control import call, cases, when
 from rushlight.engine.runtime.program import Call
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-
-@pytest.fixture
-def simulated(gpu):  # noqa: F811
-    if gpu != "simulated":
-        pytest.skip("looks inside the simulated device")
 
 
 def spec(*shape):
@@ -188,7 +182,8 @@ def two_shuffles(thread, item):
         (two_shuffles, "reached a shuffle"),
     ],
 )
-def test_the_simulator_catches_faulty_blocks(body, fault, simulated, few_blocks):
+@pytest.mark.usefixtures("simulated")
+def test_the_simulator_catches_faulty_blocks(body, fault, few_blocks):
     with pytest.raises(SystemError, match=fault):
         by_blocks(body)
     assert by_blocks(lambda thread, item: thread.across_team([item], add)[0])[2, 0] == 128
@@ -199,7 +194,8 @@ def test_shared_memory_is_limited():
         by_blocks(lambda thread, item: thread.shared(I64, SHARED_BYTES // 8 + 1)[0])
 
 
-def test_the_simulator_counts_traffic(simulated):
+@pytest.mark.usefixtures("simulated")
+def test_the_simulator_counts_traffic():
     x, y = rl.ones(100, device="cuda"), rl.ones(100, dtype=rl.float64, device="cuda")
     with traffic(x) as found:
         x + y
@@ -208,7 +204,8 @@ def test_the_simulator_counts_traffic(simulated):
 
 
 @pytest.mark.parametrize("capability", [75, 90])
-def test_a_block_becomes_the_gpus_own_instructions(capability, simulated, tmp_path):
+@pytest.mark.usefixtures("simulated")
+def test_a_block_becomes_the_gpus_own_instructions(capability, tmp_path):
     def kernel(thread):
         thread.pointer(I64)[thread.lane] = reverser()(thread, thread.count)
 

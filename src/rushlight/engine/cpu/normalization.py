@@ -23,10 +23,18 @@ from rushlight.engine.cpu.matmul.tiles import LINE_BYTES
 from rushlight.engine.cpu.softmax import lanes_along, summed_as
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.maths import sqrt
+from rushlight.engine.formulas.normalization import (
+    fixed_gradient,
+    input_gradient,
+    moments,
+    pull_of_statistics,
+    scaled_and_shifted,
+    split_mean,
+)
 from rushlight.engine.language.control import loop, vectors, when
 from rushlight.engine.language.jit import host
 from rushlight.engine.language.memory import Index, Pointer, Variable, first_lanes, stack
-from rushlight.engine.language.values import Value, constant, fma, fold, larger, select, smaller
+from rushlight.engine.language.values import Value, constant, fma, fold, select, smaller
 from rushlight.engine.planning.pointwise import stored_as
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
@@ -46,21 +54,6 @@ def parameter(task: Task, held: Held, type: Type) -> Callable[..., Value]:
         return lambda at, *how: (pointer + at).load(*how).to(type)
     number = task.number(float).to(type)
     return lambda at, lanes=1, count=None: number.broadcast(lanes)
-
-
-def scaled_and_shifted(x: Value, centre: Value, scale: Value, shift: Value) -> Value:
-    return fma(x - centre, scale, shift)
-
-
-def input_gradient(
-    grad: Value, x: Value, centre: Value, scale: Value, slope: Value, shift: Value
-) -> Value:
-    return fma(grad, scale, fma(x - centre, slope, shift))
-
-
-def fixed_gradient(grad: Value, x: Value, centre: Value, scale: Value, *unused: Value) -> Value:
-    """`input_gradient` where the statistics don't depend on the input."""
-    return grad * scale
 
 
 class _Sums:
@@ -89,18 +82,6 @@ def _deviations(x: Pointer, steps: Steps, origin: Value, lanes: int) -> list[Val
     return sums.totals()
 
 
-def _moments(origin: Value, total: Value, squares: Value, share: Value) -> tuple[Value, Value]:
-    """The mean and the variance, where `share` is one over the number of elements."""
-    offset = total * share
-    return origin.to(F64) + offset, larger(0, squares * share - offset * offset)
-
-
-def _split(mean: Value, type: Type) -> tuple[Value, Value]:
-    """The mean rounded to `type`, and what that left over."""
-    centre = mean.to(type)
-    return centre, mean - centre.to(F64)
-
-
 def rows_kernel(
     task: Task, lanes: int, stored: Type, held: tuple[Held, Held], centred: bool
 ) -> None:
@@ -114,9 +95,9 @@ def rows_kernel(
         line, target = x + row * length, out + row * length
         origin = line[0].widen() if centred else constant(type, 0)
         total, squares = _deviations(line, vectors(length, lanes), origin, lanes)
-        mean, variance = _moments(origin, total if centred else total.like(0), squares, share)
+        mean, variance = moments(origin, total if centred else total.like(0), squares, share)
         means[row], variances[row] = mean, variance
-        scale, (centre, rest) = 1 / sqrt(variance + eps), _split(mean, type)
+        scale, (centre, rest) = 1 / sqrt(variance + eps), split_mean(mean, type)
         factors = centre, scale.to(type), (-rest * scale).to(type)
         for at, count in vectors(length, lanes):
             unit = scaled_and_shifted((line + at).load(lanes, count).widen(), *factors)
@@ -140,7 +121,7 @@ def rows_backward_kernel(
                 (each + at).store(constant(type, 0, lanes), count)
         for row in loop(block * sizes.height, smaller((block + 1) * sizes.height, sizes.rows)):
             start = row * sizes.length
-            scale, (centre, rest) = 1 / sqrt(variances[row] + eps), _split(means[row], type)
+            scale, (centre, rest) = 1 / sqrt(variances[row] + eps), split_mean(means[row], type)
             factors = centre, scale.to(type), (-rest * scale).to(type)
             sums = _Sums(summed, lanes)
             for at, count in vectors(sizes.length, lanes):
@@ -150,7 +131,9 @@ def rows_backward_kernel(
                 for each, term in zip(shares, (g * unit, g)[: 1 + centred], strict=False):
                     (each + at).store((each + at).load(lanes, count) + term, count)
             plain, products = sums.totals()
-            slope, shift = _pull(plain if centred else plain.like(0), products, scale, rest, share)
+            slope, shift = pull_of_statistics(
+                plain if centred else plain.like(0), products, scale, rest, share
+            )
             for at, count in vectors(sizes.length, lanes):
                 g, value = ((each + (start + at)).load(lanes, count).widen() for each in (grad, x))
                 weighted = g * weight(at, lanes, count)
@@ -158,14 +141,6 @@ def rows_backward_kernel(
                     weighted, value, *factors[:2], slope.to(type), shift.to(type)
                 )
                 (out + (start + at)).store(result, count)
-
-
-def _pull(
-    plain: Value, products: Value, scale: Value, rest: Value, share: Value
-) -> tuple[Value, Value]:
-    """The slope and the shift that the statistics add to the input's gradient."""
-    slope = -products * share * scale * scale
-    return slope, -plain * share * scale - slope * rest
 
 
 class _Groups:
@@ -237,7 +212,7 @@ def _measured(groups: _Groups, x: Pointer, partial: Pointer) -> tuple[Value, Val
     if groups.planar or groups.lanes > 1:  # the group is one run of memory for each sample
         steps = groups.steps(groups.first, sizes.width * sizes.area, x)
         total, squares = _deviations(x, steps, origin, groups.lanes)
-        return _moments(origin, total, squares, groups.share)
+        return moments(origin, total, squares, groups.share)
     plain, squared = (Variable(constant(F64, 0)) for _ in range(2))
     for column in loop(groups.first * sizes.span, (groups.first + sizes.width) * sizes.span):
         total, squares = groups.gathered(partial, column, 1)
@@ -245,7 +220,7 @@ def _measured(groups: _Groups, x: Pointer, partial: Pointer) -> tuple[Value, Val
         moved = total + groups.per_column * step
         plain.value += moved
         squared.value += squares + step * (total + moved)
-    return _moments(origin, plain.value, squared.value, groups.share)
+    return moments(origin, plain.value, squared.value, groups.share)
 
 
 @reporting
@@ -260,7 +235,7 @@ def channels_kernel(
     for item in groups.items():
         mean, variance = [each(item) for each in given] or _measured(groups, x, partial)
         means[item], variances[item] = mean, variance
-        scale, (centre, rest) = 1 / sqrt(variance + eps), _split(mean, stored.widened)
+        scale, (centre, rest) = 1 / sqrt(variance + eps), split_mean(mean, stored.widened)
         for channel in groups.channels():
             factor = scale * weight(channel)
             shift = bias(channel) - rest * factor
@@ -280,7 +255,7 @@ def features(task: Task, planar: bool, lanes: int, stored: Type, held: tuple[Hel
     eps = task.number(float)
     for item in groups.items():
         means[item], variances[item] = mean, variance = _measured(groups, x, means)
-        scale, (centre, rest) = 1 / sqrt(variance + eps), _split(mean, type)
+        scale, (centre, rest) = 1 / sqrt(variance + eps), split_mean(mean, type)
         factors = centre, scale.to(type), (-rest * scale).to(type)
         for at, count in vectors(groups.first + groups.sizes.width, lanes, groups.first):
             unit = scaled_and_shifted((x + groups.origin + at).load(lanes, count).widen(), *factors)
@@ -298,7 +273,7 @@ def channels_backward_kernel(
     means, variances, eps = task.pointer(F64), task.pointer(F64), task.number(float)
     partial = task.pointer(F64)
     for item in groups.items():
-        scale, (centre, rest) = 1 / sqrt(variances[item] + eps), _split(means[item], type)
+        scale, (centre, rest) = 1 / sqrt(variances[item] + eps), split_mean(means[item], type)
         plain, products = (Variable(constant(F64, 0)) for _ in range(2))
         for channel in groups.channels():
             if planar:
@@ -314,7 +289,7 @@ def channels_backward_kernel(
             of_weight[groups.slot(channel)], of_bias[groups.slot(channel)] = moment, total
             plain.value += weight(channel) * total
             products.value += weight(channel) * moment
-        pull = _pull(plain.value, products.value, scale, rest, groups.share)
+        pull = pull_of_statistics(plain.value, products.value, scale, rest, groups.share)
         for channel in groups.channels():
             formula = fixed_gradient if fixed else input_gradient
             groups.apply(formula, [grad, x], channel, centre, scale * weight(channel), *pull)

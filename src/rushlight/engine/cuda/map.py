@@ -10,22 +10,18 @@ import numpy as np
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import dtype
-from rushlight.core.element_types import BOOL, U8, Type
+from rushlight.core.element_types import Type
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor, address_of
-from rushlight.engine.cuda import transfers
+from rushlight.engine.cuda import transfers, vectors
 from rushlight.engine.cuda.launch import Wide, bind, grid
 from rushlight.engine.cuda.thread import Held, Thread, as_tuple, divided
 from rushlight.engine.formulas.reductions import unchanged
-from rushlight.engine.language.builder import current
 from rushlight.engine.language.memory import Pointer
-from rushlight.engine.language.values import Value, ir_type, pack
+from rushlight.engine.language.values import Value
 from rushlight.engine.planning import pointwise as formulas
 from rushlight.engine.planning.loops import Dim, by_stride, merged
 from rushlight.engine.runtime.program import Call
-
-_WIDE_BYTES, _MOST_LANES = 16, 8
-_MANY = 1 << 14  # elements; fewer do not repay compiling wide accesses
 
 
 class Access(NamedTuple):
@@ -34,19 +30,6 @@ class Access(NamedTuple):
     stored: Held
     computed: Type  # what its values are converted to, before any widening
     wide: bool = False  # whether neighbours lie side by side, aligned for a single access
-
-
-def _load_wide(place: Pointer, lanes: int) -> list[Value]:
-    stored = U8 if place.type is BOOL else place.type
-    text = f"load {ir_type(stored.ir, lanes)}, {place.address}, align {stored.bytes * lanes}"
-    vector = Value(stored, lanes, current().assign(text))
-    return [vector[lane].to(place.type) for lane in range(lanes)]
-
-
-def _store_wide(place: Pointer, values: tuple[Value, ...]) -> None:
-    stored = U8 if place.type is BOOL else place.type
-    vector = pack([value.to(place.type).to(stored) for value in values])
-    current().emit(f"store {vector}, {place.address}, align {stored.bytes * len(values)}")
 
 
 def apply(
@@ -62,15 +45,12 @@ def apply(
     The elements that are left over after the last item are taken one by one.
     """
     targets = [thread.pointer(stored) for stored, _, _ in results if isinstance(stored, Type)]
-    sources = [
-        thread.pointer(stored) if isinstance(stored, Type) else thread.number(stored)
-        for stored, _, _ in operands
-    ]
+    sources = [thread.source(stored) for stored, _, _ in operands]
     total, grid = thread.size(), thread.grid(len(results) + len(operands), rank)
 
     def read(source: Pointer | Value, access: Access, offset: Value, count: int) -> list[Value]:
         if isinstance(source, Pointer) and access.wide and count > 1:
-            values = _load_wide(source + offset, count)
+            values = vectors.load(source + offset, count)
             return [value.to(access.computed).widen() for value in values]
         value = source[offset] if isinstance(source, Pointer) else source
         return [value.to(access.computed).widen()] * count
@@ -81,10 +61,7 @@ def apply(
         elements = zip(*[read(*place, count) for place in places], strict=True)
         found = zip(*[as_tuple(formula(*each)) for each in elements], strict=True)
         for target, offset, values in zip(targets, offsets[: len(results)], found, strict=True):
-            if count > 1:
-                _store_wide(target + offset, values)
-            else:
-                target[offset] = values[0]
+            vectors.store(target + offset, values)
 
     whole = divided(total, total.like(lanes))[0]
     for item in thread.items(whole):
@@ -96,17 +73,21 @@ def apply(
 
 def _lanes(loops: list[Dim], types: formulas.Types, results: int) -> int:
     """How many neighbours one access can take, if the tensors start at aligned addresses."""
-    widest = max(stored.bytes for stored, _ in types if isinstance(stored, Type))
-    lanes, (*outer, row) = min(_WIDE_BYTES // widest, _MOST_LANES), loops
-    if {*row.strides} - {0, 1} or 0 in row.strides[:results] or (outer and row.size % lanes):
+    *outer, row = loops
+    if {*row.strides} - {0, 1} or 0 in row.strides[:results]:
         return 1
     moving = [at for at, stride in enumerate(row.strides) if stride]
-    return 1 if any(dim.strides[at] % lanes for dim in outer for at in moving) else lanes
+    # What is broadcast stays in the cache, so it may as well take several accesses.
+    streamed = [at for at in moving if at < results or all(dim.strides[at] for dim in outer)]
+    steps = [dim.strides[at] for dim in outer for at in moving]
+    widest = max(types[at][0].bytes for at in streamed)
+    return vectors.lanes_for(widest, [row.size, *steps] if outer else ())
 
 
-def _mapped(
-    call: Call, formula: Any, dims: list[Dim], types: formulas.Types, cost: float
+def mapped(
+    call: Call, formula: Any, dims: list[Dim], types: formulas.Types, cost: float = 1
 ) -> Launch:
+    """`formula` over the loops `dims`, which have a stride for each result and then each operand."""
     loops, count = merged(by_stride(dims)), len(call.results)
     total = math.prod(dim.size for dim in dims)
 
@@ -117,10 +98,10 @@ def _mapped(
         return apply, formula, accesses[:count], accesses[count:], len(loops), lanes
 
     wide = None
-    if total >= _MANY and (lanes := _lanes(loops, types, count)) > 1:
+    if total >= vectors.MANY and (lanes := _lanes(loops, types, count)) > 1:
         moving = loops[-1].strides
         alignments = [
-            stored.bytes * lanes if stride else 1
+            vectors.alignment(stored, lanes) if stride else 1
             for (stored, _), stride in zip(types, moving, strict=True)
         ]
         wide = Wide(kernel(lanes, moving), -(-total // lanes), alignments)
@@ -132,12 +113,12 @@ def elementwise(
     call: Call, formula: Callable[..., Any], computed: Sequence[dtype], cost: float = 1
 ) -> Launch:
     """`formula` of the operands, each converted to its dtype in `computed`."""
-    return formulas.as_kernel(_mapped, call, formula, computed, cost)
+    return formulas.as_kernel(mapped, call, formula, computed, cost)
 
 
 def copy(call: Call) -> Launch:
     """The one operand, a tensor or a number, broadcast and converted into the one result."""
-    launch = formulas.as_plain_copy(_mapped, call)
+    launch = formulas.as_plain_copy(mapped, call)
     return launch or elementwise(call, unchanged, [call.results[0].dtype])
 
 

@@ -113,6 +113,10 @@ class Thread:
         """The next Python number: a float as f64, an int or a bool as i64."""
         return self._next(F64 if kind is float else I64)
 
+    def source(self, held: Held) -> Pointer | Value:
+        """The next operand, whether a tensor or a number."""
+        return self.pointer(held) if isinstance(held, Type) else self.number(held)
+
     def reader(self, held: Held, computed: Type) -> Callable[[Value], Value]:
         """From an offset to the next operand's element, converted and widened."""
         if isinstance(held, Type):

@@ -67,6 +67,12 @@ def moderate_exp(x: Value) -> Value:
     return _small_exp(r) * power_of_two(n)
 
 
+def exp_up_to_one(x: Value) -> Value:
+    """`exp(x)`, in fewer steps, for `x <= 0`."""
+    n, r = _reduced(larger(-_LN2 * (bias(x) + fraction_bits(x) + 2), x))
+    return _small_exp(r) * power_of_two(n + 64) * 2.0**-64
+
+
 def decay(x: Value) -> Value:
     """`exp(x)` for `x <= 0`. It is 0 well before it is denormal, as those slow some products."""
     n, r = _reduced(x)

@@ -13,5 +13,6 @@ class Traits(NamedTuple):
     prefers_packed_vectors: bool = False  # `matmul.product` is slow on vectors with gaps
     tunes_products: bool = False  # `matmul.product` takes `repeats`, and packs transposed weights
     narrows_factors: bool = False  # as in PyTorch, `alpha` must fit its 16-bit operands' dtype
+    sums_shares: bool = False  # `normalization.rows_backward` gives whole gradients
     is_synchronous: bool = False  # reading a value waits for nothing, and there are no streams
     counts_draws: bool = False  # a random stream is a `Counter`, and not a Mersenne Twister

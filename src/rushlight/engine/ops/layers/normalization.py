@@ -154,7 +154,9 @@ class Norm(Fused):
     def _plan_backward(self, grad: Spec, input: Spec, weight: Any, bias: Any) -> Launch:
         grouping, out = self.grouping, self.out
         count = grouping.batches
-        if grouping.by_rows:
+        if grouping.by_rows and backend.traits(out.device).sums_shares:
+            count = 1
+        elif grouping.by_rows:
             fewest = _ROWS_PER_SHARE.start if grouping.area < 4096 else 4
             turns = -(-count // (MANY_THREADS * _ROWS_PER_SHARE[-1])) or 1
             count = -(-count // max(-(-count // (MANY_THREADS * turns)), fewest))
