@@ -160,3 +160,14 @@ def test_a_function_from_scipy_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.special", None)
     with pytest.raises(ImportError, match=r"bessel_j0 needs SciPy.*rushlight\[scipy\]"):
         rushlight.special.bessel_j0(rushlight.ones(1))
+
+
+def test_gelu_and_its_slope_have_a_small_absolute_error():
+    x = rushlight.linspace(-8, 8, 200_001).requires_grad_()
+    found = rushlight.nn.functional.gelu(x)
+    (slope,) = rushlight.autograd.grad(found.sum(), x)
+    x = x.detach().double()
+    share = (-x / 2**0.5).erfc() / 2
+    assert (found - x * share).abs().max() < 4e-7
+    assert (slope - (share + x * (-x * x / 2).exp() / (2 * np.pi) ** 0.5)).abs().max() < 2e-7
+    assert (found * x >= 0).all()

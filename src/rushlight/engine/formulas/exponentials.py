@@ -21,6 +21,7 @@ from rushlight.engine.formulas.lanes import (
     scaled,
     with_sign,
 )
+from rushlight.engine.language.builder import target
 from rushlight.engine.language.control import libm
 from rushlight.engine.language.values import Value, fma, intrinsic, larger, select, smaller, unify
 
@@ -70,13 +71,16 @@ def moderate_exp(x: Value) -> Value:
 def exp_up_to_one(x: Value) -> Value:
     """`exp(x)`, in fewer steps, for `x <= 0`."""
     n, r = _reduced(larger(-_LN2 * (bias(x) + fraction_bits(x) + 2), x))
-    return _small_exp(r) * power_of_two(n + 64) * 2.0**-64
+    if target().has_masks:
+        return scaled(_small_exp(r), n)
+    return _small_exp(r) * power_of_two(n, 64) * 2.0**-64
 
 
 def decay(x: Value) -> Value:
     """`exp(x)` for `x <= 0`. It is 0 well before it is denormal, as those slow some products."""
     n, r = _reduced(x)
-    return select(x < -_LN2 * (bias(x) - fraction_bits(x)), 0, scaled(_small_exp(r), n))
+    normal = scaled(_small_exp(r), n) if target().has_masks else _small_exp(r) * power_of_two(n)
+    return select(x < -_LN2 * (bias(x) - fraction_bits(x)), 0, normal)
 
 
 def exp_of_sum(high: Value, low: Value) -> Value:
@@ -101,7 +105,7 @@ def expm1(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp(-abs(x))
+    small = exp_up_to_one(-abs(x))
     return select(x < 0, small, 1) / (1 + small)
 
 

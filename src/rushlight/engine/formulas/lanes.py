@@ -132,7 +132,7 @@ def scaled(x: Value, exponent: Value) -> Value:
     return x * power_of_two(half) * power_of_two(exponent - half)
 
 
-def power_of_two(exponent: Value) -> Value:
-    """For a whole exponent within the normal range."""
-    biased = bits_of(exponent + (rounder(exponent) + bias(exponent)))
+def power_of_two(exponent: Value, more: int = 0) -> Value:
+    """Of `exponent + more`, which is whole and within the normal range."""
+    biased = bits_of(exponent + (rounder(exponent) + bias(exponent) + more))
     return (biased << fraction_bits(exponent)).bits_as(exponent.type)

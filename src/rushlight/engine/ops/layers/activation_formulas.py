@@ -22,7 +22,7 @@ from rushlight.engine.formulas.tables import fading, has_tables
 from rushlight.engine.language.values import Value, fma, larger, smaller
 
 IN_PLACE: dict[Elementwise, Elementwise] = {}  # twins whose gradient reads the result instead
-_NORMAL_PEAK, _TABLE_STEP = (2 * math.pi) ** -0.5, 0.4
+_NORMAL_PEAK, _TABLE_REACH = (2 * math.pi) ** -0.5, 5.8
 _CUBIC, _TANH_SCALE = 0.044715, math.sqrt(8 / math.pi)
 
 
@@ -131,14 +131,14 @@ def _normal_share(x: Any) -> Any:
     if not isinstance(x, Value):
         return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
     if has_tables(x):
-        return _mirrored(x, fading(abs(x), _normal_tail, _TABLE_STEP))
+        return _mirrored(x, fading(abs(x), _normal_tail, _TABLE_REACH))
     tail = exp(fitted(abs(x), coefficients.NORMAL_TAIL))
     return _mirrored(x, where(abs(x) > (6 if x.type.bits == 32 else 8.5), 0, tail))
 
 
 def _gelu_gradient(grad: Any, x: Any) -> Any:
     if isinstance(x, Value) and has_tables(x):
-        return grad * _mirrored(x, fading(abs(x), _gelu_slope_tail, _TABLE_STEP))
+        return grad * _mirrored(x, fading(abs(x), _gelu_slope_tail, _TABLE_REACH))
     return grad * (_normal_share(x) + x * exp(-0.5 * x * x) * _NORMAL_PEAK)
 
 
