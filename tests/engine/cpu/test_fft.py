@@ -8,9 +8,9 @@ import rushlight
 
 KINDS = ["fft", "ifft", "rfft", "irfft", "fft of reals", "ifft of reals"]
 # Each butterfly first and last; odd lengths; large prime factors, alone and doubled.
-LENGTHS = [3, 4, 6, 14, 16, 22, 26, 39, 77, 143, 34, 97, 400, 401, 441, 512, 1018, 1024, 2048]
+LENGTHS = [2, 3, 4, 6, 14, 16, 22, 26, 39, 77, 143, 34, 97, 400, 401, 441, 512, 1018, 1024, 2048]
 LONG = [400, 441, 1024, 4102, 8196, 16000, 19 * 23 * 29, 4099, 1 << 16]
-LONG += [67, 131, 134, 7 * 7 * 7, 2 * 4099, 65537]  # these are read as no matrix
+LONG += [67, 131, 134, 7 * 7 * 7, 2 * 4099, 8 * 8209]  # these are read as no matrix
 
 
 def signals(kind, shape, dim=-1):

@@ -117,7 +117,9 @@ def _with_dense_source(call: Call) -> tuple[Launch, Call]:
 def _height(length: int) -> int:
     """Of the squarest matrix that holds a signal. Zero if there is none that the kernel takes."""
     heights = range(math.isqrt(length), max(_SHORTEST_SIDE, length // _LONGEST) - 1, -1)
-    return next((height for height in heights if length % height == 0), 0)
+    height = next((height for height in heights if length % height == 0), 0)
+    # Long rows that each need a convolution cost more than one convolution of the whole.
+    return height if height and (length <= height * _CACHED or radices(length // height)) else 0
 
 
 @untraced_planner
@@ -284,7 +286,7 @@ def _suits_lanes(source: Spec, kind: str, dim: int, length: int) -> bool:
 
 
 def _one_pass(call: Call, kind: str, dim: int, length: int, norm: str) -> list[Launch]:
-    if length <= 2:
+    if length == 1:
         return [by_numpy.transform(call, kind, (dim,), (length,), norm)]
     is_scaled = norm == ("backward" if kind[0] == "i" else "forward")
     scale = length**-0.5 if norm == "ortho" else 1 / length if is_scaled else 1
