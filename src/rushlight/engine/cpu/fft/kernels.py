@@ -130,6 +130,8 @@ def _write(
             runs = _turned([found(at + lane) for lane in range(lanes)])
             for row, run in zip(rows[::-1], runs[::-1], strict=True):  # spare lanes go first
                 (row + at).store(run, count)
+                if count is not None:  # a masked store waits long for memory
+                    (row + (at + 4 * lanes * side.stride)).prefetch()
         return
     parts = 1 + (how == COLUMNS)
     for at, count in _columns(side, parts, signals):
