@@ -11,9 +11,9 @@ from unittest import mock
 
 from rushlight.core.devices import defaults
 from rushlight.core.plans import forget_plans
-from rushlight.engine.cuda import launch, libraries, runtime
-from rushlight.engine.language import ptx
-from simulator import arrays, nvidia
+from rushlight.engine.cuda import heap, launch, libraries, runtime
+from rushlight.engine.language import jit, ptx
+from simulator import arrays, cublas, driver, nvidia
 
 _made = {}  # in place of `runtime.made`
 
@@ -44,6 +44,7 @@ def simulated_gpus(each_kernel=None):
             mock.patch.object(ptx, "code_of", code_of),
             mock.patch.object(libraries, "_open", nvidia.LIBRARIES.get),
             mock.patch.object(runtime, "made", _made),
+            mock.patch.object(heap, "checker", (jit.address_of(driver.mark), heap.GRAIN)),
         ):
             yield
     finally:

@@ -1,18 +1,32 @@
-"""Stands in for `cupy.cuda`: devices, memory, streams, modules and cuBLAS."""
+"""Stands in for `cupy.cuda`: devices, memory, streams, and modules."""
 
 import ctypes
 import threading
 import time
 import weakref
-from collections import defaultdict
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
 
+from rushlight.core.element_types import ADDRESS, I32, I64, U32
+from rushlight.engine.language.control import call, define, finish, loop
+from rushlight.engine.language.memory import Pointer
+from rushlight.engine.language.values import constant
 from simulator import processor
 from simulator.processor import CAPACITY, DEVICES, ORIGIN
 
-current = SimpleNamespace(device=0, streams={}, math_mode=0, products=[], waits=0)
+
+class _Thread(threading.local):
+    """As in CUDA, each thread has its own device and streams, and starts without a context."""
+
+    def __init__(self):
+        self.device, self.has_context, self.streams = 0, False, {}
+
+
+current = _Thread()
+counts = Counter()  # of waits, of segments taken from a pool, and of calls of C functions by name
+functions = {}  # by handle: each loaded kernel and its device
 mapped = {}  # host memory that kernels may write, by its address on the device
 one_at_a_time = threading.RLock()
 
@@ -24,7 +38,7 @@ class OutOfMemoryError(MemoryError):
 def set_device(device):
     if not 0 <= device < DEVICES:
         raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-    current.device = device
+    current.device, current.has_context = device, True
 
 
 class Device:
@@ -38,29 +52,30 @@ class Pool:
     """New memory is full of ones, which read as NaN or as -1."""
 
     def __init__(self, device):
-        self.start = self.end = device * CAPACITY + 512
-        self.idle, self.reserved = defaultdict(list), 0
+        self.start, self.reserved = device * CAPACITY + 512, 0
+        self.used = {}  # the room that is taken at each place, which includes a gap
 
     def malloc(self, size):
-        room = 1 << (size + 511).bit_length()
-        if not self.idle[room]:
-            if self.end + room > self.start + CAPACITY - 512:
-                raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
-            self.idle[room].append(self.end)
-            self.end += room
-        at = self.idle[room].pop()
+        room, at = (size + 1023) // 512 * 512, self.start
+        for start, taken in sorted(self.used.copy().items()):
+            if start - at >= room:
+                break
+            at = start + taken
+        if at + room > self.start + CAPACITY - 512:
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+        self.used[at] = room
         processor.memory[at : at + size], processor.writers[at : at + size] = 255, 1
         block = UnownedMemory(ORIGIN + at, size, None, current.device)
-        weakref.finalize(block, self.release, at, size, room)
+        weakref.finalize(block, self.release, at, size)
         self.reserved = max(self.reserved, self.used_bytes())
         return MemoryPointer(block, 0)
 
-    def release(self, at, size, room):
+    def release(self, at, size):
         processor.writers[at : at + size] = 0
-        self.idle[room].append(at)
+        del self.used[at]
 
     def used_bytes(self):
-        return self.end - self.start - sum(room * len(at) for room, at in [*self.idle.items()])
+        return sum(self.used.copy().values())
 
     def total_bytes(self):
         return self.reserved
@@ -82,7 +97,21 @@ class MemoryPointer:
         self.mem, self.ptr = mem, mem.ptr + offset
 
 
+def mark():
+    """Tells the processor which bytes of the heaps are in use. It is `heap.checker`."""
+    address, nbytes, is_used = define(None, I64, I64, I64)
+    at = address - ORIGIN
+    writers = Pointer(U32, (4 * at + processor.writers.ctypes.data).to(ADDRESS))
+    for byte in loop(nbytes):
+        writers[byte] = is_used
+    start = (at + processor.memory.ctypes.data).to(ADDRESS)
+    call("memset", ADDRESS, start, constant(I32, 255), nbytes * is_used)
+    finish()
+
+
 def alloc(size):
+    counts["allocations"] += 1
+    current.has_context = True
     with one_at_a_time:
         return pools[current.device].malloc(size)
 
@@ -121,6 +150,8 @@ class Stream:
 
     def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
         self.ptr, self.arrivals = 0 if null else id(self), []
+        self.device_id, self.is_blocking = -1 if null else current.device, not non_blocking
+        self.capture = None
         self.known[self.ptr] = self
 
     @property
@@ -128,7 +159,7 @@ class Stream:
         return not self.arrivals
 
     def synchronize(self):
-        current.waits += 1
+        counts["waits"] += 1
         while self.arrivals:
             address, data = self.arrivals.pop(0)
             ctypes.memmove(address, data, len(data))
@@ -142,6 +173,7 @@ class Stream:
         assert isinstance(event, Event)
 
     def use(self):
+        assert self.device_id in (-1, current.device), "the stream is another device's"
         current.streams[current.device] = self
 
 
@@ -149,7 +181,7 @@ Stream.null = Stream(null=True)
 
 
 def get_current_stream(device_id=-1):
-    return current.streams.get(current.device, Stream.null)
+    return current.streams.get(current.device if device_id < 0 else device_id, Stream.null)
 
 
 def get_elapsed_time(start_event, end_event):
@@ -184,13 +216,8 @@ runtime = SimpleNamespace(
     memGetInfo=lambda: (CAPACITY - pools[current.device].reserved, CAPACITY),
     memcpyAsync=memcpy_async,
     memcpyPeerAsync=memcpy_peer_async,
-    memsetAsync=lambda ptr, value, size, stream: device_bytes(ptr, size).fill(value),
     pointerGetAttributes=lambda ptr: SimpleNamespace(device=(ptr - ORIGIN) // CAPACITY),
     memcpyDefault=4,
-    CUDA_R_32F=0,
-    CUDA_R_64F=1,
-    CUDA_R_16F=2,
-    CUDA_R_16BF=14,
 )
 
 
@@ -209,66 +236,10 @@ class Module:
             self.kernel, self.device = processor.Kernel(cubin.decode()), current.device
 
     def get_function(self, name):
-        def function(grid, block, args):
-            assert current.device == self.device, "a module belongs to the device that loaded it"
-            with one_at_a_time:
-                self.kernel.run(self.device, *grid, *block, args)
-                send_mapped(get_current_stream())
-
         assert name == processor.ENTRY
-        return function
+        functions[id(self.kernel) + self.device] = self.kernel, self.device
+        return SimpleNamespace(ptr=id(self.kernel) + self.device)
 
 
 function = SimpleNamespace(Module=Module)
 memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
-STORED = {0: np.float32, 1: np.float64, 2: np.float16, 14: np.uint16}
-
-
-def matrices(address, type, pitch, step, rows, columns, count):
-    """As BLAS reads them: by columns."""
-    assert rows <= pitch < 1 << 31, "CUBLAS_STATUS_INVALID_VALUE"
-    size = np.dtype(STORED[type]).itemsize
-    assert address % size == 0 and step >= 0
-    span = device_bytes(address, ((count - 1) * step + (columns - 1) * pitch + rows) * size)
-    strides = step * size, size, pitch * size
-    return np.ndarray((count, rows, columns), STORED[type], span, 0, strides)
-
-
-def numbers(array):
-    is_bfloat = array.dtype == np.uint16
-    return ((array.astype(np.uint32) << 16).view(np.float32) if is_bfloat else array).astype(float)
-
-
-def gemm(handle, transa, transb, m, n, k, alpha, *rest):
-    a, b, beta, c, (count, compute, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
-    assert handle == get_cublas_handle() and a[1] == b[1] == c[1] and min(m, n, k, count) > 0
-    assert compute in {0: (68, 77), 1: (70,)}.get(a[1], (68,)) and algorithm == -1
-    current.products.append((a[1], compute, current.math_mode, count))
-    scalar = ctypes.c_double if compute == 70 else ctypes.c_float
-    alpha, beta = (scalar.from_address(each).value for each in (alpha, beta))
-    left = matrices(*a, k, m, count).mT if transa else matrices(*a, m, k, count)
-    right = matrices(*b, n, k, count).mT if transb else matrices(*b, k, n, count)
-    out = matrices(*c, m, n, count)
-    with np.errstate(all="ignore"):
-        result = alpha * (numbers(left) @ numbers(right)) + (beta * numbers(out) if beta else 0)
-        if out.dtype == np.uint16:
-            bits = result.astype(np.float32).view(np.uint32)
-            result = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        out[...] = result
-
-
-def get_cublas_handle():
-    return 1000 + current.device
-
-
-cublas = SimpleNamespace(
-    gemmStridedBatchedEx=gemm,
-    setMathMode=lambda handle, mode: setattr(current, "math_mode", mode),
-    CUBLAS_OP_N=0,
-    CUBLAS_OP_T=1,
-    CUBLAS_DEFAULT_MATH=0,
-    CUBLAS_GEMM_DEFAULT=-1,
-    CUBLAS_COMPUTE_32F=68,
-    CUBLAS_COMPUTE_64F=70,
-    CUBLAS_COMPUTE_32F_FAST_TF32=77,
-)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight.core import devices
 from rushlight.cuda.devices import chosen
-from rushlight.engine.cuda import memory, runtime
+from rushlight.engine.cuda import heap, memory, runtime
 
 __all__ = [
     "empty_cache",
@@ -28,7 +28,7 @@ def memory_stats(device: Any = None) -> dict[str, int]:
         return {}
     where = chosen(device)
     usage, reserved = (
-        memory.usage[where],
+        heap.usage_of(where),
         runtime.use(where).get_default_memory_pool().total_bytes(),
     )
     usage.peak_reserved = max(usage.peak_reserved, reserved)
@@ -62,7 +62,7 @@ def max_memory_reserved(device: Any = None) -> int:
 
 def reset_peak_memory_stats(device: Any = None) -> None:
     """Start the peaks again from what is in use now."""
-    usage = memory.usage[chosen(device)]
+    usage = heap.usage_of(chosen(device))
     usage.peak, usage.peak_reserved = usage.allocated, 0
 
 
@@ -86,4 +86,5 @@ def empty_cache() -> None:
         where = devices.device("cuda", number)
         memory_stats(where)  # notes the peak
         memory.release_finished()
+        heap.usage_of(where).release_idle()
         runtime.use(where).get_default_memory_pool().free_all_blocks()

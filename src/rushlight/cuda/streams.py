@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from typing import Any
 
 from rushlight.core import devices
@@ -19,6 +20,15 @@ __all__ = [
 ]
 
 
+_POOL = 32  # as in PyTorch; each stream that is used keeps some memory and a cuBLAS handle
+_turns = count()
+
+
+@runtime.remembered
+def _pooled(where: devices.device, priority: int, turn: int) -> Any:
+    return runtime.use(where).cuda.Stream(priority=priority or None)
+
+
 def _reported(is_done: bool) -> bool:
     """A program that hears that a copy is done will read it."""
     if is_done:
@@ -31,7 +41,7 @@ class Stream:
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self.device = chosen(device)
-        self.cupy_stream = runtime.use(self.device).cuda.Stream(priority=priority or None)
+        self.cupy_stream = _pooled(self.device, priority, next(_turns) % _POOL)
         self._outer: list[StreamContext] = []
 
     @classmethod

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import gpu_check
 import numpy as np
 import pytest
-from simulator import driver
+from simulator import cublas
 from simulator.fixtures import gpu  # noqa: F401
 
 import rushlight as rl
@@ -394,13 +394,13 @@ def test_autocast_and_scaling(dtype):
 
 def test_cublas_gets_the_settings_and_whole_batches(simulated, monkeypatch):
     x, flags = numbers(3, 4, 4, device="cuda"), rl.backends.cuda.matmul
-    driver.current.products.clear()
+    cublas.products.clear()
     x @ x, x @ x[0], x.half() @ x.half()
     monkeypatch.setattr(flags, "allow_tf32", True)
     monkeypatch.setattr(flags, "allow_bf16_reduced_precision_reduction", False)
     x @ x, x.bfloat16() @ x.bfloat16()
     wanted = [(0, 68, 0, 3), (0, 68, 0, 1), (2, 68, 0, 3), (0, 77, 0, 3), (14, 68, 16, 3)]
-    assert driver.current.products == wanted and driver.current.math_mode == 0
+    assert cublas.products == wanted and not any(each.mode for each in cublas.handles.values())
 
 
 @on_gpu
@@ -421,7 +421,7 @@ def test_shortcuts_for_large_results_and_integers_stay_on_the_device():
 
 
 @on_gpu
-def test_plans_are_programs_that_call_a_library_only_to_multiply():
+def test_plans_are_programs_that_call_no_library():
     layers = nn.Conv2d(2, 3, 3), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(12), nn.Linear(12, 4)
     model = nn.Sequential(*layers).cuda()
     labels = rl.tensor([1, 3], device="cuda")
@@ -433,8 +433,7 @@ def test_plans_are_programs_that_call_a_library_only_to_multiply():
     x = rl.randn(2, 2, 6, 6, device="cuda")
     recording = record(lambda: gradients(x), [x])
     program = recording.program(recording.result)
-    # Each of the two layers multiplies forward and for its weight; the last for its input too.
-    assert sum(work.action.kind == "library" for work in Lowered(program).works) == 5
+    assert {work.action.kind for work in Lowered(program).works} == {"kernel"}
     x = rl.randn(2, 2, 6, 6, device="cuda")
     for replayed, direct in zip(bind(program)(x), gradients(x), strict=True):
         rl.testing.assert_close(replayed, direct)

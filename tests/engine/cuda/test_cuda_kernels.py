@@ -147,7 +147,7 @@ def test_cross_entropy_over_many_classes(reduction):
 
     same(program, data(3, 70, 2), rl.tensor([[0, 69], [3, 40], [33, 3]]), data(70).abs())
     with pytest.raises(IndexError, match="70"):
-        F.cross_entropy(data(2, 70).cuda(), rl.tensor([0, 70]).cuda())
+        F.cross_entropy(data(2, 70).cuda(), rl.tensor([0, 70]).cuda()).tolist()
 
 
 def test_products_in_every_layout():

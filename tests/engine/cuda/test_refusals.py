@@ -109,7 +109,7 @@ def test_bad_probabilities_are_reported(draw):
     cuda.synchronize()
 
 
-def test_a_training_step_waits_for_nothing(gpu):  # noqa: F811
+def test_a_training_step_waits_for_nothing():
     weight, tokens = table().requires_grad_(), rl.tensor([0, 2, 2], device="cuda")
 
     def step():
@@ -117,9 +117,9 @@ def test_a_training_step_waits_for_nothing(gpu):  # noqa: F811
         (F.cross_entropy(scores, tokens) + scores.gather(1, tokens[:, None]).sum()).backward()
 
     step()
-    waits = driver.current.waits
+    waits = driver.counts["waits"]
     step()
-    assert driver.current.waits == waits and weight.grad[1].tolist() == [0] * 4
+    assert driver.counts["waits"] == waits and weight.grad[1].tolist() == [0] * 4
 
 
 def test_a_loader_still_takes_negative_indices():

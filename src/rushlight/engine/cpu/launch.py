@@ -7,91 +7,38 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from rushlight.core import storage
-from rushlight.core.plans import Launch, charge, planner
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, key_of, make, span_of
+from rushlight.core.tensor import Tensor, make, span_of
 from rushlight.engine.cpu import task, threads
 from rushlight.engine.language import jit
-from rushlight.engine.planning.conjugated import run_resolved
+from rushlight.engine.planning import launches
+from rushlight.engine.planning.launches import job_of as job_of
 from rushlight.engine.planning.loops import Dim, grid
-from rushlight.engine.runtime import buffers, launcher, native
+from rushlight.engine.runtime import buffers, launcher
 from rushlight.engine.runtime.objects import BYTES_HEADER
 from rushlight.engine.runtime.program import Action, Call, Recipe
 
 MAX_OPERANDS = 4096  # their addresses go on the stack
 _SHARED_NANOSECONDS = 7000  # less work than this does not repay calling a worker
 _CHUNK_NANOSECONDS = 2500
-_NUMBERS = {float: launcher.FLOAT, int: launcher.INTEGER, bool: launcher.TRUTH}
-SHARED = (id(storage.clock), id(buffers.allocate), id(storage.READ_ONLY), buffers.LARGE)
+SHARED = launches.first_words(buffers.allocate, buffers.LARGE)
 
 
-def _snapshot(tensor: Tensor) -> Tensor:
-    """A copy of the same spec, whatever its strides."""
-    spec, span = tensor._spec, span_of(tensor)
-    copy = allocator(spec.fresh(shape=[spec.last - spec.first + 1]))()._storage
-    ctypes.memmove(copy.address, span.start, len(span))
-    return make(spec, copy, -spec.first)
+class _Table(launches.Table):
+    def snapshot(self, tensor: Tensor) -> Tensor:
+        spec, span = tensor._spec, span_of(tensor)
+        copy = allocator(spec.fresh(shape=[spec.last - spec.first + 1]))()._storage
+        ctypes.memmove(copy.address, span.start, len(span))
+        return make(spec, copy, -spec.first)
 
-
-class _About(NamedTuple):
-    """What the launches of one template mostly share."""
-
-    name: str
-    results: int
-    in_place: bool
-    recipe: Recipe
-    refused: Callable[..., NoReturn]
-    may_overwrite: tuple[int, ...]
-    kept: object
-
-
-class _Table(native.Table):
-    """The launcher calls its table with whatever it can't settle itself."""
-
-    kept: tuple[Any, ...]  # an _About, then the results and the operands
-
-    @property
-    def call(self) -> Call:
-        about, *specs = self.kept
-        return Call(about.name, specs[: about.results], specs[about.results :], about.in_place)
-
-    def action(self) -> Action:
+    def stopped(self, status: int, *arguments: Any) -> NoReturn:
         about = self.kept[0]
-        refuses = about.refused is not _changed_meanwhile
-        return Action(
-            "kernel", self.launch(), self.call, about.recipe, None, refuses, about.may_overwrite
-        )
-
-    def __call__(self, problem: int, *arguments: Any) -> Any:
-        call = self.call
-        if problem == launcher.OVERLAP:
-            targets, operands = arguments[: len(call.results)], arguments[len(call.results) :]
-            spans = [span_of(target) for target in targets]
-
-            def apart(operand: Any) -> Any:
-                own = span_of(operand) if isinstance(operand, Tensor) else range(0)
-                meets = any(own.start < span.stop and span.start < own.stop for span in spans)
-                return _snapshot(operand) if meets else operand
-
-            return self.launch()(*targets, *map(apart, operands))
-        if problem == launcher.CONJUGATED:
-            written = len(call.results) * call.in_place
-            return run_resolved(self.launch(), written, *arguments)
-        if problem == launcher.PROTECTED:
-            raise storage.read_only_error()
-        if problem == task.REFUSED:
-            self.kept[0].refused(*arguments)
-        if problem == task.OUT_OF_MEMORY:
-            raise RuntimeError(f"{call.name}: not enough memory for its work space")
-        for argument in arguments:
-            getattr(argument, "_storage", None)  # a tensor that has no memory raises, and says why
-        found = [key_of(argument) for argument in arguments]
-        raise RuntimeError(f"{call.name}: planned for {call.operands}, but launched with {found}")
-
-
-def _changed_meanwhile(*arguments: Any) -> NoReturn:
-    raise RuntimeError("a kernel met a value that is out of range")
+        if status == task.OUT_OF_MEMORY:
+            raise RuntimeError(f"{about.name}: not enough memory for its work space")
+        if about.refused:
+            about.refused(*arguments)
+        raise RuntimeError("a kernel met a value that is out of range")
 
 
 def bind(
@@ -104,7 +51,7 @@ def bind(
     nanoseconds: float = 0,
     elementwise: bool = False,
     may_overwrite: tuple[int, ...] = (),
-    refused: Callable[..., NoReturn] = _changed_meanwhile,
+    refused: Callable[..., NoReturn] | None = None,
     kept: object = None,
 ) -> Launch:
     """The launch of `kernel`, which is a function of a Task followed by its parameters.
@@ -118,13 +65,11 @@ def bind(
     refused: raises the error behind `Task.refuse_if`, given the launch's arguments.
     kept: what must live as long as the launch, because the sizes hold addresses in it.
     """
-    everything = (*call.results, *call.operands)
-    if len(everything) > MAX_OPERANDS:
+    if len(call.results) + len(call.operands) > MAX_OPERANDS:
         raise RuntimeError(f"{call.name}: one launch takes at most {MAX_OPERANDS} tensors")
     if loops:
         sizes, items = [*sizes, *grid(loops)], math.prod([dim.size for dim in loops])
     long = nanoseconds >= _SHARED_NANOSECONDS
-    written = len(call.results) if call.in_place else 0
     words = [
         *SHARED,
         threads.STATE,
@@ -132,24 +77,11 @@ def bind(
         min(items, math.floor(nanoseconds / _CHUNK_NANOSECONDS)) if long else 0,
         jit.address_of(task.entry, *kernel) if items else 0,
         items,
-        len(call.results) - written,
-        written,
-        written + len(call.operands),
-        elementwise,
     ]
-    for each in everything:
-        if isinstance(each, Spec):
-            itemsize = each.dtype.itemsize
-            low = each.first * itemsize
-            words += (id(each), itemsize, low, low + each.nbytes)
-        else:
-            words += (_NUMBERS[each], 0, 0, 0)
-    words += sizes
-    charge(8 * len(words))
-    about = _About(
+    about = launches.About(
         call.name, len(call.results), call.in_place, kernel, refused, may_overwrite, kept
     )
-    return native.builtin(native.table(words, (about, *everything), _Table), launcher.launch)
+    return launches.bound(_Table, about, call, words, elementwise, sizes)
 
 
 class Binding(NamedTuple):
@@ -175,31 +107,6 @@ def keeping(launch: Launch, kept: object) -> Launch:
     """As `bind`'s `kept`, for a launch from a template, whose key can hold only the addresses."""
     launch.__self__.memory = kept  # type: ignore[attr-defined]
     return launch
-
-
-class Job(NamedTuple):
-    """What a launch runs, for a caller that has made the frame itself."""
-
-    code: int
-    sizes: int  # their address, in the launch's own table
-    items: int
-    pieces: int
-    is_long: bool
-    elementwise: bool
-
-
-def job_of(action: Action) -> Job:
-    table, call = action.run.__self__, action.call  # type: ignore[attr-defined]
-    words = memoryview(table).cast("q")
-    first = launcher.HEADER_WORDS + launcher.ENTRY_WORDS * (len(call.results) + len(call.operands))
-    return Job(
-        words[launcher.KERNEL],
-        id(table) + BYTES_HEADER + 8 * first,
-        words[launcher.ITEMS],
-        words[launcher.PIECES],
-        bool(words[launcher.SHARE]),
-        bool(words[launcher.ELEMENTWISE]),
-    )
 
 
 def identity_of(action: Action) -> Hashable:

@@ -97,8 +97,8 @@ def sorter(keys: Spec) -> Launch:
     """From keys to their positions in a stable sort of the last dimension."""
 
     def argsort(tensor: Tensor) -> Tensor:
-        with runtime.calling_cupy(keys.device) as cupy:
-            return _contiguous(cupy.argsort(_array_of(tensor), -1))
+        array = _array_of(tensor)
+        return _contiguous(memory.with_room(keys.device, lambda cupy: cupy.argsort(array, -1)))
 
     return library(Call("argsort", [keys.fresh(dtypes.int64)], [keys]), argsort)
 
@@ -130,12 +130,15 @@ _UNLIKE_NUMPY: dict[Any, Callable[..., Any]] = {
 
 def compute(function: Callable[..., Any], tensors: tuple[Tensor, ...], options: Any) -> Any:
     """As on the CPU. Unless told otherwise, CuPy's solvers would fail in silence."""
-    where, raising = tensors[0]._spec.device, import_module("cupyx").errstate(linalg="raise")
-    with runtime.calling_cupy(where) as cupy, raising:
+
+    def run(cupy: Any) -> Any:
         # Copies: some of cuSOLVER's and cuFFT's routines write over what they are given.
         arrays = [_array_of(tensor).copy() for tensor in tensors]
         own = _UNLIKE_NUMPY.get(function)
-        result = own(cupy, *arrays) if own else function(*arrays, **options)
+        return own(cupy, *arrays) if own else function(*arrays, **options)
+
+    with import_module("cupyx").errstate(linalg="raise"):
+        result = memory.with_room(tensors[0]._spec.device, run)
     return [*map(_contiguous, result)] if isinstance(result, tuple) else _contiguous(result)
 
 

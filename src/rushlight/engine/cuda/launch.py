@@ -1,32 +1,33 @@
-"""Binds a GPU kernel to a Call. A launch has the same duties as a CPU's, and does them in Python."""
+"""Binds a GPU kernel to a Call. The launch is the CPU's launcher, with a table that queues work."""
 
 from __future__ import annotations
 
+import ctypes
+import struct
 from collections.abc import Iterable, Sequence
 from functools import cache
-from operator import index
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rushlight.core.devices import CPU, device
-from rushlight.core.element_types import ADDRESS, F64, I64
-from rushlight.core.plans import Launch
+from rushlight.core.element_types import ADDRESS, F64, I64, U8, Type
+from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
-from rushlight.core.storage import READ_ONLY, read_only_error
-from rushlight.core.tensor import Tensor, address_of, key_of, make, span_of
-from rushlight.engine.cuda import memory, refusals, runtime, transfers
-from rushlight.engine.cuda.thread import WARP, entry
-from rushlight.engine.language import ptx
+from rushlight.core.tensor import Tensor, address_of, make, span_of
+from rushlight.engine.cuda import enqueuing, memory, refusals, runtime, transfers
+from rushlight.engine.cuda.enqueuing import BLOCK as BLOCK
+from rushlight.engine.cuda.queues import Queue, gpu_of
+from rushlight.engine.cuda.thread import Thread, entry
+from rushlight.engine.language import jit, ptx
 from rushlight.engine.language.builder import ENTRY, trace
+from rushlight.engine.language.values import select
+from rushlight.engine.planning import launches
 from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.planning.loops import Dim
 from rushlight.engine.planning.placement import device_of
 from rushlight.engine.planning.refusal import Refusal
-from rushlight.engine.runtime.program import Action, Call, Recipe
-from rushlight.engine.runtime.tracing import in_python
+from rushlight.engine.runtime.program import Call, Recipe
+from rushlight.engine.runtime.tracing import joined, library
 
-BLOCK = 256  # threads; even a kernel that takes every register that it can fits this many
 MOST_BLOCKS = 1 << 16
 BUSY = 1 << 17  # threads that keep a large GPU busy; fixed, so that sums don't vary with the GPU
 _MOST_WORDS = 500  # a kernel's parameters hold 4 KiB
@@ -39,16 +40,31 @@ def grid(dims: Sequence[Dim]) -> list[int]:
 
 @cache
 def _module(where: device, code: bytes) -> Any:
+    gpu_of(where).enter()
     module = runtime.use(where).cuda.function.Module()
     module.load(code)
     return module
 
 
+class _Function(ctypes.c_int64):
+    """A kernel's handle on one device, or 0 until it has been loaded."""
+
+    where: device
+    recipe: Recipe
+
+    def load(self) -> None:
+        where = self.where
+        capability = int(runtime.use(where).cuda.Device(where.index).compute_capability)
+        builder = trace(ptx.target_for(capability), entry, *self.recipe)
+        self.loaded = _module(where, ptx.code_of(builder)).get_function(ENTRY)
+        self.value = self.loaded.ptr
+
+
 @cache
-def _function(where: device, *recipe: Any) -> Any:
-    capability = int(runtime.use(where).cuda.Device(where.index).compute_capability)
-    builder = trace(ptx.target_for(capability), entry, *recipe)
-    return _module(where, ptx.code_of(builder)).get_function(ENTRY)
+def _function(where: device, *recipe: Any) -> _Function:
+    function = _Function()
+    function.where, function.recipe = where, recipe
+    return function
 
 
 class Wide(NamedTuple):
@@ -56,123 +72,52 @@ class Wide(NamedTuple):
 
     kernel: Recipe
     items: int
-    alignments: Sequence[int]
+    alignments: Sequence[int]  # powers of two
 
 
-def _snapshot(tensor: Tensor) -> Tensor:
-    """A copy of the same spec, whatever its strides."""
-    spec, span = tensor._spec, span_of(tensor)
-    copy = memory.allocate(spec.device, len(span))
-    transfers.queue(spec.device, copy.address, span.start, len(span))
-    return make(spec, copy, -spec.first)
+class Table(launches.Table):
+    """Its About keeps the device, and then the functions that it may launch."""
+
+    def snapshot(self, tensor: Tensor) -> Tensor:
+        spec, span = tensor._spec, span_of(tensor)
+        copy = memory.allocate(spec.device, len(span))
+        transfers.queue(spec.device, copy.address, span.start, len(span))
+        return make(spec, copy, -spec.first)
+
+    def mend(self, status: int, queue: Queue) -> None:
+        """Get ready what the work lacked, or raise its error."""
+        about = self.kept[0]
+        if status == enqueuing.NEEDS_BLAS:
+            queue.start_blas()
+        elif status in (enqueuing.NEEDS_KERNEL, enqueuing.NEEDS_WIDE_KERNEL):
+            about.kept[1 if status == enqueuing.NEEDS_KERNEL else 2].load()
+        elif status == enqueuing.MISALIGNED:
+            raise RuntimeError(f"{about.name}: the memory of an operand is misaligned")
+        else:
+            raise enqueuing.error_of(status)
+
+    def stopped(self, status: int, *arguments: Any) -> Any:
+        self.mend(status, gpu_of(self.kept[0].kept[0]).queue())
+        return self.launch()(*arguments)
 
 
-class _Launch:
-    def __init__(
-        self,
-        call: Call,
-        kernel: Recipe,
-        sizes: Iterable[int],
-        items: int,
-        team: int,
-        elementwise: bool,
-        refused: Refusal | None,
-        wide: Wide | None,
-    ) -> None:
-        self.call, self.kernel, self.items, self.team = call, kernel, items, team
-        self.elementwise, self.refused, self.wide = elementwise, refused, wide
-        self.everything = (*call.results, *call.operands)
-        self.expected = self.everything if call.in_place else call.operands
-        self.where = device_of(call.name, self.everything)
-        if any(result.device is not self.where for result in call.results):
-            raise RuntimeError(
-                f"{call.name}: expected all tensors on one device, but found cpu and {self.where}"
-            )
-        self.sizes = [np.int64(size) for size in sizes]
-        if len(self.everything) + len(self.sizes) > _MOST_WORDS:
-            raise RuntimeError(f"{call.name}: too many dimensions and tensors for one GPU kernel")
-        kinds = (
-            ADDRESS if isinstance(each, Spec) else F64 if each is float else I64
-            for each in self.everything
-        )
-        self.frame = tuple(kinds), len(self.sizes), team
-        self.functions: dict[bool, Any] = {}
-        if items and not wide:
-            self.functions[False] = _function(self.where, *self.frame, *kernel)
+def queued(
+    call: Call,
+    about: launches.About,
+    enqueue: Recipe,
+    words: Iterable[int],
+    items: int,
+    elementwise: bool = False,
+) -> Launch:
+    """The launch of one of `enqueuing`'s functions, which reads those words."""
+    where: device = about.kept[0]  # type: ignore[index]
+    first = launches.first_words(memory.allocator(where), 0)
+    code = jit.address_of(*enqueue) if items else 0
+    return launches.bound(Table, about, call, [*first, 0, 0, 0, code, items], elementwise, words)
 
-    def _checked(self, arguments: Sequence[Any]) -> list[Any]:
-        """Numbers as the kernel takes them, and tensors as aliases that no other thread can move."""
-        fits, found = len(arguments) == len(self.expected), list[Any]()
-        for given, wanted in zip(arguments, self.expected, strict=False):
-            if not isinstance(wanted, Spec):
-                found.append(
-                    np.float64(float(given)) if wanted is float else np.int64(index(given))
-                )
-            elif fits := fits and isinstance(given, Tensor) and given._spec is wanted:
-                found.append(make(wanted, given._storage.current_memory(), given._offset))
-        if not fits:
-            keys = [*map(key_of, arguments)]
-            raise RuntimeError(
-                f"{self.call.name}: planned for {self.call.operands}, but launched with {keys}"
-            )
-        return found
 
-    def _readable(self, operand: Any, targets: Sequence[Tensor]) -> Any:
-        """The operand on the device, and clear of what the kernel writes."""
-        if not isinstance(operand, Tensor):
-            return operand
-        if operand._spec.device is CPU:
-            return transfers.uploaded(operand, self.where)
-        for target in targets:
-            own, written = span_of(operand), span_of(target)
-            same = self.elementwise and own == written and operand._spec is target._spec
-            if own and not same and own.start < written.stop and written.start < own.stop:
-                return _snapshot(operand)
-        return operand
-
-    def _word(self, argument: Any) -> Any:
-        if not isinstance(argument, Tensor):
-            return argument
-        address = address_of(argument)
-        if address % argument._spec.dtype.itemsize:  # the GPU would fault, and stay unusable
-            raise RuntimeError(f"{self.call.name}: the memory of {argument._spec} is misaligned")
-        return np.uint64(address)
-
-    def _run(self, words: list[Any]) -> None:
-        wide = self.wide
-        if wide and any(
-            n > 1 and int(at) % n for at, n in zip(words, wide.alignments, strict=True)
-        ):
-            wide = None
-        kernel, items = (wide.kernel, wide.items) if wide else (self.kernel, self.items)
-        if (function := self.functions.get(bool(wide))) is None:
-            function = self.functions[bool(wide)] = _function(self.where, *self.frame, *kernel)
-        log = code = 0
-        if self.refused:
-            found = refusals.log_of(self.where)
-            log, code, found.is_open.value = found.address, refusals.code_of(self.refused), 1
-        runtime.use(self.where)
-        warps = -(-items * self.team // WARP)
-        block = self.team if self.team > WARP else min(warps * WARP, BLOCK)
-        blocks = min(-(-warps * WARP // block), MOST_BLOCKS)
-        words += np.uint64(log), np.int64(code), np.int64(items), *self.sizes
-        function((blocks,), (block,), tuple(words))
-
-    def __call__(self, *arguments: Any) -> Any:
-        call, given = self.call, self._checked(arguments)
-        written = len(call.results) if call.in_place else 0
-        targets = given[:written]
-        if any(target._storage.access == READ_ONLY for target in targets):
-            raise read_only_error()
-        results = targets if call.in_place else [*map(memory.new_tensor, call.results)]
-        if self.items:
-            operands = [self._readable(each, targets) for each in given[written:]]
-            self._run([*map(self._word, results + operands)])
-        for target in arguments[:written]:
-            target._storage.note_write()
-        if call.in_place:
-            return arguments[0]
-        return tuple(results) if len(results) > 1 else results[0] if results else None
+def _kind(operand: Any) -> Type:
+    return ADDRESS if isinstance(operand, Spec) else F64 if operand is float else I64
 
 
 def bind(
@@ -193,11 +138,73 @@ def bind(
     elementwise: whether the kernel reads each element only just before writing the same one.
     refused: the error behind `Thread.refuse_if`.
     """
-    run = _Launch(call, kernel, sizes, items, team, elementwise, refused, wide)
-    written = len(call.results) * call.in_place
-    return in_python(Action("kernel", resolving(run, written), call, kernel))
+    everything, sizes = (*call.results, *call.operands), [*sizes]
+    where = device_of(call.name, everything)
+    if any(result.device is not where for result in call.results):
+        raise RuntimeError(
+            f"{call.name}: expected all tensors on one device, but found cpu and {where}"
+        )
+    if len(everything) + len(sizes) > _MOST_WORDS:
+        raise RuntimeError(f"{call.name}: too many dimensions and tensors for one GPU kernel")
+    runtime.use(where)
+    frame = where, tuple(map(_kind, everything)), len(sizes), team
+    functions = [_function(*frame, *each) for each in ([kernel, wide.kernel] if wide else [kernel])]
+    if items and not (wide or functions[0].value):
+        functions[0].load()
+    handles = [*map(ctypes.addressof, functions), 0][:2]
+    log = refused and refusals.log_of(where)
+    checks = (log.address, refusals.code_of(refused), log.flag) if log and refused else (0, 0, 0)
+    shape = gpu_of(where).address, len(everything), len(sizes), team, MOST_BLOCKS
+    words = [*enqueuing.Kernel._make((*shape, *handles, wide.items if wide else 0, *checks))]
+    for each, alignment in zip(everything, wide.alignments if wide else everything, strict=True):
+        own = each.dtype.itemsize if isinstance(each, Spec) else 1
+        words += own - 1, alignment - 1 if wide else 0
+    about = launches.About(call.name, len(call.results), call.in_place, kernel)
+    about = about._replace(kept=(where, *functions))
+
+    def bound(call: Call) -> Launch:
+        return queued(call, about, (enqueuing.kernel,), [*words, *sizes], items, elementwise)
+
+    if not any(map(_is_on_host, call.operands)):
+        return bound(call)
+    operands = [_beside(each, where) if _is_on_host(each) else each for each in call.operands]
+    launch = bound(call._replace(operands=operands))
+    senders = [_sender(each, where) if _is_on_host(each) else None for each in call.arguments]
+
+    def run(*arguments: Any) -> Any:
+        return launch(*[send(x) if send else x for send, x in zip(senders, arguments, strict=True)])
+
+    return joined(call.arguments, run)
 
 
 def nothing(call: Call) -> Launch:
     """Allocates the results and leaves them as they are."""
     return bind(call, (), items=0)
+
+
+def _is_on_host(operand: Any) -> bool:
+    return isinstance(operand, Spec) and operand.device is CPU
+
+
+def _beside(scalar: Spec, where: device) -> Spec:
+    return Spec(scalar.dtype, (), None, where)
+
+
+def _bits_of(scalar: Tensor) -> tuple[int, ...]:
+    stored = ctypes.string_at(address_of(scalar), scalar._spec.nbytes)
+    return struct.unpack("2q", stored.ljust(16, b"\0"))
+
+
+def _store_bits(thread: Thread) -> None:
+    scalar, low, high = thread.pointer(U8), thread.number(int), thread.number(int)
+    for at in thread.items():
+        scalar[at] = select(at < 8, low, high) >> 8 * (at & 7)
+
+
+@planner
+def _sender(scalar: Spec, where: device) -> Launch:
+    """Takes a 0-dim CPU tensor to a GPU as a kernel's parameter, since a copy would wait."""
+    read = library(Call("read", [int, int], [scalar]), resolving(_bits_of, 0))
+    call = Call("copy", [_beside(scalar, where)], [int, int])
+    store = bind(call, (_store_bits,), items=scalar.nbytes)
+    return joined([scalar], lambda tensor: store(*read(tensor)))

@@ -10,33 +10,32 @@ import math
 from functools import partial
 from operator import mul
 
-import numpy as np
-
 from rushlight.core import dtypes
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
-from rushlight.core.tensor import Tensor, address_of, make
+from rushlight.core.tensor import Tensor, make
+from rushlight.engine.cuda import enqueuing, libraries, runtime
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import matmul_settings as settings
-from rushlight.engine.cuda import runtime
-from rushlight.engine.cuda.launch import nothing
+from rushlight.engine.cuda.launch import nothing, queued
+from rushlight.engine.cuda.queues import gpu_of
 from rushlight.engine.cuda.reduce import reduce
 from rushlight.engine.formulas.reductions import SUM
-from rushlight.engine.planning.conjugated import resolving
+from rushlight.engine.planning.launches import About
 from rushlight.engine.planning.loops import Dim, innermost, merged
 from rushlight.engine.runtime.program import Call
-from rushlight.engine.runtime.tracing import joined, library
+from rushlight.engine.runtime.tracing import joined
 
+# cuBLAS's number for each, and the setting that lets it be less precise.
 _DATA_TYPES = {
-    dtypes.float16: "CUDA_R_16F",
-    dtypes.bfloat16: "CUDA_R_16BF",
-    dtypes.float32: "CUDA_R_32F",
-    dtypes.float64: "CUDA_R_64F",
+    dtypes.float16: (2, "allow_fp16_reduced_precision_reduction"),
+    dtypes.bfloat16: (14, "allow_bf16_reduced_precision_reduction"),
+    dtypes.float32: (0, "allow_tf32"),
+    dtypes.float64: (1, ""),
 }
+_PRECISION = "fp32_precision", "tf32"
 _LIMIT = 1 << 31  # cuBLAS counts in 32 bits
-_FULL_PRECISION_REDUCTIONS = 16  # a math mode that CuPy has no name for
 _DOT = SUM._replace(term=mul)
-_ZERO_AND_ONE = {wide: np.array([0, 1], "f8" if wide else "f4") for wide in (False, True)}
 
 
 def as_view(spec: Spec, tensor: Tensor) -> Tensor:
@@ -74,18 +73,6 @@ def _readied(name: str, spec: Spec) -> tuple[Spec, Launch]:
     return ready, lambda tensor: as_view(ready, copy(as_view(source, tensor)))
 
 
-def _settings_for(dtype: dtypes.dtype) -> tuple[str, bool]:
-    """cuBLAS's name for the arithmetic, and whether parts of a sum may be rounded to 16 bits."""
-    if dtype is dtypes.float64:
-        return "CUBLAS_COMPUTE_64F", True
-    if dtype is dtypes.float32:
-        is_rough = settings.allow_tf32 or settings.fp32_precision == "tf32"
-        return "CUBLAS_COMPUTE_32F_FAST_TF32" if is_rough else "CUBLAS_COMPUTE_32F", True
-    if dtype is dtypes.float16:
-        return "CUBLAS_COMPUTE_32F", settings.allow_fp16_reduced_precision_reduction
-    return "CUBLAS_COMPUTE_32F", settings.allow_bf16_reduced_precision_reduction
-
-
 def _gemm(call: Call, adds: bool) -> Launch:
     """In place, into a contiguous result. With `adds` it adds to what is there."""
     left, right = call.operands
@@ -94,37 +81,21 @@ def _gemm(call: Call, adds: bool) -> Launch:
     count, (left_step, right_step) = innermost(_stacks(left, right), 2)
     if not (right_step or left_flips) and left_step == height * left_pitch:  # one tall matrix
         count, height = 1, count * height
-    scalars = _ZERO_AND_ONE[dtype is dtypes.float64]
-    zero, one = scalars.ctypes.data, scalars.ctypes.data + scalars.itemsize
-
-    def run(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        if (out._spec, a._spec, b._spec) != call.arguments:
-            raise RuntimeError(
-                f"{call.name}: planned for {call.operands}, but launched with others"
-            )
-        if any(address_of(each) % dtype.itemsize for each in (a, b)):
-            raise RuntimeError("matmul: the memory of an operand is misaligned")
-        cuda = runtime.use(left.device).cuda
-        cublas, handle = cuda.cublas, cuda.get_cublas_handle()
-        type, (compute, may_round) = getattr(cuda.runtime, _DATA_TYPES[dtype]), _settings_for(dtype)
-        flips = cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T
-        if not may_round:
-            cublas.setMathMode(handle, _FULL_PRECISION_REDUCTIONS)
-        try:
-            # cuBLAS reads by columns, and so sees each matrix transposed: (A B)ᵀ = Bᵀ Aᵀ.
-            cublas.gemmStridedBatchedEx(
-                *(handle, flips[right_flips], flips[left_flips], width, height, depth, one),
-                *(address_of(b), type, right_pitch, right_step),
-                *(address_of(a), type, left_pitch, left_step),
-                *(one if adds else zero, address_of(out), type, width, height * width),
-                *(count, getattr(cublas, compute), cublas.CUBLAS_GEMM_DEFAULT),
-            )
-        finally:
-            if not may_round:
-                cublas.setMathMode(handle, cublas.CUBLAS_DEFAULT_MATH)
-        return out
-
-    return library(call, resolving(run, 1))
+    data_type, permission = _DATA_TYPES[dtype]
+    functions = map(libraries.address, ("cublasGemmStridedBatchedEx", "cublasSetMathMode"))
+    # cuBLAS reads by columns, and so sees each matrix transposed: (A B)ᵀ = Bᵀ Aᵀ.
+    words = enqueuing.Product._make(
+        [
+            *(gpu_of(left.device).address, *functions),
+            *map(id, (settings, permission, *_PRECISION)),
+            *(data_type, dtype.itemsize, right_flips, left_flips, width, height, depth),
+            *(right_pitch, right_step, left_pitch, left_step, adds),
+        ]
+    )
+    recipe = enqueuing.product, 8 * dtype.itemsize
+    return queued(
+        call, About(call.name, 1, True, recipe, kept=(left.device,)), recipe, words, count
+    )
 
 
 def _by_reduction(name: str, result: Spec, left: Spec, right: Spec, bias: Spec | None) -> Launch:

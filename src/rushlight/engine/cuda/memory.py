@@ -1,32 +1,95 @@
-"""Device memory from CuPy's pool, page-locked host memory, and the count of what is in use."""
+"""Device memory from the current stream's heaps, page-locked host memory, and the count of both."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.core.devices import device
+from rushlight.core.element_types import ADDRESS
+from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.storage import Storage
 from rushlight.core.tensor import Tensor, make
-from rushlight.engine.cuda import runtime
+from rushlight.engine.cuda import heap, runtime
+from rushlight.engine.cuda.queues import Gpu, Queue, current_queue, gpu_of
+from rushlight.engine.cuda.records import code_of
+from rushlight.engine.language.control import call, finish, repeat, when
+from rushlight.engine.language.memory import Variable
+from rushlight.engine.language.values import larger, select, smaller
+from rushlight.engine.runtime import native
+from rushlight.engine.runtime.objects import (
+    COMMON_WORDS,
+    NULL,
+    ZERO,
+    Builtin,
+    Slots,
+    as_integer,
+    new_integer,
+    release,
+)
 
-_GRAIN = 512  # the pool rounds sizes up to this
+_MOST_BYTES = 1 << 60  # no device has so many, and rounding them does not overflow
 
 
-class Usage:
-    """Bytes on one device."""
+def new_storage(slots: Slots) -> None:
+    """From a number of bytes to a Storage, whose owner is a capsule that holds a block."""
+    builtin = Builtin(slots, is_watched=False)
+    gpu, on_death = Gpu.at(builtin.words[COMMON_WORDS]), builtin.objects[COMMON_WORDS + 1]
+    builtin.expect(builtin.count == 1)
+    nbytes = smaller(as_integer(builtin.arguments[0]), _MOST_BYTES)
+    builtin.expect(nbytes >= 0)
+    size = heap.rounded(larger(nbytes + heap.Usage.at(gpu.usage).gap, 1))
+    queue, found = Queue.at(builtin.checked(current_queue(gpu))), Variable(0)
+    own = heap.Heap.at(select(size < heap.SMALL, queue.small, queue.large))
+    with repeat() as leave_if:
+        found.value = heap.tightest(own, size)
+        leave_if(found.value != 0)
+        wanted = builtin.checked(new_integer(size))
+        grown = call("PyObject_CallOneArg", ADDRESS, own.grow.to(ADDRESS), wanted)
+        release(wanted)
+        release(builtin.checked(grown))
+    block = heap.Block.at(found.value)
+    heap.take(block, size, nbytes)
+    owner = call("PyCapsule_New", ADDRESS, block.address.to(ADDRESS), NULL, on_death)
+    with when(owner == 0):
+        heap.give_back(block)
+        finish(NULL)
+    finish(builtin.new_storage(owner, block.start, builtin.arguments[0], builtin.objects[ZERO]))
 
-    allocated = peak = peak_reserved = 0
+
+@runtime.remembered
+def allocator(where: device) -> Launch:
+    """`allocate` for one device, as a builtin."""
+    words = gpu_of(where).address, code_of(heap.on_death)
+    return native.builtin(native.table(words, None), new_storage)
 
 
-usage: defaultdict[device, Usage] = defaultdict(Usage)
+def allocate(where: device, nbytes: int) -> Storage:
+    """Uninitialised, and aligned to 256 bytes. Once it is dropped, later work on this stream reuses it."""
+    runtime.use(where)
+    storage: Storage = allocator(where)(nbytes)
+    return storage
+
+
+def with_room(where: device, function: Callable[[Any], Any]) -> Any:
+    """`function(cupy)`, which allocates from CuPy's pool, and so can't use the heaps' idle memory."""
+    try:
+        with runtime.calling_cupy(where) as cupy:
+            return function(cupy)
+    except runtime.OutOfMemoryError:
+        if not heap.usage_of(where).release_idle():
+            raise
+    return with_room(where, function)
 
 
 class _Block:
+    """Stands for another owner, to count its memory or to hold it for other streams."""
+
     __slots__ = ("memory", "size", "streams", "usage")
 
-    def __init__(self, memory: Any, size: int, counted: Usage) -> None:
+    def __init__(self, memory: Any, size: int, counted: heap.Usage) -> None:
         self.memory, self.size, self.usage = memory, size, counted
         self.streams: tuple[Any, ...] = ()  # others that use it
         counted.allocated += size
@@ -42,24 +105,14 @@ def share_with_stream(tensor: Tensor, stream: Any) -> None:
     """Freeing the tensor's memory will wait for the stream."""
     owner = tensor._storage.owner
     if not isinstance(owner, _Block):
-        owner = tensor._storage.origin.owner = _Block(owner, 0, Usage())
+        owner = tensor._storage.origin.owner = _Block(owner, 0, heap.Usage())
     if stream not in owner.streams:
         owner.streams += (stream,)
 
 
-def allocate(where: device, nbytes: int) -> Storage:
-    """Uninitialised, and aligned to 256 bytes."""
-    cuda = runtime.use(where).cuda
-    try:
-        memory = cuda.alloc(max(nbytes, 1))
-    except cuda.memory.OutOfMemoryError as error:
-        raise runtime.exhausted(where, error) from None
-    return Storage(counted(memory, where, nbytes), memory.ptr, nbytes)
-
-
 def counted(memory: Any, where: device, nbytes: int) -> _Block:
     """An owner for the memory, which is in the device's usage for as long as it lives."""
-    return _Block(memory, -(-nbytes // _GRAIN) * _GRAIN, usage[where])
+    return _Block(memory, -(-nbytes // heap.GRAIN) * heap.GRAIN, heap.usage_of(where))
 
 
 def new_tensor(spec: Spec) -> Tensor:

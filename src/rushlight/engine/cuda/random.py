@@ -31,6 +31,7 @@ from rushlight.engine.language.values import Value, select, smaller
 from rushlight.engine.planning.counters import Counter, DefaultState, default_counter
 from rushlight.engine.planning.refusal import Refusal
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import joined, library
 
 Formula = Callable[..., Value]
 _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
@@ -153,7 +154,7 @@ def _drawing(
         dense = like(result)
         draw = _drawing(call._replace(results=[dense], in_place=False), kernel, refusal, sizes)
         copy = maps.copy(Call(call.name, [result], [dense], in_place=True))
-        return lambda into, *operands: copy(into, draw(*operands))
+        return joined(call.arguments, lambda into, *operands: copy(into, draw(*operands)))
 
     launch = bind(
         call._replace(operands=[int, *call.operands]),
@@ -164,8 +165,7 @@ def _drawing(
     )
     at = int(call.in_place)
 
-    def run(*arguments: Any) -> Any:
-        state = arguments[at]
+    def advance(state: Any) -> tuple[int, int]:
         counter = default_counter(result.device) if type(state) is DefaultState else state
         if not isinstance(counter, Counter):
             raise RuntimeError(
@@ -174,9 +174,14 @@ def _drawing(
             )
         place = _signed(counter.seed), _signed(counter.offset)
         counter.offset = (counter.offset + 1) % (1 << 64)
-        return launch(*arguments[:at], *place, *arguments[at + 1 :])
+        return place
 
-    return run
+    place = library(Call("draw", [int, int], [int]), advance)
+
+    def run(*arguments: Any) -> Any:
+        return launch(*arguments[:at], *place(arguments[at]), *arguments[at + 1 :])
+
+    return joined(call.arguments, run)
 
 
 def fill(call: Call, formula: Formula, wide: bool) -> Launch:
@@ -211,7 +216,7 @@ def permutation(call: Call) -> Launch:
     draw = fill(Call(call.name, [result.fresh(dtypes.uint64)], [int]), _word_itself, True)
     deliver = maps.copy(call._replace(operands=[result.fresh(dtypes.int64)]))
     order = sorter(result.fresh(dtypes.uint64))
-    return lambda *arguments: deliver(*arguments[:-1], order(draw(arguments[-1])))
+    return joined(call.arguments, lambda *given: deliver(*given[:-1], order(draw(given[-1]))))
 
 
 def categories(call: Call, refusal: str) -> Launch:
@@ -224,4 +229,4 @@ def categories(call: Call, refusal: str) -> Launch:
         refusal,
         _Categories(result.numel // samples, weights.shape[-1], samples),
     )
-    return lambda state, weights: draw(state, weights, accumulate(weights))
+    return joined(call.operands, lambda state, weights: draw(state, weights, accumulate(weights)))

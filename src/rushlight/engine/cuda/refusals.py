@@ -47,6 +47,7 @@ class Log:
         self._mapped = libraries.made("cuMemHostGetDevicePointer_v2", host, ctypes.c_uint(0))
         self.address: int = self._memory.ptr
         self.is_open = ctypes.c_int64()  # whether a kernel that checks may still be running
+        self.flag = ctypes.addressof(self.is_open)
         self.clear()
 
     def clear(self) -> None:

@@ -78,7 +78,7 @@ def use(where: device) -> Any:
 
 def stream_of(where: device) -> Any:
     """The stream on which this thread's work for the device is queued."""
-    return use(where).cuda.get_current_stream()
+    return use(where).cuda.get_current_stream(where.index or 0)
 
 
 def stream_number(where: device) -> int:
@@ -86,7 +86,7 @@ def stream_number(where: device) -> int:
     return stream_of(where).ptr or 1
 
 
-def exhausted(where: device, error: Exception) -> OutOfMemoryError:
+def exhausted(where: device, error: Exception | str) -> OutOfMemoryError:
     return OutOfMemoryError(f"CUDA out of memory on {where}: {error}")
 
 

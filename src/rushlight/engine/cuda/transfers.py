@@ -50,14 +50,6 @@ def read_word(where: device, address: int) -> int:
     return word.value
 
 
-def uploaded(tensor: Tensor, where: device) -> Tensor:
-    """A contiguous CPU tensor's copy on a GPU."""
-    spec = tensor._spec
-    result = memory.new_tensor(Spec(spec.dtype, spec.shape, None, where))
-    move(result, tensor)
-    return result
-
-
 def from_host(array: Any, where: device) -> Tensor:
     """A contiguous NumPy array's copy on a GPU."""
     result = memory.new_tensor(Spec(dtypes.from_numpy(array.dtype), array.shape, None, where))

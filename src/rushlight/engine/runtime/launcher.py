@@ -1,7 +1,8 @@
 """The one builtin through which Python calls every kernel.
 
 It allocates the results, checks that each operand is what the plan was made for, guards and records
-writes, and runs the kernel, on the pool if that pays. `cpu.launch` writes its table.
+writes, and runs the kernel, on the pool if that pays. For a GPU, that kernel is a function that queues
+the work. `planning/launches.py` writes the table.
 """
 
 from __future__ import annotations
@@ -48,6 +49,7 @@ FLOAT, INTEGER, TRUTH = 1, 2, 3  # in place of a spec: a Python number
 
 # With these, or a kernel's own status, the table is called as `table(problem, *arguments)`.
 MISMATCH, PROTECTED, OVERLAP, CONJUGATED = -1, -2, -3, -4
+RAISED = -5  # the status of a kernel that has set an exception
 
 
 def new_memory(
@@ -217,6 +219,8 @@ def launch(slots: Slots) -> None:
     launcher.read_arguments()
     launcher.guard_writes()
     status = launcher.run()
+    with when(status == RAISED):
+        launcher.checked(NULL, launcher.result.value)
     launcher.hand_over_if(status != 0, status)
     launcher.note_writes()
     launcher.answer()
