@@ -80,7 +80,7 @@ def as_epilogue(first: Group, group: Group, results: Sequence[Ref], flow: Flow) 
     if node.path in packing.PATHS:
         if _is_shared(product, first, group, flow) and product not in results:
             return None
-        return packing.as_finish(node, product, chain, results, name_of([node, *group.nodes]), flow)
+        return packing.as_finish([node, *group.nodes], product, chain, results, flow)
     link = with_widest(composed(chain.links, results), chain.links, flow)
     name, launch = name_of([node, *group.nodes]), node.action.run
     pointwise = Call(name, specs_of(results), specs_of(link.operands))

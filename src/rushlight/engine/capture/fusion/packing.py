@@ -11,7 +11,15 @@ from rushlight.engine import backend
 from rushlight.engine.capture.fusion.chains import Chain
 from rushlight.engine.capture.fusion.composing import composed, with_widest
 from rushlight.engine.capture.fusion.costs import Fusion, gain_of, moving
-from rushlight.engine.capture.fusion.flow import Flow, Node, Ref, new_node
+from rushlight.engine.capture.fusion.flow import (
+    Flow,
+    Node,
+    Ref,
+    made_by,
+    name_of,
+    new_node,
+    specs_of,
+)
 from rushlight.engine.planning.loops import dims_of, merged
 from rushlight.engine.runtime.program import Call
 
@@ -100,13 +108,14 @@ def pack_products(flow: Flow) -> int:
 
 
 def as_finish(
-    node: Node, product: Ref, chain: Chain, results: Sequence[Ref], name: str, flow: Flow
+    nodes: Sequence[Node], product: Ref, chain: Chain, results: Sequence[Ref], flow: Flow
 ) -> Fusion | None:
-    """A packed step applies the chain to its sums before it stores them. Nothing else needs those."""
-    routine, link = (
-        node.action.routine,
-        with_widest(composed(chain.links, results), chain.links, flow),
-    )
+    """The first step applies the others' chain to its sums before it stores them.
+
+    Nothing else may need those sums.
+    """
+    node, link = nodes[0], with_widest(composed(chain.links, results), chain.links, flow)
+    routine = node.action.routine
     assert routine is not None
     if len(results) != 1 or results[0].spec.dtype is not dtypes.float32:
         return None
@@ -121,11 +130,15 @@ def as_finish(
         return None
 
     def fused() -> Node:
-        arguments = [results[0]._replace(spec=own), *node.operands]
-        arguments += [ref for ref in link.operands if ref != product]
-        # A tensor that is both read and written must be seen alike, or it would be copied first.
-        arguments = [arguments[0] if ref == results[0] else ref for ref in arguments]
-        call = Call(name, [own], [ref.spec for ref in arguments[1:]], in_place=True)
-        return new_node(node.path, call, arguments, [], *routine.options, finish)
+        # What lies as the result does must be seen alike, if the two are to share their memory.
+        result, others = results[0]._replace(spec=own), (x for x in link.operands if x != product)
+        read = [
+            *node.operands,
+            *(x._replace(spec=own) if x.spec is product.spec else x for x in others),
+        ]
+        is_new = result.memory in made_by(nodes) and flow.covers(result)
+        call = Call(name_of(nodes), [own], specs_of(read), in_place=not is_new)
+        arguments, made = (read, [result]) if is_new else ([result, *read], [])
+        return new_node(node.path, call, arguments, made, *routine.options, finish)
 
     return Fusion(finish, gain_of(chain.links, link) + 2 * moving([product]), fused)

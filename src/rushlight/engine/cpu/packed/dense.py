@@ -8,6 +8,7 @@ runs would be too short, so a whole window is one *scattered* run, with an offse
 from __future__ import annotations
 
 from collections import namedtuple
+from typing import NamedTuple
 
 from rushlight.core.element_types import F32, I64, U8
 from rushlight.engine.cpu.matmul.tiles import LINE_BYTES, Tile
@@ -17,20 +18,42 @@ from rushlight.engine.cpu.packed.windows import ENTRIES, Axis
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import cases, loop, when
 from rushlight.engine.language.memory import Pointer, Variable
-from rushlight.engine.language.values import Value, constant, fma, iota, larger, select, smaller
+from rushlight.engine.language.values import (
+    Value,
+    constant,
+    fma,
+    index,
+    iota,
+    larger,
+    select,
+    smaller,
+)
 
 # An item is `height` rows of a panel. A tile sums a slab at once: `slab` of a run, at `group` taps.
 Sizes = namedtuple("Sizes", "rows columns run image_pitch height slab group zeros is_stage")
-_UNROLLED = 4
+
+
+class Form(NamedTuple):
+    """What the kernel is specialised on."""
+
+    tile: Tile
+    is_scattered: bool
+    is_shallow: bool  # one slab holds every term, so the loops around a tile can go
+    finish: Finish
 
 
 class _Product:
-    def __init__(self, task: Task, tile: Tile, is_scattered: bool, finish: Finish) -> None:
+    def __init__(self, task: Task, form: Form) -> None:
         result, self.source, self.packed = (task.pointer(F32) for _ in range(3))
-        self.tile, self.finish, self.finisher = tile, finish, Finisher(task, result, finish)
+        self.tile, self.finish = tile, finish = form.tile, form.finish
+        self.finisher = Finisher(task, result, finish)
         self.sizes = sizes = task.read(Sizes)
         self.down, self.across = task.read(Axis), task.read(Axis)
-        self.offsets = task.table(sizes.run) if is_scattered else None
+        self.offsets = task.table(sizes.run) if form.is_scattered else None
+        self.unrolled = 1 if form.is_scattered else 4  # or LLVM would load far ahead, and spill
+        if form.is_shallow:
+            self.sizes = sizes = sizes._replace(slab=sizes.run, group=index(1))
+            self.down, self.across = (x._replace(taps=index(1)) for x in (self.down, self.across))
         self.taps, self.tap_pitch = self.down.taps * self.across.taps, sizes.height + ENTRIES
         # One block, as each costs a call of malloc: partial sums, zeros, and the table.
         sums = (sizes.height + tile.rows) * tile.columns
@@ -71,7 +94,7 @@ class _Product:
         tiles = (rows + (tile.rows - 1)) // tile.rows
         shorter_from = (rows - tiles * (tile.rows - 1)) * tile.rows
         # The tiles share the fetching of the next slab, which follows this one in memory.
-        pace = _UNROLLED * tile.columns * F32.bytes // smaller(tiles, 64) + 1
+        pace = self.unrolled * tile.columns * F32.bytes // smaller(tiles, 64) + 1
         corner = top * sizes.columns
         for tap in loop(0, self.taps, sizes.group):
             taps = smaller(sizes.group, self.taps - tap)
@@ -124,18 +147,19 @@ class _Product:
                 for factor, total in zip(factors, totals, strict=True):
                     total.value = fma(scale, factor, total.value)
 
-        whole = depth & -_UNROLLED
+        whole = depth & -self.unrolled
         for is_tall in cases(height == tile.rows):
             for tap in loop(taps):
                 starts, line = entries + tap * self.tap_pitch, lines + tap * depth * tile.columns
                 runs = [windows.pixel_at(starts + row) for row in range(tile.rows - 1 + is_tall)]
                 runs = [run + first for run in runs] if self.offsets is None else runs
-                for at in loop(0, whole, _UNROLLED):
-                    Pointer(U8, ahead.value).prefetch()
+                for at in loop(0, whole, self.unrolled):
+                    for line_start in range(0, tile.columns * self.unrolled, LINE_BYTES):
+                        (Pointer(U8, ahead.value) + line_start).prefetch()
                     ahead.value = (Pointer(U8, ahead.value) + pace).address
-                    for step in range(_UNROLLED):
+                    for step in range(self.unrolled):
                         add(runs, line, at + step)
-                for at in loop(whole, depth):
+                for at in loop(whole, depth) if self.unrolled > 1 else ():
                     add(runs, line, at)
         return [[total.value for total in totals] for totals in sums]
 
@@ -203,11 +227,11 @@ class _Product:
                     )
 
 
-def multiply(task: Task, tile: Tile, is_scattered: bool, finish: Finish) -> None:
+def multiply(task: Task, form: Form) -> None:
     """For a stage of `bands`, an item is a whole row, and they are no more than one block's."""
-    product = _Product(task, tile, is_scattered, finish)
+    product = _Product(task, form)
     sizes, is_stage = product.sizes, product.sizes.is_stage != 0
-    panels = (sizes.columns + (tile.columns - 1)) // tile.columns
+    panels = (sizes.columns + (form.tile.columns - 1)) // form.tile.columns
     begin, end = select(is_stage, 0, task.begin), select(is_stage, panels, task.end)
     for block in loop(begin // panels, (end + panels - 1) // panels):
         top, before = select(is_stage, task.begin, block * sizes.height), block * panels

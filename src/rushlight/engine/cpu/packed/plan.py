@@ -28,7 +28,9 @@ from rushlight.engine.language import jit
 from rushlight.engine.planning.loops import by_stride, dims_of, merged
 from rushlight.engine.runtime.program import Call
 
-_SLAB_BYTES, _LONGEST_SLAB = 24 << 10, 384  # of a panel, for the L1 cache
+_LONGEST_SLAB = (
+    384  # terms. A wide panel then comes from the L2 cache, which costs less than more slabs
+)
 _BLOCK_BYTES = 192 << 10  # of the source, for the L2 cache
 _SMALL_WEIGHT_BYTES = 128 << 10
 _BAND_BYTES = 256 << 10  # that the stages of `in_bands` hand on, for the L2 cache
@@ -104,6 +106,12 @@ def _nanoseconds(call: Call, is_depthwise: bool) -> float:
     return call.results[0].numel * terms * _NANOSECONDS_PER_TERM
 
 
+def _alike(finish: Finish) -> tuple[int, ...]:
+    """The places of the operands that lie as the result does, such as a residual."""
+    kinds = [kind for kind in finish.operands if kind != SUMS]
+    return tuple(at for at, kind in enumerate(kinds, 2) if kind == ALIKE)
+
+
 def _bound(
     call: Call, run: int | list[int], axes: Sequence[Axis], finish: Finish, staged: int = 0
 ) -> Launch:
@@ -112,8 +120,8 @@ def _bound(
     run, scattered = (run, []) if isinstance(run, int) else (len(run), run)
     rows = down.length * across.length * (1 if down is _FLAT else source.shape[0])
     columns = call.results[0].numel // rows
-    tile, longest = _tile(columns), min(_SLAB_BYTES // (packed.shape[2] * F32.bytes), _LONGEST_SLAB)
-    slab, group = _evenly(run, longest, 4), _evenly(down.taps * across.taps, longest // run, 1)
+    tile, taps = _tile(columns), down.taps * across.taps
+    slab, group = _evenly(run, _LONGEST_SLAB, 4), _evenly(taps, _LONGEST_SLAB // run, 1)
     # How much more of the source each further row reads.
     row_bytes = run * F32.bytes * math.prod(min(axis.taps, axis.stride) for axis in axes)
     height = staged or _height(rows, row_bytes, packed, tile)
@@ -121,13 +129,15 @@ def _bound(
     sizes = dense.Sizes(
         rows, columns, run, source.strides[0], height, slab, group, zeros, bool(staged)
     )
+    form = dense.Form(tile, bool(scattered), taps == 1 and slab >= run, finish)
     return bind(
         call,
-        (dense.multiply, tile, bool(scattered), finish),
+        (dense.multiply, form),
         [*sizes, *down, *across, *scattered],
         items=pieces(rows, height) * packed.shape[0],
         nanoseconds=_nanoseconds(call, False),
         elementwise=True,
+        may_overwrite=_alike(finish),
     )
 
 
@@ -197,6 +207,7 @@ def depthwise(
         * pieces(across.length, wide.outputs),
         nanoseconds=_nanoseconds(call, True),
         elementwise=True,
+        may_overwrite=_alike(finish),
     )
 
 
