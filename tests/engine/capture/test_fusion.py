@@ -198,6 +198,11 @@ def test_a_sum_over_all_pairs_stores_none_of_them(dims):
     assert compare(function, normal((21, 40), (33, 40)), exact=False) == ["reduce.reduce"]
 
 
+def test_a_long_function_of_a_cached_tensor_keeps_its_own_loop():
+    paths = compare(lambda x: [x.sin().amax(1), (x @ x).erf().tanh().sin()], normal((130, 130)))
+    assert paths == ["map.elementwise", "reduce.reduce", "matmul.product", "map.elementwise"]
+
+
 def test_a_transposed_operand_stays_out_of_a_reduction():
     def function(x, y):
         return [(x * y.t()).amax(1)]

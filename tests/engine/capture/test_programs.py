@@ -361,6 +361,20 @@ def test_a_result_takes_the_memory_of_an_operand_that_it_uses_up(dtype):
     assert torch.equal(replay(other), function(other)) and not buffers.idle.arenas
 
 
+@pytest.mark.parametrize("shape", [(37, 70), (5, 6, 7, 11)])
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_a_backward_pass_that_overwrites_its_gradients_keeps_its_bits(shape, smoothing):
+    def function(x, targets):
+        x, functional = x.detach().requires_grad_(), nn.functional
+        y = functional.batch_norm(x * 2, None, None, training=True).softmax(1).log_softmax(-1)
+        y = functional.layer_norm(functional.group_norm(y * 3, 2), shape[-1:])
+        loss = functional.cross_entropy(y * 2, targets, ignore_index=1, label_smoothing=smoothing)
+        return torch.autograd.grad(loss, x)[0]
+
+    first, second = ((torch.randn(shape), torch.randint(6, (shape[0], *shape[2:]))) for _ in "ab")
+    assert torch.equal(bind(record(function, *first)[1])(*second), function(*second))
+
+
 @pytest.mark.parametrize(
     "function",
     [

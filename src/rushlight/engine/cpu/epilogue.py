@@ -38,6 +38,9 @@ _Block = namedtuple("_Block", "start rows pitch length")  # starts the formula's
 _Parts = namedtuple("_Parts", "kernel kernel_sizes formula kernel_words formula_words")
 _CODE, _FRAME, _SIZES = -3, -2, -1  # the formula's, which lie just before the kernel's frame
 _SHORTEST_LINE = 16  # of an operand that repeats; shorter ones leave vectors part empty
+_INTERLEAVED_COST = 3  # from which two vectors hide each other's latency
+_LONG_LINES = 8  # such a formula needs lines so many times as long, as it waits at the end of each
+_MOST_COST = 7  # a longer formula is quicker in a loop of its own, which interleaves more
 _NANOSECONDS_PER_ELEMENT = 0.03
 _reporting: set[Any] = set()
 
@@ -146,7 +149,9 @@ def _formula_kernel(
     first, count = pointwise.results[0], len(pointwise.results)
     everything = (*pointwise.results, *pointwise.operands)
     dims = merged(by_stride(dims_of(first.shape, everything)))
-    if not 0 < len(dims) <= 3 or first.numel >= 1 << 32 or dims[-1].size < _SHORTEST_LINE:
+    if not 0 < len(dims) <= 3 or first.numel >= 1 << 32 or cost > _MOST_COST:
+        return None
+    if dims[-1].size < _SHORTEST_LINE * (_LONG_LINES if cost >= _INTERLEAVED_COST else 1):
         return None
     dims = [Dim(1, (0,) * len(everything))] * (3 - len(dims)) + dims
     strides = [*zip(*(dim.strides for dim in dims), strict=True)]
@@ -162,7 +167,7 @@ def _formula_kernel(
     sizes = [dims[1].size, dims[2].size]
     for own, is_alike in zip(strides[count:], alike, strict=True):
         sizes += () if is_alike else own
-    return (apply_to_block, formula, results, operands, alike, cost >= 3), sizes
+    return (apply_to_block, formula, results, operands, alike, cost >= _INTERLEAVED_COST), sizes
 
 
 def _reporting_step(program: Program) -> Step | None:

@@ -20,6 +20,9 @@ from rushlight.engine.formulas.reductions import Reduction
 from rushlight.engine.runtime.program import Call
 
 _COMPILING = 3  # its kernels take so many times as long to compile as a pointwise loop
+# A function such as `sin` or `erf` is a third slower as a term than in a pointwise loop. Only the
+# trip through memory that is beyond the caches costs more than that.
+_LONG_FUNCTION, _CACHED_BYTES = 3, 8 << 20
 
 
 class _Options(NamedTuple):
@@ -66,6 +69,9 @@ def as_term(group: Group, last: Group, flow: Flow) -> Fusion | None:
     kept = [dim for dim, size in enumerate(shape) if size > 1]
     sizes, axes = tuple(shape[dim] for dim in kept), tuple(kept.index(x) for x in dims if x in kept)
     if feeding is None or feeding.shape != sizes or not {*read} <= {*feeding.written.values()}:
+        return None
+    is_cached = read[0].spec.nbytes <= _CACHED_BYTES
+    if is_cached and any(each.cost >= _LONG_FUNCTION for each in chain.links):
         return None
     links = [*feeding.links, Link(reduction.term, (), given, computed, cost)]
     link = with_widest(composed(links, []), links, flow)

@@ -180,7 +180,7 @@ def _stalls(nest: _Nest, lanes: int) -> bool:
 
 def _further_vectors(width: int, lanes: int, cost: float) -> int:
     """A formula made of others is a long line of instructions, each waiting for the one before."""
-    for count in (4, 2) if cost >= 8 else (2,):
+    for count in (4, 2) if cost >= 4 else (2,):
         if width >= 16 * count * lanes or not width % (count * lanes):
             return count - 1
     return 0
