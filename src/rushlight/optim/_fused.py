@@ -1,4 +1,7 @@
-"""Optimizers whose update of a parameter and its state is one formula, and so one launch."""
+"""Optimizers whose update of a parameter and its state is one formula, and so one launch.
+
+On a GPU, the parameters of a group share that launch.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,14 @@ from typing import Any
 
 import rushlight
 from rushlight.core import dtypes
-from rushlight.core.devices import strided
+from rushlight.core.devices import CPU, strided
 from rushlight.core.element_types import F64
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch import foreach
 from rushlight.engine.dispatch.registry import check_result
 from rushlight.engine.graph.grad_mode import enable_grad
 from rushlight.engine.interception.layers import step_of_engine
@@ -92,6 +96,29 @@ def _launch(name: str, update: Formula, numbers: Sequence[float], *tensors: Tens
     *written, grad = tensors
     launch = _plan(name, update, len(numbers), grad._spec, *(each._spec for each in written))
     launch(*written, *tensors, *numbers)
+
+
+class _Batches:
+    """Updates that wait for others with the very same numbers, to share a launch."""
+
+    def __init__(self, name: str, update: Formula) -> None:
+        self._name, self._update = name, update
+        self._waiting: dict[Any, tuple[Sequence[float], list[list[Tensor]], list[Tensor]]] = {}
+
+    def takes(self, numbers: Sequence[float], written: list[Tensor], grad: Tensor) -> bool:
+        if (kind := foreach.kind_of(*[each._spec for each in written], grad._spec)) is None:
+            return False
+        _, targets, grads = self._waiting.setdefault((id(numbers), kind), (numbers, [], []))
+        targets.append(written)
+        grads.append(grad)
+        return True
+
+    def launch(self) -> None:
+        name, update = self._name, self._update
+        for numbers, targets, grads in self._waiting.values():
+            if not foreach.updated(name, update, targets, grads, numbers, [float] * len(numbers)):
+                for written, grad in zip(targets, grads, strict=True):
+                    _launch(name, update, numbers, *written, grad)
 
 
 def _next(count: Value) -> Value:
@@ -284,33 +311,39 @@ class FusedOptimizer(GroupwiseOptimizer):
         if listener := tracing.thread.listener:
             listener.require(_steady(name, group, listener))
             given = given or self._recorded_numbers(group, params, keys, listener)
+        by_step: dict[float, Sequence[float]] = {}
         numbered, step = None, 0.0  # the parameters of a group are nearly always at one step
-        for param in params:
-            grad = param._grad
-            if grad is None:
-                continue
-            if grad._spec.layout is not strided:
-                grad = self._usable(group, param, grad)
-            written, specs = [param], [grad._spec, param._spec]
-            if keys:
-                state = self.state[param]
-                for key in keys:
-                    if state.get(key) is None:
-                        self._start(group, param, state, keys)
-                    tensor = state[key]
-                    written.append(tensor)
-                    specs.append(tensor._spec)
-            if counts:
-                count = state["step"]
-                advance, read = _counter(count._spec)
-                step = step if given else read(count)
-            if given:
-                numbers = given[id(param)]
-            elif step != numbered:
-                numbered, numbers = step, self._numbers_after(group, float(step))
-            if specs[0].layout is strided:
-                _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
-            else:
-                update_stored(partial(_launch, name, update, numbers), written, grad)
-            if counts:
-                advance(count, count)
+        batches = _Batches(name, update)
+        try:
+            for param in params:
+                grad = param._grad
+                if grad is None:
+                    continue
+                if grad._spec.layout is not strided:
+                    grad = self._usable(group, param, grad)
+                written, specs = [param], [grad._spec, param._spec]
+                if keys:
+                    state = self.state[param]
+                    for key in keys:
+                        if state.get(key) is None:
+                            self._start(group, param, state, keys)
+                        tensor = state[key]
+                        written.append(tensor)
+                        specs.append(tensor._spec)
+                if counts:
+                    count = state["step"]
+                    advance, read = _counter(count._spec)
+                    step = step if given else read(count)
+                if given:
+                    numbers = given[id(param)]
+                elif step != numbered:
+                    numbers = by_step.get(step) or self._numbers_after(group, float(step))
+                    numbered, by_step[step] = step, numbers
+                if specs[0].layout is not strided:
+                    update_stored(partial(_launch, name, update, numbers), written, grad)
+                elif specs[0].device is CPU or not batches.takes(numbers, written, grad):
+                    _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
+                if counts:
+                    advance(count, count)
+        finally:  # their steps have been counted
+            batches.launch()

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable
 from functools import reduce
 from types import GeneratorType
+from typing import Any
 
 import rushlight
 from rushlight.core import dtypes
@@ -17,11 +18,13 @@ from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.dispatch import foreach
 from rushlight.engine.dispatch.reducing import plan_reduction
+from rushlight.engine.formulas.maths import sqrt
 from rushlight.engine.formulas.statistics import SUM_OF_SQUARES
 from rushlight.engine.graph.grad_mode import no_grad
 from rushlight.engine.interception import layers
-from rushlight.engine.language.values import Value
+from rushlight.engine.language.values import Value, select
 from rushlight.engine.runtime import tracing
 
 __all__ = [
@@ -43,9 +46,16 @@ def _root_of_sum(*squares: float) -> tuple[float]:
     return (math.sqrt(sum(squares)),)
 
 
-def _factor(max_norm: float, norm: float) -> tuple[float]:
+def _factor(max_norm: Any, norm: Any) -> tuple[Any]:
+    """Of numbers, or as a formula. A NaN spreads to the gradients."""
     factor = max_norm / (norm + 1e-6)
-    return (1.0 if factor >= 1 else factor,)  # a NaN spreads to the gradients
+    if isinstance(factor, Value):
+        return (select(factor >= 1, 1, factor),)
+    return (1.0 if factor >= 1 else factor,)
+
+
+def _roots(total: Value) -> tuple[Value, Value]:
+    return (sqrt(total),) * 2
 
 
 def _alone(norm: float) -> tuple[float]:
@@ -54,20 +64,30 @@ def _alone(norm: float) -> tuple[float]:
 
 @planner
 def _euclidean_norm(*specs: Spec) -> Launch | None:
-    """From a list of tensors to their joint norm, as a number and as a tensor; if they are real."""
+    """From a list of tensors to their joint norm, in float64 and as a result; if they are real.
+
+    The first is a number, or a tensor where reading that would wait for the device.
+    """
     for spec in specs:
         if not spec.dtype.is_floating_point or spec.layout is not strided or spec.device is META:
             return None
     wide = dtypes.float64
+    backend.device_of("get_total_norm", specs)
+    result = specs[0].fresh(reduce(promote_types, [spec.dtype for spec in specs]), ())
+    if all(map(foreach.kind_of, specs)):
+        total = result.fresh(wide)
+        add_up = backend.plan("foreach.sum_of_squares", Call("norm", [total], specs))
+        root = backend.plan(
+            "map.elementwise", Call("norm", [total, result], [total]), _roots, [wide]
+        )
+        return lambda tensors: root(add_up(*tensors))
     sums = [
         plan_reduction(
             "norm", SUM_OF_SQUARES, [spec], tuple(range(spec.ndim)), False, spec.dtype, [wide]
         )
         for spec in specs
     ]
-    backend.device_of("get_total_norm", specs)
     read = backend.plan("map.item", Call("item", [float], [specs[0].fresh(wide, ())]))
-    result = specs[0].fresh(reduce(promote_types, [spec.dtype for spec in specs]), ())
     wrap = backend.plan("map.copy", Call("norm", [result], [float]))
 
     def launch(tensors: list[Tensor]) -> tuple[float, Tensor]:
@@ -83,7 +103,7 @@ def _euclidean_norm(*specs: Spec) -> Launch | None:
     return launch
 
 
-def _total_norm(tensors: list[Tensor], order: float, must_be_finite: bool) -> tuple[float, Tensor]:
+def _total_norm(tensors: list[Tensor], order: float, must_be_finite: bool) -> tuple[Any, Tensor]:
     if not tensors:
         return 0.0, rushlight.zeros(())
     if layers.state.are_up and layers.has_rank(layers.TANGENTS):
@@ -98,7 +118,7 @@ def _total_norm(tensors: list[Tensor], order: float, must_be_finite: bool) -> tu
         value = 0.0 if norm.is_meta else tracing.host(_alone, norm)[0]
     if must_be_finite and not tracing.holds(math.isfinite, value):
         raise RuntimeError(
-            f"the gradients' total norm of order {order} is non-finite ({value}), so they can't "
+            f"the gradients' total norm of order {order} is non-finite ({float(value)}), so they can't "
             "be clipped; pass error_if_nonfinite=False to scale them regardless"
         )
     return value, norm
@@ -112,7 +132,32 @@ def _scaler(spec: Spec) -> Launch:
     return backend.plan("map.elementwise", call, _scaled, [dtypes.widened(spec.dtype)] * 2)
 
 
+@planner
+def _plan_factor(norm: Spec) -> Launch:
+    call = Call("clip_grad_norm_", [norm.fresh(dtypes.float64)], [float, norm])
+    return backend.plan("map.elementwise", call, _factor, [dtypes.float64] * 2)
+
+
+def _left_to_shrink(grads: list[Tensor], max_norm: float, norm: Tensor) -> list[Tensor]:
+    """Scales those that can share launches on the norm's device, without waiting for it."""
+    alike: dict[Any, list[Tensor]] = {}
+    for grad in grads:
+        is_there = grad._spec.device is norm._spec.device
+        alike.setdefault(foreach.kind_of(grad._spec) if is_there else None, []).append(grad)
+    left = alike.pop(None, [])
+    shared = [_plan_factor(norm._spec)(max_norm, norm)] if alike else []
+    for each in alike.values():
+        written, keys = [[grad] for grad in each], [shared[0]._spec]
+        if not foreach.updated("clip_grad_norm_", _scaled, written, (), shared, keys):
+            left += each
+    return left
+
+
 def _shrink(grads: list[Tensor], max_norm: float, norm: float | Tensor) -> None:
+    if isinstance(norm, Tensor) and not norm._spec.ndim and foreach.kind_of(norm._spec):
+        grads = _left_to_shrink(grads, float(max_norm), norm)
+    if not grads:
+        return
     (factor,) = tracing.host(_factor, float(max_norm), norm)
     if factor != 1 or tracing.thread.listener:  # a replay may meet larger gradients
         for grad in grads:

@@ -15,6 +15,7 @@ from rushlight.engine.runtime.program import Action, Call, Operand, Program, Rou
 # These routines refuse no values and draw no numbers.
 _PURE = (
     "map.",
+    "foreach.",
     "reduce.",
     "matmul.",
     "conv.",
