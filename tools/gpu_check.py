@@ -340,6 +340,7 @@ def main():
         if options.simulated:
             options.quick = True
             stack.enter_context(import_module("simulator").simulated_gpus())
+        rushlight.backends.cudnn.allow_tf32 = options.parts == ["speed"]  # as PyTorch does
         print(rushlight.cuda.get_device_properties())
         return int(PARTS[options.parts[0]](options) > 0)
 

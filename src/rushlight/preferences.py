@@ -11,6 +11,7 @@ from typing import Any
 import rushlight
 from rushlight.core.devices import as_device
 from rushlight.engine.cuda import matmul_settings
+from rushlight.engine.cuda.cudnn import settings as cudnn_settings
 
 _chosen: dict[str, Any] = {
     "deterministic": False,
@@ -21,10 +22,11 @@ _chosen: dict[str, Any] = {
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Remembered only: every op is deterministic anyway."""
+    """Keeps cuDNN to its deterministic engines. Every other op is deterministic anyway."""
     if not isinstance(mode, bool):
         raise RuntimeError(f"use_deterministic_algorithms takes a bool, not {type(mode).__name__}")
     _chosen.update(deterministic=mode, warn_only=warn_only)
+    cudnn_settings.always_deterministic = mode
 
 
 def are_deterministic_algorithms_enabled() -> bool:

@@ -12,8 +12,9 @@ from unittest import mock
 from rushlight.core.devices import defaults
 from rushlight.core.plans import forget_plans
 from rushlight.engine.cuda import heap, launch, libraries, runtime
+from rushlight.engine.cuda.cudnn import graphs, library
 from rushlight.engine.language import jit, ptx
-from simulator import arrays, cublas, driver, nvidia
+from simulator import arrays, cublas, cudnn, driver, nvidia
 
 _made = {}  # in place of `runtime.made`
 
@@ -21,6 +22,8 @@ _made = {}  # in place of `runtime.made`
 def _forget():
     for remembering in (runtime._survey, launch._function, launch._module):
         remembering.cache_clear()
+    library.frontend.cache_clear()
+    graphs._build.cache_clear()
     runtime.used.clear()
     forget_plans()
 
@@ -36,6 +39,7 @@ def simulated_gpus(each_kernel=None):
         return builder.text().encode()
 
     modules = {"cupy": arrays, "cupyx": SimpleNamespace(errstate=arrays.errstate)}
+    modules |= {"cudnn": cudnn, "cuda.pathfinder": cudnn.pathfinder}
     before, current = {name: sys.modules.get(name) for name in modules}, defaults.gpu
     sys.modules.update(modules)
     _forget()

@@ -40,14 +40,16 @@ def check_compiles(text):
 @pytest.fixture(scope="module", params=["simulated", "hardware"])
 def gpu(request):
     """On the simulated device, every kernel that runs is also compiled for sm_80 and sm_90."""
+    exactly = rushlight.backends.cudnn.flags(enabled=True, allow_tf32=False)
     if request.param == "hardware":
         if not rushlight.cuda.is_available():
             pytest.skip("needs an NVIDIA GPU and CuPy")
-        yield request.param
+        with exactly:
+            yield request.param
         return
     if sys.platform != "linux":
         pytest.skip("the simulated GPU needs Linux")
-    with simulated_gpus(check_compiles):
+    with exactly, simulated_gpus(check_compiles):
         yield request.param
 
 

@@ -2,4 +2,5 @@
 
 from contextlib import nullcontext
 
+fp32_precision = "none"
 __allow_nonbracketed_mutation = nullcontext  # the flags are never frozen here

@@ -6,17 +6,16 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 from rushlight.engine.cuda import matmul_settings
+from rushlight.engine.cuda.cudnn.settings import attention as _attention
 
 matmul = matmul_settings
-
-_attention = dict.fromkeys(("flash", "math", "mem_efficient", "cudnn"), True)
 
 
 def _switch(kind: str) -> tuple[Callable[[bool], None], Callable[[], bool]]:
     return lambda enabled: _attention.update({kind: enabled}), lambda: _attention[kind]
 
 
-# rushlight has one attention algorithm, so these choices are only remembered.
+# These say whether attention on a GPU may use cuDNN. The composed route always may serve.
 enable_flash_sdp, flash_sdp_enabled = _switch("flash")
 enable_math_sdp, math_sdp_enabled = _switch("math")
 enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _switch("mem_efficient")

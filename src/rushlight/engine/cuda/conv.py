@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from operator import add
 from typing import Any, NamedTuple
 
@@ -128,35 +129,46 @@ class _Matrices:
     def unfolder(self) -> Launch:
         return self.slide(unfold_kernel, self.columns, self.image)
 
-    def arranger(self, wanted: Spec, given: Spec) -> Launch:
-        if wanted is given:
-            return lambda tensor: tensor
-        return maps.copy(Call(self.name, [wanted], [given]))
-
     def multiplier(self, result: Spec, left: Spec, right: Spec) -> Launch:
         launch = matmul.product(Call(self.name, [result], [left, right]), left, right)
         return lambda a, b: launch(as_view(left, a), as_view(right, b))
 
-    def finisher(self, result: Spec, found: Spec, *bias: Spec) -> Launch:
-        """From memory that lies as `found`, and perhaps a bias, to the result."""
-        if not bias:
-            arrange = self.arranger(result, found)
-            return lambda tensor: arrange(as_view(found, tensor))
-        upright = result.viewed(
-            (*bias[0].shape, *[1] * self.rank), bias[0].strides * (self.rank + 1)
-        )
-        call = Call(self.name, [result], [found, upright])
-        launch = maps.elementwise(call, add, [result.dtype] * 2)
-        return lambda tensor, bias: launch(as_view(found, tensor), as_view(upright, bias))
+
+def arranger(name: str, wanted: Spec, given: Spec) -> Launch:
+    """From a tensor to one that lies as wanted."""
+    steps = zip(given.shape, given.strides, wanted.strides, strict=True)
+    if all(size == 1 or own == other for size, own, other in steps):
+        return partial(as_view, wanted)
+    return maps.copy(Call(name, [wanted], [given]))
+
+
+def finisher(name: str, result: Spec, found: Spec, *bias: Spec) -> Launch:
+    """From memory that lies as `found`, and perhaps a bias, to the result."""
+    if not bias:
+        arrange = arranger(name, result, found)
+        return lambda tensor: arrange(as_view(found, tensor))
+    rank = result.ndim - 2
+    upright = result.viewed((*bias[0].shape, *[1] * rank), bias[0].strides * (rank + 1))
+    launch = maps.elementwise(Call(name, [result], [found, upright]), add, [result.dtype] * 2)
+    return lambda tensor, bias: launch(as_view(found, tensor), as_view(upright, bias))
+
+
+def bias_gradient(name: str, bias: Spec, output: Spec) -> Launch:
+    """From a tensor like the output. The bias is empty if it isn't wanted."""
+    if not bias.numel:
+        allocate = nothing(Call(name, [bias]))
+        return lambda output: allocate()
+    others = 0, *range(2, output.ndim)
+    return reduce(Call(name, [bias], [output]), SUM, output.shape, others, [output.dtype])
 
 
 def forward(call: Call, sliding: Sliding) -> Launch:
     """The output, from the input, the weight and perhaps a bias."""
     (output,), (image, weight, *bias) = call.results, call.operands
     plan = _Matrices(call.name, image, weight, output, sliding)
-    unfold, arrange = plan.unfolder(), plan.arranger(weight.fresh(), weight)
+    unfold, arrange = plan.unfolder(), arranger(call.name, weight.fresh(), weight)
     multiply = plan.multiplier(plan.outputs, plan.weights, plan.columns)
-    finish = plan.finisher(output, plan.by_channel, *bias)
+    finish = finisher(call.name, output, plan.by_channel, *bias)
 
     def launch(image: Tensor, weight: Tensor, *bias: Tensor) -> Any:
         return finish(multiply(arrange(weight), unfold(image)), *bias)
@@ -168,10 +180,13 @@ def input_gradient(call: Call, sliding: Sliding) -> Launch:
     """A tensor like the input, from one like the output, the weight and perhaps a bias."""
     (image,), (output, weight, *bias) = call.results, call.operands
     plan = _Matrices(call.name, image, weight, output, sliding)
-    by_channel = plan.arranger(plan.by_channel, output)
-    arrange = plan.arranger(weight.fresh(), weight)
+    by_channel = arranger(call.name, plan.by_channel, output)
+    arrange = arranger(call.name, weight.fresh(), weight)
     multiply = plan.multiplier(plan.columns, plan.weights.flipped(), plan.outputs)
-    fold, finish = plan.slide(fold_kernel, image, plan.columns), plan.finisher(image, image, *bias)
+    fold, finish = (
+        plan.slide(fold_kernel, image, plan.columns),
+        finisher(call.name, image, image, *bias),
+    )
 
     def launch(output: Tensor, weight: Tensor, *bias: Tensor) -> Any:
         return finish(fold(multiply(arrange(weight), by_channel(output))), *bias)
@@ -180,20 +195,16 @@ def input_gradient(call: Call, sliding: Sliding) -> Launch:
 
 
 def weight_gradient(call: Call, sliding: Sliding) -> Launch:
-    """Tensors like the weight and the bias, from the input and one like the output.
-
-    The bias is empty if it isn't wanted.
-    """
+    """Tensors like the weight and the bias, from the input and one like the output."""
     (weight, bias), (image, output) = call.results, call.operands
     plan = _Matrices(call.name, image, weight, output, sliding)
-    unfold, by_channel = plan.unfolder(), plan.arranger(plan.by_channel, output)
+    unfold, by_channel = plan.unfolder(), arranger(call.name, plan.by_channel, output)
     multiply = plan.multiplier(plan.weights, plan.outputs, plan.columns.flipped())
-    finish, others = plan.finisher(weight, weight.fresh()), (0, *range(2, output.ndim))
-    total = reduce(Call(call.name, [bias], [output]), SUM, output.shape, others, [bias.dtype])
-    no_bias = nothing(Call(call.name, [bias]))
+    finish = finisher(call.name, weight, weight.fresh())
+    of_bias = bias_gradient(call.name, bias, output)
 
     def launch(image: Tensor, output: Tensor) -> Any:
         of_weight = finish(multiply(by_channel(output), unfold(image)))
-        return of_weight, total(output) if bias.numel else no_bias()
+        return of_weight, of_bias(output)
 
     return joined(call.operands, launch)

@@ -16,3 +16,4 @@ class Traits(NamedTuple):
     sums_shares: bool = False  # `normalization.rows_backward` gives whole gradients
     is_synchronous: bool = False  # reading a value waits for nothing, and there are no streams
     counts_draws: bool = False  # a random stream is a `Counter`, and not a Mersenne Twister
+    uses_cudnn: bool = False  # the `cudnn.` routines may serve, as the settings of each call allow

@@ -84,6 +84,13 @@ _FORMULAS: dict[str, Callable[..., Count]] = {
     "attention.backward": _attention_backward,
     "recurrent.sequence": _recurrence,
 }
+_FORMULAS |= {
+    "cudnn.convolve": _FORMULAS["conv.forward"],
+    "cudnn.input_gradient": _FORMULAS["conv.input_gradient"],
+    "cudnn.weight_gradient": _FORMULAS["conv.weight_gradient"],
+    "cudnn.attend": _attention,
+    "cudnn.attention_backward": _attention_backward,
+}
 
 
 class _Thread(threading.local):

@@ -1,4 +1,4 @@
-"""The choice among PyTorch's attention algorithms. rushlight has one, which serves for all."""
+"""The choice among PyTorch's attention algorithms. On a GPU, cuDNN stands in for the fused ones."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class SDPBackend(Enum):
 def sdpa_kernel(
     backends: list[SDPBackend] | SDPBackend, set_priority: bool = False
 ) -> Iterator[None]:
-    """Allow only these algorithms in a block. `backends.cuda` reports the choice; no result changes."""
+    """Allow only these algorithms in a block. With `MATH` alone, a GPU does without cuDNN."""
     chosen = backends if isinstance(backends, list) else [backends]
     if not all(isinstance(each, SDPBackend) for each in chosen):
         raise AssertionError(

@@ -10,6 +10,7 @@ from rushlight.engine.capture.guards.operations import Op
 from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.walk import Walk
 from rushlight.engine.cuda import matmul_settings
+from rushlight.engine.cuda.cudnn import settings as cudnn_settings
 from rushlight.engine.graph import backward, nodes
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.interception import layers
@@ -56,6 +57,8 @@ def guard(walk: Walk) -> None:
     if any(each.startswith(_GPU_FILES) for each in files):
         walk.attribute("the current GPU", devices.defaults, "gpu")
         walk.attribute("the precision of products", matmul_settings, "allow_tf32")
+    if cudnn_settings.__file__ in files:
+        walk.answer("the settings of cuDNN", cudnn_settings.current)
     if any(each.endswith("variables.py") for each in files):
         from rushlight.engine.transforms import variables
 

@@ -19,6 +19,7 @@ _PURE = (
     "reduce.",
     "matmul.",
     "conv.",
+    "cudnn.",
     "packed.",
     "join.framed",
     "epilogue.",

@@ -12,10 +12,12 @@ from rushlight.core.strides import like
 from rushlight.core.tensor import Tensor, make
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.cuda.cudnn import settings as cudnn_settings
 from rushlight.engine.dispatch.fused import Fused, method_planner
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, saved_result
 from rushlight.engine.graph.recording import copied, is_recorded, record
+from rushlight.engine.ops.layers import flash_attention
 from rushlight.engine.ops.random.random_fills import COIN, draw
 
 if TYPE_CHECKING:
@@ -77,6 +79,7 @@ class _Attention(Fused):
     """
 
     inputs, extras = slice(4), 2
+    laid_out = staticmethod(_laid_out)
 
     def __init__(
         self,
@@ -131,6 +134,7 @@ class _Attention(Fused):
         self.is_ready = _adjacent(query) and (self.keeps_layout or not self.is_narrow)
         if self.groups[0] != self.groups[1]:
             self.decodes = self.is_ready = False
+        self.may_flash = flash_attention.is_candidate(self.problem, query, key, value, mask)
         flash = "ScaledDotProductFlashAttentionForCpuBackward0"
         self.label = flash if self.keeps_layout else "UnsafeViewBackward0"
 
@@ -192,6 +196,7 @@ class _Attention(Fused):
         launch, parts = self._plan_backward(bool(needs[3]), grad._spec, *specs)
         extras = [each for each in (mask, coins) if each is not None]
         operands = map(_as_planned, (query, key, value, *extras), (*specs, *self.operands[3:]))
+        result, table = _as_planned(result, self.result), _as_planned(table, self.table)
         grads: list[Any] = [*launch(grad, result, table, *operands, scale, boost), None][:4]
         for at in (1, 2):
             if parts > 1:
@@ -288,6 +293,10 @@ def scaled_dot_product_attention(
     plan = _Attention(query._spec, key._spec, value._spec, mask, *options)
     scale = plan.scale if scale is None else float(scale)
     recorded = mode.enabled and is_recorded(*inputs)
+    if plan.may_flash:
+        choices = cudnn_settings.current()
+        if flash := flash_attention.plan_flash(choices, plan, scale, float(dropout_p), recorded):
+            return flash(*inputs)
     if plan.decodes and not recorded and (launch := plan.plan_forward(True)):
         return launch(*operands, scale, 1.0)
     if not plan.is_ready or (plan.is_narrow and not plan.plan_forward(False)):

@@ -12,7 +12,7 @@ from sys import intern
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.core.plans import Launch, planner
+from rushlight.core.plans import Launch, planner, untraced_planner
 from rushlight.core.shapes import Shape
 from rushlight.core.sliding import Sliding, frozen, per_dimension, read_sliding
 from rushlight.core.spec import Spec
@@ -20,6 +20,7 @@ from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor, refuse_tensors
 from rushlight.engine import backend
 from rushlight.engine.backend import Call
+from rushlight.engine.cuda.cudnn import settings as cudnn_settings
 from rushlight.engine.dispatch.fused import after_copying
 from rushlight.engine.dispatch.reducing import require_kind
 from rushlight.engine.dispatch.registry import FUNCTIONS, function
@@ -36,6 +37,7 @@ Sizes = int | Sequence[int]
 INPUT, WEIGHT, OUTPUT = range(3)
 OTHERS = ((OUTPUT, WEIGHT), (INPUT, OUTPUT), (INPUT, WEIGHT))
 _ROUTINES = ("conv.input_gradient", "conv.weight_gradient", "conv.forward")
+_BY_CUDNN = ("cudnn.input_gradient", "cudnn.weight_gradient", "cudnn.convolve")
 
 
 def _channels_last(ndim: int) -> Shape:
@@ -78,7 +80,24 @@ def _plan_product(
     name: str, role: int, results: tuple[Spec, ...], sliding: Sliding, *operands: Spec
 ) -> Launch:
     """The weight's product has a second result: the bias's gradient, or else an empty vector."""
+    if not backend.traits(results[0].device).uses_cudnn:
+        return _plan_own(name, role, results, sliding, *operands)
+    key: Any = name, role, results, sliding, *operands
+    return lambda *tensors: _plan_as_chosen(cudnn_settings.current(), *key)(*tensors)
 
+
+@untraced_planner
+def _plan_as_chosen(
+    choices: Any, name: str, role: int, results: tuple[Spec, ...], sliding: Sliding, *operands: Spec
+) -> Launch:
+    call, is_empty = Call(name, results, operands), _computed(name, results, operands) is None
+    launch = None if is_empty else backend.plan(_BY_CUDNN[role], call, sliding, choices)
+    return launch or _plan_own(name, role, results, sliding, *operands)
+
+
+def _plan_own(
+    name: str, role: int, results: tuple[Spec, ...], sliding: Sliding, *operands: Spec
+) -> Launch:
     def packed(tensors: list[Tensor]) -> Any:
         return tensors if role == WEIGHT else tensors[0]
 

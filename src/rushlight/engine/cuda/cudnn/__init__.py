@@ -1,0 +1,1 @@
+"""Convolution and attention by NVIDIA's cuDNN, where it is installed and has an engine for them."""
