@@ -58,11 +58,12 @@ def compiled(function: Function, fullgraph: bool = False) -> Any:
         if own.parts.resting <= 0:
             return own.run_eagerly(args, kwargs)
         own.parts.resting -= 1  # the same, less three frames
-        was_compiling, thread.is_compiling = thread.is_compiling, True
+        state = thread.__dict__
+        was_compiling, state["is_compiling"] = state["is_compiling"], True
         try:
             return function(*args, **kwargs) if kwargs else function(*args)
         finally:
-            thread.is_compiling = was_compiling
+            state["is_compiling"] = was_compiling
 
     _named_after(function, call)._compile_handle = handle
     return call
