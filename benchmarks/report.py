@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import textwrap
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -22,25 +21,25 @@ def summary(groups):
         yield f"| {group} | {len(rows)} | {shown} |"
 
 
-def details(rows, memory=False):
+def details(rows, title="{row}", memory=False):
     yield "| Row | PyTorch | rushlight | Ratio |" + " Extra MB, PyTorch and rushlight |" * memory
     yield "|---|--:|--:|--:|" + "--:|" * memory
     for row in rows:
         both = row["torch"], row["rushlight"]
-        title = (
-            f"{row['group']}: {' '.join(row['row'].split())}"
-            if memory
-            else f"`{' '.join(row['row'].split())}`"
-        )
         cells = [
-            title.replace("|", "\\|"),
+            " ".join(title.format(**row).split()).replace("|", "\\|"),
             *(duration(each["seconds"]).strip() for each in both),
             f"{row['ratio']:.2f}×",
         ]
         if memory:
-            shown = row["group"] in ("Training steps", "Huge lists")
-            cells.append(", ".join(f"{each['peak'] / 1e6:.0f}" for each in both) * shown)
+            peaks = [each["peak"] / 1e6 for each in both]
+            cells.append(", ".join(f"{each:.0f}" for each in peaks) * (max(peaks) > 20))
         yield f"| {' | '.join(cells)} |"
+
+
+def is_loss(row):
+    """A row within a tenth of PyTorch's time may win the next run, and a tiny call costs little."""
+    return row["ratio"] < 0.9 and row["rushlight"]["seconds"] - row["torch"]["seconds"] > 1e-6
 
 
 def swept(sweeps):
@@ -53,13 +52,6 @@ def swept(sweeps):
         for name, ratios in groups.items():
             figures = f"{geometric_mean(ratios):.1f}× | {sum(each < 1 for each in ratios)}"
             yield f"| {name} | {len(ratios)} | {figures} | {min(ratios):.2f}× |"
-
-
-def swept_losses(sweeps):
-    for sweep, rows in sweeps.items():
-        losing = sorted((row for row in rows if row["ratio"] < 0.9), key=lambda row: row["ratio"])
-        listed = ", ".join(f"`{row['row']}` ({row['form']}) {row['ratio']:.2f}×" for row in losing)
-        yield from textwrap.wrap(f"- `{sweep}`: {listed or 'none'}", 100, subsequent_indent="  ")
 
 
 def draw(groups):
@@ -87,22 +79,23 @@ def draw(groups):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    parser.add_argument("sweeps", type=Path, nargs="+")
+    parser.add_argument("sweeps", type=Path, nargs="*", help="without any, that table stays")
     options = parser.parse_args()
     rows, groups, sweeps = json.loads(options.results.read_text()), {}, {}
     for found in (json.loads(path.read_text()) for path in options.sweeps):
         sweeps[found["sweep"]] = [row for row in found["rows"] if row["group"] != "FFT and LAPACK"]
     for row in sorted(rows, key=lambda row: row["group"]):
         groups.setdefault(row["group"], []).append(row)
+    programs = [row for group in IN_FULL for row in groups[group]]
     tables = {
-        "programs": details([row for group in IN_FULL for row in groups[group]], memory=True),
+        "programs": details(programs, "{group}: {row}", memory=True),
+        "new sizes": details(groups["New sizes"]),
+        "transforms": details(groups["Function transforms"], memory=True),
         "groups": summary(groups),
-        "sweeps": swept(sweeps),
-        "swept losses": swept_losses(sweeps),
-        "losses": details(
-            sorted((row for row in rows if row["ratio"] < 1), key=lambda row: row["ratio"])
-        ),
+        "losses": details(sorted(filter(is_loss, rows), key=lambda row: row["ratio"]), "`{row}`"),
     }
+    if sweeps:
+        tables["sweeps"] = swept(sweeps)
     page = DOCS / "performance.md"
     text = page.read_text()
     for name, lines in tables.items():
