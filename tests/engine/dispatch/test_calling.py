@@ -64,3 +64,11 @@ def test_a_view_whose_base_has_gained_a_history_is_no_destination(call):
         return eval(call, {"torch": torch, "x": torch.ones(3), "row": row})
 
     assert not agree(gained)
+
+
+@pytest.mark.parametrize("name", ["mul", "add", "maximum", "atan2"])
+def test_an_operand_that_is_out_is_not_resized(name):
+    small = rushlight.arange(3.0)
+    with pytest.raises(RuntimeError, match="does not match its destination"):
+        getattr(rushlight, name)(small, rushlight.ones(2, 3), out=small)
+    assert small.tolist() == [0, 1, 2]

@@ -217,7 +217,10 @@ class Elementwise:
                 plain = not is_recorded(target, *operands)
             if plain and (launch := self.plan_out(target._spec, *keys)):
                 return launch(target, *operands)
-            prepare_out(self.name, target, self._describe(keys)[0], *operands)
+            wanted = self._describe(keys)[0]
+            if any(each is target for each in operands):  # resizing would spoil that operand
+                check_result(self.name, wanted, target._spec)
+            prepare_out(self.name, target, wanted, *operands)
         launch = self.plan_into(target._spec, *keys)
         if in_place and (tracked or target._node is not None) and mode.enabled:
             return self.write_recorded(launch, target, operands)
