@@ -7,6 +7,7 @@ A real driver adds a few microseconds for each call that the last column counts.
 
 import ctypes
 import sys
+import time
 import timeit
 from functools import partial
 from pathlib import Path
@@ -77,7 +78,9 @@ def measure(work):
     before = calls.value
     work()
     count, number = calls.value - before, int(0.02 / timeit.timeit(work, number=1)) + 1
-    return min(timeit.repeat(work, number=number, repeat=7)) / number, count
+    return min(
+        timeit.repeat(work, timer=time.process_time, number=number, repeat=7)
+    ) / number, count
 
 
 if __name__ == "__main__":

@@ -57,6 +57,8 @@ class Action(NamedTuple):
     routine: Routine | None = None
     refuses: bool = False  # whether a kernel checks its operands' values
     may_overwrite: Sequence[int] = ()  # the operands whose memory a kernel's first result may take
+    is_sure: bool = False  # whether a library's step succeeds on any values
+    only_queues: bool = False  # whether all it does is queue work, in place, on the current stream
 
 
 class Step(NamedTuple):

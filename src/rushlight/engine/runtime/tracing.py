@@ -264,13 +264,16 @@ def in_python(action: Action) -> Launch:
 
 def marked(launch: Launch, call: Call, routine: Routine) -> Launch:
     """The same launch, as one step that says which routine it is."""
-    is_library = hasattr(launch, "action") and launch.action.kind == "library"
-    return in_python(Action("library" if is_library else "kernel", launch, call, (), routine))
+    if hasattr(launch, "action") and launch.action.kind == "library":
+        return in_python(launch.action._replace(run=launch, call=call, routine=routine))
+    return in_python(Action("kernel", launch, call, (), routine))
 
 
-def library(call: Call, function: Callable[..., Any]) -> Launch:
+def library(
+    call: Call, function: Callable[..., Any], *, is_sure: bool = False, only_queues: bool = False
+) -> Launch:
     """For a function that looks at values or addresses, or that calls an array library."""
-    return in_python(Action("library", function, call))
+    return in_python(Action("library", function, call, is_sure=is_sure, only_queues=only_queues))
 
 
 def host(function: Callable[..., tuple[float, ...]], *arguments: Any) -> Sequence[float]:

@@ -1,7 +1,7 @@
-"""Decides where each tensor of a replay on the CPU lies.
+"""Decides where each tensor of a replay lies.
 
 Inputs and constants stay where they are, and each result gets a block of its own. Any other memory
-shares that of a later step's result, or is packed into the arena.
+shares that of a later step's result, or is packed into its device's arena.
 """
 
 from __future__ import annotations
@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from rushlight.core.devices import CPU, device
 from rushlight.core.spec import Spec
+from rushlight.engine import backend
 from rushlight.engine.capture.replaying import arena
 from rushlight.engine.capture.replaying.lowering import Lowered, Memory, Part, Work, parts_in
-from rushlight.engine.capture.replaying.undoing import undoing
+from rushlight.engine.capture.replaying.undoing import Undoing
 from rushlight.engine.capture.replaying.words import FIRST_CELL, READ, WRITTEN
 from rushlight.engine.cpu import launch
 from rushlight.engine.formulas import random_state
@@ -21,6 +23,7 @@ from rushlight.engine.runtime.program import Terms
 Word = tuple[int, int]  # a cell, and what is added to it
 STATE_BYTES = 4 * random_state.LENGTH
 _WORTH_INHERITING = 1 << 14  # bytes
+_QUEUED_ALIGNMENT = 256  # as in eager calls, or cuBLAS might choose other kernels
 
 
 class Backup(NamedTuple):
@@ -62,11 +65,21 @@ def overlapped(work: Work) -> set[Part]:
     return found
 
 
-class Layout:
-    """The cells are those of the `outers`, then those of the `results`, then the arena's."""
+def _device_of(key: Hashable) -> device:
+    if isinstance(key, OperandCopy):
+        return key.part.spec.device
+    return key.spec.device if isinstance(key, Memory) else CPU
 
-    def __init__(self, lowered: Lowered, terms: Terms) -> None:
-        self._lowered, self._terms, self.undo = lowered, terms, undoing(lowered)
+
+def _is_queued(life: arena.Life) -> bool:
+    return not backend.traits(_device_of(life.key)).is_synchronous
+
+
+class Layout:
+    """The cells are those of the `outers`, then those of the `results`, then the `arenas`'."""
+
+    def __init__(self, lowered: Lowered, terms: Terms, undo: Undoing) -> None:
+        self._lowered, self._terms, self.undo = lowered, terms, undo
         self.works = [work for work in lowered.works if not _only_allocates(work)]
         self.undoable = sum(not _only_allocates(x) for x in lowered.works[: self.undo.steps])
         returned = [part.memory for part in parts_in(lowered.outputs)]
@@ -77,7 +90,8 @@ class Layout:
         heirs = self._overwrite_operands(lives)
         self.donors = self._donors(lives)
         self.starts: dict[Hashable, Word] = {}  # of each memory and copy
-        self.arena_bytes = self._place_all(lives)
+        self.arenas: dict[device, int] = {}  # their sizes
+        self._place_all(lives)
         for memory, heir in reversed(heirs.items()):
             self.starts[memory] = self.starts[heir]
 
@@ -135,14 +149,14 @@ class Layout:
         Or else two sets of gradients would be alive at once. A replay that declines must leave the
         old ones whole, so these are first written when no step can fail any more.
         """
-        spare: dict[int, list[int]] = {}
+        spare: dict[tuple[device, int], list[int]] = {}
         for at in reversed(self._terms.replaced):
             memory = self._lowered.inputs[at].memory
             is_unused = memory not in self.outers and memory not in self._lowered.read_earlier
             if is_unused and memory.spec.nbytes >= _WORTH_INHERITING:
-                spare.setdefault(memory.spec.nbytes, []).append(at)
+                spare.setdefault((memory.spec.device, memory.spec.nbytes), []).append(at)
         late = (x for x in self.results if x in lives and lives[x].first >= self.undoable)
-        return {x: spare[x.spec.nbytes].pop() for x in late if spare.get(x.spec.nbytes)}
+        return {x: fit.pop() for x in late if (fit := spare.get((x.spec.device, x.spec.nbytes)))}
 
     def _copies(self) -> list[arena.Life]:
         sizes: dict[Hashable, int] = {memory: len(span) for memory, span in self.undo.spans.items()}
@@ -154,23 +168,28 @@ class Layout:
             ]
         return lives
 
-    def _place_all(self, lives: dict[Memory, arena.Life]) -> int:
-        """Returns the arena's size."""
+    def _place_all(self, lives: dict[Memory, arena.Life]) -> None:
         for cell, memory in enumerate(self.outers, FIRST_CELL):
             self.starts[memory] = cell, 0
         for cell, memory in enumerate(self.results, FIRST_CELL + len(self.outers)):
             self._place(memory, cell, 0)
         temporaries = [life for memory, life in lives.items() if memory not in self.starts]
         fresh = [lives[x] for x in self.results if x in lives and x not in self.donors]
-        lent = arena.lent(temporaries, fresh)
+        # A GPU's graph is quickest if its temporaries stay where they are, and results move.
+        lent = arena.lent(
+            *([x for x in each if not _is_queued(x)] for each in (temporaries, fresh))
+        )
         for key, (result, offset) in lent.items():
             self._place(key, self.starts[result][0], offset)
-        offsets, nbytes = arena.packed(
-            [x for x in temporaries if x.key not in lent] + self._copies()
-        )
-        for key, offset in offsets.items():
-            self._place(key, self.arena_cell, offset)
-        return nbytes
+        shares: dict[device, list[arena.Life]] = {}
+        for life in [x for x in temporaries if x.key not in lent] + self._copies():
+            grain = _QUEUED_ALIGNMENT if _is_queued(life) else 1
+            padded = life._replace(nbytes=-(-max(life.nbytes, 1) // grain) * grain)
+            shares.setdefault(_device_of(life.key), []).append(padded)
+        for cell, (where, share) in enumerate(shares.items(), self.arena_cell):
+            offsets, self.arenas[where] = arena.packed(share)
+            for key, offset in offsets.items():
+                self._place(key, cell, offset)
 
     def _place(self, key: Hashable, cell: int, offset: int) -> None:
         self.starts[key] = cell, offset - (low_of(key.spec) if type(key) is Memory else 0)

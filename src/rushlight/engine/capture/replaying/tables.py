@@ -1,4 +1,4 @@
-"""Writes the table from which `machine.py` replays a program on the CPU."""
+"""Writes the table from which `machine.py` replays a program. `queued.py` adds what a GPU needs."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from collections.abc import Iterable, Sequence
 from operator import index
 from typing import Any
 
+from rushlight.core.devices import device
 from rushlight.core.plans import Launch
 from rushlight.core.storage import BORROWED, Storage
-from rushlight.core.tensor import key_of, make, span_of
+from rushlight.core.tensor import Tensor, key_of, make, span_of
 from rushlight.engine.capture.replaying import machine, words
 from rushlight.engine.capture.replaying.layout import (
     STATE_BYTES,
@@ -30,7 +31,12 @@ from rushlight.engine.capture.replaying.lowering import (
     Several,
     Work,
 )
-from rushlight.engine.capture.replaying.undoing import generators_of, is_interruption
+from rushlight.engine.capture.replaying.undoing import (
+    Undoing,
+    generators_of,
+    is_interruption,
+    undoing,
+)
 from rushlight.engine.capture.replaying.words import OWN_CELL, ZERO_CELL, Head
 from rushlight.engine.cpu import launch, threads
 from rushlight.engine.ops.random.generators import lock
@@ -67,7 +73,7 @@ def _unknowns(values: Iterable[Any]) -> list[Any]:
     return found
 
 
-class _InPython:
+class InPython:
     """Runs a library's step on tensors over the addresses in a frame, and copies its results there."""
 
     def __init__(self, work: Work) -> None:
@@ -98,16 +104,21 @@ class _InPython:
             elif key_of(value) is not result.spec:
                 raise Differs
             else:
-                span = span_of(value)
-                ctypes.memmove(next(cursor) + low_of(value._spec), span.start, len(span))
+                self.deliver(next(cursor) + low_of(value._spec), value)
+
+    def deliver(self, address: int, result: Tensor) -> None:
+        span = span_of(result)
+        ctypes.memmove(address, span.start, len(span))
 
 
-class _Writer:
-    def __init__(self, lowered: Lowered, terms: Terms) -> None:
+class Writer:
+    first_words, in_python = launch.SHARED, InPython
+
+    def __init__(self, lowered: Lowered, terms: Terms, undo: Undoing) -> None:
         self.lowered, self.terms = lowered, terms
-        self.layout = layout = Layout(lowered, terms)
+        self.layout = layout = Layout(lowered, terms, undo)
         self.starts = layout.starts  # numbers get their cells as they are met
-        self.cells = layout.arena_cell + 1
+        self.cells = layout.arena_cell + len(layout.arenas)
         self.kept: list[Any] = [lowered]
         self.steps: list[int] = []
         self.count = self.widest = 0
@@ -118,18 +129,25 @@ class _Writer:
         versions = {self.lowered.outputs[at].memory: each for at, each in self.terms.made_versions}
         for memory in layout.results:
             about = versions.get(memory, 0), layout.donors.get(memory, -1)
-            blocks.append(self._block(memory.spec.nbytes, buffers.allocate, *about))
-        if layout.arena_bytes:
-            blocks.append(self._block(layout.arena_bytes, buffers.lease_arena))
-            self._keep(_Claim(layout.arena_bytes))
+            source = self._source(memory.spec.device, memory.spec.nbytes)
+            blocks.append(self._block(memory.spec.nbytes, *source, *about))
+        for where, nbytes in layout.arenas.items():
+            blocks.append(self._block(nbytes, self._lessor(where, nbytes)))
         return blocks
 
+    def _source(self, where: device, nbytes: int) -> tuple[Launch, type]:
+        """What allocates a result, and the class of the owner that it gives."""
+        return buffers.allocate, buffers.owners_class(nbytes)
+
+    def _lessor(self, where: device, nbytes: int) -> Launch:
+        self._keep(_Claim(nbytes))
+        return buffers.lease_arena
+
     def _block(
-        self, nbytes: int, allocate: Launch, version: int = 0, donor: int = -1
+        self, nbytes: int, allocate: Launch, owner: type = object, version: int = 0, donor: int = -1
     ) -> words.Block:
         counted, writes = self._keep(nbytes), self._keep(version) if version else 0
-        owner = id(buffers.owners_class(nbytes))
-        return words.Block(nbytes, counted, id(allocate), writes, donor, owner)
+        return words.Block(nbytes, counted, self._keep(allocate), writes, donor, id(owner))
 
     def _keep(self, thing: Any) -> int:
         self.kept.append(thing)
@@ -193,7 +211,7 @@ class _Writer:
             self._add_kernel(at, work)
         else:
             frame = [*map(self._operand, _unknowns(operands)), *map(self._result, results)]
-            self._add(words.PYTHON, frame, self._keep(_InPython(work)))
+            self._add(words.PYTHON, frame, self._keep(self.in_python(work)))
 
     def _outers(self) -> list[words.Outer]:
         offsets = {at: (offset, bits) for at, offset, bits in self.terms.offsets}
@@ -262,7 +280,7 @@ class _Writer:
         numbers = [(at, x) for at, x in enumerate(self.lowered.inputs) if type(x) is Number]
         givens = [words.Given(at, self._cell_of(number)) for at, number in numbers]
         outputs = [*map(self._output, self.lowered.outputs)]
-        table = [*launch.SHARED, threads.STATE, threads.share_code() if self.is_shared else 0]
+        table = [*self.first_words, threads.STATE, threads.share_code() if self.is_shared else 0]
         table += self._header(undoable)  # only now has each number its cell
         lists = self._outers(), self._blocks(), self._ties(), givens, self._saved(), outputs
         for records in lists:
@@ -272,4 +290,4 @@ class _Writer:
 
 
 def bind(lowered: Lowered, terms: Terms) -> Launch:
-    return native.builtin(_Writer(lowered, terms).table(), machine.replay)
+    return native.builtin(Writer(lowered, terms, undoing(lowered)).table(), machine.replay)

@@ -43,7 +43,8 @@ def generators_of(works: list[Work]) -> list[State | Counter]:
 
 
 def _may_fail(work: Work) -> bool:
-    return work.action.kind in ("library", "check") or work.action.refuses
+    action = work.action
+    return (action.kind in ("library", "check") and not action.is_sure) or action.refuses
 
 
 def _touched(work: Work) -> tuple[set[Any], set[Any]]:
