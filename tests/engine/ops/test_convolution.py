@@ -152,6 +152,28 @@ def test_bfloat16_is_rounded_once(name, choose):
         )
 
 
+def test_bfloat16_gradients_of_weights_are_rounded_once(choose):
+    draw = random.Random(1)
+    choose(draw.choice)
+    odd = [((1, 6, 7, 7), (20, 6, 1, 1)), (1, 0, 1, 1), (False, False)]
+    strided = [((1, 6, 13, 5), (4, 6, 1, 3)), (2, (0, 1), 1, 1), (True, False)]
+    for (images, filters), options, last in (odd, strided, *map(random_case, [draw] * 14)):
+        shapes = zip((images, filters, filters[:1]), (0, 1, 2), (*last, False), strict=True)
+        arrays = [normal(*each).round() for each in shapes]
+        arrays[0][(0, 0, *[-1] * (len(images) - 2))] = np.inf
+        found = []
+        for t, dtype in (torch, torch.float64), (rushlight, rushlight.bfloat16):
+            x, w, b = (t.from_numpy(each).to(dtype) for each in arrays)
+            out = getattr(t, f"conv{x.ndim - 2}d")(
+                x, w.requires_grad_(), b.requires_grad_(), *options
+            )
+            grad = t.from_numpy(normal(tuple(out.shape), 3).round()).to(dtype)
+            grads = t.autograd.grad(out, (w, b), grad)
+            found.append([each.bfloat16().float().numpy() for each in grads])
+        for exact, ours in zip(*found, strict=True):
+            np.testing.assert_array_equal(ours, exact)
+
+
 LAYERS = {
     "3x3": (((3, 40, 23, 30), (70, 40, 3, 3)), (1, 1)),
     "first": (((8, 3, 30, 35), (6, 3, 5, 5)), (1, 0)),

@@ -85,6 +85,7 @@ _FORMULAS: dict[str, Callable[..., Count]] = {
     "recurrent.sequence": _recurrence,
 }
 _FORMULAS |= {
+    "conv.bfloat16_weight_gradient": _FORMULAS["conv.weight_gradient"],
     "cudnn.convolve": _FORMULAS["conv.forward"],
     "cudnn.input_gradient": _FORMULAS["conv.input_gradient"],
     "cudnn.weight_gradient": _FORMULAS["conv.weight_gradient"],

@@ -37,7 +37,7 @@ def time_of(node: Node) -> float:
         terms = routine.options[0].numel * routine.options[1].shape[-1]
     elif node.path.startswith("conv."):
         images, weight, *_ = call.operands
-        if node.path == "conv.weight_gradient":
+        if node.path.endswith("weight_gradient"):
             images, weight = weight, call.results[0]
         terms = weight.numel * images.shape[0] * math.prod(images.shape[2:])
     elif node.path in ("packed.product", "packed.convolve", "packed.depthwise"):

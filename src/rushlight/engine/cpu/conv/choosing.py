@@ -19,8 +19,9 @@ from rushlight.engine.cpu.conv import cost_model
 from rushlight.engine.cpu.conv.blocks import Problem, pieces
 from rushlight.engine.cpu.conv.cost_model import Cut, Planes
 from rushlight.engine.cpu.conv.kernels import Direct
+from rushlight.engine.cpu.conv.pairing import paired
 from rushlight.engine.cpu.conv.planes import Patch
-from rushlight.engine.cpu.conv.regrouping import overlapping_wait, paired
+from rushlight.engine.cpu.conv.regrouping import overlapping_wait
 from rushlight.engine.cpu.conv.tapwise import Tapwise
 from rushlight.engine.cpu.matmul.tiles import Tile
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from rushlight.core.element_types import BF16, BF16_PAIR, BOOL, Type
+from rushlight.core.element_types import BF16, BF16_PAIR, BOOL, F32, Type
 from rushlight.engine.cpu.conv.offsets import write_out
 from rushlight.engine.cpu.conv.staging import (
     AXES,
@@ -43,6 +43,10 @@ class Layout(NamedTuple):
     planar_result: bool
     turned_filters: bool
     fetches: bool = False  # whether the filters are asked for before they are needed
+
+    @property
+    def summed(self) -> Type:
+        return F32 if self.type is BF16_PAIR else self.type
 
 
 class Sizes(NamedTuple):
@@ -161,7 +165,7 @@ class Direct:
         self.phase_table = read_table(task)
         self.left = task.scratch(layout.type, self.sizes.left_space)
         self.right = task.scratch(layout.type, self.sizes.right_space)
-        self.sums = task.scratch(result.type.widened, self.sizes.sums_space)
+        self.sums = task.scratch(layout.summed, self.sizes.sums_space)
         self.ahead = Ahead.idle(4) if layout.fetches else None
 
     def slab(self, group: Value, first: Value) -> Piece:
@@ -286,12 +290,14 @@ def correlate(task: Task, method: type[Direct], layout: Layout) -> None:
                         finished.report(*runs)
 
 
-def weight_gradient(task: Task, method: type[Direct], layout: Layout) -> None:
+def weight_gradient(task: Task, method: type[Direct], layout: Layout, stored: Type) -> None:
     """An item is a slab and a block of columns, summed over one share of the blocks of pixels.
 
     Each share has a weight of its own in the first result, and perhaps a bias in the second.
     """
-    weights, biases, source, gradient = (task.pointer(layout.type) for _ in range(4))
+    weights, biases, source, gradient = map(
+        task.pointer, (stored, layout.summed, layout.type, layout.type)
+    )
     job = method(task, layout, source, weights, gradient)
     shares = task.read(Shares)
     items = task.grid(4)

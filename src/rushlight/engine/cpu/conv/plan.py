@@ -23,12 +23,12 @@ from rushlight.engine.cpu.conv.cost_model import Cut, Planes
 from rushlight.engine.cpu.conv.edges import sparing_edges
 from rushlight.engine.cpu.conv.kernels import Layout, Phase, Sizes
 from rushlight.engine.cpu.conv.offsets import of_grid, of_taps
+from rushlight.engine.cpu.conv.pairing import Halves, in_pairs
 from rushlight.engine.cpu.conv.planes import Patch
 from rushlight.engine.cpu.conv.regrouping import (
     as_product,
     by_overlapping,
     can_overlap,
-    in_pairs,
 )
 from rushlight.engine.cpu.conv.tapwise import Tapwise
 from rushlight.engine.cpu.launch import allocator, bind, seen_as
@@ -313,13 +313,49 @@ def _weight_as_chosen(call: Call, sliding: Sliding, way: Any, stand_in: str) -> 
     return _in_shares(call, way.fitted(Problem.of(*roles, False)))
 
 
-def _in_shares(call: Call, cut: Cut) -> Launch:
+def bfloat16_weight_gradient(call: Call, sliding: Sliding) -> Launch | None:
+    """`weight_gradient`, two pixels at a time. None if float32 would be faster."""
+    (source, gradient), weight = call.operands, call.results[0]
+    if not jit.host().multiplies_pairs or weight.shape[1] == 1:
+        return None
+    if not (halves := Halves.of(source, weight, gradient, sliding)):
+        return None
+    sources, gradients = halves.specs(source, gradient)
+    choice = choosing.for_weight(
+        nominal(sources, _wide(weight), gradients, halves.sliding(sliding))
+    )
+    return None if choice.stand_in else _weight_by_pairs(call, sliding, halves, choice.way)
+
+
+def _wide(spec: Spec) -> Spec:
+    return Spec(dtypes.widened(spec.dtype), spec.shape, spec.strides)
+
+
+@planner
+def _weight_by_pairs(call: Call, sliding: Sliding, halves: Halves, way: Any) -> Launch:
+    (weight, bias), (sources, gradients) = call.results, halves.specs(*call.operands)
+    cut = way.fitted(Problem.of(sources, _wide(weight), gradients, halves.sliding(sliding), False))
+    made = weight if cut.shares == 1 else _wide(weight), _wide(bias)  # what is added up stays wide
+    launch = _in_shares(Call(call.name, made, (sources, gradients)), cut, pairs=True)
+    join_source, join_gradient = halves.joiners(call.name, *call.operands)
+    narrow_weight = maps.copy(Call(call.name, [weight], made[:1])) if cut.shares > 1 else None
+    narrow_bias = maps.copy(Call(call.name, [bias], made[1:]))
+
+    def by_pairs(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        weight, bias = launch(join_source(source), join_gradient(gradient))
+        return narrow_weight(weight) if narrow_weight else weight, narrow_bias(bias)
+
+    return composed(call, by_pairs)
+
+
+def _in_shares(call: Call, cut: Cut, pairs: bool = False) -> Launch:
     weight, bias = call.results
     problem, (words, layout) = cut.problem, _words(cut, True)
     columns, channels = (problem.columns, cut.block_columns), (problem.channels, cut.slab)
     loops = _loops((cut.shares, 1), (problem.groups, 1), columns, channels)
     words += kernels.Shares(problem.block_count(cut.block), cut.shares, weight.numel, bias.numel)
-    kernel = (kernels.weight_gradient, cut.method, layout)
+    layout = layout._replace(type=BF16_PAIR) if pairs else layout
+    kernel = (kernels.weight_gradient, cut.method, layout, weight.dtype.element)
     if cut.shares == 1:
         return _bind(call, kernel, words, loops, cut.cycles)
     shared = [each.fresh(shape=(cut.shares, each.numel)) for each in call.results]

@@ -1,45 +1,25 @@
-"""Cheaper stand-ins for some convolutions, and the pairing of bfloat16 channels."""
+"""Cheaper stand-ins for some convolutions."""
 
 from __future__ import annotations
 
 import math
-from collections import namedtuple
 from operator import add, mul
 
-from rushlight.core import dtypes
-from rushlight.core.element_types import F32, U16, U32
+from rushlight.core.element_types import F32
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import fold as patches
 from rushlight.engine.cpu.conv.blocks import Image, pieces, rounded
-from rushlight.engine.cpu.launch import bind, seen_as
+from rushlight.engine.cpu.launch import seen_as
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.cpu.matmul import plan as matmul
-from rushlight.engine.cpu.task import Task
 from rushlight.engine.language import jit
-from rushlight.engine.language.builder import target
-from rushlight.engine.language.control import loop, vectors
-from rushlight.engine.language.values import smaller
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
 _MOST_COLUMNS = 1 << 21  # elements of all the patches of a transposed convolution
-_STRETCH = 4096  # elements
-Runs = namedtuple("Runs", "length total stretch")
-
-
-def pair_up(task: Task) -> None:
-    """Interleave 16-bit runs two by two. An item is a stretch of such pairs of runs."""
-    pairs, source, lanes = task.pointer(U32), task.pointer(U16), target().lanes(F32)
-    runs = task.read(Runs)
-    for item in task.items():
-        for number in loop(item * runs.stretch, smaller((item + 1) * runs.stretch, runs.total)):
-            low = source + 2 * number * runs.length
-            for at, count in vectors(runs.length, lanes):
-                a, b = ((run + at).load(lanes, count).to(U32) for run in (low, low + runs.length))
-                (pairs + (number * runs.length + at)).store(a | b << 16, count)
 
 
 def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
@@ -145,26 +125,3 @@ def by_overlapping(call: Call, sliding: Sliding) -> Launch:
         return add_bias(out, out, seen_as(by_channel, bias[0])) if add_bias else out
 
     return composed(call, launch)
-
-
-def paired(spec: Spec, dim: int) -> Spec:
-    """A dense bfloat16 tensor as one of words, each holding two neighbours along `dim`."""
-    shape = tuple(size // 2 if at == dim else size for at, size in enumerate(spec.shape))
-    order = None if spec.contiguous else (0, *range(2, spec.ndim), 1)
-    return Spec(dtypes.float32, shape, dense_strides(shape, order))
-
-
-def in_pairs(name: str, spec: Spec, dim: int) -> tuple[Spec, Launch | None]:
-    """`paired`, and the launch that makes it, unless the tensor can be read so as it is."""
-    words = paired(spec, dim)
-    length = spec.strides[dim]
-    if length == 1:
-        return words, None
-    total, stretch = words.numel // length, pieces(_STRETCH, length)
-    return words, bind(
-        Call(name, [words], [spec]),
-        (pair_up,),
-        Runs(length, total, stretch),
-        items=pieces(total, stretch),
-        nanoseconds=0.04 * words.numel + total,
-    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rushlight.core.element_types import BOOL
+from rushlight.core.element_types import BF16_PAIR, BOOL, F32
 from rushlight.engine.cpu.conv.offsets import write_out
 from rushlight.engine.cpu.conv.subroutines import subroutine
 from rushlight.engine.cpu.matmul.tiles import Ahead, Matrix, Tile, counts
@@ -55,6 +55,15 @@ def bias_at(bias: Pointer, first: Value, count: Value | None, lanes: int) -> Val
     with when(bias.address != 0):
         added.value = (bias + first).load(lanes, count).widen()
     return added.value
+
+
+def _terms(source: Pointer, lanes: int) -> Value:
+    """A vector of numbers, or of the sums of pairs."""
+    words = source.load(lanes)
+    if source.type is not BF16_PAIR:
+        return words
+    total: Value = (words << 16).bits_as(F32) + (words >> 16 << 16).bits_as(F32)
+    return total
 
 
 class Runs(NamedTuple):
@@ -275,13 +284,13 @@ class Box(NamedTuple):
         lanes, pitch = self.lanes, self.edge(3).pitch
         end = self.edge(0).extent * self.edge(0).pitch
         for at in loop(0, channels, lanes):
-            totals = [Variable(constant(scratch.type, 0, lanes)) for _ in range(_CHAINS)]
+            totals = [Variable(constant(into.type, 0, lanes)) for _ in range(_CHAINS)]
             whole = end - end % (_CHAINS * pitch)
             for start in loop(at, whole, _CHAINS * pitch):
                 for turn, total in enumerate(totals):
-                    total.value += (scratch + (start + turn * pitch)).load(lanes)
+                    total.value += _terms(scratch + (start + turn * pitch), lanes)
             for start in loop(at + whole, end, pitch):
-                totals[0].value += (scratch + start).load(lanes)
+                totals[0].value += _terms(scratch + start, lanes)
             before = (into + at).load(lanes, select(adds, channels - at, 0))
             (into + at).store(sum((each.value for each in totals), before), channels - at)
 

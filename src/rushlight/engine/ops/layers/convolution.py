@@ -60,12 +60,12 @@ def _as_computed(spec: Spec) -> Spec:
 
 def _plan_bfloat16(call: Call, role: int, sliding: Sliding) -> Launch | None:
     """A backend may take dense bfloat16 tensors as they are."""
-    path, (result,) = "conv.of_bfloat16", call.results
-    if not backend.offers(result.device, path):
+    path = "conv.bfloat16_weight_gradient" if role == WEIGHT else "conv.of_bfloat16"
+    if not backend.offers(call.results[0].device, path):
         return None
     if any(_as_computed(each).strides != each.strides for each in call.operands):
         return None
-    return backend.plan(path, call, sliding, role == INPUT)
+    return backend.plan(path, call, sliding, *[role == INPUT] * (role != WEIGHT))
 
 
 @planner
@@ -104,7 +104,7 @@ def _plan_own(
     if (call := _computed(name, results, operands)) is None:
         return lambda *_: packed([backend.empty(spec).zero_() for spec in results])
     dtype = results[0].dtype
-    may_pair = dtype is dtypes.bfloat16 and role != WEIGHT
+    may_pair = dtype is dtypes.bfloat16
     if may_pair and (own := _plan_bfloat16(Call(name, results, operands), role, sliding)):
         return own
     launch = backend.plan(_ROUTINES[role], call, sliding)
