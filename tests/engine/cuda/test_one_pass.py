@@ -173,6 +173,13 @@ def test_sums_are_exact(shape, dims, dtype, few_blocks):
         assert function(x.cuda()).cpu().equal(function(x))
 
 
+def test_cross_entropy_over_a_vocabulary(few_blocks):
+    target = rl.tensor([0, 2999, -100, 1500])
+    assert_accurate(
+        lambda x: F.cross_entropy(x, target.to(x.device), label_smoothing=0.1), data(4, 3000)
+    )
+
+
 def test_results_are_the_same_at_any_alignment():
     x, weight = data(18, 1024).cuda(), data(1024, seed=2).cuda()
     cases = [

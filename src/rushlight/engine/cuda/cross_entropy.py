@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from rushlight.core.dtypes import float64
 from rushlight.core.element_types import F64, I64, Type
 from rushlight.core.plans import Launch
+from rushlight.engine.cuda.lines import Lines, by_lines
 from rushlight.engine.cuda.reduce import reduce
-from rushlight.engine.cuda.softmax import Lines, by_lines
 from rushlight.engine.cuda.thread import Held, Thread
 from rushlight.engine.formulas.losses import RATIO, TOTALS
 from rushlight.engine.formulas.maths import exp, log

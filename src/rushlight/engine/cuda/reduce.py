@@ -171,10 +171,9 @@ class Stage:
         ]
         self._layout = layout = self._choose(is_last)
         self._strips = -(-self.outputs // (layout.columns * layout.side_by_side))
-        shares = (
-            self.total * layout.side_by_side * layout.in_a_row // (layout.step * _SHORTEST_SHARE)
-        )
-        parts = 1 if is_last else min(_WAVES * BUSY // max(self._strips * layout.team, 1), shares)
+        threads, sharing = max(self._strips * layout.team, 1), layout.team // layout.columns
+        shares = self.total * layout.side_by_side // (sharing * _SHORTEST_SHARE)
+        parts = 1 if is_last or threads >= 2 * BUSY else min(_WAVES * BUSY // threads, shares)
         self._part = max(-(-self.total // (max(parts, 1) * layout.step)) * layout.step, 1)
         self.parts = max(-(-self.total // self._part), 1) if self.outputs else 1
 

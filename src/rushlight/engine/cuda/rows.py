@@ -27,6 +27,7 @@ from rushlight.engine.runtime.program import Call, Recipe
 Source = Pointer | Value  # a tensor, or a number that stands for each element
 _PIECES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # so that lengths share kernels
 _BYTES_IN_FLIGHT = 64  # from each thread, which is what keeps the memory busy
+_HELD_BYTES = 128  # half the registers that a thread of the largest block has
 _FEWEST_NEIGHBOURS = 8  # threads that read side by side, and so use whole cache lines
 
 
@@ -147,26 +148,26 @@ class Rows:
 
 
 def layout_for(spec: Spec, length: int, inner: int = 1, kept: int = 1) -> Layout:
-    """kept: how many values the kernel keeps for each element."""
+    """kept: how many values the kernel keeps for each element: 1, 2 or 4."""
     stored, is_large = spec.dtype.element, spec.numel >= vectors.MANY
     lanes = vectors.lanes_for(stored.bytes, [length]) if is_large and inner == 1 else 1
-    # A thread of the largest block has 64 registers, and half of them can hold values.
-    room = 4 * WARP // stored.widened.bytes
-    most = max(room // kept, room // 2) // lanes
+    runs = length // lanes
+    # The pieces that a thread can hold, and those that it should. Four values need a smaller block.
+    most = _HELD_BYTES // min(kept, 2) // (stored.widened.bytes * lanes)
     usual = min(_BYTES_IN_FLIGHT // (stored.bytes * lanes), most, 16 if is_large else 4)
-    largest, count = LARGEST_TEAM if kept <= 2 else LARGEST_TEAM // 2, length // lanes
+    widest = LARGEST_TEAM if kept <= 2 else LARGEST_TEAM // 2
+    if inner > 1 and (length <= most or (inner >= WARP and spec.numel >= length * BUSY // WARP)):
+        widest = 1  # neighbouring threads take neighbouring rows
     width = 1
-    if inner > 1 and (length <= most or (inner >= WARP and spec.numel >= length * BUSY // 32)):
-        largest = 1  # neighbouring threads take neighbouring rows
-    while width < min(largest, LARGEST_TEAM // 2) and (
-        width * usual < count or (width < _FEWEST_NEIGHBOURS and width < count)
-    ):
+    while width < widest and width < runs:
+        # Two blocks that fit a multiprocessor take turns to wait, so the largest is a last resort.
+        pieces = usual if 2 * width < LARGEST_TEAM else most
+        if width >= _FEWEST_NEIGHBOURS and width * pieces >= runs:
+            break
         width *= 2
-    if width * most < count:
-        width = largest
-    if width * most < count:
+    if width * most < runs:
         return Layout(width, lanes, min(usual, most // 2), False, inner > 1)
-    pieces = next(each for each in _PIECES[1:] if width * each >= count)
+    pieces = next(each for each in _PIECES[1:] if width * each >= runs)
     return Layout(width, lanes, pieces, True, inner > 1)
 
 
