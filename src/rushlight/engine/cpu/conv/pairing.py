@@ -79,7 +79,7 @@ def _joiner(name: str, words: Spec, spec: Spec, run: tuple[int, ...], tiny: int 
     return bind(
         Call(name, [words], [spec]),
         (join, tiny),
-        Runs(*run, words.numel, stretch),
+        [*run, words.numel, stretch],
         items=pieces(words.numel, stretch),
         nanoseconds=words.numel * (0.05 + (not tiny) / run[1]),
     )
