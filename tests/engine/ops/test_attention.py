@@ -126,6 +126,21 @@ def test_bits_do_not_depend_on_threads():
         rushlight.set_num_threads(before)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_long_heads_whose_rows_lie_a_power_of_two_apart(causal):
+    """Their keys are copied a block at a time, for several groups of queries."""
+
+    def program(torch):
+        wide = torch.tensor(np.random.default_rng(0).normal(size=(1, 1, 601, 256)))
+        leaves = [wide[..., at : at + 20].requires_grad_() for at in (0, 20, 40)]
+        query = leaves[0].expand(1, 33, -1, -1)[:, :, :530]  # too many heads to be cut into parts
+        attend = torch.nn.functional.scaled_dot_product_attention
+        result = attend(query, *leaves[1:], is_causal=causal, enable_gqa=True)
+        return result, torch.autograd.grad(result, leaves, result.detach())
+
+    assert agree(program, strides=False)
+
+
 def test_result_is_laid_out_as_the_query():
     def program(torch):
         query, key, value = torch.arange(720.0).sin().view(2, 5, 3, 3, 8).permute(2, 0, 3, 1, 4)
