@@ -11,10 +11,11 @@ from unittest import mock
 
 from rushlight.core.devices import defaults
 from rushlight.core.plans import forget_plans
+from rushlight.engine.cuda import graphs as cuda_graphs
 from rushlight.engine.cuda import heap, launch, libraries, runtime
 from rushlight.engine.cuda.cudnn import graphs, library
 from rushlight.engine.language import jit, ptx
-from simulator import arrays, cublas, cudnn, driver, nvidia
+from simulator import arrays, cublas, cudnn, driver, nvidia, stream_capture
 
 _made = {}  # in place of `runtime.made`
 
@@ -49,6 +50,7 @@ def simulated_gpus(each_kernel=None):
             mock.patch.object(libraries, "_open", nvidia.LIBRARIES.get),
             mock.patch.object(runtime, "made", _made),
             mock.patch.object(heap, "checker", (jit.address_of(driver.mark), heap.GRAIN)),
+            mock.patch.object(cuda_graphs, "HOPPERS_WORKSPACE", 1 << 16),
         ):
             yield
     finally:

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from simulator.driver import current, device_bytes
-from simulator.nvidia import LIBRARIES, exported, give, raise_fault, require, submit
+from simulator.driver import Stream, current, device_bytes
+from simulator.nvidia import LIBRARIES, exported, give, raise_fault, require, stream_of, submit
 
 NOT_INITIALIZED, INVALID_VALUE, NOT_SUPPORTED = 1, 7, 15
 handles, _numbers = {}, count(1000)
@@ -39,6 +39,7 @@ def state_of(handle):
 @exported(c_void_p)
 def cublasCreate_v2(result):
     require(current.has_context, NOT_INITIALIZED)
+    assert not any(each.capture for each in Stream.known.values()), "it allocates and waits"
     give(result, handle := next(_numbers))
     handles[handle] = SimpleNamespace(device=current.device, stream=0, mode=0, workspace=None)
 
@@ -89,6 +90,8 @@ def cublasGemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, *rest):
                 result = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
             out[...] = result
 
+    is_captured = stream_of(state.stream).capture is not None
+    assert workspace or not is_captured, "the graph would allocate its own workspace"
     submit(state.stream, multiply)
 
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from rushlight.core.element_types import ADDRESS, I32, I64, U32
+from rushlight.core.natives import immortal
 from rushlight.engine.language.control import call, define, finish, loop
 from rushlight.engine.language.memory import Pointer
 from rushlight.engine.language.values import constant
@@ -97,6 +98,9 @@ class MemoryPointer:
         self.mem, self.ptr = mem, mem.ptr + offset
 
 
+immortal((processor.memory, processor.writers))  # tensors die as late as the interpreter does
+
+
 def mark():
     """Tells the processor which bytes of the heaps are in use. It is `heap.checker`."""
     address, nbytes, is_used = define(None, I64, I64, I64)
@@ -160,6 +164,9 @@ class Stream:
 
     def synchronize(self):
         counts["waits"] += 1
+        if self.capture is not None:
+            self.capture.is_spoilt = True
+            raise RuntimeError("cudaErrorStreamCaptureUnsupported")
         while self.arrivals:
             address, data = self.arrivals.pop(0)
             ctypes.memmove(address, data, len(data))
@@ -191,11 +198,19 @@ def get_elapsed_time(start_event, end_event):
 def memcpy_async(dst, src, size, kind, stream):
     assert kind == runtime.memcpyDefault and stream == get_current_stream().ptr
     assert max(dst, src) >= ORIGIN
-    data = device_bytes(src, size).tobytes() if src >= ORIGIN else ctypes.string_at(src, size)
-    if dst >= ORIGIN:
-        device_bytes(dst, size)[:] = np.frombuffer(data, np.uint8)
-    else:
-        Stream.known[stream].arrivals.append((dst, data))
+
+    def copy(stream):
+        data = device_bytes(src, size).tobytes() if src >= ORIGIN else ctypes.string_at(src, size)
+        if dst >= ORIGIN:
+            device_bytes(dst, size)[:] = np.frombuffer(data, np.uint8)
+        else:
+            stream.arrivals.append((dst, data))
+
+    counts["copies"] += 1
+    if (capture := Stream.known[stream].capture) is None:
+        return copy(Stream.known[stream])
+    assert min(dst, src) >= ORIGIN, "a graph would go on using the host's address"
+    capture.add(copy)
 
 
 def memcpy_peer_async(dst, dst_device, src, src_device, size, stream):

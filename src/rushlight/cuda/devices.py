@@ -95,7 +95,7 @@ class device_of(device):
 
 def synchronize(device: Any = None) -> None:
     """Wait until all the work that is queued for a device has run."""
-    runtime.use(chosen(device)).cuda.runtime.deviceSynchronize()
+    runtime.wait_for(chosen(device))
     refusals.raise_if_any()
 
 

@@ -421,7 +421,7 @@ def test_shortcuts_for_large_results_and_integers_stay_on_the_device():
 
 
 @on_gpu
-def test_plans_are_programs_that_call_no_library():
+def test_plans_are_programs_that_only_queue_work():
     layers = nn.Conv2d(2, 3, 3), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(12), nn.Linear(12, 4)
     model = nn.Sequential(*layers).cuda()
     labels = rl.tensor([1, 3], device="cuda")
@@ -433,7 +433,8 @@ def test_plans_are_programs_that_call_no_library():
     x = rl.randn(2, 2, 6, 6, device="cuda")
     recording = record(lambda: gradients(x), [x])
     program = recording.program(recording.result)
-    assert {work.action.kind for work in Lowered(program).works} == {"kernel"}
+    actions = [work.action for work in Lowered(program).works]
+    assert all(each.kind == "kernel" or each.only_queues for each in actions)
     x = rl.randn(2, 2, 6, 6, device="cuda")
     for replayed, direct in zip(bind(program)(x), gradients(x), strict=True):
         rl.testing.assert_close(replayed, direct)

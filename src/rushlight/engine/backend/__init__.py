@@ -116,7 +116,7 @@ def plan_copy(name: str, target: Spec, source: Spec) -> Launch:
     call = Call(name, [target], [source], in_place=True)
     if target.device is source.device or (source.device is CPU and not source.ndim):
         return plan("map.copy", call)
-    return library(call, resolving(_transfer(name, target, source), 1))
+    return library(call, resolving(_transfer(name, target, source), 1), is_sure=True)
 
 
 def _transfer(name: str, target: Spec, source: Spec) -> Launch:

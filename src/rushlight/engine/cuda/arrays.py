@@ -39,6 +39,7 @@ def _array_of(tensor: Tensor) -> Any:
 
 def _shown(tensor: Tensor) -> Any:
     """For code that may read the array's values."""
+    tracing.refuse("it shows a tensor's values to Python or to CuPy")
     refusals.settle()
     return _array_of(tensor)
 
@@ -100,7 +101,7 @@ def sorter(keys: Spec) -> Launch:
         array = _array_of(tensor)
         return _contiguous(memory.with_room(keys.device, lambda cupy: cupy.argsort(array, -1)))
 
-    return library(Call("argsort", [keys.fresh(dtypes.int64)], [keys]), argsort)
+    return library(Call("argsort", [keys.fresh(dtypes.int64)], [keys]), argsort, is_sure=True)
 
 
 def _solve(cupy: Any, a: Any, b: Any) -> Any:

@@ -16,7 +16,7 @@ from rushlight.engine.language.control import call, cases, define, finish, loop,
 from rushlight.engine.language.memory import Pointer, Variable, stack
 from rushlight.engine.language.values import Value, constant, index, select, smaller
 from rushlight.engine.runtime.launcher import RAISED
-from rushlight.engine.runtime.objects import NULL, release
+from rushlight.engine.runtime.objects import NULL, new_integer, release
 
 BLOCK = 256  # threads; even a kernel that takes every register that it can fits this many
 MISALIGNED, NEEDS_KERNEL, NEEDS_WIDE_KERNEL, NEEDS_BLAS = range(1, 5)
@@ -121,6 +121,16 @@ def kernel() -> None:
         ends = target.graph.to(ADDRESS), target.node.to(ADDRESS), node.address
         _fail_if(call(target.set_node.to(ADDRESS), I32, *ends), "cuGraphExecKernelNodeSetParams_v2")
     finish(index(0))
+
+
+def function() -> None:
+    """Its words are a Python function instead, which is given the frame's address."""
+    frame, own, _, _ = define(I64, ADDRESS, ADDRESS, I64, I64)
+    _stop_if((address := new_integer(frame)) == 0, RAISED)
+    answer = call("PyObject_CallOneArg", ADDRESS, own, address)
+    release(address)
+    release(answer)
+    finish(select(answer == 0, index(RAISED), 0))
 
 
 class Product(NamedTuple):

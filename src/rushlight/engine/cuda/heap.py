@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import gc
 from typing import Any
+from weakref import WeakValueDictionary
 
 from rushlight.core.devices import device
 from rushlight.core.element_types import ADDRESS, BOOL, I64
@@ -35,27 +36,51 @@ class Usage(Record):
 
     _fields_ = words("allocated peak peak_reserved checker gap")
     heaps: list[Heap]
+    places: WeakValueDictionary[int, Places]
+    arenas: dict[int, Any]  # by queue: the memory that its replays share for their temporaries
 
     def release_idle(self) -> bool:
         """Give CuPy's pool the segments that are wholly free. Says whether there were any."""
-        return sum(heap.release_idle() for heap in [*self.heaps]) > 0
+        self.arenas.clear()
+        for each in [*self.places.values()]:
+            each.let_go()
+        return sum(heap.release_idle() for heap in [*self.heaps] if not heap.is_permanent) > 0
 
 
 @runtime.remembered
 def usage_of(where: device) -> Usage:
     usage: Usage = immortal(Usage(0, 0, 0, *checker))  # tensors may die at any time
-    usage.heaps = []
+    usage.heaps, usage.arenas, usage.places = [], {}, WeakValueDictionary()
     return usage
 
 
 class Block(Record):
-    """`before` and `after` are its neighbours in its segment; `previous` and `next`, in its bin."""
+    """`before` and `after` are its neighbours in its segment; `previous` and `next`, in its bin.
 
-    _fields_ = words("heap start size counted is_free before after previous next")
+    One that `is_kept` for some `Places` stays out of the bins, and `is_idle` while nothing uses it.
+    """
+
+    _fields_ = words("heap start size counted is_free is_kept is_idle before after previous next")
+
+
+class Places(Record):
+    """The two blocks that one of a replay's results had last. A graph needs its addresses to repeat."""
+
+    _fields_ = words("older newer")
+
+    def __init__(self, where: device) -> None:
+        self._let_go = in_python(_let_go_of_both, 1)
+        usage_of(where).places[id(self)] = self
+
+    def let_go(self) -> None:
+        self._let_go(self.address)
+
+    __del__ = let_go
 
 
 class Heap(Record):
     _fields_ = [*words("usage grow filled"), ("bins", ctypes.c_int64 * _BINS)]
+    is_permanent = False
 
     def __init__(self, where: device, is_small: bool) -> None:
         self._where, self._is_small, self._grow = where, is_small, self._add_segment
@@ -173,8 +198,8 @@ def rounded(nbytes: Value) -> Value:
     return (nbytes + (GRAIN - 1)) & -GRAIN
 
 
-def take(block: Any, size: Value, nbytes: Value) -> None:
-    """Put the first `size` bytes of a free block to use, for a storage of `nbytes`."""
+def take(block: Any, size: Value) -> None:
+    """Take a free block from its bin, and leave there what it has beyond that size."""
     _unlink(block)
     with when(block.size > size):
         rest = _new_block()
@@ -185,6 +210,10 @@ def take(block: Any, size: Value, nbytes: Value) -> None:
                 Block.at(rest.after).before = rest.address
             block.size, block.after = size, rest.address
             _link(rest)
+
+
+def use(block: Any, nbytes: Value) -> None:
+    block.is_idle = 0
     usage, block.counted = Usage.at(Heap.at(block.heap).usage), rounded(nbytes)
     usage.allocated += block.counted
     usage.peak = larger(usage.peak, usage.allocated)
@@ -200,9 +229,15 @@ def _absorb_following(block: Any) -> None:
 
 
 def give_back(block: Any) -> None:
-    usage, whole = Usage.at(Heap.at(block.heap).usage), Variable(block.address)
-    usage.allocated -= block.counted
+    Usage.at(Heap.at(block.heap).usage).allocated -= block.counted
     _tell_checker(block, block.counted, False)
+    block.is_idle = 1
+    with when(block.is_kept == 0):
+        _free(block)
+
+
+def _free(block: Any) -> None:
+    whole = Variable(block.address)
     with when(block.after != 0), when(Block.at(block.after).is_free != 0):
         _unlink(Block.at(block.after))
         _absorb_following(block)
@@ -211,6 +246,34 @@ def give_back(block: Any) -> None:
         _unlink(Block.at(whole.value))
         _absorb_following(Block.at(whole.value))
     _link(Block.at(whole.value))
+
+
+def idle_among(places: Any, heap: Any) -> Value:
+    """The address of a kept block that can be used again, or 0."""
+    found = Variable(0)
+    for block in map(Block.at, (places.newer, places.older)):
+        with when(block.address != 0), when((block.is_idle != 0) & (block.heap == heap.address)):
+            found.value = block.address
+    return found.value
+
+
+def keep(places: Any, address: Value) -> None:
+    """In place of the older one. The address may be 0."""
+    dropped = Block.at(places.older)
+    places.older, places.newer = places.newer, address
+    with when(address != 0):
+        Block.at(address).is_kept = 1
+    with when(dropped.address != 0):
+        dropped.is_kept = 0
+        with when(dropped.is_idle != 0):
+            _free(dropped)
+
+
+def _let_go_of_both() -> None:
+    places = Places.at(*define(I64, I64))
+    for _ in range(2):
+        keep(places, index(0))
+    finish(index(0))
 
 
 def on_death() -> None:

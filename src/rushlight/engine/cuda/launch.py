@@ -78,6 +78,10 @@ class Wide(NamedTuple):
 class Table(launches.Table):
     """Its About keeps the device, and then the functions that it may launch."""
 
+    @property
+    def is_product(self) -> bool:
+        return self.kept[0].recipe[:1] == (enqueuing.product,)
+
     def snapshot(self, tensor: Tensor) -> Tensor:
         spec, span = tensor._spec, span_of(tensor)
         copy = memory.allocate(spec.device, len(span))
@@ -204,7 +208,7 @@ def _store_bits(thread: Thread) -> None:
 @planner
 def _sender(scalar: Spec, where: device) -> Launch:
     """Takes a 0-dim CPU tensor to a GPU as a kernel's parameter, since a copy would wait."""
-    read = library(Call("read", [int, int], [scalar]), resolving(_bits_of, 0))
+    read = library(Call("read", [int, int], [scalar]), resolving(_bits_of, 0), is_sure=True)
     call = Call("copy", [_beside(scalar, where)], [int, int])
     store = bind(call, (_store_bits,), items=scalar.nbytes)
     return joined([scalar], lambda tensor: store(*read(tensor)))

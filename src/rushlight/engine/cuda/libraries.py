@@ -32,22 +32,22 @@ def _is_blas(name: str) -> bool:
     return name.startswith("cublas")
 
 
-def _function(name: str) -> Any:
+def function(name: str) -> Any:
     return getattr(_library("cublas" if _is_blas(name) else "cuda"), name)
 
 
 def address(name: str) -> int:
-    return ctypes.cast(_function(name), c_void_p).value or 0
+    return ctypes.cast(function(name), c_void_p).value or 0
 
 
 def error(name: str, status: int) -> RuntimeError:
     """For what the function of that name returned."""
     if _is_blas(name):
-        describe = _function("cublasGetStatusString")
+        describe = function("cublasGetStatusString")
         describe.restype = c_char_p
         text, is_full = describe(c_int(status)), status == _BLAS_OUT_OF_MEMORY
     else:
-        _function("cuGetErrorString")(c_int(status), byref(found := c_char_p()))
+        function("cuGetErrorString")(c_int(status), byref(found := c_char_p()))
         text, is_full = found.value, status == _OUT_OF_MEMORY
     message = f"CUDA error {status} in {name}: {(text or b'unknown').decode()}"
     return runtime.OutOfMemoryError(message) if is_full else RuntimeError(message)
@@ -56,7 +56,7 @@ def error(name: str, status: int) -> RuntimeError:
 def call(name: str, *arguments: Any) -> None:
     """A plain int is passed as a pointer or a size. Give a C `int` as a `c_int`."""
     words = [c_void_p(each) if type(each) is int else each for each in arguments]
-    if status := _function(name)(*words):
+    if status := function(name)(*words):
         raise error(name, status)
 
 

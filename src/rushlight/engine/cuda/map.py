@@ -20,8 +20,10 @@ from rushlight.engine.formulas.reductions import unchanged
 from rushlight.engine.language.memory import Pointer
 from rushlight.engine.language.values import Value
 from rushlight.engine.planning import pointwise as formulas
+from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.planning.loops import Dim, by_stride, merged
 from rushlight.engine.runtime.program import Call
+from rushlight.engine.runtime.tracing import library
 
 
 class Access(NamedTuple):
@@ -135,4 +137,4 @@ def item(call: Call) -> Launch:
             value = (value.astype(np.uint32) << 16).view(np.float32)
         return number(value.item())
 
-    return launch
+    return library(call, resolving(launch, 0), is_sure=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from datetime import datetime_CAPI
+from sys import getrefcount
 from typing import Any
 
 from rushlight.core.devices import device
@@ -30,6 +32,7 @@ from rushlight.engine.runtime.objects import (
     release,
 )
 
+OWNER = type(datetime_CAPI)  # the class of capsules, which has a name only from Python 3.13
 _MOST_BYTES = 1 << 60  # no device has so many, and rounding them does not overflow
 
 
@@ -43,15 +46,22 @@ def new_storage(slots: Slots) -> None:
     size = heap.rounded(larger(nbytes + heap.Usage.at(gpu.usage).gap, 1))
     queue, found = Queue.at(builtin.checked(current_queue(gpu))), Variable(0)
     own = heap.Heap.at(select(size < heap.SMALL, queue.small, queue.large))
-    with repeat() as leave_if:
-        found.value = heap.tightest(own, size)
-        leave_if(found.value != 0)
-        wanted = builtin.checked(new_integer(size))
-        grown = call("PyObject_CallOneArg", ADDRESS, own.grow.to(ADDRESS), wanted)
-        release(wanted)
-        release(builtin.checked(grown))
+    places = heap.Places.at(builtin.words[COMMON_WORDS + 2])
+    with when(places.address != 0):
+        found.value = heap.idle_among(places, own)
+    with when(found.value == 0):
+        with repeat() as leave_if:
+            found.value = heap.tightest(own, size)
+            leave_if(found.value != 0)
+            wanted = builtin.checked(new_integer(size))
+            grown = call("PyObject_CallOneArg", ADDRESS, own.grow.to(ADDRESS), wanted)
+            release(wanted)
+            release(builtin.checked(grown))
+        heap.take(heap.Block.at(found.value), size)
+        with when(places.address != 0):
+            heap.keep(places, found.value)
     block = heap.Block.at(found.value)
-    heap.take(block, size, nbytes)
+    heap.use(block, nbytes)
     owner = call("PyCapsule_New", ADDRESS, block.address.to(ADDRESS), NULL, on_death)
     with when(owner == 0):
         heap.give_back(block)
@@ -59,11 +69,20 @@ def new_storage(slots: Slots) -> None:
     finish(builtin.new_storage(owner, block.start, builtin.arguments[0], builtin.objects[ZERO]))
 
 
+def _allocator(where: device, places: heap.Places | None) -> Launch:
+    words = gpu_of(where).address, code_of(heap.on_death), places.address if places else 0
+    return native.builtin(native.table(words, places), new_storage)
+
+
 @runtime.remembered
 def allocator(where: device) -> Launch:
     """`allocate` for one device, as a builtin."""
-    words = gpu_of(where).address, code_of(heap.on_death)
-    return native.builtin(native.table(words, None), new_storage)
+    return _allocator(where, None)
+
+
+def steady_allocator(where: device, nbytes: int) -> Launch:
+    """For that one size. If it is small, its addresses repeat however other tensors come and go."""
+    return _allocator(where, heap.Places(where)) if nbytes < heap.SMALL else allocator(where)
 
 
 def allocate(where: device, nbytes: int) -> Storage:
@@ -71,6 +90,31 @@ def allocate(where: device, nbytes: int) -> Storage:
     runtime.use(where)
     storage: Storage = allocator(where)(nbytes)
     return storage
+
+
+class Arena:
+    """A program's claim to the block that all replays on a stream share, and whose address stays."""
+
+    def __init__(self, where: device, nbytes: int) -> None:
+        self._gpu, self._nbytes, self._blocks = gpu_of(where), nbytes, heap.usage_of(where).arenas
+
+    def lease(self, nbytes: int) -> Storage:
+        """For as long as the caller holds it."""
+        queue = self._gpu.queue().address
+        block: Storage | None = self._blocks.get(queue)
+        if block is not None and block.nbytes < nbytes:
+            block = None
+            self._blocks.pop(queue, None)
+        if block is None:
+            block = self._blocks[queue] = allocate(self._gpu.where, nbytes)
+        elif getrefcount(block) > 3:  # another thread is in the middle of a replay
+            return allocate(self._gpu.where, nbytes)
+        return block
+
+    def __del__(self) -> None:
+        for queue, block in [*self._blocks.items()]:
+            if block.nbytes == self._nbytes:
+                self._blocks.pop(queue, None)
 
 
 def with_room(where: device, function: Callable[[Any], Any]) -> Any:

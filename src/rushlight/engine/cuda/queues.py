@@ -32,6 +32,8 @@ class Queue(Target):
     """A stream, its cuBLAS handle and its heaps. `seen` is the object that CuPy last gave for it."""
 
     _fields_ = words("seen small large")
+    recorder: Queue | None = None  # on which the graphs that run here are captured
+    workspace: Any = None  # cuBLAS's, if it has been given one
 
     def __init__(self, gpu: Gpu, cupy_stream: Any) -> None:
         self.gpu, self.cupy_stream = gpu, cupy_stream  # which keeps the handle valid

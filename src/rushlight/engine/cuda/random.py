@@ -176,7 +176,7 @@ def _drawing(
         counter.offset = (counter.offset + 1) % (1 << 64)
         return place
 
-    place = library(Call("draw", [int, int], [int]), advance)
+    place = library(Call("draw", [int, int], [int]), advance, is_sure=True)
 
     def run(*arguments: Any) -> Any:
         return launch(*arguments[:at], *place(arguments[at]), *arguments[at + 1 :])

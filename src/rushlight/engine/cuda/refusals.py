@@ -39,7 +39,7 @@ class Log:
     def __init__(self, where: device) -> None:
         self.where, cuda = where, runtime.use(where).cuda
         self._memory = cuda.alloc(16)
-        cuda.runtime.deviceSynchronize()  # which also gives this thread the device's context
+        runtime.wait_for(where)  # which also gives this thread the device's context
         report = ctypes.c_int64 * (1 + NUMBERS)
         flags = ctypes.c_uint(_PORTABLE | _MAPPED)
         host = libraries.made("cuMemHostAlloc", ctypes.sizeof(report), flags)
@@ -59,7 +59,7 @@ class Log:
 
     def wait(self) -> None:
         self.is_open.value = 0
-        runtime.use(self.where).cuda.runtime.deviceSynchronize()
+        runtime.wait_for(self.where)
 
 
 @runtime.remembered
@@ -70,6 +70,12 @@ def _logs() -> dict[device, Log]:
 def log_of(where: device) -> Log:
     logs = _logs()
     return logs.get(where) or logs.setdefault(where, Log(where))
+
+
+def expect_checks(where: device) -> None:
+    """After work has been queued in another way than by a launch."""
+    if log := _logs().get(where):
+        log.is_open.value = 1
 
 
 def raise_if_any() -> None:

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from rushlight.core.devices import device
+from rushlight.core.forking import new_lock
 
 _ADVICE = "install rushlight[cuda12] or rushlight[cuda13], and check cuda.is_available() first"
 _Made = TypeVar("_Made")
@@ -62,6 +63,7 @@ def cupy() -> Any:
 
 
 used: set[int] = set()
+capturing = new_lock()  # waiting for a whole device is an error while a stream is being captured
 
 
 def use(where: device) -> Any:
@@ -74,6 +76,12 @@ def use(where: device) -> Any:
     if module.cuda.runtime.getDevice() != number:
         module.cuda.runtime.setDevice(number)
     return module
+
+
+def wait_for(where: device) -> None:
+    """Until the work on all its streams has run."""
+    with capturing:
+        use(where).cuda.runtime.deviceSynchronize()
 
 
 def stream_of(where: device) -> Any:

@@ -155,8 +155,7 @@ class Lowered:
             for at, each in enumerate(program.inputs)
         ]
         self._constants: dict[int, Part] = {}
-        self.ends: list[int] = []  # for each of the program's steps, the works so far
-        self.outputs = self._follow(program, self.inputs, self.ends)
+        self.outputs = self._follow(program, self.inputs)
 
     def _constant(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -164,17 +163,13 @@ class Lowered:
         part = Part(Memory(value._spec, constant=value), value._spec)
         return self._constants.setdefault(id(value), part)
 
-    def _follow(
-        self, program: Program, inputs: Sequence[Any], ends: list[int] | None = None
-    ) -> list[Any]:
+    def _follow(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
         values = dict(enumerate(inputs))
         values |= {place: self._constant(value) for place, value in program.constants.items()}
         for action, operands, results in program.steps:
             places = spread(results)
             made = self._do(action, [values[at] for at in operands], len(places))
             values.update(zip(places, made, strict=False))
-            if ends is not None:
-                ends.append(len(self.works))
         return [values[at] for at in spread(program.outputs)]
 
     def _do(self, action: Action, operands: list[Any], count: int) -> Sequence[Any]:

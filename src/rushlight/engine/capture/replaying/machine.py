@@ -1,4 +1,4 @@
-"""The native code that replays a program on the CPU, from the table that `words.py` describes."""
+"""The native code that replays a program, from the table that `words.py` describes."""
 
 from __future__ import annotations
 

@@ -10,7 +10,6 @@ from rushlight.engine.capture import hoisting
 from rushlight.engine.capture.fusion.optimiser import optimised
 from rushlight.engine.capture.replaying import tables
 from rushlight.engine.capture.replaying.lowering import Lowered, hosts_first, parts_in
-from rushlight.engine.capture.replaying.stepwise import Stepwise
 from rushlight.engine.capture.replaying.undoing import checks_first
 from rushlight.engine.runtime.program import Program
 
@@ -29,9 +28,11 @@ def bind(program: Program, optimise: Callable[[Program], Program] = optimised) -
     lowered = Lowered(program)
     values = [each for work in lowered.works for each in (*work.operands, *work.results)]
     devices = {part.spec.device for part in parts_in(values)}
-    if all(backend.traits(each).is_synchronous for each in devices):
-        lowered.works = checks_first(lowered.works)
-        hoisted = hoisting.hoist(lowered, terms)
-        launch = tables.bind(lowered, terms)
-        return hoisting.Prepared(hoisted, launch) if hoisted else launch
-    return Stepwise(program, lowered)
+    lowered.works = checks_first(lowered.works)
+    if not all(backend.traits(each).is_synchronous for each in devices):
+        from rushlight.engine.capture.replaying import queued  # few programs need it
+
+        return queued.bind(lowered, terms)
+    hoisted = hoisting.hoist(lowered, terms)
+    launch = tables.bind(lowered, terms)
+    return hoisting.Prepared(hoisted, launch) if hoisted else launch

@@ -62,12 +62,12 @@ class _Claim:
         self.arenas[:] = [each for each in self.arenas if each.capacity != self.nbytes]
 
 
-def _unknowns(values: Iterable[Any]) -> list[Any]:
+def unknowns(values: Iterable[Any]) -> list[Any]:
     """The Parts and Numbers among them."""
     found = []
     for value in values:
         if type(value) is Several:
-            found += _unknowns(value.items)
+            found += unknowns(value.items)
         elif type(value) in (Part, Number):
             found.append(value)
     return found
@@ -78,7 +78,7 @@ class InPython:
 
     def __init__(self, work: Work) -> None:
         self.work = work
-        self.frame = ctypes.c_int64 * len(_unknowns([*work.operands, *work.results]))
+        self.frame = ctypes.c_int64 * len(unknowns([*work.operands, *work.results]))
 
     def _operand(self, value: Any, cursor: Any) -> Any:
         if type(value) is Several:
@@ -210,7 +210,7 @@ class Writer:
         elif action.kind == "kernel":
             self._add_kernel(at, work)
         else:
-            frame = [*map(self._operand, _unknowns(operands)), *map(self._result, results)]
+            frame = [*map(self._operand, unknowns(operands)), *map(self._result, results)]
             self._add(words.PYTHON, frame, self._keep(self.in_python(work)))
 
     def _outers(self) -> list[words.Outer]:

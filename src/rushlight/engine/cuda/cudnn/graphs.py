@@ -106,7 +106,7 @@ def _executor(call: Call, graph: Any) -> Launch:
             graph.execute(addresses, workspace, handle=handle)
         return tensors[0]
 
-    return library(call, resolving(run, count + 1))
+    return library(call, resolving(run, count + 1), is_sure=True, only_queues=True)
 
 
 def plan_graph(call: Call, work: Work) -> Callable[..., list[Tensor]] | None:

@@ -1,0 +1,251 @@
+"""Compiled calls on a GPU replay as graphs, and give what eager calls do."""
+
+import copy
+import gc
+import threading
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+from simulator import nvidia, stream_capture
+from simulator.fixtures import gpu, simulated  # noqa: F401
+
+import rushlight as rl
+from rushlight import cuda, nn
+from rushlight.engine.cuda import graphs, stretches
+
+pytestmark = pytest.mark.usefixtures("gpu")
+F = nn.functional
+WARM = 10  # calls, after which those with repeating addresses are graphs
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Counts the graphs that are launched."""
+    counts, launch = Counter(), graphs.Graph.launch
+
+    def counting(graph, queue):
+        counts["graphs"] += 1
+        launch(graph, queue)
+
+    monkeypatch.setattr(graphs.Graph, "launch", counting)
+    return counts
+
+
+@contextmanager
+def driver_calls():
+    found, before = Counter(), nvidia.driver.counts.copy()
+    yield found
+    found.update(nvidia.driver.counts - before)
+
+
+def mlp(*middle):
+    rl.manual_seed(0)
+    return nn.Sequential(nn.Linear(6, 8), *middle, nn.Tanh(), nn.Linear(8, 3)).cuda()
+
+
+def trainer(model, optimizer):
+    def step(x, labels):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def batches(count, shape=(4, 6)):
+    """Each lies at an address of its own."""
+    rl.manual_seed(1)
+    x, labels = rl.randn(count, *shape).cuda(), rl.randint(3, (count, shape[0])).cuda()
+    return [(x[at], labels[at]) for at in range(count)]
+
+
+def train(model, data, prepare):
+    model = copy.deepcopy(model)
+    optimizer = rl.optim.Adam(model.parameters(), 0.05)
+    step, losses = prepare(trainer(model, optimizer)), []
+    rl.manual_seed(2)
+    for x, labels in data:
+        optimizer.param_groups[0]["lr"] *= 0.9
+        losses.append(step(x, labels))
+    return losses, model.state_dict(), cuda.get_rng_state()
+
+
+def whole(function):
+    return rl.compile(function, fullgraph=True)
+
+
+def test_a_step_has_new_rates_new_draws_and_results_that_stay(launched):
+    model, data = mlp(nn.BatchNorm1d(8), nn.Dropout(0.3)), batches(1) * 14
+    rl.testing.assert_close(train(model, data, whole), train(model, data, lambda step: step))
+    assert launched["graphs"] >= 4
+
+
+def test_inputs_at_ever_new_addresses_leave_the_rest_in_graphs(launched):
+    model, data = mlp(), batches(stretches.MOST_MISSES + 14)
+    rl.testing.assert_close(train(model, data, whole), train(model, data, lambda step: step))
+    assert launched["graphs"] >= 4
+
+
+def test_a_convolutional_step_is_captured(launched):
+    rl.manual_seed(0)
+    layers = nn.Conv2d(2, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 3)
+    model, data = nn.Sequential(*layers).cuda(), batches(1, (2, 2, 6, 6)) * 12
+    found, wanted = train(model, data, whole), train(model, data, lambda step: step)
+    rl.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-4)
+    assert launched["graphs"] >= 3
+
+
+def test_a_compiled_module_replays_its_backward_pass(launched):
+    model, ((x, labels),) = mlp(nn.LayerNorm(8), nn.Linear(8, 8)), batches(1)
+    twin = copy.deepcopy(model)
+    compiled = rl.compile(model)
+    for _ in range(WARM):
+        x.mul_(0.9)
+        for each in (compiled, twin):
+            each.zero_grad()
+            F.cross_entropy(each(x), labels).backward()
+        for ours, eager in zip(model.parameters(), twin.parameters(), strict=True):
+            rl.testing.assert_close(ours.grad, eager.grad)
+    assert launched["graphs"]
+
+
+def test_a_warm_step_is_one_graph_and_waits_for_nothing(simulated):  # noqa: F811
+    model, (batch,) = mlp(nn.Dropout()), batches(1)
+    step = whole(trainer(model, rl.optim.Adam(model.parameters())))
+    for _ in range(WARM):
+        step(*batch)
+    with driver_calls() as calls:
+        step(*batch)
+    assert calls["cuGraphLaunch"] == 1
+    queuing = "cuLaunchKernel", "cublasGemmStridedBatchedEx", "copies", "waits", "allocations"
+    assert not any(calls[name] for name in queuing)
+
+
+def test_pointwise_steps_are_fused(simulated):  # noqa: F811
+    def function(x):
+        return ((x * 2).relu() + x).square().sum()
+
+    x, compiled = rl.randn(8, device="cuda"), whole(function)
+    for _ in range(3):
+        compiled(x)
+    with driver_calls() as calls:
+        found = compiled(x)
+    assert calls["cuLaunchKernel"] == 1 and found.allclose(function(x))
+
+
+def long_function(x, weight):
+    return (x.cumsum(1) @ weight).softmax(1).cumsum(0).flip(1)
+
+
+def test_each_stream_and_each_precision_has_its_own_graph(launched, monkeypatch):
+    x, weight, compiled = *rl.randn(2, 64, 64, device="cuda"), whole(long_function)
+    for stream, precision in [(None, "none"), (cuda.Stream(), "none"), (None, "tf32")]:
+        monkeypatch.setattr(rl.backends.cuda.matmul, "fp32_precision", precision)
+        before = launched["graphs"]
+        with cuda.stream(stream):
+            assert compiled(x, weight).equal(long_function(x, weight))
+            assert launched["graphs"] == before
+            for _ in range(5):
+                rl.testing.assert_close(compiled(x.add_(0.1), weight), long_function(x, weight))
+        assert launched["graphs"] > before
+
+
+def test_a_node_takes_the_kernel_that_suits_its_new_address(launched):
+    def function(x):
+        return (x * 2).flip(0)[:9].cumsum(0).softmax(0)
+
+    numbers, compiled = rl.randn(17_000, device="cuda"), whole(function)
+    for start in (0, 0, 0, 0, 0, 4, 1, 0, 3):
+        x = numbers[start:][:16_400]
+        assert compiled(x).equal(function(x))
+    assert launched["graphs"] >= 4
+
+
+def test_overlapping_writes_and_libraries_are_replayed(launched):
+    def function(x, host):
+        x[1:] += x[:-1]
+        order = (x.cumsum(0).flip(0) * host.sum()).softmax(0).sort().values
+        return order.cpu() + host, (order * host.cuda()).sum().item()
+
+    compiled, host = whole(function), rl.rand(5)
+    ours = rl.rand(5, device="cuda") / 100
+    eager = ours.clone()
+    for _ in range(7):
+        rl.testing.assert_close(compiled(ours, host.add_(0.1)), function(eager, host))
+    assert ours.equal(eager) and launched["graphs"]
+
+
+def test_two_gpus_take_part_in_one_replay(launched):
+    if cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
+    def function(x, near, far):
+        return long_function(long_function(x, near).to("cuda:1"), far)
+
+    x, near, far = *rl.randn(2, 4, 4, device="cuda"), rl.randn(4, 4, device="cuda:1")
+    compiled = whole(function)
+    for _ in range(6):
+        assert compiled(x.add_(1), near, far).equal(function(x, near, far))
+    assert launched["graphs"] >= 2
+
+
+def test_a_bad_label_in_a_graph_is_raised_at_the_next_read(launched):
+    model, ((x, labels),) = mlp(), batches(1)
+    step = whole(trainer(model, rl.optim.SGD(model.parameters(), 0.1)))
+    for read in (rl.Tensor.item, rl.to_dlpack):
+        for _ in range(WARM):
+            read(step(x, labels))
+        loss = step(x, labels + 7)
+        with pytest.raises(IndexError, match="cross_entropy"):
+            read(loss)
+    assert step(x, labels).isfinite() and launched["graphs"]
+
+
+def test_what_cupy_reads_is_not_replayed():
+    compiled = rl.compile(lambda x: x.unique() + 1)
+    for n in range(5):
+        assert compiled(rl.tensor([n, 0, n], device="cuda")).tolist() == sorted({1, n + 1})
+
+
+def test_threads_share_a_compiled_function():
+    compiled, weight, wrong = rl.compile(long_function), rl.randn(4, 4, device="cuda"), []
+
+    def work(x):
+        wanted = long_function(x, weight)
+        wrong.extend(at for at in range(25) if not compiled(x, weight).equal(wanted))
+        wrong.append("finished")
+
+    threads = [threading.Thread(target=work, args=[x]) for x in rl.randn(3, 4, 4, device="cuda")]
+    [each.start() for each in threads], [each.join() for each in threads]
+    assert wrong == ["finished"] * 3
+
+
+FUNCTIONS = "cuStreamBeginCapture_v2 cuStreamGetCaptureInfo_v2 cuGraphInstantiateWithFlags"
+
+
+@pytest.mark.parametrize("name", FUNCTIONS.split())
+def test_without_a_graph_the_kernels_are_launched_one_by_one(simulated, monkeypatch, name):  # noqa: F811
+    monkeypatch.setitem(nvidia.failing, name, 801)
+    x, weight, compiled = *rl.randn(2, 4, 4, device="cuda"), whole(long_function)
+    with pytest.warns(RuntimeWarning, match=name) as warned:
+        for _ in range(7):
+            assert compiled(x.add_(1), weight).equal(long_function(x, weight))
+    assert len(warned) == 1 and gc.isenabled()
+
+
+def test_graphs_and_temporaries_go_with_their_function(launched):
+    x, weight = rl.randn(2, 4, 4, device="cuda")
+    gc.collect(), cuda.empty_cache()
+    before = cuda.memory_allocated(), len(stream_capture.graphs), len(stream_capture.executables)
+    compiled = whole(lambda: long_function(x, weight))
+    for at in range(WARM):
+        assert compiled().equal(long_function(x, weight))
+        if at == 6:
+            cuda.empty_cache()
+    del compiled
+    gc.collect()
+    after = cuda.memory_allocated(), len(stream_capture.graphs), len(stream_capture.executables)
+    assert after == before and launched["graphs"]
