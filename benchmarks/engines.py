@@ -193,7 +193,7 @@ def table(dtype, mode, everyone, options):
     pairs = {f"{name} against torch": (name, [TORCH]) for name in ours if TORCH in remotes}
     if ours and (engines := [name for name in ENGINES if name in remotes]):
         pairs[f"{ours[-1]} against the quicker engine"] = ours[-1], engines
-    extras = ["Its share of the FMA peak", "Its first calls"] if ours else []
+    extras = ["Its share of the float32 FMA peak", "Its first calls"] if ours else []
     heading(f"{dtype} {mode}", *remotes, *pairs, *extras)
     gains = {title: [] for title in pairs}
     for row in options.rows:
@@ -205,8 +205,9 @@ def table(dtype, mode, everyone, options):
             share = remotes[ours[-1]]("time_at_peak") / times[ours[-1]]
             cells += f"{share:.0%}", f"{starts[ours[-1]]:.1f} s"
         line(row, *cells)
-    means = (f"{geometric_mean(each):.2f}×" for each in gains.values())
-    line("Geometric mean", *[""] * len(remotes), *means, *[""] * len(extras))
+    for title, summary in ("Geometric mean", geometric_mean), ("Worst", min):
+        cells = (f"{summary(each):.2f}×" for each in gains.values())
+        line(title, *[""] * len(remotes), *cells, *[""] * len(extras))
 
 
 def has_avx512():
@@ -227,7 +228,7 @@ def main():
         parser.add_argument(f"--{name}", nargs="+", choices=values, default=values)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--avx2", action="store_true", help="hold every contender to AVX2")
-    parser.add_argument("--seconds", type=float, default=1.5, help="spent timing each figure")
+    parser.add_argument("--seconds", type=float, default=1, help="spent timing each figure")
     parser.add_argument("--explain", action="store_true", help="show what rushlight compiled")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -289,6 +289,16 @@ def test_a_draw_from_a_weight_is_made_at_every_call():
         torch.testing.assert_close(*results)
 
 
+def test_a_weight_that_is_exposed_later_is_no_longer_packed_apart(steps_run):
+    layer, x = nn.Linear(16, 16), torch.randn(16, 16)
+    compiled, eager = warmed(layer, x)
+    layer.weight.data_ptr()  # as `save_pretrained` does
+    for _ in range(6):
+        assert_same(compiled, eager, x)
+    assert steps_run == ["packing"]
+    assert "replayed whole in 7 of 10" in torch.compiler.explain(compiled)
+
+
 def test_training_packs_nothing():
     model, x = small_network()
     step = torch.compile(lambda x: (model.zero_grad(), model(x).sum().backward()))

@@ -179,11 +179,11 @@ class Prepared:
         ready = self._latest
         if not ready.suits(*inputs):
             weights = [inputs[at] for at in self._places]
-            if not all(map(_fits, weights, self._hoisted.weights)):
-                return None
             model = tuple(map(id, weights))
             ready = self._by_model.get(model, _UNPREPARED)
             if not ready.suits(*inputs):
+                if not all(map(_fits, weights, self._hoisted.weights)):
+                    return None
                 ready = self._prepare(weights, partial(_forget, ref(self), model))
             self._latest = self._by_model[model] = ready
         return self._launch(*inputs, *ready.results)
@@ -219,4 +219,6 @@ def _forget(owner: ref[Prepared], model: tuple[int, ...], dead: object) -> None:
 
 
 def _fits(given: Any, memory: Memory) -> bool:
-    return key_of(given) is memory.spec and type(given._storage) is not Conjugated
+    """For a weight that has been exposed since, a new capture packs less, and without Python."""
+    is_plain = key_of(given) is memory.spec and type(given._storage) is not Conjugated
+    return is_plain and given._storage.can_be_sealed

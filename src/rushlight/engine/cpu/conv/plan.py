@@ -41,7 +41,7 @@ from rushlight.engine.runtime.tracing import composed
 
 _CYCLES_A_NANOSECOND = 4
 _STAGED_BYTES = 8 << 20
-_CACHED_BYTES = 1 << 20  # of a weight that stays in the L2 caches
+_CACHED_BYTES = 256 << 10  # of a weight that may stay in the L2 cache while other layers run
 
 
 @cache
