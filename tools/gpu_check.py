@@ -1,8 +1,15 @@
-"""Checks rushlight on a machine with a GPU: results against the CPU's, then speed beside PyTorch.
+"""Checks rushlight on a machine with a GPU: its results, and then its speed beside PyTorch's.
 
-    python tools/gpu_check.py                  everything
-    python tools/gpu_check.py table examples   only these parts; the third is `speed`
+    python tools/gpu_check.py                  every part but `table`
+    python tools/gpu_check.py cudnn steps      only these parts
     python tools/gpu_check.py table --only 'conv|pool' --quick
+
+tests     Every test that can run on a GPU. They include a short form of `table`.
+cudnn     Real models' layers by cuDNN, against the other routes.
+steps     Each model's training step when compiled, against the eager one.
+examples  The examples' models, against the CPU.
+speed     Times and peak memory. It runs alone, after the others have run side by side.
+table     Every op in every dtype and layout, against the CPU. This one takes long.
 
 With `--simulated` it runs on the tests' simulated device, where times mean nothing. It needs the
 `dev` extra, and for the ratios a build of PyTorch with CUDA.
@@ -11,7 +18,7 @@ With `--simulated` it runs on the tests' simulated device, where times mean noth
 import argparse
 import contextlib
 import json
-import random
+import os
 import re
 import runpy
 import subprocess
@@ -19,11 +26,13 @@ import sys
 import time
 import traceback
 import warnings
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 
+import gpu_cudnn
+import gpu_speed
 import numpy as np
 
 import rushlight
@@ -187,18 +196,9 @@ def char_gpt_losses(torch, device, steps):
     return losses
 
 
-def dqn_agent(torch, device):
-    """The example's agent with a full memory. It must learn with `device` as the default."""
-    agent = runpy.run_path(str(ROOT / "examples" / "dqn.py"))["Agent"](4, 2)
-    agent.network.to(device), agent.target.to(device)
-    states = np.random.default_rng(0).standard_normal((201, 4), np.float32)
-    agent.memory += [(states[at], at % 2, 1.0, states[at + 1], 0.0) for at in range(200)]
-    random.seed(0)
-    return agent
-
-
 def dqn_losses(torch, device, steps):
-    agent = dqn_agent(torch, device)
+    agent = import_module("gpu_models").dqn_agent()
+    agent.network.to(device), agent.target.to(device)
     with torch.device(device):
         return [agent.learn() for _ in range(steps)]
 
@@ -218,130 +218,105 @@ def check_examples(options):
     return failures
 
 
-def best_seconds(torch, work, budget):
-    """Of one call, in batches that end by waiting for the GPU."""
-
-    def batch(calls):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
-
-    batch(2)  # compiles
-    calls = max(int(budget / 5 / batch(1)), 1)
-    return min(batch(calls) for _ in range(5 if budget else 1))
-
-
-def speed_rows(torch, side):
-    """Each row's name, its work, the bytes that it must move, and the ratio that it should reach."""
-    import models
-
-    x, y = (torch.randn(side, side, device="cuda") for _ in range(2))
-    out, weight, size = torch.empty_like(x), torch.ones(side, device="cuda"), 4 * side * side
-    functional, halves = torch.nn.functional, (x.bfloat16(), y.bfloat16())
-    yield "copy", lambda: out.copy_(x), 2 * size, 1
-    yield "add", lambda: x + y, 3 * size, 1
-    yield "gelu", lambda: functional.gelu(x), 2 * size, 1
-    yield "sum", x.sum, size, 1
-    yield "sum over columns", lambda: x.sum(0), size, 1
-    yield "softmax", lambda: x.view(-1, min(side, 1024)).softmax(1), 2 * size, 1
-    yield "softmax, long rows", lambda: x.softmax(1), 2 * size, 1
-    yield "layer norm", lambda: functional.layer_norm(x, [side], weight, weight), 2 * size, 1
-    yield "matmul, float32", lambda: x @ y, 0, 0.95
-    yield "matmul, bfloat16", lambda: halves[0] @ halves[1], 0, 0.95
-    arrays = list(np.zeros((64, 100), np.float32))
-    yield "list of arrays to the GPU", lambda: torch.tensor(arrays, device="cuda"), 0, 2
-    agent = dqn_agent(torch, "cuda")
-    with torch.device("cuda"):
-        yield "DQN step", agent.learn, 0, 2
-
-    def step(model, inputs, rows):
-        labels, optimizer = torch.randint(10, (rows,)).cuda(), torch.optim.AdamW(model.parameters())
-        return partial(models.training_step, model, optimizer, inputs.cuda(), labels)
-
-    batch, length = max(side // 128, 1), min(side // 8, 128)
-    model, tokens = models.TransformerLanguageModel(), torch.randint(2000, (batch, length))
-    yield "Transformer step", step(model.cuda(), tokens, batch * length), 0, None
-    yield (
-        "CNN step",
-        step(models.cnn().cuda(), torch.randn(2 * batch, 3, 32, 32), 2 * batch),
-        0,
-        None,
-    )
+def check_steps(options):
+    """The steps that `speed` times. Past the warm-up, each compiled one is replayed."""
+    rushlight.install_as_torch()
+    rushlight.backends.cudnn.deterministic = True
+    models, failures = import_module("gpu_models"), 0
+    for name in filter(re.compile(options.only).search, models.STEPS):
+        found = []
+        for wrap in models.FORMS.values():
+            rushlight.manual_seed(0)
+            with rushlight.device("cuda"):
+                step = models.STEPS[name](wrap, options.quick)
+                losses = [step() for _ in range(models.WARM_UP + 2)]
+            found.append([rushlight.as_tensor(each).item() for each in losses])
+        agrees = np.allclose(*found, rtol=5e-2, atol=1e-3) and min(found[0]) < found[0][0]
+        failures += not agrees
+        print(f"{name}: {'compiled steps agree with eager ones' if agrees else f'FAILED {found}'}")
+    return failures
 
 
-def measure(torch, quick):
-    side, budget = (64, 0) if quick else (8192, 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # PyTorch's, about lists of arrays
-        rows = speed_rows(torch, side)
-        return {name: (best_seconds(torch, work, budget), *rest) for name, work, *rest in rows}
+def check_tests(options):
+    tests = sorted((ROOT / "tests").rglob("test_*.py"))
+    files = [path for path in tests if "simulator.fixtures" in path.read_text("utf-8")]
+    chosen = [path for path in files if re.search(options.only, path.name)]
+    workers = min((os.cpu_count() or 1) // 2, 8)
+    command = [sys.executable, "-m", "pytest", "-q", *[f"-n{workers}"] * (workers > 1), *chosen]
+    command += ["-k", "simulated" if options.simulated else "hardware"]
+    return abs(subprocess.call(command, cwd=ROOT))
 
 
 def measure_pytorch(options):
     """In a process of its own, as `torch` means rushlight in this one."""
-    command = [sys.executable, __file__, "--pytorch", *["--quick"] * options.quick]
+    command = [options.pytorch, gpu_speed.__file__, *["--quick"] * options.quick]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         print(f"PyTorch was not measured: {done.stderr.strip().splitlines()[-1]}")
-    return {} if done.returncode else json.loads(done.stdout.splitlines()[-1])
-
-
-def report(ours, theirs):
-    """A Markdown table. The bandwidth is that of the quicker library's copy."""
-    bandwidth = max(rows["copy"][1] / rows["copy"][0] for rows in (ours, theirs) if rows)
-    yield f"Copy bandwidth: {bandwidth / 1e9:.0f} GB/s\n"
-    yield "| Work | rushlight | PyTorch | Speed ratio | Of copy bandwidth | Target |"
-    yield "|---|---|---|---|---|---|"
-    for name, (seconds, moved, wanted) in ours.items():
-        other, share = theirs.get(name, [None])[0], moved / seconds / bandwidth
-        beside = [f"{other * 1e6:.0f} µs", f"{other / seconds:.2f}×"] if other else ["", ""]
-        met = other and wanted and other / seconds >= wanted and (not moved or share >= 0.85)
-        verdict = "" if not (other and wanted) else "met" if met else "missed"
-        cells = name, f"{seconds * 1e6:.0f} µs", *beside, f"{share:.0%}" if moved else "", verdict
-        yield f"| {' | '.join(cells)} |"
+        return {}
+    rows = json.loads(done.stdout.splitlines()[-1])
+    return {name: gpu_speed.Row(*row) for name, row in rows.items()}
 
 
 def check_speed(options):
-    theirs = measure_pytorch(options)
+    theirs = {} if options.simulated else measure_pytorch(options)
     rushlight.install_as_torch()
-    print(*report(measure(rushlight, options.quick), theirs), sep="\n")
+    rushlight.backends.cudnn.allow_tf32 = True  # as PyTorch has it
+    ours = gpu_speed.measure(options.quick, ["eager", "compiled"])
+    print(*gpu_speed.report(ours, theirs), sep="\n")
     return 0
 
 
-PARTS = {"table": check_table, "examples": check_examples, "speed": check_speed}
+PARTS = {
+    "tests": check_tests,
+    "cudnn": gpu_cudnn.check,
+    "steps": check_steps,
+    "examples": check_examples,
+    "speed": check_speed,
+    "table": check_table,
+}
+
+
+def run_apart(options):
+    """A process for each part, since the table imports PyTorch and others take its name."""
+    flags = [f"--only={options.only}", f"--pytorch={options.pytorch}", *["--quick"] * options.quick]
+    flags += ["--simulated"] * options.simulated
+    start, failed = time.monotonic(), []
+
+    def run(part):
+        command = [sys.executable, __file__, part, *flags]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        print(f"## {part}, done after {time.monotonic() - start:.0f} s\n{done.stdout}", flush=True)
+        failed.extend([part] * bool(done.returncode))
+
+    with ThreadPoolExecutor(len(PARTS)) as pool:
+        list(pool.map(run, [part for part in options.parts if part != "speed"]))
+    if "speed" in options.parts:
+        run("speed")
+    print(f"FAILED: {', '.join(failed)}" if failed else "Every part passed.")
+    return int(bool(failed))
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Check rushlight on a GPU.")
-    parser.add_argument("parts", nargs="*", default=[*PARTS], help=f"some of {', '.join(PARTS)}")
-    parser.add_argument("--only", default="", help="a pattern for the names of the table's ops")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", default=[*PARTS][:-1])
+    parser.add_argument("--only", default="", help="a pattern for ops, models or test files")
     parser.add_argument("--quick", action="store_true", help="fewer dtypes, and small sizes")
     parser.add_argument("--simulated", action="store_true", help="without a GPU; implies --quick")
-    parser.add_argument(
-        "--pytorch", action="store_true", help="only print PyTorch's times, as JSON"
-    )
+    parser.add_argument("--pytorch", default=sys.executable, help="a Python that has PyTorch")
     options = parser.parse_args()
     if unknown := {*options.parts} - {*PARTS}:
         parser.error(f"there is no part named {unknown.pop()}")
-    if options.pytorch:
-        assert import_module("torch") is not rushlight, "run this with python, not `rushlight run`"
-        return print(json.dumps(measure(import_module("torch"), options.quick)))
-    if len(options.parts) > 1:  # the table imports PyTorch, and the others take its name
-        flags = [f"--only={options.only}", *["--quick"] * options.quick]
-        flags += ["--simulated"] * options.simulated
-        codes = [
-            subprocess.call([sys.executable, __file__, part, *flags]) for part in options.parts
-        ]
-        return int(any(codes))
+    if len(options.parts) > 1:
+        return run_apart(options)
     with contextlib.ExitStack() as stack:
         if options.simulated:
             options.quick = True
             stack.enter_context(import_module("simulator").simulated_gpus())
-        rushlight.backends.cudnn.allow_tf32 = options.parts == ["speed"]  # as PyTorch does
-        print(rushlight.cuda.get_device_properties())
+        rushlight.backends.cudnn.allow_tf32 = False
+        print(rushlight.cuda.get_device_properties(), flush=True)
         return int(PARTS[options.parts[0]](options) > 0)
 
 

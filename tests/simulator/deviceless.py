@@ -5,6 +5,7 @@ an engine, and the stand-in then does the work. Its attention engines need a `li
 there, for which the CUDA toolkit's stub is enough.
 """
 
+import ctypes
 import json
 import sys
 from contextlib import contextmanager
@@ -46,6 +47,10 @@ H100 = {
 
 
 def is_installed():
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
     return PathFinder.find_spec("cudnn") is not None
 
 

@@ -6,7 +6,6 @@ import pickle
 import subprocess
 import sys
 import threading
-from pathlib import Path
 from types import SimpleNamespace
 
 import gpu_check
@@ -61,20 +60,6 @@ for attempt in (rl.ones(1).cuda, lambda: rl.ones(1, device="cuda"), rl.cuda.sync
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.count("CuPy is not installed; install rushlight[cuda12]") == 3, done.stderr
-
-
-def test_the_check_for_real_gpus_runs():
-    command = [sys.executable, gpu_check.__file__, "--simulated", "examples"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    assert done.stdout.count("the same as on the CPU") == 3, done.stdout + done.stderr
-    ours = {
-        "copy": (1.0, 1e9, 1),
-        "sum": (1.0, 5e8, 1),
-        "step": (1.0, 0, 2),
-        "other": (1.0, 0, None),
-    }
-    lines = list(gpu_check.report(ours, {name: (2.0, *rest) for name, (_, *rest) in ours.items()}))
-    assert [line.split("|")[-2].strip() for line in lines[3:]] == ["met", "missed", "met", ""]
 
 
 def test_the_simulator_catches_faulty_kernels(simulated):

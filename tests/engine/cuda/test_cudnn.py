@@ -41,7 +41,7 @@ def device(request):
         else:
             if request.param == "deviceless":
                 if not deviceless.is_installed():
-                    pytest.skip("needs cuDNN")
+                    pytest.skip("needs cuDNN, and a driver or its stub")
                 stack.enter_context(deviceless.planned_by_cudnn())
             stack.enter_context(simulated_gpus(check_compiles))
         stack.enter_context(cudnn.flags(enabled=True, allow_tf32=False))
