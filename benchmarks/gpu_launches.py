@@ -2,7 +2,8 @@
 
     python benchmarks/gpu_launches.py
 
-A real driver adds a few microseconds for each call that the last column counts.
+A real driver adds a few microseconds for each call that is counted: a launch, or a change
+to a graph's node.
 """
 
 import ctypes
@@ -15,7 +16,7 @@ from unittest import mock
 
 import rushlight
 from rushlight.core.element_types import ADDRESS, I32
-from rushlight.engine.cuda import heap
+from rushlight.engine.cuda import graphs, heap
 from rushlight.engine.cuda.queues import gpu_of
 from rushlight.engine.language import jit
 from rushlight.engine.language.control import define, finish
@@ -28,7 +29,12 @@ rushlight.install_as_torch()
 import models  # noqa: E402
 from simulator import driver, nvidia, simulated_gpus  # noqa: E402
 
-QUEUING = "cuLaunchKernel", "cublasGemmStridedBatchedEx"
+QUEUING = (
+    "cuLaunchKernel",
+    "cublasGemmStridedBatchedEx",
+    "cuGraphLaunch",
+    "cuGraphExecKernelNodeSetParams_v2",
+)
 calls = ctypes.c_int32()
 
 
@@ -47,6 +53,7 @@ def silence_driver():
         library = nvidia.LIBRARIES["cublas" if "blas" in name else "cuda"]
         setattr(library, name, ctypes.CFUNCTYPE(ctypes.c_int)(code))
     heap.checker = 0, 0
+    graphs.Capture.newest_node = lambda *given: 1  # nothing is really captured
     with mock.patch.object(driver, "get_current_stream", [driver.Stream.null].__getitem__):
         driver.set_device(0)
         gpu_of(rushlight.device("cuda", 0))
@@ -67,26 +74,32 @@ def rows():
     yield "embedding", lambda: nn.functional.embedding(index, x)
     yield "dropout", lambda: nn.functional.dropout(x)
     layers = nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)
-    yield "MLP step", step_of(nn.Sequential(*layers), x, 64)
     tokens = rushlight.zeros(2, 16, dtype=rushlight.int64)
-    yield "Transformer step", step_of(models.TransformerLanguageModel(), tokens, 32)
+    steps = {
+        "MLP step": step_of(nn.Sequential(*layers), x, 64),
+        "Transformer step": step_of(models.TransformerLanguageModel(), tokens, 32),
+    }
+    for name, step in steps.items():
+        yield name, step
+        yield f"{name}, compiled", partial(rushlight.compile(step.func, fullgraph=True), *step.args)
 
 
 def measure(work):
     for _ in range(30):
         work()
-    before = calls.value
+    before, waited = calls.value, driver.counts["waits"]
     work()
-    count, number = calls.value - before, int(0.02 / timeit.timeit(work, number=1)) + 1
+    counts = calls.value - before, driver.counts["waits"] - waited
+    number = int(0.02 / timeit.timeit(work, number=1)) + 1
     return min(
         timeit.repeat(work, timer=time.process_time, number=number, repeat=7)
-    ) / number, count
+    ) / number, *counts
 
 
 if __name__ == "__main__":
     with simulated_gpus():
         silence_driver()
-        print("| Work | Host's time | Calls that queue work |\n|---|--:|--:|")
+        print("| Work | Host's time | Calls of the driver | Waits |\n|---|--:|--:|--:|")
         for name, work in rows():
-            seconds, count = measure(work)
-            print(f"| {name} | {seconds * 1e6:.2f} µs | {count} |", flush=True)
+            seconds, count, waits = measure(work)
+            print(f"| {name} | {seconds * 1e6:.2f} µs | {count} | {waits} |", flush=True)

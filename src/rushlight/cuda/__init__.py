@@ -24,13 +24,15 @@ BoolTensor = _tensor_type(_dtypes.bool_, "cuda")
 
 
 def is_current_stream_capturing() -> bool:
-    """Whether a CUDA graph is being recorded, which it never is."""
+    """Whether a CUDA graph is being captured, which it never is while a program's code runs."""
     return False
 
 
 def _unsupported(name: str) -> Any:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"cuda.{name} is not supported: rushlight has no CUDA graphs")
+        raise NotImplementedError(
+            f"cuda.{name} is not supported: `compile` makes CUDA graphs by itself"
+        )
 
     return type(name, (), {"__new__": refuse}) if name[0].isupper() else refuse
 

@@ -192,6 +192,15 @@ def test_two_gpus_take_part_in_one_replay(launched):
     assert launched["graphs"] >= 2
 
 
+def test_the_current_gpu_is_guarded():
+    if cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    compiled = rl.compile(lambda: rl.ones(2, device="cuda") + 1)
+    for number in (0, 0, 0, 0, 1):
+        with cuda.device(number):
+            assert compiled().device.index == number
+
+
 def test_a_bad_label_in_a_graph_is_raised_at_the_next_read(launched):
     model, ((x, labels),) = mlp(), batches(1)
     step = whole(trainer(model, rl.optim.SGD(model.parameters(), 0.1)))

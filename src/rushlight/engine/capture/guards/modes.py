@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
-
 from rushlight.core import devices, dtypes, events
 from rushlight.engine.capture.guards.offsets import offsets
 from rushlight.engine.capture.guards.operations import Op
 from rushlight.engine.capture.guards.script import Script
 from rushlight.engine.capture.guards.walk import Walk
 from rushlight.engine.cuda import matmul_settings
+from rushlight.engine.cuda import runtime as cuda_runtime
 from rushlight.engine.cuda.cudnn import settings as cudnn_settings
 from rushlight.engine.graph import backward, nodes
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.interception import layers
 from rushlight.engine.transforms import autocast
-
-_GPU_FILES = os.path.dirname(matmul_settings.__file__)
 
 
 def are_ops_plain() -> bool:
@@ -54,7 +51,7 @@ def guard(walk: Walk) -> None:
     if autocast.__file__ in files or autocast.state.enabled:
         for name in ("enabled", "dtypes", "caches"):
             walk.attribute("the state of autocast", autocast.state, name)
-    if any(each.startswith(_GPU_FILES) for each in files):
+    if cuda_runtime.used:  # a launch runs none of the backend's Python, so no file shows it
         walk.attribute("the current GPU", devices.defaults, "gpu")
         walk.attribute("the precision of products", matmul_settings, "allow_tf32")
     if cudnn_settings.__file__ in files:
