@@ -85,6 +85,7 @@ def counting_only():
     changes = [
         (processor.Kernel.__wrapped__, "run", run_kernel),
         (cublas, "matrices", matrices),
+        (cublas, "device_bytes", lambda address, size: np.empty(size, np.uint8)),  # its workspace
         (cudnn.pygraph, "run", run_graph),
         (driver.runtime, "memcpyAsync", copy),
         (driver.Pool, "malloc", allocate),
