@@ -128,6 +128,15 @@ def test_a_projection_of_one_step_or_of_no_rows(shape):
     assert agree(program, strides=False)
 
 
+def test_a_weight_that_is_fetched_a_panel_ahead():
+    def program(torch):
+        torch.manual_seed(0)
+        layer, x = torch.nn.RNN(3, 650).double(), torch.randn(3, 27, 3).double().requires_grad_()
+        return with_gradients(torch, flat(layer(x)), [x])
+
+    assert agree(program, strides=False)
+
+
 def test_bits_do_not_depend_on_threads():
     def bits(threads):
         rushlight.set_num_threads(threads)

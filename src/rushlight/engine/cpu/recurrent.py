@@ -43,6 +43,7 @@ from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
 _CACHED_BYTES = 16 << 20  # of a weight that stays in the last cache
+_STREAMED_BYTES = 3 << 20  # of one that is fetched a panel ahead
 _FEW_ROWS = 4
 _NANOSECONDS_PER_BYTE = 0.0045  # of a multiply-add's operand
 _SHARED_STEP_NANOSECONDS = 5000
@@ -168,13 +169,39 @@ def _either(condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
     return Pointer(chosen.type, select(condition, chosen.address, otherwise.address))
 
 
+class _Streaming(NamedTuple):
+    """Has each of the first strips of rows ask for a share of the panel that comes next."""
+
+    panel: Pointer
+    strip: Value
+    tile: Tile
+
+    def during(self, turns: Value) -> Iterator[Value]:
+        step = select(self.strip < self.tile.vectors, index(self.tile.lanes), 0)
+        start = self.panel + self.strip * turns * step
+        for turn in loop(turns):
+            (start + turn * step).prefetch()
+            yield turn
+
+
+class Form(NamedTuple):
+    """What a sequence's kernel is specialised on."""
+
+    type: Type
+    tile: Tile
+    cell: Cell
+    projects: bool
+    streams: bool
+
+
 class _Job:
     """An item is a block of rows and of units, taken through the steps from `first` to `last`.
 
     Rows are independent. Blocks of units are not, so with several a launch takes one step.
     """
 
-    def __init__(self, task: Task, type: Type, tile: Tile, cell: Cell, types: list[Type]) -> None:
+    def __init__(self, task: Task, form: Form, types: list[Type]) -> None:
+        type, tile, cell, _, self._streams = form
         self.task, self.type, self.tile = task, type, tile
         self.tensors = [*map(task.pointer, types)]
         self._starts = task.pointer(I64)  # of each step, and the end of the last
@@ -235,11 +262,12 @@ class _Job:
         columns = _padded(smaller(self.sizes.span, size - self._left), tile.lanes) * gates
         factor = Matrix(left, depth, index(1)).at(self.top, 0)
         turns = depth >> (packed.type is BF16_PAIR)
+        lines = _padded(turns, tile.lanes)  # of a panel
         # Every other step goes backward, starting on the panels that the last left in the cache.
         final = (columns - 1) // tile.columns * tile.columns
         for turn in loop(0, columns, tile.columns):
             column = select(self._is_odd, final - turn, turn)
-            start = packed + (self._left * gates + column) * _padded(turns, tile.lanes)
+            start = packed + (self._left * gates + column) * lines
             panel = Matrix(start, index(tile.columns), index(1))
             for top in loop(0, height, tile.rows):
                 for matrix, times in needed:
@@ -249,7 +277,11 @@ class _Job:
                             0, tile.columns * times // gates, LINE_BYTES // matrix.type.bytes
                         ):
                             (line + at).prefetch()
-                block = multiply(tile, factor.at(top, 0), panel, height - top, turns)
+                ahead = None
+                if self._streams:
+                    onward = start + select(self._is_odd, -lines, lines) * tile.columns
+                    ahead = _Streaming(onward, top // tile.rows, tile)
+                block = multiply(tile, factor.at(top, 0), panel, height - top, turns, ahead)
                 for down, sums in enumerate(block):
                     line = self._products + ((top + down) * self._pitch + column)
                     for vector, values in enumerate(sums):
@@ -260,14 +292,15 @@ class _Job:
         return self._products + ((row - self.top) * self._pitch - self._left * gates)
 
 
-def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> None:
+def forward(task: Task, form: Form) -> None:
     """`gates` comes with the inputs' shares. It leaves, with `extra`, as what the cell keeps.
 
     `before` gets each row's earlier state, and `inner` its new one ahead of the projection.
     """
+    type, _, cell, projects, _ = form
     wide, packed = type.widened, packed_type(type)
     types = [wide, wide, type, type, type, type, wide, type, wide, type, packed, packed]
-    job = _Job(task, type, tile, cell, types)
+    job = _Job(task, form, types)
     gates, extra, before, inner, output, last, memory, h0, c0, bias, weight, projection = (
         job.tensors
     )
@@ -309,11 +342,12 @@ def forward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> N
             job.copy(onward(row), h0 + row * width, width)
 
 
-def backward(task: Task, type: Type, tile: Tile, cell: Cell, projects: bool) -> None:
+def backward(task: Task, form: Form) -> None:
     """The steps come in the opposite order. `dprojected` gets each row's state's whole gradient."""
+    type, _, cell, projects, _ = form
     wide, packed = type.widened, packed_type(type)
     types = [type, type, type, wide, wide, wide, wide, type, type, wide, wide, packed, packed]
-    job = _Job(task, type, tile, cell, types)
+    job = _Job(task, form, types)
     dxs, dhs, dprojected, dh0, bypass, gates, extra, before, *operands = job.tensors
     doutput, dlast, dmemory, weight, projection = operands
     units, width, depth = job.sizes.units, job.sizes.width, job.sizes.units * cell.gates
@@ -429,9 +463,10 @@ def sequence(call: Call, course: Course, back: bool, keeps: bool) -> Launch | No
     # The first step forward, and the last one back, has no rows: it moves the initial state.
     first, last = back - 1, course.steps + back
     width, descends = course.projection or units, course.reverse != back
+    streams = weight.nbytes > _STREAMED_BYTES and height > tile.rows
     run = bind(
         call._replace(operands=[*others, packed, packed_projection, starts, int, int]),
-        (backward if back else forward, type, tile, cell, projects),
+        (backward if back else forward, Form(type, tile, cell, projects, streams)),
         Sizes(units, width, keeps, batch, height, span, course.steps, descends),
         items=items,
         nanoseconds=max(step_time, 8000) if splits else step_time * course.steps,
