@@ -36,6 +36,7 @@ _SLAB = 384  # the most of the depth that a tile sums at once
 _PANELS_BYTES = 32 << 10  # of the right operand, for the L1 cache
 _IN_PLACE_BYTES = 64 << 10
 _STREAMED_BYTES = 2 << 20
+_PAGE_BYTES = 4096
 _THIN = 4
 _TALL, _WIDE = 96, 128  # rows and columns
 _SHALLOW_SLAB = 32  # rows of a right operand that is read once: so many streams can be prefetched
@@ -186,6 +187,8 @@ def _tiling(loops: _Loops, depth: int) -> tuple[Tiling, int]:
     _, left_step, right_step, _ = loops.depth.strides
     tile, edge = _tile(loops)
     converts, read_once = type.kind == "h", rows.size <= tile.rows
+    if read_once and jit.host().registers < 32:  # its panels are too narrow to stream in place
+        read_once = depth * columns.size * type.bytes <= 4 * _IN_PLACE_BYTES
     if columns.strides[2] == 1 or columns.size == 1:
         cached = depth * abs(right_step) * type.bytes <= _IN_PLACE_BYTES
         how = IN_PLACE if read_once or (cached and not converts) else FROM_ROWS
@@ -235,7 +238,10 @@ def _by_dots(loops: _Loops, types: tuple[Type, Type]) -> tuple[Any, ...]:
         return ()
     if long == 1:
         return thin.dot, *types
-    return thin.dots, *types, rows > columns, 1 + paired, short == 1
+    # Memory would rest during every pass but the first.
+    streams = short > 1 + paired and long * depth * loops.type.bytes > 4 * _IN_PLACE_BYTES
+    fetches = (2 if short > 3 * (1 + paired) else 4) if streams else 0
+    return thin.dots, *types, thin.Dotting(rows > columns, 1 + paired, short == 1, fetches)
 
 
 def _transposed_tile(loops: _Loops) -> Tile | None:
@@ -248,8 +254,11 @@ def _transposed_tile(loops: _Loops) -> Tile | None:
     pairs = loops.type is BF16 and machine.multiplies_pairs and not depth % 2
     if not pairs and loops.type.kind != "f":
         return None
-    if rows <= lanes:
-        return Tile(12, 1, lanes)
+    if rows <= lanes and not pairs:
+        return Tile(8, 1, lanes)
+    if rows <= lanes:  # pairs need more rows to hide their latency, which one cache set can't hold
+        is_crowded = not loops.columns.strides[2] * loops.type.bytes % _PAGE_BYTES
+        return None if is_crowded or rows <= 3 * _THIN else Tile(12, 1, lanes)
     tile = Tile(6, 4 if machine.registers >= 32 else 2, lanes)
     idle = -rows % (lanes if tile.vectors > 2 else tile.columns)
     return tile if idle + (rows + idle) // 16 <= (12 if pairs else 8) else None

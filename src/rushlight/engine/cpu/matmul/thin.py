@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from rushlight.core.element_types import BF16, BF16_PAIR, F32, Type
 from rushlight.engine.cpu.epilogue import reporting
 from rushlight.engine.cpu.matmul.blocks import Product, Sizes, read_matrices, work_space
@@ -122,13 +124,19 @@ def dot(task: Task, type: Type, stored: Type) -> None:
         result.start.store(total.value)
 
 
-@reporting
-def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int, lone: bool) -> None:
-    """Each element as a dot product, where both operands are contiguous along the depth.
+class Dotting(NamedTuple):
+    """What `dots` is specialised on."""
 
-    Several columns are summed at once, for so many rows `together`; or the reverse if `transposed`.
-    `lone` says that there is only one such row.
-    """
+    transposed: bool  # whether rows and columns change places
+    together: int  # rows that are summed at once
+    lone: bool  # whether there is only one row
+    fetches: int  # how many of the next columns each pass asks for
+
+
+@reporting
+def dots(task: Task, type: Type, stored: Type, dotting: Dotting) -> None:
+    """Each element as a dot product, several columns at once. The depth is contiguous in both."""
+    transposed, together, lone, fetches = dotting
     job = Product(task, type, stored)
     lanes = target().lanes(type, F32)
     group, pairs = min(DOTS, lanes), type is BF16 and target().multiplies_pairs
@@ -146,7 +154,11 @@ def dots(task: Task, type: Type, stored: Type, transposed: bool, together: int, 
             for top in [index(0)] if lone else loop(0, rows, together):
                 numbers = [top, *(smaller(top + row, rows - 1) for row in range(1, together))]
                 sums = [[Sum(own, lanes) for _ in lines] for _ in numbers]
+                onward = right.at(0, first + group + top // together * fetches % group)
+                later = [onward.at(0, turn).start for turn in range(fetches)]
                 for at, limit in vectors(job.depth, lanes << pairs):
+                    for line in later:
+                        (line + at).prefetch()
                     factors = [load_as(own, left.row(row) + at, lanes, limit) for row in numbers]
                     for line, *totals in zip(lines, *sums, strict=True):
                         term = load_as(own, line + at, lanes, limit)
