@@ -477,6 +477,15 @@ def test_bands_leave_what_others_need(how, monkeypatch):
     warmed(model, torch.randn(1, 16, 20, 20), "packed")
 
 
+@pytest.mark.parametrize("options", [(12, 12), (11, 4, 2), (7, 2, 3), (3, 1, (0, 2), 2), (1,)])
+@pytest.mark.parametrize("layout", ["planar", "last", "cropped", "expanded"])
+def test_first_layers(options, layout):
+    x = torch.randn(2, 3, 37, 40)
+    layouts = {"planar": x, "last": x.contiguous(memory_format=torch.channels_last)}
+    layouts |= {"cropped": x[:, :, 1:, :-3], "expanded": x[:, :1].expand_as(x)}
+    warmed(nn.Conv2d(3, 16, *options), layouts[layout])
+
+
 @pytest.mark.parametrize("groups", [1, 16])
 def test_an_output_depends_only_on_its_window(groups):
     model, x = nn.Conv2d(16, 16, 3, padding=1, groups=groups), torch.randn(1, 16, 9, 9)

@@ -38,6 +38,9 @@ def _available(cgroup: str = "/sys/fs/cgroup") -> int:
 _memory = (ctypes.c_int64 * (thread_pool.STATE_WORDS + thread_pool.LINE))()
 STATE = -(-ctypes.addressof(_memory) // (8 * thread_pool.LINE)) * 8 * thread_pool.LINE
 _state = (ctypes.c_int64 * thread_pool.STATE_WORDS).from_address(STATE)
+DIRECTION = (
+    STATE + 8 * thread_pool.BACKWARD
+)  # a word that is 1 while a job takes its chunks backward
 
 
 def count() -> int:

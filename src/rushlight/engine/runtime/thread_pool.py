@@ -22,7 +22,7 @@ _SPINS = 12_000  # a few hundred microseconds
 # The state, in 64-bit words. Words that different threads write lie in different cache lines.
 LINE = 16
 THREADS, WORKER_CODE, _STARTED, _BUSY = range(4)
-_GENERATION, _KERNEL, _FRAME, _SIZES, _ITEMS, _TEAM, _HAND, _BACKWARD, _CALLER_CORE = range(
+_GENERATION, _KERNEL, _FRAME, _SIZES, _ITEMS, _TEAM, _HAND, BACKWARD, _CALLER_CORE = range(
     LINE, LINE + 9
 )
 _DONE, _STATUS = 2 * LINE, 2 * LINE + 1
@@ -45,7 +45,7 @@ def _take_chunks(state: Pointer, own: Value, team: Value) -> None:
             # The job is read only after a claim: it can't end while one of its chunks is held.
             with when(unclaimed.replace(left, left - 1)):
                 hand, items, job = state[_HAND], state[_ITEMS], state.cast(ADDRESS)
-                chunk = number * hand + select(state[_BACKWARD] == 1, left - 1, hand - left)
+                chunk = number * hand + select(state[BACKWARD] == 1, left - 1, hand - left)
                 chunks = state[_TEAM] * hand
                 begin, end = items * chunk // chunks, items * (chunk + 1) // chunks
                 status = call(job[_KERNEL], I64, job[_FRAME], job[_SIZES], begin, end)
@@ -130,7 +130,7 @@ def share() -> None:
     job = state.cast(ADDRESS)
     job[_KERNEL], job[_FRAME], job[_SIZES] = kernel, frame, sizes
     hand = smaller(pieces // team, _CHUNKS_PER_THREAD)
-    state[_BACKWARD] ^= 1
+    state[BACKWARD] ^= 1
     state[_ITEMS], state[_TEAM], state[_HAND] = items, team, hand
     state[_DONE] = state[_STATUS] = 0
     for number in loop(team):

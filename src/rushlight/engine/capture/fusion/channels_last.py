@@ -20,6 +20,7 @@ from rushlight.engine.runtime.program import Call
 _FEWEST_TERMS = 1 << 22  # in all of a call's convolutions; fewer don't repay compiling
 _FEWEST_POSITIONS = 12
 _SHORTEST_RUN = 8  # of channels; with fewer, windows are read in any layout, but never padded
+_LONG_ROW = 32  # terms in a row of such a window
 _WIDEST_WINDOW, _LONGEST_STRIDE = 9, 2  # of a depthwise layer
 _ANY_LAYOUT = ("map.elementwise", "map.copy")
 
@@ -172,18 +173,17 @@ class _Converter:
         return copy, sliding
 
     def padded(self, source: Ref, result: Spec, window: Shape, sliding: Sliding) -> Ref:
-        """Images that hold every window, in the layout that they had."""
+        """Images that hold every window. Wide ones are read faster with their channels last."""
         spec, (top, left) = source.spec, sliding.padding
         images, channels, height, width = spec.shape
         ends = zip(result.shape[2:], sliding.stride, sliding.spans(window), strict=True)
         tall, wide = ((length - 1) * stride + span for length, stride, span in ends)
         tall, wide = max(tall, top + height), max(wide, left + width)
-        if (tall, wide) == (height, width):
+        is_last = _is_last(spec) or channels * window[1] >= _LONG_ROW
+        if (tall, wide) == (height, width) and is_last == _is_last(spec):
             return source
         shape = images, channels, tall, wide
-        copy = self.flow.new_temporary(
-            _last(spec, shape) if _is_last(spec) else spec.fresh(shape=shape)
-        )
+        copy = self.flow.new_temporary(_last(spec, shape) if is_last else spec.fresh(shape=shape))
         strides = copy.spec.strides
 
         def box(y: int, x: int, rows: int, columns: int) -> Ref:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import namedtuple
 from typing import NamedTuple
 
-from rushlight.core.element_types import F32, I64, U8
+from rushlight.core.element_types import ADDRESS, F32, I64, U8
 from rushlight.engine.cpu.matmul.tiles import LINE_BYTES, Tile
 from rushlight.engine.cpu.packed import windows
 from rushlight.engine.cpu.packed.finishing import Finish, Finisher
@@ -30,7 +30,9 @@ from rushlight.engine.language.values import (
 )
 
 # An item is `height` rows of a panel. A tile sums a slab at once: `slab` of a run, at `group` taps.
-Sizes = namedtuple("Sizes", "rows columns run image_pitch height slab group zeros is_stage")
+Sizes = namedtuple(
+    "Sizes", "rows columns run image_pitch height slab group zeros is_stage direction"
+)
 
 
 class Form(NamedTuple):
@@ -87,13 +89,14 @@ class _Product:
             entries = self.table + tap * self.tap_pitch
             (entries + rows).store(entries[0].broadcast(ENTRIES))
 
-    def panel(self, number: Value, top: Value, rows: Value) -> None:
+    def panel(self, number: Value, following: Value, top: Value, rows: Value) -> None:
         """The last tiles have one row fewer, so that few rows are worked on in vain."""
         sizes, tile = self.sizes, self.tile
-        start = self.packed + number * (self.taps * sizes.run + 1) * tile.columns
+        size = (self.taps * sizes.run + 1) * tile.columns
+        start, afterwards = (self.packed + each * size for each in (number, following))
         tiles = (rows + (tile.rows - 1)) // tile.rows
         shorter_from = (rows - tiles * (tile.rows - 1)) * tile.rows
-        # The tiles share the fetching of the next slab, which follows this one in memory.
+        # The tiles share the fetching of the next slab.
         pace = self.unrolled * tile.columns * F32.bytes // smaller(tiles, 64) + 1
         corner = top * sizes.columns
         for tap in loop(0, self.taps, sizes.group):
@@ -101,10 +104,13 @@ class _Product:
             for first in loop(0, sizes.run, sizes.slab):
                 depth = smaller(sizes.slab, sizes.run - first)
                 lines = start + (tap * sizes.run + first + 1) * tile.columns
-                ahead = Variable((lines + taps * depth * tile.columns).address)
                 is_first = (tap | first) == 0
                 is_last = (tap + taps == self.taps) & (first + depth == sizes.run)
-                done = Variable(0)
+                beyond = lines + taps * depth * tile.columns
+                ahead, done = (
+                    Variable(select(is_last, afterwards.address, beyond.address)),
+                    Variable(0),
+                )
                 for _ in loop(tiles):
                     row = done.value
                     height = smaller(
@@ -233,9 +239,13 @@ def multiply(task: Task, form: Form) -> None:
     sizes, is_stage = product.sizes, product.sizes.is_stage != 0
     panels = (sizes.columns + (form.tile.columns - 1)) // form.tile.columns
     begin, end = select(is_stage, 0, task.begin), select(is_stage, panels, task.end)
+    # A guess at this thread's next chunk, whose weights would otherwise be far from the cache.
+    is_backward = Pointer(I64, sizes.direction.to(ADDRESS)).load() != 0
+    next_chunk = select(is_backward, larger(2 * begin - end, 0), end)
     for block in loop(begin // panels, (end + panels - 1) // panels):
         top, before = select(is_stage, task.begin, block * sizes.height), block * panels
         rows = select(is_stage, task.end - top, smaller(sizes.height, sizes.rows - top))
         product.find_rows(top, rows)
         for number in loop(larger(begin - before, 0), smaller(end - before, panels)):
-            product.panel(number, top, rows)
+            following = select(before + number + 1 < end, number + 1, next_chunk) % panels
+            product.panel(number, following, top, rows)

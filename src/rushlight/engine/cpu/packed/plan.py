@@ -31,7 +31,7 @@ from rushlight.engine.runtime.program import Call
 _LONGEST_SLAB = (
     384  # terms. A wide panel then comes from the L2 cache, which costs less than more slabs
 )
-_BLOCK_BYTES = 192 << 10  # of the source, for the L2 cache
+_BLOCK_VECTORS = 6400  # of the source, for the L2 cache, which is larger where vectors are
 _SMALL_WEIGHT_BYTES = 128 << 10
 _BAND_BYTES = 256 << 10  # that the stages of `in_bands` hand on, for the L2 cache
 _FEWEST_ROWS, _MOST_ROWS = 24, 384
@@ -87,8 +87,8 @@ def _wait(items: int, each: float) -> float:
 
 def _height(rows: int, row_bytes: int, packed: Spec, tile: Tile) -> int:
     """The rows of an item. With a small weight they are few, so that results are written in order."""
-    is_small = packed.nbytes <= _SMALL_WEIGHT_BYTES
-    most = _FEWEST_ROWS if is_small else max(_BLOCK_BYTES // row_bytes, 4 * _FEWEST_ROWS)
+    is_small, room = packed.nbytes <= _SMALL_WEIGHT_BYTES, _BLOCK_VECTORS * jit.host().vector_bytes
+    most = _FEWEST_ROWS if is_small else max(room // row_bytes, 4 * _FEWEST_ROWS)
     fewest = pieces(rows, min(most, _MOST_ROWS))
     heights = sorted(
         {pieces(rows, blocks) for blocks in range(fewest, fewest + threads.count() + 1)}
@@ -126,9 +126,8 @@ def _bound(
     row_bytes = run * F32.bytes * math.prod(min(axis.taps, axis.stride) for axis in axes)
     height = staged or _height(rows, row_bytes, packed, tile)
     zeros = run * any(map(_is_padded, axes))
-    sizes = dense.Sizes(
-        rows, columns, run, source.strides[0], height, slab, group, zeros, bool(staged)
-    )
+    cuts = height, slab, group, zeros, bool(staged)
+    sizes = dense.Sizes(rows, columns, run, source.strides[0], *cuts, threads.DIRECTION)
     form = dense.Form(tile, bool(scattered), taps == 1 and slab >= run, finish)
     return bind(
         call,
