@@ -229,9 +229,12 @@ def check_steps(options):
             rushlight.manual_seed(0)
             with rushlight.device("cuda"):
                 step = models.STEPS[name](wrap, options.quick)
-                losses = [step() for _ in range(models.WARM_UP + 2)]
+                losses = [step() for _ in range(models.warm_up(options.quick) + 2)]
             found.append([rushlight.as_tensor(each).item() for each in losses])
-        agrees = np.allclose(*found, rtol=5e-2, atol=1e-3) and min(found[0]) < found[0][0]
+        drift = np.linspace(
+            0.01, 0.2, len(losses)
+        )  # sums may differ in order, and training adds to it
+        agrees = np.allclose(*found, rtol=drift, atol=1e-3) and min(found[0]) < found[0][0]
         failures += not agrees
         print(f"{name}: {'compiled steps agree with eager ones' if agrees else f'FAILED {found}'}")
     return failures

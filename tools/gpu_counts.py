@@ -126,7 +126,7 @@ def main():
     with counting_only(), rushlight.device("cuda"):
         for name in names:
             for form, wrap in models.FORMS.items():
-                cells = measure(models.STEPS[name](wrap, False), models.WARM_UP)
+                cells = measure(models.STEPS[name](wrap, False), models.warm_up(False))
                 print(f"| {name}, {form} | {' | '.join(cells)} |", flush=True)
                 rushlight.compiler.reset()
                 gc.collect()

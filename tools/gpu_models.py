@@ -124,4 +124,8 @@ def llama(wrap, small):
 
 STEPS = {"DQN": dqn, "Transformer": transformer, "CNN": cnn, "ResNet-50": resnet50, "Llama": llama}
 FORMS = {"eager": lambda function: function, "compiled": partial(torch.compile, fullgraph=True)}
-WARM_UP = 8  # calls, after which a compiled step is at full speed
+
+
+def warm_up(small):
+    """The calls after which a compiled step has all its CUDA graphs."""
+    return 7 if small else 40

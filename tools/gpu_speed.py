@@ -95,7 +95,7 @@ def measure(quick, forms):
         for name, make in models.STEPS.items():
             for form in forms:
                 ready = partial(make, models.FORMS[form], quick)
-                rows[f"{name} step, {form}"] = step_row(torch, ready, models.WARM_UP, budget)
+                rows[f"{name} step, {form}"] = step_row(torch, ready, models.warm_up(quick), budget)
                 if form == "compiled":
                     torch.compiler.reset()
     return rows

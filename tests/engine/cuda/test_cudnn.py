@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from simulator import cudnn as stand_in
-from simulator import deviceless, simulated_gpus
+from simulator import deviceless, driver, simulated_gpus
 from simulator.fixtures import check_compiles
 
 import rushlight as rl
@@ -454,3 +454,20 @@ def test_a_compiled_step_replays_cudnn_and_follows_its_settings(device):
                 rl.manual_seed(seed)
                 results.append(function(x.cuda().requires_grad_(), w.cuda().requires_grad_()))
         assert_near(*results[-2:], error=1e-2)  # the two routes drop other weights
+
+
+def test_a_cuda_graph_holds_cudnns_work(device):
+    """With a mask, and with operands that must first be copied to aligned addresses."""
+
+    def program(flat, mask):
+        x = flat[1:].view(1, 2, 16, 8)
+        return F.conv2d(attend(x, x, x, mask), x[..., :3, :3])
+
+    compiled, (flat, mask) = rl.compile(program, fullgraph=True), (data(257), data(16, 16) > 0)
+    inputs = flat.cuda(), mask.cuda()
+    for seed in range(10):
+        inputs[0].copy_(flat := data(257, seed=seed))
+        before = driver.counts.copy()
+        assert_near([compiled(*inputs)], [program(flat.double(), mask)])
+    calls = driver.counts - before
+    assert device == "hardware" or (calls["cuGraphLaunch"], calls["cudnnBackendExecute"]) == (1, 0)

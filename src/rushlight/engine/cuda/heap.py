@@ -79,8 +79,7 @@ class Places(Record):
 
 
 class Heap(Record):
-    _fields_ = [*words("usage grow filled"), ("bins", ctypes.c_int64 * _BINS)]
-    is_permanent = False
+    _fields_ = [*words("usage grow filled is_permanent"), ("bins", ctypes.c_int64 * _BINS)]
 
     def __init__(self, where: device, is_small: bool) -> None:
         self._where, self._is_small, self._grow = where, is_small, self._add_segment
@@ -230,7 +229,8 @@ def _absorb_following(block: Any) -> None:
 
 def give_back(block: Any) -> None:
     Usage.at(Heap.at(block.heap).usage).allocated -= block.counted
-    _tell_checker(block, block.counted, False)
+    with when(Heap.at(block.heap).is_permanent == 0):  # or else a graph goes on using it
+        _tell_checker(block, block.counted, False)
     block.is_idle = 1
     with when(block.is_kept == 0):
         _free(block)
