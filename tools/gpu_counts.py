@@ -34,6 +34,7 @@ sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "benchmarks")]
 from simulator import cublas, cudnn, driver, processor, simulated_gpus  # noqa: E402
 
 LAUNCHES = "cuLaunchKernel", "cublasGemmStridedBatchedEx", "cudnnBackendExecute", "cuGraphLaunch"
+AVERAGED = 10  # steps, since a compiled one may make a new graph now and then
 counts = Counter()
 
 
@@ -104,8 +105,10 @@ def measure(step, warm_up):
         step()
     rushlight.cuda.reset_peak_memory_stats()
     before = counts + driver.counts
-    step()
-    found = counts + driver.counts - before
+    for _ in range(AVERAGED):
+        step()
+    totals = counts + driver.counts - before
+    found = Counter({name: round(total / AVERAGED) for name, total in totals.items()})
     yield f"{sum(found[name] for name in LAUNCHES):,}"
     yield f"{found['kernels'] + found['matrices'] // 3:,}"
     yield f"{found['waits']:,}"

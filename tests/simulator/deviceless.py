@@ -105,7 +105,9 @@ def planned_by_cudnn():
 
     def pygraph(*, handle, **types):
         named = {key: one_side(each, 0) for key, each in types.items()}
-        graph = real().pygraph(device_property=described, sm_version=90, **named)
+        graph = real().pygraph(
+            device_property=described, sm_version=H100["deviceVer"] // 10, **named
+        )
         return Both(graph, simulated(handle=handle, **types))
 
     with mock.patch.object(stand_in, "pygraph", pygraph):

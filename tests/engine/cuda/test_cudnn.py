@@ -21,6 +21,7 @@ from rushlight import nn
 from rushlight.core.plans import forget_plans
 from rushlight.engine.cuda.cudnn import graphs, library
 from rushlight.nn.attention import SDPBackend, sdpa_kernel
+from rushlight.utils.checkpoint import checkpoint
 from rushlight.utils.flop_counter import FlopCounterMode
 
 F, cudnn = nn.functional, rl.backends.cudnn
@@ -225,6 +226,13 @@ def test_without_an_engine_the_other_routes_serve(simulated):
     assert simulated.runs[-1].name == "sdpa"
 
 
+def test_volta_does_without(simulated):
+    graphs._build.cache_clear()
+    with mock.patch.object(driver.Device, "compute_capability", "70"):
+        check(F.conv2d, data(1, 3, 4, 4, dtype=rl.float32), data(1, 3, 2, 2, dtype=rl.float32))
+    assert simulated.runs == []
+
+
 def test_other_errors_are_raised(simulated):
     x = data(1, 1, 16, 8).cuda()
     with mock.patch.object(stand_in.pygraph, "build_plans", side_effect=RuntimeError("NVRTC")):
@@ -396,6 +404,23 @@ def test_dropout(ran, is_causal):
     check(program, q, k, v)
     assert ran() == ["sdpa"] * 3 + ["sdpa_backward"]
     check(lambda *x: rl.autograd.grad(program(*x).sum(), x[0], create_graph=True)[0], q, k, v)
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+@pytest.mark.parametrize("keys", [32, 64])
+def test_a_checkpoint_drops_the_same_weights_again(device, keys, reentrant):
+    """With a mask and 64 keys, cuDNN could do the forward pass, but not the backward one."""
+    q, k, mask = data(1, 1, 16, 8).cuda(), data(1, 1, keys, 8).cuda(), data(keys).cuda() > -1
+
+    def dropped(v):
+        return attend(q, k, v, mask, 0.5)
+
+    found = []
+    for program in (dropped, lambda v: checkpoint(dropped, v, use_reentrant=reentrant)):
+        rl.manual_seed(0)
+        (result := program(v := k.clone().requires_grad_())).sum().backward()
+        found.append([result, v.grad])
+    assert_near(*found)
 
 
 def test_transforms_of_attention(ran):

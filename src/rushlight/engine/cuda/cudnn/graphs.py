@@ -21,6 +21,7 @@ from rushlight.engine.runtime.tracing import library
 _ALIGNMENT = 16  # what the frontend promises cuDNN of every tensor's address
 _WORKSPACE_ALIGNMENT = 256
 _MOST_ELEMENTS = 1 << 31  # many engines count in 32 bits
+_OLDEST_GPU = 75  # cuDNN no longer supports Volta, though it still offers engines for it
 _DATA_TYPES = {
     dtypes.float16: "HALF",
     dtypes.bfloat16: "BFLOAT16",
@@ -53,8 +54,10 @@ def tensor_in(graph: Any, spec: Spec) -> Any:
 @lru_cache(2048)  # apart from the plans, as compiling an engine may take a second
 def _build(work: Work, results: tuple[Spec, ...], operands: tuple[Spec, ...]) -> _Built | None:
     """A tensor's uid is its position among the results and the operands, counted from 1."""
-    cudnn = frontend()
-    with handle_of(results[0].device) as handle:
+    cudnn, where = frontend(), results[0].device
+    if int(runtime.use(where).cuda.Device(where.index).compute_capability) < _OLDEST_GPU:
+        return None
+    with handle_of(where) as handle:
         graph = cudnn.pygraph(
             io_data_type=_data_type(results[0]),
             intermediate_data_type=cudnn.data_type.FLOAT,

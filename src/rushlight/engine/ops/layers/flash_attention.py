@@ -138,7 +138,8 @@ def plan_flash(
     if not (choices.attends and 0 < scale < math.inf and dropout_p < 1):
         return None
     flash = _Flash(twin, scale, dropout_p, choices.deterministic)
-    if recorded and not flash.plan_backward(flash.results[0], flash.operands[3:]):
+    # A checkpoint runs a call without a graph and then with one, and both must drop the same weights.
+    if (recorded or dropout_p) and not flash.plan_backward(flash.results[0], flash.operands[3:]):
         return None
     if (launch := flash.plan_forward()) is None:
         return None
