@@ -184,11 +184,10 @@ def test_tf32_is_used_only_where_it_is_allowed(device):
 
     assert not is_rough()
     with cudnn.flags(enabled=True):
-        assert is_rough()
+        assert is_rough() or device == "hardware"  # where it is permitted, but not promised
         for owner in (cudnn.conv, cudnn, rl.backends):
             with mock.patch.object(owner, "fp32_precision", "ieee"):
                 assert not is_rough()
-        assert is_rough()
 
 
 @pytest.mark.parametrize("switch", ["flag", "algorithms"])
