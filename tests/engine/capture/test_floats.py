@@ -88,6 +88,15 @@ def f(a, k): y.add_(1); return a.long() * max(k, 0), 1 / k * a, k ** 0.5 * 0 * a
 f = compiled(f); vary(lambda k: attempt(new(), abs(k))); attempt(x, 0.0); attempt(x, 0.5); log(y)
 f = compiled(lambda a, k: a.long() * max(k, 0)); vary(lambda k: attempt(new(), k))
 
+# max and min, which give one of their arguments
+class C: pass
+c = C(); c.floor = 0.3
+def h(a, v): return a * v
+f = compiled(lambda a, k: h(a, max(k, 0.3)) + a * k); vary(lambda k: log(f(x, k)))
+f = compiled(lambda a, k, m: h(a, max(k, m)) + a * k - m); vary(lambda k: log(f(x, k, 1 - k)))
+f = compiled(lambda a, k: a * int((max(k, 0.3) > 0.1) + (max(k, 0.3) > 0.1))); vary(lambda k: log(f(x, np.float64(k))))
+f = compiled(lambda a, k: h(a, min(k, c.floor)) + a * c.floor); vary(lambda k: log(f(x, k)))
+
 # a number that an op refuses
 f = compiled(lambda a, k: a.add(a, alpha=k).clamp(max=k)); vary(lambda k: attempt(x.half(), k))
 attempt(x.half(), 1e6)
@@ -288,6 +297,21 @@ for k in range(12): r.dropout = k / 17; log(f(x))
 c = types.SimpleNamespace(k=0.1)
 f = compiled(lambda a: (a * c.k, repr(c)))
 for k in range(12): c.k = k / 7; log(f(x))
+
+# kept by a class of C's
+class W(float):
+    def __init__(self, v): pass
+class E(Exception):
+    def __init__(self, v): pass
+f = compiled(lambda a, k: a * round(W(k) * 10)); vary(lambda k: log(f(x, k)))
+f = compiled(lambda a, k: a * round(E(k).args[0] * 10)); vary(lambda k: log(f(x, k)))
+
+# handed on by a builtin
+f = compiled(lambda a, k: math.prod([3.0, a], start=k))
+for k in (1.0, 2.0, 0.0, 0.5, 0.25): log(f(x, k * 1))
+
+# the factor of integers
+f = compiled(lambda a, k: a.addcmul(a, a, value=k)); vary(lambda k: attempt(x.char(), k)); attempt(x.char(), 200.0)
 
 # returned to a builtin
 def h(v): return v * w

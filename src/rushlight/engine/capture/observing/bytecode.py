@@ -97,7 +97,7 @@ def are_only_returned(observation: Observation, count: int) -> bool:
             at = max(at for at, each in enumerate(code) if each.offset <= offset)
             at += code[at].name == "PRECALL"
             callee = code[at - 1 - (code[at - 1].name == "PRECALL")]
-            is_direct = callee.value == "item" if depth == 0 else not has_go_between(function)
+            is_direct = callee.value == "item" if depth == 0 else not _has_go_between(function)
             positions = executed.get(id(function), range(len(code)))
             if not (
                 is_direct and code[at].name.startswith("CALL") and _is_returned(code, positions, at)
@@ -106,7 +106,7 @@ def are_only_returned(observation: Observation, count: int) -> bool:
     return True
 
 
-def has_go_between(function: CodeType) -> bool:
+def _has_go_between(function: CodeType) -> bool:
     return any(name in function.co_names for name in _GO_BETWEENS)
 
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from inspect import CO_VARARGS, CO_VARKEYWORDS, getattr_static
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
@@ -157,7 +157,8 @@ class Following(Observation):
             return
         sent, self._sent = self._sent, []
         is_clear = sorted(map(float.hex, found)) == sorted(each.number.hex() for each in sent)
-        if not is_clear or any(terms[each.number.hex()] is not each for each in sent):
+        is_clear = is_clear and all(terms[each.number.hex()] is each for each in sent)
+        if not is_clear or _follows_new(code, given):
             self._pin(sent)
         elif is_followed:
             self._terms |= {id(each): terms[each.hex()] for each in found}
@@ -165,6 +166,8 @@ class Following(Observation):
             self._pin(map(self._term_of, packed))
         elif code.co_name in _OPS and code.co_filename in _OP_FILES and self._is_plain():
             tensors = [each for each in (*given.values(), *packed) if isinstance(each, Tensor)]
+            if "addcmul" in code.co_name and not all(x._spec.dtype.differentiable for x in tensors):
+                self._pin(sent)  # it may have to fit an integer dtype
             is_narrow = any(each._spec.dtype.itemsize <= 2 for each in tensors)
             operands = {key: self._operand(each, is_narrow) for key, each in terms.items()}
             for name, value in given.items():
@@ -279,9 +282,12 @@ class Following(Observation):
         arguments = [given.pop(depth, _UNKNOWN) for depth in reversed(range(count))]
         if not any(_terms_in(arguments)) or (callee is isinstance and _is_class(arguments[-1])):
             return _UNKNOWN
-        if _only_computes(callee) and all(map(_is_number, arguments)):
-            return self._computed(callee, *arguments)
-        if bytecode.has_go_between(frame.f_code) and type(callee) in (BuiltinFunctionType, type):
+        if all(map(_is_number, arguments)):
+            if callee is max or callee is min:
+                return self._chosen(callee, arguments)
+            if _only_computes(callee):
+                return self._computed(callee, *arguments)
+        if type(callee) is BuiltinFunctionType:  # it may look at them, and then hand them on
             self._pin(arguments)
         else:
             self._send(frame, arguments)
@@ -302,6 +308,17 @@ class Following(Observation):
         (number,) = tracing.host(_float_from, function, *numbers)
         return Term(number, frozenset().union(*(each.roots for each in _terms_in(operands))))
 
+    def _chosen(self, choose: Callable[..., Any], operands: list[Any]) -> Any:
+        """`max` and `min` give one of their very arguments, and an object can be only one term."""
+        numbers = [*map(_number_of, operands)]
+        place = _place_of(choose, numbers)
+
+        def chooses_alike(*numbers: float) -> bool:
+            return _place_of(choose, numbers) == place
+
+        self._check(chooses_alike, *operands)
+        return operands[place]
+
     def _check(self, test: Callable[..., bool], *operands: Any) -> None:
         tracing.holds(test, *map(_number_of, operands))
 
@@ -313,9 +330,13 @@ def is_float(value: Any) -> bool:
 
 
 def _float_from(function: Callable[..., Any], *numbers: float) -> tuple[float]:
-    if type(made := function(*numbers)) is not float:  # as from `max(rate, 0)`
+    if type(made := function(*numbers)) is not float:  # as from `math.floor`
         raise TypeError("the result is no float")
     return (made,)
+
+
+def _place_of(choose: Callable[..., Any], numbers: Sequence[float]) -> int:
+    return int(choose(range(len(numbers)), key=numbers.__getitem__))
 
 
 def _within(number: float, limit: float) -> float:
@@ -343,7 +364,13 @@ def _is_class(value: Any) -> bool:
 
 def _only_computes(callee: Any) -> bool:
     is_math = type(callee) is BuiltinFunctionType and callee.__self__ is math
-    return is_math or any(callee is each for each in (abs, float, max, min))
+    return is_math or callee is abs or callee is float
+
+
+def _follows_new(code: CodeType, given: dict[str, Any]) -> bool:
+    """Whether C's `__new__` may have kept the arguments already, as a float's or an exception's does."""
+    cls: Any = type(next(iter(given.values())))
+    return code.co_name == "__init__" and cls.__new__ is not object.__new__
 
 
 def _items_of(value: Any) -> Iterable[Any]:
