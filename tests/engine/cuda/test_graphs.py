@@ -245,6 +245,39 @@ def test_without_a_graph_the_kernels_are_launched_one_by_one(simulated, monkeypa
     assert len(warned) == 1 and gc.isenabled()
 
 
+def test_a_step_holds_one_set_of_gradients():
+    def step(x):
+        optimizer.zero_grad()
+        loss = model(x).sum()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    model, x = nn.Linear(128, 128, bias=False).cuda(), rl.ones(1, 128, device="cuda")
+    optimizer, compiled = rl.optim.SGD(model.parameters(), 0.1), whole(step)
+    gc.collect()
+    before = cuda.memory_allocated()
+    for _ in range(4):
+        cuda.reset_peak_memory_stats()
+        compiled(x)
+    assert cuda.max_memory_allocated() - before < 1.5 * model.weight.nbytes
+
+
+def test_a_gradient_that_a_result_has_saved_is_not_overwritten():
+    weight, scale = rl.ones(2, 8192, device="cuda").unbind()
+    weight, scale = weight.requires_grad_(), scale.requires_grad_()
+
+    def step(x):
+        old, weight.grad = weight.grad, None
+        (weight * x).sum().backward()
+        return (scale * old).sum()
+
+    weight.grad, compiled = rl.zeros_like(weight), whole(step)
+    for n in range(1, 7):
+        result = compiled(rl.full_like(weight, n).detach())
+        assert rl.autograd.grad(result, scale)[0].unique().tolist() == [n - 1]
+
+
 def test_graphs_and_temporaries_go_with_their_function(launched):
     x, weight = rl.randn(2, 4, 4, device="cuda")
     gc.collect(), cuda.empty_cache()

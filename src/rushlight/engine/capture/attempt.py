@@ -203,8 +203,9 @@ class Attempt:
         if not has_history:
             since = (self.known[0] if self.known else self.observation).start
             program = hoisting.with_weights(program, self.before.inputs, results.outputs, since)
-            replaced = [at for at, each in enumerate(before) if results.drops(each)]
-            program = program._replace(terms=program.terms._replace(replaced=replaced))
+        taken = self.history.taken() if has_history else set()
+        replaced = [at for at, each in enumerate(before) if results.drops(each) and at not in taken]
+        program = program._replace(terms=program.terms._replace(replaced=replaced))
         launch, script = bind(program), walk.script
         inputs = [walk.refs[id(each)] for each in before]
         for key, term in self.following.roots.items() if self.following else ():

@@ -80,9 +80,9 @@ def allocator(where: device) -> Launch:
     return _allocator(where, None)
 
 
-def steady_allocator(where: device, nbytes: int) -> Launch:
-    """For that one size. If it is small, its addresses repeat however other tensors come and go."""
-    return _allocator(where, heap.Places(where)) if nbytes < heap.SMALL else allocator(where)
+def steady_allocator(where: device) -> Launch:
+    """For one size. Its addresses repeat however other tensors come and go, as it keeps two blocks."""
+    return _allocator(where, heap.Places(where))
 
 
 def allocate(where: device, nbytes: int) -> Storage:

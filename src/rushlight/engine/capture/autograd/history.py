@@ -82,6 +82,12 @@ class History:
                 result._base = whole = whole if whole._base is None else whole._base
                 result._base_node = whole._node
 
+    def taken(self) -> set[int]:
+        """The positions of the values that `attach` builds on."""
+        saved = [at for _, _, tensors in self._stretches for at in tensors]
+        bases = [base for _, _, base in self._results if base is not None]
+        return {*self._sources, *saved, *bases, *[source for source, *_ in self._aliases]}
+
     def forget(self, positions: Sequence[int]) -> None:
         """The caller answers for these inputs' new `requires_grad`, and for no pass reaching them."""
         for at in positions:

@@ -73,7 +73,8 @@ class Recording(tracing.Listener):
         with tracing.heard_by(self), plans.afresh():
             yield self
         self._places.count_writes()
-        for reason in (self._places.changed_inputs(), *[each() for each in self._last_checks]):
+        checks, self._last_checks = self._last_checks, []  # they refer to this, and it to gradients
+        for reason in (self._places.changed_inputs(), *[each() for each in checks]):
             self.refusal = self.refusal or reason
 
     def program(self, outputs: Sequence[Any]) -> Program:

@@ -71,8 +71,9 @@ def _device_of(key: Hashable) -> device:
     return key.spec.device if isinstance(key, Memory) else CPU
 
 
-def _is_queued(life: arena.Life) -> bool:
-    return not backend.traits(_device_of(life.key)).is_synchronous
+def _padded(life: arena.Life) -> arena.Life:
+    grain = 1 if backend.traits(_device_of(life.key)).is_synchronous else _QUEUED_ALIGNMENT
+    return life._replace(nbytes=-(-max(life.nbytes, 1) // grain) * grain)
 
 
 class Layout:
@@ -173,23 +174,25 @@ class Layout:
             self.starts[memory] = cell, 0
         for cell, memory in enumerate(self.results, FIRST_CELL + len(self.outers)):
             self._place(memory, cell, 0)
-        temporaries = [life for memory, life in lives.items() if memory not in self.starts]
+        temporaries = [_padded(life) for memory, life in lives.items() if memory not in self.starts]
         fresh = [lives[x] for x in self.results if x in lives and x not in self.donors]
-        # A GPU's graph is quickest if its temporaries stay where they are, and results move.
-        lent = arena.lent(
-            *([x for x in each if not _is_queued(x)] for each in (temporaries, fresh))
-        )
+        groups = temporaries, fresh, [*map(_padded, self._copies())]
+        for where in dict.fromkeys(_device_of(life.key) for each in groups for life in each):
+            self._share(
+                where, *([x for x in each if _device_of(x.key) is where] for each in groups)
+            )
+
+    def _share(self, where: device, *groups: list[arena.Life]) -> None:
+        """Place one device's temporaries and copies, in its fresh results or in its arena."""
+        temporaries, fresh, copies = groups
+        lent = arena.lent(temporaries, fresh)
         for key, (result, offset) in lent.items():
             self._place(key, self.starts[result][0], offset)
-        shares: dict[device, list[arena.Life]] = {}
-        for life in [x for x in temporaries if x.key not in lent] + self._copies():
-            grain = _QUEUED_ALIGNMENT if _is_queued(life) else 1
-            padded = life._replace(nbytes=-(-max(life.nbytes, 1) // grain) * grain)
-            shares.setdefault(_device_of(life.key), []).append(padded)
-        for cell, (where, share) in enumerate(shares.items(), self.arena_cell):
-            offsets, self.arenas[where] = arena.packed(share)
-            for key, offset in offsets.items():
-                self._place(key, cell, offset)
+        offsets, nbytes = arena.packed([x for x in temporaries if x.key not in lent] + copies)
+        for key, offset in offsets.items():
+            self._place(key, self.arena_cell + len(self.arenas), offset)
+        if nbytes:
+            self.arenas[where] = nbytes
 
     def _place(self, key: Hashable, cell: int, offset: int) -> None:
         self.starts[key] = cell, offset - (low_of(key.spec) if type(key) is Memory else 0)

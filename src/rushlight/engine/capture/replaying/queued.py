@@ -34,6 +34,9 @@ from rushlight.engine.planning import counters, launches
 from rushlight.engine.runtime import native, tracing
 from rushlight.engine.runtime.program import Terms
 
+# Of a program's results. A call that writes more takes far longer to run than to launch.
+_STEADY_BYTES = 512 << 20
+
 
 def _is_gpu(where: device) -> bool:
     return not backend.traits(where).is_synchronous
@@ -80,13 +83,17 @@ class _Writer(tables.Writer):
     def __init__(self, lowered: Lowered, terms: Terms, steps: int, passed: Any) -> None:
         super().__init__(lowered, terms, Undoing(steps, {}, []))
         self._passed = passed  # is called, if given, after the last step that can be undone
+        self._room = _STEADY_BYTES
         self._stretch: list[Step] = []
         self._work: Work | None = None  # while its steps go to the stretch
 
     def _source(self, where: device, nbytes: int) -> tuple[Launch, type]:
-        if _is_gpu(where):
-            return memory.steady_allocator(where, nbytes), memory.OWNER
-        return _on_host, type(None)
+        if not _is_gpu(where):
+            return _on_host, type(None)
+        if nbytes > self._room:
+            return memory.allocator(where), memory.OWNER
+        self._room -= nbytes
+        return memory.steady_allocator(where), memory.OWNER
 
     def _lessor(self, where: device, nbytes: int) -> Launch:
         return memory.Arena(where, nbytes).lease if _is_gpu(where) else _on_host
