@@ -16,7 +16,7 @@ from rushlight.core import dtypes
 from rushlight.core.element_types import F64, I64, Type
 from rushlight.core.plans import Launch
 from rushlight.engine.cpu.launch import bind
-from rushlight.engine.cpu.normalization import Held, parameter
+from rushlight.engine.cpu.parameters import Held, parameter
 from rushlight.engine.cpu.reduce.plan import reduce
 from rushlight.engine.cpu.softmax import Lines, LineSizes, lanes_along, summed_as
 from rushlight.engine.cpu.task import Task

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from rushlight.core.element_types import F64, I64, Type
 from rushlight.core.plans import Launch
 from rushlight.engine.cpu.launch import bind
-from rushlight.engine.cpu.normalization import Held, parameter
+from rushlight.engine.cpu.parameters import Held, parameter
 from rushlight.engine.cpu.softmax import summed_as
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.formulas.complex_numbers import Pair

@@ -10,7 +10,7 @@ from rushlight.core.element_types import I64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.engine.cpu.launch import bind
-from rushlight.engine.cpu.normalization import Held, parameter
+from rushlight.engine.cpu.parameters import Held, parameter
 from rushlight.engine.cpu.task import Task
 from rushlight.engine.language.control import loop, vectors, when
 from rushlight.engine.language.jit import host

@@ -13,6 +13,7 @@ from rushlight.core.spec import Spec
 from rushlight.engine.cpu.launch import bind, seen_as
 from rushlight.engine.cpu.map.plan import MANY, copier
 from rushlight.engine.cpu.task import Task
+from rushlight.engine.formulas.lanes import narrowed
 from rushlight.engine.formulas.maths import exp, log
 from rushlight.engine.language.control import loop, vectors
 from rushlight.engine.language.jit import host
@@ -110,9 +111,10 @@ def softmax_kernel(
         factor = log(total) if logarithm else 1 / total
         for at, count in lines.steps():
             if logarithm:
-                (out + at).store(x(at, count) - peak - factor, count)
+                result = x(at, count) - peak - factor
             else:
-                (out + at).store(kept(at).load(lanes, count) * factor, count)
+                result = kept(at).load(lanes, count) * factor
+            (out + at).store(narrowed(result, stored), count)
 
 
 def softmax_backward(
@@ -125,7 +127,8 @@ def softmax_backward(
         total = lines.sum(term, summed).to(stored.widened)
         for at, count in lines.steps():
             g, result = grad(at, count), y(at, count)
-            (out + at).store(g - exp(result) * total if logarithm else result * (g - total), count)
+            found = g - exp(result) * total if logarithm else result * (g - total)
+            (out + at).store(narrowed(found, stored), count)
 
 
 def summed_as(stored: Type, terms: int, lanes: int) -> Type:
