@@ -138,7 +138,14 @@ def test_pooling_and_batch_norm(check, batch):
 def test_linear_layers(check, batch):
     bert = [(128, 768, 768), (128, 768, 3072), (128, 3072, 768)]
     vision = [(197, 768, 2304), (3136, 96, 384), (49, 3072, 768), (1, 2048, 1000)]
-    llama = [(512, 2048, 8192), (1, 2048, 2048), (1, 8192, 2048), (1, 576, 49152)]
+    llama = [
+        (16, 3072, 384),
+        (32, 3072, 1000),
+        (512, 2048, 8192),
+        (1, 2048, 2048),
+        (1, 8192, 2048),
+        (1, 576, 49152),
+    ]
     for rows, depth, columns in bert + vision + llama:
         check(F.linear, leaf(batch * rows, depth), leaf(columns, depth), leaf(columns))
 
@@ -152,6 +159,7 @@ def test_attention_and_decoding(check, batch):
     for heads, shared, length in (
         (12, 12, 128),
         (12, 12, 197),
+        (6, 6, 197),
         (9, 3, 512),
         (32, 8, 512),
         (4, 4, 512),
@@ -179,7 +187,9 @@ def test_embeddings(check, tokens, width):
     check(F.embedding, rl.zeros(tokens, dtype=rl.int64), leaf(30522, width))
 
 
-@pytest.mark.parametrize(("batch", "units"), [(1, 1024), (8, 512), (32, 256), (64, 1024)])
+@pytest.mark.parametrize(
+    ("batch", "units"), [(1, 1024), (8, 512), (32, 256), (20, 640), (64, 1024)]
+)
 def test_recurrent_layers(check, batch, units):
     lstm = rl.nn.LSTM(256, units)
     check(lambda x, *parameters: lstm(x)[0], leaf(20, batch, 256), *lstm.parameters())

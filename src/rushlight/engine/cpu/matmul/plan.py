@@ -282,7 +282,7 @@ def _in_blocks(call: Call, loops: _Loops, part: int) -> Launch:
     kernel: tuple[Any, ...]
     if tile := _transposed_tile(loops):
         kernel = (transposed.product, *types, tile)
-        unit = Tile(min(tile.vectors, 2) * tile.lanes, 1, transposed.GROUP)
+        unit = Tile(min(tile.vectors, 2) * tile.lanes, 1, transposed.GROUP // 2)
         block = _blocks(loops, unit, copies)
         extra = _transposed_sizes(loops, part, block[0])
     elif kernel := _by_dots(loops, types):

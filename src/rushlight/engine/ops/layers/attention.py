@@ -26,7 +26,7 @@ from rushlight.engine.planning.sharing import MANY_THREADS, parts_for_many
 
 _NAME = "scaled_dot_product_attention"
 _FEW_QUERIES = 4
-_PART_QUERIES = 128  # the fewest that a backward pass with few heads gives an item
+_PART_QUERIES = 96  # the fewest that a backward pass with few heads gives an item
 
 
 def _weights(scores: Tensor) -> Tensor:
