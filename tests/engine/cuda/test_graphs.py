@@ -136,6 +136,11 @@ def test_pointwise_steps_are_fused(simulated):  # noqa: F811
     assert calls["cuLaunchKernel"] == 1 and found.allclose(function(x))
 
 
+def agree(a, b):
+    """In a graph cuBLAS has a workspace of its own, and so may sum in another order."""
+    return a.allclose(b, 1e-3, 1e-4)
+
+
 def long_function(x, weight):
     return (x.cumsum(1) @ weight).softmax(1).cumsum(0).flip(1)
 
@@ -146,10 +151,10 @@ def test_each_stream_and_each_precision_has_its_own_graph(launched, monkeypatch)
         monkeypatch.setattr(rl.backends.cuda.matmul, "fp32_precision", precision)
         before = launched["graphs"]
         with cuda.stream(stream):
-            assert compiled(x, weight).equal(long_function(x, weight))
+            assert agree(compiled(x, weight), long_function(x, weight))
             assert launched["graphs"] == before
             for _ in range(5):
-                rl.testing.assert_close(compiled(x.add_(0.1), weight), long_function(x, weight))
+                assert agree(compiled(x.add_(0.1), weight), long_function(x, weight))
         assert launched["graphs"] > before
 
 
@@ -188,7 +193,7 @@ def test_two_gpus_take_part_in_one_replay(launched):
     x, near, far = *rl.randn(2, 4, 4, device="cuda"), rl.randn(4, 4, device="cuda:1")
     compiled = whole(function)
     for _ in range(6):
-        assert compiled(x.add_(1), near, far).equal(function(x, near, far))
+        assert agree(compiled(x.add_(1), near, far), function(x, near, far))
     assert launched["graphs"] >= 2
 
 
@@ -213,6 +218,18 @@ def test_a_bad_label_in_a_graph_is_raised_at_the_next_read(launched):
     assert step(x, labels).isfinite() and launched["graphs"]
 
 
+def test_a_generator_of_ones_own_moves_on_in_a_graph(launched):
+    def draws(prepare):
+        generator = rl.Generator("cuda").manual_seed(5)
+        function = prepare(
+            lambda: long_function(rl.randn(4, 4, generator=generator, device=0), eye)
+        )
+        return [function().tolist() for _ in range(WARM)], generator.get_offset()
+
+    eye = rl.eye(4, device="cuda")
+    assert draws(whole) == draws(lambda function: function) and launched["graphs"]
+
+
 def test_what_cupy_reads_is_not_replayed():
     compiled = rl.compile(lambda x: x.unique() + 1)
     for n in range(5):
@@ -224,7 +241,7 @@ def test_threads_share_a_compiled_function():
 
     def work(x):
         wanted = long_function(x, weight)
-        wrong.extend(at for at in range(25) if not compiled(x, weight).equal(wanted))
+        wrong.extend(at for at in range(25) if not agree(compiled(x, weight), wanted))
         wrong.append("finished")
 
     threads = [threading.Thread(target=work, args=[x]) for x in rl.randn(3, 4, 4, device="cuda")]
@@ -241,7 +258,7 @@ def test_without_a_graph_the_kernels_are_launched_one_by_one(simulated, monkeypa
     x, weight, compiled = *rl.randn(2, 4, 4, device="cuda"), whole(long_function)
     with pytest.warns(RuntimeWarning, match=name) as warned:
         for _ in range(7):
-            assert compiled(x.add_(1), weight).equal(long_function(x, weight))
+            assert agree(compiled(x.add_(1), weight), long_function(x, weight))
     assert len(warned) == 1 and gc.isenabled()
 
 
@@ -284,7 +301,7 @@ def test_graphs_and_temporaries_go_with_their_function(launched):
     before = cuda.memory_allocated(), len(stream_capture.graphs), len(stream_capture.executables)
     compiled = whole(lambda: long_function(x, weight))
     for at in range(WARM):
-        assert compiled().equal(long_function(x, weight))
+        assert agree(compiled(), long_function(x, weight))
         if at == 6:
             cuda.empty_cache()
     del compiled

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from simulator import cublas, driver, nvidia
-from simulator.fixtures import gpu  # noqa: F401
+from simulator.fixtures import gpu, simulated  # noqa: F401
 
 import rushlight as rl
 from rushlight import cuda
@@ -19,12 +19,6 @@ from rushlight.engine.cuda import memory
 
 pytestmark = pytest.mark.usefixtures("gpu")
 FIRST = rl.device("cuda", 0)
-
-
-@pytest.fixture
-def simulated(gpu):  # noqa: F811
-    if gpu != "simulated":
-        pytest.skip("looks inside the simulated device")
 
 
 def numbers(*shape, device="cuda"):
@@ -104,7 +98,7 @@ def test_each_stream_reuses_only_its_own_memory():
     assert result.tolist() == [[2, 3], [6, 11]]
 
 
-def test_a_product_goes_to_the_current_stream(simulated):
+def test_a_product_goes_to_the_current_stream(simulated):  # noqa: F811
     side, x = cuda.Stream(), numbers(2, 2)
     with cuda.stream(side):
         x @ x
@@ -135,7 +129,7 @@ def test_sizes_that_never_repeat_take_no_more_memory():
     assert cuda.memory_reserved() == reserved
 
 
-def test_idle_memory_makes_way_when_the_device_is_full(simulated):
+def test_idle_memory_makes_way_when_the_device_is_full(simulated):  # noqa: F811
     gc.collect(), cuda.empty_cache()
     tenth = cuda.mem_get_info()[0] // 10
     memory.allocate(FIRST, 5 * tenth)
@@ -150,7 +144,7 @@ def test_idle_memory_makes_way_when_the_device_is_full(simulated):
 
 
 @pytest.mark.parametrize("name", ["cuLaunchKernel", "cublasGemmStridedBatchedEx"])
-def test_a_librarys_failure_is_raised(simulated, monkeypatch, name):
+def test_a_librarys_failure_is_raised(simulated, monkeypatch, name):  # noqa: F811
     x = numbers(2, 2)
     before = cuda.memory_allocated()
     monkeypatch.setitem(nvidia.failing, name, 13)
