@@ -361,7 +361,7 @@ def _written_after_padding(x):
 
 def _written_in_part(x):
     x[:, 1:3, 1:] += 1
-    x.view(-1)[::7] *= 2
+    x.as_strided([x.numel() // 7], [7]).mul_(2)
     return x
 
 
@@ -379,6 +379,8 @@ BETWEEN = [
     lambda x: x.transpose(2, 3),
     lambda x: x[:, :, 1:, ::2],
     lambda x: torch.cat(x.chunk(2, 1)[::-1], 1),
+    lambda x: torch.cat([x[:, 3:], x[:, :2].tril(), x[:, 2:3] * 2], 1),
+    lambda x: torch.cat([x, x], 3),
     lambda x: x.flatten(2).softmax(2).view_as(x),
     lambda x: functional.gelu(x.contiguous(memory_format=torch.channels_last)),
     _written_after_padding,

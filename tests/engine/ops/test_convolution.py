@@ -152,6 +152,20 @@ def test_bfloat16_is_rounded_once(name, choose):
         )
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(8, 1), (21, 2), (32, 1)])
+def test_bfloat16_depthwise_layers_with_channels_last(channels, stride):
+    def program(t):
+        own = t.float64 if t is torch else t.bfloat16
+        shapes = (2, channels, 9, 12), (channels, 1, 3, 5), (channels,)
+        x, w, b = (t.from_numpy(normal(each, 0).round()).to(own) for each in shapes)
+        x = x.contiguous(memory_format=t.channels_last).requires_grad_()
+        out = t.conv2d(x, w, b, stride, 1, 1, channels)
+        (grad,) = t.autograd.grad(out, x, out.detach().sign())
+        return t.cat([each.detach().float().flatten() for each in (out, grad)])
+
+    assert agree(program)
+
+
 def test_bfloat16_gradients_of_weights_are_rounded_once(choose):
     draw = random.Random(1)
     choose(draw.choice)

@@ -15,6 +15,7 @@ from rushlight.core.spec import Spec, dense_strides
 from rushlight.engine.capture.fusion import needless, packing, padding
 from rushlight.engine.capture.fusion.flow import Flow, Node, Ref, new_node
 from rushlight.engine.capture.replaying.lowering import planned
+from rushlight.engine.planning.loops import dims_of, merged
 from rushlight.engine.runtime.program import Call
 
 _FEWEST_TERMS = 1 << 22  # in all of a call's convolutions; fewer don't repay compiling
@@ -32,6 +33,12 @@ def _last(spec: Spec, shape: Shape | None = None) -> Spec:
 
 def _is_last(spec: Spec) -> bool:
     return spec.ndim == 4 and spec.follows((0, 2, 3, 1))
+
+
+def _pixel_pitch(spec: Spec) -> int:
+    """From one pixel's adjacent channels to the next's, through the batch. 0 if there is none."""
+    pixels = merged(dims_of(spec.shape, [spec])[dim] for dim in (0, 2, 3))
+    return pixels[0].strides[0] if len(pixels) == 1 and spec.strides[1] == 1 else 0
 
 
 def _path_for(node: Node, steady: set[int]) -> str | None:
@@ -156,6 +163,33 @@ class _Converter:
         self.nodes.append(node._replace(action=action, operands=operands, results=results))
         return True
 
+    def joined(self, node: Node) -> bool:
+        """Plans a `cat` of channels again, if most of what it joins has been moved."""
+        if node.path != "join.pieces" or not node.results:
+            return False
+        (result,), pieces = node.results, [self.seen(ref) for ref in node.uses]
+        shape = result.spec.shape
+        if len(shape) != 4 or not result.spec.contiguous or _is_last(result.spec):
+            return False
+        if any(
+            not x or x.spec.shape[:1] + x.spec.shape[2:] != (shape[0], *shape[2:]) for x in pieces
+        ):
+            return False
+        given = [each for each in pieces if each]
+        if 2 * sum(x.spec.numel for x in given if _pixel_pitch(x.spec)) <= result.spec.numel:
+            return False
+        given = [each if _pixel_pitch(each.spec) else self.copied(each) for each in given]
+        result, pitches = self.moved(result), [_pixel_pitch(each.spec) for each in given]
+        call = Call(node.action.call.name, [result.spec], [each.spec for each in given])
+        rows = result.spec.numel // shape[1]
+        self.nodes.append(new_node(node.path, call, given, [result], rows, pitches))
+        return True
+
+    def copied(self, source: Ref) -> Ref:
+        copy = self.flow.new_temporary(_last(source.spec))
+        self.copy(copy, source)
+        return copy
+
     def source_for(
         self, ref: Ref, result: Spec, window: Shape, sliding: Sliding
     ) -> tuple[Ref, Sliding]:
@@ -166,11 +200,7 @@ class _Converter:
             source = ref
         if source.spec.shape[1] < _SHORTEST_RUN:
             return self.padded(source, result, window, sliding), sliding._replace(padding=(0, 0))
-        if source.spec.strides[1] == 1:
-            return source, sliding
-        copy = self.flow.new_temporary(_last(source.spec))
-        self.copy(copy, source)
-        return copy, sliding
+        return source if source.spec.strides[1] == 1 else self.copied(source), sliding
 
     def padded(self, source: Ref, result: Spec, window: Shape, sliding: Sliding) -> Ref:
         """Images that hold every window. Wide ones are read faster with their channels last."""
@@ -236,7 +266,7 @@ def convert(flow: Flow) -> int:
     for position, (node, path) in enumerate(zip(flow.nodes, paths, strict=True)):
         if path:
             converter.convolution(node, path, *unpadded[position])
-        elif not converter.in_twins(node):
+        elif not (converter.in_twins(node) or converter.joined(node)):
             converter.as_recorded(node)
     for memory in sorted(flow.returned):
         converter.restore(memory)

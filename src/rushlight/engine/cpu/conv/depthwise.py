@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from rushlight.core import dtypes
 from rushlight.core.element_types import F32, I32, I64, U32, U64, Type
 from rushlight.core.plans import Launch
 from rushlight.core.tensor import Tensor
@@ -105,7 +106,7 @@ def correlate_few(task: Task, type: Type, taps: tuple[tuple[int, int], ...]) -> 
 
 def correlate_kernel(task: Task, type: Type, pixels: Pixels, lanes: int) -> None:
     """An item is a row of the result, which is computed so many `pixels` at a time."""
-    result, source, filters, bias = (task.pointer(type) for _ in range(4))
+    result, source, filters, bias = map(task.pointer, (type, type, type.widened, type))
     channels, down, along = task.size(), _Axis(task), _Axis(task)
     height, width = down.size, along.size
     rows = task.scratch(I64, down.bounds[height.period])  # as `table`, but those inside the image
@@ -127,7 +128,7 @@ def correlate_kernel(task: Task, type: Type, pixels: Pixels, lanes: int) -> None
                     if not interior:
                         is_real = _inside(first + position, width.source)
                         address = select(is_real, address, zeros.address)
-                    values = Pointer(type, address).load(lanes, count)
+                    values = Pointer(type, address).load(lanes, count).widen()
                     for total, uses in zip(totals, pixels, strict=True):
                         for tap in (tap for tap, used in uses if used == position):
                             total.value = fma(values, weights[tap], total.value)
@@ -234,16 +235,17 @@ def correlate(call: Call, problem: Problem) -> Launch:
     source, weight, *bias = call.operands
     words, rows, nanoseconds = _describe(problem)
     by_tap = weight.viewed((problem.taps, problem.columns), (1, problem.taps))
-    turn = copier(call.name, by_tap.fresh(), by_tap)
+    filters = by_tap.fresh(dtypes.widened(weight.dtype))
+    turn = copier(call.name, filters, by_tap)
     type, width = weight.dtype.element, problem.axes[3]
     lanes = host().lanes(type, F32)
     needed = lanes // 2 if 2 * problem.columns <= lanes > 4 else lanes
     kernel: tuple[Any, ...] = (correlate_kernel, type, _pixels(width), needed)
-    idles = 3 * problem.columns <= lanes and host().has_masks
+    idles = 3 * problem.columns <= lanes and host().has_masks and type is type.widened
     if idles and width.step == width.period == 1 and width.source < 1 << 24:
         kernel = (correlate_few, type, tuple(width.phases[0]))
         words = [*words, problem.taps]
-    turned = call._replace(operands=[source, by_tap.fresh(), *bias])
+    turned = call._replace(operands=[source, filters, *bias])
     launch = bind(turned, kernel, words, items=rows, nanoseconds=nanoseconds)
     return composed(call, lambda source, weight, *bias: launch(source, turn(weight), *bias))
 

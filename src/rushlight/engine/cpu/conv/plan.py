@@ -40,6 +40,7 @@ from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
 _CYCLES_A_NANOSECOND = 4
+_FEWEST_CHANNELS = 8  # of a depthwise layer that reads bfloat16; fewer have a kernel in float32
 _STAGED_BYTES = 8 << 20
 _CACHED_BYTES = 256 << 10  # of a weight that may stay in the L2 cache while other layers run
 
@@ -263,7 +264,8 @@ def of_bfloat16(call: Call, sliding: Sliding, transposed: bool) -> Launch | None
     """`forward` or `input_gradient`, two channels at a time. None if float32 would be faster."""
     if not jit.host().multiplies_pairs:
         return None
-    launch = as_product(call, sliding, transposed)
+    is_special = call.operands[1].shape[1] == 1 and call.results[0].shape[1] >= _FEWEST_CHANNELS
+    launch = (_images_without_choice if is_special else as_product)(call, sliding, transposed)
     if launch or call.operands[0].shape[1] // sliding.groups % 2:
         return launch
     way = choosing.for_pairs(nominal(*_roles(call, transposed), sliding), transposed)
