@@ -313,7 +313,7 @@ class FusedOptimizer(GroupwiseOptimizer):
             given = given or self._recorded_numbers(group, params, keys, listener)
         by_step: dict[float, Sequence[float]] = {}
         numbered, step = None, 0.0  # the parameters of a group are nearly always at one step
-        batches = _Batches(name, update)
+        batches = None
         try:
             for param in params:
                 grad = param._grad
@@ -339,11 +339,14 @@ class FusedOptimizer(GroupwiseOptimizer):
                 elif step != numbered:
                     numbers = by_step.get(step) or self._numbers_after(group, float(step))
                     numbered, by_step[step] = step, numbers
+                if specs[0].device is not CPU and not batches:
+                    batches = _Batches(name, update)
                 if specs[0].layout is not strided:
                     update_stored(partial(_launch, name, update, numbers), written, grad)
-                elif specs[0].device is CPU or not batches.takes(numbers, written, grad):
+                elif not (batches and batches.takes(numbers, written, grad)):
                     _plan(name, update, len(numbers), *specs)(*written, *written, grad, *numbers)
                 if counts:
                     advance(count, count)
         finally:  # their steps have been counted
-            batches.launch()
+            if batches:
+                batches.launch()

@@ -154,12 +154,16 @@ def _left_to_shrink(grads: list[Tensor], max_norm: float, norm: Tensor) -> list[
 
 
 def _shrink(grads: list[Tensor], max_norm: float, norm: float | Tensor) -> None:
-    if isinstance(norm, Tensor) and not norm._spec.ndim and foreach.kind_of(norm._spec):
-        grads = _left_to_shrink(grads, float(max_norm), norm)
-    if not grads:
-        return
-    (factor,) = tracing.host(_factor, float(max_norm), norm)
-    if factor != 1 or tracing.thread.listener:  # a replay may meet larger gradients
+    is_recorded = tracing.thread.listener
+    if type(norm) is float and not is_recorded:  # the usual case, without the cost of `host`
+        (factor,) = _factor(float(max_norm), norm)
+    else:
+        if isinstance(norm, Tensor) and not norm._spec.ndim and foreach.kind_of(norm._spec):
+            grads = _left_to_shrink(grads, float(max_norm), norm)
+        if not grads:
+            return
+        (factor,) = tracing.host(_factor, float(max_norm), norm)
+    if factor != 1 or is_recorded:  # a replay may meet larger gradients
         for grad in grads:
             _scaler(grad._spec)(grad, grad, factor)
 
