@@ -79,6 +79,19 @@ def test_ops_get_pytorchs_dtypes(name):
     assert agree(program, strides=False)
 
 
+def test_an_lstm_is_lowered_unless_it_is_packed():
+    """PyTorch's does the same, but only on processors where oneDNN has bfloat16."""
+    rushlight.manual_seed(0)
+    layer, x, h = rushlight.nn.LSTM(6, 4), r(rushlight, 3, 2, 6), r(rushlight, 1, 2, 4)
+    with rushlight.autocast("cpu"):
+        output, states = layer(x, (h, h))
+        packed = layer(rushlight.nn.utils.rnn.pack_padded_sequence(x, [3, 2]))[0]
+    (grad,) = rushlight.autograd.grad(output.sum(), layer.weight_hh_l0)
+    assert {each.dtype for each in (output, *states)} == {rushlight.bfloat16}
+    assert packed.data.dtype is grad.dtype is rushlight.float32
+    assert output.equal(layer.bfloat16()(x.bfloat16(), (h.bfloat16(),) * 2)[0])
+
+
 def test_blocks_nest_and_decorate():
     def program(t):
         x, seen = t.ones(2, 2), []

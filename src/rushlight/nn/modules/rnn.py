@@ -12,6 +12,7 @@ import rushlight
 from rushlight.core.tensor import Tensor
 from rushlight.engine.formulas.cells import CELLS
 from rushlight.engine.ops.layers import recurrent
+from rushlight.engine.transforms import autocast
 from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
@@ -216,14 +217,24 @@ class RNNBase(Module):
     def _joined(self, states: list[Tensor]) -> Any:
         return tuple(states) if self.mode == "LSTM" else states[0]
 
-    def _through_layers(self, data: Tensor, counts: tuple[int, ...], hx: Any) -> tuple[Tensor, Any]:
+    def _through_layers(
+        self, data: Tensor, counts: tuple[int, ...], hx: Any, is_packed: bool = False
+    ) -> tuple[Tensor, Any]:
         """`data` has its steps first."""
+        weights = self.all_weights
+        # PyTorch's autocast lowers only the calls that it gives to oneDNN.
+        if (
+            "cpu" in autocast.state.enabled
+            and self.mode == "LSTM"
+            and not (is_packed or self.proj_size)
+        ):
+            data, weights = autocast.cast((data, weights), "cpu", autocast.lower_dtype("cpu"))
         data, *finals = recurrent.through_layers(
             self.mode,
             counts,
             data,
             [_as_precise_as(data, each) for each in self._listed(hx)],
-            self.all_weights,
+            weights,
             2 if self.bidirectional else 1,
             self.dropout if self.training else 0,
         )
@@ -245,7 +256,7 @@ class RNNBase(Module):
             self.check_forward_args(data, hx, batch_sizes)
             hx = self.permute_hidden(hx, order)
         if batch_sizes is not None:
-            data, hx = self._through_layers(data, tuple(batch_sizes.tolist()), hx)
+            data, hx = self._through_layers(data, tuple(batch_sizes.tolist()), hx, True)
             return PackedSequence(data, batch_sizes, order, original), self.permute_hidden(
                 hx, original
             )
