@@ -128,4 +128,4 @@ FORMS = {"eager": lambda function: function, "compiled": partial(torch.compile, 
 
 def warm_up(small):
     """The calls after which a compiled step has all its CUDA graphs."""
-    return 7 if small else 40
+    return 7 if small else 12
