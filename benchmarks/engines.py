@@ -2,7 +2,8 @@
 
 Needs the `bench` extra. Each contender has a process of its own, and they take turns, so that all
 meet the same noise. Results are checked against the first contender's. OpenVINO and ONNX Runtime run
-float32 inference only, from a file that PyTorch exports once.
+float32 inference only, from a file that PyTorch exports once. Under `--avx2`, OpenVINO's Llama runs
+faster than AVX2 allows, so not all of its kernels obey the setting.
 """
 
 import argparse

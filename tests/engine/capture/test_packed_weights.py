@@ -535,3 +535,20 @@ def test_one_image_gives_work_for_sixteen_threads(
     assert jobs
     assert all(min(each.items, each.pieces) >= 16 for each in jobs)
     assert all(3 * (-each.items % 16) <= each.items for each in jobs)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(24, 56), (96, 14), (160, 7)])
+def test_bands_leave_work_for_sixteen_threads(channels, side, monkeypatch, team):
+    jobs, original = [], hoisting.hoist
+
+    def noted(lowered, terms):
+        jobs.extend(job_of(x.action) for x in lowered.works if "conv2d" in x.action.call.name)
+        return original(lowered, terms)
+
+    monkeypatch.setattr(hoisting, "hoist", noted)
+    team(16)
+    wide = 6 * channels
+    middle = nn.Conv2d(wide, wide, 3, padding=1, groups=wide)
+    model = nn.Sequential(nn.Conv2d(channels, wide, 1), middle, nn.Conv2d(wide, channels, 1))
+    warmed(model, torch.randn(1, channels, side, side))
+    assert min(jobs[0].pieces, jobs[-1].pieces) >= 12  # a small depthwise layer between is light

@@ -53,6 +53,7 @@ class _Product:
         self.down, self.across = task.read(Axis), task.read(Axis)
         self.offsets = task.table(sizes.run) if form.is_scattered else None
         self.unrolled = 1 if form.is_scattered else 4  # or LLVM would load far ahead, and spill
+        self.is_shallow = form.is_shallow
         if form.is_shallow:
             self.sizes = sizes = sizes._replace(slab=sizes.run, group=index(1))
             self.down, self.across = (x._replace(taps=index(1)) for x in (self.down, self.across))
@@ -118,7 +119,7 @@ class _Product:
                     )
                     done.value = row + height
                     place = corner + row * sizes.columns, number * tile.columns, height
-                    with when(is_last):
+                    with when(is_last & (sizes.is_stage == 0)):
                         self.fetch(*place)
                     entries = self.table + (tap * self.tap_pitch + row)
                     sums = self.sums(entries, taps, first, depth, lines, height, ahead, pace)
@@ -141,8 +142,10 @@ class _Product:
         pace: Value,
     ) -> list[list[Value]]:
         tile = self.tile
-        zero = constant(F32, 0, tile.lanes)
-        sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+        seeds = [constant(F32, 0, tile.lanes)] * tile.vectors
+        if self.is_shallow:  # the bias, which lies before the only slab
+            seeds = [(lines + at).load(tile.lanes) for at in range(-tile.columns, 0, tile.lanes)]
+        sums = [[*map(Variable, seeds)] for _ in range(tile.rows)]
 
         def add(runs: list[Pointer], line: Pointer, at: Value) -> None:
             line += at * tile.columns
@@ -178,19 +181,16 @@ class _Product:
         is_last: Value,
         place: tuple[Value, Value, Value],
     ) -> None:
-        """Adds the bias, or else the earlier slabs' sums, and stores the totals."""
+        """Adds the earlier slabs' sums, or else the bias if it is lacking, and stores the totals."""
         tile, columns, (corner, left, height) = self.tile, self.sizes.columns, place
         partial = self.partial + row * tile.columns
         earlier = Pointer(F32, select(is_first, bias.address, partial.address))
         pitch = select(is_first, 0, row.like(tile.columns))
         starts = range(0, tile.columns, tile.lanes)
-        totals = [
-            [
-                x + (earlier + (pitch * down + at)).load(tile.lanes)
-                for at, x in zip(starts, line, strict=True)
-            ]
-            for down, line in enumerate(sums)
-        ]
+        totals = [[*line] for line in sums]
+        for down, line in enumerate([] if self.is_shallow else totals):
+            for vector, at in enumerate(starts):
+                line[vector] += (earlier + (pitch * down + at)).load(tile.lanes)
         is_whole = (left + tile.columns <= columns) & (height >= tile.rows - 1)
         for at_once in cases(is_last & is_whole & (not self.finish.is_long)):
             if at_once and not self.finish.is_long:
