@@ -79,7 +79,7 @@ def normalizing_flow():
     flow = dist.TransformedDistribution(dist.Normal(torch.zeros(2), 1).to_event(1), steps)
     optimizer = torch.optim.SGD(torch.nn.ModuleList(steps).parameters(), lr=0.01)
     data, losses = observations()[0], []
-    for _ in range(5):
+    for _ in range(3):  # each step multiplies the rounding error by four, in both libraries
         optimizer.zero_grad()
         losses.append(-flow.log_prob(data).mean())
         losses[-1].backward()
