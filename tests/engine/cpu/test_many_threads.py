@@ -207,6 +207,9 @@ def test_an_optimizer(team):
             jobs.extend([launch.job_of(action)] if action.kind == "kernel" else [])
             return tracing.unheard(action.run, *arguments)
 
+        def last_host_step(self, tensor):
+            return -1
+
     with tracing.heard_by(Watching()):
         optimizer.step()
     assert max(job.pieces for job in jobs) >= 4 * THREADS
