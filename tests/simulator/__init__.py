@@ -11,6 +11,7 @@ from unittest import mock
 
 from rushlight.core.devices import defaults
 from rushlight.core.plans import forget_plans
+from rushlight.engine.capture.observing import trust
 from rushlight.engine.cuda import graphs as cuda_graphs
 from rushlight.engine.cuda import heap, launch, libraries, runtime
 from rushlight.engine.cuda.cudnn import graphs, library
@@ -27,6 +28,11 @@ def _forget():
     graphs._build.cache_clear()
     runtime.used.clear()
     forget_plans()
+
+
+def _is_unseen(filename, is_trusted=trust.is_trusted_file):
+    """CuPy is compiled, so `compile` can't notice its calls by watching Python."""
+    return filename == driver.__file__ or is_trusted(filename)
 
 
 @contextmanager
@@ -49,6 +55,7 @@ def simulated_gpus(each_kernel=None):
             mock.patch.object(ptx, "code_of", code_of),
             mock.patch.object(libraries, "_open", nvidia.LIBRARIES.get),
             mock.patch.object(runtime, "made", _made),
+            mock.patch.object(trust, "is_trusted_file", _is_unseen),
             mock.patch.object(heap, "checker", (jit.address_of(driver.mark), heap.GRAIN)),
             mock.patch.object(cuda_graphs, "HOPPERS_WORKSPACE", 1 << 16),
         ):

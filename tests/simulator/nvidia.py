@@ -5,6 +5,7 @@ and is raised when that status is looked up.
 """
 
 import ctypes
+import os
 from ctypes import c_int, c_uint, c_void_p
 from types import SimpleNamespace
 
@@ -16,7 +17,7 @@ from simulator.processor import DEVICES
 
 LIBRARIES = {"cuda": SimpleNamespace(), "cublas": SimpleNamespace()}
 INVALID_VALUE, INVALID_DEVICE, INVALID_CONTEXT, INVALID_HANDLE, UNKNOWN = 1, 101, 201, 400, 999
-FIRST_CONTEXT = 7000
+NOT_INITIALIZED, FIRST_CONTEXT, PROCESS = 3, 7000, os.getpid()
 WORDS = {"ptr": np.uint64, "i64": np.int64, "double": np.float64}
 failing = {}  # statuses that functions are to return, by name
 _blocks, _faults = {}, []
@@ -38,6 +39,7 @@ def exported(*types):
         def call(*arguments):
             try:
                 driver.counts[name] += 1
+                require(os.getpid() == PROCESS, NOT_INITIALIZED)
                 require(name not in failing, failing.get(name))
                 function(*(each or 0 for each in arguments))
             except Status as status:

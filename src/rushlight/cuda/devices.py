@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rushlight.core import devices
 from rushlight.core.devices import as_device, defaults
 from rushlight.engine.cuda import refusals, runtime
+from rushlight.engine.runtime import tracing
 
 __all__ = [
     "current_device",
@@ -95,6 +96,7 @@ class device_of(device):
 
 def synchronize(device: Any = None) -> None:
     """Wait until all the work that is queued for a device has run."""
+    tracing.refuse("it waits for a GPU")
     runtime.wait_for(chosen(device))
     refusals.raise_if_any()
 

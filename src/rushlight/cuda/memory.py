@@ -7,6 +7,7 @@ from typing import Any
 from rushlight.core import devices
 from rushlight.cuda.devices import chosen
 from rushlight.engine.cuda import heap, memory, runtime
+from rushlight.engine.runtime import tracing
 
 __all__ = [
     "empty_cache",
@@ -22,8 +23,13 @@ __all__ = [
 ]
 
 
+def _forbid_replay() -> None:
+    tracing.refuse("it looks at a GPU's allocator")
+
+
 def memory_stats(device: Any = None) -> dict[str, int]:
     """The allocator's counters, or none before a GPU has been used."""
+    _forbid_replay()
     if not runtime.used:
         return {}
     where = chosen(device)
@@ -62,6 +68,7 @@ def max_memory_reserved(device: Any = None) -> int:
 
 def reset_peak_memory_stats(device: Any = None) -> None:
     """Start the peaks again from what is in use now."""
+    _forbid_replay()
     usage = heap.usage_of(chosen(device))
     usage.peak, usage.peak_reserved = usage.allocated, 0
 
@@ -77,6 +84,7 @@ def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     """The device's free and total bytes, as the driver sees them."""
+    _forbid_replay()
     return runtime.use(chosen(device)).cuda.runtime.memGetInfo()
 
 
@@ -87,4 +95,5 @@ def empty_cache() -> None:
         memory_stats(where)  # notes the peak
         memory.release_finished()
         heap.usage_of(where).release_idle()
-        runtime.use(where).get_default_memory_pool().free_all_blocks()
+        with runtime.capturing:
+            runtime.use(where).get_default_memory_pool().free_all_blocks()

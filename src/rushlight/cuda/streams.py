@@ -8,6 +8,7 @@ from typing import Any
 from rushlight.core import devices
 from rushlight.cuda.devices import chosen, set_device
 from rushlight.engine.cuda import refusals, runtime
+from rushlight.engine.runtime import tracing
 
 __all__ = [
     "Event",
@@ -29,6 +30,11 @@ def _pooled(where: devices.device, priority: int, turn: int) -> Any:
     return runtime.use(where).cuda.Stream(priority=priority or None)
 
 
+def _forbid_replay() -> None:
+    """`compile` can't see into CuPy, and a replay puts all its work on the caller's stream."""
+    tracing.refuse("it uses a CUDA stream or event")
+
+
 def _reported(is_done: bool) -> bool:
     """A program that hears that a copy is done will read it."""
     if is_done:
@@ -40,17 +46,20 @@ class Stream:
     """A queue of work for one device. It waits for the default stream, and that for it."""
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
+        _forbid_replay()
         self.device = chosen(device)
         self.cupy_stream = _pooled(self.device, priority, next(_turns) % _POOL)
         self._outer: list[StreamContext] = []
 
     @classmethod
     def _over(cls, where: devices.device, cupy_stream: Any) -> Stream:
+        _forbid_replay()
         self = object.__new__(cls)
         self.device, self.cupy_stream, self._outer = where, cupy_stream, []
         return self
 
     def _ready(self) -> Any:
+        _forbid_replay()
         runtime.use(self.device)
         return self.cupy_stream
 
@@ -107,6 +116,7 @@ class Event:
     def __init__(
         self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> None:
+        _forbid_replay()
         runtime.cupy()
         if interprocess:
             raise NotImplementedError("cuda.Event: interprocess=True is not supported")
@@ -126,21 +136,25 @@ class Event:
 
     def wait(self, stream: Stream | None = None) -> None:
         """Have a stream's later work wait for the mark."""
+        _forbid_replay()
         if self._event is not None:
             (stream or current_stream())._ready().wait_event(self._event)
 
     def query(self) -> bool:
         """Whether the work before the mark has run."""
+        _forbid_replay()
         return self._event is None or _reported(self._event.done)
 
     def synchronize(self) -> None:
         """Wait until the work before the mark has run."""
+        _forbid_replay()
         if self._event is not None:
             self._event.synchronize()
             refusals.raise_if_any()
 
     def elapsed_time(self, end_event: Event) -> float:
         """The milliseconds from this mark to another."""
+        _forbid_replay()
         if any(
             each._event is None or each._options["disable_timing"] for each in (self, end_event)
         ):

@@ -12,7 +12,7 @@ from simulator.fixtures import gpu, simulated  # noqa: F401
 
 import rushlight as rl
 from rushlight import cuda, nn
-from rushlight.engine.cuda import graphs, stretches
+from rushlight.engine.cuda import graphs, memory, stretches
 
 pytestmark = pytest.mark.usefixtures("gpu")
 F = nn.functional
@@ -228,6 +228,56 @@ def test_a_generator_of_ones_own_moves_on_in_a_graph(launched):
 
     eye = rl.eye(4, device="cuda")
     assert draws(whole) == draws(lambda function: function) and launched["graphs"]
+
+
+def on_a_side_stream(stream, event):
+    with cuda.stream(stream):
+        rl.ones(1, device="cuda")
+
+
+UNREPEATABLE = {
+    "another stream": on_a_side_stream,
+    "the current stream": lambda stream, event: cuda.current_stream().cuda_stream,
+    "wait_stream": lambda stream, event: cuda.default_stream().wait_stream(stream),
+    "Stream.synchronize": lambda stream, event: stream.synchronize(),
+    "record": lambda stream, event: event.record(stream),
+    "wait": lambda stream, event: event.wait(),
+    "query": lambda stream, event: event.query(),
+    "Event.synchronize": lambda stream, event: event.synchronize(),
+    "synchronize": lambda stream, event: cuda.synchronize(),
+    "memory_allocated": lambda stream, event: cuda.memory_allocated(),
+    "mem_get_info": lambda stream, event: cuda.mem_get_info(),
+    "reset_peak_memory_stats": lambda stream, event: cuda.reset_peak_memory_stats(),
+    "empty_cache": lambda stream, event: cuda.empty_cache(),
+}
+
+
+@pytest.mark.parametrize("name", UNREPEATABLE)
+def test_no_replay_skips_a_wait_or_keeps_an_old_answer(name):
+    stream, x, effect = cuda.Stream(), rl.ones(2, device="cuda"), UNREPEATABLE[name]
+    event = stream.record_event()
+    compiled = whole(lambda x: (effect(stream, event), x + 1)[1])
+    with pytest.raises(Exception, match="it (uses a CUDA stream|waits for a GPU|looks at a GPU)"):
+        for _ in range(4):
+            compiled(x)
+
+
+def test_a_bad_index_is_raised_after_each_call_on_the_way_to_a_graph():
+    x, bad = rl.rand(4, 4, device="cuda"), rl.tensor([0, 1, 2, 4], device="cuda")
+    compiled = whole(lambda x, index: long_function(x.gather(1, index.expand(4, 4)), x))
+    for _ in range(WARM):
+        result = compiled(x, bad)
+        with pytest.raises(RuntimeError, match="gather: index 4"):
+            result.tolist()
+
+
+def test_replays_that_overlap_have_temporaries_of_their_own():
+    arena = memory.Arena(rl.device("cuda", 0), 4096)
+    first, second = arena.lease(4096), arena.lease(4096)
+    shared = first.address
+    assert second.address != shared
+    del first, second
+    assert arena.lease(4096).address == shared
 
 
 def test_what_cupy_reads_is_not_replayed():

@@ -1,6 +1,7 @@
 """The native launcher on a GPU, and its allocator."""
 
 import gc
+import multiprocessing
 import random
 import sys
 import threading
@@ -86,6 +87,24 @@ def test_a_new_thread_gets_its_context_and_the_default_stream():
         thread = threading.Thread(target=lambda: found.append((x @ x + 1).tolist()))
         thread.start(), thread.join()
     assert found == [wanted]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_is_told_to_spawn():
+    x, index = numbers(2, 2), rl.tensor([1], device="cuda")
+    attempts = lambda: x[index], lambda: x @ x, x.cpu, x.unique, cuda.synchronize
+    [attempt() for attempt in attempts]
+
+    def child():
+        for attempt in attempts:
+            with pytest.raises(RuntimeError, match="forked subprocess.*'spawn'"):
+                attempt()
+        assert rl.ones(2).sum() == 2
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start(), process.join()
+    assert process.exitcode == 0 and x[index].tolist() == [[2, 3]]
 
 
 def test_each_stream_reuses_only_its_own_memory():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rushlight.core.devices import CPU, device
 from rushlight.core.element_types import ADDRESS, F64, I64, U8, Type
+from rushlight.core.natives import immortal
 from rushlight.core.plans import Launch, planner
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of, make, span_of
@@ -43,7 +44,7 @@ def _module(where: device, code: bytes) -> Any:
     gpu_of(where).enter()
     module = runtime.use(where).cuda.function.Module()
     module.load(code)
-    return module
+    return immortal(module)  # threads may race to load one, and a graph may hold either
 
 
 class _Function(ctypes.c_int64):

@@ -42,6 +42,7 @@ def address(name: str) -> int:
 
 def error(name: str, status: int) -> RuntimeError:
     """For what the function of that name returned."""
+    runtime.refuse_if_forked()
     if _is_blas(name):
         describe = function("cublasGetStatusString")
         describe.restype = c_char_p

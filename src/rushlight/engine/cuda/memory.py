@@ -99,7 +99,7 @@ class Arena:
         self._gpu, self._nbytes, self._blocks = gpu_of(where), nbytes, heap.usage_of(where).arenas
 
     def lease(self, nbytes: int) -> Storage:
-        """For as long as the caller holds it."""
+        """For as long as the caller holds it. Meanwhile other threads get blocks of their own."""
         queue = self._gpu.queue().address
         block: Storage | None = self._blocks.get(queue)
         if block is not None and block.nbytes < nbytes:
@@ -107,9 +107,10 @@ class Arena:
             self._blocks.pop(queue, None)
         if block is None:
             block = self._blocks[queue] = allocate(self._gpu.where, nbytes)
-        elif getrefcount(block) > 3:  # another thread is in the middle of a replay
+        lease = block.current_memory()
+        if getrefcount(lease.owner) > 3:  # more than the block, this lease and the argument
             return allocate(self._gpu.where, nbytes)
-        return block
+        return lease
 
     def __del__(self) -> None:
         for queue, block in [*self._blocks.items()]:

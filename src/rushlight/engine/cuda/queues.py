@@ -42,7 +42,8 @@ class Queue(Target):
 
     def start_blas(self) -> None:
         self.gpu.enter()
-        handle = libraries.made("cublasCreate_v2")
+        with runtime.capturing:
+            handle = libraries.made("cublasCreate_v2")
         libraries.call("cublasSetStream_v2", handle, self.stream)
         self.blas = handle
 

@@ -92,6 +92,7 @@ def raise_if_any() -> None:
 
 def settle() -> None:
     """Before another library gets to see a tensor, as that may read it at any time."""
+    runtime.refuse_if_forked()
     for log in [*_logs().values()]:
         if log.is_open.value:
             log.wait()

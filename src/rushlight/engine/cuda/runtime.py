@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
@@ -55,15 +56,39 @@ def device_count() -> int:
     return _survey()[1]
 
 
+used: set[int] = set()
+_is_forked = False  # from a process that had found a GPU
+
+
+def _after_fork() -> None:
+    global _is_forked
+    _is_forked = bool(_survey.cache_info().currsize and device_count())
+    used.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def refuse_if_forked() -> None:
+    """The driver fails every call there, and its page-locked memory is not even mapped."""
+    if _is_forked:
+        raise RuntimeError(
+            "CUDA can't be used in a forked subprocess, since its parent had started it; use the "
+            "'spawn' start method, as by DataLoader(multiprocessing_context='spawn')"
+        )
+
+
 def cupy() -> Any:
+    refuse_if_forked()
     module, count, reason = _survey()
     if not count:
         raise Unavailable(f"there is no CUDA device, because {reason}; {_ADVICE}")
     return module
 
 
-used: set[int] = set()
-capturing = new_lock()  # waiting for a whole device is an error while a stream is being captured
+# Held during a capture, and by whatever waits for a whole device, which would spoil the capture.
+capturing = new_lock()
 
 
 def use(where: device) -> Any:
