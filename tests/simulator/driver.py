@@ -29,6 +29,7 @@ current = _Thread()
 counts = Counter()  # of waits, of segments taken from a pool, and of calls of C functions by name
 functions = {}  # by handle: each loaded kernel and its device
 mapped = {}  # host memory that kernels may write, by its address on the device
+pinned = weakref.WeakValueDictionary()  # blocks, by address
 one_at_a_time = threading.RLock()
 
 
@@ -122,7 +123,12 @@ def alloc(size):
 
 def alloc_pinned_memory(size):
     block = np.full(size, 255, np.uint8)
+    pinned[block.ctypes.data] = block
     return SimpleNamespace(mem=block, ptr=block.ctypes.data)
+
+
+def pinned_block_at(address):
+    return next((x for start, x in [*pinned.items()] if 0 <= address - start < x.size), None)
 
 
 def device_bytes(address, size, device=None):
@@ -148,25 +154,32 @@ class Event:
 
 
 class Stream:
-    """Work runs at once, but what it writes on the host arrives only when someone waits."""
+    """Work runs at once, but what it writes on the host arrives only when someone waits.
+
+    Until then the pinned memory that it reads must stay as it was.
+    """
 
     known = weakref.WeakValueDictionary()
 
     def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
-        self.ptr, self.arrivals = 0 if null else id(self), []
+        self.ptr, self.arrivals, self.departures = 0 if null else id(self), [], []
         self.device_id, self.is_blocking = -1 if null else current.device, not non_blocking
         self.capture = None
         self.known[self.ptr] = self
 
     @property
     def done(self):
-        return not self.arrivals
+        return not (self.arrivals or self.departures)
 
     def synchronize(self):
         counts["waits"] += 1
         if self.capture is not None:
             self.capture.is_spoilt = True
             raise RuntimeError("cudaErrorStreamCaptureUnsupported")
+        departures, self.departures = self.departures, []
+        for block, address, data in departures:
+            assert block() is not None, "pinned memory was freed before its copy had run"
+            assert ctypes.string_at(address, len(data)) == data, "pinned memory changed too soon"
         while self.arrivals:
             address, data = self.arrivals.pop(0)
             ctypes.memmove(address, data, len(data))
@@ -201,6 +214,8 @@ def memcpy_async(dst, src, size, kind, stream):
 
     def copy(stream):
         data = device_bytes(src, size).tobytes() if src >= ORIGIN else ctypes.string_at(src, size)
+        if src < ORIGIN and (block := pinned_block_at(src)) is not None:
+            stream.departures.append((weakref.ref(block), src, data))
         if dst >= ORIGIN:
             device_bytes(dst, size)[:] = np.frombuffer(data, np.uint8)
         else:

@@ -56,7 +56,19 @@ def finished(mark):
         driver.runtime.deviceSynchronize()  # the simulator gets on only when it is waited for
 
 
+def after_a_non_blocking_copy(x, wait):
+    rl.empty(x.shape, pin_memory=True).copy_(x, non_blocking=True)
+    wait()
+
+
+def a_batch():
+    """The loader tries another way if its own indexing fails."""
+    return next(iter(DataLoader(TensorDataset(table()), 2)))
+
+
 READS = {
+    "a later copy": lambda x: after_a_non_blocking_copy(x, rl.ones(1).cuda),
+    "a loader's copy": lambda x: after_a_non_blocking_copy(x, a_batch),
     "item": lambda x: x[0, 0].item(),
     "truth": lambda x: bool(x.any()),
     "cpu": lambda x: x.cpu(),

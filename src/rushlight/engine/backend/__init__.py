@@ -147,6 +147,13 @@ def without_waiting(function: Callable[..., Any], *arguments: Any) -> Any:
     return routine("cuda", "transfers.without_waiting")(function, *arguments)
 
 
+def expose(storage: Storage, where: device) -> None:
+    """Before a program is told the memory's address."""
+    storage.expose()
+    if where.type == "cuda":
+        routine("cuda", "staging.finish")(where)
+
+
 @planner
 def allocator(spec: Spec) -> Launch:
     """A function that returns a new tensor of this spec, uninitialised."""

@@ -15,7 +15,7 @@ from rushlight.core.spec import Spec
 from rushlight.core.storage import OWNED, READ_ONLY, Storage
 from rushlight.core.tensor import Tensor, address_of, make
 from rushlight.engine.cuda import map as maps
-from rushlight.engine.cuda import memory, refusals, runtime
+from rushlight.engine.cuda import memory, refusals, runtime, staging
 from rushlight.engine.planning.conjugated import resolving
 from rushlight.engine.runtime import tracing
 from rushlight.engine.runtime.program import Call
@@ -41,6 +41,7 @@ def _shown(tensor: Tensor) -> Any:
     """For code that may read the array's values."""
     tracing.refuse("it shows a tensor's values to Python or to CuPy")
     refusals.settle()
+    staging.finish(tensor._spec.device)
     return _array_of(tensor)
 
 
@@ -52,6 +53,8 @@ def interface(tensor: Tensor) -> dict[str, Any]:
     """Version 3 of the CUDA array interface, whose consumer waits for the stream that it names."""
     tracing.refuse("it shows a tensor's memory to another library")
     refusals.settle()
+    staging.finish(tensor._spec.device)
+    tensor._storage.expose()
     spec, dtype = tensor._spec, tensor._spec.dtype
     return {
         "version": 3,

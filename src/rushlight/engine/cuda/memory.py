@@ -186,6 +186,12 @@ def hold_until_done(owner: Any, stream: Any) -> None:
     _held.append((stream.record(), owner))
 
 
+def is_in_transit() -> bool:
+    """Whether a GPU may still be copying from or to pinned memory."""
+    release_finished()
+    return bool(_held)
+
+
 def release_finished() -> None:
     for _ in range(len(_held)):
         try:

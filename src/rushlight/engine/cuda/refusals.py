@@ -90,6 +90,12 @@ def raise_if_any() -> None:
                 raise error(message.format(*numbers) + _LATE)
 
 
+def pass_on_if_late(error: Exception) -> None:
+    """For a handler that would try another way: this error is another op's, and comes only once."""
+    if str(error).endswith(_LATE):
+        raise error
+
+
 def settle() -> None:
     """Before another library gets to see a tensor, as that may read it at any time."""
     runtime.refuse_if_forked()

@@ -78,7 +78,7 @@ def storage_offset(input: Tensor) -> int:
 def data_ptr(input: Tensor) -> int:
     """The address of the first element."""
     tracing.refuse("it asks for a tensor's address")
-    input._storage.expose()
+    backend.expose(input._storage, input._spec.device)
     return address_of(input) if input._spec.numel else 0
 
 

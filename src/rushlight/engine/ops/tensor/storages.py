@@ -89,7 +89,7 @@ class StorageBase:
         return self.dtype.itemsize
 
     def data_ptr(self) -> int:
-        self._storage.expose()
+        backend.expose(self._storage, self.device)
         return self._storage.address if self._storage.nbytes else 0
 
     @property

@@ -13,6 +13,7 @@ from math import prod
 from typing import Any
 
 from rushlight.core.tensor import Tensor, alias
+from rushlight.engine.cuda.refusals import pass_on_if_late
 from rushlight.engine.graph import backward
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Gradients, Needs, Node, join
@@ -92,7 +93,8 @@ def _batched_step(rule: Any, grad: Any, levels: Levels, needs: Needs, saved: Arg
         if mode.enabled:
             return watching(function, grad, needs, *saved)
         return _composed(function, grad, needs, saved)
-    except (RuntimeError, TypeError, AttributeError):
+    except (RuntimeError, TypeError, AttributeError) as error:
+        pass_on_if_late(error)
         # It went round the op seam, or branched on the gradient. The loop repeats any real error.
         return _looped(function, grad, levels, needs, separate)
 

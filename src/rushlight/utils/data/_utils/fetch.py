@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
+from rushlight.engine.cuda.refusals import pass_on_if_late
 from rushlight.utils.data._utils.rows import as_index, has_rows, read_rows
 from rushlight.utils.data.dataset import samples_at
 
@@ -34,8 +35,11 @@ def _from_rows(dataset: Any, collate_fn: Fetch) -> Fetch:
             try:
                 if (batch := read_rows(dataset, index)) is not None:
                     return batch
-            except (IndexError, RuntimeError):  # negative or wrong: the dataset knows which
-                pass
+            except (
+                IndexError,
+                RuntimeError,
+            ) as error:  # negative or wrong: the dataset knows which
+                pass_on_if_late(error)
             indices = index.tolist()
         return collate_fn(samples_at(dataset, indices))
 
