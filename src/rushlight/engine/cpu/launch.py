@@ -33,7 +33,7 @@ class _Table(launches.Table):
         return make(spec, copy, -spec.first)
 
     def stopped(self, status: int, *arguments: Any) -> NoReturn:
-        about = self.kept[0]
+        about = self.about
         if status == task.OUT_OF_MEMORY:
             raise RuntimeError(f"{about.name}: not enough memory for its work space")
         if about.refused:

@@ -76,12 +76,17 @@ class Wide(NamedTuple):
     alignments: Sequence[int]  # powers of two
 
 
-class Table(launches.Table):
-    """Its About keeps the device, and then the functions that it may launch."""
+class Home(NamedTuple):
+    """What a table's About keeps: the device, and the kernel, then its wide form if it has one."""
 
+    where: device
+    functions: tuple[_Function, ...] = ()
+
+
+class Table(launches.Table):
     @property
     def is_product(self) -> bool:
-        return self.kept[0].recipe[:1] == (enqueuing.product,)
+        return self.about.recipe[:1] == (enqueuing.product,)
 
     def snapshot(self, tensor: Tensor) -> Tensor:
         spec, span = tensor._spec, span_of(tensor)
@@ -91,18 +96,17 @@ class Table(launches.Table):
 
     def mend(self, status: int, queue: Queue) -> None:
         """Get ready what the work lacked, or raise its error."""
-        about = self.kept[0]
         if status == enqueuing.NEEDS_BLAS:
             queue.start_blas()
         elif status in (enqueuing.NEEDS_KERNEL, enqueuing.NEEDS_WIDE_KERNEL):
-            about.kept[1 if status == enqueuing.NEEDS_KERNEL else 2].load()
+            self.about.kept.functions[status == enqueuing.NEEDS_WIDE_KERNEL].load()
         elif status == enqueuing.MISALIGNED:
-            raise RuntimeError(f"{about.name}: the memory of an operand is misaligned")
+            raise RuntimeError(f"{self.about.name}: the memory of an operand is misaligned")
         else:
             raise enqueuing.error_of(status)
 
     def stopped(self, status: int, *arguments: Any) -> Any:
-        self.mend(status, gpu_of(self.kept[0].kept[0]).queue())
+        self.mend(status, gpu_of(self.about.kept.where).queue())
         return self.launch()(*arguments)
 
 
@@ -115,10 +119,10 @@ def queued(
     elementwise: bool = False,
 ) -> Launch:
     """The launch of one of `enqueuing`'s functions, which reads those words."""
-    where: device = about.kept[0]  # type: ignore[index]
-    first = launches.first_words(memory.allocator(where), 0)
+    first = launches.first_words(memory.allocator(about.kept.where), 0)
+    no_pool = 0, 0, 0  # the launcher's POOL, SHARE and PIECES
     code = jit.address_of(*enqueue) if items else 0
-    return launches.bound(Table, about, call, [*first, 0, 0, 0, code, items], elementwise, words)
+    return launches.bound(Table, about, call, [*first, *no_pool, code, items], elementwise, words)
 
 
 def _kind(operand: Any) -> Type:
@@ -165,7 +169,7 @@ def bind(
         own = each.dtype.itemsize if isinstance(each, Spec) else 1
         words += own - 1, alignment - 1 if wide else 0
     about = launches.About(call.name, len(call.results), call.in_place, kernel)
-    about = about._replace(kept=(where, *functions))
+    about = about._replace(kept=Home(where, (*functions,)))
 
     def bound(call: Call) -> Launch:
         return queued(call, about, (enqueuing.kernel,), [*words, *sizes], items, elementwise)

@@ -17,7 +17,7 @@ from rushlight.core.tensor import Tensor, make
 from rushlight.engine.cuda import enqueuing, libraries, runtime
 from rushlight.engine.cuda import map as maps
 from rushlight.engine.cuda import matmul_settings as settings
-from rushlight.engine.cuda.launch import nothing, queued
+from rushlight.engine.cuda.launch import Home, nothing, queued
 from rushlight.engine.cuda.queues import gpu_of
 from rushlight.engine.cuda.reduce import reduce
 from rushlight.engine.formulas.reductions import SUM
@@ -94,7 +94,7 @@ def _gemm(call: Call, adds: bool) -> Launch:
     )
     recipe = enqueuing.product, 8 * dtype.itemsize
     return queued(
-        call, About(call.name, 1, True, recipe, kept=(left.device,)), recipe, words, count
+        call, About(call.name, 1, True, recipe, kept=Home(left.device)), recipe, words, count
     )
 
 

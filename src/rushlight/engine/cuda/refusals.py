@@ -39,7 +39,7 @@ class Log:
     def __init__(self, where: device) -> None:
         self.where, cuda = where, runtime.use(where).cuda
         self._memory = cuda.alloc(16)
-        runtime.wait_for(where)  # which also gives this thread the device's context
+        runtime.wait_for(where)  # for the context, which `cuMemHostAlloc` needs in this thread
         report = ctypes.c_int64 * (1 + NUMBERS)
         flags = ctypes.c_uint(_PORTABLE | _MAPPED)
         host = libraries.made("cuMemHostAlloc", ctypes.sizeof(report), flags)

@@ -26,7 +26,7 @@ class About(NamedTuple):
     recipe: Recipe
     refused: Callable[..., NoReturn] | None = None
     may_overwrite: tuple[int, ...] = ()
-    kept: object = None
+    kept: Any = None
 
 
 class Table(native.Table):
@@ -43,12 +43,16 @@ class Table(native.Table):
         raise NotImplementedError
 
     @property
+    def about(self) -> About:
+        return self.kept[0]
+
+    @property
     def call(self) -> Call:
         about, *specs = self.kept
         return Call(about.name, specs[: about.results], specs[about.results :], about.in_place)
 
     def action(self) -> Action:
-        about = self.kept[0]
+        about = self.about
         refuses = about.refused is not None
         return Action(
             "kernel", self.launch(), self.call, about.recipe, None, refuses, about.may_overwrite
