@@ -127,6 +127,7 @@ def check_attention(wide, stats, bias, dropout):
     require(all(each.stride[3] == 1 for each in wide), "the last stride must be 1")
     # cuDNN doesn't check this, and then gives wrong results.
     assert all(step > 0 and step % 8 == 0 for each in wide for step in each.stride[:3])
+    assert max(q.dim[:2]) <= 65535, "the launch fails, as the grid is too large"
     require(q.dim[1] % k.dim[1] == q.dim[1] % v.dim[1] == 0, "the heads must divide the query's")
     require(q.dim[3] == v.dim[3] <= 256 and q.dim[3] % 8 == 0, "unsupported head size")
     if bias:
@@ -246,6 +247,10 @@ class pygraph:
     def deselect_numeric_notes(self, notes):
         assert STAGES[self.stage] == "check_support", "before there are plans it does nothing"
         self.engines = [each for each in self.engines if each.isdisjoint(notes)]
+
+    def deselect_engines(self, names):
+        assert STAGES[self.stage] == "check_support" and type(names) is list
+        self.deselected = names
 
     def check_support(self):
         self._enter("check_support")

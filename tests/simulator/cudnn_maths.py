@@ -56,7 +56,8 @@ class Attention:
         if right_bound is not None:
             self.scores += np.triu(np.full(self.scores.shape[2:], -np.inf), right_bound + 1)
         probability, *stream = dropout or (0, 0)
-        self.coins = np.random.default_rng(stream).random(self.scores.shape) >= probability
+        rounded = round(probability * 16) / 16  # as some of cuDNN's kernels do
+        self.coins = np.random.default_rng(stream).random(self.scores.shape) >= rounded
         self.boosts = self.coins / (1 - probability)
 
     def sdpa(self):

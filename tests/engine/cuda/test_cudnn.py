@@ -19,7 +19,7 @@ from simulator.fixtures import check_compiles
 import rushlight as rl
 from rushlight import nn
 from rushlight.core.plans import forget_plans
-from rushlight.engine.cuda.cudnn import graphs, library
+from rushlight.engine.cuda.cudnn import attention, conv, graphs, library
 from rushlight.nn.attention import SDPBackend, sdpa_kernel
 from rushlight.utils.checkpoint import checkpoint
 from rushlight.utils.flop_counter import FlopCounterMode
@@ -232,6 +232,37 @@ def test_volta_does_without(simulated):
     assert simulated.runs == []
 
 
+@pytest.mark.parametrize(
+    ("capability", "version", "faulty"),
+    [
+        ("90", 92301, []),
+        ("86", 92301, ["eng5"]),
+        ("86", 92401, []),
+        ("120", 92401, ["eng58", "eng63"]),
+    ],
+)
+def test_what_is_known_to_go_wrong_on_a_gpu_is_avoided(simulated, capability, version, faulty):
+    graphs._build.cache_clear()
+    x = data(1, 1, 16, 136).cuda()
+    with (
+        mock.patch.object(attention, "capability_of", lambda where: int(capability)),
+        mock.patch.object(conv, "capability_of", lambda where: int(capability)),
+        mock.patch.object(stand_in, "backend_version", lambda: version),
+    ):
+        F.conv2d(x, x).cpu(), attend(x, x, x).cpu()
+    assert simulated.runs[0].deselected == faulty
+    assert len(simulated.runs) == 1 + (capability == "90")
+
+
+@pytest.mark.parametrize("stack", [(65535, 1), (65536, 1), (1, 65536)])
+def test_a_batch_may_be_larger_than_a_grid(device, stack):
+    """Only hardware is quick enough to run it."""
+    x = rl.empty(*stack, 16, 8, dtype=rl.float16, device="cuda")
+    assert attention.is_trusted(x._spec, 0.0) == (65535 in stack)
+    if device == "hardware":
+        assert_near([attend(x.normal_(), x, x)], [attend(*[x.float()] * 3)])
+
+
 def test_other_errors_are_raised(simulated):
     x = data(1, 1, 16, 8).cuda()
     with mock.patch.object(stand_in.pygraph, "build_plans", side_effect=RuntimeError("NVRTC")):
@@ -405,6 +436,14 @@ def test_dropout(ran, is_causal):
     check(lambda *x: rl.autograd.grad(program(*x).sum(), x[0], create_graph=True)[0], q, k, v)
 
 
+@pytest.mark.parametrize(("dropout_p", "runs"), [(0.02, []), (0.1, []), (0.125, ["sdpa"])])
+def test_dropout_has_the_probability_that_was_asked_for(ran, dropout_p, runs):
+    zeros, identity = rl.zeros(4, 4, 32, 32).half().cuda(), rl.eye(32).half().cuda()
+    rl.manual_seed(0)
+    weights = attend(zeros, zeros, identity.expand_as(zeros), dropout_p=dropout_p).cpu()
+    assert abs((weights == 0).float().mean() - dropout_p) < 0.01 and ran() == runs
+
+
 @pytest.mark.parametrize("reentrant", [True, False])
 @pytest.mark.parametrize("keys", [32, 64])
 def test_a_checkpoint_drops_the_same_weights_again(device, keys, reentrant):
@@ -467,7 +506,7 @@ def test_flops_are_counted(ran):
 def test_a_compiled_step_replays_cudnn_and_follows_its_settings(device):
     def step(x, w):
         y = F.conv2d(x, w, padding=1).relu()
-        loss = attend(y, y, y, dropout_p=0.1, is_causal=True).float().square().mean()
+        loss = attend(y, y, y, dropout_p=0.125, is_causal=True).float().square().mean()
         return loss, *rl.autograd.grad(loss, [x, w])
 
     compiled, results = rl.compile(step, fullgraph=True), []

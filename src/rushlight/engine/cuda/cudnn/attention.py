@@ -16,7 +16,7 @@ from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cuda import map as maps
-from rushlight.engine.cuda.cudnn.graphs import Work, plan_graph, tensor_in
+from rushlight.engine.cuda.cudnn.graphs import Work, capability_of, plan_graph, tensor_in
 from rushlight.engine.cuda.cudnn.library import frontend
 from rushlight.engine.cuda.matmul import as_view
 from rushlight.engine.cuda.reduce import reduce
@@ -27,6 +27,8 @@ from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import joined
 
 _GRAIN = 8  # elements in one of cuDNN's 16-byte accesses
+_MOST_BLOCKS = 65535  # along the second and third axes of a grid
+_DROPOUT_STEPS = 16
 
 
 class _Options(NamedTuple):
@@ -41,6 +43,19 @@ def suits(spec: Spec) -> bool:
     outer = [step for size, step in zip(spec.shape[:3], spec.strides, strict=False) if size > 1]
     is_regular = all(step > 0 and not step % _GRAIN for step in outer)
     return spec.strides[3] == 1 and is_regular and not spec.overlaps
+
+
+def is_trusted(query: Spec, dropout_p: float) -> bool:
+    """cuDNN plans the other calls too, and then fails or computes something else.
+
+    Some of its kernels round dropout's probability to sixteenths. They give the batch and the heads
+    an axis of the grid each. As in PyTorch, only Hopper gets heads wider than 128.
+    """
+    return (
+        (dropout_p * _DROPOUT_STEPS).is_integer()
+        and max(query.shape[:2]) <= _MOST_BLOCKS
+        and (query.shape[3] <= 128 or capability_of(query.device) == 90)
+    )
 
 
 def _described(spec: Spec) -> Spec:

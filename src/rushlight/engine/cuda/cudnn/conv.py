@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from rushlight.core import dtypes
+from rushlight.core.devices import device
 from rushlight.core.plans import Launch
 from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.strides import suggested_order
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cuda.conv import arranger, bias_gradient, finisher
-from rushlight.engine.cuda.cudnn.graphs import Work, plan_graph
+from rushlight.engine.cuda.cudnn.graphs import Work, capability_of, plan_graph
+from rushlight.engine.cuda.cudnn.library import frontend
 from rushlight.engine.cuda.cudnn.settings import Choices
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import joined
@@ -39,6 +41,16 @@ def _describe(graph: Any, inputs: Sequence[Any], operation: str, sliding: Slidin
     return [output]
 
 
+def _faulty(where: device, operation: str) -> tuple[str, ...]:
+    """Engines that cuDNN offers, but that PyTorch's maintainers have found to go wrong."""
+    capability = capability_of(where)
+    if capability == 120:
+        return "eng58", "eng63"  # with cuBLAS before 13.6.1 they reach out of bounds
+    if (capability, frontend().backend_version() // 100, operation) == (86, 9_23, "conv_fprop"):
+        return ("eng5",)  # its results vary, though its notes don't say so
+    return ()
+
+
 def _dense(spec: Spec, channels_last: bool) -> Spec:
     order = (0, *range(2, spec.ndim), 1) if channels_last else None
     return spec.viewed(spec.shape, dense_strides(spec.shape, order))
@@ -57,16 +69,15 @@ def _product(
     image, weight, output = roles
     # Only equal padding at both ends is asked of cuDNN.
     is_even = sliding.positions(image.shape[2:], weight.shape[2:]) == output.shape[2:]
-    if not (choices.convolves and is_even and result.dtype in _DTYPES):
+    if not (choices.convolves and is_even and result.dtype in _DTYPES and frontend()):
         return None
     # Its engines want all three to lie alike.
     last = any(suggested_order(each) == (0, *range(2, each.ndim), 1) for each in roles)
     is_exact = result.dtype is dtypes.float32 and not choices.allows_tf32
     barred = _NEVER + ("TENSOR_CORE",) * is_exact + ("NONDETERMINISTIC",) * choices.deterministic
     told = [_described(each, last) for each in (result, a, b)]
-    multiply = plan_graph(
-        Call(call.name, told[:1], told[1:]), Work(_describe, (operation, sliding), barred)
-    )
+    work = Work(_describe, (operation, sliding), barred, _faulty(result.device, operation))
+    multiply = plan_graph(Call(call.name, told[:1], told[1:]), work)
     if multiply is None:
         return None
     arrange_a, arrange_b = (arranger(call.name, _dense(each, last), each) for each in (a, b))

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rushlight.core import dtypes
+from rushlight.core.devices import device
 from rushlight.core.plans import Launch
 from rushlight.core.spec import Spec
 from rushlight.core.tensor import Tensor, address_of
@@ -36,11 +37,17 @@ class Work(NamedTuple):
     describe: Callable[..., Sequence[Any]]
     options: tuple[Any, ...]
     barred: tuple[str, ...] = ()  # an engine with any of these numerical notes is not used
+    faulty: tuple[str, ...] = ()  # nor is one whose name holds any of these
 
 
 class _Built(NamedTuple):
     graph: Any
     workspace: int  # in bytes
+
+
+def capability_of(where: device) -> int:
+    """Such as 90 for an H100."""
+    return int(runtime.use(where).cuda.Device(where.index).compute_capability)
 
 
 def _data_type(spec: Spec) -> Any:
@@ -55,7 +62,7 @@ def tensor_in(graph: Any, spec: Spec) -> Any:
 def _build(work: Work, results: tuple[Spec, ...], operands: tuple[Spec, ...]) -> _Built | None:
     """A tensor's uid is its position among the results and the operands, counted from 1."""
     cudnn, where = frontend(), results[0].device
-    if int(runtime.use(where).cuda.Device(where.index).compute_capability) < _OLDEST_GPU:
+    if capability_of(where) < _OLDEST_GPU:
         return None
     with handle_of(where) as handle:
         graph = cudnn.pygraph(
@@ -76,6 +83,7 @@ def _build(work: Work, results: tuple[Spec, ...], operands: tuple[Spec, ...]) ->
             graph.build_operation_graph()
             graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
             graph.deselect_numeric_notes([getattr(cudnn.numerical_note, x) for x in work.barred])
+            graph.deselect_engines([*work.faulty])
             graph.check_support()
             graph.build_plans()
         except cudnn.cudnnGraphNotSupportedError:

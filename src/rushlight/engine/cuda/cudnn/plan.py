@@ -7,6 +7,7 @@ input_gradient = conv.input_gradient
 weight_gradient = conv.weight_gradient
 
 suits_attention = attention.suits
+trusts_attention = attention.is_trusted
 attend = attention.forward
 attention_backward = attention.backward
 attention_coins = attention.coins

@@ -137,6 +137,8 @@ def plan_flash(
     """A function of the query, key, value and mask; None unless cuDNN can do all that is needed."""
     if not (choices.attends and 0 < scale < math.inf and dropout_p < 1):
         return None
+    if not backend.routine("cuda", "cudnn.trusts_attention")(twin.operands[0], dropout_p):
+        return None
     flash = _Flash(twin, scale, dropout_p, choices.deterministic)
     # A checkpoint runs a call without a graph and then with one, and both must drop the same weights.
     if (recorded or dropout_p) and not flash.plan_backward(flash.results[0], flash.operands[3:]):
