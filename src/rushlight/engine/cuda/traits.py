@@ -2,4 +2,4 @@
 
 from rushlight.engine.planning.traits import Traits
 
-TRAITS = Traits(sums_shares=True, counts_draws=True, uses_cudnn=True)
+TRAITS = Traits(sums_shares=True, counts_draws=True, attends_in_blocks=True, uses_cudnn=True)

@@ -16,4 +16,5 @@ class Traits(NamedTuple):
     sums_shares: bool = False  # `normalization.rows_backward` gives whole gradients
     is_synchronous: bool = False  # reading a value waits for nothing, and there are no streams
     counts_draws: bool = False  # a random stream is a `Counter`, and not a Mersenne Twister
+    attends_in_blocks: bool = False  # long attention is composed in blocks, with `coins.seeded`
     uses_cudnn: bool = False  # the `cudnn.` routines may serve, as the settings of each call allow

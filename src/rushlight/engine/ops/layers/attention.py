@@ -17,7 +17,7 @@ from rushlight.engine.dispatch.fused import Fused, method_planner
 from rushlight.engine.graph.grad_mode import mode
 from rushlight.engine.graph.nodes import Needs, saved_result
 from rushlight.engine.graph.recording import copied, is_recorded, record
-from rushlight.engine.ops.layers import flash_attention
+from rushlight.engine.ops.layers import blockwise_attention, flash_attention
 from rushlight.engine.ops.random.random_fills import COIN, draw
 
 if TYPE_CHECKING:
@@ -135,6 +135,7 @@ class _Attention(Fused):
         if self.groups[0] != self.groups[1]:
             self.decodes = self.is_ready = False
         self.may_flash = flash_attention.is_candidate(self.problem, query, key, value, mask)
+        self.is_long = blockwise_attention.is_long(self.coins) and not self.is_empty
         flash = "ScaledDotProductFlashAttentionForCpuBackward0"
         self.label = flash if self.keeps_layout else "UnsafeViewBackward0"
 
@@ -147,8 +148,8 @@ class _Attention(Fused):
         call = Call(_NAME, [self.result] if decodes else [self.result, self.table], self.operands)
         return backend.plan(path, call, self.problem)
 
-    def composed(self, *operands: Any) -> Tensor:
-        """With all the scores in memory."""
+    def composed(self, *operands: Any, first: int = 0) -> Tensor:
+        """With all the scores in memory. The queries may be a block that starts at `first`."""
         (query, key, value, mask, coins, scale, boost), problem = operands, self.problem
         if self.is_narrow:
             query, key, value = (each.to(self.table.dtype) for each in (query, key, value))
@@ -161,7 +162,7 @@ class _Attention(Fused):
                 scores.masked_fill(~mask, -math.inf) if is_bool else scores + mask.to(scores.dtype)
             )
         if problem.causal:
-            ahead = scores.new_ones(problem.scores[-2:], dtype=dtypes.bool_).triu(1)
+            ahead = scores.new_ones(scores.shape[-2:], dtype=dtypes.bool_).triu(1 + first)
             scores = scores.masked_fill(ahead, -math.inf)
         weights = _weights(scores)
         result = (weights if coins is None else weights * coins * boost) @ value
@@ -297,6 +298,9 @@ def scaled_dot_product_attention(
         choices = cudnn_settings.current()
         if flash := flash_attention.plan_flash(choices, plan, scale, float(dropout_p), recorded):
             return flash(*inputs)
+    if plan.is_long and plan.groups[0] == plan.groups[1]:
+        blockwise = blockwise_attention.plan_blockwise(plan)
+        return blockwise(*inputs, dropout_p=float(dropout_p), scale=scale)
     if plan.decodes and not recorded and (launch := plan.plan_forward(True)):
         return launch(*operands, scale, 1.0)
     if not plan.is_ready or (plan.is_narrow and not plan.plan_forward(False)):
