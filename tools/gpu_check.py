@@ -240,10 +240,21 @@ def check_steps(options):
     return failures
 
 
-def check_tests(options):
+def gpu_tests(pattern=""):
+    """The files whose tests have a form for hardware."""
     tests = sorted((ROOT / "tests").rglob("test_*.py"))
-    files = [path for path in tests if "simulator.fixtures" in path.read_text("utf-8")]
-    chosen = [path for path in files if re.search(options.only, path.name)]
+    files = [
+        path
+        for path in tests
+        if re.search(r"(?m)^ *from simulator.fixtures", path.read_text("utf-8"))
+    ]
+    return [path for path in files if re.search(pattern, path.name)]
+
+
+def check_tests(options):
+    if not (chosen := gpu_tests(options.only)):  # pytest would then take every file
+        print(f"FAILED: no file of GPU tests matches {options.only}")
+        return 1
     workers = min((os.cpu_count() or 1) // 2, 8)
     command = [sys.executable, "-m", "pytest", "-q", *[f"-n{workers}"] * (workers > 1), *chosen]
     command += ["-k", "simulated" if options.simulated else "hardware"]

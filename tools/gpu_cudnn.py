@@ -1,6 +1,7 @@
 """`gpu_check.py cudnn`: real models' layers by cuDNN, against the GPU's other routes in float32.
 
-cuDNN chooses its engines by size, so the tests' small shapes do not vouch for these.
+cuDNN chooses its engines by size, so the tests' small shapes do not vouch for these. Attention is
+long enough here for the other route to go through blocks of queries.
 """
 
 from functools import partial
@@ -45,6 +46,9 @@ def attentions(small):
     present = torch.arange(length) >= torch.tensor([[0], [length // 3]])
     mask = torch.ones(length, length, dtype=torch.bool).tril() & present[:, None, None]
     yield "masked", partial(attend, attn_mask=mask), [query, key, value]
+    padding = present[:, None, None, 3:]  # one row for all queries, of an odd length
+    yield "padded", partial(attend, attn_mask=padding), [query, key[:, :, 3:], value[:, :, 3:]]
+    yield "causal, few queries", partial(attend, is_causal=True), [query[:, :, -17:], key, value]
     first = torch.arange(width) == 0
 
     def far_below_zero(query, key, value):
@@ -59,6 +63,11 @@ def outcome(function, operands, seed):
     leaves = [each.detach().requires_grad_() for each in operands]
     result = function(*leaves)
     return [result, *torch.autograd.grad(result, leaves, seed.to(result))]
+
+
+def errors_beyond(allowed, found, expected):
+    errors = [((a - b).abs().max() / b.abs().max()).item() for a, b in zip(found, expected)]  # noqa: B905
+    return None if all(each <= allowed for each in errors) else f"its errors are {errors}"
 
 
 def problem(function, operands, allows_tf32, allowed, deterministic):
@@ -76,8 +85,7 @@ def problem(function, operands, allows_tf32, allowed, deterministic):
         return "cuDNN was not used"
     if deterministic and not all(map(torch.equal, found, again)):
         return "two runs differ"
-    errors = [((a - b).abs().max() / b.abs().max()).item() for a, b in zip(found, expected)]  # noqa: B905
-    return None if all(each <= allowed for each in errors) else f"its errors are {errors}"
+    return errors_beyond(allowed, found, expected)
 
 
 def cases(small):
@@ -92,6 +100,33 @@ def cases(small):
             yield f"{name} attention", function, operands, *precision, deterministic
 
 
+def dropout_problem(small, dtype, dropout_p):
+    """With the identity as values, the result is the weights, and shows which were kept."""
+    shape = (2, 2, 16, 16) if small else (8, 16, 2048, 128)
+    attend = partial(functional.scaled_dot_product_attention, dropout_p=dropout_p)
+    width = shape[-1]
+    query, seed = (torch.randn(shape, dtype=dtype) for _ in range(2))
+    key = torch.randn(*shape[:2], width, width, dtype=dtype)
+    operands = query, key, torch.eye(width, dtype=dtype).expand_as(key).contiguous()
+    found = outcome(attend, operands, seed)
+    kept = found[0] != 0
+    if abs((share := 1 - kept.float().mean().item()) - dropout_p) > 2 / kept.numel() ** 0.5:
+        return f"it drops a share of {share}"
+
+    def by_hand(query, key, value):
+        return (query @ key.mT / width**0.5).softmax(-1) * kept / (1 - dropout_p) @ value
+
+    return errors_beyond(3e-2, found, outcome(by_hand, [x.float() for x in operands], seed))
+
+
+def problems(small):
+    for name, function, operands, dtype, *settings in cases(small):
+        found = problem(function, [each.to(dtype) for each in operands], *settings)
+        yield f"{name}, {dtype}, (TF32, error, deterministic) {settings}", found
+    for dropout_p in (0.125, 0.1):  # by cuDNN, and by blocks of queries
+        yield f"dropout of {dropout_p}", dropout_problem(small, torch.bfloat16, dropout_p)
+
+
 def check(options):
     if not torch.backends.cudnn.is_available():
         print("cudnn: FAILED, as it is not available")
@@ -99,11 +134,10 @@ def check(options):
     torch.manual_seed(0)
     count = failures = 0
     with torch.device("cuda"):
-        for name, function, operands, dtype, *settings in cases(options.quick):
-            found = problem(function, [each.to(dtype) for each in operands], *settings)
+        for name, found in problems(options.quick):
             count, failures = count + 1, failures + bool(found)
             if found:
-                print(f"FAILED {name}, {dtype}, (TF32, error, deterministic) {settings}: {found}")
+                print(f"FAILED {name}: {found}")
     version = torch.backends.cudnn.version()
     print(f"cudnn {version}: {count - failures} of {count} cases agree with the other routes")
     return failures

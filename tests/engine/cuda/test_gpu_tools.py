@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gpu_check
 import gpu_speed
 import pytest
 from gpu_speed import Row
@@ -24,8 +25,13 @@ def test_the_checks_of_results():
     parts = "examples", "cudnn", "steps", "tests"
     output = output_of("gpu_check.py", "--simulated", "--only=Llama|test_blocks", *parts)
     assert output.count("the same as on the CPU") == 3
-    for line in ("38 of 38 cases agree", "Llama: compiled steps agree", " passed, ", "Every part"):
+    for line in ("44 of 44 cases agree", "Llama: compiled steps agree", " passed, ", "Every part"):
         assert line in output
+
+
+def test_every_file_of_gpu_tests_is_checked():
+    here = Path(__file__).resolve()
+    assert {*here.parent.glob("test_*.py")} - {*gpu_check.gpu_tests()} == {here}
 
 
 def test_the_table_of_times():
