@@ -131,8 +131,8 @@ def test_results_do_not_depend_on_the_number_of_threads():
 def test_the_loops_with_the_target_held_to_avx2():
     from rushlight.engine.language import jit
 
-    if "+avx2" not in jit.host().features:
-        pytest.skip("this processor has no AVX2")
+    if "+avx512f" not in jit.host().features:
+        pytest.skip("this processor has nothing wider than AVX2")
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-k", "not float64", __file__]
     run = subprocess.run(
         command, env=os.environ | {"RUSHLIGHT_ISA": "avx2"}, capture_output=True, text=True

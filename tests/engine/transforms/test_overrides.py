@@ -26,6 +26,7 @@ SETTINGS |= {"rushlight.preferences", "rushlight.random", "rushlight.settings", 
 NOT_OPS = {
     "compile",
     "cond",
+    "dequantize",
     "describe",
     "thread_safe_generator",
     "while_loop",
