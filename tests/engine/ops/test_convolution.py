@@ -456,6 +456,22 @@ def test_an_error_names_both_shapes():
         rushlight.nn.Conv2d(3, 8, 3)(rushlight.ones(2, 1, 5, 5))
 
 
+@pytest.mark.parametrize(
+    "images, kernel, stride, padding, dilation, dtype",
+    [
+        ((10, 70, 13, 15), (3, 3), [1, 1], [1, 1], [1, 1], "float32"),
+        ((2, 3, 37, 35), (3, 3), [2, 2], [0, 1], [1, 1], "float32"),
+        ((1, 70, 19, 30), (2, 4), [2, 1], [5, 0], [3, 2], "float64"),
+        ((1, 5, 14, 41), (1, 5), [1, 2], [0, 7], [1, 2], "bfloat16"),
+    ],
+)
+def test_depthwise_over_planes(images, kernel, stride, padding, dilation, dtype):
+    case = (images, (images[1], 1, *kernel)), (stride, padding, dilation, images[1])
+    check_windows(0, *case, dtype=dtype)
+    if dtype == "float32":
+        check(*case)
+
+
 @pytest.mark.parametrize("channels", [2, 3, 4, 5, 7, 8, 9])
 def test_depthwise_over_few_channels_that_lie_last(channels):
     for width, kernel, stride, padding, dilation in (

@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
+from types import ModuleType
 from typing import Any
 
 from rushlight.core import dtypes
@@ -16,7 +17,15 @@ from rushlight.core.sliding import Sliding
 from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import task, threads
-from rushlight.engine.cpu.conv import choosing, cost_model, depthwise, kernels, planes, subroutines
+from rushlight.engine.cpu.conv import (
+    choosing,
+    cost_model,
+    depthwise,
+    kernels,
+    planar_depthwise,
+    planes,
+    subroutines,
+)
 from rushlight.engine.cpu.conv.blocks import Axis, Problem, evenly, offsets, pieces, table
 from rushlight.engine.cpu.conv.choosing import OVERLAPPING, TAPWISE, Columns, nominal
 from rushlight.engine.cpu.conv.cost_model import Cut, Planes
@@ -26,6 +35,7 @@ from rushlight.engine.cpu.conv.offsets import of_grid, of_taps
 from rushlight.engine.cpu.conv.pairing import Halves, in_pairs
 from rushlight.engine.cpu.conv.planes import Patch
 from rushlight.engine.cpu.conv.regrouping import (
+    adding_shares,
     as_product,
     by_overlapping,
     can_overlap,
@@ -33,7 +43,6 @@ from rushlight.engine.cpu.conv.regrouping import (
 from rushlight.engine.cpu.conv.tapwise import Tapwise
 from rushlight.engine.cpu.launch import allocator, bind, seen_as
 from rushlight.engine.cpu.map import plan as maps
-from rushlight.engine.cpu.reduce.plan import sum_of_rows
 from rushlight.engine.language import jit
 from rushlight.engine.planning.loops import Dim
 from rushlight.engine.runtime.program import Call
@@ -224,14 +233,19 @@ def _correlate(
     return _through_planes(call, problem, way)
 
 
+def _depthwise(problem: Problem) -> ModuleType | None:
+    """The kernels that read such a layer where it lies."""
+    return next((each for each in (depthwise, planar_depthwise) if each.suits(problem)), None)
+
+
 # A choice can't be made on symbols, so the work before it and after it has planners of its own.
 
 
 @planner
 def _images_without_choice(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
     launch = as_product(call, sliding, transposed)
-    if not launch and depthwise.suits(problem := _problem(call, sliding, transposed)):
-        launch = depthwise.correlate(call, problem)
+    if not launch and (method := _depthwise(problem := _problem(call, sliding, transposed))):
+        launch = method.correlate(call, problem)
     return sparing_edges(call, sliding, launch) if launch and transposed else launch
 
 
@@ -304,7 +318,7 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
 @planner
 def _weight_without_choice(call: Call, sliding: Sliding) -> Launch | None:
     problem = Problem.of(call.operands[0], call.results[0], call.operands[1], sliding, False)
-    return depthwise.weight_gradient(call, problem) if depthwise.suits(problem) else None
+    return method.weight_gradient(call, problem) if (method := _depthwise(problem)) else None
 
 
 @planner
@@ -358,14 +372,6 @@ def _in_shares(call: Call, cut: Cut, pairs: bool = False) -> Launch:
     words += kernels.Shares(problem.block_count(cut.block), cut.shares, weight.numel, bias.numel)
     layout = layout._replace(type=BF16_PAIR) if pairs else layout
     kernel = (kernels.weight_gradient, cut.method, layout, weight.dtype.element)
-    if cut.shares == 1:
-        return _bind(call, kernel, words, loops, cut.cycles)
-    shared = [each.fresh(shape=(cut.shares, each.numel)) for each in call.results]
-    launch = _bind(call._replace(results=shared), kernel, words, loops, cut.cycles)
-    add_weights, add_biases = (sum_of_rows(call.name, each) for each in shared)
-
-    def summed(*operands: Tensor) -> tuple[Tensor, Tensor]:
-        weights, biases = launch(*operands)
-        return seen_as(weight, add_weights(weights)), add_biases(biases)
-
-    return composed(call, summed)
+    return adding_shares(
+        call, cut.shares, lambda each: _bind(each, kernel, words, loops, cut.cycles)
+    )

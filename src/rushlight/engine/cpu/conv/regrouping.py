@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from operator import add, mul
 
 from rushlight.core.element_types import F32
@@ -15,6 +16,7 @@ from rushlight.engine.cpu.conv.blocks import Image, pieces, rounded
 from rushlight.engine.cpu.launch import seen_as
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.cpu.matmul import plan as matmul
+from rushlight.engine.cpu.reduce.plan import sum_of_rows
 from rushlight.engine.language import jit
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
@@ -55,6 +57,21 @@ def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
         *(each.viewed((images, made, pixels), (0, 1, 0)) for each in bias),
     )
     return composed(call, lambda source, weight, *bias: launch(weight, source, *bias))
+
+
+def adding_shares(call: Call, shares: int, plan: Callable[[Call], Launch]) -> Launch:
+    """The weight's and the bias's gradients, from a launch that gives so many shares of each."""
+    if shares == 1:
+        return plan(call)
+    shared = [each.fresh(shape=(shares, each.numel)) for each in call.results]
+    launch = plan(call._replace(results=shared))
+    add_weights, add_biases = (sum_of_rows(call.name, each) for each in shared)
+
+    def summed(*operands: Tensor) -> tuple[Tensor, Tensor]:
+        weights, biases = launch(*operands)
+        return seen_as(call.results[0], add_weights(weights)), add_biases(biases)
+
+    return composed(call, summed)
 
 
 def _is_patch(source: Spec, weight: Spec, result: Spec, sliding: Sliding) -> bool:
