@@ -472,6 +472,15 @@ def test_depthwise_over_planes(images, kernel, stride, padding, dilation, dtype)
         check(*case)
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(
+    "images, stride", [((1, 37, 7, 5), 1), ((3, 37, 21, 22), 2), ((2, 37, 5000), 1)]
+)
+def test_gradients_of_filters_of_one_pixel(images, stride, last):
+    ones = [1] * (len(images) - 2)
+    check((images, (45, 37, *ones)), (stride, 0, 1, 1), (last, False))
+
+
 @pytest.mark.parametrize("channels", [2, 3, 4, 5, 7, 8, 9])
 def test_depthwise_over_few_channels_that_lie_last(channels):
     for width, kernel, stride, padding, dilation in (

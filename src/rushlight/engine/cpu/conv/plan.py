@@ -39,6 +39,7 @@ from rushlight.engine.cpu.conv.regrouping import (
     as_product,
     by_overlapping,
     can_overlap,
+    weight_as_product,
 )
 from rushlight.engine.cpu.conv.tapwise import Tapwise
 from rushlight.engine.cpu.launch import allocator, bind, seen_as
@@ -233,6 +234,11 @@ def _correlate(
     return _through_planes(call, problem, way)
 
 
+def _is_special(weight: Spec) -> bool:
+    """Whether its filters are of one channel, or of one pixel."""
+    return weight.shape[1] == 1 or weight.numel == weight.shape[0] * weight.shape[1]
+
+
 def _depthwise(problem: Problem) -> ModuleType | None:
     """The kernels that read such a layer where it lies."""
     return next((each for each in (depthwise, planar_depthwise) if each.suits(problem)), None)
@@ -257,8 +263,7 @@ def _images_as_chosen(call: Call, sliding: Sliding, transposed: bool, *choice: A
 
 def _images(call: Call, sliding: Sliding, transposed: bool) -> Launch:
     input, weight, output = _roles(call, transposed)
-    is_special = weight.shape[1] == 1 or weight.numel == weight.shape[0] * weight.shape[1]
-    if is_special and (launch := _images_without_choice(call, sliding, transposed)):
+    if _is_special(weight) and (launch := _images_without_choice(call, sliding, transposed)):
         return launch
     choice = choosing.for_images(nominal(input, weight, output, sliding), transposed)
     return _images_as_chosen(call, sliding, transposed, choice.way, choice.stand_in)
@@ -309,7 +314,7 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
     The bias is empty if it isn't wanted.
     """
     (source, gradient), weight = call.operands, call.results[0]
-    if weight.shape[1] == 1 and (launch := _weight_without_choice(call, sliding)):
+    if _is_special(weight) and (launch := _weight_without_choice(call, sliding)):
         return launch
     choice = choosing.for_weight(nominal(source, weight, gradient, sliding))
     return _weight_as_chosen(call, sliding, choice.way, choice.stand_in)
@@ -317,6 +322,8 @@ def weight_gradient(call: Call, sliding: Sliding) -> Launch:
 
 @planner
 def _weight_without_choice(call: Call, sliding: Sliding) -> Launch | None:
+    if launch := weight_as_product(call, sliding):
+        return launch
     problem = Problem.of(call.operands[0], call.results[0], call.operands[1], sliding, False)
     return method.weight_gradient(call, problem) if (method := _depthwise(problem)) else None
 

@@ -13,15 +13,34 @@ from rushlight.core.spec import Spec, dense_strides
 from rushlight.core.tensor import Tensor
 from rushlight.engine.cpu import fold as patches
 from rushlight.engine.cpu.conv.blocks import Image, pieces, rounded
-from rushlight.engine.cpu.launch import seen_as
+from rushlight.engine.cpu.launch import allocator, seen_as
 from rushlight.engine.cpu.map import plan as maps
 from rushlight.engine.cpu.matmul import plan as matmul
-from rushlight.engine.cpu.reduce.plan import sum_of_rows
+from rushlight.engine.cpu.reduce.plan import reduce, sum_of_rows
+from rushlight.engine.formulas.reductions import SUM
 from rushlight.engine.language import jit
 from rushlight.engine.runtime.program import Call
 from rushlight.engine.runtime.tracing import composed
 
 _MOST_COLUMNS = 1 << 21  # elements of all the patches of a transposed convolution
+_SMALLER_SHARES = 4  # by which an image must outweigh its share of a weight's gradient
+_NARROW = 32  # fewer channels that lie last leave a product waiting for memory
+
+
+def _is_pointwise(weight: Spec, source: Spec, result: Spec, sliding: Sliding) -> bool:
+    """Whether the filters are of one pixel, and the images lie alike."""
+    if math.prod(weight.shape[2:]) > 1 or sliding.groups > 1 or any(sliding.padding):
+        return False
+    return Image.of(result).planar == Image.of(source).planar
+
+
+def _sampler(call: Call, sizes: list[int], sliding: Sliding) -> tuple[Spec, Callable[..., Tensor]]:
+    """What copies the pixels of the source that strided filters of one pixel read, after its spec."""
+    source = call.operands[0]
+    steps = map(mul, source.strides[2:], sliding.stride)
+    sampled = source.viewed((*source.shape[:2], *sizes), (*source.strides[:2], *steps))
+    dense = sampled.viewed(sampled.shape, dense_strides(sampled.shape, source.memory_order()))
+    return dense, maps.copier(call.name, dense, sampled)
 
 
 def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
@@ -29,9 +48,7 @@ def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
     (result,), (source, weight, *bias) = call.results, call.operands
     images, made, *sizes = result.shape
     taken, pixels, planar = source.shape[1], math.prod(sizes), Image.of(source).planar
-    if math.prod(weight.shape[2:]) > 1 or sliding.groups > 1 or any(sliding.padding):
-        return None
-    if Image.of(result).planar != planar:
+    if not _is_pointwise(weight, source, result, sliding):
         return None
     lanes = jit.host().lanes(source.dtype.element, F32)
     if planar and 0.85 * rounded(pixels, lanes) > pixels:
@@ -39,10 +56,7 @@ def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
     if tuple(sizes) != source.shape[2:]:
         if transposed:
             return None
-        steps = map(mul, source.strides[2:], sliding.stride)
-        sampled = source.viewed((images, taken, *sizes), (*source.strides[:2], *steps))
-        dense = sampled.viewed(sampled.shape, dense_strides(sampled.shape, source.memory_order()))
-        sample = maps.copier(call.name, dense, sampled)
+        dense, sample = _sampler(call, sizes, sliding)
         inner = as_product(call._replace(operands=[dense, weight, *bias]), sliding, False)
         return inner and composed(call, lambda x, *others: inner(sample(x), *others))
     down, along = (1, made) if transposed else (taken, 1)
@@ -57,6 +71,46 @@ def as_product(call: Call, sliding: Sliding, transposed: bool) -> Launch | None:
         *(each.viewed((images, made, pixels), (0, 1, 0)) for each in bias),
     )
     return composed(call, lambda source, weight, *bias: launch(weight, source, *bias))
+
+
+def weight_as_product(call: Call, sliding: Sliding) -> Launch | None:
+    """The gradient of filters of one pixel: a product for the batch, or one for each planar image."""
+    (source, gradient), (weight, bias) = call.operands, call.results
+    images, made, *sizes = gradient.shape
+    taken, pixels, planar = source.shape[1], math.prod(sizes), Image.of(source).planar
+    if not _is_pointwise(weight, source, gradient, sliding):
+        return None
+    is_stack = planar and images > 1
+    if is_stack and _SMALLER_SHARES * weight.numel > pixels * (made + taken):
+        return None
+    if not planar and min(made, taken) < _NARROW:
+        return None
+    if tuple(sizes) != source.shape[2:]:
+        dense, sample = _sampler(call, sizes, sliding)
+        inner = weight_as_product(call._replace(operands=[dense, gradient]), sliding)
+        return inner and composed(call, lambda x, gradient: inner(sample(x), gradient))
+    if planar:
+        left = gradient.viewed((images, made, pixels))
+        right = source.viewed((images, taken, pixels)).flipped()
+    else:
+        left = gradient.viewed((images * pixels, made)).flipped()
+        right = source.viewed((images * pixels, taken))
+    shares = weight.fresh(shape=(images, weight.numel)) if is_stack else weight
+    multiply = matmul.product(Call(call.name, [shares], [gradient, source]), left, right)
+    add_up = sum_of_rows(call.name, shares) if is_stack else None
+    of_bias = None
+    if bias.numel:
+        dims = (0, *range(2, gradient.ndim))
+        of_bias = reduce(
+            Call(call.name, [bias], [gradient]), SUM, gradient.shape, dims, [bias.dtype]
+        )
+
+    def launch(source: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        found = multiply(gradient, source)
+        found = seen_as(weight, add_up(found)) if add_up else found
+        return found, of_bias(gradient) if of_bias else allocator(bias)()
+
+    return composed(call, launch)
 
 
 def adding_shares(call: Call, shares: int, plan: Callable[[Call], Launch]) -> Launch:
