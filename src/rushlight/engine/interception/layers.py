@@ -197,7 +197,8 @@ def with_layer(stack: Stack, rank: int, layer: Layer) -> Stack:
 
 def has_rank(rank: int) -> bool:
     """Whether a layer of this rank would see a call that this thread made now."""
-    return any(each == rank for each, _ in thread.stack)
+    stack = thread.stack  # in order of rank, so its last layer mostly settles this
+    return bool(stack) and stack[-1][0] >= rank and any(each == rank for each, _ in stack)
 
 
 def push(rank: int, layer: Layer) -> None:

@@ -117,7 +117,7 @@ def as_class(result: Any, cls: type) -> Any:
     """The result with each of its tensors as an instance of `cls`."""
     if isinstance(result, Tensor):
         is_kept = isinstance(result, cls) or hasattr(result, "with_value")  # one sample of a batch
-        if not is_kept and thread.stack and layers.has_rank(layers.TANGENTS):
+        if not is_kept and layers.has_rank(layers.TANGENTS):
             return result.as_subclass(cls)
         return result if is_kept else _as_subclass()(result, cls)
     if isinstance(result, (tuple, list)) and type(result) is not Size:
