@@ -46,3 +46,9 @@ def blanks_of(cls: type[_Instance]) -> Callable[[], _Instance]:
     code = address_of_function("PyType_GenericAlloc")
     maker: Callable[[], _Instance] = new_builtin(definition("blank", code, NO_ARGUMENTS), cls, None)
     return maker
+
+
+def return_free_pages() -> None:
+    """glibc keeps freed memory that lies between blocks in use, until it is asked for it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

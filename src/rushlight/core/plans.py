@@ -179,6 +179,7 @@ def charge(nbytes: int) -> None:
     # The largest table is not counted, or one over the budget would be rebuilt for every call.
     if _spent + (nbytes if nbytes < _largest else _largest) > BUDGET:
         forget_plans()
+        natives.return_free_pages()  # the next tables are of other sizes, and may not fit the gaps
     if nbytes > _largest:
         nbytes, _largest = _largest, nbytes
     _spent += nbytes

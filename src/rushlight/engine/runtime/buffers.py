@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
-import sys
 from contextlib import suppress
 from typing import Any
 
+from rushlight.core.natives import return_free_pages
 from rushlight.core.storage import Storage, clock
 from rushlight.lazy import np
 
@@ -120,7 +119,7 @@ def lease_arena(nbytes: int) -> Storage:
         del block
         block = _new_block(nbytes)
         if nbytes >= 4 * LARGE:
-            _return_free_pages()
+            return_free_pages()  # what the eager calls have freed is too scattered for an arena
     lease = _new(_ArenaLease)
     lease.block = block
     return Storage(lease, block.address, nbytes)
@@ -129,13 +128,7 @@ def lease_arena(nbytes: int) -> Storage:
 def release() -> None:
     """Give the system back the memory that nothing uses."""
     idle.trim(0)
-    _return_free_pages()
-
-
-def _return_free_pages() -> None:
-    """glibc keeps what the eager calls have freed, and an arena is too big to be put there."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    return_free_pages()
 
 
 # Once glibc has seen a block this big freed, it stops handing smaller ones back to the system,
